@@ -1,0 +1,46 @@
+# SPDX-License-Identifier: MIT
+"""Fixtures for tests in QEMU. The docstring of the harness package is their manual."""
+
+import contextlib
+import os
+from pathlib import Path
+
+import pytest
+
+from harness import SERIES, SOURCE, Guest, Kernel, Unavailable
+
+KERNELS = os.environ.get("DSD_KERNELS", "").replace(",", " ").split() or SERIES
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(item, call):
+    """What the machine cannot provide skips a test, except in CI, which must run them all."""
+    report = (yield).get_result()
+    if call.excinfo and call.excinfo.errisinstance(Unavailable) and os.environ.get("CI") != "true":
+        report.outcome = "skipped"
+        report.longrepr = (str(item.path), item.location[1], f"Skipped: {call.excinfo.value}")
+
+
+@pytest.fixture(scope="session", params=KERNELS)
+def kernel(request):
+    return Kernel(request.param)
+
+
+@pytest.fixture(scope="session")
+def build():
+    return Path(os.environ.get("DSD_BUILD", SOURCE / "build")).resolve()
+
+
+def booter(kernel):
+    with contextlib.ExitStack() as guests:
+        yield lambda **options: guests.enter_context(Guest(kernel, **options))
+
+
+@pytest.fixture
+def boot(kernel):
+    yield from booter(kernel)
+
+
+@pytest.fixture(scope="module")
+def boot_shared(kernel):
+    yield from booter(kernel)

@@ -1,0 +1,56 @@
+# SPDX-License-Identifier: MIT
+"""Boot Debian's kernels in QEMU and drive them from pytest on the host.
+
+    def test_record(kernel, boot, build):           # runs once for each kernel
+        guest = boot(programs=[build / "daemon/dsd"], modules=[kernel.build("tests/vm/pmu")])
+        guest.run("insmod /modules/dsd_test_pmu.ko")
+        daemon = guest.start("dsd --socket /tmp/dsd.sock")
+        guest.wait_for("test -S /tmp/dsd.sock")
+        assert guest.run("id -u", user="alice").stdout == "1000\\n"
+        assert daemon.stop().status == 0
+
+Fixtures (conftest.py)
+    kernel       a Kernel, 6.1 and then 6.12; DSD_KERNELS=6.1 narrows that
+    boot         boot(**options) gives a Guest on `kernel` that lives as long as the test
+    boot_shared  the same for module-scoped fixtures. A boot takes seconds: share it
+    build        meson's build folder: $DSD_BUILD, or else build/
+  When its fixture ends, a guest's kernel log must be clean, and QEMU is killed.
+
+Options of boot()
+    programs     host programs (paths, or names on PATH) for /usr/local/bin, with their libraries
+    modules      .ko files, or lists of them, for /modules; they are not loaded
+    files        {guest path: host Path, or the contents as bytes or str}
+    args         more kernel arguments, such as "nopti"
+    slub_debug   True unless turned off
+    cpu, cpus, memory    "Skylake-Server", 2, 1024 (MiB)
+    root         debian_root(packages): Debian with systemd as PID 1 and 2 GiB free, in place of
+                 the busybox initramfs. The image is cached, and no guest changes it
+
+Both kinds of guest have proc, sys, dev, debugfs, cgroup2 and /tmp mounted, dash as sh, util-linux's
+setpriv, loopback and no other network. The users are root, alice (1000), bob (1001) and carol
+(1002), who is in the group dsd (900).
+
+Guest (guest.py). A command is a shell string or an argument list; a timeout is in seconds.
+    run(command, user=, stdin=, timeout=60, check=True) -> Result(status, stdout, stderr)
+    start(command, user=, stdin=) -> Job: pid, stdout(), stderr(), poll(), signal(), wait(), stop()
+    wait_for(command, user=, timeout=)     repeat until it succeeds
+    read(path), read_text(path), get(path, host_path)
+    write(path, data, mode=), put(host_path, path), install(program)
+    kernel_log(), assert_clean_log(), allow_log(regex)
+
+Kernel (kernel.py)
+    series ("6.1"), release (uname -r), image, headers, debs (the packages that it came from)
+    build(folder, make=[], edits=[]) -> the .ko files. Warnings of W=1 or sparse fail the build
+
+Kernels, modules and images are kept in ${XDG_CACHE_HOME:-~/.cache}/dsd; delete it at will. What
+cannot be had raises Unavailable, which skips the test, or fails it under CI=true.
+"""
+
+from .debian import debian_root
+from .guest import Guest, Job, Result
+from .host import SOURCE, Unavailable
+from .kernel import SERIES, BuildError, Kernel
+from .qemu import GuestError
+
+__all__ = ["SERIES", "SOURCE", "BuildError", "Guest", "GuestError", "Job", "Kernel", "Result",
+           "Unavailable", "debian_root"]

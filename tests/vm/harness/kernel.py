@@ -1,0 +1,99 @@
+# SPDX-License-Identifier: MIT
+"""Debian's cloud kernels, unpacked rather than installed, and modules built against them."""
+
+import re
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import Sequence
+
+from .host import SOURCE, Unavailable, cached, digest, output, which
+
+META_PACKAGES = {"6.1": "cloud-amd64", "6.12": "6.12-cloud-amd64"}
+SERIES = tuple(META_PACKAGES)
+
+# Replace the second string with the third in the first, a path from the top of the checkout.
+Edit = tuple[str, str, str]
+
+
+class BuildError(Exception):
+    """A module did not build, or not without warnings."""
+
+
+def depends(package: str, pattern: str) -> list[str]:
+    found = re.findall(rf"Depends: ({pattern})$", output("apt-cache", "depends", package), re.M)
+    if not found:
+        raise Unavailable(f"apt does not know {package}; this needs Debian 12 with its security "
+                          "archive, after `apt-get update`")
+    return found
+
+
+def module_sources(folder: Path) -> dict[str, bytes]:
+    """A module's own files, and the headers that it may include from elsewhere in the checkout."""
+    paths = [path for pattern in ("*.[chS]", "Kbuild", "Makefile") for path in folder.rglob(pattern)
+             if not path.name.endswith(".mod.c")]
+    paths += [*SOURCE.glob("kmod/**/*.h"), *SOURCE.glob("proto/**/*.h")]
+    return {str(path.relative_to(SOURCE)): path.read_bytes() for path in sorted(paths)}
+
+
+class Kernel:
+    """The current kernel of one series. The first use of a release downloads it."""
+
+    def __init__(self, series: str) -> None:
+        if series not in SERIES:
+            raise ValueError(f"no kernel {series!r}: choose from {', '.join(SERIES)}")
+        self.series = series
+        headers = depends(f"linux-headers-{META_PACKAGES[series]}", r"linux-headers-\S+")[0]
+        self.release = headers.removeprefix("linux-headers-")
+        self.root = cached(f"linux-{self.release}", self._fetch)
+        self.image = self.root / f"boot/vmlinuz-{self.release}"
+        self.headers = self.root / "usr/src" / headers
+        self.debs = sorted(self.root.glob("*.deb"))
+
+    def _fetch(self, root: Path) -> None:
+        headers = f"linux-headers-{self.release}"
+        output("apt-get", "download", f"linux-image-{self.release}", headers,
+               *depends(headers, r"linux-headers-\S+-common|linux-kbuild-\S+"), cwd=root)
+        for deb in root.glob("*.deb"):
+            output("dpkg", "-x", deb, root)
+        makefile = root / "usr/src" / headers / "Makefile"
+        makefile.write_text(makefile.read_text().replace(" /usr/src/", f" {root}/usr/src/"))
+
+    def build(self, folder: str | Path, make: Sequence[str] = (),
+              edits: Sequence[Edit] = ()) -> list[Path]:
+        """Build a copy of a folder of the checkout, and return its .ko files.
+
+        `make` holds more arguments for make. `edits` are applied to the copy, so that a test can
+        plant a fault; the old text of each must occur exactly once.
+        """
+        relative = (SOURCE / folder).relative_to(SOURCE)
+        sources = module_sources(SOURCE / relative)
+        for path, old, new in edits:
+            if (count := sources[path].count(old.encode())) != 1:
+                raise BuildError(f"{path} has {old!r} {count} times, not once")
+            sources[path] = sources[path].replace(old.encode(), new.encode())
+
+        def fill(result: Path) -> None:
+            with tempfile.TemporaryDirectory(prefix="dsd-module-") as copy:
+                for path, data in sources.items():
+                    Path(copy, path).parent.mkdir(parents=True, exist_ok=True)
+                    Path(copy, path).write_bytes(data)
+                self._make(Path(copy), relative, make)
+                for module in Path(copy).rglob("*.ko"):
+                    shutil.copy(module, result)
+
+        key = digest(self.release, str(relative), list(make), sources)
+        return sorted(cached(f"module-{key}", fill).glob("*.ko"))
+
+    def _make(self, top: Path, folder: Path, arguments: Sequence[str]) -> None:
+        # BTF is left out since nothing here reads it, and making it takes longer than compiling.
+        done = subprocess.run(
+            [which("make"), "-s", "-j2", "-C", self.headers, f"M={top / folder}", "W=1", "C=1",
+             f"CHECK={which('sparse')}", "CONFIG_DEBUG_INFO_BTF_MODULES=", *arguments, "modules"],
+            stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True,
+            env={"PATH": "/usr/bin:/bin:/usr/sbin:/sbin"}, timeout=1200)
+        log = done.stdout.replace(f"{top}/", "")
+        # Debian updates its compiler and its kernels on different days.
+        if done.returncode or re.search(r"(?i)\b(warning|error):(?! .* differs from the one)", log):
+            raise BuildError(f"{folder} does not build cleanly for {self.release}:\n{log}")
