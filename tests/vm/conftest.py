@@ -7,9 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import SERIES, SOURCE, Guest, Kernel, Unavailable
-
-KERNELS = os.environ.get("DSD_KERNELS", "").replace(",", " ").split() or SERIES
+from harness import SOURCE, Guest, Kernel, Unavailable, chosen_series
 
 
 @pytest.hookimpl(hookwrapper=True)
@@ -21,7 +19,7 @@ def pytest_runtest_makereport(item, call):
         report.longrepr = (str(item.path), item.location[1], f"Skipped: {call.excinfo.value}")
 
 
-@pytest.fixture(scope="session", params=KERNELS)
+@pytest.fixture(scope="session", params=chosen_series())
 def kernel(request):
     return Kernel(request.param)
 

@@ -49,8 +49,8 @@ cannot be had raises Unavailable, which skips the test, or fails it under CI=tru
 from .debian import debian_root
 from .guest import Guest, Job, Result
 from .host import SOURCE, Unavailable
-from .kernel import SERIES, BuildError, Kernel
+from .kernel import SERIES, BuildError, Kernel, chosen_series
 from .qemu import GuestError
 
 __all__ = ["SERIES", "SOURCE", "BuildError", "Guest", "GuestError", "Job", "Kernel", "Result",
-           "Unavailable", "debian_root"]
+           "Unavailable", "chosen_series", "debian_root"]

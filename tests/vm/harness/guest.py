@@ -19,6 +19,9 @@ from .qemu import GuestError, Op, Qemu
 
 Command = str | Sequence[object]
 
+# Every check on every cache but those of ACPI, whose interpreter would double the time of a boot.
+SLUB_DEBUG = "slub_debug=FZPU;-,Acpi-*"
+
 LOG_WARNING = 4
 # A fault at any log level, even while booting.
 LOG_FAULTS = r"\bBUG\b|\] WARNING:|Oops|Call Trace|unknown reason|unchecked MSR access"
@@ -112,8 +115,8 @@ class Guest:
         self.kernel = kernel
         self._allowed = list(LOG_HARMLESS)
         self._serial = itertools.count()
-        self._qemu = Qemu(kernel, f"slub_debug {args}" if slub_debug else args, cpu, cpus, memory,
-                          root)
+        self._qemu = Qemu(kernel, f"{SLUB_DEBUG} {args}" if slub_debug else args, cpu, cpus,
+                          memory, root)
         try:
             if root:
                 self.run("systemctl is-system-running --wait", timeout=300, check=False)

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: MIT
 """Debian's cloud kernels, unpacked rather than installed, and modules built against them."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -19,6 +20,11 @@ Edit = tuple[str, str, str]
 
 class BuildError(Exception):
     """A module did not build, or not without warnings."""
+
+
+def chosen_series() -> Sequence[str]:
+    """The series that $DSD_KERNELS names, or else all."""
+    return os.environ.get("DSD_KERNELS", "").replace(",", " ").split() or SERIES
 
 
 def depends(package: str, pattern: str) -> list[str]:
