@@ -1,0 +1,19 @@
+# SPDX-License-Identifier: MIT
+project('dsd', 'c', version: '0.1.0', license: 'MIT', meson_version: '>=1.0',
+  default_options: ['c_std=gnu11', 'warning_level=2', 'werror=true', 'buildtype=debugoptimized'])
+
+cc = meson.get_compiler('c')
+add_project_arguments(
+  '-D_GNU_SOURCE',
+  '-DDSD_VERSION="@0@"'.format(meson.project_version()),
+  '-Wno-unused-parameter', '-Wno-missing-field-initializers',
+  '-Wshadow', '-Wmissing-prototypes', '-Wstrict-prototypes', '-Wformat=2', '-Wvla',
+  '-Wno-format-truncation', '-fstack-protector-strong',
+  language: 'c')
+
+json_c = dependency('json-c')
+
+subdir('proto')
+subdir('daemon')
+subdir('client')
+subdir('tests')

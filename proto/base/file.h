@@ -1,0 +1,9 @@
+/* SPDX-License-Identifier: MIT */
+#pragma once
+
+#include "base/buf.h"
+
+/* Replaces @out by the file's content; -EFBIG past @max bytes. @dir may be AT_FDCWD. */
+int file_read(int dir, const char *path, size_t max, struct buf *out);
+/* Writes all of @data to a blocking descriptor. */
+int file_write_all(int fd, const void *data, size_t len);

@@ -1,0 +1,45 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Short forms of json-c for everything off the hot path. The setters take ownership of the value
+ * and accept a NULL object, so that a message is built without a check at every step;
+ * json_failures() tells afterwards whether memory ran out on the way.
+ */
+#pragma once
+
+#include <json.h>
+
+#include "base/buf.h"
+#include "base/error.h"
+
+#define JSON_DEPTH_MAX 16
+
+DEFINE_CLEANUP(struct json_object, json_object_put)
+
+/* Any bytes: invalid UTF-8 becomes U+FFFD. */
+struct json_object *json_string(const char *s);
+/* Both return @value, now borrowed from its parent, or NULL. */
+struct json_object *json_set(struct json_object *object, const char *key,
+			     struct json_object *value);
+struct json_object *json_append(struct json_object *array, struct json_object *value);
+/* A NULL @s sets nothing. */
+void json_set_string(struct json_object *object, const char *key, const char *s);
+void json_set_uint(struct json_object *object, const char *key, uint64_t value);
+void json_set_int(struct json_object *object, const char *key, int64_t value);
+void json_set_hex(struct json_object *object, const char *key, uint64_t value);
+void json_set_bool(struct json_object *object, const char *key, bool value);
+/* How many values the setters have dropped for lack of memory. */
+uint64_t json_failures(void);
+
+/* The getters give NULL, 0 or false for a member that is absent or of another type. */
+struct json_object *json_get(struct json_object *object, const char *key, enum json_type type);
+const char *json_get_string(struct json_object *object, const char *key);
+uint64_t json_get_uint(struct json_object *object, const char *key);
+bool json_get_bool(struct json_object *object, const char *key);
+bool json_has(struct json_object *object, const char *key);
+/* 0 for anything but an array. */
+size_t json_length(struct json_object *array);
+
+/* Parses exactly one value, strictly. JSON's null gives a NULL *@ret. */
+int json_parse(const char *s, size_t len, struct json_object **ret, struct error *err);
+/* Appends @object and a newline. */
+void buf_add_json(struct buf *buf, struct json_object *object);

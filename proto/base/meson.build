@@ -1,0 +1,11 @@
+# SPDX-License-Identifier: MIT
+proto_sources += files(
+  'buf.c',
+  'cpuset.c',
+  'error.c',
+  'file.c',
+  'json.c',
+  'table.c',
+  'text.c',
+  'units.c',
+)

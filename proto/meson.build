@@ -1,0 +1,15 @@
+# SPDX-License-Identifier: MIT
+# Each folder adds to these.
+proto_sources = []
+proto_deps = [json_c]
+
+subdir('base')
+subdir('record')
+subdir('stream')
+
+proto_includes = include_directories('.')
+proto = declare_dependency(
+  link_with: static_library('proto', proto_sources, include_directories: proto_includes,
+    dependencies: proto_deps, gnu_symbol_visibility: 'hidden', pic: true),
+  include_directories: proto_includes,
+  dependencies: proto_deps)

@@ -1,0 +1,383 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * encode_sample() reserves the worst case once and then writes without checks, often in whole
+ * blocks that overshoot. So every put_KIND() has a room_KIND() that bounds it, and FIELD_ROOM
+ * covers a key, a number and any overshoot.
+ */
+#include "record/encode.h"
+
+#include "base/json.h"
+#include "record/digits.h"
+#include "record/mem.h"
+
+#define FIELD_ROOM 64
+#define PUT(to, literal) ((char *)memcpy(to, literal, sizeof(literal) - 1) + sizeof(literal) - 1)
+
+static inline char *put_bool(char *to, uint64_t value)
+{
+	return value ? PUT(to, "true") : PUT(to, "false");
+}
+
+static inline char *put_padded(char *to, const char *from, size_t len)
+{
+	size_t done = 0;
+
+	do
+		memcpy(to + done, from + done, TEXT_PADDING);
+	while ((done += TEXT_PADDING) < len);
+	return to + len;
+}
+
+static inline char *put_text(char *to, const struct text *text)
+{
+	return put_padded(to, text->json, text->json_len);
+}
+
+/* For our own words, which need no escaping. */
+static char *put_word(char *to, const char *word)
+{
+	*to++ = '"';
+	to = stpcpy(to, word);
+	*to++ = '"';
+	return to;
+}
+
+static char *put_key(char *to, const char *key)
+{
+	to = put_word(to, key);
+	*to++ = ':';
+	return to;
+}
+
+/* Ends a list whose every element was followed by a comma. */
+static inline char *put_close(char *to, char bracket)
+{
+	to -= to[-1] == ',';
+	*to++ = bracket;
+	return to;
+}
+
+static inline char *put_mode(char *to, uint64_t mode)
+{
+	return mode == MODE_USER ? PUT(to, "\"user\"") : put_word(to, mode_names[mode]);
+}
+
+static char *put_mem_word(char *to, const char *key, const char *word)
+{
+	return word ? PUT(put_word(put_key(to, key), word), ",") : to;
+}
+
+static char *put_mem_flag(char *to, const char *key, int flag)
+{
+	return flag >= 0 ? PUT(put_bool(put_key(to, key), (uint64_t)flag), ",") : to;
+}
+
+static void mem_json_fill(struct mem_json *entry, uint64_t raw)
+{
+	struct mem_source mem = mem_describe(raw);
+	char *to = PUT(entry->json, "{");
+
+	to = put_mem_word(to, "op", mem.op);
+	to = put_mem_word(to, "level", mem.level);
+	to = put_mem_flag(to, "hit", mem.hit);
+	to = put_mem_flag(to, "remote", mem.remote ? 1 : -1);
+	to = put_mem_word(to, "hops", mem.hops);
+	to = put_mem_word(to, "snoop", mem.snoop);
+	to = put_mem_word(to, "tlb", mem.tlb);
+	to = put_mem_flag(to, "locked", mem.locked);
+	to = put_mem_word(to, "blocked", mem.blocked);
+	to = PUT(put_hex(put_key(to, "raw"), raw), "}");
+	entry->raw = raw;
+	entry->len = (uint32_t)(to - entry->json);
+}
+
+static inline char *put_mem(char *to, struct encoder *encoder, uint64_t raw)
+{
+	struct mem_json *entry = &encoder->mem[raw * UINT64_C(0x9e3779b97f4a7c15) >> 58];
+
+	if (unlikely(entry->raw != raw || !entry->len))
+		mem_json_fill(entry, raw);
+	return put_padded(to, entry->json, entry->len);
+}
+
+static char *put_tsx(char *to, uint64_t raw)
+{
+	*to++ = '{';
+	for (size_t bit = 0; bit < ARRAY_SIZE(tsx_flag_names); bit++)
+		to = put_mem_flag(to, tsx_flag_names[bit], raw & BIT(bit) ? 1 : -1);
+	if (raw >> 32)
+		to = PUT(put_uint(put_key(to, "code"), raw >> 32), ",");
+	return PUT(put_hex(put_key(to, "raw"), raw), "}");
+}
+
+static char *put_xmm(char *to, uint64_t low, uint64_t high)
+{
+	if (!high)
+		return put_hex(to, low);
+	to = put_hex(to, high) - 1;
+	return PUT(put_hex_digits(to, low, 16), "\"");
+}
+
+static char *put_regs(char *to, struct sample_regs regs)
+{
+	const uint64_t *value = regs.at;
+
+	*to++ = '{';
+	for (uint64_t mask = regs.mask; mask; mask &= mask - 1, value++) {
+		int reg = __builtin_ctzll(mask);
+
+		if (!reg_names[reg] || (reg >= REG_XMM0 && !(mask & BIT(reg + 1))))
+			continue;
+		to = put_key(to, reg_names[reg]);
+		to = reg >= REG_XMM0 ? put_xmm(to, value[0], value[1]) : put_hex(to, *value);
+		*to++ = ',';
+	}
+	return put_close(to, '}');
+}
+
+static char *put_texts(char *to, struct sample_texts texts)
+{
+	*to++ = '[';
+	for (size_t i = 0; i < texts.n; i++)
+		to = PUT(put_text(to, texts.at[i]), ",");
+	return put_close(to, ']');
+}
+
+static char *put_counts(char *to, struct sample_counts counts)
+{
+	*to++ = '{';
+	for (size_t i = 0; i < counts.n; i++) {
+		to = PUT(put_text(to, counts.at[i].event), ":");
+		to = PUT(put_uint(to, counts.at[i].value), ",");
+	}
+	return put_close(to, '}');
+}
+
+static char *put_stack(char *to, struct sample_stack stack)
+{
+	*to++ = '[';
+	for (size_t i = 0; i < stack.n; i++)
+		to = PUT(put_hex(to, stack.at[i]), ",");
+	return put_close(to, ']');
+}
+
+static char *put_lbr(char *to, struct sample_lbr lbr)
+{
+	*to++ = '[';
+	for (size_t i = 0; i < lbr.n; i++) {
+		const struct lbr_entry entry = lbr.at[i];
+
+		if (lbr_is_empty(&entry))
+			continue;
+		*to++ = '{';
+		if (likely(!(entry.flags & LBR_NO_FROM)))
+			to = PUT(put_hex(PUT(to, "\"from\":"), entry.from), ",");
+		if (likely(!(entry.flags & LBR_NO_TO)))
+			to = PUT(put_hex(PUT(to, "\"to\":"), entry.to), ",");
+		if (entry.flags & LBR_MISPREDICTED)
+			to = PUT(to, "\"mispredicted\":true,");
+		else if (entry.flags & LBR_PREDICTED)
+			to = PUT(to, "\"mispredicted\":false,");
+		if (lbr_cycles(&entry))
+			to = PUT(put_uint(PUT(to, "\"cycles\":"), lbr_cycles(&entry)), ",");
+		to = PUT(put_close(to, '}'), ",");
+	}
+	return put_close(to, ']');
+}
+
+static size_t room_texts(struct sample_texts texts)
+{
+	size_t room = 0;
+
+	for (size_t i = 0; i < texts.n; i++)
+		room += texts.at[i]->json_len + 1;
+	return room;
+}
+
+static size_t room_counts(struct sample_counts counts)
+{
+	size_t room = 0;
+
+	for (size_t i = 0; i < counts.n; i++)
+		room += counts.at[i].event->json_len + DIGITS_ROOM;
+	return room;
+}
+
+#define PUT_UINT put_uint
+#define PUT_HEX put_hex
+#define PUT_BOOL put_bool
+#define PUT_MODE put_mode
+#define PUT_MEM(to, raw) put_mem(to, encoder, raw)
+#define PUT_TSX put_tsx
+#define PUT_TEXT put_text
+#define PUT_TEXTS put_texts
+#define PUT_REGS put_regs
+#define PUT_COUNTS put_counts
+#define PUT_STACK put_stack
+#define PUT_LBR put_lbr
+
+#define ROOM_UINT(value) 0
+#define ROOM_HEX(value) 0
+#define ROOM_BOOL(value) 0
+#define ROOM_MODE(value) 0
+#define ROOM_MEM(raw) MEM_JSON_MAX
+#define ROOM_TSX(raw) 256
+#define ROOM_TEXT(text) (text)->json_len
+#define ROOM_TEXTS room_texts
+#define ROOM_REGS(regs) (64 * (size_t)DIGITS_ROOM)
+#define ROOM_COUNTS room_counts
+#define ROOM_STACK(stack) ((stack).n * DIGITS_ROOM)
+#define ROOM_LBR(lbr) ((lbr).n * 128)
+
+static inline size_t sample_room(const struct sample *sample, uint64_t fields)
+{
+	size_t room = (size_t)FIELD_ROOM * (FIELD_COUNT + 1);
+
+#define X(id, name, kind, help) room += fields & HAS(id) ? ROOM_##kind(sample->name) : 0;
+	SAMPLE_FIELDS(X)
+#undef X
+	return room;
+}
+
+void encode_sample(struct encoder *encoder, const struct record *record, uint64_t fields,
+		   struct buf *out)
+{
+	const struct sample *sample = &record->sample;
+	char *to;
+
+	fields &= sample->has;
+	to = buf_reserve(out, sample_room(sample, fields));
+	if (unlikely(!to))
+		return;
+
+	if (record->type == RECORD_SAMPLE)
+		to = PUT(to, "{\"type\":\"sample\"");
+	else
+		to = PUT(to, "{\"type\":\"branch\"");
+
+#define X(id, name, kind, help) \
+	if (fields & HAS(id))   \
+		to = PUT_##kind(PUT(to, ",\"" #name "\":"), sample->name);
+	SAMPLE_FIELDS(X)
+#undef X
+	buf_commit(out, PUT(to, "}\n"));
+}
+
+static char *put_time(char *to, uint64_t time)
+{
+	return time ? put_uint(PUT(to, ",\"time\":"), time) : to;
+}
+
+static char *put_task(char *to, const struct task_record *task)
+{
+	to = put_word(PUT(to, ",\"change\":"), task_change_names[task->change]);
+	to = put_time(to, task->time);
+	to = put_uint(PUT(to, ",\"pid\":"), task->pid);
+	to = put_uint(PUT(to, ",\"tid\":"), task->tid);
+	if (task->change == TASK_FORK) {
+		to = put_uint(PUT(to, ",\"ppid\":"), task->ppid);
+		to = put_uint(PUT(to, ",\"ptid\":"), task->ptid);
+	}
+	if (task->comm)
+		to = json_quote(PUT(to, ",\"comm\":"), task->comm, strlen(task->comm));
+	return to;
+}
+
+static char *put_file_id(char *to, const struct file_id *id)
+{
+	if (id->build_id_len) {
+		to = PUT(to, ",\"build_id\":\"");
+		for (size_t i = 0; i < id->build_id_len; i++)
+			to = put_hex_digits(to, (uint64_t)id->build_id[i] << 56, 2);
+		*to++ = '"';
+	}
+	if (id->inode) {
+		/* A string, since overlayfs sets the high bits, which jq would round away. */
+		to = put_uint(PUT(to, ",\"device\":\""), id->major);
+		to = put_uint(PUT(to, ":"), id->minor);
+		to = PUT(put_uint(PUT(to, "\",\"inode\":\""), id->inode), "\"");
+	}
+	return to;
+}
+
+static char *put_map(char *to, const struct map_record *map)
+{
+	const char prot[] = { map->prot & MAP_READ ? 'r' : '-', map->prot & MAP_WRITE ? 'w' : '-',
+			      map->prot & MAP_EXEC ? 'x' : '-',
+			      map->prot & MAP_IS_SHARED ? 's' : 'p', '\0' };
+
+	to = put_time(to, map->time);
+	if (map->pid != KERNEL_PID)
+		to = put_uint(PUT(to, ",\"pid\":"), map->pid);
+	to = put_hex(PUT(to, ",\"start\":"), map->start);
+	to = put_hex(PUT(to, ",\"end\":"), map->end);
+	to = put_hex(PUT(to, ",\"offset\":"), map->offset);
+	if (map->prot & MAP_PROT_KNOWN)
+		to = put_word(PUT(to, ",\"prot\":"), prot);
+	to = json_quote(PUT(to, ",\"path\":"), map->path, strlen(map->path));
+	return put_file_id(to, &map->id);
+}
+
+static char *put_lost(char *to, const struct lost_record *lost)
+{
+	to = put_time(put_uint(PUT(to, ",\"gen\":"), lost->gen), lost->time);
+	if (lost->cpu >= 0)
+		to = put_uint(PUT(to, ",\"cpu\":"), (uint64_t)lost->cpu);
+	to = put_word(PUT(to, ",\"stage\":"), stage_names[lost->stage]);
+	return lost->count ? put_uint(PUT(to, ",\"count\":"), lost->count)
+			   : PUT(to, ",\"possible\":true");
+}
+
+/* Base64 with padding, as in RFC 4648. */
+static char *put_raw(char *to, const struct raw_record *raw)
+{
+	static const char digits[] =
+		"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+	const unsigned char *data = raw->data;
+
+	to = PUT(to, ",\"data\":\"");
+	for (size_t i = 0; i < raw->len; i += 3) {
+		size_t n = MIN(raw->len - i, 3);
+		uint32_t bits = 0;
+
+		for (size_t j = 0; j < n; j++)
+			bits |= (uint32_t)data[i + j] << (16 - 8 * j);
+		for (size_t j = 0; j < 4; j++)
+			*to++ = (char)(j <= n ? digits[bits >> (18 - 6 * j) & 63] : '=');
+	}
+	return PUT(to, "\"");
+}
+
+static size_t control_room(const struct record *record)
+{
+	if (record->type == RECORD_MAP)
+		return JSON_QUOTED_MAX(strlen(record->map.path));
+	if (record->type == RECORD_TASK && record->task.comm)
+		return JSON_QUOTED_MAX(strlen(record->task.comm));
+	return record->type == RECORD_RAW ? record->raw.len / 3 * 4 : 0;
+}
+
+void encode_control(const struct record *record, struct buf *out)
+{
+	char *to;
+
+	if (record_is_json(record)) {
+		buf_add_json(out, record->json);
+		return;
+	}
+
+	to = buf_reserve(out, 512 + control_room(record));
+	if (!to)
+		return;
+
+	to = put_word(PUT(to, "{\"type\":"), record_type_names[record->type]);
+	if (record->type == RECORD_TASK)
+		to = put_task(to, &record->task);
+	else if (record->type == RECORD_MAP)
+		to = put_map(to, &record->map);
+	else if (record->type == RECORD_RAW)
+		to = put_raw(to, &record->raw);
+	else
+		to = put_lost(to, &record->lost);
+	buf_commit(out, PUT(to, "}\n"));
+}

@@ -1,0 +1,22 @@
+/* SPDX-License-Identifier: MIT */
+/* What perf's data_src word says, in the words of the `mem` field. */
+#pragma once
+
+#include "base/util.h"
+
+/* A NULL string or a negative number: the word does not say. */
+struct mem_source {
+	const char *op; /* load, store, prefetch, exec */
+	const char
+		*level; /* L1, LFB, L2, L2-MHB, L3, L4, MSC, cache, RAM, PMEM, CXL, IO, uncached */
+	int hit; /* 0: it missed that level, and where it was served is unknown */
+	bool remote;
+	const char *hops; /* core, node, socket, board */
+	const char *snoop; /* none, hit, miss, hitm, forward, peer */
+	const char *tlb; /* hit, miss */
+	int locked;
+	const char *blocked; /* data, address, data+address */
+};
+
+/* The strings are static, and equal strings are the same pointer. */
+struct mem_source mem_describe(uint64_t raw);

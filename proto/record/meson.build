@@ -1,0 +1,7 @@
+# SPDX-License-Identifier: MIT
+proto_sources += files(
+  'encode.c',
+  'fields.c',
+  'mem.c',
+  'record.c',
+)

@@ -1,0 +1,44 @@
+/* SPDX-License-Identifier: MIT */
+/* A min-heap that merges time-ordered lanes. Equal times go to the lower rank. */
+#pragma once
+
+#include "base/util.h"
+
+struct merge_item {
+	uint64_t time; /* of the lane's next record */
+	uint64_t rank;
+	void *lane;
+};
+
+static inline bool merge_before(const struct merge_item *a, const struct merge_item *b)
+{
+	return a->time != b->time ? a->time < b->time : a->rank < b->rank;
+}
+
+/* Restores the order after heap[@i] moved on in time. */
+static inline void merge_sink(struct merge_item *heap, size_t n, size_t i)
+{
+	struct merge_item item = heap[i];
+
+	for (size_t child; (child = 2 * i + 1) < n; i = child) {
+		child += child + 1 < n && merge_before(&heap[child + 1], &heap[child]);
+		if (!merge_before(&heap[child], &item))
+			break;
+		heap[i] = heap[child];
+	}
+	heap[i] = item;
+}
+
+static inline void merge_build(struct merge_item *heap, size_t n)
+{
+	for (size_t i = n / 2; i--;)
+		merge_sink(heap, n, i);
+}
+
+/* Removes heap[0] and returns the new size. */
+static inline size_t merge_pop(struct merge_item *heap, size_t n)
+{
+	heap[0] = heap[--n];
+	merge_sink(heap, n, 0);
+	return n;
+}

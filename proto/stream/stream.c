@@ -1,0 +1,60 @@
+/* SPDX-License-Identifier: MIT */
+#include "stream/stream.h"
+
+struct recap {
+	struct sink sink;
+	const struct view *view;
+	struct buf *out;
+};
+
+static void stream_encode(struct sink *sink, struct record *record)
+{
+	struct stream *stream = container_of(sink, struct stream, control);
+	size_t start = stream->out.len;
+
+	if (!view_allows(&stream->view, record))
+		return;
+
+	encode_control(record, &stream->out);
+	if (stream->vital && !stream->out.failed)
+		buf_add(stream->vital, stream->out.data + start, stream->out.len - start);
+}
+
+void stream_init(struct stream *stream, const struct view *view, bool eager)
+{
+	*stream = (struct stream){
+		.view = *view,
+		.herald = { .out = &stream->control, .eager = eager },
+		.control = { stream_encode },
+	};
+}
+
+void stream_done(struct stream *stream)
+{
+	buf_done(&stream->out);
+	herald_done(&stream->herald);
+	view_scratch_done(&stream->scratch);
+}
+
+void stream_control(struct stream *stream, const struct tasks *tasks, struct record *record)
+{
+	if (record->type == RECORD_TASK || record->type == RECORD_MAP)
+		herald_change(&stream->herald, tasks, record);
+	else
+		stream_encode(&stream->control, record);
+}
+
+static void recap_encode(struct sink *sink, struct record *record)
+{
+	struct recap *recap = container_of(sink, struct recap, sink);
+
+	if (view_allows(recap->view, record))
+		encode_control(record, recap->out);
+}
+
+void stream_recap(const struct stream *stream, const struct tasks *tasks, struct buf *out)
+{
+	struct recap recap = { { recap_encode }, &stream->view, out };
+
+	herald_recap(&stream->herald, tasks, &recap.sink);
+}

@@ -1,0 +1,44 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The last stage, for the daemon and `dsctl decode` alike: named records go in, and one view's
+ * JSON lines come out.
+ */
+#pragma once
+
+#include "record/encode.h"
+#include "stream/herald.h"
+#include "stream/view.h"
+
+struct stream {
+	struct view view;
+	struct buf out; /* the lines; its owner empties it, and checks out.failed */
+	struct buf *vital; /* if set, also gets every line that is no sample */
+	uint64_t passed, filtered; /* samples and branches */
+	struct herald herald;
+	struct sink control;
+	struct view_scratch scratch;
+	struct encoder encoder;
+};
+
+/* @stream must not move afterwards. See struct herald for @eager. */
+void stream_init(struct stream *stream, const struct view *view, bool eager);
+void stream_done(struct stream *stream);
+
+/* A sample or branch, and the process that tasks_name() gave for it. */
+static inline void stream_sample(struct stream *stream, const struct tasks *tasks,
+				 const struct process *process, const struct record *record)
+{
+	record = view_sample(&stream->view, record, &stream->scratch);
+	if (!record) {
+		stream->filtered++;
+		return;
+	}
+	herald_sample(&stream->herald, tasks, process);
+	encode_sample(&stream->encoder, record, stream->view.fields, &stream->out);
+	stream->passed++;
+}
+
+/* Any other record. @tasks has already applied it. */
+void stream_control(struct stream *stream, const struct tasks *tasks, struct record *record);
+/* Appends to @out the tasks and mappings that a reader needs who joins now. */
+void stream_recap(const struct stream *stream, const struct tasks *tasks, struct buf *out);

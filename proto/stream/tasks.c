@@ -1,0 +1,497 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * A thread always has its process, and a process lives as long as it has threads, exited ones
+ * included. A process that is known only from its mappings gets a nameless leader.
+ */
+#include "stream/tasks.h"
+
+#define EXITED_MAX 512
+
+static struct mapped *mapped_unref(struct mapped *what)
+{
+	if (what && !--what->refs) {
+		text_unref(what->path);
+		free(what);
+	}
+	return NULL;
+}
+
+DEFINE_CLEANUP(struct mapped, mapped_unref)
+
+static void process_unmap_all(struct tasks *tasks, struct process *process)
+{
+	for (size_t i = 0; i < process->n_mappings; i++)
+		mapped_unref(process->mappings[i].what);
+	tasks->n_mappings -= process->n_mappings;
+	free(STEAL(process->mappings));
+	process->n_mappings = process->capacity = 0;
+	process->version = ++tasks->serial;
+}
+
+static void process_free(struct tasks *tasks, struct process *process)
+{
+	process_unmap_all(tasks, process);
+	table_remove(&tasks->processes, process->pid);
+	free(process);
+}
+
+/* Leaves the process to the caller. */
+static void thread_free(struct tasks *tasks, struct thread *thread)
+{
+	if (thread->exited)
+		tasks->n_exited--;
+	else
+		thread->process->alive--;
+	list_remove(&thread->in_exited);
+	list_remove(&thread->in_process);
+	table_remove(&tasks->threads, thread->tid);
+	text_unref(thread->comm);
+	free(thread);
+	tasks->recent = NULL;
+}
+
+static void thread_drop(struct tasks *tasks, struct thread *thread)
+{
+	struct process *process = thread->process;
+
+	thread_free(tasks, thread);
+	if (list_empty(&process->threads))
+		process_free(tasks, process);
+}
+
+void tasks_forget(struct tasks *tasks, uint32_t pid)
+{
+	struct process *process = tasks_process(tasks, pid);
+
+	if (!process)
+		return;
+	list_for_each(struct thread, thread, &process->threads, in_process)
+		thread_free(tasks, thread);
+	process_free(tasks, process);
+}
+
+int tasks_new(struct tasks **ret)
+{
+	CLEANUP(tasks_freep) struct tasks *tasks = calloc(1, sizeof(*tasks));
+
+	if (!tasks)
+		return -ENOMEM;
+
+	list_init(&tasks->exited);
+	tasks->kernel_dso = text_new("[kernel]", strlen("[kernel]"));
+	if (!tasks->kernel_dso)
+		return -ENOMEM;
+
+	*ret = STEAL(tasks);
+	return 0;
+}
+
+struct tasks *tasks_free(struct tasks *tasks)
+{
+	if (!tasks)
+		return NULL;
+
+	for (size_t i = 0; tasks->processes.count; i = (i + 1) & tasks->processes.mask)
+		while (tasks->processes.slots[i].value)
+			tasks_forget(tasks, (uint32_t)tasks->processes.slots[i].key);
+	table_done(&tasks->processes);
+	table_done(&tasks->threads);
+	text_pool_done(&tasks->texts);
+	text_unref(tasks->kernel_dso);
+	free(tasks);
+	return NULL;
+}
+
+static struct process *process_get(struct tasks *tasks, uint32_t pid)
+{
+	struct process *process = tasks_process(tasks, pid);
+
+	if (process)
+		return process;
+
+	process = calloc(1, sizeof(*process));
+	if (!process || table_put(&tasks->processes, pid, process) < 0) {
+		free(process);
+		return NULL;
+	}
+	process->pid = pid;
+	process->serial = process->version = ++tasks->serial;
+	list_init(&process->threads);
+	return process;
+}
+
+/* The thread @tid of @pid. An entry for that tid in another process is stale. */
+static struct thread *thread_get(struct tasks *tasks, uint32_t pid, uint32_t tid)
+{
+	struct thread *thread = tasks_thread(tasks, tid);
+	struct process *process;
+
+	if (thread && thread->process->pid == pid)
+		return thread;
+	if (thread)
+		thread_drop(tasks, thread);
+
+	process = process_get(tasks, pid);
+	if (!process)
+		return NULL;
+
+	thread = calloc(1, sizeof(*thread));
+	if (!thread || table_put(&tasks->threads, tid, thread) < 0) {
+		free(thread);
+		if (list_empty(&process->threads))
+			process_free(tasks, process);
+		return NULL;
+	}
+	thread->tid = tid;
+	thread->process = process;
+	process->alive++;
+	list_append(&process->threads, &thread->in_process);
+	return thread;
+}
+
+static void thread_revive(struct tasks *tasks, struct thread *thread)
+{
+	if (!thread->exited)
+		return;
+	thread->exited = false;
+	thread->process->alive++;
+	tasks->n_exited--;
+	list_remove(&thread->in_exited);
+}
+
+static void thread_exit(struct tasks *tasks, struct thread *thread)
+{
+	if (thread->exited)
+		return;
+	thread->exited = true;
+	thread->process->alive--;
+	list_append(&tasks->exited, &thread->in_exited);
+	if (++tasks->n_exited > EXITED_MAX)
+		thread_drop(tasks, container_of(tasks->exited.next, struct thread, in_exited));
+}
+
+static void thread_set_comm(struct thread *thread, const struct text *comm)
+{
+	struct text *held = text_ref(comm);
+
+	text_unref(thread->comm);
+	thread->comm = held;
+}
+
+static int process_reserve(struct process *process, size_t count)
+{
+	struct mapping *mappings;
+	size_t capacity = MAX(count, process->capacity + process->capacity / 2 + 8);
+
+	if (count <= process->capacity)
+		return 0;
+
+	mappings = reallocarray(process->mappings, capacity, sizeof(*mappings));
+	if (!mappings)
+		return -ENOMEM;
+	process->mappings = mappings;
+	process->capacity = capacity;
+	return 0;
+}
+
+static int thread_inherit(struct tasks *tasks, struct thread *thread,
+			  const struct task_record *fork)
+{
+	const struct process *parent = tasks_process(tasks, fork->ppid);
+	const struct thread *creator = tasks_thread(tasks, fork->ptid);
+	struct process *process = thread->process;
+
+	thread_set_comm(thread, creator ? creator->comm : NULL);
+	if (!parent || parent == process || fork->pid != fork->tid ||
+	    tasks->n_mappings + parent->n_mappings > TASKS_MAPPINGS_MAX)
+		return 0;
+
+	if (process_reserve(process, parent->n_mappings) < 0)
+		return -ENOMEM;
+	for (size_t i = 0; i < parent->n_mappings; i++) {
+		process->mappings[i] = parent->mappings[i];
+		process->mappings[i].what->refs++;
+	}
+	process->n_mappings = parent->n_mappings;
+	tasks->n_mappings += parent->n_mappings;
+	return 0;
+}
+
+static void thread_exec(struct tasks *tasks, struct thread *leader)
+{
+	list_for_each(struct thread, thread, &leader->process->threads, in_process)
+		if (thread != leader)
+			thread_free(tasks, thread);
+	process_unmap_all(tasks, leader->process);
+}
+
+/* Whether @task is of a new process, so that what is known under its pid is of an earlier one. */
+static bool starts_process(const struct tasks *tasks, const struct task_record *task)
+{
+	const struct process *known = tasks_process(tasks, task->pid);
+
+	if (!known || task->pid != task->tid)
+		return false;
+	if (task->change == TASK_FORK)
+		return task->pid != task->ppid;
+	return task->change == TASK_PRESENT && !known->alive;
+}
+
+static int tasks_apply_task(struct tasks *tasks, struct task_record *task)
+{
+	struct thread *thread = tasks_thread(tasks, task->tid);
+	int r = 0;
+
+	if (task->change == TASK_EXIT) {
+		if (thread && !task->comm && thread->comm)
+			task->comm = thread->comm->str;
+		if (thread)
+			thread_exit(tasks, thread);
+		return 0;
+	}
+
+	if (starts_process(tasks, task))
+		tasks_forget(tasks, task->pid);
+	thread = thread_get(tasks, task->pid, task->tid);
+	if (!thread)
+		return -ENOMEM;
+	thread_revive(tasks, thread);
+
+	if (task->change == TASK_FORK)
+		r = thread_inherit(tasks, thread, task);
+	else if (task->change == TASK_EXEC)
+		thread_exec(tasks, thread);
+
+	if (task->comm)
+		thread_set_comm(thread,
+				text_pool_get(&tasks->texts, task->comm, strlen(task->comm)));
+	else if (thread->comm)
+		task->comm = thread->comm->str;
+	return task->comm && !thread->comm ? -ENOMEM : r;
+}
+
+/* The index of the first mapping that ends after @address. */
+static size_t process_search(const struct process *process, uint64_t address)
+{
+	size_t low = 0, high = process->n_mappings;
+
+	while (low < high) {
+		size_t middle = low + (high - low) / 2;
+
+		if (process->mappings[middle].end <= address)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low;
+}
+
+const struct mapping *process_find(const struct process *process, uint64_t address)
+{
+	size_t i;
+
+	if (!process)
+		return NULL;
+	i = process_search(process, address);
+	if (i == process->n_mappings || process->mappings[i].start > address)
+		return NULL;
+	return &process->mappings[i];
+}
+
+/* Puts @next in place of what it overlaps; without next->what, leaves a hole. Needs room for 2. */
+static void process_splice(struct tasks *tasks, struct process *process, const struct mapping *next)
+{
+	size_t first = process_search(process, next->start), last = first, n = 0;
+	struct mapping *all = process->mappings, pieces[3];
+
+	while (last < process->n_mappings && all[last].start < next->end)
+		last++;
+
+	if (first < last && all[first].start < next->start) {
+		pieces[n] = all[first];
+		pieces[n++].end = next->start;
+	}
+	if (next->what)
+		pieces[n++] = *next;
+	if (first < last && all[last - 1].end > next->end) {
+		pieces[n] = all[last - 1];
+		pieces[n].offset += next->end - pieces[n].start;
+		pieces[n++].start = next->end;
+	}
+
+	for (size_t i = 0; i < n; i++)
+		pieces[i].what->refs++;
+	for (size_t i = first; i < last; i++)
+		mapped_unref(all[i].what);
+
+	memmove(all + first + n, all + last, (process->n_mappings - last) * sizeof(*all));
+	memcpy(all + first, pieces, n * sizeof(*all));
+	process->n_mappings += n - (last - first);
+	tasks->n_mappings += n - (last - first);
+	process->version = ++tasks->serial;
+}
+
+static struct mapped *mapped_new(struct tasks *tasks, const struct map_record *map)
+{
+	const struct text *path = text_pool_get(&tasks->texts, map->path, strlen(map->path));
+	struct mapped *what = path ? malloc(sizeof(*what)) : NULL;
+
+	if (what)
+		*what = (struct mapped){
+			.refs = 1,
+			.prot = map->prot,
+			.has_offsets = map->path[0] != '[' || streq(map->path, "[vdso]"),
+			.path = text_ref(path),
+			.id = map->id,
+		};
+	return what;
+}
+
+static int tasks_apply_map(struct tasks *tasks, const struct map_record *map)
+{
+	CLEANUP(mapped_unrefp) struct mapped *what = NULL;
+	struct process *process = tasks_process(tasks, map->pid);
+	bool full;
+
+	if (map->start >= map->end)
+		return 0;
+	if (!process) {
+		struct thread *leader = thread_get(tasks, map->pid, map->pid);
+
+		if (!leader)
+			return -ENOMEM;
+		process = leader->process;
+	}
+	if (process_reserve(process, process->n_mappings + 2) < 0) {
+		process_unmap_all(tasks, process);
+		return -ENOMEM;
+	}
+
+	full = process->n_mappings >= PROCESS_MAPPINGS_MAX ||
+	       tasks->n_mappings >= TASKS_MAPPINGS_MAX;
+	if (full) {
+		/* Holes must not split mappings without end, so they take their neighbour whole. */
+		const struct mapping *around = process_find(process, map->start);
+
+		process_splice(tasks, process,
+			       &(struct mapping){ .start = around ? around->start : map->start,
+						  .end = map->end });
+		return 0;
+	}
+
+	what = mapped_new(tasks, map);
+	process_splice(tasks, process,
+		       &(struct mapping){ map->start, map->end, map->offset, what });
+	return what ? 0 : -ENOMEM;
+}
+
+int tasks_apply(struct tasks *tasks, struct record *record)
+{
+	if (record->type != RECORD_TASK && record->type != RECORD_MAP)
+		return 0;
+
+	text_pool_sweep(&tasks->texts);
+	if (record->type == RECORD_TASK)
+		return tasks_apply_task(tasks, &record->task);
+	return tasks_apply_map(tasks, &record->map);
+}
+
+static inline const struct mapping *thread_find(struct thread *thread, uint64_t address)
+{
+	const struct mapping *mapping = &thread->recent;
+
+	if (likely(thread->recent_version == thread->process->version &&
+		   address - mapping->start < mapping->end - mapping->start))
+		return mapping;
+
+	mapping = process_find(thread->process, address);
+	if (mapping) {
+		thread->recent = *mapping;
+		thread->recent_version = thread->process->version;
+	}
+	return mapping;
+}
+
+static inline struct thread *sample_thread(struct tasks *tasks, const struct sample *sample)
+{
+	struct thread *thread = tasks->recent;
+
+	if (!(sample->has & HAS(TID)))
+		return NULL;
+	if (!thread || thread->tid != sample->tid)
+		thread = tasks->recent = tasks_thread(tasks, (uint32_t)sample->tid);
+	if (thread && (sample->has & HAS(PID)) && thread->process->pid != sample->pid)
+		return NULL;
+	return thread;
+}
+
+const struct process *tasks_name(struct tasks *tasks, struct sample *sample)
+{
+	struct thread *thread = sample_thread(tasks, sample);
+	const struct process *process = thread ? thread->process : NULL;
+	uint64_t mode = sample->has & HAS(MODE) ? sample->mode : MODE_USER;
+	const struct mapping *mapping = NULL;
+
+	if (!thread && (sample->has & HAS(PID)))
+		process = tasks_process(tasks, (uint32_t)sample->pid);
+	if (thread && thread->comm && !(sample->has & HAS(COMM))) {
+		sample->comm = thread->comm;
+		sample->has |= HAS(COMM);
+	}
+	if ((sample->has & (HAS(IP) | HAS(DSO))) != HAS(IP))
+		return process;
+
+	/* A guest's addresses mean nothing in the host's tables. */
+	if (mode == MODE_USER)
+		mapping = thread ? thread_find(thread, sample->ip)
+				 : process_find(process, sample->ip);
+	if (!mapping && mode <= MODE_USER)
+		mapping = process_find(tasks_process(tasks, KERNEL_PID), sample->ip);
+
+	if (mapping) {
+		sample->dso = mapping->what->path;
+		sample->offset = sample->ip - mapping->start + mapping->offset;
+		sample->has |= HAS(DSO) | (mapping->what->has_offsets ? HAS(OFFSET) : 0);
+	} else if (mode == MODE_KERNEL) {
+		sample->dso = tasks->kernel_dso;
+		sample->has |= HAS(DSO);
+	}
+	return process;
+}
+
+void process_describe(const struct process *process, struct sink *sink)
+{
+	struct record record;
+
+	list_for_each(struct thread, thread, &process->threads, in_process) {
+		if (process->pid == KERNEL_PID)
+			break;
+		record.type = RECORD_TASK;
+		record.task = (struct task_record){
+			.change = TASK_PRESENT,
+			.pid = process->pid,
+			.tid = thread->tid,
+			.comm = thread->comm ? thread->comm->str : NULL,
+		};
+		sink->put(sink, &record);
+		record.task.change = TASK_EXIT;
+		if (thread->exited)
+			sink->put(sink, &record);
+	}
+
+	for (size_t i = 0; i < process->n_mappings; i++) {
+		const struct mapping *mapping = &process->mappings[i];
+
+		record.type = RECORD_MAP;
+		record.map = (struct map_record){
+			.pid = process->pid,
+			.prot = mapping->what->prot,
+			.start = mapping->start,
+			.end = mapping->end,
+			.offset = mapping->offset,
+			.path = mapping->what->path->str,
+			.id = mapping->what->id,
+		};
+		sink->put(sink, &record);
+	}
+}

@@ -1,0 +1,84 @@
+/* SPDX-License-Identifier: MIT */
+/* Who is running what: the threads and mappings that task and map records describe. */
+#pragma once
+
+#include "base/list.h"
+#include "record/record.h"
+
+/* Past these, new mappings are not kept, and their samples have no `dso`. */
+#define PROCESS_MAPPINGS_MAX (256 * KIB)
+#define TASKS_MAPPINGS_MAX (2 * MIB)
+
+/* What one map record mapped. The pieces of a mapping, and forked copies, share it. */
+struct mapped {
+	uint32_t refs;
+	uint32_t prot;
+	bool has_offsets; /* an offset into it means something */
+	struct text *path;
+	struct file_id id;
+};
+
+struct mapping {
+	uint64_t start, end, offset;
+	struct mapped *what;
+};
+
+struct process {
+	uint32_t pid;
+	uint32_t alive; /* threads that have not exited */
+	uint64_t serial; /* tells processes with one pid apart; never 0 */
+	uint64_t version; /* changes with the mappings */
+	struct list threads;
+	struct mapping *mappings; /* sorted, disjoint */
+	size_t n_mappings, capacity;
+};
+
+struct thread {
+	uint32_t tid;
+	bool exited; /* kept a while, since a task runs on after its exit record */
+	struct process *process;
+	struct text *comm; /* NULL if unknown */
+	struct mapping recent; /* of the last sample, valid at recent_version */
+	uint64_t recent_version;
+	struct list in_process, in_exited;
+};
+
+struct tasks {
+	struct table threads; /* by tid */
+	struct table processes; /* by pid */
+	struct text_pool texts;
+	struct text *kernel_dso;
+	struct list exited;
+	size_t n_exited, n_mappings;
+	uint64_t serial;
+	struct thread *recent;
+};
+
+int tasks_new(struct tasks **ret);
+struct tasks *tasks_free(struct tasks *tasks);
+DEFINE_CLEANUP(struct tasks, tasks_free)
+
+/*
+ * Learns from a task or map record and ignores the rest. A task record without a comm gets the
+ * known one. After -ENOMEM the table knows less, but nothing wrong.
+ */
+int tasks_apply(struct tasks *tasks, struct record *record);
+/* Adds comm, dso and offset where the sample lacks them. Returns its process, if known. */
+const struct process *tasks_name(struct tasks *tasks, struct sample *sample);
+/* Forgets a process and its threads at once. */
+void tasks_forget(struct tasks *tasks, uint32_t pid);
+
+static inline struct process *tasks_process(const struct tasks *tasks, uint32_t pid)
+{
+	return table_get(&tasks->processes, pid);
+}
+
+static inline struct thread *tasks_thread(const struct tasks *tasks, uint32_t tid)
+{
+	return table_get(&tasks->threads, tid);
+}
+
+/* The mapping that holds @address, or NULL. @process may be NULL. */
+const struct mapping *process_find(const struct process *process, uint64_t address);
+/* Sends the records from which another table learns @process. */
+void process_describe(const struct process *process, struct sink *sink);

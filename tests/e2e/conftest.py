@@ -1,0 +1,54 @@
+# SPDX-License-Identifier: MIT
+"""Fixtures for the end-to-end tests. The helpers that they hand out are in rig.py."""
+import pathlib
+import shutil
+import tempfile
+
+import pytest
+
+import rig
+
+
+@pytest.fixture(scope="session")
+def tools():
+    """The built programs, copied to where every user can run them."""
+    with tempfile.TemporaryDirectory(prefix="dsd-bin-") as folder:
+        yield rig.Tools(pathlib.Path(folder))
+
+
+@pytest.fixture
+def scratch():
+    """A folder that every user can write to, with a path short enough for a socket."""
+    folder = pathlib.Path(tempfile.mkdtemp(prefix="dsd-"))
+    folder.chmod(0o1777)
+    yield folder
+    shutil.rmtree(folder)
+
+
+@pytest.fixture
+def start_daemon(tools, scratch):
+    """Starts private daemons, and checks at the end that each one stops cleanly."""
+    started = []
+
+    def start(config="", **options):
+        if reason := rig.cannot_sample():
+            pytest.skip(reason)
+        started.append(rig.Daemon(tools, scratch / f"d{len(started)}", config, **options))
+        return started[-1]
+
+    yield start
+    for daemon in started:
+        daemon.close()
+
+
+@pytest.fixture
+def daemon(start_daemon):
+    return start_daemon()
+
+
+@pytest.fixture(scope="session")
+def captures():
+    """The folder of captures from real CPUs."""
+    if not rig.CAPTURES.is_dir():
+        pytest.skip("the captures from real CPUs (../shared/captures) are not there")
+    return rig.CAPTURES

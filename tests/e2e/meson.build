@@ -1,0 +1,10 @@
+# SPDX-License-Identifier: MIT
+e2e_tests = [
+]
+
+foreach name : e2e_tests
+  test(name, python,
+    args: [pytest_args, '--junitxml', junit_dir / 'e2e-' + name + '.xml',
+      files('test_' + name + '.py')],
+    suite: 'e2e', env: test_env, timeout: 600)
+endforeach

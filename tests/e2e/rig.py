@@ -1,0 +1,229 @@
+# SPDX-License-Identifier: MIT
+"""Real daemons, sockets and users for the end-to-end tests."""
+import dataclasses
+import json
+import os
+import pathlib
+import shutil
+import signal
+import socket
+import subprocess
+import time
+
+import pytest
+
+SOURCE = pathlib.Path(__file__).resolve().parents[2]
+BUILD = pathlib.Path(os.environ.get("DSD_BUILD", SOURCE / "build"))
+CAPTURES = pathlib.Path(os.environ.get("DSD_CAPTURES", SOURCE.parent / "shared" / "captures"))
+TIMEOUT = 60
+GROUP = 64900
+
+
+@dataclasses.dataclass(frozen=True)
+class User:
+    uid: int
+    groups: tuple = ()
+
+    def options(self):
+        """The arguments of subprocess.Popen() that run a program as this user."""
+        if self.uid == os.geteuid() and not self.groups:
+            return {}
+        if os.geteuid() != 0:
+            pytest.skip("acting as another user needs root")
+        return {"user": self.uid, "group": self.uid, "extra_groups": list(self.groups)}
+
+
+SELF = User(os.geteuid())
+ROOT = User(0)
+NOBODY = User(65534)
+OTHER = User(64901)
+MEMBER = User(64902, (GROUP,))
+
+
+def cannot_sample():
+    paranoid = int(pathlib.Path("/proc/sys/kernel/perf_event_paranoid").read_text())
+    if os.geteuid() != 0 and paranoid > 2:
+        return f"perf_event_paranoid is {paranoid}, so sampling needs root"
+    return None
+
+
+def wait_for(condition, what):
+    """Polls until condition() gives something true, and returns that."""
+    deadline = time.monotonic() + TIMEOUT
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"still waiting for {what}"
+        time.sleep(0.005)
+    return result
+
+
+def parse(data):
+    """JSON lines, which must be valid UTF-8, as a list of records."""
+    return [json.loads(line) for line in data.decode().split("\n") if line]
+
+
+def of_type(records, kind):
+    return [record for record in records if record["type"] == kind]
+
+
+def check_balance(records):
+    """Checks a whole stream's `end` against itself and against the records, and returns it."""
+    end = records[-1]
+    assert (records[0]["type"], end["type"]) == ("header", "end")
+    assert end["produced"] == end["delivered"] + end["filtered"] + sum(end["lost"].values())
+    assert end["delivered"] == sum(record["type"] in ("sample", "branch") for record in records)
+    for stage, count in end["lost"].items():
+        told = (lost.get("count", 0) for lost in of_type(records, "lost") if lost["stage"] == stage)
+        assert sum(told) == count, stage
+    return end
+
+
+class Tools:
+    """tools["dsctl"] is a copy of that program or workload, made on first use."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        folder.chmod(0o755)
+
+    def __getitem__(self, name):
+        copy = self.folder / name
+        if not copy.exists():
+            places = (BUILD / folder / name for folder in (".", "tests/workloads", "tests/e2e"))
+            shutil.copy(next(place for place in places if place.is_file()), copy)
+        return str(copy)
+
+    def dsctl(self, *args, user=SELF, check=True, **options):
+        """Runs dsctl to its end. With check, it must succeed."""
+        run = subprocess.run([self["dsctl"], *map(str, args)], capture_output=True,
+                             timeout=TIMEOUT, **user.options(), **options)
+        assert b"Sanitizer" not in run.stderr and b"runtime error" not in run.stderr, run.stderr
+        assert not check or run.returncode == 0, run.stderr
+        return run
+
+
+class Connection:
+    """A connection that the daemon sees as coming from `user`."""
+
+    def __init__(self, path, user=SELF):
+        self.socket = socket.socket(socket.AF_UNIX)
+        self.socket.settimeout(TIMEOUT)
+        if user.options():
+            self._connect_as(str(path), user)
+        else:
+            self.socket.connect(str(path))
+        self.file = self.socket.makefile("rb")
+
+    def _connect_as(self, path, user):
+        gid, groups = os.getegid(), os.getgroups()
+        try:
+            os.setgroups(user.groups)
+            os.setegid(user.uid)
+            os.seteuid(user.uid)
+            self.socket.connect(path)
+        finally:
+            os.seteuid(0)
+            os.setegid(gid)
+            os.setgroups(groups)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.close()
+
+    def close(self):
+        self.file.close()
+        self.socket.close()
+
+    def read(self):
+        line = self.file.readline()
+        return json.loads(line.decode()) if line else None
+
+    def read_all(self):
+        return parse(self.file.read())
+
+    def request(self, method, **params):
+        """The whole reply, error or not."""
+        message = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+        self.socket.sendall(json.dumps(message).encode() + b"\n")
+        return self.read()
+
+    def call(self, method, **params):
+        reply = self.request(method, **params)
+        assert "result" in reply, reply
+        return reply["result"]
+
+
+class Daemon:
+    """A private dsd. `config` follows a [daemon] section that makes MEMBER a member."""
+
+    def __init__(self, tools, folder, config="", user=SELF, program="dsd", args=(), env=None):
+        self.tools, self.folder = tools, folder
+        self.socket, self.config = folder / "sock", folder / "dsd.conf"
+        self.children = []
+        folder.mkdir()
+        folder.chmod(0o1777)
+        self.configure(config)
+        self.argv = [tools[program], "--config", self.config, "--socket", self.socket,
+                     "--state-dir", folder / "state", *args]
+        self.options = {"env": {**os.environ, **(env or {})}, **user.options()}
+        self.start()
+
+    def configure(self, config):
+        self.config.write_text(f"[daemon]\ngroup = {GROUP}\n{config}")
+
+    def start(self):
+        with open(self.folder / "log", "ab") as log:
+            self.process = subprocess.Popen(self.argv, stderr=log, **self.options)
+        wait_for(self._answers, "the daemon")
+
+    def _answers(self):
+        assert self.process.poll() is None, self.log()
+        try:
+            return self.call("session.status")
+        except (FileNotFoundError, ConnectionRefusedError):
+            return None
+
+    def log(self):
+        return (self.folder / "log").read_text()
+
+    def stop(self, how=signal.SIGTERM):
+        self.process.send_signal(how)
+        status = self.process.wait(TIMEOUT)
+        assert status == (-how if how == signal.SIGKILL else 0), self.log()
+
+    def close(self):
+        for child in self.children:
+            child.kill()
+            with child:
+                pass
+        if self.process.returncode is None:
+            self.stop()
+
+    def connect(self, user=SELF):
+        return Connection(self.socket, user)
+
+    def call(self, method, user=SELF, **params):
+        with self.connect(user) as connection:
+            return connection.call(method, **params)
+
+    def refusal(self, method, user=SELF, **params):
+        """The reason and the message of a request that must fail."""
+        with self.connect(user) as connection:
+            error = connection.request(method, **params)["error"]
+        return error["data"]["reason"], error["message"]
+
+    def stream(self, method, user=SELF, **params):
+        """A connection on which records follow."""
+        connection = self.connect(user)
+        connection.result = connection.call(method, **params)
+        return connection
+
+    def dsctl(self, *args, **options):
+        return self.tools.dsctl("--socket", self.socket, *args, **options)
+
+    def spawn(self, program, *args, user=SELF, **options):
+        """Starts dsctl or a workload with pipes on stdin and stdout. It is killed at the end."""
+        options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, **user.options(),
+                   "env": {**os.environ, "DSD_SOCKET": str(self.socket)}, **options}
+        self.children.append(subprocess.Popen([self.tools[program], *map(str, args)], **options))
+        return self.children[-1]

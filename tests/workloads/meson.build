@@ -1,0 +1,9 @@
+# SPDX-License-Identifier: MIT
+# Programs with known answers. Sanitizers would add faults and mappings of their own.
+workloads = [
+]
+
+foreach name : workloads
+  executable(name, name + '.c', dependencies: dependency('threads'),
+    override_options: ['b_sanitize=none'])
+endforeach
