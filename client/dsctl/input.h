@@ -1,0 +1,51 @@
+/* SPDX-License-Identifier: MIT */
+/* One way in for everything that consumes records: a file, a running session, or a new one. */
+#pragma once
+
+#include "event/spec.h"
+#include "stream/tasks.h"
+
+struct input_options {
+	const char *socket; /* NULL for the default */
+	const char *file; /* a path or "-"; else */
+	const char *session; /* a session to watch; else */
+	struct spec spec; /* what to record, */
+	char **command; /* and on which command, if any */
+	const char *where; /* or NULL */
+	uint64_t duration, last; /* ns; 0 for none */
+	bool symbols; /* ask the daemon for kernel names */
+};
+
+struct consumer {
+	/*
+	 * Gets every record from the header to the end, which is there even if the input broke off.
+	 * @tasks has applied it; a sample is named, and comes with its @process if that is known.
+	 */
+	void (*take)(struct consumer *consumer, const struct tasks *tasks,
+		     const struct process *process, struct record *record);
+};
+
+struct input;
+
+/* From here on SIGINT and SIGTERM end a live input in good order, with its `end`. */
+int input_new(struct input **ret, const struct input_options *options, struct error *err);
+struct input *input_free(struct input *input);
+DEFINE_CLEANUP(struct input, input_free)
+
+/* Readable when input_step() has work; -1 for a file, which always has. */
+int input_fd(const struct input *input);
+/* Hands over some records without waiting for the daemon. 1 if more may follow, 0 at the end. */
+int input_step(struct input *input, struct consumer *consumer, struct error *err);
+/* Steps to the end. Long work on a file shows progress if stderr is a terminal. */
+int input_run(struct input *input, struct consumer *consumer, struct error *err);
+
+/* Reprograms the live session, as `dsctl set` does. */
+int input_set(struct input *input, const struct spec *change, struct error *err);
+/* Asks a live input to end; keep stepping to get the rest. */
+void input_stop(struct input *input);
+
+bool input_is_live(const struct input *input);
+/* Valid until input_free(). */
+const struct tasks *input_tasks(const struct input *input);
+/* After the end: the command's exit status as a shell reports it, or 0 if there was none. */
+int input_exit_status(const struct input *input);

@@ -1,0 +1,51 @@
+/* SPDX-License-Identifier: MIT */
+/* The kernel's perf records to ours: the same code for live rings and for perf.data. */
+#pragma once
+
+#include <linux/perf_event.h>
+
+#include "record/record.h"
+
+/* What the decoders need to know of one event. */
+struct perf_layout {
+	struct perf_event_attr attr;
+	const struct text *name; /* borrowed */
+	bool bts; /* the older BTS route: its samples are branches */
+	bool foreign_regs; /* not x86, so registers are left out */
+	/* Names the value at @position of a group read, whose @id is 0 if not read; NULL skips it.
+	 */
+	const struct text *(*count_name)(const struct perf_layout *layout, size_t position,
+					 uint64_t id);
+};
+
+/* Room for what a record cannot borrow from its input. Zeroed is ready. */
+struct perf_scratch {
+	struct buf stack, counts, text;
+};
+
+void perf_scratch_done(struct perf_scratch *scratch);
+
+/* Who wrote a record that is no sample. Members that the event does not ask for are 0. */
+struct perf_origin {
+	uint32_t pid, tid, cpu;
+	uint64_t time, id;
+};
+
+/*
+ * Each takes a record that is 8-byte aligned and whole (header->size bytes), checks every length
+ * in it, and gives -EBADMSG if it is malformed. @ret borrows from the record and from @scratch.
+ */
+
+/* A PERF_RECORD_SAMPLE. Sets no `gen`. A fixed period stands in for a period not sampled. */
+int perf_decode_sample(const struct perf_layout *layout, const struct perf_event_header *header,
+		       struct perf_scratch *scratch, struct record *ret);
+/* COMM, FORK, EXIT, MMAP and MMAP2 give 1 and a task or map record; other types give 0. */
+int perf_decode_change(const struct perf_layout *layout, const struct perf_event_header *header,
+		       struct perf_scratch *scratch, struct record *ret);
+int perf_decode_origin(const struct perf_layout *layout, const struct perf_event_header *header,
+		       struct perf_origin *ret);
+
+#define BTS_RECORD_SIZE 24
+
+/* One raw BTS record, at any alignment. Adds from, to and mispredicted; false for padding. */
+bool bts_decode(const void *data, struct sample *branch);
