@@ -1,0 +1,173 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Names for code and data addresses. A name is right or absent: a file is used only if it is the
+ * one that was mapped, and symbols_problems() tells which were not.
+ *
+ * Show every record to symbols_observe(), in order, and look addresses up while their sample is
+ * the current record. Lookups are cached, so make them per sample. They cannot fail and never
+ * return NULL: what is unknown has a placeholder that can be grouped like anything else.
+ *
+ * Unless a comment says otherwise, every pointer stays valid until symbols_free(), and equal
+ * things are the same pointer, so pointers serve as keys. Functions, code and globals are shared
+ * by all processes that map their file. Texts are users' bytes: escape them for a terminal.
+ */
+#pragma once
+
+#include "stream/tasks.h"
+
+struct symbols_options {
+	const char *symfs; /* a folder that stands for / in every path; or NULL */
+	bool live; /* the pids are this machine's, now, so /proc may be asked */
+};
+
+struct function {
+	/* Demangled, without parameters. NULL in stripped code and for a placeholder. */
+	const struct text *name;
+	/* Never NULL: the name; "libz.so.1+0x3340" for a stripped range; "[unknown]". */
+	const struct text *label;
+	const struct text *dso; /* the whole path, "[kernel]", "[jit]", ...; NULL if unknown */
+	/* Its range as the file counts addresses. The size is 0 where that is unknown. */
+	uint64_t start, size;
+};
+
+struct source_line {
+	const struct text *text; /* "/src/triad.c:42" */
+	const struct text *file;
+	uint32_t number;
+};
+
+struct inlined_frame {
+	const struct function *function; /* one per name and dso; it has no range */
+	const struct source_line *called_at; /* in the next frame outwards; or NULL */
+};
+
+/* One instruction. */
+struct code {
+	/* The outermost function. Never NULL: there is one placeholder per dso, and one for none.
+	 */
+	const struct function *function;
+	const struct source_line *line; /* of the innermost frame; or NULL */
+	const struct inlined_frame *inlined; /* innermost first */
+	size_t n_inlined;
+	/* In function->start's terms, so as objdump shows it. 0 in a placeholder or a given name.
+	 */
+	uint64_t address;
+};
+
+enum object_kind {
+	OBJECT_UNKNOWN, /* "[unknown]": no mapping holds the address */
+	OBJECT_GLOBAL, /* "stats" */
+	OBJECT_BSS, /* "triad:.bss": of that file, but in no known global */
+	OBJECT_STACK, /* "[stack]" for the first thread, else "[stack:TID]" */
+	OBJECT_HEAP, /* "[heap]" */
+	OBJECT_ANONYMOUS, /* "[anon:0x7f31c0404000]": what one mmap() added */
+	OBJECT_FILE, /* "/var/lib/db/index" */
+	OBJECT_SPECIAL, /* "[vvar]", "[kernel]", ... */
+	OBJECT_KIND_COUNT,
+};
+
+/* "unknown", "global", "bss", "stack", "heap", "anonymous", "file", "special". */
+extern const char *const object_kind_names[OBJECT_KIND_COUNT];
+
+/*
+ * Read an object's members when you print: an anonymous mapping turns out to be a stack only once
+ * its thread shows up, and a heap grows. Names need not be unique; pointers are.
+ */
+struct object {
+	enum object_kind kind;
+	const struct text *name; /* never NULL */
+	const struct text *dso; /* the file of a global, a .bss or a file object; else NULL */
+	const struct source_line *declared; /* of a global with DWARF; else NULL */
+	uint64_t start; /* a global's address in its file; a region's in its process; else 0 */
+	uint64_t size; /* 0 if unknown */
+	uint32_t pid; /* of a stack, a heap or an anonymous mapping; else 0 */
+	uint32_t tid; /* of a stack; else 0 */
+};
+
+/* One byte of data. */
+struct datum {
+	const struct object *object; /* never NULL */
+	uint64_t offset; /* into a global, a file, a .bss, the heap or an anonymous mapping */
+	bool has_offset;
+};
+
+/* A file whose symbols were missing or refused, or could not be checked. */
+struct symbols_problem {
+	const struct text *path;
+	const char *kind; /* missing, changed, unreadable, stripped or unchecked */
+	const char *why; /* a clause for people, with the way out: "its build id is ..., not ..." */
+};
+
+struct symbols;
+
+/* Copies @options, which may be NULL. Fails if symfs is no folder. */
+int symbols_new(struct symbols **ret, const struct symbols_options *options, struct error *err);
+struct symbols *symbols_free(struct symbols *symbols);
+DEFINE_CLEANUP(struct symbols, symbols_free)
+
+/*
+ * Takes every record of a stream, samples too, after @tasks has applied it and before any lookup
+ * for it. This is how mappings that the kernel merged are told apart, and stacks get their thread.
+ */
+void symbols_observe(struct symbols *symbols, const struct tasks *tasks,
+		     const struct record *record);
+
+/* The instruction at @address: a branch's end, or a leaf. @process may be NULL. */
+const struct code *symbols_code(struct symbols *symbols, const struct process *process,
+				uint64_t address);
+
+/* The call that returns to @address. */
+static inline const struct code *symbols_caller(struct symbols *symbols,
+						const struct process *process, uint64_t address)
+{
+	return symbols_code(symbols, process, address - 1);
+}
+
+/*
+ * The instruction at a sample's ip. Prefer this to symbols_code(): it knows guests, and takes the
+ * `sym`, `inlined` and `line` that the sample carries over its own.
+ */
+const struct code *symbols_sample_code(struct symbols *symbols, const struct process *process,
+				       const struct sample *sample);
+
+/*
+ * A sample's call stack, leaf first, from `stack` and `kernel_stack`; without either, its ip alone.
+ * Return addresses are resolved to their calls. Sets *@ret_n, which is at least 1. The array is
+ * valid until the next call; what it points to stays.
+ */
+const struct code *const *symbols_sample_stack(struct symbols *symbols,
+					       const struct process *process,
+					       const struct sample *sample, size_t *ret_n);
+
+/* The data at @address. @process may be NULL. */
+struct datum symbols_data(struct symbols *symbols, const struct process *process, uint64_t address);
+
+/*
+ * The data at a sample's addr; the unknown object if it has none. Prefer this to symbols_data():
+ * where the file is gone, it falls back on the `object` that the sample carries.
+ */
+struct datum symbols_sample_data(struct symbols *symbols, const struct process *process,
+				 const struct sample *sample);
+
+/*
+ * Appends the path from a global to the member that holds @offset, such as ".rx" or "[3].hits",
+ * and returns true. Without DWARF, or for a scalar, appends nothing and returns false.
+ */
+bool symbols_member(struct symbols *symbols, const struct object *object, uint64_t offset,
+		    struct buf *out);
+
+/*
+ * Appends what a sample's `object` field says: "stats.rx", "table[3].name[2]", without DWARF
+ * "stats+0x8", "/var/lib/db/index+0x2000", "[heap]+0x2a0", "[stack:815]".
+ */
+void symbols_describe(struct symbols *symbols, struct datum datum, struct buf *out);
+
+/*
+ * Sets those of sym, inlined, line and object that are in @fields, are known, and that the sample
+ * lacks. What it sets is valid until the next call.
+ */
+void symbols_fill(struct symbols *symbols, const struct process *process, struct sample *sample,
+		  uint64_t fields);
+
+/* Of the files that lookups have needed so far, oldest first. Valid until the next lookup. */
+const struct symbols_problem *symbols_problems(struct symbols *symbols, size_t *ret_n);
