@@ -8,6 +8,8 @@
 
 #define SPEC_EVENTS_MAX 64
 #define SPEC_PIDS_MAX 4096
+#define SPEC_TEXT_MAX 4096 /* of one event list, cgroup or register list */
+#define SPEC_FREQUENCY_MAX UINT64_MAX /* -F max: whatever the kernel allows */
 
 enum spec_key {
 	SPEC_EVENT,
@@ -75,6 +77,8 @@ int spec_set(struct spec *spec, enum spec_key key, const char *value, struct err
 /* The same from a JSON string, number, boolean, or array of events, pids, CPUs or registers. */
 int spec_set_json(struct spec *spec, enum spec_key key, struct json_object *value,
 		  struct error *err);
+/* Reads the list of --regs into a mask in perf's x86 numbering. */
+int spec_parse_regs(const char *list, uint64_t *ret, struct error *err);
 /* Adds the given options to @object, in a form that spec_set_json() reads back exactly. */
 void spec_to_json(const struct spec *spec, struct json_object *object);
 /* Refuses options that contradict each other. */
