@@ -5,6 +5,7 @@ proto_deps = [json_c]
 
 subdir('base')
 subdir('event')
+subdir('perf')
 subdir('record')
 subdir('stream')
 

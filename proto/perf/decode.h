@@ -20,10 +20,15 @@ struct perf_layout {
 
 /* Room for what a record cannot borrow from its input. Zeroed is ready. */
 struct perf_scratch {
-	struct buf stack, counts, text;
+	struct buf stack, counts, lbr;
 };
 
 void perf_scratch_done(struct perf_scratch *scratch);
+
+/* The parts of sample_type that trail other records, a word each, under sample_id_all. */
+#define PERF_ORIGIN_FIELDS                                                             \
+	(PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_ID | PERF_SAMPLE_STREAM_ID | \
+	 PERF_SAMPLE_CPU | PERF_SAMPLE_IDENTIFIER)
 
 /* Who wrote a record that is no sample. Members that the event does not ask for are 0. */
 struct perf_origin {
@@ -36,7 +41,11 @@ struct perf_origin {
  * in it, and gives -EBADMSG if it is malformed. @ret borrows from the record and from @scratch.
  */
 
-/* A PERF_RECORD_SAMPLE. Sets no `gen`. A fixed period stands in for a period not sampled. */
+/*
+ * A PERF_RECORD_SAMPLE. Sets no `gen`. A fixed period stands in for a period not sampled. Under
+ * layout->bts the result is a branch, whose `time` member holds the drain's time but is not in
+ * `has`.
+ */
 int perf_decode_sample(const struct perf_layout *layout, const struct perf_event_header *header,
 		       struct perf_scratch *scratch, struct record *ret);
 /* COMM, FORK, EXIT, MMAP and MMAP2 give 1 and a task or map record; other types give 0. */

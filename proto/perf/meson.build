@@ -1,0 +1,5 @@
+# SPDX-License-Identifier: MIT
+proto_sources += files(
+  'decode.c',
+  'sideband.c',
+)
