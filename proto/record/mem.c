@@ -15,7 +15,13 @@ enum {
 	LEVEL_RAM,
 };
 
-static const char *const levels[16] = {
+const char *const mem_op_names[5] = { NULL, "load", "store", "prefetch", "exec" };
+const char *const mem_hops_names[8] = { NULL, "core", "node", "socket", "board" };
+/* In the order in which they win when a word has several. */
+const char *const mem_snoop_names[7] = { NULL, "hitm", "forward", "peer", "hit", "none", "miss" };
+const char *const mem_tlb_names[3] = { NULL, "miss", "hit" };
+const char *const mem_blocked_names[4] = { NULL, "data", "address", "data+address" };
+const char *const mem_level_names[16] = {
 	NULL,	    "L1",  "L2", "L3",	  "L4",	 "L2-MHB", "MSC",  NULL,
 	"uncached", "CXL", "IO", "cache", "LFB", "RAM",	   "PMEM", NULL,
 };
@@ -49,38 +55,31 @@ static void describe_level(uint64_t raw, struct mem_source *mem)
 
 		mem->remote |= old_levels[first].remote;
 		/* Up to Broadwell the kernel numbers remote RAM as L3; the flag is right. */
-		if (!levels[number] || (number == LEVEL_L3 && old_levels[first].remote))
+		if (!mem_level_names[number] || (number == LEVEL_L3 && old_levels[first].remote))
 			number = old_levels[first].level;
 	}
-	mem->level = levels[number];
+	mem->level = mem_level_names[number];
 }
 
 static const char *describe_snoop(uint64_t raw)
 {
-	unsigned int flags = FLAGS(raw, 19, 5);
-
-	if (flags & 8)
-		return "hitm";
-	if (raw & BIT(38))
-		return "forward";
-	if (raw & BIT(39))
-		return "peer";
 	/* "None or miss" is one hardware code for RAM; either way, no cache had the line. */
-	return flags & 2 ? "hit" : flags & 1 ? "none" : flags & 4 ? "miss" : NULL;
+	static const uint8_t bits[ARRAY_SIZE(mem_snoop_names)] = { 0, 23, 38, 39, 21, 20, 22 };
+
+	for (size_t i = 1; i < ARRAY_SIZE(bits); i++)
+		if (raw & BIT(bits[i]))
+			return mem_snoop_names[i];
+	return NULL;
 }
 
 struct mem_source mem_describe(uint64_t raw)
 {
-	static const char *const ops[] = { NULL, "load", "store", "prefetch", "exec" };
-	static const char *const hops[8] = { NULL, "core", "node", "socket", "board" };
-	static const char *const blocks[] = { NULL, "data", "address", "data+address" };
-	static const char *const tlbs[] = { NULL, "miss", "hit" };
 	struct mem_source mem = {
-		.op = ops[__builtin_ffs((int)FLAGS(raw, 0, 5))],
-		.hops = hops[raw >> 43 & 7],
+		.op = mem_op_names[__builtin_ffs((int)FLAGS(raw, 0, 5))],
+		.hops = mem_hops_names[raw >> 43 & 7],
 		.snoop = describe_snoop(raw),
-		.tlb = tlbs[hit_or_miss(FLAGS(raw, 26, 7)) + 1],
-		.blocked = blocks[FLAGS(raw, 40, 3)],
+		.tlb = mem_tlb_names[hit_or_miss(FLAGS(raw, 26, 7)) + 1],
+		.blocked = mem_blocked_names[FLAGS(raw, 40, 3)],
 	};
 
 	describe_level(raw, &mem);

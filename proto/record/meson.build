@@ -4,4 +4,8 @@ proto_sources += files(
   'fields.c',
   'mem.c',
   'record.c',
+  'where.c',
+  'where_glob.c',
+  'where_match.c',
+  'where_test.c',
 )

@@ -6,6 +6,8 @@
 
 #define WHERE_LENGTH_MAX 4096
 #define WHERE_DEPTH_MAX 32
+#define WHERE_TESTS_MAX 128
+#define WHERE_GLOBS_MAX 16
 
 struct where;
 
