@@ -16,4 +16,8 @@ json_c = dependency('json-c')
 subdir('proto')
 subdir('daemon')
 subdir('client')
+
+dsctl = executable('dsctl', dsctl_sources, include_directories: client_includes,
+  dependencies: dsctl_deps, install: true)
+
 subdir('tests')

@@ -1,1 +1,7 @@
 # SPDX-License-Identifier: MIT
+# Each folder adds to these, and the top folder links dsctl from them.
+client_includes = include_directories('.')
+dsctl_sources = []
+dsctl_deps = [proto]
+
+subdir('dsctl')

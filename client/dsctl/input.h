@@ -25,7 +25,16 @@ struct consumer {
 		     const struct process *process, struct record *record);
 };
 
+struct args;
 struct input;
+
+/*
+ * Reads TAKES_INPUT, --socket and --symbols. @file is the verb's FILE operand, or NULL; with
+ * nothing else named either, the input is stdin unless that is a terminal. @ret borrows from @args,
+ * the spec too. Errors are usage errors.
+ */
+int input_options_from_args(struct input_options *ret, const struct args *args, const char *file,
+			    struct error *err);
 
 /* From here on SIGINT and SIGTERM end a live input in good order, with its `end`. */
 int input_new(struct input **ret, const struct input_options *options, struct error *err);

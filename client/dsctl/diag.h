@@ -1,0 +1,19 @@
+/* SPDX-License-Identifier: MIT */
+/* What dsctl says on stderr, and how it exits. */
+#pragma once
+
+#include "base/error.h"
+
+#define EXIT_USAGE 2
+#define EXIT_CANNOT_RUN 126
+#define EXIT_NOT_FOUND 127
+
+/* In place of an errno, above all of those: the command line is wrong. */
+#define EUSAGE 4096
+
+#define error_usage(err, ...) error_set(err, -EUSAGE, REASON_INVALID, __VA_ARGS__)
+
+/* Prints "dsctl: what: why" as one line, with control characters escaped. */
+PRINTF(1, 2) void diag(const char *format, ...);
+/* Sends diag() lines to @handler while something else owns the terminal. NULL undoes it. */
+void diag_divert(void (*handler)(const char *line, void *context), void *context);

@@ -1,0 +1,83 @@
+// SPDX-License-Identifier: MIT
+#include <fcntl.h>
+#include <signal.h>
+
+#include "base/text.h"
+#include "dsctl/verb.h"
+
+#define X(name) &verb_##name,
+const struct verb *const verbs[] = { VERBS(X) NULL };
+#undef X
+
+int verb_find(const char *name, const struct verb **ret, struct error *err)
+{
+	struct suggestion near = { .word = name };
+
+	for (const struct verb *const *verb = verbs; *verb; verb++) {
+		if (streq((*verb)->name, name)) {
+			*ret = *verb;
+			return 0;
+		}
+		suggestion_offer(&near, (*verb)->name);
+	}
+	if (near.best)
+		return error_usage(err, "unknown verb '%s'; did you mean '%s'?", name, near.best);
+	return error_usage(err, "unknown verb '%s'; `dsctl help` lists them", name);
+}
+
+static void do_nothing(int number)
+{
+}
+
+/* Turns a signal into the errno of the failed write. Unlike SIG_IGN, a handler ends at exec. */
+static void survive_signal(int number)
+{
+	if (signal(number, do_nothing) == SIG_IGN)
+		signal(number, SIG_IGN);
+}
+
+/* A socket must not take the number of a closed stdout. Any use of these stand-ins fails. */
+static void fill_standard_fds(void)
+{
+	int fd;
+
+	do
+		fd = open("/", O_PATH | O_CLOEXEC);
+	while (fd >= 0 && fd <= STDERR_FILENO);
+	closep(&fd);
+}
+
+static int dispatch(char **argv, struct error *err)
+{
+	CLEANUP(args_done) struct args args = {};
+	int r = args_parse(&args, argv, err);
+
+	if (r < 0)
+		return r;
+	if (args.help)
+		verb_print_help(args.verb);
+	else if (args.version)
+		puts("dsctl " DSD_VERSION);
+	else
+		return (args.verb ?: &verb_help)->run(&args, err);
+	return 0;
+}
+
+int main(int argc, char **argv)
+{
+	struct error err = {};
+	int r;
+
+	fill_standard_fds();
+	survive_signal(SIGPIPE);
+	survive_signal(SIGXFSZ);
+
+	r = dispatch(argv, &err);
+	if (r >= 0 && (fflush(stdout) || ferror(stdout)) && errno != EPIPE)
+		r = error_set(&err, -EIO, REASON_FAILED, "cannot write to stdout: %s",
+			      strerror(errno));
+	if (r >= 0 || r == -EPIPE)
+		return MAX(r, 0);
+	diag("%s", err.message[0] ? err.message : strerror(-r));
+	return r == -EUSAGE ? EXIT_USAGE : EXIT_FAILURE;
+}

@@ -1,0 +1,31 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Where a verb's data goes: stdout, or the file of -o, compressed if its name ends in .zst. A new
+ * file takes its name only at output_commit() or output_finish(), so a failure before that leaves
+ * an earlier one as it was. Nothing is buffered but by the compressor: write in large pieces.
+ */
+#pragma once
+
+#include "base/error.h"
+
+struct output;
+
+/* @path NULL or "-" is stdout. Fails now if the file cannot be written. */
+int output_new(struct output **ret, const char *path, struct error *err);
+/* Removes a file that was never committed. */
+struct output *output_free(struct output *output);
+DEFINE_CLEANUP(struct output, output_free)
+
+/* Writes it all. A closed pipe is -EPIPE, which main() takes as a quiet end. */
+int output_write(struct output *output, const void *data, size_t len, struct error *err);
+/* Makes all that was written readable from the file. */
+int output_flush(struct output *output, struct error *err);
+/* Flushes and names the file. A stream calls it after its first lines; more calls are free. */
+int output_commit(struct output *output, struct error *err);
+/* Completes, commits and closes. Also call it for a stream that broke off. */
+int output_finish(struct output *output, struct error *err);
+
+/* Whether the data goes where stdout goes, under whatever name. */
+bool output_is_stdout(const struct output *output);
+/* To poll for a reader that left. */
+int output_fd(const struct output *output);
