@@ -15,3 +15,4 @@ junit_dir = meson.project_build_root() / 'junit'
 subdir('workloads')
 subdir('unit')
 subdir('e2e')
+subdir('vm')

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import SOURCE, Guest, Kernel, Unavailable, chosen_series
+from harness import SERIES, SOURCE, Guest, Kernel, Unavailable, chosen_series
 
 
 @pytest.hookimpl(hookwrapper=True)
@@ -19,7 +19,19 @@ def pytest_runtest_makereport(item, call):
         report.longrepr = (str(item.path), item.location[1], f"Skipped: {call.excinfo.value}")
 
 
-@pytest.fixture(scope="session", params=chosen_series())
+def pytest_addoption(parser):
+    parser.addoption("--kernel", action="append", choices=SERIES, help="run only on this kernel")
+
+
+def pytest_generate_tests(metafunc):
+    """Each test runs on each kernel, unless it is marked to parametrize `kernel` by itself."""
+    marks = metafunc.definition.iter_markers("parametrize")
+    if "kernel" in metafunc.fixturenames and all(mark.args[0] != "kernel" for mark in marks):
+        series = metafunc.config.getoption("kernel") or chosen_series()
+        metafunc.parametrize("kernel", series, indirect=True, scope="session")
+
+
+@pytest.fixture(scope="session")
 def kernel(request):
     return Kernel(request.param)
 

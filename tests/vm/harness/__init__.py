@@ -2,7 +2,7 @@
 """Boot Debian's kernels in QEMU and drive them from pytest on the host.
 
     def test_record(kernel, boot, build):           # runs once for each kernel
-        guest = boot(programs=[build / "daemon/dsd"], modules=[kernel.build("tests/vm/pmu")])
+        guest = boot(programs=[build / "dsd"], modules=[kernel.build("tests/vm/pmu")])
         guest.run("insmod /modules/dsd_test_pmu.ko")
         daemon = guest.start("dsd --socket /tmp/dsd.sock")
         guest.wait_for("test -S /tmp/dsd.sock")
@@ -10,7 +10,7 @@
         assert daemon.stop().status == 0
 
 Fixtures (conftest.py)
-    kernel       a Kernel, 6.1 and then 6.12; DSD_KERNELS=6.1 narrows that
+    kernel       a Kernel, 6.1 and then 6.12; --kernel 6.1 or DSD_KERNELS=6.1 narrows that
     boot         boot(**options) gives a Guest on `kernel` that lives as long as the test
     boot_shared  the same for module-scoped fixtures. A boot takes seconds: share it
     build        meson's build folder: $DSD_BUILD, or else build/

@@ -1,14 +1,21 @@
 # SPDX-License-Identifier: MIT
 """Disk images of Debian 12 with systemd, made from the host's own Debian mirrors."""
 
+import os
 import re
+import shlex
 from pathlib import Path
 from typing import Sequence
 
 from .host import Unavailable, cached, digest, output, which
+from .kernel import SERIES, Kernel
 
-BASE_PACKAGES = ["systemd", "udev", "kmod"]
-FREE_BYTES = 2 << 30
+# Guests have no network, so the image holds all that dsd's packages depend on.
+BASE_PACKAGES = """
+    systemd udev dbus kmod procps adduser dkms gcc make pahole curl jq socat
+    libcap2 libdebuginfod1 libdw1 libelf1 libevent-2.1-7 libevent-core-2.1-7 libevent-extra-2.1-7
+    libinih1 libjson-c5 libncursesw6 libpfm4 libprotobuf-c1 libzstd1 zlib1g
+""".split()
 
 # Periodic jobs and login prompts would only take emulated time from the test.
 MASKED_UNITS = ["getty.target", "timers.target", "e2scrub_reap.service"]
@@ -29,20 +36,37 @@ def apt_options() -> list[str]:
     return [f"--aptopt={option}" for option in [*options, 'APT::Sandbox::User "root"']]
 
 
+def unpack_headers(kernel: Kernel) -> str:
+    """Commands that give root/ what DKMS needs of a kernel: installing it would take minutes."""
+    debs = [shlex.quote(str(deb)) for deb in kernel.debs if not deb.name.startswith("linux-image")]
+    source, modules = shlex.quote(str(kernel.root)), f"lib/modules/{kernel.release}"
+    return "".join(f"dpkg --fsys-tarfile {deb} | tar -C root --keep-directory-symlink -x\n"
+                   for deb in debs) + f"""
+        cp {source}/{modules}/modules.* root/{modules}/
+        cp {source}/boot/config-* {source}/boot/System.map-* root/boot/
+        {which("depmod")} -b root {kernel.release}
+    """
+
+
 def debian_root(packages: Sequence[str] = ()) -> Path:
-    """An image with these packages beside the essential ones. Each new set takes a minute or so."""
+    """An image with these packages beside BASE_PACKAGES. Each new set takes a minute or more."""
     include = ",".join(sorted({*BASE_PACKAGES, *packages}))
+    kernels = [Kernel(series) for series in SERIES]
 
     def fill(folder: Path) -> None:
-        archive = folder / "root.tar"
         masks = " ".join(MASKED_UNITS)
         output("mmdebstrap", "--variant=essential", f"--include={include}", *apt_options(),
+               "--dpkgopt=force-unsafe-io", "--dpkgopt=path-exclude=/usr/share/locale/*",
                f'--customize-hook=chroot "$1" systemctl mask {masks}',
-               "--customize-hook=: >$1/etc/machine-id", "bookworm", archive, *apt_sources())
-        kibibytes = (archive.stat().st_size * 3 // 2 + FREE_BYTES) // 1024
+               "--customize-hook=: >$1/etc/machine-id", "bookworm", folder / "root.tar",
+               *apt_sources())
         # The owners of the files must survive from tar to mke2fs, also without root.
-        output("fakeroot", "sh", "-ec", "mkdir root; tar -C root --numeric-owner -xf root.tar; "
-               f"{which('mke2fs')} -q -t ext4 -O ^has_journal -E lazy_itable_init=0 -d root "
-               f"root.img {kibibytes}k; rm -rf root root.tar", cwd=folder)
+        output(*(["fakeroot"] if os.geteuid() else []), "sh", "-ec", f"""
+            mkdir root
+            tar -C root --numeric-owner -xf root.tar
+            {"".join(map(unpack_headers, kernels))}
+            {which("mke2fs")} -q -t ext4 -O ^has_journal -E lazy_itable_init=0 -d root root.img 4G
+            rm -rf root root.tar""", cwd=folder)
 
-    return cached(f"debian-{digest(include, Path(__file__).read_bytes())}", fill) / "root.img"
+    key = digest(include, [kernel.release for kernel in kernels], Path(__file__).read_bytes())
+    return cached(f"debian-{key}", fill) / "root.img"

@@ -35,13 +35,17 @@ class Op(enum.IntEnum):
 
 
 class Qemu:
-    """Always in software emulation, so that every host shows the guest the same CPU."""
+    """Always in software emulation, so that every host shows the guest the same CPU.
+
+    The CPUs take turns on one host thread. With a thread each, QEMU 7.2 runs stale code while the
+    kernel patches itself, as it does when the first perf event opens, and the guest crashes.
+    """
 
     def __init__(self, kernel: Kernel, args: str, cpu: str, cpus: int, memory: int,
                  root: Path | None) -> None:
         argv: list[str | Path] = [
             which("setpriv"), "--pdeathsig", "KILL", which("qemu-system-x86_64"),
-            "-accel", "tcg,thread=multi", "-cpu", cpu, "-smp", str(cpus), "-m", str(memory),
+            "-accel", "tcg,thread=single", "-cpu", cpu, "-smp", str(cpus), "-m", str(memory),
             "-nodefaults", "-display", "none", "-no-reboot", "-serial", "stdio",
             "-kernel", kernel.image]
         if root:

@@ -1,0 +1,28 @@
+# SPDX-License-Identifier: MIT
+# Programs that tests copy into a guest: NAME.c becomes tests/vm/NAME in the build folder.
+vm_programs = [
+  'pmu_probe',
+]
+
+# test_NAME.py, with the kernels that it runs on. Each pair is one test to meson, and one core's
+# work. They start in this order, so the longest come first.
+both_kernels = ['6.1', '6.12']
+vm_tests = {
+  'harness': both_kernels,
+}
+
+foreach name : vm_programs
+  executable(name, name + '.c', dependencies: dependency('threads'),
+    include_directories: include_directories('../../proto'),
+    override_options: ['b_sanitize=none'])
+endforeach
+
+foreach name, kernels : vm_tests
+  foreach kernel : kernels
+    id = name + '-' + kernel
+    test(id, python,
+      args: [pytest_args, '--junitxml', junit_dir / 'vm-' + id + '.xml', '--kernel', kernel,
+        files('test_' + name + '.py')],
+      suite: 'vm', env: test_env, timeout: 1200)
+  endforeach
+endforeach
