@@ -1,0 +1,115 @@
+# SPDX-License-Identifier: MIT
+# shellcheck shell=bash
+# What the verbs of ./dev share: messages, root, packages and build folders.
+
+# Debian's modules belong to this Python, whichever comes first on the PATH.
+PYTHON=/usr/bin/python3
+
+say() {
+	printf 'dev: %s\n' "$*" >&2
+}
+
+die() {
+	say "$@"
+	exit 1
+}
+
+die_usage() {
+	say "$*; see ./dev help"
+	exit 2
+}
+
+# choose NOUN KNOWN [WORD...]: sets the array "chosen" to the words, or without any to all of KNOWN.
+choose() {
+	local noun=$1 known=$2 word
+
+	shift 2
+	for word; do
+		[[ " $known " == *" $word "* ]] || die_usage "'$word' is not among the $noun: $known"
+	done
+	# shellcheck disable=SC2034
+	read -ra chosen <<<"${*:-$known}"
+}
+
+# can_be_root PURPOSE: whether as_root will work. Any password is asked for now.
+can_be_root() {
+	[ $EUID != 0 ] || return 0
+	command -v sudo >/dev/null || return
+	say "using sudo $1"
+	sudo true
+}
+
+as_root() {
+	if [ $EUID = 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+apt_get() {
+	as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=600 \
+		-o Dpkg::Use-Pty=0 -o Acquire::Retries=3 "$@" </dev/null >&2
+}
+
+# One unreachable third-party archive fails the update, yet Debian's own lists may be fresh.
+apt_update() {
+	apt_get update || say "apt-get update failed; trying with the lists at hand"
+}
+
+# packages_install GROUP...: installs what is missing of these groups of tools/packages.
+packages_install() {
+	local group package installed missing=()
+
+	command -v dpkg-query >/dev/null ||
+		die "this is not Debian; install the equivalents of tools/packages and run meson yourself"
+	installed=$(dpkg-query -W -f '${db:Status-Status}=${Package}\n')
+	while read -r group package _; do
+		if [[ -n $package && " $* " == *" $group "* ]] &&
+			! grep -qxF "installed=$package" <<<"$installed"; then
+			missing+=("$package")
+		fi
+	done <tools/packages
+	[ ${#missing[@]} != 0 ] || return 0
+
+	say "installing ${missing[*]}"
+	can_be_root "to install them" ||
+		die "that needs root; as root, run: apt-get install --no-install-recommends ${missing[*]}"
+	apt_update
+	apt_get install -y --no-install-recommends "${missing[@]}"
+}
+
+# build_in FOLDER [MESON OPTION...]: configures and builds. Verbs may run side by side.
+build_in() {
+	mkdir -p "$1"
+	(
+		flock 9
+		if [ ! -e "$1/build.ninja" ]; then
+			meson setup "$@" 9>&- || exit
+		elif [ /var/lib/dpkg/status -nt "$1/build.ninja" ]; then
+			# Tests are left out while a tool of theirs is missing; it may be there now.
+			meson setup --reconfigure "$1" 9>&- >/dev/null || exit
+		fi
+		ninja -C "$1" 9>&-
+	) 9>"$1/dev.lock"
+}
+
+# build_while_installing GROUP...: the compiler need not wait for these packages.
+build_while_installing() {
+	local compiler status=0
+
+	packages_install build
+	build_in build &
+	compiler=$!
+	(packages_install "$@") || status=1
+	wait $compiler && [ $status = 0 ] && build_in build >/dev/null
+}
+
+harness() {
+	PYTHONPATH=tests/vm "$PYTHON" -m harness "$@"
+}
+
+# Debian drops a kernel from its archive when the next one comes, so old lists point at nothing.
+kernels_fetch() {
+	harness kernels 2>/dev/null && return
+	if can_be_root "to refresh the package lists, which name the kernels to test on"; then
+		apt_update
+	fi
+	harness kernels
+}

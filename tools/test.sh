@@ -1,0 +1,68 @@
+# SPDX-License-Identifier: MIT
+# shellcheck shell=bash
+# ./dev test: meson's suites, plain and under the sanitizers, and one count for them all.
+
+test_logs=()
+
+# test_suite FOLDER SUITE: failures are left for tools/tally.py to find in the log.
+test_suite() {
+	local log=$1/meson-logs/$2.json
+	local run=(meson test -C "$1" --no-rebuild --suite "$2" --logbase "$2")
+
+	if [[ $("${run[@]}" --list) == "No "*"tests defined." ]]; then
+		say "the suite $2 has no tests"
+		return
+	fi
+	say "testing $2 in $1"
+	rm -f "$log"
+	test_logs+=("$log")
+	if [ "$2" = e2e ] && [ $EUID != 0 ] && can_be_root "so that tests can act as other users"; then
+		sudo env "CI=${CI-}" PYTHONDONTWRITEBYTECODE=1 "${run[@]}" || true
+		sudo chown -R --from=0 --no-dereference "$EUID:$(id -g)" "$1"
+	else
+		"${run[@]}" || true
+	fi
+}
+
+# Warnings are the plain build's to judge: sanitizers make gcc report false ones.
+test_build_asan() {
+	build_in build-asan -Db_sanitize=address,undefined -Db_lundef=false -Doptimization=1 \
+		-Dwerror=false
+}
+
+test_asan() {
+	# Otherwise UBSan reports and carries on, and the test passes.
+	export UBSAN_OPTIONS=halt_on_error=1:abort_on_error=1:print_stacktrace=1
+
+	test_build_asan || die "the build with sanitizers failed"
+	test_suite build-asan unit
+	test_suite build-asan e2e
+}
+
+# test_prepare SUITE...: starts what later suites need, beside the earlier ones. Whatever fails or
+# is unfinished here is done by the suite itself, under the same locks, and reported there.
+test_prepare() {
+	if [[ " $* " == *" vm "* ]] && kernels_fetch; then
+		harness image &>/dev/null &
+	fi
+	if [[ " $* " == *" asan "* ]]; then
+		test_build_asan &>/dev/null &
+	fi
+}
+
+verb_test() {
+	local suite
+
+	choose suites "unit e2e vm asan" "$@"
+	build_while_installing test || die "the build failed"
+	# shellcheck disable=SC2154
+	test_prepare "${chosen[@]}"
+	for suite in "${chosen[@]}"; do
+		case $suite in
+		asan) test_asan ;;
+		*) test_suite build "$suite" ;;
+		esac
+	done
+	wait
+	"$PYTHON" tools/tally.py "${test_logs[@]}"
+}
