@@ -46,11 +46,15 @@ def junit_cases(path: Path, started: float) -> Iterator[Case]:
 
 
 def tap_cases(output: str) -> Iterator[Case]:
-    for failed, rest in re.findall(r"^(not )?ok \d+[ -]*(.*)$", output, re.M):
-        if skip := re.fullmatch(r"(.*?)\s*# SKIP\s*(.*)", rest, re.I):
-            yield Case(SKIPPED, skip[1], skip[2])
-        else:
-            yield Case(FAILED if failed else PASSED, rest)
+    """cmocka's dialect: a skip carries the name, and its reason is the line printed before it."""
+    said = ""
+    for line in output.splitlines():
+        result = re.fullmatch(r"(not )?ok \d+ (?:(# SKIP)|-) (.*)", line)
+        if result and result[2]:
+            yield Case(SKIPPED, result[3], said)
+        elif result:
+            yield Case(FAILED if result[1] else PASSED, result[3])
+        said = "" if result or re.match(r"#|1\.\.", line) else line
 
 
 def output_of(program: Program) -> str:

@@ -3,7 +3,8 @@
 unit_tests = {}
 
 
+# Judged by exit status: cmocka 1.1.5 prints a skip as `not ok`, a failure to meson's TAP reader.
 foreach name, parts : unit_tests
   test(name, executable('test_' + name, parts[0], dependencies: [proto, cmocka, parts[1]]),
-    suite: 'unit', protocol: 'tap', env: test_env, timeout: 120)
+    suite: 'unit', env: test_env, timeout: 120)
 endforeach
