@@ -9,6 +9,7 @@ vm_programs = [
 both_kernels = ['6.1', '6.12']
 vm_tests = {
   'harness': both_kernels,
+  'debian_guest': ['6.12'],
 }
 
 foreach name : vm_programs

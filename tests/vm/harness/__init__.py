@@ -20,11 +20,13 @@ Options of boot()
     programs     host programs (paths, or names on PATH) for /usr/local/bin, with their libraries
     modules      .ko files, or lists of them, for /modules; they are not loaded
     files        {guest path: host Path, or the contents as bytes or str}
-    args         more kernel arguments, such as "nopti"
+    args         more kernel arguments, such as "nopti". KPTI more than doubles the cost of a
+                 process, so Debian guests have it only with "pti=on"
     slub_debug   True unless turned off
     cpu, cpus, memory    "Skylake-Server", 2, 1024 (MiB)
-    root         debian_root(packages): Debian with systemd as PID 1 and 2 GiB free, in place of
-                 the busybox initramfs. The image is cached, and no guest changes it
+    root         debian_root(): Debian with systemd as PID 1, in place of the busybox initramfs.
+                 It has DKMS, both kernels' headers and dsd's libraries, so `dpkg -i` works. The
+                 image is cached, and no guest changes it
 
 Both kinds of guest have proc, sys, dev, debugfs, cgroup2 and /tmp mounted, dash as sh, util-linux's
 setpriv, loopback and no other network. The users are root, alice (1000), bob (1001) and carol

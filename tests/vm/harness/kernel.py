@@ -13,6 +13,7 @@ from .host import SOURCE, Unavailable, cached, digest, output, which
 
 META_PACKAGES = {"6.1": "cloud-amd64", "6.12": "6.12-cloud-amd64"}
 SERIES = tuple(META_PACKAGES)
+APT_LISTS = Path("/var/lib/apt/lists")
 
 # Replace the second string with the third in the first, a path from the top of the checkout.
 Edit = tuple[str, str, str]
@@ -35,11 +36,21 @@ def depends(package: str, pattern: str) -> list[str]:
     return found
 
 
+def current_release(series: str) -> str:
+    """Asking apt takes seconds, so the answer is kept until its lists change."""
+    def fill(folder: Path) -> None:
+        headers = depends(f"linux-headers-{META_PACKAGES[series]}", r"linux-headers-\S+")[0]
+        (folder / "release").write_text(headers.removeprefix("linux-headers-"))
+
+    lists = [(path.name, path.stat().st_mtime) for path in sorted(APT_LISTS.glob("*_Packages*"))]
+    return (cached(f"release-{digest(series, lists)}", fill) / "release").read_text()
+
+
 def module_sources(folder: Path) -> dict[str, bytes]:
     """A module's own files, and the headers that it may include from elsewhere in the checkout."""
     paths = [path for pattern in ("*.[chS]", "Kbuild", "Makefile") for path in folder.rglob(pattern)
              if not path.name.endswith(".mod.c")]
-    paths += [*SOURCE.glob("kmod/**/*.h"), *SOURCE.glob("proto/**/*.h")]
+    paths += [*SOURCE.glob("kmod/**/*.h"), *SOURCE.glob("proto/abi/*.h")]
     return {str(path.relative_to(SOURCE)): path.read_bytes() for path in sorted(paths)}
 
 
@@ -50,11 +61,10 @@ class Kernel:
         if series not in SERIES:
             raise ValueError(f"no kernel {series!r}: choose from {', '.join(SERIES)}")
         self.series = series
-        headers = depends(f"linux-headers-{META_PACKAGES[series]}", r"linux-headers-\S+")[0]
-        self.release = headers.removeprefix("linux-headers-")
+        self.release = current_release(series)
         self.root = cached(f"linux-{self.release}", self._fetch)
         self.image = self.root / f"boot/vmlinuz-{self.release}"
-        self.headers = self.root / "usr/src" / headers
+        self.headers = self.root / f"usr/src/linux-headers-{self.release}"
         self.debs = sorted(self.root.glob("*.deb"))
 
     def _fetch(self, root: Path) -> None:

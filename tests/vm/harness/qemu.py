@@ -51,7 +51,7 @@ class Qemu:
         if root:
             argv += ["-drive", f"file={root},if=none,id=root,format=raw,snapshot=on",
                      "-device", "nvme,drive=root,serial=root"]
-            args += " VM_ROOT=/dev/nvme0n1"
+            args = f"VM_ROOT=/dev/nvme0n1 nopti {args}"
 
         with tempfile.TemporaryFile() as archive:
             archive.write(initramfs(kernel))
