@@ -7,6 +7,7 @@ subdir('base')
 subdir('event')
 subdir('perf')
 subdir('record')
+subdir('schema')
 subdir('stream')
 
 proto_includes = include_directories('.')

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: MIT
 e2e_tests = [
   'tally',
+  'schemas',
 ]
 
 foreach name : e2e_tests
@@ -9,3 +10,5 @@ foreach name : e2e_tests
       files('test_' + name + '.py')],
     suite: 'e2e', env: test_env, timeout: 600)
 endforeach
+
+executable('schema_facts', 'schema_facts.c', dependencies: proto)
