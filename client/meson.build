@@ -4,4 +4,5 @@ client_includes = include_directories('.')
 dsctl_sources = []
 dsctl_deps = [proto]
 
+subdir('libdsd')
 subdir('dsctl')

@@ -10,6 +10,9 @@
 
 /* In place of an errno, above all of those: the command line is wrong. */
 #define EUSAGE 4096
+/* Likewise: the command to sample is missing, or cannot be run. */
+#define ECOMMAND_NOT_FOUND 4097
+#define ECOMMAND_CANNOT_RUN 4098
 
 #define error_usage(err, ...) error_set(err, -EUSAGE, REASON_INVALID, __VA_ARGS__)
 

@@ -7,6 +7,7 @@
 #include "dsctl/grid.h"
 
 #define COLUMN_GAP 2
+#define PARAGRAPH_WIDTH 100
 
 /* The columns that a terminal gives to @s, which is valid UTF-8. */
 static size_t display_width(const char *s)
@@ -117,6 +118,24 @@ void print_line(const char *format, ...)
 	add_printable(&line, format, arguments);
 	va_end(arguments);
 	puts(line.failed ? "(out of memory)" : buf_string(&line));
+}
+
+void print_wrapped(const char *lead, const char *text)
+{
+	size_t indent = strlen(lead), room = PARAGRAPH_WIDTH - MIN(indent, PARAGRAPH_WIDTH / 2);
+
+	do {
+		size_t len = strlen(text);
+
+		if (len > room) {
+			const char *space = memrchr(text, ' ', room + 1);
+
+			len = (size_t)((space ?: strchrnul(text, ' ')) - text);
+		}
+		print_line("%-*s%.*s", (int)indent, lead, (int)len, text);
+		text += len + strspn(text + len, " ");
+		lead = "";
+	} while (*text);
 }
 
 static struct unit_text round_in_units(uint64_t number, double step, const char *const units[4])

@@ -26,6 +26,8 @@ int grid_print(const struct grid *grid, FILE *to);
 
 /* One line of stdout, with control characters escaped. The newline is added. */
 PRINTF(1, 2) void print_line(const char *format, ...);
+/* A paragraph of stdout, likewise: @lead, and @text broken at spaces into lines beside it. */
+void print_wrapped(const char *lead, const char *text);
 
 /* Rounded for reading: "1.25s", "41.0us"; "3.5M". */
 struct unit_text round_duration(uint64_t ns);

@@ -14,6 +14,7 @@ struct input_options {
 	const char *where; /* or NULL */
 	uint64_t duration, last; /* ns; 0 for none */
 	bool symbols; /* ask the daemon for kernel names */
+	bool silence_command; /* give it /dev/null; else its stdout goes to stderr */
 };
 
 struct consumer {
@@ -43,7 +44,10 @@ DEFINE_CLEANUP(struct input, input_free)
 
 /* Readable when input_step() has work; -1 for a file, which always has. */
 int input_fd(const struct input *input);
-/* Hands over some records without waiting for the daemon. 1 if more may follow, 0 at the end. */
+/*
+ * Hands over some records without waiting for the daemon. 1 if more may follow, 0 at the end.
+ * Notices and loss are told through diag(). So is an input that broke off, which is no error here.
+ */
 int input_step(struct input *input, struct consumer *consumer, struct error *err);
 /* Steps to the end. Long work on a file shows progress if stderr is a terminal. */
 int input_run(struct input *input, struct consumer *consumer, struct error *err);
@@ -56,5 +60,5 @@ void input_stop(struct input *input);
 bool input_is_live(const struct input *input);
 /* Valid until input_free(). */
 const struct tasks *input_tasks(const struct input *input);
-/* After the end: the command's exit status as a shell reports it, or 0 if there was none. */
+/* After the end: 1 if the input is incomplete, else the command's status as in a shell, else 0. */
 int input_exit_status(const struct input *input);

@@ -59,7 +59,7 @@ static int dispatch(char **argv, struct error *err)
 	else if (args.version)
 		puts("dsctl " DSD_VERSION);
 	else
-		return (args.verb ?: &verb_help)->run(&args, err);
+		return (args.verb ?: &verb_status)->run(&args, err);
 	return 0;
 }
 
@@ -79,5 +79,7 @@ int main(int argc, char **argv)
 	if (r >= 0 || r == -EPIPE)
 		return MAX(r, 0);
 	diag("%s", err.message[0] ? err.message : strerror(-r));
+	if (r == -ECOMMAND_NOT_FOUND || r == -ECOMMAND_CANNOT_RUN)
+		return r == -ECOMMAND_NOT_FOUND ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
 	return r == -EUSAGE ? EXIT_USAGE : EXIT_FAILURE;
 }

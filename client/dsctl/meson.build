@@ -2,9 +2,19 @@
 dsctl_deps += dependency('libzstd')
 dsctl_sources += files(
   'args.c',
+  'command.c',
+  'control.c',
   'diag.c',
+  'events.c',
   'grid.c',
   'help.c',
+  'interrupt.c',
+  'live.c',
   'main.c',
+  'narrator.c',
   'output.c',
+  'record.c',
+  'relay.c',
+  'rpc.c',
+  'status.c',
 )

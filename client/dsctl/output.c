@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include <fcntl.h>
+#include <inttypes.h>
 #include <poll.h>
 #include <sys/stat.h>
 #include <zstd.h>
@@ -14,6 +15,7 @@ struct output {
 	const char *name; /* for messages */
 	char *path; /* the file to replace, past any symbolic links */
 	char *draft; /* the new file's name until it is committed */
+	bool unnamed; /* it has none yet, so that nothing is left if dsctl is killed */
 	bool overwrite; /* the earlier file itself is open, and not yet emptied */
 	bool committed, is_stdout;
 	ZSTD_CCtx *zstd;
@@ -62,26 +64,57 @@ static mode_t new_file_mode(void)
 	return 0666 & ~mask;
 }
 
+/* The path of @name in the folder of the file to replace; NULL when out of memory. */
+static char *output_sibling(const struct output *output, const char *name)
+{
+	char *path;
+
+	if (asprintf(&path, "%.*s%s", (int)folder_length(output->path), output->path, name) < 0)
+		return NULL;
+	return path;
+}
+
 static int output_open_draft(struct output *output, mode_t mode)
 {
-	CLEANUP(closep) int fd = -1;
-	char *draft;
+	CLEANUP(freep) char *folder = NULL, *draft = NULL;
+	int fd = -1;
 
 	output->path = follow_links(output->name);
-	if (!output->path || asprintf(&draft, "%.*s.dsctl-XXXXXX", (int)folder_length(output->path),
-				      output->path) < 0)
+	if (!output->path || !(folder = output_sibling(output, ".")) ||
+	    !(draft = output_sibling(output, ".dsctl-XXXXXX")))
 		return -ENOMEM;
-	fd = mkostemp(draft, O_CLOEXEC);
+	if (!access("/proc/self/fd", X_OK))
+		fd = open(folder, O_TMPFILE | O_WRONLY | O_CLOEXEC, mode);
+	output->unnamed = fd >= 0;
 	if (fd < 0) {
-		int r = -errno;
-
-		free(draft);
-		return r;
+		fd = mkostemp(draft, O_CLOEXEC);
+		if (fd < 0)
+			return -errno;
+		output->draft = STEAL(draft);
 	}
 	(void)fchmod(fd, mode); /* some file systems have no modes */
 	closep(&output->fd);
-	output->fd = STEAL_FD(fd);
-	output->draft = draft;
+	output->fd = fd;
+	return 0;
+}
+
+/* A link cannot replace a file, so an unnamed one gets a draft's name first. */
+static int output_name_draft(struct output *output, struct error *err)
+{
+	CLEANUP(freep) char *draft = NULL;
+	char self[32], name[64];
+
+	if (!output->unnamed)
+		return 0;
+	snprintf(self, sizeof(self), "/proc/self/fd/%d", output->fd);
+	snprintf(name, sizeof(name), ".dsctl-%d-%" PRIx64, getpid(), now_ns());
+	draft = output_sibling(output, name);
+	if (!draft)
+		return error_oom(err);
+	if (linkat(AT_FDCWD, self, AT_FDCWD, draft, AT_SYMLINK_FOLLOW) < 0)
+		return output_error(output, -errno, err);
+	output->draft = STEAL(draft);
+	output->unnamed = false;
 	return 0;
 }
 
@@ -221,7 +254,7 @@ int output_commit(struct output *output, struct error *err)
 
 	if (output->committed)
 		return 0;
-	r = output_flush(output, err);
+	r = output_flush(output, err) ?: output_name_draft(output, err);
 	return r < 0 ? r : output_rename(output, err);
 }
 
@@ -230,11 +263,18 @@ int output_finish(struct output *output, struct error *err)
 	int r = output->zstd ? output_compress(output, NULL, 0, ZSTD_e_end, err)
 			     : output_put(output, NULL, 0, err);
 
+	if (r >= 0)
+		r = output_name_draft(output, err);
 	if (r < 0)
 		return r;
 	if (close(STEAL_FD(output->fd)) < 0)
 		return output_error(output, -errno, err);
 	return output_rename(output, err);
+}
+
+bool output_is_committed(const struct output *output)
+{
+	return output->committed;
 }
 
 bool output_is_stdout(const struct output *output)

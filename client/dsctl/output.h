@@ -25,6 +25,7 @@ int output_commit(struct output *output, struct error *err);
 /* Completes, commits and closes. Also call it for a stream that broke off. */
 int output_finish(struct output *output, struct error *err);
 
+bool output_is_committed(const struct output *output);
 /* Whether the data goes where stdout goes, under whatever name. */
 bool output_is_stdout(const struct output *output);
 /* To poll for a reader that left. */

@@ -8,6 +8,17 @@
 /* X(name) stands for `const struct verb verb_name`, in the order of help. */
 /* clang-format off */
 #define VERBS(X) \
+	X(record) \
+	X(start) \
+	X(watch) \
+	X(set) \
+	X(flush) \
+	X(pause) \
+	X(resume) \
+	X(stop) \
+	X(status) \
+	X(dump) \
+	X(events) \
 	X(help)
 /* clang-format on */
 

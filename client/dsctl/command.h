@@ -1,0 +1,32 @@
+/* SPDX-License-Identifier: MIT */
+/* The COMMAND of `record -- COMMAND`: held before its exec, and never left behind. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "base/error.h"
+
+enum command_io {
+	COMMAND_IO_INHERIT,
+	COMMAND_IO_STDERR, /* its stdout is our stderr */
+	COMMAND_IO_NULL, /* stdin, stdout and stderr are /dev/null */
+};
+
+struct command;
+
+/* Forks, so call it before opening what must close when dsctl closes it. Borrows @argv. */
+int command_new(struct command **ret, char **argv, enum command_io io, struct error *err);
+/* Ends the command if it still runs. One that is still held never runs. */
+struct command *command_free(struct command *command);
+DEFINE_CLEANUP(struct command, command_free)
+
+pid_t command_pid(const struct command *command);
+/* Lets it exec, and waits for that. Fails with -ECOMMAND_NOT_FOUND or -ECOMMAND_CANNOT_RUN. */
+int command_release(struct command *command, struct error *err);
+/* Readable once the command has exited. */
+int command_fd(const struct command *command);
+/*
+ * If the command still runs, ends it and all its descendants. Returns its status as a shell reports
+ * it, or 0 if it died of that.
+ */
+int command_end(struct command *command);

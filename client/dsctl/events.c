@@ -1,0 +1,95 @@
+// SPDX-License-Identifier: MIT
+#include "dsctl/grid.h"
+#include "dsctl/rpc.h"
+#include "dsctl/verb.h"
+
+static bool event_matches(struct json_object *event, const char *word)
+{
+	return strcasestr(json_get_string(event, "name") ?: "", word) ||
+	       strcasestr(json_get_string(event, "kind") ?: "", word) ||
+	       strcasestr(json_get_string(event, "description") ?: "", word);
+}
+
+static int print_available(struct json_object *events)
+{
+	CLEANUP(grid_done) struct grid grid = {};
+
+	grid_columns(&grid, "EVENT|KIND|DESCRIPTION");
+	for (size_t i = 0; i < json_length(events); i++) {
+		struct json_object *event = json_object_array_get_idx(events, i);
+
+		if (!json_get_bool(event, "available"))
+			continue;
+		grid_cell(&grid, "%s", json_get_string(event, "name") ?: "-");
+		grid_cell(&grid, "%s", json_get_string(event, "kind") ?: "-");
+		grid_cell(&grid, "%s", json_get_string(event, "description") ?: "");
+	}
+	return grid.n_cells > grid.n_columns ? grid_print(&grid, stdout) : 0;
+}
+
+/* Why the @i-th event cannot be had; NULL if it can. */
+static const char *refusal_at(struct json_object *events, size_t i)
+{
+	struct json_object *event = json_object_array_get_idx(events, i);
+
+	return json_get_bool(event, "available") ? NULL : json_get_string(event, "reason") ?: "";
+}
+
+/* Many events share one reason, which is told once. */
+static int print_unavailable(struct json_object *events)
+{
+	CLEANUP(buf_done) struct buf names = {};
+
+	for (size_t i = 0; i < json_length(events); i++) {
+		const char *reason = refusal_at(events, i);
+
+		names.len = 0;
+		for (size_t k = 0; reason && k < json_length(events); k++) {
+			struct json_object *event = json_object_array_get_idx(events, k);
+
+			if (!refusal_at(events, k) || !streq(refusal_at(events, k), reason))
+				continue;
+			if (k < i)
+				break;
+			buf_printf(&names, "%s%s", names.len ? ", " : "",
+				   json_get_string(event, "name") ?: "-");
+		}
+		if (!names.len)
+			continue;
+		putchar('\n');
+		print_wrapped("Not available: ", buf_string(&names));
+		print_wrapped("  ", reason);
+	}
+	return names.failed ? -ENOMEM : 0;
+}
+
+static int run_events(const struct args *args, struct error *err)
+{
+	CLEANUP(json_object_putp) struct json_object *result = NULL;
+	const char *word = args->operands[0];
+	struct json_object *events;
+	int r = rpc_call(args->socket, "daemon.events", NULL, &result, err);
+
+	if (r < 0)
+		return r;
+	events = json_get(result, "events", json_type_array);
+	for (size_t i = json_length(events); word && i--;)
+		if (!event_matches(json_object_array_get_idx(events, i), word))
+			json_object_array_del_idx(events, i, 1);
+	if (args->json)
+		return print_json(result, err);
+	if (word && !json_length(events))
+		return error_set(err, -ENOENT, REASON_NOT_FOUND,
+				 "no event matches '%s'; `dsctl events` lists them all", word);
+	return print_available(events) ?: print_unavailable(events);
+}
+
+const struct verb verb_events = {
+	.name = "events",
+	.usage = "[WORD] [--json]",
+	.summary = "List the events that can be sampled here, and why others cannot",
+	.details = "WORD keeps the events that have it in their name, kind or description.\n",
+	.takes = TAKES_JSON,
+	.max_operands = 1,
+	.run = run_events,
+};

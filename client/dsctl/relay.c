@@ -1,0 +1,194 @@
+// SPDX-License-Identifier: MIT
+/*
+ * Lines are written as they arrive, from the buffer that they were read into, with one write for
+ * each read. Of a sample only the first bytes are looked at; the other records are parsed.
+ */
+#include <inttypes.h>
+#include <poll.h>
+
+#include "dsctl/narrator.h"
+#include "dsctl/output.h"
+#include "dsctl/relay.h"
+#include "record/encode.h"
+#include "record/parse.h"
+
+#define FLUSH_MS 500 /* the longest that a compressor keeps lines to itself */
+#define SAMPLE_PREFIX "{\"type\":\"sample\""
+#define BRANCH_PREFIX "{\"type\":\"branch\""
+
+struct relay {
+	struct live *live;
+	struct output *output, *dump;
+	struct parser *parser;
+	struct narrator narrator;
+	struct buf edited; /* the start of a batch in which a line was changed */
+	uint64_t flush_due; /* 0 if nothing was written since the last flush */
+};
+
+static void relay_done(struct relay *relay)
+{
+	live_free(relay->live);
+	output_free(relay->output);
+	output_free(relay->dump);
+	parser_free(relay->parser);
+	narrator_done(&relay->narrator);
+	buf_done(&relay->edited);
+}
+
+static bool line_is_sample(const char *line, size_t len)
+{
+	return len > strlen(SAMPLE_PREFIX) &&
+	       (!memcmp(line, SAMPLE_PREFIX, strlen(SAMPLE_PREFIX)) ||
+		!memcmp(line, BRANCH_PREFIX, strlen(BRANCH_PREFIX)));
+}
+
+enum line_fate {
+	LINE_KEEP,
+	LINE_REWRITE,
+	LINE_DROP,
+};
+
+/* Acts on a record that is no sample. Returns its line's fate, or -errno. */
+static int relay_take(struct relay *relay, struct record *record, struct error *err)
+{
+	if (record->type == RECORD_RAW && relay->dump)
+		return output_write(relay->dump, record->raw.data, record->raw.len, err)
+			       ?: output_commit(relay->dump, err)
+			       ?: LINE_DROP;
+	narrator_take(&relay->narrator, record);
+	return LINE_KEEP;
+}
+
+static int relay_lines(struct relay *relay, const char *lines, size_t size, struct error *err)
+{
+	const char *end = lines + size, *kept = lines, *newline;
+	struct buf *edited = &relay->edited;
+	struct record record;
+
+	edited->len = 0;
+	for (const char *line = lines; line < end; line = newline + 1) {
+		size_t len;
+		int fate;
+
+		newline = rawmemchr(line, '\n');
+		len = (size_t)(newline - line);
+		/* What this version cannot read is still the daemon's word, and is passed on. */
+		if (likely(line_is_sample(line, len)) ||
+		    parser_parse(relay->parser, line, len, &record, NULL) <= 0)
+			continue;
+		fate = relay_take(relay, &record, err);
+		if (fate < 0)
+			return fate;
+		if (fate == LINE_KEEP)
+			continue;
+		buf_add(edited, kept, (size_t)(line - kept));
+		if (fate == LINE_REWRITE)
+			encode_control(&record, edited);
+		kept = newline + 1;
+	}
+
+	if (kept == lines)
+		return output_write(relay->output, lines, size, err);
+	buf_add(edited, kept, (size_t)(end - kept));
+	return edited->failed ? error_oom(err)
+			      : output_write(relay->output, edited->data, edited->len, err);
+}
+
+/* Fails with -EPIPE if the output's reader leaves, which no write may come to show. */
+static int relay_wait(struct relay *relay, struct error *err)
+{
+	struct pollfd fds[] = { { live_fd(relay->live), POLLIN }, { output_fd(relay->output), 0 } };
+	uint64_t now = now_ns();
+	int timeout = -1;
+
+	if (relay->flush_due && now >= relay->flush_due) {
+		relay->flush_due = 0;
+		return output_flush(relay->output, err);
+	}
+	if (relay->flush_due)
+		timeout = (int)((relay->flush_due - now) / NS_PER_MS) + 1;
+	poll(fds, ARRAY_SIZE(fds), timeout);
+	return fds[1].revents & (POLLERR | POLLHUP) ? -EPIPE : 0;
+}
+
+static int relay_pump(struct relay *relay, struct error *err)
+{
+	const char *lines;
+	size_t size;
+	int r;
+
+	while ((r = live_read(relay->live, &lines, &size, err)) > 0) {
+		if (size && !relay->flush_due)
+			relay->flush_due = now_ns() + FLUSH_MS * NS_PER_MS;
+		r = size ? relay_lines(relay, lines, size, err) ?: output_commit(relay->output, err)
+			 : relay_wait(relay, err);
+		if (r < 0)
+			break;
+	}
+	return r;
+}
+
+/* Closes the files. After a failure, @code, only those that have begun replace an earlier one. */
+static int relay_close(struct relay *relay, int code, struct error *err)
+{
+	struct output *outputs[] = { relay->output, relay->dump };
+
+	for (size_t i = 0; i < ARRAY_SIZE(outputs); i++) {
+		if (!outputs[i])
+			continue;
+		if (code >= 0)
+			code = output_finish(outputs[i], err);
+		else if (output_is_committed(outputs[i]))
+			output_finish(outputs[i], NULL);
+	}
+	return code;
+}
+
+static int relay_open(struct relay *relay, const char *path, const char *ds_dump, struct error *err)
+{
+	int r = output_new(&relay->output, path, err);
+
+	if (r >= 0 && ds_dump)
+		r = output_new(&relay->dump, ds_dump, err);
+	if (r < 0)
+		return r;
+	if (relay->dump && (streq(ds_dump, path ?: "-") ||
+			    (output_is_stdout(relay->dump) && output_is_stdout(relay->output))))
+		return error_usage(err, "the stream and the DS dump need different files");
+	return parser_new(&relay->parser) < 0 ? error_oom(err) : 0;
+}
+
+int relay_run(const struct args *args, struct live_request *request, const char *ds_dump,
+	      struct error *err)
+{
+	CLEANUP(relay_done) struct relay relay = { .narrator.live = !args->last };
+	const struct narrator *narrator = &relay.narrator;
+	int r = relay_open(&relay, args->output, ds_dump, err);
+
+	if (r < 0)
+		return r;
+	request->socket = args->socket;
+	request->fields = args->fields;
+	request->where = args->where;
+	request->symbols = args->symbols;
+	request->duration = args->duration;
+	request->last = args->last;
+	request->raw = relay.dump;
+	if (output_is_stdout(relay.output) || (relay.dump && output_is_stdout(relay.dump)))
+		request->command_io = COMMAND_IO_STDERR;
+
+	r = live_new(&relay.live, request, err);
+	if (r >= 0)
+		r = relay_pump(&relay, err);
+	r = relay_close(&relay, r, err);
+	if (r < 0)
+		return r;
+
+	if (!output_is_stdout(relay.output))
+		diag("wrote %" PRIu64 " sample%s to %s", narrator->balance.delivered,
+		     narrator->balance.delivered == 1 ? "" : "s", args->output);
+	r = live_finish(relay.live, narrator->reason);
+	if (narrator_failed(narrator) || (!r && args->fail_on_loss && narrator_saw_loss(narrator)))
+		return EXIT_FAILURE;
+	return r;
+}
