@@ -33,7 +33,7 @@ static inline uint64_t kernel_fields(const struct sample *sample, uint64_t kerne
 
 	if ((has & HAS(IP)) && sample->ip >= kernel)
 		hidden |= HAS(IP) | HAS(OFFSET) | HAS(EXACT);
-	if ((has & HAS(OFFSET)) && in_kernel_mode(sample))
+	if ((has & HAS(OFFSET)) && (in_kernel_mode(sample) || sample->offset >= KERNEL_START))
 		hidden |= HAS(OFFSET);
 	if ((has & HAS(ADDR)) && sample->addr >= kernel)
 		hidden |= HAS(ADDR) | HAS(OBJECT) | HAS(PAGE_SIZE);

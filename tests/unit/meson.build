@@ -2,6 +2,10 @@
 # Each folder adds entries of the form 'name': [sources, dependencies besides proto].
 unit_tests = {}
 
+subdir('base')
+subdir('record')
+subdir('stream')
+
 
 # Judged by exit status: cmocka 1.1.5 prints a skip as `not ok`, a failure to meson's TAP reader.
 foreach name, parts : unit_tests

@@ -1,0 +1,6 @@
+# SPDX-License-Identifier: MIT
+unit_tests += {
+  'base_containers': [files('test_containers.c'), []],
+  'base_text': [files('test_text.c'), []],
+  'base_units': [files('test_units.c'), []],
+}

@@ -1,0 +1,306 @@
+/* SPDX-License-Identifier: MIT */
+/* The table of tasks against a model, and readers' tables against the one that they hear of. */
+#include "../seeded.h"
+#include "record/parse.h"
+#include "stream/stream.h"
+
+#define PAGES 24
+#define IDS 12
+
+static struct tasks *new_tasks(void)
+{
+	struct tasks *tasks = NULL;
+
+	assert_int_equal(tasks_new(&tasks), 0);
+	return tasks;
+}
+
+static void apply(struct tasks *tasks, struct record record)
+{
+	assert_int_equal(tasks_apply(tasks, &record), 0);
+}
+
+#define TASK(what, ...) ((struct record){ RECORD_TASK, .task = { TASK_##what, 0, __VA_ARGS__ } })
+#define MAP(pid, ...) ((struct record){ RECORD_MAP, .map = { 0, pid, 0, __VA_ARGS__ } })
+
+static struct record sample_of(uint32_t pid, uint32_t tid, uint64_t ip)
+{
+	return (struct record){ RECORD_SAMPLE, .sample = { HAS(PID) | HAS(TID) | HAS(IP),
+							   .pid = pid, .tid = tid, .ip = ip } };
+}
+
+struct name {
+	char s[64];
+};
+
+/* "comm dso+offset", with - for what is unknown. */
+static struct name name_sample(struct tasks *tasks, struct sample sample)
+{
+	struct name name;
+
+	tasks_name(tasks, &sample);
+	snprintf(name.s, sizeof(name.s), sample.has & HAS(OFFSET) ? "%s %s+%d" : "%s %s",
+		 sample.has & HAS(COMM) ? sample.comm->str : "-",
+		 sample.has & HAS(DSO) ? sample.dso->str : "-", (int)sample.offset);
+	return name;
+}
+
+#define assert_named(tasks, pid, tid, ip, expected) \
+	assert_string_equal(name_sample(tasks, sample_of(pid, tid, ip).sample).s, expected)
+
+static void names_follow_fork_exec_and_exit(void **state)
+{
+	CLEANUP(tasks_freep) struct tasks *tasks = new_tasks();
+
+	apply(tasks, TASK(PRESENT, 1, 1, .comm = "sh"));
+	apply(tasks, MAP(1, 100, 200, 7, "/sh"));
+	apply(tasks, TASK(FORK, 2, 2, 1, 1));
+	apply(tasks, TASK(FORK, 2, 3, 2, 2));
+	apply(tasks, TASK(RENAME, 2, 3, .comm = "worker"));
+	apply(tasks, MAP(1, 100, 200, 0, "[anon]"));
+	assert_named(tasks, 1, 1, 110, "sh [anon]");
+	assert_named(tasks, 2, 2, 110, "sh /sh+17");
+	assert_named(tasks, 2, 3, 200, "worker -");
+	assert_named(tasks, 1, 3, 0, "- -");
+
+	apply(tasks, TASK(EXEC, 2, 2, .comm = "ls"));
+	assert_named(tasks, 2, 2, 110, "ls -");
+	assert_named(tasks, 2, 3, 110, "- -");
+	apply(tasks, MAP(2, 300, 400, 0, "/ls"));
+	apply(tasks, TASK(EXIT, 2, 2));
+	assert_named(tasks, 2, 2, 301, "ls /ls+1");
+
+	apply(tasks, TASK(FORK, 2, 2, 1, 1));
+	assert_named(tasks, 2, 2, 301, "sh -");
+}
+
+static void kernel_and_guest_code_is_not_the_processes(void **state)
+{
+	CLEANUP(tasks_freep) struct tasks *tasks = new_tasks();
+	struct sample sample = sample_of(1, 1, 150).sample;
+
+	apply(tasks, MAP(1, 100, 200, 0, "/a"));
+	sample.has |= HAS(MODE);
+	sample.mode = MODE_KERNEL;
+	assert_string_equal(name_sample(tasks, sample).s, "- [kernel]");
+	apply(tasks, MAP(KERNEL_PID, 140, 160, 0, "/a.ko"));
+	assert_string_equal(name_sample(tasks, sample).s, "- /a.ko+10");
+	sample.mode = MODE_GUEST_USER;
+	assert_string_equal(name_sample(tasks, sample).s, "- -");
+}
+
+static void a_mapping_replaces_what_it_overlaps(void **state)
+{
+	CLEANUP(tasks_freep) struct tasks *tasks = new_tasks();
+	struct name model[PAGES];
+
+	for (int round = 0; round < 3000; round++) {
+		uint32_t start = random_below(PAGES), end = start + random_below(PAGES - start + 1);
+		uint32_t offset = random_below(100);
+		char path[16];
+
+		if (round % 50 == 0) {
+			apply(tasks, TASK(EXEC, 1, 1, .comm = "a"));
+			for (uint32_t i = 0; i < PAGES; i++)
+				model[i] = (struct name){ "a -" };
+		}
+		snprintf(path, sizeof(path), "/%d", round);
+		apply(tasks, MAP(1, start, end, offset, path));
+		for (uint32_t i = start; i < end; i++)
+			snprintf(model[i].s, sizeof(model[i].s), "a %s+%u", path,
+				 offset + i - start);
+		for (uint32_t i = 0; i < PAGES; i++)
+			assert_named(tasks, 1, 1, (i + end) % PAGES, model[(i + end) % PAGES].s);
+		assert_int_equal(tasks->n_mappings, tasks_process(tasks, 1)->n_mappings);
+	}
+}
+
+static void the_dead_are_forgotten(void **state)
+{
+	CLEANUP(tasks_freep) struct tasks *tasks = new_tasks();
+
+	apply(tasks, MAP(1, 1, 2, 0, "/a"));
+	for (uint32_t pid = 2; pid < 20000; pid++) {
+		char comm[16];
+
+		snprintf(comm, sizeof(comm), "%u", pid);
+		apply(tasks, TASK(FORK, pid, pid, 1, 1, comm));
+		apply(tasks, TASK(EXIT, pid, pid));
+	}
+	assert_in_range(tasks->processes.count, 2, 1000);
+	assert_in_range(tasks->texts.texts.count, 2, 5000);
+	assert_int_equal(tasks->n_mappings, tasks->processes.count);
+	assert_named(tasks, 19999, 19999, 1, "19999 /a+0");
+}
+
+static void past_the_limit_a_name_is_absent_and_never_wrong(void **state)
+{
+	CLEANUP(tasks_freep) struct tasks *tasks = new_tasks();
+	const uint64_t top = 4 * PROCESS_MAPPINGS_MAX;
+
+	for (uint64_t start = 0; start < top; start += 4)
+		apply(tasks, MAP(1, start, start + 4, 0, "/old"));
+	apply(tasks, MAP(1, top - 3, top - 2, 0, "/new"));
+	assert_named(tasks, 1, 1, top - 3, "- -");
+	assert_named(tasks, 1, 1, 5, "- /old+1");
+	assert_in_range(tasks->n_mappings, 1, PROCESS_MAPPINGS_MAX);
+}
+
+/* A machine with so few ids that they are reused all the time. */
+struct world {
+	uint32_t pid_of[IDS]; /* by tid; 0 if no such thread runs */
+	int serial;
+	char text[16];
+};
+
+static bool world_uses(const struct world *world, uint32_t id)
+{
+	for (uint32_t tid = 1; tid < IDS; tid++)
+		if (world->pid_of[tid] && (tid == id || world->pid_of[tid] == id))
+			return true;
+	return false;
+}
+
+static uint32_t world_pick(const struct world *world)
+{
+	for (;;) {
+		uint32_t tid = random_below(IDS);
+
+		if (world->pid_of[tid])
+			return tid;
+	}
+}
+
+static struct record world_step(struct world *world)
+{
+	uint32_t tid = world_pick(world), pid = world->pid_of[tid];
+	uint32_t id = 1 + random_below(IDS - 1), start = random_below(PAGES),
+		 what = random_below(10);
+
+	snprintf(world->text, sizeof(world->text), "/%d", world->serial++);
+	if (what < 4 && !world_uses(world, id)) {
+		world->pid_of[id] = what % 2 ? id : pid;
+		if (what == 3)
+			return TASK(PRESENT, id, id, .comm = world->text);
+		return TASK(FORK, world->pid_of[id], id, pid, tid);
+	}
+	if (what < 3 || tid == 1 || what == 7)
+		return MAP(pid, start, start + 1 + random_below(8), 0, world->text);
+	if (what < 7) {
+		world->pid_of[tid] = 0;
+		return TASK(EXIT, pid, tid);
+	}
+	if (what == 8 || pid == 1)
+		return TASK(RENAME, pid, tid, .comm = world->text);
+
+	for (uint32_t i = 0; i < IDS; i++)
+		world->pid_of[i] = i == pid ? pid : world->pid_of[i] == pid ? 0 : world->pid_of[i];
+	return TASK(EXEC, pid, pid, .comm = world->text);
+}
+
+static void read_lines(struct parser *parser, struct tasks *reader, struct buf *lines)
+{
+	for (const char *line = buf_string(lines), *end; (end = strchr(line, '\n'));
+	     line = end + 1) {
+		struct record record;
+
+		assert_int_equal(parser_parse(parser, line, (size_t)(end - line), &record, NULL),
+				 1);
+		apply(reader, record);
+	}
+}
+
+static void follow_a_world(struct parser *parser, bool eager)
+{
+	CLEANUP(tasks_freep) struct tasks *tasks = new_tasks();
+	CLEANUP(tasks_freep) struct tasks *early = new_tasks();
+	CLEANUP(tasks_freep) struct tasks *late = new_tasks();
+	CLEANUP(stream_done) struct stream stream;
+	CLEANUP(buf_done) struct buf recap = { 0 };
+	struct world world = { .pid_of[1] = 1 };
+	const int start = (int)random_below(40), join = start + (int)random_below(60);
+
+	stream_init(&stream, &VIEW_ALL, eager);
+	apply(tasks, TASK(PRESENT, 1, 1, .comm = "init"));
+	for (int step = 0; step < 200; step++) {
+		struct record record = world_step(&world);
+		uint32_t tid = world_pick(&world), pid = world.pid_of[tid];
+		bool sampled = !random_below(4);
+
+		if (step == join) {
+			stream_recap(&stream, tasks, &recap);
+			read_lines(parser, late, &recap);
+		}
+		assert_int_equal(tasks_apply(tasks, &record), 0);
+		if (step < start)
+			continue;
+
+		stream_control(&stream, tasks, &record);
+		record = sample_of(pid, tid, 0);
+		if (sampled)
+			stream_sample(&stream, tasks, tasks_name(tasks, &record.sample), &record);
+		read_lines(parser, early, &stream.out);
+		if (step >= join)
+			read_lines(parser, late, &stream.out);
+		stream.out.len = 0;
+
+		for (uint64_t ip = 0; sampled && ip < PAGES; ip++) {
+			struct name name = name_sample(tasks, sample_of(pid, tid, ip).sample);
+
+			assert_named(early, pid, tid, ip, name.s);
+			if (step >= join)
+				assert_named(late, pid, tid, ip, name.s);
+		}
+	}
+}
+
+static void readers_know_a_process_before_its_sample(void **state)
+{
+	CLEANUP(parser_freep) struct parser *parser = NULL;
+
+	assert_int_equal(parser_new(&parser), 0);
+	for (int round = 0; round < 400; round++)
+		follow_a_world(parser, round % 2);
+}
+
+static void a_reader_hears_only_of_what_it_has_samples_of(void **state)
+{
+	CLEANUP(tasks_freep) struct tasks *tasks = new_tasks();
+	CLEANUP(where_freep) struct where *where = NULL;
+	CLEANUP(stream_done) struct stream stream;
+	struct view view = VIEW_ALL;
+
+	assert_int_equal(where_parse(&where, "pid == 2", NULL), 0);
+	view.where = where;
+	view.fields = HAS(PID);
+	stream_init(&stream, &view, false);
+	for (uint32_t i = 0; i < 4; i++) {
+		struct record record =
+			i < 2 ? TASK(PRESENT, i + 1, i + 1) : sample_of(i - 1, i - 1, 0);
+
+		assert_int_equal(tasks_apply(tasks, &record), 0);
+		if (i < 2)
+			stream_control(&stream, tasks, &record);
+		else
+			stream_sample(&stream, tasks, tasks_name(tasks, &record.sample), &record);
+	}
+	assert_string_equal(buf_string(&stream.out),
+			    "{\"type\":\"task\",\"change\":\"present\",\"pid\":2,\"tid\":2}\n"
+			    "{\"type\":\"sample\",\"pid\":2}\n");
+	assert_true(stream.passed == 1 && stream.filtered == 1);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(names_follow_fork_exec_and_exit),
+		cmocka_unit_test(kernel_and_guest_code_is_not_the_processes),
+		cmocka_unit_test(a_mapping_replaces_what_it_overlaps),
+		cmocka_unit_test(the_dead_are_forgotten),
+		cmocka_unit_test(past_the_limit_a_name_is_absent_and_never_wrong),
+		cmocka_unit_test(readers_know_a_process_before_its_sample),
+		cmocka_unit_test(a_reader_hears_only_of_what_it_has_samples_of),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
