@@ -5,4 +5,5 @@ dsctl_sources = []
 dsctl_deps = [proto]
 
 subdir('libdsd')
+subdir('symbols')
 subdir('dsctl')

@@ -18,6 +18,8 @@
 struct symbols_options {
 	const char *symfs; /* a folder that stands for / in every path; or NULL */
 	bool live; /* the pids are this machine's, now, so /proc may be asked */
+	/* The input's path, or NULL. A file without a build id must not be newer than that. */
+	const char *recording;
 };
 
 struct function {
@@ -111,6 +113,12 @@ DEFINE_CLEANUP(struct symbols, symbols_free)
  */
 void symbols_observe(struct symbols *symbols, const struct tasks *tasks,
 		     const struct record *record);
+
+/*
+ * Adds the build id to a live stream's record of mapped code, if it lacks one and the very file can
+ * still be opened. Returns whether it did. Call it before the record goes anywhere else.
+ */
+bool symbols_identify(struct symbols *symbols, struct map_record *map);
 
 /* The instruction at @address: a branch's end, or a leaf. @process may be NULL. */
 const struct code *symbols_code(struct symbols *symbols, const struct process *process,

@@ -1,0 +1,269 @@
+/* SPDX-License-Identifier: MIT */
+#include "symbols/binary.h"
+
+#include <elfutils/libdwelf.h>
+#include <inttypes.h>
+
+#define DWARF_BYTES_MAX (1024 * MIB)
+
+static void read_segments(struct binary *binary)
+{
+	GElf_Phdr header;
+
+	for (int i = 0; gelf_getphdr(binary->file.elf, i, &header); i++)
+		if (header.p_type == PT_LOAD && binary->n_segments < SEGMENTS_MAX)
+			binary->segments[binary->n_segments++] = (struct segment){
+				.span = { header.p_vaddr, header.p_vaddr + header.p_memsz },
+				.offset = header.p_offset,
+				.file_size = header.p_filesz,
+				.executable = header.p_flags & PF_X,
+			};
+}
+
+static bool has_dwarf(const struct elf_file *file)
+{
+	GElf_Shdr header;
+
+	return elf_file_section(file, ".debug_info", &header) ||
+	       elf_file_section(file, ".zdebug_info", &header);
+}
+
+static Dwarf *open_dwarf(struct binary *binary, const struct elf_file *file)
+{
+	Dwarf *dwarf;
+
+	if (elf_file_dwarf_size(file) > DWARF_BYTES_MAX) {
+		store_problem(binary->store, binary->path->str, "unreadable",
+			      "its DWARF is larger than 1 GiB, so it has no lines or members; "
+			      "build it with -g1");
+		return NULL;
+	}
+
+	dwarf = dwarf_begin_elf(file->elf, DWARF_C_READ, NULL);
+	if (!dwarf)
+		store_problem(binary->store, binary->path->str, "unreadable",
+			      "libdw refuses its DWARF (%s), so it has no lines or members",
+			      dwarf_errmsg(-1));
+	return dwarf;
+}
+
+/* Left to itself, libdw would open whatever the link names, and check nothing. */
+static bool attach_shared_dwarf(struct binary *binary, const struct wanted *wanted)
+{
+	struct file_id id = { 0 };
+	const char *link;
+	const void *bytes;
+	ssize_t len = dwelf_dwarf_gnu_debugaltlink(binary->dwarf, &link, &bytes);
+
+	if (len <= 0)
+		return len == 0;
+
+	id.build_id_len = (uint8_t)MIN(len, BUILD_ID_MAX);
+	memcpy(id.build_id, bytes, id.build_id_len);
+	if (!locate_shared_debug(binary->store, wanted, link, &id, &binary->shared_debug)) {
+		store_problem(binary->store, link, "missing",
+			      "it holds part of the DWARF of %s; install it for lines and members",
+			      wanted->path);
+		return false;
+	}
+
+	binary->shared_dwarf = open_dwarf(binary, &binary->shared_debug);
+	if (!binary->shared_dwarf ||
+	    dwelf_dwarf_gnu_debugaltlink(binary->shared_dwarf, &link, &bytes) != 0)
+		return false;
+	dwarf_setalt(binary->dwarf, binary->shared_dwarf);
+	return true;
+}
+
+static void read_dwarf(struct binary *binary, const struct wanted *wanted)
+{
+	const struct elf_file *file = has_dwarf(&binary->file) ? &binary->file : &binary->debug;
+
+	if (has_dwarf(file))
+		binary->dwarf = open_dwarf(binary, file);
+	if (binary->dwarf && attach_shared_dwarf(binary, wanted))
+		binary->info = debuginfo_new(binary->store, binary->dwarf, binary->path);
+}
+
+struct binary *binary_new(struct store *store, const struct wanted *wanted, struct elf_file *file)
+{
+	const struct text *path = store_text(store, wanted->path);
+	struct binary *binary = path ? malloc(sizeof(*binary)) : NULL;
+	GElf_Shdr header;
+
+	if (!binary) {
+		elf_file_close(file);
+		return NULL;
+	}
+	*binary = (struct binary){ .store = store, .path = path, .file = *file };
+
+	read_segments(binary);
+	if (!has_dwarf(file) || !elf_file_table(file, SHT_SYMTAB, &header))
+		locate_debug(store, wanted, file, &binary->debug);
+	if (symtab_load(&binary->symtab, &binary->file, &binary->debug) < 0 || !binary->n_segments)
+		store_problem(store, path->str, "unreadable",
+			      "its headers or its symbol table are corrupt; install it again");
+	read_dwarf(binary, wanted);
+
+	elf_file_detach(&binary->file);
+	elf_file_detach(&binary->debug);
+	elf_file_detach(&binary->shared_debug);
+	return binary;
+}
+
+struct binary *binary_free(struct binary *binary)
+{
+	if (!binary)
+		return NULL;
+
+	debuginfo_free(binary->info);
+	dwarf_end(binary->dwarf);
+	dwarf_end(binary->shared_dwarf);
+	symtab_done(&binary->symtab);
+	table_done(&binary->codes);
+	table_done(&binary->layouts);
+	elf_file_close(&binary->file);
+	elf_file_close(&binary->debug);
+	elf_file_close(&binary->shared_debug);
+	free(binary);
+	return NULL;
+}
+
+bool binary_bias(const struct binary *binary, const struct mapping *mapping, uint64_t *ret)
+{
+	for (size_t i = 0; i < binary->n_segments; i++) {
+		const struct segment *segment = &binary->segments[i];
+
+		if (segment->executable && mapping->offset < segment->offset + segment->file_size &&
+		    segment->offset < mapping->offset + (mapping->end - mapping->start)) {
+			*ret = mapping->start - mapping->offset + segment->offset -
+			       segment->span.start;
+			return true;
+		}
+	}
+	return false;
+}
+
+const struct segment *binary_segment(const struct binary *binary, uint64_t address)
+{
+	for (size_t i = 0; i < binary->n_segments; i++)
+		if (span_holds(&binary->segments[i].span, address))
+			return &binary->segments[i];
+	return NULL;
+}
+
+static const struct function *binary_function(struct binary *binary, uint64_t address)
+{
+	struct symbol *symbol = symtab_function(&binary->symtab, address);
+	struct store *store = binary->store;
+	const struct text *name = NULL, *label;
+	struct function *function;
+
+	if ((!symbol || !symbol->name) && !binary->symtab.complete && binary->path->str[0] == '/')
+		store_problem(store, binary->path->str, "stripped",
+			      "only the functions that it exports have names; install its debug "
+			      "symbols or set DEBUGINFOD_URLS");
+	if (!symbol || symbol->shown)
+		return symbol ? symbol->shown : NULL;
+
+	if (symbol->name) {
+		name = store_demangled(store, symbol->name);
+		label = name =
+			name && symbol->plt ? store_printf(store, "%s@plt", name->str) : name;
+	} else {
+		label = store_printf(store, "%s+0x%" PRIx64, basename(binary->path->str),
+				     symbol->span.start);
+	}
+
+	function = label ? store_alloc(store, sizeof(*function)) : NULL;
+	if (function)
+		*function = (struct function){ name, label, binary->path, symbol->span.start,
+					       symbol->span.end - symbol->span.start };
+	symbol->shown = function;
+	return function;
+}
+
+const struct code *binary_code(struct binary *binary, uint64_t offset,
+			       const struct function *placeholder)
+{
+	const struct segment *segment = binary->segments, *end = segment + binary->n_segments;
+	struct code *code;
+	uint64_t address;
+
+	while (segment < end && offset - segment->offset >= segment->file_size)
+		segment++;
+	if (segment == end)
+		return NULL;
+
+	address = offset - segment->offset + segment->span.start;
+	code = table_get(&binary->codes, address);
+	if (code)
+		return code;
+
+	code = store_alloc(binary->store, sizeof(*code));
+	if (!code || table_put(&binary->codes, address, code) < 0)
+		return NULL;
+	code->address = address;
+	code->function = binary_function(binary, address) ?: placeholder;
+	if (binary->info)
+		debuginfo_describe(binary->info, code);
+	return code;
+}
+
+/* gcc calls a function's static variable "count.0", and a copied one is "stdout@GLIBC_2.2.5". */
+static const struct text *global_name(struct store *store, const char *symbol, const char *source)
+{
+	const char *rest = source ? startswith(symbol, source) : NULL;
+	const struct text *bare;
+
+	if (rest && *rest == '.')
+		return store_text(store, source);
+	bare = store_printf(store, "%.*s", (int)strcspn(symbol, "@"), symbol);
+	return bare ? store_demangled(store, bare->str) : NULL;
+}
+
+const struct global *binary_global(struct binary *binary, struct symbol *symbol)
+{
+	struct variable variable = { 0 };
+	const struct layout *layout = NULL;
+	const struct text *name;
+	struct global *global;
+
+	if (symbol->shown)
+		return symbol->shown;
+
+	if (binary->info && debuginfo_variable(binary->info, symbol->span.start, &variable))
+		layout = layout_of(binary->store, &binary->layouts, &variable.die);
+	name = global_name(binary->store, symbol->name, variable.name);
+	global = name ? store_alloc(binary->store, sizeof(*global)) : NULL;
+	if (!global)
+		return NULL;
+
+	global->layout = layout;
+	global->object = (struct object){
+		.kind = OBJECT_GLOBAL,
+		.name = name,
+		.dso = binary->path,
+		.declared = variable.declared,
+		.start = symbol->span.start,
+		.size = symbol->span.end - symbol->span.start,
+	};
+	symbol->shown = global;
+	return global;
+}
+
+const struct object *binary_bss(struct binary *binary, const struct segment *segment)
+{
+	struct object *object = &binary->bss.object;
+	uint64_t start = segment->span.start + segment->file_size;
+
+	if (!object->name)
+		*object = (struct object){
+			.kind = OBJECT_BSS,
+			.name = store_printf(binary->store, "%s:.bss", basename(binary->path->str)),
+			.dso = binary->path,
+			.start = start,
+			.size = segment->span.end - start,
+		};
+	return object->name && object->start == start ? object : NULL;
+}

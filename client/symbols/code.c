@@ -1,0 +1,322 @@
+/* SPDX-License-Identifier: MIT */
+/* From an address or a sample to its instruction. */
+#include "symbols/internal.h"
+#include "symbols/kallsyms.h"
+
+/* What a sample or a kernel stack says of its code. Texts are the store's own, or NULL. */
+struct given {
+	const struct text *dso, *name, *line;
+	uint64_t inlined; /* a hash of the names */
+};
+
+static const struct code *placeholder(struct symbols *symbols, const struct text *dso)
+{
+	struct code *code = table_get(&symbols->placeholders, (uintptr_t)dso);
+	struct function *function;
+
+	if (code || !dso)
+		return code ?: &symbols->unknown_code;
+
+	code = store_alloc(&symbols->store, sizeof(*code));
+	function = store_alloc(&symbols->store, sizeof(*function));
+	if (!code || !function || table_put(&symbols->placeholders, (uintptr_t)dso, code) < 0)
+		return &symbols->unknown_code;
+	*function = (struct function){ .label = symbols->unknown_function.label, .dso = dso };
+	code->function = function;
+	return code;
+}
+
+static const struct code *kernel_code(struct symbols *symbols, uint64_t address)
+{
+	const struct code *code =
+		symbols->kallsyms ? kallsyms_code(symbols->kallsyms, address) : NULL;
+
+	return code ?: placeholder(symbols, symbols->kernel_dso);
+}
+
+static bool may_be_jit(const char *path)
+{
+	return path_is_anonymous(path) || streq(path, "[heap]") || startswith(path, "/memfd:") ||
+	       startswith(path, "/SYSV");
+}
+
+static const struct code *compiled_code(struct symbols *symbols, const struct process *process,
+					uint64_t address)
+{
+	struct space *space = symbols_space(symbols, process);
+
+	if (space && !space->jit)
+		space->jit = jit_new(&symbols->store, process->pid);
+	return space && space->jit ? jit_code(space->jit, address, symbols->time) : NULL;
+}
+
+/* Clears *@lasting if the answer may change while the mappings do not. */
+static const struct code *look_up(struct symbols *symbols, const struct process *process,
+				  uint64_t address, bool *lasting)
+{
+	const struct mapping *mapping = process_find(process, address);
+	struct image *image = mapping ? symbols_image(symbols, process, mapping) : NULL;
+	const struct code *code = NULL, *fallback = &symbols->unknown_code;
+	struct binary *binary;
+
+	if (image) {
+		image->placeholder = image->placeholder ?: placeholder(symbols, image->path);
+		fallback = image->placeholder;
+	}
+
+	if (!image || may_be_jit(image->path->str)) {
+		*lasting = !symbols->store.live;
+		code = compiled_code(symbols, process, address);
+		/* A program may also be run from a memfd. */
+		if (code || !image || !image->id.build_id_len)
+			return code ?: fallback;
+	}
+
+	binary = symbols_binary(symbols, process, mapping);
+	if (binary)
+		code = binary_code(binary, address - mapping->start + mapping->offset,
+				   fallback->function);
+	return code ?: fallback;
+}
+
+const struct code *symbols_code(struct symbols *symbols, const struct process *process,
+				uint64_t address)
+{
+	const struct code *code;
+	bool lasting = true;
+	size_t slot;
+
+	if (is_kernel_address(address))
+		return kernel_code(symbols, address);
+	if (!process)
+		return &symbols->unknown_code;
+
+	slot = cache_slot(process->version, address, CODE_CACHE_BITS);
+	if (likely(symbols->code_cache[slot].version == process->version &&
+		   symbols->code_cache[slot].address == address))
+		return symbols->code_cache[slot].code;
+
+	code = look_up(symbols, process, address, &lasting);
+	if (lasting) {
+		symbols->code_cache[slot].version = process->version;
+		symbols->code_cache[slot].address = address;
+		symbols->code_cache[slot].code = code;
+	}
+	return code;
+}
+
+static const struct text *own_text(struct symbols *symbols, const struct text *text)
+{
+	return text_pool_get(&symbols->store.texts, text->str, text->len);
+}
+
+static const struct function *given_function(struct symbols *symbols, const struct text *dso,
+					     const struct text *name)
+{
+	const struct text *texts[] = { dso, name };
+	uint64_t key = hash_bytes(texts, sizeof(texts));
+	struct function *function = table_get(&symbols->given, key);
+
+	if (function || !name)
+		return function;
+	function = store_alloc(&symbols->store, sizeof(*function));
+	if (!function || table_put(&symbols->given, key, function) < 0)
+		return NULL;
+	*function = (struct function){ .name = name, .label = name, .dso = dso };
+	return function;
+}
+
+static const struct source_line *given_line(struct store *store, const struct text *text)
+{
+	const char *colon = text ? strrchr(text->str, ':') : NULL;
+
+	if (!colon)
+		return NULL;
+	return store_line(store,
+			  text_pool_get(&store->texts, text->str, (size_t)(colon - text->str)),
+			  (uint32_t)strtoul(colon + 1, NULL, 10));
+}
+
+static void add_given_frames(struct symbols *symbols, struct code *code, struct sample_texts names)
+{
+	struct inlined_frame *frames = store_alloc(&symbols->store, names.n * sizeof(*frames));
+
+	for (size_t i = 0; frames && i < names.n; i++) {
+		frames[i].function = given_function(symbols, code->function->dso,
+						    own_text(symbols, names.at[i]));
+		if (!frames[i].function)
+			return;
+	}
+	code->inlined = frames;
+	code->n_inlined = frames ? names.n : 0;
+}
+
+static const struct code *given_code(struct symbols *symbols, struct given given,
+				     struct sample_texts inlined)
+{
+	const struct function *function;
+	struct code *code;
+	uint64_t key;
+
+	for (size_t i = 0; i < inlined.n; i++)
+		given.inlined =
+			given.inlined * 31 + hash_bytes(inlined.at[i]->str, inlined.at[i]->len);
+	key = hash_bytes(&given, sizeof(given));
+	code = table_get(&symbols->given, key);
+	if (code)
+		return code;
+
+	function = given_function(symbols, given.dso, given.name);
+	code = function ? store_alloc(&symbols->store, sizeof(*code)) : NULL;
+	if (!code || table_put(&symbols->given, key, code) < 0)
+		return placeholder(symbols, given.dso);
+	code->function = function;
+	code->line = given_line(&symbols->store, given.line);
+	if (inlined.n)
+		add_given_frames(symbols, code, inlined);
+	return code;
+}
+
+static bool text_equal(const struct text *a, const struct text *b)
+{
+	return a && a->len == b->len && !memcmp(a->str, b->str, a->len);
+}
+
+/* Where the file agrees, its answer is the richer, and is the one that callers in stacks get. */
+static bool agrees(const struct code *code, const struct sample *sample)
+{
+	return text_equal(code->function->name, sample->sym) &&
+	       (!(sample->has & HAS(LINE)) ||
+		(code->line && text_equal(code->line->text, sample->line)));
+}
+
+static uint64_t sample_mode(const struct sample *sample)
+{
+	if (sample->has & HAS(MODE))
+		return sample->mode;
+	return (sample->has & HAS(IP)) && is_kernel_address(sample->ip) ? MODE_KERNEL : MODE_USER;
+}
+
+static const struct code *own_code(struct symbols *symbols, const struct process *process,
+				   const struct sample *sample)
+{
+	uint64_t mode = sample_mode(sample);
+	const struct code *code = &symbols->unknown_code;
+
+	if (mode > MODE_USER)
+		return code;
+	if (sample->has & HAS(IP))
+		code = symbols_code(symbols, process, sample->ip);
+	if (likely(code != &symbols->unknown_code))
+		return code;
+	if (mode == MODE_KERNEL)
+		return placeholder(symbols, symbols->kernel_dso);
+	return sample->has & HAS(DSO) ? placeholder(symbols, own_text(symbols, sample->dso)) : code;
+}
+
+const struct code *symbols_sample_code(struct symbols *symbols, const struct process *process,
+				       const struct sample *sample)
+{
+	const struct code *code = own_code(symbols, process, sample);
+	struct given given;
+
+	if (!(sample->has & HAS(SYM)) || agrees(code, sample))
+		return code;
+
+	given = (struct given){
+		.dso = code->function->dso,
+		.name = own_text(symbols, sample->sym),
+		.line = sample->has & HAS(LINE) ? own_text(symbols, sample->line) : NULL,
+	};
+	return given_code(symbols, given,
+			  sample->has & HAS(INLINED) ? sample->inlined
+						     : (struct sample_texts){ 0 });
+}
+
+static const struct code *kernel_frame(struct symbols *symbols, const struct text *name)
+{
+	struct given given = { symbols->kernel_dso, own_text(symbols, name) };
+
+	if (!name->len || given.name == symbols->unknown_function.label)
+		return placeholder(symbols, symbols->kernel_dso);
+	return given_code(symbols, given, (struct sample_texts){ 0 });
+}
+
+const struct code *const *symbols_sample_stack(struct symbols *symbols,
+					       const struct process *process,
+					       const struct sample *sample, size_t *ret_n)
+{
+	size_t n_names = sample->has & HAS(KERNEL_STACK) ? sample->kernel_stack.n : 0;
+	size_t n_addresses = sample->has & HAS(STACK) ? sample->stack.n : 0, n = 1, i = 0;
+	const struct code **frames =
+		(void *)buf_reserve(&symbols->stack, (1 + n_names + n_addresses) * sizeof(*frames));
+	const uint64_t *addresses = n_addresses ? sample->stack.at : NULL;
+	uint64_t mode = sample_mode(sample);
+
+	*ret_n = 1;
+	symbols->leaf = symbols_sample_code(symbols, process, sample);
+	if (!frames || mode > MODE_USER)
+		return &symbols->leaf;
+
+	/* Each list begins with the interrupted instruction, for which the sample's own stands. */
+	frames[0] = symbols->leaf;
+	if (mode == MODE_KERNEL && n_names && !frames[0]->function->name)
+		frames[0] = kernel_frame(symbols, sample->kernel_stack.at[0]);
+	for (size_t k = 1; mode == MODE_KERNEL && k < n_names; k++)
+		frames[n++] = kernel_frame(symbols, sample->kernel_stack.at[k]);
+	for (; i < n_addresses && is_kernel_address(addresses[i]); i++)
+		if (mode == MODE_KERNEL && !n_names && i)
+			frames[n++] = symbols_caller(symbols, process, addresses[i]);
+
+	/* Where user code entered the kernel is no return address. */
+	if (i < n_addresses && (mode == MODE_KERNEL || !(sample->has & HAS(IP)))) {
+		n -= mode == MODE_USER;
+		frames[n++] = symbols_code(symbols, process, addresses[i]);
+	}
+	for (i++; i < n_addresses; i++)
+		frames[n++] = addresses[i] ? symbols_caller(symbols, process, addresses[i])
+					   : &symbols->unknown_code;
+
+	*ret_n = n;
+	return frames;
+}
+
+static void fill_inlined(struct symbols *symbols, const struct code *code, struct sample *sample)
+{
+	const struct text **names =
+		(void *)buf_reserve(&symbols->inlined, code->n_inlined * sizeof(*names));
+
+	if (!names)
+		return;
+	for (size_t i = 0; i < code->n_inlined; i++)
+		names[i] = code->inlined[i].function->name;
+	sample->inlined = (struct sample_texts){ code->n_inlined, names };
+	sample->has |= HAS(INLINED);
+}
+
+void symbols_fill(struct symbols *symbols, const struct process *process, struct sample *sample,
+		  uint64_t fields)
+{
+	uint64_t wanted = fields & ~sample->has;
+
+	if (wanted & (HAS(SYM) | HAS(LINE) | HAS(INLINED))) {
+		const struct code *code = symbols_sample_code(symbols, process, sample);
+
+		if ((wanted & HAS(SYM)) && code->function->name) {
+			sample->sym = code->function->name;
+			sample->has |= HAS(SYM);
+		}
+		if ((wanted & HAS(LINE)) && code->line) {
+			sample->line = code->line->text;
+			sample->has |= HAS(LINE);
+		}
+		if ((wanted & HAS(INLINED)) && code->n_inlined)
+			fill_inlined(symbols, code, sample);
+	}
+
+	if ((wanted & HAS(OBJECT)) && (sample->has & HAS(ADDR))) {
+		sample->object =
+			symbols_object_text(symbols, symbols_sample_data(symbols, process, sample));
+		sample->has |= sample->object ? HAS(OBJECT) : 0;
+	}
+}

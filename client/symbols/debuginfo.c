@@ -1,0 +1,321 @@
+/* SPDX-License-Identifier: MIT */
+/* Units are indexed by their own ranges, since clang and rustc may write no .debug_aranges. */
+#include "symbols/debuginfo.h"
+
+#include <dwarf.h>
+
+#define DEPTH_MAX 128
+#define ENTRIES_MAX (8 * MIB) /* of one index */
+
+struct die_span {
+	struct span span;
+	Dwarf_Die die;
+};
+
+struct die_index {
+	struct die_span *at;
+	size_t n;
+	/*
+	 * The linker moves the code that it discards to address 0. The lines of such code mingle
+	 * with those of real code up to here.
+	 */
+	uint64_t discarded_end;
+};
+
+struct debuginfo {
+	struct store *store;
+	Dwarf *dwarf;
+	const struct text *dso;
+	struct die_index units, variables;
+	bool has_units, has_variables;
+	struct table functions; /* a struct die_index for each unit that has been needed */
+	struct table inlined; /* struct function by name */
+};
+
+typedef void visit_fn(struct die_index *index, Dwarf_Die *die);
+
+struct debuginfo *debuginfo_new(struct store *store, Dwarf *dwarf, const struct text *dso)
+{
+	struct debuginfo *info = malloc(sizeof(*info));
+
+	if (info)
+		*info = (struct debuginfo){ .store = store, .dwarf = dwarf, .dso = dso };
+	return info;
+}
+
+struct debuginfo *debuginfo_free(struct debuginfo *info)
+{
+	if (!info)
+		return NULL;
+
+	table_for_each(slot, &info->functions)
+		free(((struct die_index *)slot->value)->at);
+	table_done_free(&info->functions);
+	table_done(&info->inlined);
+	free(info->units.at);
+	free(info->variables.at);
+	free(info);
+	return NULL;
+}
+
+static void index_add(struct die_index *index, uint64_t start, uint64_t end, const Dwarf_Die *die)
+{
+	if (!start)
+		index->discarded_end = MAX(index->discarded_end, end);
+	else if (start < end && index->n < ENTRIES_MAX && array_grow(&index->at, index->n) == 0)
+		index->at[index->n++] = (struct die_span){ { start, end }, *die };
+}
+
+static void index_add_ranges(struct die_index *index, Dwarf_Die *die)
+{
+	Dwarf_Addr base, start, end;
+
+	for (ptrdiff_t at = 0; (at = dwarf_ranges(die, at, &base, &start, &end)) > 0;)
+		index_add(index, start, end, die);
+}
+
+static void index_sort(struct die_index *index)
+{
+	spans_sort(index->at, index->n, sizeof(*index->at));
+}
+
+static Dwarf_Die *index_find(const struct die_index *index, uint64_t address)
+{
+	struct die_span *found = spans_find(index->at, index->n, sizeof(*index->at), address);
+
+	return found ? &found->die : NULL;
+}
+
+static bool is_scope(int tag)
+{
+	return tag == DW_TAG_subprogram || tag == DW_TAG_lexical_block || tag == DW_TAG_namespace ||
+	       tag == DW_TAG_module || tag == DW_TAG_class_type || tag == DW_TAG_structure_type ||
+	       tag == DW_TAG_union_type || tag == DW_TAG_enumeration_type;
+}
+
+/*
+ * Visits what lies below @parent and has @tag. *@seen only moves forward, so that a forged sibling
+ * link cannot make the walk repeat itself.
+ */
+static void walk(Dwarf_Die *parent, int tag, visit_fn *visit, struct die_index *index, int depth,
+		 Dwarf_Off *seen)
+{
+	Dwarf_Die die;
+
+	if (depth == DEPTH_MAX || dwarf_child(parent, &die) != 0)
+		return;
+	do {
+		int found = dwarf_tag(&die);
+
+		if (dwarf_dieoffset(&die) <= *seen)
+			return;
+		*seen = dwarf_dieoffset(&die);
+		if (found == tag)
+			visit(index, &die);
+		if (is_scope(found))
+			walk(&die, tag, visit, index, depth + 1, seen);
+	} while (dwarf_siblingof(&die, &die) == 0);
+}
+
+static bool next_unit(struct debuginfo *info, Dwarf_CU **unit, Dwarf_Die *ret)
+{
+	while (dwarf_get_units(info->dwarf, *unit, unit, NULL, NULL, ret, NULL) == 0)
+		if (ret->addr)
+			return true;
+	return false;
+}
+
+static Dwarf_Die *find_unit(struct debuginfo *info, uint64_t address)
+{
+	Dwarf_Die die;
+
+	if (!info->has_units) {
+		for (Dwarf_CU *unit = NULL; next_unit(info, &unit, &die);)
+			index_add_ranges(&info->units, &die);
+		index_sort(&info->units);
+		info->has_units = true;
+	}
+	return index_find(&info->units, address);
+}
+
+static const struct die_index *unit_functions(struct debuginfo *info, Dwarf_Die *unit)
+{
+	struct die_index *index = table_get(&info->functions, (uintptr_t)unit->addr);
+
+	if (index)
+		return index;
+
+	index = calloc(1, sizeof(*index));
+	if (!index || table_put(&info->functions, (uintptr_t)unit->addr, index) < 0) {
+		free(index);
+		return NULL;
+	}
+	walk(unit, DW_TAG_subprogram, index_add_ranges, index, 0, &(Dwarf_Off){ 0 });
+	index_sort(index);
+	return index;
+}
+
+static const char *die_string(Dwarf_Die *die, unsigned int name)
+{
+	Dwarf_Attribute attribute;
+
+	return dwarf_formstring(dwarf_attr_integrate(die, name, &attribute));
+}
+
+static const struct source_line *make_line(struct debuginfo *info, Dwarf_Die *unit,
+					   const char *file, uint64_t number)
+{
+	const char *folder = die_string(unit, DW_AT_comp_dir);
+	struct store *store = info->store;
+
+	if (!file || !number || number > UINT32_MAX)
+		return NULL;
+	/* libdw has already put a relative folder in front of the files that lie directly in it. */
+	if (file[0] == '/' || !folder || (folder[0] != '/' && startswith(file, folder)))
+		return store_line(store, store_text(store, file), (uint32_t)number);
+	return store_line(store, store_printf(store, "%s/%s", folder, file), (uint32_t)number);
+}
+
+/* The place that a pair of attributes gives. A file number counts in the unit that holds it. */
+static const struct source_line *die_line(struct debuginfo *info, Dwarf_Die *die,
+					  unsigned int file_name, unsigned int line_name)
+{
+	Dwarf_Attribute attribute;
+	Dwarf_Word file, number;
+	Dwarf_Files *files;
+	Dwarf_Half version;
+	Dwarf_Die unit;
+
+	if (dwarf_formudata(dwarf_attr_integrate(die, line_name, &attribute), &number) != 0 ||
+	    dwarf_formudata(dwarf_attr_integrate(die, file_name, &attribute), &file) != 0 ||
+	    !dwarf_cu_die(attribute.cu, &unit, &version, NULL, NULL, NULL, NULL, NULL) ||
+	    (!file && version < 5) || dwarf_getsrcfiles(&unit, &files, NULL) != 0)
+		return NULL;
+	return make_line(info, &unit, dwarf_filesrc(files, file, NULL, NULL), number);
+}
+
+static const struct function *inlined_function(struct debuginfo *info, Dwarf_Die *die)
+{
+	const char *symbol =
+		die_string(die, DW_AT_linkage_name) ?: die_string(die, DW_AT_MIPS_linkage_name);
+	const struct text *name;
+	struct function *function;
+
+	symbol = symbol ?: die_string(die, DW_AT_name);
+	name = symbol ? store_demangled(info->store, symbol) : NULL;
+	function = name ? table_get(&info->inlined, (uintptr_t)name) : NULL;
+	if (function || !name)
+		return function;
+
+	function = store_alloc(info->store, sizeof(*function));
+	if (!function || table_put(&info->inlined, (uintptr_t)name, function) < 0)
+		return NULL;
+	*function = (struct function){ .name = name, .label = name, .dso = info->dso };
+	return function;
+}
+
+/* Moves @scope to its block or inlined call that holds @address. */
+static bool descend(Dwarf_Die *scope, uint64_t address)
+{
+	Dwarf_Die die;
+
+	if (dwarf_child(scope, &die) != 0)
+		return false;
+	do {
+		int tag = dwarf_tag(&die);
+
+		if ((tag == DW_TAG_inlined_subroutine || tag == DW_TAG_lexical_block) &&
+		    dwarf_haspc(&die, address) == 1) {
+			*scope = die;
+			return true;
+		}
+	} while (dwarf_siblingof(&die, &die) == 0);
+	return false;
+}
+
+static void add_inlined(struct debuginfo *info, Dwarf_Die scope, struct code *code)
+{
+	struct inlined_frame frames[DEPTH_MAX], *first = frames + DEPTH_MAX, *kept;
+	size_t n;
+
+	for (int depth = 0; depth < DEPTH_MAX && descend(&scope, code->address); depth++) {
+		if (dwarf_tag(&scope) != DW_TAG_inlined_subroutine)
+			continue;
+		*--first = (struct inlined_frame){
+			inlined_function(info, &scope),
+			die_line(info, &scope, DW_AT_call_file, DW_AT_call_line),
+		};
+		if (!first->function)
+			return;
+	}
+
+	n = (size_t)(frames + DEPTH_MAX - first);
+	kept = n ? store_alloc(info->store, n * sizeof(*kept)) : NULL;
+	if (kept) {
+		code->inlined = memcpy(kept, first, n * sizeof(*kept));
+		code->n_inlined = n;
+	}
+}
+
+void debuginfo_describe(struct debuginfo *info, struct code *code)
+{
+	Dwarf_Die *unit = find_unit(info, code->address), *function;
+	const struct die_index *functions = unit ? unit_functions(info, unit) : NULL;
+	Dwarf_Line *row;
+	int number;
+
+	if (!functions || code->address < functions->discarded_end)
+		return;
+
+	row = dwarf_getsrc_die(unit, code->address);
+	if (row && dwarf_lineno(row, &number) == 0)
+		code->line =
+			make_line(info, unit, dwarf_linesrc(row, NULL, NULL), (uint64_t)number);
+
+	function = index_find(functions, code->address);
+	if (function)
+		add_inlined(info, *function, code);
+}
+
+static void index_add_variable(struct die_index *index, Dwarf_Die *die)
+{
+	Dwarf_Attribute location, indexed;
+	Dwarf_Addr address;
+	Dwarf_Block block;
+	Dwarf_Op *ops;
+	size_t n;
+
+	/* libdw keeps every expression that it has parsed, so look at the first byte beforehand. */
+	if (dwarf_formblock(dwarf_attr(die, DW_AT_location, &location), &block) != 0 ||
+	    !block.length || (block.data[0] != DW_OP_addr && block.data[0] != DW_OP_addrx) ||
+	    dwarf_getlocation(&location, &ops, &n) != 0 || n != 1)
+		return;
+
+	address = ops->number;
+	if (ops->atom == DW_OP_addr || (dwarf_getlocation_attr(&location, ops, &indexed) == 0 &&
+					dwarf_formaddr(&indexed, &address) == 0))
+		index_add(index, address, address + 1, die);
+}
+
+bool debuginfo_variable(struct debuginfo *info, uint64_t address, struct variable *ret)
+{
+	Dwarf_Die unit_die, *die;
+
+	if (!info->has_variables) {
+		for (Dwarf_CU *unit = NULL; next_unit(info, &unit, &unit_die);)
+			walk(&unit_die, DW_TAG_variable, index_add_variable, &info->variables, 0,
+			     &(Dwarf_Off){ 0 });
+		index_sort(&info->variables);
+		info->has_variables = true;
+	}
+
+	die = index_find(&info->variables, address);
+	if (!die)
+		return false;
+	*ret = (struct variable){
+		.name = die_string(die, DW_AT_name),
+		.declared = die_line(info, die, DW_AT_decl_file, DW_AT_decl_line),
+		.die = *die,
+	};
+	return true;
+}

@@ -1,0 +1,72 @@
+/* SPDX-License-Identifier: MIT */
+/* What the files behind symbols.h share. */
+#pragma once
+
+#include "symbols/binary.h"
+#include "symbols/space.h"
+
+#define CODE_CACHE_BITS 12
+#define IMAGE_CACHE_BITS 8
+
+/* A file as map records name it. Several images may turn out to be one binary. */
+struct image {
+	const struct text *path;
+	struct file_id id;
+	struct binary *binary; /* NULL while it has not been found */
+	uint64_t tried; /* the serial of the last process through which it was sought */
+	uint64_t mapped_at; /* when a live stream last told of it, by the wall clock; or 0 */
+	const struct code *placeholder;
+	struct object object; /* as plain data; used in the first image of each path */
+	const struct object *as_data;
+};
+
+struct symbols {
+	struct store store;
+	struct table images; /* by path and id */
+	struct table binaries; /* by path and what the file itself says that it is */
+	struct table spaces; /* by pid */
+	struct table placeholders; /* struct code by dso */
+	struct table files; /* struct object by path */
+	struct table given; /* what samples carried, by its texts */
+	struct kallsyms *kallsyms;
+	uint64_t time; /* of the current sample, or 0 */
+
+	const struct text *kernel_dso;
+	struct function unknown_function;
+	struct code unknown_code;
+	struct object unknown_object, kernel_object;
+
+	/* A process's version is never used again, so these entries need no invalidation. */
+	struct {
+		uint64_t version, address;
+		const struct code *code;
+	} code_cache[1 << CODE_CACHE_BITS];
+	struct {
+		uint64_t version;
+		const struct mapped *what;
+		struct image *image;
+	} image_cache[1 << IMAGE_CACHE_BITS];
+
+	const struct code *leaf;
+	struct buf stack, inlined, description, object_text;
+};
+
+static inline size_t cache_slot(uint64_t version, uint64_t key, int bits)
+{
+	return (key ^ version << 40) * UINT64_C(0x9e3779b97f4a7c15) >> (64 - bits);
+}
+
+static inline bool is_kernel_address(uint64_t address)
+{
+	return address >> 63;
+}
+
+/* All three give NULL when out of memory; the second also if the right file is not to be had. */
+struct image *symbols_image(struct symbols *symbols, const struct process *process,
+			    const struct mapping *mapping);
+struct binary *symbols_binary(struct symbols *symbols, const struct process *process,
+			      const struct mapping *mapping);
+struct space *symbols_space(struct symbols *symbols, const struct process *process);
+
+/* The `object` field for @datum, valid until the next call; or NULL. */
+const struct text *symbols_object_text(struct symbols *symbols, struct datum datum);

@@ -1,0 +1,152 @@
+/* SPDX-License-Identifier: MIT */
+/* Modules and BPF programs come and go, so today's table says nothing about their past. */
+#include "symbols/kallsyms.h"
+
+#include <fcntl.h>
+
+#include "base/file.h"
+#include "symbols/symtab.h"
+
+#define PERF_KERNEL_NAME "[kernel.kallsyms]"
+#define TABLE_BYTES_MAX (128 * MIB)
+
+struct kallsyms {
+	struct store *store;
+	struct file_id id;
+	struct span text;
+	char anchor[32]; /* the symbol whose address perf noted, */
+	uint64_t anchor_address; /* and that address */
+	bool tried;
+	struct buf table;
+	struct symbol_list symbols;
+	struct table codes; /* by address */
+};
+
+struct kallsyms *kallsyms_new(struct store *store, const struct map_record *map)
+{
+	const char *anchor = startswith(map->path, PERF_KERNEL_NAME);
+	struct kallsyms *kallsyms;
+
+	if (!anchor && !streq(map->path, "[kernel]"))
+		return NULL;
+	kallsyms = malloc(sizeof(*kallsyms));
+	if (!kallsyms)
+		return NULL;
+
+	*kallsyms = (struct kallsyms){
+		.store = store,
+		.id = map->id,
+		.text = { map->start, map->end },
+		.anchor_address = map->offset ?: map->start,
+	};
+	snprintf(kallsyms->anchor, sizeof(kallsyms->anchor), "%s",
+		 anchor && *anchor ? anchor : "_text");
+	return kallsyms;
+}
+
+struct kallsyms *kallsyms_free(struct kallsyms *kallsyms)
+{
+	if (!kallsyms)
+		return NULL;
+	buf_done(&kallsyms->table);
+	table_done(&kallsyms->codes);
+	free(kallsyms->symbols.at);
+	free(kallsyms);
+	return NULL;
+}
+
+static bool is_running_kernel(const struct file_id *id)
+{
+	CLEANUP(buf_done) struct buf notes = { 0 };
+	struct file_id running = { 0 };
+
+	if (file_read(AT_FDCWD, "/sys/kernel/notes", MIB, &notes) == 0)
+		build_id_from_notes(notes.data, notes.len, 4, &running);
+	return build_id_equal(id, &running);
+}
+
+/* Lines are "ADDRESS TYPE NAME", by address. False unless the anchor is where it was. */
+static bool parse_table(struct kallsyms *kallsyms)
+{
+	struct symbol_list *list = &kallsyms->symbols;
+	char *rest = (char *)buf_string(&kallsyms->table), *line;
+	bool anchored = false;
+
+	while (kallsyms->table.len && (line = strsep(&rest, "\n"))) {
+		uint64_t address = strtoull(line, &line, 16);
+		struct symbol *last = list->n ? &list->at[list->n - 1] : NULL;
+
+		if (strlen(line) < 4 || strchr(line, '\t') || (last && address < last->span.start))
+			continue;
+		if (streq(line + 3, kallsyms->anchor))
+			anchored = address && address == kallsyms->anchor_address;
+		if (last && !last->span.end && address > last->span.start)
+			last->span.end = address;
+		if (!strchr("tTwW", line[1]))
+			continue;
+
+		/* Of aliases, perf shows the last. */
+		if (last && address == last->span.start)
+			list->n--;
+		else if (array_grow(&list->at, list->n) < 0)
+			return false;
+		list->at[list->n++] = (struct symbol){ .span.start = address, .name = line + 3 };
+	}
+	return anchored;
+}
+
+static void kallsyms_load(struct kallsyms *kallsyms)
+{
+	struct store *store = kallsyms->store;
+
+	kallsyms->tried = true;
+	if (!is_running_kernel(&kallsyms->id)) {
+		store_problem(store, "[kernel]",
+			      kallsyms->id.build_id_len ? "changed" : "unchecked",
+			      "the input does not have the running kernel's build id; read it on "
+			      "the machine that made it");
+	} else if (file_read(AT_FDCWD, "/proc/kallsyms", TABLE_BYTES_MAX, &kallsyms->table) < 0 ||
+		   !parse_table(kallsyms)) {
+		kallsyms->symbols.n = 0;
+		store_problem(store, "[kernel]", "unreadable",
+			      "/proc/kallsyms hides its addresses, or they have moved with a "
+			      "reboot; try as root");
+	}
+}
+
+static const struct function *symbol_function(struct store *store, struct symbol *symbol)
+{
+	const struct text *name, *dso;
+	struct function *function;
+
+	if (symbol->shown)
+		return symbol->shown;
+	name = store_demangled(store, symbol->name);
+	dso = store_text(store, "[kernel]");
+	function = name && dso ? store_alloc(store, sizeof(*function)) : NULL;
+	if (function)
+		*function = (struct function){ name, name, dso, symbol->span.start,
+					       symbol->span.end - symbol->span.start };
+	symbol->shown = function;
+	return function;
+}
+
+const struct code *kallsyms_code(struct kallsyms *kallsyms, uint64_t address)
+{
+	struct code *code = table_get(&kallsyms->codes, address);
+	const struct function *function;
+	struct symbol *symbol;
+
+	if (code || !span_holds(&kallsyms->text, address))
+		return code;
+	if (!kallsyms->tried)
+		kallsyms_load(kallsyms);
+
+	symbol = spans_find(kallsyms->symbols.at, kallsyms->symbols.n, sizeof(*symbol), address);
+	function = symbol ? symbol_function(kallsyms->store, symbol) : NULL;
+	code = function ? store_alloc(kallsyms->store, sizeof(*code)) : NULL;
+	if (!code || table_put(&kallsyms->codes, address, code) < 0)
+		return NULL;
+	*code = (struct code){ .function = function, .address = address };
+	return code;
+}

@@ -1,0 +1,34 @@
+# SPDX-License-Identifier: MIT
+symbols_deps = [
+  proto,
+  dependency('libdw'),
+  dependency('libelf'),
+  dependency('zlib'),
+  dependency('dl'),
+  # Its header only: the library is loaded when DEBUGINFOD_URLS is set.
+  dependency('libdebuginfod').partial_dependency(compile_args: true, includes: true),
+  cc.find_library('iberty', has_headers: 'libiberty/demangle.h'),
+]
+
+symbols_sources = files(
+  'binary.c',
+  'code.c',
+  'data.c',
+  'debuginfo.c',
+  'elf_file.c',
+  'jit.c',
+  'kallsyms.c',
+  'layout.c',
+  'locate.c',
+  'space.c',
+  'store.c',
+  'symbols.c',
+  'symtab.c',
+)
+
+symbols = declare_dependency(
+  link_with: static_library('symbols', symbols_sources, include_directories: '..',
+    dependencies: symbols_deps),
+  include_directories: '..',
+  dependencies: symbols_deps)
+dsctl_deps += symbols

@@ -1,0 +1,185 @@
+/* SPDX-License-Identifier: MIT */
+#include "symbols/store.h"
+
+#include <libiberty/demangle.h>
+#include <setjmp.h>
+#include <stdarg.h>
+
+#define BLOCK_BYTES (64 * KIB)
+#define NAME_BYTES_MAX (8 * KIB)
+#define NESTING_MAX 8 /* how many spans may lie between an address and the start of its own */
+
+struct block {
+	struct block *next;
+	size_t used, size;
+	char data[];
+};
+
+/* Back references let a short symbol stand for a name of any length, hence the way out. */
+struct demangling {
+	jmp_buf too_long;
+	size_t len;
+	char name[NAME_BYTES_MAX];
+};
+
+void store_done(struct store *store)
+{
+	while (store->blocks) {
+		struct block *block = store->blocks;
+
+		store->blocks = block->next;
+		free(block);
+	}
+	text_pool_done(&store->texts);
+	table_done(&store->lines);
+	table_done(&store->reported);
+	free(store->problems);
+	free(store->symfs);
+}
+
+void *store_alloc(struct store *store, size_t size)
+{
+	struct block *block = store->blocks;
+
+	size = (size + 7) & ~(size_t)7;
+	if (!block || block->size - block->used < size) {
+		block = calloc(1, sizeof(*block) + MAX(size, BLOCK_BYTES));
+		if (!block)
+			return NULL;
+		block->size = MAX(size, BLOCK_BYTES);
+		block->next = store->blocks;
+		store->blocks = block;
+	}
+	block->used += size;
+	return block->data + block->used - size;
+}
+
+const struct text *store_text(struct store *store, const char *s)
+{
+	return text_pool_get(&store->texts, s, strnlen(s, NAME_BYTES_MAX));
+}
+
+const struct text *store_printf(struct store *store, const char *format, ...)
+{
+	char s[NAME_BYTES_MAX];
+	va_list args;
+
+	va_start(args, format);
+	vsnprintf(s, sizeof(s), format, args);
+	va_end(args);
+	return store_text(store, s);
+}
+
+static void demangling_add(const char *s, size_t len, void *context)
+{
+	struct demangling *demangling = context;
+
+	if (len > sizeof(demangling->name) - demangling->len)
+		longjmp(demangling->too_long, 1);
+	memcpy(demangling->name + demangling->len, s, len);
+	demangling->len += len;
+}
+
+static bool demangle(const char *symbol, struct demangling *demangling)
+{
+	if (setjmp(demangling->too_long))
+		return false;
+
+	/* Rust's older scheme is also valid C++, so Rust goes first. */
+	demangling->len = 0;
+	if (rust_demangle_callback(symbol, DMGL_NO_OPTS, demangling_add, demangling))
+		return true;
+	demangling->len = 0;
+	return cplus_demangle_v3_callback(symbol, DMGL_NO_OPTS, demangling_add, demangling);
+}
+
+const struct text *store_demangled(struct store *store, const char *symbol)
+{
+	struct demangling demangling;
+
+	if ((startswith(symbol, "_Z") || startswith(symbol, "_R")) &&
+	    strnlen(symbol, NAME_BYTES_MAX) < NAME_BYTES_MAX && demangle(symbol, &demangling))
+		return text_pool_get(&store->texts, demangling.name, demangling.len);
+	return store_text(store, symbol);
+}
+
+const struct source_line *store_line(struct store *store, const struct text *file, uint32_t number)
+{
+	const struct text *text = file ? store_printf(store, "%s:%u", file->str, number) : NULL;
+	struct source_line *line = text ? table_get(&store->lines, (uintptr_t)text) : NULL;
+
+	if (line || !text)
+		return line;
+
+	line = store_alloc(store, sizeof(*line));
+	if (!line || table_put(&store->lines, (uintptr_t)text, line) < 0)
+		return NULL;
+	*line = (struct source_line){ text, file, number };
+	return line;
+}
+
+void store_problem(struct store *store, const char *path, const char *kind, const char *format, ...)
+{
+	const struct text *name = store_text(store, path), *why;
+	uint64_t key = (uintptr_t)name ^ hash_bytes(kind, strlen(kind));
+	char clause[1024];
+	va_list args;
+
+	if (!name || table_get(&store->reported, key))
+		return;
+
+	va_start(args, format);
+	vsnprintf(clause, sizeof(clause), format, args);
+	va_end(args);
+
+	why = store_text(store, clause);
+	if (why && array_grow(&store->problems, store->n_problems) == 0 &&
+	    table_put(&store->reported, key, store) == 0)
+		store->problems[store->n_problems++] =
+			(struct symbols_problem){ name, kind, why->str };
+}
+
+static int span_compare(const void *left, const void *right)
+{
+	const struct span *a = left, *b = right;
+
+	if (a->start != b->start)
+		return a->start < b->start ? -1 : 1;
+	return (a->end < b->end) - (a->end > b->end);
+}
+
+void spans_sort(void *array, size_t n, size_t size)
+{
+	if (n)
+		qsort(array, n, size, span_compare);
+}
+
+static struct span *span_at(const void *array, size_t size, size_t i)
+{
+	return (void *)((char *)array + i * size);
+}
+
+size_t spans_rank(const void *array, size_t n, size_t size, uint64_t address)
+{
+	size_t low = 0, high = n;
+
+	while (low < high) {
+		size_t middle = low + (high - low) / 2;
+
+		if (span_at(array, size, middle)->start <= address)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low;
+}
+
+void *spans_find(const void *array, size_t n, size_t size, uint64_t address)
+{
+	size_t rank = spans_rank(array, n, size, address);
+
+	for (size_t back = 1; back <= MIN(rank, NESTING_MAX); back++)
+		if (address < span_at(array, size, rank - back)->end)
+			return span_at(array, size, rank - back);
+	return NULL;
+}

@@ -1,0 +1,52 @@
+/* SPDX-License-Identifier: MIT */
+/* What lives as long as a struct symbols: memory, texts, lines, problems, and the options. */
+#pragma once
+
+#include "symbols/symbols.h"
+
+#define PAGE_BYTES (4 * KIB)
+
+struct store {
+	char *symfs; /* "" for none */
+	bool live;
+	uint64_t recorded_at; /* when the recording was last written, by the wall clock; or 0 */
+
+	struct block *blocks;
+	struct text_pool texts;
+	struct table lines; /* by text */
+	struct symbols_problem *problems;
+	size_t n_problems;
+	struct table reported;
+};
+
+void store_done(struct store *store);
+
+/* All of these give NULL when out of memory. Memory is zeroed; equal texts and lines are shared. */
+void *store_alloc(struct store *store, size_t size);
+const struct text *store_text(struct store *store, const char *s);
+PRINTF(2, 3) const struct text *store_printf(struct store *store, const char *format, ...);
+/* A C++ or Rust symbol as people write it, without parameters; any other as it is. */
+const struct text *store_demangled(struct store *store, const char *symbol);
+const struct source_line *store_line(struct store *store, const struct text *file, uint32_t number);
+
+/* Notes a problem, once per path and kind. */
+PRINTF(4, 5)
+void store_problem(struct store *store, const char *path, const char *kind, const char *format,
+		   ...);
+
+/* The head of every element of an array that is searched by address. */
+struct span {
+	uint64_t start, end;
+};
+
+static inline bool span_holds(const struct span *span, uint64_t address)
+{
+	return address >= span->start && address < span->end;
+}
+
+/* Sorts by start, and the longer first. */
+void spans_sort(void *array, size_t n, size_t size);
+/* How many elements start at or before @address. */
+size_t spans_rank(const void *array, size_t n, size_t size, uint64_t address);
+/* The innermost element that holds @address, or NULL. */
+void *spans_find(const void *array, size_t n, size_t size, uint64_t address);

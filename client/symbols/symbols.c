@@ -1,0 +1,316 @@
+/* SPDX-License-Identifier: MIT */
+/* Follows a stream, and knows which file and which history stand behind each mapping. */
+#include "base/json.h"
+#include "symbols/internal.h"
+#include "symbols/kallsyms.h"
+
+#define SPARE_SPACES 64
+
+static int store_configure(struct store *store, const struct symbols_options *options,
+			   struct error *err)
+{
+	struct stat status;
+
+	if (options->symfs) {
+		int r = stat(options->symfs, &status) < 0 ? -errno : 0;
+
+		if (r == 0 && !S_ISDIR(status.st_mode))
+			r = -ENOTDIR;
+		if (r < 0)
+			return error_set(err, r, REASON_INVALID,
+					 "cannot use --symfs %s: %s; name the folder that stands "
+					 "for the sampled machine's /",
+					 options->symfs, strerror(-r));
+	}
+	if (options->recording && stat(options->recording, &status) == 0 && S_ISREG(status.st_mode))
+		store->recorded_at = timespec_ns(status.st_mtim);
+
+	store->live = options->live;
+	store->symfs = strdup(options->symfs ?: "");
+	return store->symfs ? 0 : error_oom(err);
+}
+
+int symbols_new(struct symbols **ret, const struct symbols_options *options, struct error *err)
+{
+	CLEANUP(symbols_freep) struct symbols *symbols = calloc(1, sizeof(*symbols));
+	const struct text *unknown;
+	int r;
+
+	if (!symbols)
+		return error_oom(err);
+	r = store_configure(&symbols->store, options ?: &(struct symbols_options){ 0 }, err);
+	if (r < 0)
+		return r;
+
+	unknown = store_text(&symbols->store, "[unknown]");
+	symbols->kernel_dso = store_text(&symbols->store, "[kernel]");
+	if (!unknown || !symbols->kernel_dso)
+		return error_oom(err);
+	symbols->unknown_function.label = unknown;
+	symbols->unknown_code.function = &symbols->unknown_function;
+	symbols->unknown_object.name = unknown;
+	symbols->kernel_object = (struct object){ OBJECT_SPECIAL, symbols->kernel_dso };
+
+	*ret = STEAL(symbols);
+	return 0;
+}
+
+struct symbols *symbols_free(struct symbols *symbols)
+{
+	if (!symbols)
+		return NULL;
+
+	table_for_each(slot, &symbols->binaries)
+		binary_free(slot->value);
+	table_for_each(slot, &symbols->spaces)
+		space_free(slot->value);
+	kallsyms_free(symbols->kallsyms);
+	table_done(&symbols->images);
+	table_done(&symbols->binaries);
+	table_done(&symbols->spaces);
+	table_done(&symbols->placeholders);
+	table_done(&symbols->files);
+	table_done(&symbols->given);
+	buf_done(&symbols->stack);
+	buf_done(&symbols->inlined);
+	buf_done(&symbols->description);
+	buf_done(&symbols->object_text);
+	store_done(&symbols->store);
+	free(symbols);
+	return NULL;
+}
+
+const struct symbols_problem *symbols_problems(struct symbols *symbols, size_t *ret_n)
+{
+	*ret_n = symbols->store.n_problems;
+	return symbols->store.problems;
+}
+
+/* The build id if there is one, else the inode. */
+static uint64_t file_key(const struct text *path, const struct file_id *id)
+{
+	uint64_t words[5] = { (uintptr_t)path, id->build_id_len };
+
+	if (id->build_id_len) {
+		memcpy(words + 2, id->build_id, id->build_id_len);
+	} else {
+		words[2] = id->inode;
+		words[3] = (uint64_t)id->major << 32 | id->minor;
+	}
+	return hash_bytes(words, sizeof(words));
+}
+
+static struct image *image_get(struct symbols *symbols, const char *name, const struct file_id *id)
+{
+	const struct text *path = store_text(&symbols->store, name);
+	struct image *image = table_get(&symbols->images, file_key(path, id));
+
+	if (image || !path)
+		return image;
+
+	image = store_alloc(&symbols->store, sizeof(*image));
+	if (!image || table_put(&symbols->images, file_key(path, id), image) < 0)
+		return NULL;
+	image->path = path;
+	image->id = *id;
+	return image;
+}
+
+struct image *symbols_image(struct symbols *symbols, const struct process *process,
+			    const struct mapping *mapping)
+{
+	const struct mapped *what = mapping->what;
+	__auto_type cached = &symbols->image_cache[cache_slot(process->version, (uintptr_t)what,
+							      IMAGE_CACHE_BITS)];
+
+	if (cached->version != process->version || cached->what != what) {
+		cached->version = process->version;
+		cached->what = what;
+		cached->image = image_get(symbols, what->path->str, &what->id);
+	}
+	return cached->image;
+}
+
+/* Takes @file. */
+static struct binary *binary_get(struct symbols *symbols, const struct image *image,
+				 const struct wanted *wanted, struct elf_file *file)
+{
+	uint64_t key = file_key(image->path, &file->id) ^
+		       (file->id.build_id_len ? 0 : timespec_ns(file->stat.st_mtim));
+	struct binary *binary = table_get(&symbols->binaries, key);
+
+	if (binary) {
+		elf_file_close(file);
+		return binary;
+	}
+	binary = binary_new(&symbols->store, wanted, file);
+	return binary && table_put(&symbols->binaries, key, binary) < 0 ? binary_free(binary)
+									: binary;
+}
+
+struct binary *symbols_binary(struct symbols *symbols, const struct process *process,
+			      const struct mapping *mapping)
+{
+	struct image *image = symbols_image(symbols, process, mapping);
+	struct wanted wanted;
+	struct elf_file file;
+
+	if (!image || image->binary)
+		return image ? image->binary : NULL;
+	/* What one process could not show us, a later one that is still alive may. */
+	if (image->tried >= process->serial || (image->tried && !symbols->store.live))
+		return NULL;
+
+	image->tried = process->serial;
+	wanted = (struct wanted){ image->path->str,
+				  image->id,
+				  process->pid,
+				  { mapping->start, mapping->end },
+				  image->mapped_at };
+	if (locate_binary(&symbols->store, &wanted, true, &file))
+		image->binary = binary_get(symbols, image, &wanted, &file);
+	return image->binary;
+}
+
+/* When a live stream's mapping was made. One that was there before the stream has no time. */
+static uint64_t wall_time(const struct map_record *map)
+{
+	return map->time ? clock_ns(CLOCK_REALTIME) - (now_ns() - map->time) : 0;
+}
+
+static bool may_be_program(const struct map_record *map)
+{
+	return map->pid != KERNEL_PID && !path_is_anonymous(map->path) &&
+	       (map->path[0] == '/' || streq(map->path, "[vdso]"));
+}
+
+bool symbols_identify(struct symbols *symbols, struct map_record *map)
+{
+	struct wanted wanted = {
+		map->path, map->id, map->pid, { map->start, map->end }, wall_time(map)
+	};
+	struct elf_file file;
+
+	if (!symbols->store.live || map->id.build_id_len || !may_be_program(map) ||
+	    ((map->prot & MAP_PROT_KNOWN) && !(map->prot & MAP_EXEC)) ||
+	    !locate_binary(&symbols->store, &wanted, false, &file))
+		return false;
+
+	map->id.build_id_len = file.id.build_id_len;
+	memcpy(map->id.build_id, file.id.build_id, BUILD_ID_MAX);
+	elf_file_close(&file);
+	return map->id.build_id_len;
+}
+
+/* Without a build id, an inode that is mapped anew may hold another program than last time. */
+static void renew_image(struct symbols *symbols, const struct map_record *map)
+{
+	struct image *image;
+
+	if (!symbols->store.live || map->id.build_id_len || !(map->prot & MAP_EXEC) ||
+	    !map->id.inode || !may_be_program(map))
+		return;
+	image = image_get(symbols, map->path, &map->id);
+	if (image) {
+		image->binary = NULL;
+		image->tried = 0;
+		image->mapped_at = wall_time(map);
+	}
+}
+
+static struct space *space_renew(struct symbols *symbols, const struct process *process,
+				 const struct space *parent)
+{
+	struct space *space = space_new(&symbols->store, process, parent);
+
+	space_free(table_remove(&symbols->spaces, process->pid));
+	return space && table_put(&symbols->spaces, process->pid, space) < 0 ? space_free(space)
+									     : space;
+}
+
+struct space *symbols_space(struct symbols *symbols, const struct process *process)
+{
+	struct space *space = table_get(&symbols->spaces, process->pid);
+
+	return space && space->serial == process->serial ? space
+							 : space_renew(symbols, process, NULL);
+}
+
+static bool drop_if_forgotten(uint64_t pid, void *value, void *tasks)
+{
+	if (tasks_process(tasks, (uint32_t)pid))
+		return false;
+	space_free(value);
+	return true;
+}
+
+static void observe_task(struct symbols *symbols, const struct tasks *tasks,
+			 const struct task_record *task)
+{
+	const struct process *process = tasks_process(tasks, task->pid), *parent;
+	struct space *space;
+
+	if (symbols->spaces.count > 2 * tasks->processes.count + SPARE_SPACES)
+		table_prune(&symbols->spaces, drop_if_forgotten, (void *)tasks);
+	if (!process)
+		return;
+
+	if (task->change == TASK_FORK && task->pid == task->tid && task->pid != task->ppid) {
+		parent = tasks_process(tasks, task->ppid);
+		space_renew(symbols, process, parent ? symbols_space(symbols, parent) : NULL);
+		return;
+	}
+
+	space = task->change == TASK_EXEC ? space_renew(symbols, process, NULL)
+					  : symbols_space(symbols, process);
+	if (!space)
+		return;
+	space_observe_task(space, task);
+	if (!process->alive)
+		space->jit = jit_free(space->jit);
+}
+
+static void observe_map(struct symbols *symbols, const struct tasks *tasks,
+			const struct map_record *map)
+{
+	const struct process *process = tasks_process(tasks, map->pid);
+	struct space *space;
+
+	if (map->pid == KERNEL_PID) {
+		if (!symbols->kallsyms)
+			symbols->kallsyms = kallsyms_new(&symbols->store, map);
+		return;
+	}
+	renew_image(symbols, map);
+	space = process ? symbols_space(symbols, process) : NULL;
+	if (space)
+		space_observe_map(space, map);
+}
+
+static void observe_sample(struct symbols *symbols, const struct sample *sample)
+{
+	const uint64_t ids = HAS(PID) | HAS(TID);
+	struct space *space;
+
+	symbols->time = sample->has & HAS(TIME) ? sample->time : 0;
+	if ((sample->has & ids) != ids || sample->pid == sample->tid ||
+	    !(sample->has & (HAS(ADDR) | HAS(REGS))))
+		return;
+	space = table_get(&symbols->spaces, sample->pid);
+	if (space)
+		space_observe_sample(space, sample);
+}
+
+void symbols_observe(struct symbols *symbols, const struct tasks *tasks,
+		     const struct record *record)
+{
+	if (record_is_sample(record))
+		observe_sample(symbols, &record->sample);
+	else if (record->type == RECORD_MAP)
+		observe_map(symbols, tasks, &record->map);
+	else if (record->type == RECORD_TASK)
+		observe_task(symbols, tasks, &record->task);
+	else if (record->type == RECORD_HEADER &&
+		 streq(json_get_string(record->json, "source") ?: "", "replay"))
+		symbols->store.live = false; /* a daemon plays it, but its pids are not ours */
+}

@@ -1,0 +1,34 @@
+/* SPDX-License-Identifier: MIT */
+/* The functions and globals of one file, by address. */
+#pragma once
+
+#include "symbols/elf_file.h"
+#include "symbols/store.h"
+
+struct symbol {
+	struct span span;
+	const char *name; /* mangled, and the file's own memory; NULL for a stripped function */
+	void *shown; /* its struct function or struct global, once it has been looked up */
+	uint8_t binding;
+	bool sizeless; /* the span ends where the next symbol or the section does */
+	bool plt; /* a stub that jumps to the function of that name */
+};
+
+struct symbol_list {
+	struct symbol *at;
+	size_t n;
+};
+
+struct symtab {
+	struct symbol_list functions, globals; /* of aliases, the best known comes last */
+	struct symbol_list frames; /* the ranges that have unwind information */
+	bool complete; /* it has local symbols too, not only what the file exports */
+};
+
+/* @debug may be without a file. Both must outlive @symtab. -ENOEXEC if a table is corrupt. */
+int symtab_load(struct symtab *symtab, const struct elf_file *binary, const struct elf_file *debug);
+void symtab_done(struct symtab *symtab);
+
+/* The symbol or, in stripped code, the range that holds @address; or NULL. */
+struct symbol *symtab_function(const struct symtab *symtab, uint64_t address);
+struct symbol *symtab_global(const struct symtab *symtab, uint64_t address);
