@@ -8,6 +8,7 @@ subdir('event')
 subdir('perf')
 subdir('record')
 subdir('schema')
+subdir('replay')
 subdir('stream')
 
 proto_includes = include_directories('.')

@@ -15,6 +15,8 @@ DEFINE_CLEANUP(struct reader, reader_free)
 struct json_object *reader_header(const struct reader *reader);
 /* Where kernel addresses begin on the machine that was sampled. */
 uint64_t reader_kernel_start(const struct reader *reader);
+/* Whether the input is a stream of ours, whose samples are named and whose tasks are announced. */
+bool reader_is_recording(const struct reader *reader);
 /* Bytes of input used so far, and its size (0 if unknown). */
 void reader_progress(const struct reader *reader, uint64_t *ret_done, uint64_t *ret_total);
 
