@@ -4,6 +4,7 @@ dsctl_sources += files(
   'args.c',
   'command.c',
   'control.c',
+  'decode.c',
   'diag.c',
   'events.c',
   'grid.c',
