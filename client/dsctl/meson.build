@@ -9,6 +9,7 @@ dsctl_sources += files(
   'events.c',
   'grid.c',
   'help.c',
+  'input.c',
   'interrupt.c',
   'live.c',
   'main.c',

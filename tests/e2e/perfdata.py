@@ -193,7 +193,8 @@ class PerfData:
         if has & REGS_USER:
             body += registers
         body += words(*(value for bit, value in (
-            (WEIGHT, latency), (WEIGHT_STRUCT, latency | instr_latency << 32 | retire_latency << 48),
+            (WEIGHT, latency),
+            (WEIGHT_STRUCT, latency | instr_latency << 32 | retire_latency << 48),
             (DATA_SRC, data_src), (TRANSACTION, tsx)) if has & bit))
         if has & REGS_INTR:
             body += registers
