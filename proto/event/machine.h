@@ -4,7 +4,39 @@
 
 #include "base/cpuset.h"
 
-struct pmu;
+struct core;
+
+struct pmu_entry {
+	char *name, *value;
+};
+
+/* The files of one sysfs folder, sorted by name. */
+struct pmu_list {
+	struct pmu_entry *entries;
+	size_t n;
+};
+
+struct pmu {
+	char name[64];
+	uint32_t type;
+	struct cpuset cpus;
+	bool is_core; /* cpu, cpu_core or cpu_atom */
+	bool is_uncore; /* counts for a whole package, and cannot sample */
+	const struct core *core; /* NULL unless it is an Intel core that we know */
+	unsigned int max_precise, branches;
+	struct pmu_list formats, events;
+};
+
+/* From the flags in /proc/cpuinfo. */
+enum machine_flag {
+	MACHINE_HYPERVISOR = 1 << 0,
+	MACHINE_BTS = 1 << 1,
+	MACHINE_PTI = 1 << 2,
+	MACHINE_RTM = 1 << 3,
+	MACHINE_LA57 = 1 << 4,
+};
+
+#define KERNEL(major, minor) ((major)*1000U + (minor))
 
 struct machine {
 	char vendor[16]; /* GenuineIntel, AuthenticAMD, ... */
@@ -15,10 +47,33 @@ struct machine {
 	uint64_t max_sample_rate;
 	struct pmu *pmus;
 	size_t n_pmus;
+	unsigned int flags;
+	unsigned int kernel; /* KERNEL(major, minor); 0 if unknown */
+	bool watchdog; /* the NMI watchdog holds a counter */
+	bool direct; /* from machine_new_intel() */
 };
 
 /* Reads ROOT/sys and ROOT/proc; @root is "" for this machine. Takes well under a millisecond a PMU.
  */
 int machine_new(struct machine **ret, const char *root, struct error *err);
+/*
+ * A machine for code that programs the counters itself, from the CPU's model alone. @atoms, which
+ * may be NULL, are the E-cores among @cpus of a hybrid part. In its plans a PEBS or counting event
+ * has PERF_TYPE_RAW, with the event select in attr.config (no ring, interrupt or enable bits) and
+ * the latency threshold in attr.config1; `cycles` and `instructions` too. BTS is OUTPUT_BTS_AUX.
+ */
+int machine_new_intel(struct machine **ret, unsigned int family, unsigned int model,
+		      const struct cpuset *cpus, const struct cpuset *atoms, struct error *err);
 struct machine *machine_free(struct machine *machine);
 DEFINE_CLEANUP(struct machine, machine_free)
+
+static inline bool machine_is_intel(const struct machine *machine)
+{
+	return streq(machine->vendor, "GenuineIntel");
+}
+
+/* These ignore case, and give NULL if there is none. */
+const struct pmu *machine_find_pmu(const struct machine *machine, const char *name);
+const char *pmu_list_find(const struct pmu_list *list, const char *name);
+/* The core PMU after @previous, or the first; NULL after the last. */
+const struct pmu *machine_next_core(const struct machine *machine, const struct pmu *previous);

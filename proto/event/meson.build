@@ -1,4 +1,14 @@
 # SPDX-License-Identifier: MIT
 proto_sources += files(
+  'core.c',
+  'describe.c',
+  'explain.c',
+  'machine.c',
+  'plan.c',
+  'resolve.c',
+  'sampling.c',
   'spec.c',
+  'syntax.c',
+  'vendor.c',
 )
+proto_deps += cc.find_library('pfm', has_headers: 'perfmon/pfmlib.h')

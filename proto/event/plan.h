@@ -44,7 +44,12 @@ struct plan_event {
 	bool own_period; /* set by a period= term, so not the spec's to change */
 	bool hardware; /* needs a counter */
 	bool batched; /* PEBS may collect many records per interrupt; read() flushes */
+	const char *unbatched; /* for PEBS that is not batched, what prevents it; static */
+	char pmu[64]; /* its PMU's name in sysfs */
+	bool hybrid; /* it serves one of several core types */
 };
+
+#define PLAN_EVENTS_MAX 64 /* as asked for; companions and core types come on top */
 
 struct plan {
 	struct plan_event *events;
