@@ -29,7 +29,7 @@ struct format {
 	void (*free)(void *state);
 };
 
-extern const struct format format_perf, format_recording;
+extern const struct format format_dump, format_perf, format_recording;
 
 /* Adds a sentence to the header's `notices`. */
 PRINTF(2, 3) void format_note(struct format_facts *facts, const char *format, ...);

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: MIT
 proto_deps += dependency('libzstd')
 proto_sources += files(
+  'dump.c',
   'feed.c',
   'perf/events.c',
   'perf/features.c',

@@ -8,6 +8,7 @@
 
 static const struct format *const formats[] = {
 	&format_perf,
+	&format_dump,
 	&format_recording,
 };
 

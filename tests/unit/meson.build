@@ -3,6 +3,7 @@
 unit_tests = {}
 
 subdir('base')
+subdir('ds')
 subdir('record')
 subdir('stream')
 
