@@ -12,6 +12,7 @@ symbols_deps = [
 
 symbols_sources = files(
   'binary.c',
+  'breakpoint.c',
   'code.c',
   'data.c',
   'debuginfo.c',
@@ -24,6 +25,7 @@ symbols_sources = files(
   'store.c',
   'symbols.c',
   'symtab.c',
+  'tether.c',
 )
 
 symbols = declare_dependency(

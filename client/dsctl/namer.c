@@ -1,0 +1,59 @@
+// SPDX-License-Identifier: MIT
+#include "dsctl/namer.h"
+
+#include "record/where.h"
+
+#define PROBLEMS_TOLD_MAX 10
+
+int namer_init(struct namer *namer, const struct args *args, const char *file, struct error *err)
+{
+	const struct symbols_options options = { args->symfs, !file, file };
+	CLEANUP(where_freep) struct where *where = NULL;
+	uint64_t printed = args->symbols || args->symfs ? FIELDS_ALL : 0, filtered;
+	int r;
+
+	if ((args->fields && fields_parse(args->fields, &printed, err) < 0) ||
+	    (args->where && where_parse(&where, args->where, err) < 0))
+		return -EUSAGE;
+
+	filtered = where ? where_fields(where) & FIELDS_SYMBOLIC : 0;
+	if (filtered && !args->fields)
+		printed = FIELDS_ALL;
+	namer->fields = (printed | filtered) & FIELDS_SYMBOLIC;
+	namer->filters = filtered;
+	if (file && !namer->fields)
+		return 0;
+
+	r = symbols_new(&namer->symbols, &options, err);
+	return r < 0 && err->reason == REASON_INVALID ? -EUSAGE : r;
+}
+
+void namer_done(struct namer *namer)
+{
+	namer->symbols = symbols_free(namer->symbols);
+}
+
+void symbols_tell_problems(struct symbols *symbols)
+{
+	size_t n = 0, told = 0, stripped = 0;
+	const struct symbols_problem *problems = symbols ? symbols_problems(symbols, &n) : NULL;
+	const struct symbols_problem *first_stripped = NULL;
+
+	for (size_t i = 0; i < n; i++) {
+		if (streq(problems[i].kind, "stripped")) {
+			first_stripped = first_stripped ?: &problems[i];
+			stripped++;
+		} else if (told++ < PROBLEMS_TOLD_MAX) {
+			diag("symbols of %s: %s", problems[i].path->str, problems[i].why);
+		}
+	}
+	if (told > PROBLEMS_TOLD_MAX)
+		diag("symbols of %zu more files are missing or in doubt", told - PROBLEMS_TOLD_MAX);
+
+	/* Most of a distribution's files are, so they share one line. */
+	if (stripped == 1)
+		diag("symbols of %s: %s", first_stripped->path->str, first_stripped->why);
+	else if (stripped)
+		diag("symbols of %s, one of %zu stripped files: %s", first_stripped->path->str,
+		     stripped, first_stripped->why);
+}

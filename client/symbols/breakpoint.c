@@ -1,0 +1,405 @@
+/* SPDX-License-Identifier: MIT */
+#include "symbols/breakpoint.h"
+
+#include <ctype.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <limits.h>
+
+#include "base/file.h"
+#include "base/units.h"
+#include "symbols/binary.h"
+
+#define PREFIX "mem:"
+#define TARGET_BYTES_MAX 1024
+#define MAPS_BYTES_MAX (64 * MIB)
+
+/* mem:NAME[PATH][+OFFSET][/LENGTH][:ACCESS], as in mem:table[3].hits+4/4:w */
+struct request {
+	char target[TARGET_BYTES_MAX]; /* all up to the length, for messages */
+	char name[TARGET_BYTES_MAX], path[TARGET_BYTES_MAX];
+	uint64_t offset;
+	bool has_length, executes;
+};
+
+struct loaded {
+	struct wanted wanted;
+	struct mapping mapping;
+	struct binary *binary;
+	bool tried;
+};
+
+/* The files whose code a process maps, its program first. */
+struct program {
+	struct store store;
+	pid_t pid;
+	struct buf maps;
+	struct loaded *files;
+	size_t n_files;
+};
+
+/* Where the next named breakpoint's name begins in the event list @list, from @at on; or NULL. */
+static const char *next_name(const char *list, const char *at)
+{
+	for (; (at = strstr(at, PREFIX)); at++) {
+		const char *name = at + strlen(PREFIX);
+
+		if ((at == list || strchr(",{ ", at[-1])) &&
+		    (isalpha((unsigned char)*name) || *name == '_' || (*name & 0x80)))
+			return name;
+	}
+	return NULL;
+}
+
+bool breakpoints_named(const struct spec *spec)
+{
+	for (size_t i = 0; i < spec->n_events; i++)
+		if (next_name(spec->events[i], spec->events[i]))
+			return true;
+	return false;
+}
+
+static size_t target_length(const char *s)
+{
+	size_t len = strcspn(s, ":/,}");
+
+	while (startswith(s + len, "::"))
+		len += 2 + strcspn(s + len + 2, ":/,}");
+	return len;
+}
+
+static int request_parse(struct request *request, const char *s, struct error *err)
+{
+	int len = (int)target_length(s), name_len, path_len;
+	const char *rest = s + len, *target = request->target;
+
+	if (len >= TARGET_BYTES_MAX)
+		return error_set(err, -EINVAL, REASON_INVALID,
+				 "a breakpoint's name is longer than %d bytes; give its address",
+				 TARGET_BYTES_MAX - 1);
+
+	*request = (struct request){ .has_length = *rest == '/' && isdigit((unsigned char)rest[1]) };
+	snprintf(request->target, TARGET_BYTES_MAX, "%.*s", len, s);
+	name_len = (int)strcspn(target, ".[+");
+	path_len = (int)strcspn(target + name_len, "+");
+	snprintf(request->name, TARGET_BYTES_MAX, "%.*s", name_len, target);
+	snprintf(request->path, TARGET_BYTES_MAX, "%.*s", path_len, target + name_len);
+
+	rest += request->has_length ? strcspn(rest, ":,}") : 0;
+	request->executes = *rest == ':' && memchr(rest + 1, 'x', strspn(rest + 1, "rwx"));
+	if (!target[name_len + path_len])
+		return 0;
+	return parse_uint(target + name_len + path_len + 1, "the offset of a breakpoint",
+			  &request->offset, err);
+}
+
+static void program_done(struct program *program)
+{
+	for (size_t i = 0; i < program->n_files; i++)
+		binary_free(program->files[i].binary);
+	free(program->files);
+	buf_done(&program->maps);
+	store_done(&program->store);
+}
+
+/* A line of /proc/PID/maps: "START-END r-xp OFFSET MAJOR:MINOR INODE PATH". */
+static bool parse_code_mapping(char *line, pid_t pid, struct loaded *ret)
+{
+	struct wanted wanted = { .pid = (uint32_t)pid };
+	uint64_t offset;
+
+	wanted.at.start = strtoull(line, &line, 16);
+	wanted.at.end = strtoull(line + !!*line, &line, 16);
+	if (strlen(line) < sizeof(" r-xp") || line[3] != 'x' || !strchr(line, '/'))
+		return false;
+	offset = strtoull(line + sizeof(" r-xp"), &line, 16);
+	wanted.id.major = (uint32_t)strtoul(line, &line, 16);
+	wanted.id.minor = (uint32_t)strtoul(line + !!*line, &line, 16);
+	wanted.id.inode = strtoull(line, &line, 10);
+	wanted.path = line + strspn(line, " ");
+
+	*ret = (struct loaded){ wanted, { wanted.at.start, wanted.at.end, offset } };
+	return wanted.path[0] == '/';
+}
+
+static int program_read(struct program *program, const char *symfs, struct error *err)
+{
+	char path[64], exe[PATH_MAX] = "", *rest, *line;
+	int r;
+
+	snprintf(path, sizeof(path), "/proc/%d/maps", program->pid);
+	r = file_read(AT_FDCWD, path, MAPS_BYTES_MAX, &program->maps);
+	if (r == -ENOENT)
+		return error_set(err, -ESRCH, REASON_NOT_FOUND, "there is no process %d",
+				 program->pid);
+	if (r < 0)
+		return error_set(err, r, r == -EACCES ? REASON_DENIED : REASON_FAILED,
+				 "cannot look up a breakpoint's name, since %s cannot be read: %s; "
+				 "give its address",
+				 path, strerror(-r));
+
+	snprintf(path, sizeof(path), "/proc/%d/exe", program->pid);
+	if (readlink(path, exe, sizeof(exe) - 1) < 0)
+		exe[0] = '\0';
+	program->store.live = true;
+	program->store.symfs = strdup(symfs ?: "");
+	if (!program->store.symfs)
+		return error_oom(err);
+
+	for (rest = (char *)buf_string(&program->maps); *exe && (line = strsep(&rest, "\n"));) {
+		struct loaded file;
+		size_t n = program->n_files;
+
+		if (!parse_code_mapping(line, program->pid, &file) ||
+		    (n && streq(program->files[n - 1].wanted.path, file.wanted.path)))
+			continue;
+		if (array_grow(&program->files, n) < 0)
+			return error_oom(err);
+		program->files[program->n_files++] = file;
+		if (streq(file.wanted.path, exe)) {
+			program->files[n] = program->files[0];
+			program->files[0] = file;
+		}
+	}
+	return 0;
+}
+
+static struct binary *program_binary(struct program *program, struct loaded *loaded)
+{
+	struct elf_file file;
+
+	if (!loaded->tried && locate_binary(&program->store, &loaded->wanted, true, &file))
+		loaded->binary = binary_new(&program->store, &loaded->wanted, &file);
+	loaded->tried = true;
+	return loaded->binary;
+}
+
+/* 2 if @symbol is called @name; 1 if it is so within some namespace, class or function; else 0. */
+static int symbol_matches(struct store *store, const struct symbol *symbol, const char *name)
+{
+	const char *last = strrchr(name, ':') ? strrchr(name, ':') + 1 : name;
+	const char *rest = startswith(symbol->name, name);
+	const struct text *whole;
+	size_t len = strlen(name);
+
+	if (symbol->plt || !strstr(symbol->name, last))
+		return 0;
+	if (rest && (!*rest || *rest == '@'))
+		return 2;
+	if (rest && *rest == '.')
+		return 1;
+
+	whole = store_demangled(store, symbol->name);
+	if (!whole || whole->len < len || !streq(whole->str + whole->len - len, name))
+		return 0;
+	return whole->len == len ? 2 : whole->str[whole->len - len - 1] == ':';
+}
+
+/* Finds the one best match in @binary. Returns 1, or 0 if there is none. */
+static int find_symbol(struct binary *binary, const struct request *request, uint64_t bias,
+		       struct symbol **ret, struct error *err)
+{
+	const struct symbol_list *list =
+		request->executes ? &binary->symtab.functions : &binary->symtab.globals;
+	struct symbol *best = NULL, *rival = NULL;
+	int best_match = 0;
+
+	for (size_t i = 0; i < list->n; i++) {
+		int match = symbol_matches(binary->store, &list->at[i], request->name);
+
+		if (match > best_match) {
+			best_match = match;
+			best = &list->at[i];
+			rival = NULL;
+		} else if (best && match == best_match &&
+			   list->at[i].span.start != best->span.start) {
+			rival = &list->at[i];
+		}
+	}
+	if (rival)
+		return error_set(err, -EINVAL, REASON_INVALID,
+				 "%s has more than one '%s', such as %s at 0x%" PRIx64
+				 " and %s at 0x%" PRIx64 "; qualify the name or give the address",
+				 binary->path->str, request->name, best->name,
+				 best->span.start + bias, rival->name, rival->span.start + bias);
+	*ret = best;
+	return !!best;
+}
+
+/* Narrows @span, which is all of @symbol, to the part that @request names. */
+static int find_part(struct binary *binary, struct symbol *symbol, const struct request *request,
+		     struct span *span, struct error *err)
+{
+	const struct global *global;
+	struct span part;
+	int r;
+
+	if (!*request->path)
+		return 0;
+	if (request->executes)
+		return error_set(err, -EINVAL, REASON_INVALID,
+				 "%s is a function, and has no members", request->name);
+	global = binary_global(binary, symbol);
+	if (!global)
+		return error_oom(err);
+	if (!global->layout)
+		return error_set(err, -EINVAL, REASON_INVALID,
+				 "cannot find %s, since %s has no DWARF for %s; build it with -g, or "
+				 "write mem:%s+OFFSET/LENGTH",
+				 request->target, binary->path->str, request->name, request->name);
+
+	r = layout_find(global->layout, request->name, request->path, &part, err);
+	if (r < 0)
+		return error_set(err, -EINVAL, REASON_INVALID, "%s", err->message);
+	*span = (struct span){ span->start + part.start, span->start + part.end };
+	return 0;
+}
+
+static int not_found(const struct program *program, const struct request *request,
+		     struct error *err)
+{
+	const struct binary *exe = program->n_files ? program->files[0].binary : NULL;
+	struct suggestion near = { .word = request->name };
+	const char *kind = request->executes ? "function" : "global variable";
+	const struct symbol_list *list;
+
+	if (!exe)
+		return error_set(err, -ENOENT, REASON_NOT_FOUND,
+				 "cannot look up '%s', since the program of process %d cannot be "
+				 "read; give the address",
+				 request->name, program->pid);
+
+	list = request->executes ? &exe->symtab.functions : &exe->symtab.globals;
+	for (size_t i = 0; i < list->n; i++)
+		suggestion_offer(&near, list->at[i].name);
+	if (near.best && !streq(near.best, request->name))
+		return error_set(err, -ENOENT, REASON_NOT_FOUND,
+				 "neither %s nor its libraries have a %s '%s'; did you mean '%s'?",
+				 exe->path->str, kind, request->name, near.best);
+	return error_set(err, -ENOENT, REASON_NOT_FOUND,
+			 "neither %s nor its libraries have a %s '%s'; %s", exe->path->str, kind,
+			 request->name,
+			 exe->symtab.complete
+				 ? "for code, add :x"
+				 : "it is stripped, so install its debug symbols; if it only starts "
+				   "the real program, put it before dsctl, or use -p");
+}
+
+/* Where in the process the part that @request names lies, before its offset. */
+static int program_find(struct program *program, const struct request *request, struct span *ret,
+			struct error *err)
+{
+	for (size_t i = 0; i < program->n_files; i++) {
+		struct binary *binary = program_binary(program, &program->files[i]);
+		struct symbol *symbol;
+		uint64_t bias;
+		int r;
+
+		if (!binary || !binary_bias(binary, &program->files[i].mapping, &bias))
+			continue;
+		r = find_symbol(binary, request, bias, &symbol, err);
+		if (r < 0)
+			return r;
+		if (r == 0)
+			continue;
+		*ret = (struct span){ symbol->span.start + bias, symbol->span.end + bias };
+		return find_part(binary, symbol, request, ret, err);
+	}
+	return not_found(program, request, err);
+}
+
+static int add_address(struct buf *out, const struct request *request, struct span span,
+		       struct error *err)
+{
+	uint64_t address = span.start + request->offset, size = span.end - address;
+
+	if (request->offset >= span.end - span.start)
+		return error_set(err, -ERANGE, REASON_INVALID,
+				 "%s lies past the end of %s%s, which has %" PRIu64 " bytes",
+				 request->target, request->name, request->path,
+				 span.end - span.start);
+
+	buf_printf(out, "0x%" PRIx64, address);
+	if (request->has_length || request->executes)
+		return 0;
+	if (size > 8 || (size & (size - 1)) || address % size)
+		return error_set(err, -EINVAL, REASON_INVALID,
+				 "%s has %" PRIu64 " bytes at 0x%" PRIx64 ", and a breakpoint "
+				 "covers 1, 2, 4 or 8 aligned bytes; name a member or an element, "
+				 "or add a length, as in mem:%s/1",
+				 request->target, size, address, request->target);
+	buf_printf(out, "/%" PRIu64, size);
+	return 0;
+}
+
+static int resolve_list(struct program *program, const char *list, struct buf *out,
+			struct error *err)
+{
+	const char *at = list, *name;
+
+	while ((name = next_name(list, at))) {
+		struct request request;
+		struct span span;
+		int r;
+
+		buf_add(out, at, (size_t)(name - at));
+		r = request_parse(&request, name, err)
+			    ?: program_find(program, &request, &span, err)
+			    ?: add_address(out, &request, span, err);
+		if (r < 0)
+			return r;
+		at = name + strlen(request.target);
+	}
+	buf_add(out, at, strlen(at) + 1);
+	return out->failed ? error_oom(err) : 0;
+}
+
+/* Appends each event list of @spec, resolved, with its NUL. */
+static int resolve_in(pid_t pid, const struct spec *spec, const char *symfs, struct buf *out,
+		      struct error *err)
+{
+	CLEANUP(program_done) struct program program = { .pid = pid };
+	int r = program_read(&program, symfs, err);
+
+	for (size_t i = 0; r == 0 && i < spec->n_events; i++)
+		r = resolve_list(&program, spec->events[i], out, err);
+	return r;
+}
+
+int breakpoints_resolve(struct spec *spec, const pid_t *pids, size_t n_pids, const char *symfs,
+			struct error *err)
+{
+	CLEANUP(buf_done) struct buf first = { 0 }, other = { 0 };
+	const char *list;
+	int r;
+
+	if (!n_pids)
+		return error_set(err, -EINVAL, REASON_INVALID,
+				 "a breakpoint's name needs a process to be looked up in; give -p "
+				 "PID or `-- COMMAND`, or its address");
+
+	r = resolve_in(pids[0], spec, symfs, &first, err);
+	for (size_t i = 1; r == 0 && i < n_pids; i++) {
+		other.len = 0;
+		r = resolve_in(pids[i], spec, symfs, &other, err);
+		if (r == 0 &&
+		    (first.len != other.len || memcmp(first.data, other.data, first.len) != 0))
+			return error_set(err, -EINVAL, REASON_INVALID,
+					 "processes %d and %d have the named breakpoints at different "
+					 "addresses; sample each in a session of its own",
+					 pids[0], pids[i]);
+	}
+	if (r < 0)
+		return r;
+
+	list = first.data;
+	for (size_t i = 0; i < spec->n_events; i++, list += strlen(list) + 1) {
+		char *copy = strdup(list);
+
+		if (!copy)
+			return error_oom(err);
+		free(spec->events[i]);
+		spec->events[i] = copy;
+	}
+	return 0;
+}
