@@ -8,8 +8,8 @@ vm_programs = [
 # work. They start in this order, so the longest come first.
 both_kernels = ['6.1', '6.12']
 vm_tests = {
-  'harness': both_kernels,
   'debian_guest': ['6.12'],
+  'harness': both_kernels,
 }
 
 foreach name : vm_programs

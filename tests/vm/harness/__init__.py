@@ -26,7 +26,9 @@ Options of boot()
     cpu, cpus, memory    "Skylake-Server", 2, 1024 (MiB)
     root         debian_root(): Debian with systemd as PID 1, in place of the busybox initramfs.
                  It has DKMS, both kernels' headers and dsd's libraries, so `dpkg -i` works. The
-                 image is cached, and no guest changes it
+                 image is cached, and no guest changes it.
+                 derived_root(folder, script, files): the same after a script has run in it at the
+                 host's speed. Let DKMS build there: in a guest it takes minutes
 
 Both kinds of guest have proc, sys, dev, debugfs, cgroup2 and /tmp mounted, dash as sh, util-linux's
 setpriv, loopback and no other network. The users are root, alice (1000), bob (1001) and carol
@@ -48,11 +50,11 @@ Kernels, modules and images are kept in ${XDG_CACHE_HOME:-~/.cache}/dsd; delete 
 cannot be had raises Unavailable, which skips the test, or fails it under CI=true.
 """
 
-from .debian import debian_root
+from .debian import debian_root, derived_root
 from .guest import Guest, Job, Result
 from .host import SOURCE, Unavailable
 from .kernel import SERIES, BuildError, Kernel, chosen_series
 from .qemu import GuestError
 
 __all__ = ["SERIES", "SOURCE", "BuildError", "Guest", "GuestError", "Job", "Kernel", "Result",
-           "Unavailable", "chosen_series", "debian_root"]
+           "Unavailable", "chosen_series", "debian_root", "derived_root"]

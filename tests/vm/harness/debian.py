@@ -4,11 +4,14 @@
 import os
 import re
 import shlex
+import shutil
+import subprocess
 from pathlib import Path
 from typing import Sequence
 
 from .host import Unavailable, cached, digest, output, which
 from .kernel import SERIES, Kernel
+from .qemu import GuestError
 
 # Guests have no network, so the image holds all that dsd's packages depend on.
 BASE_PACKAGES = """
@@ -48,6 +51,14 @@ def unpack_headers(kernel: Kernel) -> str:
     """
 
 
+def pack_image() -> str:
+    """Commands that turn root/ into root.img."""
+    return f"""
+        {which("mke2fs")} -q -t ext4 -O ^has_journal -E lazy_itable_init=0 -d root root.img 4G
+        rm -rf root
+    """
+
+
 def debian_root(packages: Sequence[str] = ()) -> Path:
     """An image with these packages beside BASE_PACKAGES. Each new set takes a minute or more."""
     include = ",".join(sorted({*BASE_PACKAGES, *packages}))
@@ -65,8 +76,37 @@ def debian_root(packages: Sequence[str] = ()) -> Path:
             mkdir root
             tar -C root --numeric-owner -xf root.tar
             {"".join(map(unpack_headers, kernels))}
-            {which("mke2fs")} -q -t ext4 -O ^has_journal -E lazy_itable_init=0 -d root root.img 4G
-            rm -rf root root.tar""", cwd=folder)
+            tar -C root --numeric-owner -cf root.tar .
+            {pack_image()}""", cwd=folder)
 
     key = digest(include, [kernel.release for kernel in kernels], Path(__file__).read_bytes())
     return cached(f"debian-{key}", fill) / "root.img"
+
+
+def derived_root(folder: Path, script: str, files: Sequence[Path] = ()) -> Path:
+    """A copy of debian_root() in `folder`, after a script has run in it as root, beside `files`.
+
+    The script runs in a chroot at the host's speed, so it is the place for work such as compiling.
+    It has no systemd and no network, and `uname -r` names the host's kernel.
+    """
+    if os.geteuid():
+        raise Unavailable("changing the Debian image needs root")
+    archive = debian_root().with_name("root.tar")
+    root = folder / "root"
+    root.mkdir()
+    output("tar", "-C", root, "--numeric-owner", "-xf", archive)
+    for file in files:
+        shutil.copy(file, root / "tmp")
+    # The mount and all that the script leaves running end with the namespaces.
+    done = subprocess.run(
+        [which("unshare"), "--net", "--pid", "--kill-child", "--mount-proc", f"--root={root}",
+         "--wd=/tmp", "sh", "-ec", script],
+        env={"PATH": "/usr/bin:/usr/sbin", "DEBIAN_FRONTEND": "noninteractive"}, timeout=1200,
+        stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    if done.returncode:
+        shutil.rmtree(root)
+        if done.stdout.startswith("unshare:"):
+            raise Unavailable(f"changing the Debian image needs namespaces: {done.stdout.strip()}")
+        raise GuestError(f"`{script}` failed with status {done.returncode}:\n{done.stdout[-8000:]}")
+    output("sh", "-ec", pack_image(), cwd=folder)
+    return folder / "root.img"

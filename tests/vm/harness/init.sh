@@ -5,7 +5,8 @@ set -e
 export PATH=/usr/bin:/usr/sbin
 
 add_users() {
-	echo "dsd:x:900:carol" >>"$1/etc/group"
+	grep -q ^dsd: "$1/etc/group" || echo "dsd:x:900:" >>"$1/etc/group"
+	sed -i '/^dsd:/ { s/[^:]$/&,/; s/$/carol/ }' "$1/etc/group"
 	id=1000
 	for name in alice bob carol; do
 		echo "$name:x:$id:$id::/tmp:/bin/sh" >>"$1/etc/passwd"
