@@ -28,7 +28,7 @@ demo_start_daemon() {
 
 	demo_folder=$(mktemp -d -t dsd-demo.XXXXXX)
 	touch "$demo_folder/dsd.conf" "$demo_folder/log"
-	exec {demo_input}> >(exec "${prefix[@]}" sh -c "$DEMO_KEEPER" sh "$PWD/build/dsd" \
+	exec {demo_input}> >(exec "${prefix[@]}" sh -c "$DEMO_KEEPER" sh "$demo_build/dsd" \
 		"$demo_folder" >"$demo_folder/log" 2>&1)
 	demo_keeper=$!
 	trap demo_stop_daemon EXIT
@@ -47,7 +47,7 @@ demo_daemon_died() {
 demo_wait_for_daemon() {
 	local deadline=$((SECONDS + 30))
 
-	until build/dsctl --socket "$demo_folder/dsd.sock" status &>/dev/null; do
+	until "$demo_build/dsctl" --socket "$demo_folder/dsd.sock" status &>/dev/null; do
 		if demo_daemon_died || [ $SECONDS -ge $deadline ]; then
 			cat "$demo_folder/log" >&2
 			die "the daemon did not start"
@@ -56,13 +56,19 @@ demo_wait_for_daemon() {
 	done
 }
 
-verb_demo() {
-	local record=(record "$@" -- build/tests/workloads/demo)
+# demo_run BUILD [OPTION...]
+demo_run() {
+	demo_build=$1
+	local record=(record "${@:2}" -- "$demo_build/tests/workloads/demo")
 
-	packages_install build
-	build_in build >&2
 	demo_start_daemon
 	demo_wait_for_daemon
 	say "running: dsctl ${record[*]}"
-	build/dsctl --socket "$demo_folder/dsd.sock" "${record[@]}" {demo_input}>&-
+	"$demo_build/dsctl" --socket "$demo_folder/dsd.sock" "${record[@]}" {demo_input}>&-
+}
+
+verb_demo() {
+	packages_install build
+	build_in build >&2
+	demo_run build "$@"
 }
