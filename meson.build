@@ -20,4 +20,5 @@ subdir('client')
 dsctl = executable('dsctl', dsctl_sources, include_directories: client_includes,
   dependencies: dsctl_deps, install: true)
 
+subdir('examples')
 subdir('tests')

@@ -2,10 +2,12 @@
 dsctl_deps += dependency('libzstd')
 dsctl_sources += files(
   'args.c',
+  'checks.c',
   'command.c',
   'control.c',
   'decode.c',
   'diag.c',
+  'doctor.c',
   'events.c',
   'grid.c',
   'help.c',

@@ -19,6 +19,7 @@
 	X(status) \
 	X(dump) \
 	X(events) \
+	X(doctor) \
 	X(decode) \
 	X(help)
 /* clang-format on */

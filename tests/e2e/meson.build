@@ -1,5 +1,8 @@
 # SPDX-License-Identifier: MIT
 e2e_tests = [
+  'cli',
+  'cli_client',
+  'library',
   'tally',
   'schemas',
 ]
@@ -12,3 +15,4 @@ foreach name : e2e_tests
 endforeach
 
 executable('schema_facts', 'schema_facts.c', dependencies: proto)
+executable('library_probe', 'library_probe.c', dependencies: libdsd_dep)

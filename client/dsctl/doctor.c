@@ -1,0 +1,119 @@
+// SPDX-License-Identifier: MIT
+#include "base/text.h"
+#include "dsctl/checks.h"
+#include "dsctl/grid.h"
+#include "dsctl/rpc.h"
+#include "dsctl/verb.h"
+
+#define ANSWER_WITHIN_MS 10000
+#define TITLE_WIDTH_MAX 28
+
+static const char model_only[] =
+	"dsd's kernel module has run against a model of the hardware only, never on a real CPU. "
+	"On an Intel machine, `dsctl selftest` checks it and prints a report to send us.";
+
+static int ask_daemon(struct dsd_client *client, const char *socket, struct json_object **ret,
+		      struct error *err)
+{
+	const char *result;
+	int r;
+
+	dsd_client_set_timeout(client, ANSWER_WITHIN_MS);
+	r = dsd_client_connect(client, socket)
+		    ?: dsd_client_call(client, "daemon.info", NULL, &result);
+	return r < 0 ? rpc_error(client, r, err) : json_parse(result, strlen(result), ret, err);
+}
+
+/* An error says what failed and why, and after a semicolon what to try. */
+static void check_no_daemon(struct json_object *checks, const struct error *why)
+{
+	const char *remedy = strstr(why->message, "; ");
+
+	check_add(checks, "daemon", "Daemon", false, remedy ? remedy + 2 : NULL, "%.*s",
+		  (int)(remedy ? (size_t)(remedy - why->message) : strlen(why->message)),
+		  why->message);
+}
+
+static void check_daemon(struct json_object *checks, struct json_object *info, const char *socket,
+			 int fd)
+{
+	struct json_object *theirs = json_get(info, "checks", json_type_array);
+
+	check_add(checks, "daemon", "Daemon", true, NULL, "dsd %s answers at %s",
+		  json_get_string(info, "version") ?: "", socket);
+	checks_add_client(checks, info, fd);
+	for (size_t i = 0; i < json_length(theirs); i++)
+		json_append(checks, json_object_get(json_object_array_get_idx(theirs, i)));
+}
+
+static const char *printable_title(struct json_object *check, struct buf *out)
+{
+	out->len = 0;
+	buf_add_printable(out, json_get_string(check, "title") ?: "");
+	return buf_string(out);
+}
+
+static void print_checks(struct json_object *checks)
+{
+	CLEANUP(buf_done) struct buf text = {}, lead = {};
+	int width = 0;
+
+	for (size_t i = 0; i < json_length(checks); i++) {
+		printable_title(json_object_array_get_idx(checks, i), &text);
+		width = MAX(width, (int)MIN(text.len, TITLE_WIDTH_MAX));
+	}
+	for (size_t i = 0; i < json_length(checks); i++) {
+		struct json_object *check = json_object_array_get_idx(checks, i);
+		const char *remedy = json_get_string(check, "remedy");
+
+		lead.len = 0;
+		buf_printf(&lead, "%-4s %-*s  ", json_get_bool(check, "ok") ? "yes" : "no", width,
+			   printable_title(check, &text));
+		print_wrapped(buf_string(&lead), json_get_string(check, "detail") ?: "");
+		lead.len = 0;
+		buf_printf(&lead, "%*s-> ", width + 7, "");
+		if (remedy)
+			print_wrapped(buf_string(&lead), remedy);
+	}
+}
+
+static int run_doctor(const struct args *args, struct error *err)
+{
+	CLEANUP(json_object_putp) struct json_object *report = json_object_new_object();
+	CLEANUP(json_object_putp) struct json_object *info = NULL;
+	CLEANUP(dsd_client_freep) struct dsd_client *client = NULL;
+	const char *socket = args->socket ?: dsd_default_socket();
+	struct json_object *checks;
+	struct error why;
+
+	json_set_string(report, "version", DSD_VERSION);
+	json_set_string(report, "socket", socket);
+	checks = json_set(report, "checks", json_object_new_array());
+	json_set_string(json_set(report, "notes", json_object_new_object()), "module", model_only);
+	if (dsd_client_new(&client) < 0)
+		return error_oom(err);
+
+	if (ask_daemon(client, socket, &info, &why) < 0) {
+		check_no_daemon(checks, &why);
+		checks_add_machine(checks);
+	} else {
+		check_daemon(checks, info, socket, dsd_client_fd(client));
+		json_set(report, "daemon", json_object_get(info));
+	}
+
+	if (args->json)
+		return print_json(report, err) ?: !info;
+	print_checks(checks);
+	putchar('\n');
+	print_wrapped("", model_only);
+	return !info;
+}
+
+const struct verb verb_doctor = {
+	.name = "doctor",
+	.usage = "[--json]",
+	.summary = "Say what this machine and you can do, what not, and how to change it",
+	.details = "Without a daemon it tells what it can of the machine, and exits 1.\n",
+	.takes = TAKES_JSON,
+	.run = run_doctor,
+};

@@ -1,0 +1,2 @@
+# SPDX-License-Identifier: MIT
+executable('watch', 'watch.c', dependencies: libdsd_dep)
