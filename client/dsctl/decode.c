@@ -12,6 +12,7 @@
 #include "stream/stream.h"
 
 #define WRITE_SIZE (64 * KIB)
+#define PIPE_SIZE (512 * KIB)
 
 struct decoding {
 	struct sink sink;
@@ -164,6 +165,7 @@ static int decoding_begin(struct decoding *decoding, const struct args *args, st
 {
 	struct record header = { RECORD_HEADER, .json = reader_header(decoding->reader) };
 	struct view view = VIEW_ALL;
+	int r;
 
 	view.where = decoding->where;
 	view.fields = fields_from_header(header.json);
@@ -176,7 +178,11 @@ static int decoding_begin(struct decoding *decoding, const struct args *args, st
 	stream_init(&decoding->stream, &view, true);
 	header_add_view(header.json, args, view.fields);
 	stream_control(&decoding->stream, decoding->tasks, &header);
-	return output_new(&decoding->output, args->output, err);
+	r = output_new(&decoding->output, args->output, err);
+	/* A pipe that holds several writes spares both ends most of their sleeps. */
+	if (r >= 0)
+		(void)fcntl(output_fd(decoding->output), F_SETPIPE_SZ, (int)PIPE_SIZE);
+	return r;
 }
 
 /* Ends the stream after the reader gave @status. */

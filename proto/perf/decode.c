@@ -13,10 +13,10 @@
 #define SAMPLE_LISTS                                                                             \
 	(PERF_SAMPLE_READ | PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_RAW | PERF_SAMPLE_BRANCH_STACK | \
 	 PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER)
-#define SAMPLE_TAIL                                                                             \
-	(PERF_SAMPLE_WEIGHT_TYPE | PERF_SAMPLE_DATA_SRC | PERF_SAMPLE_TRANSACTION |             \
-	 PERF_SAMPLE_REGS_INTR | PERF_SAMPLE_PHYS_ADDR | PERF_SAMPLE_CGROUP | PERF_SAMPLE_AUX | \
-	 PERF_SAMPLE_DATA_PAGE_SIZE | PERF_SAMPLE_CODE_PAGE_SIZE)
+#define SAMPLE_TAIL                                                                \
+	(PERF_SAMPLE_TRANSACTION | PERF_SAMPLE_REGS_INTR | PERF_SAMPLE_PHYS_ADDR | \
+	 PERF_SAMPLE_CGROUP | PERF_SAMPLE_AUX | PERF_SAMPLE_DATA_PAGE_SIZE |       \
+	 PERF_SAMPLE_CODE_PAGE_SIZE)
 
 struct cursor {
 	const uint64_t *at, *end;
@@ -68,8 +68,8 @@ static bool event_is_fault(const struct perf_event_attr *attr)
 						    attr->config == PERF_COUNT_SW_PAGE_FAULTS_MAJ);
 }
 
-static inline void sample_read_head(struct sample *sample, const struct perf_event_attr *attr,
-				    struct cursor *cursor)
+static ALWAYS_INLINE void
+sample_read_head(struct sample *sample, const struct perf_event_attr *attr, struct cursor *cursor)
 {
 	const uint64_t type = attr->sample_type;
 
@@ -258,14 +258,12 @@ static void sample_set_tsx(struct sample *sample, uint64_t word)
 	}
 }
 
-static inline void sample_read_tail(struct sample *sample, const struct perf_layout *layout,
-				    struct cursor *cursor)
+static ALWAYS_INLINE void sample_read_memory(struct sample *sample, uint64_t type,
+					     struct cursor *cursor)
 {
-	const uint64_t type = layout->attr.sample_type;
-	uint64_t word;
-
 	if (type & PERF_SAMPLE_WEIGHT_STRUCT) {
-		word = cursor_word(cursor);
+		const uint64_t word = cursor_word(cursor);
+
 		SET_UNLESS(sample, LATENCY, latency, (uint32_t)word, 0);
 		SET_UNLESS(sample, INSTR_LATENCY, instr_latency, (uint16_t)(word >> 32), 0);
 		SET_UNLESS(sample, RETIRE_LATENCY, retire_latency, word >> 48, 0);
@@ -274,6 +272,14 @@ static inline void sample_read_tail(struct sample *sample, const struct perf_lay
 	}
 	if (type & PERF_SAMPLE_DATA_SRC)
 		SET(sample, MEM, mem, cursor_word(cursor));
+}
+
+static void sample_read_tail(struct sample *sample, const struct perf_layout *layout,
+			     struct cursor *cursor)
+{
+	const uint64_t type = layout->attr.sample_type;
+	uint64_t word;
+
 	if ((type & PERF_SAMPLE_TRANSACTION) && (word = cursor_word(cursor)))
 		sample_set_tsx(sample, word);
 	if (type & PERF_SAMPLE_REGS_INTR)
@@ -304,44 +310,60 @@ static void sample_to_branch(struct record *record, uint64_t type)
 		SET(sample, TO, to, sample->addr);
 }
 
-int perf_decode_sample(const struct perf_layout *layout, const struct perf_event_header *header,
-		       struct perf_scratch *scratch, struct record *ret)
+static ALWAYS_INLINE struct cursor sample_begin(struct sample *sample,
+						const struct perf_layout *layout,
+						const struct perf_event_header *header)
 {
-	const uint64_t type = layout->attr.sample_type;
 	const uint64_t mode = header->misc & PERF_RECORD_MISC_CPUMODE_MASK;
 	const uint64_t *words = (const void *)header;
-	struct sample *sample = &ret->sample;
+	struct cursor cursor = { words + 1, words + MAX(header->size / 8, 1) };
 
-	ret->type = RECORD_SAMPLE;
+	sample->has = mode && mode < MODE_COUNT ? HAS(MODE) : 0;
+	sample->mode = mode;
+	SET_UNLESS(sample, EVENT, event, layout->name, NULL);
+	if (layout->attr.precise_ip && (layout->attr.sample_type & PERF_SAMPLE_IP))
+		SET(sample, EXACT, exact, !!(header->misc & PERF_RECORD_MISC_EXACT_IP));
+	sample_read_head(sample, &layout->attr, &cursor);
+	return cursor;
+}
+
+static NOINLINE int sample_read_any(struct sample *sample, const struct perf_layout *layout,
+				    const struct perf_event_header *header,
+				    struct perf_scratch *scratch)
+{
 	for (bool lean = false;; lean = true) {
-		struct cursor cursor = { words + 1, words + MAX(header->size / 8, 1) };
+		struct cursor cursor = sample_begin(sample, layout, header);
 
-		sample->has = mode && mode < MODE_COUNT ? HAS(MODE) : 0;
-		sample->mode = mode;
-		SET_UNLESS(sample, EVENT, event, layout->name, NULL);
-		if (layout->attr.precise_ip && (type & PERF_SAMPLE_IP))
-			SET(sample, EXACT, exact, !!(header->misc & PERF_RECORD_MISC_EXACT_IP));
-
-		sample_read_head(sample, &layout->attr, &cursor);
-		if (type & SAMPLE_LISTS) {
-			struct cursor lists = cursor; /* so that the other can stay in registers */
-
-			if (sample_read_lists(sample, layout, &lists, scratch, lean) < 0)
-				return -ENOMEM;
-			cursor = lists;
-		}
-		if (type & SAMPLE_TAIL)
-			sample_read_tail(sample, layout, &cursor);
+		if (sample_read_lists(sample, layout, &cursor, scratch, lean) < 0)
+			return -ENOMEM;
+		sample_read_memory(sample, layout->attr.sample_type, &cursor);
+		sample_read_tail(sample, layout, &cursor);
 
 		if (likely(!cursor.overrun))
-			break;
-		if (lean || !(type & PERF_SAMPLE_BRANCH_STACK))
+			return 0;
+		if (lean || !(layout->attr.sample_type & PERF_SAMPLE_BRANCH_STACK))
 			return -EBADMSG;
 	}
+}
 
-	if (unlikely(layout->bts))
+int perf_decode_sample(const struct perf_layout *layout, const struct perf_event_header *header,
+		       struct perf_scratch *scratch, struct record *restrict ret)
+{
+	const uint64_t type = layout->attr.sample_type;
+	int r;
+
+	ret->type = RECORD_SAMPLE;
+	if (likely(!(type & (SAMPLE_LISTS | SAMPLE_TAIL)) && !layout->bts)) {
+		struct cursor cursor = sample_begin(&ret->sample, layout, header);
+
+		sample_read_memory(&ret->sample, type, &cursor);
+		return unlikely(cursor.overrun) ? -EBADMSG : 0;
+	}
+
+	r = sample_read_any(&ret->sample, layout, header, scratch);
+	if (unlikely(layout->bts) && !r)
 		sample_to_branch(ret, type);
-	return 0;
+	return r;
 }
 
 bool bts_decode(const void *data, struct sample *branch)

@@ -7,11 +7,18 @@
 #include "record/encode.h"
 
 #include "base/json.h"
-#include "record/digits.h"
 #include "record/mem.h"
 
 #define FIELD_ROOM 64
-#define PUT(to, literal) ((char *)memcpy(to, literal, sizeof(literal) - 1) + sizeof(literal) - 1)
+/* The fields up to `mem`. Most samples have no others, and then need not be asked for each. */
+#define FIELDS_USUAL (2 * HAS(MEM) - 1)
+/* Copies 1, 2, 4, 8 or a multiple of 16 bytes, which is one store for most. */
+#define PUT_SIZE(len) \
+	((len) <= 2 ? (len) : (len) <= 4 ? 4 : (len) <= 8 ? 8 : ((len) + 15) / 16 * 16)
+#define PUT_PADDING "\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0"
+#define PUT(to, literal)                                                          \
+	((char *)memcpy(to, literal PUT_PADDING, PUT_SIZE(sizeof(literal) - 1)) + \
+	 sizeof(literal) - 1)
 
 static inline char *put_bool(char *to, uint64_t value)
 {
@@ -59,7 +66,9 @@ static inline char *put_close(char *to, char bracket)
 
 static inline char *put_mode(char *to, uint64_t mode)
 {
-	return mode == MODE_USER ? PUT(to, "\"user\"") : put_word(to, mode_names[mode]);
+	if (mode == MODE_USER)
+		return PUT(to, "\"user\"");
+	return mode == MODE_KERNEL ? PUT(to, "\"kernel\"") : put_word(to, mode_names[mode]);
 }
 
 static char *put_mem_word(char *to, const char *key, const char *word)
@@ -203,18 +212,18 @@ static size_t room_counts(struct sample_counts counts)
 	return room;
 }
 
-#define PUT_UINT put_uint
-#define PUT_HEX put_hex
-#define PUT_BOOL put_bool
-#define PUT_MODE put_mode
-#define PUT_MEM(to, raw) put_mem(to, encoder, raw)
-#define PUT_TSX put_tsx
-#define PUT_TEXT put_text
-#define PUT_TEXTS put_texts
-#define PUT_REGS put_regs
-#define PUT_COUNTS put_counts
-#define PUT_STACK put_stack
-#define PUT_LBR put_lbr
+#define PUT_UINT(to, value, id) put_uint_memo(to, value, &encoder->numbers[id])
+#define PUT_HEX(to, value, id) put_hex(to, value)
+#define PUT_BOOL(to, value, id) put_bool(to, value)
+#define PUT_MODE(to, value, id) put_mode(to, value)
+#define PUT_MEM(to, value, id) put_mem(to, encoder, value)
+#define PUT_TSX(to, value, id) put_tsx(to, value)
+#define PUT_TEXT(to, value, id) put_text(to, value)
+#define PUT_TEXTS(to, value, id) put_texts(to, value)
+#define PUT_REGS(to, value, id) put_regs(to, value)
+#define PUT_COUNTS(to, value, id) put_counts(to, value)
+#define PUT_STACK(to, value, id) put_stack(to, value)
+#define PUT_LBR(to, value, id) put_lbr(to, value)
 
 #define ROOM_UINT(value) 0
 #define ROOM_HEX(value) 0
@@ -229,9 +238,9 @@ static size_t room_counts(struct sample_counts counts)
 #define ROOM_STACK(stack) ((stack).n * DIGITS_ROOM)
 #define ROOM_LBR(lbr) ((lbr).n * 128)
 
-static inline size_t sample_room(const struct sample *sample, uint64_t fields)
+static ALWAYS_INLINE size_t fields_room(const struct sample *sample, uint64_t fields)
 {
-	size_t room = (size_t)FIELD_ROOM * (FIELD_COUNT + 1);
+	size_t room = 0;
 
 #define X(id, name, kind, help) room += fields & HAS(id) ? ROOM_##kind(sample->name) : 0;
 	SAMPLE_FIELDS(X)
@@ -239,14 +248,40 @@ static inline size_t sample_room(const struct sample *sample, uint64_t fields)
 	return room;
 }
 
+static ALWAYS_INLINE char *put_fields(char *to, struct encoder *encoder,
+				      const struct sample *sample, uint64_t fields)
+{
+#define X(id, name, kind, help) \
+	if (fields & HAS(id))   \
+		to = PUT_##kind(PUT(to, ",\"" #name "\":"), sample->name, FIELD_##id);
+	SAMPLE_FIELDS(X)
+#undef X
+	return to;
+}
+
+static NOINLINE size_t unusual_room(const struct sample *sample, uint64_t fields)
+{
+	return fields_room(sample, fields & ~FIELDS_USUAL);
+}
+
+static NOINLINE char *put_unusual(char *to, struct encoder *encoder, const struct sample *sample,
+				  uint64_t fields)
+{
+	return put_fields(to, encoder, sample, fields & ~FIELDS_USUAL);
+}
+
 void encode_sample(struct encoder *encoder, const struct record *record, uint64_t fields,
 		   struct buf *out)
 {
 	const struct sample *sample = &record->sample;
+	size_t room = (size_t)FIELD_ROOM * (FIELD_COUNT + 1);
 	char *to;
 
 	fields &= sample->has;
-	to = buf_reserve(out, sample_room(sample, fields));
+	room += fields_room(sample, fields & FIELDS_USUAL);
+	if (fields & ~FIELDS_USUAL)
+		room += unusual_room(sample, fields);
+	to = buf_reserve(out, room);
 	if (unlikely(!to))
 		return;
 
@@ -254,12 +289,9 @@ void encode_sample(struct encoder *encoder, const struct record *record, uint64_
 		to = PUT(to, "{\"type\":\"sample\"");
 	else
 		to = PUT(to, "{\"type\":\"branch\"");
-
-#define X(id, name, kind, help) \
-	if (fields & HAS(id))   \
-		to = PUT_##kind(PUT(to, ",\"" #name "\":"), sample->name);
-	SAMPLE_FIELDS(X)
-#undef X
+	to = put_fields(to, encoder, sample, fields & FIELDS_USUAL);
+	if (fields & ~FIELDS_USUAL)
+		to = put_unusual(to, encoder, sample, fields);
 	buf_commit(out, PUT(to, "}\n"));
 }
 

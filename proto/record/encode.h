@@ -2,6 +2,7 @@
 /* Records to JSON lines. Samples are encoded by hand, with no allocation once @out has grown. */
 #pragma once
 
+#include "record/digits.h"
 #include "record/record.h"
 
 #define MEM_JSON_MAX 208
@@ -13,6 +14,7 @@ struct encoder {
 		uint32_t len;
 		char json[MEM_JSON_MAX + TEXT_PADDING];
 	} mem[64];
+	struct digits_memo numbers[FIELD_COUNT];
 };
 
 /* Appends a sample or branch with those of its fields that are in @fields. */

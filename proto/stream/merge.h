@@ -15,11 +15,10 @@ static inline bool merge_before(const struct merge_item *a, const struct merge_i
 	return a->time != b->time ? a->time < b->time : a->rank < b->rank;
 }
 
-/* Restores the order after heap[@i] moved on in time. */
-static inline void merge_sink(struct merge_item *heap, size_t n, size_t i)
+/* Puts @item, which is no earlier, in place of heap[@i]. Quicker than a store and merge_sink(). */
+static inline void merge_replace(struct merge_item *heap, size_t n, size_t i,
+				 struct merge_item item)
 {
-	struct merge_item item = heap[i];
-
 	for (size_t child; (child = 2 * i + 1) < n; i = child) {
 		child += child + 1 < n && merge_before(&heap[child + 1], &heap[child]);
 		if (!merge_before(&heap[child], &item))
@@ -27,6 +26,12 @@ static inline void merge_sink(struct merge_item *heap, size_t n, size_t i)
 		heap[i] = heap[child];
 	}
 	heap[i] = item;
+}
+
+/* Restores the order after heap[@i] moved on in time. */
+static inline void merge_sink(struct merge_item *heap, size_t n, size_t i)
+{
+	merge_replace(heap, n, i, heap[i]);
 }
 
 static inline void merge_build(struct merge_item *heap, size_t n)

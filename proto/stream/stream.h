@@ -28,7 +28,8 @@ void stream_done(struct stream *stream);
 static inline void stream_sample(struct stream *stream, const struct tasks *tasks,
 				 const struct process *process, const struct record *record)
 {
-	record = view_sample(&stream->view, record, &stream->scratch);
+	if (view_cuts(&stream->view))
+		record = view_sample(&stream->view, record, &stream->scratch);
 	if (!record) {
 		stream->filtered++;
 		return;

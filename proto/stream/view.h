@@ -26,6 +26,12 @@ struct view_scratch {
 
 void view_scratch_done(struct view_scratch *scratch);
 
+/* Whether view_sample() can change or drop anything. */
+static inline bool view_cuts(const struct view *view)
+{
+	return view->kernel_start || view->where || view->allowed != FIELDS_ALL;
+}
+
 /* @record as the reader may see it: itself, or a copy in @scratch. NULL if it fails the filter. */
 const struct record *view_sample(const struct view *view, const struct record *record,
 				 struct view_scratch *scratch);

@@ -90,62 +90,83 @@ static int run_load(struct order *order, struct run *run, struct error *err)
 }
 
 /* Checked anew, since the file may have changed after the run was noted. */
-static inline const struct perf_event_header *run_record(const struct run *run)
+static ALWAYS_INLINE bool run_peek(const struct order *order, const struct run *run,
+				   struct ordered *ret)
 {
 	const struct perf_event_header *header = (const void *)(run->data + run->at);
 	const uint32_t left = run->len - run->at;
 
 	if (unlikely(run->at % 8 || left < sizeof(*header) || header->size < sizeof(*header) ||
 		     header->size > left || (header->type >= TOOL_FIRST && run->in_file)))
-		return NULL;
-	return header;
+		return false;
+	ret->header = header;
+	ret->event = events_find(order->events, header, *header);
+	ret->offset = run->offset + (run->in_file ? run->at : 0);
+	return ret->event;
 }
 
-static inline uint64_t order_time(const struct order *order, const struct perf_event_header *header)
+/* The time up to which the first run can go on without a look at the others. */
+static inline uint64_t order_horizon(const struct order *order)
 {
-	const struct file_event *event;
+	const struct merge_item *heap = order->heap;
+	uint64_t horizon = order_is_full(order) ? UINT64_MAX : order->limit;
 
-	if (!order->events->timed)
-		return 0;
-	event = events_find(order->events, header, *header);
-	return event ? event_time(event, header, *header) : 0;
+	for (size_t i = 1; i < MIN(order->n, 3); i++)
+		horizon = MIN(horizon, heap[i].time - (heap[i].rank < heap[0].rank));
+	return horizon;
 }
 
-int order_take(struct order *order, int max,
-	       int (*take)(void *context, const struct ordered *record, struct error *err),
-	       void *context, struct error *err)
+/* Takes records from the first run for as long as it is the first. Returns how many. */
+static inline int order_take_run(struct order *order, int max, struct order_taker *taker,
+				 struct error *err)
 {
-	struct merge_item *top = order->heap;
-	int taken, r;
+	const uint64_t horizon = order_horizon(order);
+	struct merge_item top = order->heap[0];
+	struct ordered record = { .time = top.time };
+	struct run *run = top.lane;
+	int taken = 0;
 
-	for (taken = 0; taken < max; taken++) {
-		struct ordered record;
-		struct run *run;
+	if (unlikely(!run_peek(order, run, &record)))
+		return run_changed(order, err);
+	do {
+		const int r = taker->take(taker, &record, err);
 
-		order->due &= order->n && top->time <= order->limit;
-		if (!order_has_work(order))
-			break;
-
-		run = top->lane;
-		if (unlikely(!run->data) && (r = run_load(order, run, err)) < 0)
-			return r;
-		record = (struct ordered){ run_record(run), top->time,
-					   run->offset + (run->in_file ? run->at : 0) };
-		if (unlikely(!record.header))
-			return run_changed(order, err);
-		r = take(context, &record, err);
 		if (unlikely(r < 0))
 			return r;
-
+		taken++;
 		run->at += record.header->size;
 		if (unlikely(run->at == run->len)) {
 			run_free(order, run);
 			order->n = merge_pop(order->heap, order->n);
-			continue;
+			return taken;
 		}
-		record.header = run_record(run);
-		top->time = record.header ? order_time(order, record.header) : 0;
-		merge_sink(order->heap, order->n, 0);
-	}
+		if (unlikely(!run_peek(order, run, &record)))
+			return run_changed(order, err);
+		if (order->events->timed)
+			record.time = event_time(record.event, record.header, *record.header);
+	} while (record.time <= horizon && taken < max);
+
+	top.time = record.time;
+	merge_replace(order->heap, order->n, 0, top);
 	return taken;
+}
+
+int order_take(struct order *order, int max, struct order_taker *taker, struct error *err)
+{
+	for (int taken = 0;;) {
+		struct run *run;
+		int r;
+
+		order->due &= order->n && order->heap[0].time <= order->limit;
+		if (taken >= max || !order_has_work(order))
+			return 0;
+
+		run = order->heap[0].lane;
+		r = likely(run->data) ? 0 : run_load(order, run, err);
+		if (r >= 0)
+			r = order_take_run(order, max - taken, taker, err);
+		if (unlikely(r < 0))
+			return r;
+		taken += r;
+	}
 }

@@ -48,8 +48,13 @@ struct order {
 /* One record on its way out, 8-byte aligned. */
 struct ordered {
 	const struct perf_event_header *header;
+	const struct file_event *event;
 	uint64_t time;
 	uint64_t offset;
+};
+
+struct order_taker {
+	int (*take)(struct order_taker *taker, const struct ordered *record, struct error *err);
 };
 
 void order_done(struct order *order);
@@ -63,10 +68,8 @@ int order_add(struct order *order, const void *data, size_t len, uint64_t first,
 void order_end_round(struct order *order);
 void order_end(struct order *order);
 
-/* Calls @take on up to @max records that are due, until it fails. Returns how many. */
-int order_take(struct order *order, int max,
-	       int (*take)(void *context, const struct ordered *record, struct error *err),
-	       void *context, struct error *err);
+/* Hands over up to @max records that are due. */
+int order_take(struct order *order, int max, struct order_taker *taker, struct error *err);
 
 static inline bool order_is_full(const struct order *order)
 {

@@ -135,8 +135,10 @@ static int send_trouble(struct perf_file *file, const struct file_event *event,
 	return body.overrun ? -EBADMSG : 0;
 }
 
-static int send_other(struct perf_file *file, const struct perf_event_header *header)
+static NOINLINE int send_other(struct perf_file *file, const struct ordered *next)
 {
+	const struct perf_event_header *header = next->header;
+
 	switch (header->type) {
 	case ORDER_BRANCHES:
 		send_branches(file, (const void *)header);
@@ -146,21 +148,17 @@ static int send_other(struct perf_file *file, const struct perf_event_header *he
 	case PERF_RECORD_AUX:
 	case PERF_RECORD_THROTTLE:
 	case PERF_RECORD_UNTHROTTLE:
-		return send_trouble(file, events_find(&file->events, header, *header), header);
+		return send_trouble(file, next->event, header);
 	default:
-		return send_change(file, events_find(&file->events, header, *header), header);
+		return send_change(file, next->event, header);
 	}
 }
 
-static inline int send_sample(struct perf_file *file, const struct ordered *next)
+static ALWAYS_INLINE int send_sample(struct perf_file *file, const struct ordered *next)
 {
-	const struct file_event *event = events_find(&file->events, next->header, *next->header);
 	struct record record;
-	int r;
+	int r = perf_decode_sample(&next->event->layout, next->header, &file->scratch, &record);
 
-	if (unlikely(!event))
-		return -EBADMSG;
-	r = perf_decode_sample(&event->layout, next->header, &file->scratch, &record);
 	if (unlikely(r < 0))
 		return r;
 
@@ -176,11 +174,11 @@ static inline int send_sample(struct perf_file *file, const struct ordered *next
  * A record whose frame is sound and whose content is not costs only itself. It is counted, and
  * reported at the end.
  */
-static int send_record(void *context, const struct ordered *next, struct error *err)
+static int send_record(struct order_taker *taker, const struct ordered *next, struct error *err)
 {
-	struct perf_file *file = context;
+	struct perf_file *file = container_of(taker, struct perf_file, taker);
 	const bool is_sample = next->header->type == PERF_RECORD_SAMPLE;
-	const int r = likely(is_sample) ? send_sample(file, next) : send_other(file, next->header);
+	const int r = likely(is_sample) ? send_sample(file, next) : send_other(file, next);
 
 	if (likely(r >= 0))
 		return 0;
@@ -195,7 +193,8 @@ int perf_file_send(struct perf_file *file, struct error *err)
 {
 	const int max = file->trace.kind == TRACE_BTS ? FORMAT_STEP / BRANCHES_MAX : FORMAT_STEP;
 
-	return order_take(&file->order, max, send_record, file, err);
+	file->taker.take = send_record;
+	return order_take(&file->order, max, &file->taker, err);
 }
 
 void perf_file_send_totals(struct perf_file *file)
