@@ -35,6 +35,8 @@ static const struct shared_option {
 	       "Keep only the samples that match, as in 'latency > 200 and cpu == 3'"),
 	SHARED(TAKES_SYMBOLS, SWITCH, symbols, "symbols", 0, NULL,
 	       "Add the names of functions, source lines and data"),
+	SHARED(TAKES_SYMFS, TEXT, symfs, "symfs", 0, "DIR",
+	       "Look for programs and debug files under DIR, as if it were /"),
 	SHARED(TAKES_SESSION, TEXT, session, "session", 0, "NAME", "Read a running session"),
 	SHARED(TAKES_LAST, DURATION, last, "last", 0, "T",
 	       "Read the last T of the session's history, and exit"),

@@ -7,6 +7,7 @@
 #include "dsctl/rpc.h"
 #include "dsctl/status.h"
 #include "dsctl/verb.h"
+#include "symbols/breakpoint.h"
 
 enum {
 	OPTION_KEEP,
@@ -23,6 +24,20 @@ static void print_outcome(const struct verb *verb, struct json_object *status)
 			   balance_lost(&balance));
 	else
 		status_print_line(status);
+}
+
+/* Adds SPEC to @params, with addresses in place of the names of breakpoints. */
+static int add_spec(const struct spec *given, struct json_object *params, struct error *err)
+{
+	CLEANUP(spec_done) struct spec spec = { 0 };
+	int r = 0;
+
+	if (spec_copy(&spec, given) < 0)
+		return error_oom(err);
+	if (breakpoints_named(&spec))
+		r = breakpoints_resolve(&spec, spec.pids, spec.n_pids, NULL, err);
+	spec_to_json(&spec, params);
+	return r < 0 && err->reason == REASON_INVALID ? -EUSAGE : r;
 }
 
 static int run_control(const struct args *args, struct error *err)
@@ -43,8 +58,8 @@ static int run_control(const struct args *args, struct error *err)
 	snprintf(method, sizeof(method), "session.%s", args->verb->name);
 	json_set_string(params, "name", args->operands[0]);
 	json_set_string(params, "keep", keep);
-	spec_to_json(&args->spec, params);
-	r = rpc_call(args->socket, method, params, &status, err);
+	r = add_spec(&args->spec, params, err)
+		    ?: rpc_call(args->socket, method, params, &status, err);
 	if (r < 0)
 		return r;
 

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include "base/json.h"
+#include "dsctl/namer.h"
 #include "dsctl/output.h"
 #include "dsctl/verb.h"
 #include "replay/reader.h"
@@ -22,6 +23,7 @@ struct decoding {
 	struct where *where;
 	struct output *output;
 	struct tasks *tasks;
+	struct namer namer;
 	struct stream stream;
 	struct balance balance; /* of what the reader gave, before our filter */
 	struct json_object *end; /* the input's own */
@@ -33,6 +35,7 @@ static void decoding_done(struct decoding *decoding)
 {
 	stream_done(&decoding->stream);
 	json_object_put(decoding->end);
+	namer_done(&decoding->namer);
 	tasks_free(decoding->tasks);
 	output_free(decoding->output);
 	where_free(decoding->where);
@@ -61,6 +64,7 @@ static void decoding_control(struct decoding *decoding, struct record *record)
 		balance_add_lost(&decoding->balance, &record->lost);
 	if (tasks_apply(decoding->tasks, record) < 0 && !decoding->failure)
 		decoding->failure = error_oom(decoding->err);
+	namer_take(&decoding->namer, decoding->tasks, NULL, record);
 
 	if (decoding->recorded)
 		encode_control(record, &decoding->stream.out);
@@ -75,6 +79,7 @@ static void decoding_put(struct sink *sink, struct record *record)
 	if (likely(record_is_sample(record))) {
 		const struct process *process = tasks_name(decoding->tasks, &record->sample);
 
+		namer_take(&decoding->namer, decoding->tasks, process, record);
 		/* A recording has announced its processes itself. */
 		stream_sample(&decoding->stream, decoding->tasks,
 			      decoding->recorded ? NULL : process, record);
@@ -83,16 +88,6 @@ static void decoding_put(struct sink *sink, struct record *record)
 	}
 	if (unlikely(decoding->stream.out.len >= WRITE_SIZE))
 		decoding_write(decoding);
-}
-
-static struct json_object *fields_to_json(uint64_t fields)
-{
-	struct json_object *list = json_object_new_array();
-
-	for (int id = 0; id < FIELD_COUNT; id++)
-		if (fields & BIT(id))
-			json_append(list, json_string(sample_fields[id].name));
-	return list;
 }
 
 /* The fields that a recording was made with. */
@@ -111,22 +106,6 @@ static uint64_t fields_from_header(struct json_object *header)
 	return fields;
 }
 
-/* Adds our view to the one that the input was made with. */
-static void header_add_view(struct json_object *header, const struct args *args, uint64_t fields)
-{
-	struct json_object *view = json_get(header, "view", json_type_object);
-	const char *earlier = json_get_string(view, "where");
-	CLEANUP(buf_done) struct buf both = { 0 };
-
-	if (!view && (args->fields || args->where))
-		view = json_set(header, "view", json_object_new_object());
-	if (args->fields)
-		json_set(view, "fields", fields_to_json(fields));
-	if (args->where && earlier)
-		buf_printf(&both, "(%s) and (%s)", earlier, args->where);
-	json_set_string(view, "where", both.len ? buf_string(&both) : args->where);
-}
-
 static bool output_would_replace(const char *path, int input)
 {
 	struct stat from, to;
@@ -141,13 +120,17 @@ static int decoding_open(struct decoding *decoding, const struct args *args, str
 {
 	const char *path = args->n_operands ? args->operands[0] : "-";
 	const bool is_stdin = streq(path, "-");
-	int fd;
+	int fd, r;
 
 	if (args->where && where_parse(&decoding->where, args->where, err) < 0)
 		return -EUSAGE;
 	if (!args->n_operands && isatty(STDIN_FILENO))
 		return error_usage(err, "name a file, or pipe one in; usage: dsctl decode %s",
 				   args->verb->usage);
+
+	r = namer_init(&decoding->namer, args, is_stdin ? "/dev/stdin" : path, err);
+	if (r < 0)
+		return r;
 
 	decoding->name = is_stdin ? "stdin" : path;
 	fd = is_stdin ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0) : open(path, O_RDONLY | O_CLOEXEC);
@@ -168,7 +151,7 @@ static int decoding_begin(struct decoding *decoding, const struct args *args, st
 	int r;
 
 	view.where = decoding->where;
-	view.fields = fields_from_header(header.json);
+	view.fields = fields_from_header(header.json) | decoding->namer.fields;
 	if (args->fields && fields_parse(args->fields, &view.fields, err) < 0)
 		return -EUSAGE;
 	if (tasks_new(&decoding->tasks) < 0)
@@ -255,6 +238,7 @@ static int decode_run(const struct args *args, struct error *err)
 	r = decoding.failure ?: output_finish(decoding.output, err);
 	if (r < 0)
 		return r;
+	symbols_tell_problems(decoding.namer.symbols);
 	if (status < 0)
 		return error_set(err, status, fault.reason, "%s", fault.message);
 	return decoding_verdict(&decoding, args, err);
@@ -267,7 +251,7 @@ const struct verb verb_decode = {
 	.details =
 		"Needs no daemon. Reads stdin without FILE, and unpacks zstd. Of an input that is\n"
 		"cut short or corrupt it prints all that can be read, says so, and exits 1.\n",
-	.takes = TAKES_FIELDS | TAKES_WHERE | TAKES_OUTPUT | TAKES_FAIL_ON_LOSS,
+	.takes = TAKES_VIEW | TAKES_OUTPUT | TAKES_FAIL_ON_LOSS,
 	.max_operands = 1,
 	.run = decode_run,
 };

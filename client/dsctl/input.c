@@ -5,6 +5,7 @@
 
 #include "dsctl/input.h"
 #include "dsctl/live.h"
+#include "dsctl/namer.h"
 #include "dsctl/narrator.h"
 #include "dsctl/verb.h"
 #include "record/parse.h"
@@ -20,6 +21,7 @@ struct input {
 	struct parser *parser;
 
 	struct where *where; /* what the daemon does not filter */
+	struct namer namer; /* for build ids, and the names that `where` reads */
 	struct tasks *tasks;
 	struct narrator narrator;
 	struct sink sink;
@@ -64,6 +66,7 @@ int input_options_from_args(struct input_options *ret, const struct args *args, 
 		.spec = args->spec,
 		.command = args->command,
 		.where = args->where,
+		.symfs = args->symfs,
 		.duration = args->duration,
 		.last = args->last,
 		.symbols = args->symbols,
@@ -103,12 +106,25 @@ static void input_hand_over(struct input *input, struct record *record)
 	input->consumer->take(input->consumer, input->tasks, NULL, record);
 }
 
+/* The names that the filter needs go on a copy: the consumer looks up its own. */
+static bool input_passes(struct input *input, const struct process *process,
+			 const struct record *record)
+{
+	struct record named;
+
+	if (!input->namer.filters)
+		return !input->where || where_match(input->where, record);
+	named = *record;
+	namer_take(&input->namer, input->tasks, process, &named);
+	return where_match(input->where, &named);
+}
+
 static void input_put_sample(struct input *input, struct record *record)
 {
 	const struct process *process = tasks_name(input->tasks, &record->sample);
 
 	input->seen.produced++;
-	if (input->where && !where_match(input->where, record)) {
+	if (!input_passes(input, process, record)) {
 		input->seen.filtered++;
 		return;
 	}
@@ -131,7 +147,9 @@ static void input_put(struct sink *sink, struct record *record)
 	}
 	if (record->type == RECORD_LOST)
 		balance_add_lost(&input->seen, &record->lost);
+	namer_identify(&input->namer, record);
 	input->out_of_memory |= tasks_apply(input->tasks, record) == -ENOMEM;
+	namer_take(&input->namer, input->tasks, NULL, record);
 	input_hand_over(input, record);
 }
 
@@ -189,8 +207,6 @@ static int input_open_file(struct input *input, const struct input_options *opti
 	const char *name = piped ? "stdin" : options->file;
 	int fd;
 
-	if (options->where && where_parse(&input->where, options->where, err) < 0)
-		return -EUSAGE;
 	fd = piped ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0) : open(name, O_RDONLY | O_CLOEXEC);
 	if (fd < 0)
 		return error_set(err, -errno, REASON_FAILED, "cannot read %s: %s", name,
@@ -207,10 +223,11 @@ static int input_open_live(struct input *input, const struct input_options *opti
 		.spec = &options->spec,
 		.command = options->command,
 		.command_io = options->silence_command ? COMMAND_IO_NULL : COMMAND_IO_STDERR,
-		.where = options->where,
+		.where = input->namer.filters ? NULL : options->where,
+		.symfs = options->symfs,
 		.duration = options->duration,
 		.last = options->last,
-		.symbols = options->symbols,
+		.symbols = options->symbols || input->namer.filters,
 	};
 
 	if (parser_new(&input->parser) < 0)
@@ -222,11 +239,20 @@ static int input_open_live(struct input *input, const struct input_options *opti
 int input_new(struct input **ret, const struct input_options *options, struct error *err)
 {
 	CLEANUP(input_freep) struct input *input = calloc(1, sizeof(*input));
+	const struct args view = { .fields = "type",
+				   .where = options->where,
+				   .symfs = options->symfs };
 	int r;
 
 	if (!input || tasks_new(&input->tasks) < 0)
 		return error_oom(err);
 	input->sink.put = input_put;
+	r = namer_init(&input->namer, &view, options->file, err);
+	if (r < 0)
+		return r;
+	if (options->where && (options->file || input->namer.filters) &&
+	    where_parse(&input->where, options->where, err) < 0)
+		return -EUSAGE;
 	r = options->file ? input_open_file(input, options, err)
 			  : input_open_live(input, options, err);
 	if (r < 0)
@@ -243,6 +269,7 @@ struct input *input_free(struct input *input)
 	live_free(input->live);
 	parser_free(input->parser);
 	where_free(input->where);
+	namer_done(&input->namer);
 	tasks_free(input->tasks);
 	narrator_done(&input->narrator);
 	json_object_put(input->end);

@@ -12,6 +12,7 @@ struct input_options {
 	struct spec spec; /* what to record, */
 	char **command; /* and on which command, if any */
 	const char *where; /* or NULL */
+	const char *symfs; /* for names in `where` and in breakpoints; or NULL */
 	uint64_t duration, last; /* ns; 0 for none */
 	bool symbols; /* ask the daemon for kernel names */
 	bool silence_command; /* give it /dev/null; else its stdout goes to stderr */

@@ -8,6 +8,8 @@
 #include "dsctl/live.h"
 #include "dsctl/rpc.h"
 #include "record/where.h"
+#include "symbols/breakpoint.h"
+#include "symbols/tether.h"
 
 /* How long a command may take over the Ctrl-C that it got too, before it is sent SIGTERM. */
 #define CTRL_C_GRACE_MS 2000
@@ -88,6 +90,62 @@ static int live_listen(struct live *live, struct error *err)
 	return 0;
 }
 
+/* Starts the command under @tether, and looks the names up in its program, else its libraries. */
+static int live_resolve_in_command(struct live *live, struct tether *tether, struct spec *spec,
+				   const char *symfs, struct error *err)
+{
+	pid_t pid = command_pid(live->command);
+	char number[16];
+	int r = tether_attach(tether, pid, err) ?: command_release(live->command, err) ?: tether_await_exec(tether, err);
+
+	if (r < 0)
+		return r;
+	r = breakpoints_resolve(spec, &pid, 1, symfs, err);
+	if (r == -ENOENT)
+		r = tether_await_entry(tether, err)
+			    ?: breakpoints_resolve(spec, &pid, 1, symfs, err);
+	if (r < 0 || spec_is_wide(spec))
+		return r;
+
+	/* Its exec is past, so the daemon must attach to it as to any process. */
+	snprintf(number, sizeof(number), "%d", pid);
+	return spec_set(spec, SPEC_PID, number, err);
+}
+
+/* Opens the stream and lets the command run. */
+static int live_start(struct live *live, const struct live_request *request, struct error *err)
+{
+	int r = live_begin(live, request, err) ?: live_listen(live, err);
+
+	return r >= 0 && live->command ? command_release(live->command, err) : r;
+}
+
+/* The same where breakpoints have names, which the daemon does not know. */
+static int live_start_named(struct live *live, const struct live_request *request,
+			    struct error *err)
+{
+	CLEANUP(spec_done) struct spec spec = { 0 };
+	CLEANUP(tether_done) struct tether tether = { 0 };
+	struct live_request resolved = *request;
+	bool in_command = live->command && !request->spec->n_pids;
+	int r;
+
+	if (spec_copy(&spec, request->spec) < 0)
+		return error_oom(err);
+	resolved.spec = &spec;
+	r = in_command ? live_resolve_in_command(live, &tether, &spec, request->symfs, err)
+		       : breakpoints_resolve(&spec, spec.pids, spec.n_pids, request->symfs, err);
+	if (r < 0)
+		return r > -EUSAGE && err->reason == REASON_INVALID ? -EUSAGE : r;
+	if (!in_command)
+		return live_start(live, &resolved, err);
+
+	r = live_begin(live, &resolved, err) ?: live_listen(live, err);
+	if (r >= 0)
+		tether_release(&tether);
+	return r;
+}
+
 int live_new(struct live **ret, const struct live_request *request, struct error *err)
 {
 	CLEANUP(live_freep) struct live *live = calloc(1, sizeof(*live));
@@ -102,11 +160,9 @@ int live_new(struct live **ret, const struct live_request *request, struct error
 	if (r >= 0 && request->command)
 		r = command_new(&live->command, request->command, request->command_io, err);
 	if (r >= 0)
-		r = live_begin(live, request, err);
-	if (r >= 0)
-		r = live_listen(live, err);
-	if (r >= 0 && live->command)
-		r = command_release(live->command, err);
+		r = !request->session && breakpoints_named(request->spec)
+			    ? live_start_named(live, request, err)
+			    : live_start(live, request, err);
 	if (r < 0)
 		return r;
 	*ret = STEAL(live);

@@ -12,6 +12,7 @@ struct live_request {
 	char **command; /* and on which command, if any */
 	enum command_io command_io;
 	const char *fields, *where; /* or NULL */
+	const char *symfs; /* for breakpoints by name; or NULL */
 	uint64_t duration, last; /* ns; 0 for none */
 	bool symbols, raw;
 };

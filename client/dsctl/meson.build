@@ -15,6 +15,7 @@ dsctl_sources += files(
   'interrupt.c',
   'live.c',
   'main.c',
+  'namer.c',
   'narrator.c',
   'output.c',
   'record.c',

@@ -33,6 +33,31 @@ void namer_done(struct namer *namer)
 	namer->symbols = symbols_free(namer->symbols);
 }
 
+static struct json_object *fields_to_json(uint64_t fields)
+{
+	struct json_object *list = json_object_new_array();
+
+	for (int id = 0; id < FIELD_COUNT; id++)
+		if (fields & BIT(id))
+			json_append(list, json_string(sample_fields[id].name));
+	return list;
+}
+
+void header_add_view(struct json_object *header, const struct args *args, uint64_t fields)
+{
+	struct json_object *view = json_get(header, "view", json_type_object);
+	const char *earlier = json_get_string(view, "where");
+	CLEANUP(buf_done) struct buf both = { 0 };
+
+	if (!view && (args->fields || args->where))
+		view = json_set(header, "view", json_object_new_object());
+	if (args->fields || json_has(view, "fields"))
+		json_set(view, "fields", fields_to_json(fields));
+	if (args->where && earlier)
+		buf_printf(&both, "(%s) and (%s)", earlier, args->where);
+	json_set_string(view, "where", both.len ? buf_string(&both) : args->where);
+}
+
 void symbols_tell_problems(struct symbols *symbols)
 {
 	size_t n = 0, told = 0, stripped = 0;

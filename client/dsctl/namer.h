@@ -19,16 +19,27 @@ struct namer {
 int namer_init(struct namer *namer, const struct args *args, const char *file, struct error *err);
 void namer_done(struct namer *namer);
 
+/* Takes every record before anything else does. Returns whether it changed the record. */
+static inline bool namer_identify(struct namer *namer, struct record *record)
+{
+	return record->type == RECORD_MAP && namer->symbols &&
+	       symbols_identify(namer->symbols, &record->map);
+}
+
 /* Takes every record after @tasks has; for a sample, with the @process that tasks_name() gave. */
 static inline void namer_take(struct namer *namer, const struct tasks *tasks,
 			      const struct process *process, struct record *record)
 {
-	if (!namer->fields)
+	/* The header tells whether a live stream is of this machine. */
+	if (!namer->fields && (record->type != RECORD_HEADER || !namer->symbols))
 		return;
 	symbols_observe(namer->symbols, tasks, record);
 	if (record->type == RECORD_SAMPLE)
 		symbols_fill(namer->symbols, process, &record->sample, namer->fields);
 }
+
+/* Adds the VIEW of @args, whose --fields are @fields, to the one that a stream was made with. */
+void header_add_view(struct json_object *header, const struct args *args, uint64_t fields);
 
 /* Says on stderr which files gave no names, and why. @symbols may be NULL. */
 void symbols_tell_problems(struct symbols *symbols);

@@ -2,15 +2,18 @@
 /*
  * Lines are written as they arrive, from the buffer that they were read into, with one write for
  * each read. Of a sample only the first bytes are looked at; the other records are parsed.
+ * Only to add names is every line parsed and encoded again.
  */
 #include <inttypes.h>
 #include <poll.h>
 
+#include "dsctl/namer.h"
 #include "dsctl/narrator.h"
 #include "dsctl/output.h"
 #include "dsctl/relay.h"
 #include "record/encode.h"
 #include "record/parse.h"
+#include "record/where.h"
 
 #define FLUSH_MS 500 /* the longest that a compressor keeps lines to itself */
 #define SAMPLE_PREFIX "{\"type\":\"sample\""
@@ -23,6 +26,14 @@ struct relay {
 	struct narrator narrator;
 	struct buf edited; /* the start of a batch in which a line was changed */
 	uint64_t flush_due; /* 0 if nothing was written since the last flush */
+
+	/* To add names we need whole samples, and apply the VIEW ourselves. */
+	const struct args *args;
+	struct namer namer;
+	struct tasks *tasks;
+	struct where *where; /* NULL if the daemon filters */
+	uint64_t fields, filtered;
+	struct encoder encoder;
 };
 
 static void relay_done(struct relay *relay)
@@ -31,6 +42,9 @@ static void relay_done(struct relay *relay)
 	output_free(relay->output);
 	output_free(relay->dump);
 	parser_free(relay->parser);
+	namer_done(&relay->namer);
+	tasks_free(relay->tasks);
+	where_free(relay->where);
 	narrator_done(&relay->narrator);
 	buf_done(&relay->edited);
 }
@@ -48,15 +62,51 @@ enum line_fate {
 	LINE_DROP,
 };
 
-/* Acts on a record that is no sample. Returns its line's fate, or -errno. */
+static enum line_fate relay_name_sample(struct relay *relay, struct record *record)
+{
+	namer_take(&relay->namer, relay->tasks, tasks_name(relay->tasks, &record->sample), record);
+	if (!relay->where || where_match(relay->where, record))
+		return LINE_REWRITE;
+	relay->filtered++;
+	return LINE_DROP;
+}
+
+/* Makes the header and the end tell of the VIEW that we apply. Returns whether it changed one. */
+static bool relay_restate(struct relay *relay, struct record *record)
+{
+	struct balance balance;
+
+	if (record->type == RECORD_HEADER) {
+		json_object_object_del(record->json, "view");
+		header_add_view(record->json, relay->args, relay->fields);
+	} else if (record->type == RECORD_END) {
+		balance = balance_from_json(record->json);
+		balance.delivered -= relay->filtered;
+		balance.filtered += relay->filtered;
+		balance_to_json(&balance, record->json);
+	}
+	return record->type == RECORD_HEADER || record->type == RECORD_END;
+}
+
+/* Returns the fate of the record's line, or -errno. */
 static int relay_take(struct relay *relay, struct record *record, struct error *err)
 {
+	bool changed;
+
+	if (record_is_sample(record))
+		return relay->tasks ? relay_name_sample(relay, record) : LINE_KEEP;
 	if (record->type == RECORD_RAW && relay->dump)
 		return output_write(relay->dump, record->raw.data, record->raw.len, err)
 			       ?: output_commit(relay->dump, err)
 			       ?: LINE_DROP;
+
+	changed = namer_identify(&relay->namer, record);
+	if (relay->tasks && tasks_apply(relay->tasks, record) < 0)
+		return error_oom(err);
+	namer_take(&relay->namer, relay->tasks, NULL, record);
+	changed |= relay->tasks && relay_restate(relay, record);
 	narrator_take(&relay->narrator, record);
-	return LINE_KEEP;
+	return changed ? LINE_REWRITE : LINE_KEEP;
 }
 
 static int relay_lines(struct relay *relay, const char *lines, size_t size, struct error *err)
@@ -73,7 +123,7 @@ static int relay_lines(struct relay *relay, const char *lines, size_t size, stru
 		newline = rawmemchr(line, '\n');
 		len = (size_t)(newline - line);
 		/* What this version cannot read is still the daemon's word, and is passed on. */
-		if (likely(line_is_sample(line, len)) ||
+		if (likely(!relay->tasks && line_is_sample(line, len)) ||
 		    parser_parse(relay->parser, line, len, &record, NULL) <= 0)
 			continue;
 		fate = relay_take(relay, &record, err);
@@ -82,7 +132,9 @@ static int relay_lines(struct relay *relay, const char *lines, size_t size, stru
 		if (fate == LINE_KEEP)
 			continue;
 		buf_add(edited, kept, (size_t)(line - kept));
-		if (fate == LINE_REWRITE)
+		if (fate == LINE_REWRITE && record_is_sample(&record))
+			encode_sample(&relay->encoder, &record, relay->fields, edited);
+		else if (fate == LINE_REWRITE)
 			encode_control(&record, edited);
 		kept = newline + 1;
 	}
@@ -158,19 +210,39 @@ static int relay_open(struct relay *relay, const char *path, const char *ds_dump
 	return parser_new(&relay->parser) < 0 ? error_oom(err) : 0;
 }
 
+/* Shares the VIEW between the daemon, through @request, and us. */
+static int relay_plan_view(struct relay *relay, struct live_request *request, struct error *err)
+{
+	const struct args *args = relay->args;
+	int r = namer_init(&relay->namer, args, NULL, err);
+
+	if (r < 0)
+		return r;
+	request->symbols = relay->namer.fields;
+	request->fields = relay->namer.fields ? NULL : args->fields;
+	request->where = relay->namer.filters ? NULL : args->where;
+	if (!relay->namer.fields)
+		return 0;
+
+	relay->fields = FIELDS_ALL;
+	if ((args->fields && fields_parse(args->fields, &relay->fields, err) < 0) ||
+	    (relay->namer.filters && where_parse(&relay->where, args->where, err) < 0))
+		return -EUSAGE;
+	return tasks_new(&relay->tasks) < 0 ? error_oom(err) : 0;
+}
+
 int relay_run(const struct args *args, struct live_request *request, const char *ds_dump,
 	      struct error *err)
 {
-	CLEANUP(relay_done) struct relay relay = { .narrator.live = !args->last };
+	CLEANUP(relay_done) struct relay relay = { .narrator.live = !args->last, .args = args };
 	const struct narrator *narrator = &relay.narrator;
-	int r = relay_open(&relay, args->output, ds_dump, err);
+	int r = relay_plan_view(&relay, request, err)
+			?: relay_open(&relay, args->output, ds_dump, err);
 
 	if (r < 0)
 		return r;
 	request->socket = args->socket;
-	request->fields = args->fields;
-	request->where = args->where;
-	request->symbols = args->symbols;
+	request->symfs = args->symfs;
 	request->duration = args->duration;
 	request->last = args->last;
 	request->raw = relay.dump;
@@ -184,6 +256,7 @@ int relay_run(const struct args *args, struct live_request *request, const char 
 	if (r < 0)
 		return r;
 
+	symbols_tell_problems(relay.namer.symbols);
 	if (!output_is_stdout(relay.output))
 		diag("wrote %" PRIu64 " sample%s to %s", narrator->balance.delivered,
 		     narrator->balance.delivered == 1 ? "" : "s", args->output);

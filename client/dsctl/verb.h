@@ -36,7 +36,8 @@
 #define TAKES_JSON BIT(8)
 #define TAKES_FAIL_ON_LOSS BIT(9)
 #define TAKES_COMMAND BIT(10) /* after `--`, or from the first operand too many */
-#define TAKES_VIEW (TAKES_FIELDS | TAKES_WHERE | TAKES_SYMBOLS)
+#define TAKES_SYMFS BIT(11)
+#define TAKES_VIEW (TAKES_FIELDS | TAKES_WHERE | TAKES_SYMBOLS | TAKES_SYMFS)
 /* What input_options_from_args() reads. */
 #define TAKES_INPUT \
 	(TAKES_SPEC | TAKES_WHERE | TAKES_DURATION | TAKES_LAST | TAKES_SESSION | TAKES_COMMAND)
@@ -58,7 +59,7 @@ struct args {
 	struct spec spec;
 	const char *fields; /* fields_parse() accepts it */
 	const char *where;
-	const char *session, *output;
+	const char *session, *output, *symfs;
 	uint64_t duration, last; /* ns */
 	bool symbols, json, fail_on_loss, help, version;
 	const char *own[VERB_OPTIONS_MAX]; /* by index in verb->options; "" for a switch */

@@ -12,6 +12,7 @@
 
 #define PREFIX "mem:"
 #define TARGET_BYTES_MAX 1024
+#define LABEL_BYTES_MAX 128
 #define MAPS_BYTES_MAX (64 * MIB)
 
 /* mem:NAME[PATH][+OFFSET][/LENGTH][:ACCESS], as in mem:table[3].hits+4/4:w */
@@ -78,7 +79,8 @@ static int request_parse(struct request *request, const char *s, struct error *e
 				 "a breakpoint's name is longer than %d bytes; give its address",
 				 TARGET_BYTES_MAX - 1);
 
-	*request = (struct request){ .has_length = *rest == '/' && isdigit((unsigned char)rest[1]) };
+	*request =
+		(struct request){ .has_length = *rest == '/' && isdigit((unsigned char)rest[1]) };
 	snprintf(request->target, TARGET_BYTES_MAX, "%.*s", len, s);
 	name_len = (int)strcspn(target, ".[+");
 	path_len = (int)strcspn(target + name_len, "+");
@@ -243,10 +245,11 @@ static int find_part(struct binary *binary, struct symbol *symbol, const struct 
 	if (!global)
 		return error_oom(err);
 	if (!global->layout)
-		return error_set(err, -EINVAL, REASON_INVALID,
-				 "cannot find %s, since %s has no DWARF for %s; build it with -g, or "
-				 "write mem:%s+OFFSET/LENGTH",
-				 request->target, binary->path->str, request->name, request->name);
+		return error_set(
+			err, -EINVAL, REASON_INVALID,
+			"cannot find %s, since %s has no DWARF for %s; build it with -g, or "
+			"write mem:%s+OFFSET/LENGTH",
+			request->target, binary->path->str, request->name, request->name);
 
 	r = layout_find(global->layout, request->name, request->path, &part, err);
 	if (r < 0)
@@ -276,13 +279,13 @@ static int not_found(const struct program *program, const struct request *reques
 		return error_set(err, -ENOENT, REASON_NOT_FOUND,
 				 "neither %s nor its libraries have a %s '%s'; did you mean '%s'?",
 				 exe->path->str, kind, request->name, near.best);
-	return error_set(err, -ENOENT, REASON_NOT_FOUND,
-			 "neither %s nor its libraries have a %s '%s'; %s", exe->path->str, kind,
-			 request->name,
-			 exe->symtab.complete
-				 ? "for code, add :x"
-				 : "it is stripped, so install its debug symbols; if it only starts "
-				   "the real program, put it before dsctl, or use -p");
+	return error_set(
+		err, -ENOENT, REASON_NOT_FOUND, "neither %s nor its libraries have a %s '%s'; %s",
+		exe->path->str, kind, request->name,
+		exe->symtab.complete
+			? "for code, add :x"
+			: "it is stripped, so install its debug symbols; if it only starts "
+			  "the real program, put it before dsctl, or use -p");
 }
 
 /* Where in the process the part that @request names lies, before its offset. */
@@ -332,6 +335,26 @@ static int add_address(struct buf *out, const struct request *request, struct sp
 	return 0;
 }
 
+/* Copies the length and the access at @rest, and calls the event @typed. Returns what follows. */
+static const char *add_label(struct buf *out, const char *typed, const char *rest, bool has_length)
+{
+	size_t len = has_length + strcspn(rest + has_length, "/,} ");
+	int typed_len = (int)(rest + len - typed);
+
+	buf_add(out, rest, len);
+	rest += len;
+	if (typed_len > LABEL_BYTES_MAX || memchr(typed, '\'', (size_t)typed_len))
+		return rest;
+
+	/* Of two name= terms the later counts, which is the user's own. */
+	buf_printf(out, "/name='%.*s'", typed_len, typed);
+	if (*rest != '/')
+		buf_puts(out, "/");
+	else if (*++rest != '/')
+		buf_puts(out, ",");
+	return rest;
+}
+
 static int resolve_list(struct program *program, const char *list, struct buf *out,
 			struct error *err)
 {
@@ -348,7 +371,8 @@ static int resolve_list(struct program *program, const char *list, struct buf *o
 			    ?: add_address(out, &request, span, err);
 		if (r < 0)
 			return r;
-		at = name + strlen(request.target);
+		at = add_label(out, name - strlen(PREFIX), name + strlen(request.target),
+			       request.has_length);
 	}
 	buf_add(out, at, strlen(at) + 1);
 	return out->failed ? error_oom(err) : 0;
@@ -384,10 +408,11 @@ int breakpoints_resolve(struct spec *spec, const pid_t *pids, size_t n_pids, con
 		r = resolve_in(pids[i], spec, symfs, &other, err);
 		if (r == 0 &&
 		    (first.len != other.len || memcmp(first.data, other.data, first.len) != 0))
-			return error_set(err, -EINVAL, REASON_INVALID,
-					 "processes %d and %d have the named breakpoints at different "
-					 "addresses; sample each in a session of its own",
-					 pids[0], pids[i]);
+			return error_set(
+				err, -EINVAL, REASON_INVALID,
+				"processes %d and %d have the named breakpoints at different "
+				"addresses; sample each in a session of its own",
+				pids[0], pids[i]);
 	}
 	if (r < 0)
 		return r;

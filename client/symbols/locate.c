@@ -145,7 +145,9 @@ static bool has_inode(struct search *search, const struct elf_file *file)
 	uint64_t limit = search->wanted->mapped_at ?: search->store->recorded_at;
 	const struct file_id *id = &search->id;
 
-	if (limit && timespec_ns(file->stat.st_mtim) > limit)
+	/* Only ctime cannot be set back, but deleting a file changes it too. */
+	if (limit &&
+	    timespec_ns(file->stat.st_nlink ? file->stat.st_ctim : file->stat.st_mtim) > limit)
 		return false;
 	return id->inode == file->id.inode &&
 	       ((id->major == file->id.major && id->minor == file->id.minor) || hides_device(file));

@@ -15,10 +15,11 @@
 
 static int ptrace_error(struct error *err)
 {
-	return error_set(err, -errno, REASON_FAILED,
-			 "cannot hold the command to look up a breakpoint's name: ptrace: %s; start "
-			 "it yourself and use -p",
-			 strerror(errno));
+	return error_set(
+		err, -errno, REASON_FAILED,
+		"cannot hold the command to look up a breakpoint's name: ptrace: %s; start "
+		"it yourself and use -p",
+		strerror(errno));
 }
 
 int tether_attach(struct tether *tether, pid_t pid, struct error *err)
@@ -71,14 +72,16 @@ static uint64_t entry_point(pid_t pid, size_t word_size)
 	snprintf(path, sizeof(path), "/proc/%d/auxv", pid);
 	if (file_read(AT_FDCWD, path, 64 * KIB, &auxv) < 0)
 		return 0;
-	for (size_t at = 0; key != AT_ENTRY && at + 2 * word_size <= auxv.len; at += 2 * word_size) {
+	for (size_t at = 0; key != AT_ENTRY && at + 2 * word_size <= auxv.len;
+	     at += 2 * word_size) {
 		memcpy(&key, auxv.data + at, word_size);
 		memcpy(&value, auxv.data + at + word_size, word_size);
 	}
 	return key == AT_ENTRY ? value : 0;
 }
 
-/* With int3: a debug register, once used by ptrace, would stay taken from the four that there are. */
+/* With int3: a debug register, once used by ptrace, would stay taken from the four that there are.
+ */
 int tether_await_entry(struct tether *tether, struct error *err)
 {
 	struct user_regs_struct regs;
@@ -97,7 +100,8 @@ int tether_await_entry(struct tether *tether, struct error *err)
 
 	do {
 		r = tether_run(tether, err);
-		if (r != 0) /* after another exec the trap is gone, and it is stopped all the same */
+		if (r !=
+		    0) /* after another exec the trap is gone, and it is stopped all the same */
 			return MIN(r, 0);
 		if (ptrace(PTRACE_GETREGS, pid, 0, &regs) < 0)
 			return ptrace_error(err);
