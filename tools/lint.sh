@@ -23,8 +23,13 @@ each() {
 	xargs --no-run-if-empty --delimiter '\n' "$@"
 }
 
+# A folder inside another is built as a part of that one.
 module_folders() {
-	files Kbuild '*/Kbuild' | each dirname
+	local folder
+
+	files Kbuild '*/Kbuild' | each dirname | while read -r folder; do
+		[ -e "$folder/../Kbuild" ] || echo "$folder"
+	done
 }
 
 lint_format() {
@@ -51,7 +56,7 @@ lint_modules() {
 	local folders
 
 	mapfile -t folders < <(module_folders)
-	kernels_fetch && harness modules "${folders[@]}"
+	kernels_fetch && harness modules --make DSD_MODEL=1 "${folders[@]}"
 }
 
 # The largest files go first, so that the cores finish together. A clean file prints nothing.

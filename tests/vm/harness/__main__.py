@@ -14,6 +14,7 @@ def main() -> None:
     verbs.add_parser("image", help="make the Debian image")
     modules = verbs.add_parser("modules", help="build modules for each kernel, free of warnings")
     modules.add_argument("folders", nargs="*", metavar="FOLDER")
+    modules.add_argument("--make", action="append", default=[], help="an argument for make")
     options = parser.parse_args()
 
     kernels = [Kernel(series) for series in chosen_series()]
@@ -22,7 +23,7 @@ def main() -> None:
     elif options.verb == "modules":
         for kernel in kernels:
             for folder in options.folders:
-                kernel.build(folder)
+                kernel.build(folder, make=options.make)
 
 
 try:
