@@ -172,7 +172,7 @@ static struct balance input_balance(const struct input *input)
 static int input_end(struct input *input, int code, struct error *err)
 {
 	CLEANUP(json_object_putp) struct json_object *end = NULL;
-	bool broke_off = code == -ENODATA || code == -ECONNRESET;
+	bool broke_off = input->begun && (code == -ENODATA || code == -ECONNRESET);
 	struct balance balance = input_balance(input);
 
 	balance.inexact |= code < 0;

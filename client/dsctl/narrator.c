@@ -9,8 +9,7 @@
 static const char *const stage_remedies[STAGE_COUNT] = {
 	[STAGE_HARDWARE] = "the CPU's buffer overflowed; try a longer period (-c)",
 	[STAGE_KERNEL] = "the kernel's ring is full; try a larger --buffer or a longer period (-c)",
-	[STAGE_CLIENT] = "they are read too slowly; try -o FILE, --fields, --where or a longer "
-			 "period (-c)",
+	[STAGE_CLIENT] = "they are read too slowly; try -o FILE, --fields or a longer period (-c)",
 };
 
 /* The reasons of an `end` that are worth a line. */
