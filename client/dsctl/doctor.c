@@ -15,7 +15,7 @@ static const char model_only[] =
 static int ask_daemon(struct dsd_client *client, const char *socket, struct json_object **ret,
 		      struct error *err)
 {
-	const char *result;
+	const char *result = "";
 	int r;
 
 	dsd_client_set_timeout(client, ANSWER_WITHIN_MS);

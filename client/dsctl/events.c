@@ -46,8 +46,9 @@ static int print_unavailable(struct json_object *events)
 		names.len = 0;
 		for (size_t k = 0; reason && k < json_length(events); k++) {
 			struct json_object *event = json_object_array_get_idx(events, k);
+			const char *other = refusal_at(events, k);
 
-			if (!refusal_at(events, k) || !streq(refusal_at(events, k), reason))
+			if (!other || !streq(other, reason))
 				continue;
 			if (k < i)
 				break;

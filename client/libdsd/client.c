@@ -324,7 +324,7 @@ int client_request(struct dsd_client *client, const char *method, const char *pa
 int dsd_client_call(struct dsd_client *client, const char *method, const char *params,
 		    const char **ret_result)
 {
-	struct json_object *result;
+	struct json_object *result = NULL;
 	const char *text;
 	int r;
 
