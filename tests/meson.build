@@ -13,6 +13,7 @@ pytest_args = ['-m', 'pytest', '-q', '-rs', '-p', 'no:cacheprovider']
 junit_dir = meson.project_build_root() / 'junit'
 
 subdir('workloads')
+subdir('machines')
 subdir('unit')
 subdir('e2e')
 subdir('vm')

@@ -61,20 +61,19 @@ static const struct model {
 };
 
 #define RANGE(first, last) (BIT(CORE_##last + 1) - BIT(CORE_##first))
-#define ONLY(kind) BIT(CORE_##kind)
-#define RECENT RANGE(SKYLAKE, LION_COVE)
+#define RECENT RANGE(SKYLAKE, REDWOOD_COVE)
 #define ATOMS RANGE(GOLDMONT, CRESTMONT)
 #define BY_UOP (RANGE(SANDY_BRIDGE, BROADWELL) | ATOMS)
 
 const struct core_event core_events[] = {
-	{ "mem_inst_retired.all_loads", 0x81d0, RECENT, "Loads" },
-	{ "mem_inst_retired.all_stores", 0x82d0, RECENT, "Stores" },
+	{ "mem_inst_retired.all_loads", 0x81d0, RANGE(SKYLAKE, LION_COVE), "Loads" },
+	{ "mem_inst_retired.all_stores", 0x82d0, RANGE(SKYLAKE, LION_COVE), "Stores" },
 	{ "mem_inst_retired.lock_loads", 0x21d0, RECENT, "Locked loads" },
 	{ "mem_inst_retired.split_loads", 0x41d0, RECENT, "Loads across two cache lines" },
 	{ "mem_inst_retired.split_stores", 0x42d0, RECENT, "Stores across two cache lines" },
 	{ "mem_inst_retired.stlb_miss_loads", 0x11d0, RECENT, "Loads that missed the TLBs" },
 	{ "mem_inst_retired.stlb_miss_stores", 0x12d0, RECENT, "Stores that missed the TLBs" },
-	{ "mem_load_retired.l1_hit", 0x01d1, RANGE(SKYLAKE, REDWOOD_COVE), "Loads that hit L1" },
+	{ "mem_load_retired.l1_hit", 0x01d1, RECENT, "Loads that hit L1" },
 	{ "mem_load_retired.l2_hit", 0x02d1, RECENT, "Loads that hit L2" },
 	{ "mem_load_retired.l3_hit", 0x04d1, RECENT, "Loads that hit L3" },
 	{ "mem_load_retired.l1_miss", 0x08d1, RECENT, "Loads that missed L1" },
@@ -92,7 +91,7 @@ const struct core_event core_events[] = {
 	{ "mem_load_uops_retired.dram_hit", 0x80d1, RANGE(GOLDMONT, GRACEMONT), "Loads from RAM" },
 	{ "inst_retired.prec_dist", 0x01c0, RANGE(SANDY_BRIDGE, SKYLAKE),
 	  "Instructions, evenly distributed" },
-	{ "inst_retired.prec_dist", 0x0100, RANGE(ICE_LAKE, LION_COVE),
+	{ "inst_retired.prec_dist", 0x0100, RANGE(ICE_LAKE, REDWOOD_COVE),
 	  "Instructions, evenly distributed" },
 	{ "inst_retired.any_p", 0x00c0, RANGE(SANDY_BRIDGE, CRESTMONT), "Instructions" },
 	{ "br_inst_retired.all_branches", 0x00c4, RANGE(SANDY_BRIDGE, CRESTMONT), "Branches" },

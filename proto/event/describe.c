@@ -97,14 +97,13 @@ static void list_pmu(struct json_object *list, const struct machine *machine, co
 	}
 }
 
-/* A core PMU lists in sysfs the generic events that it has, under one of their names. */
+/* A core PMU lists in sysfs the generic events that it has. */
 static bool machine_lacks(const struct machine *machine, const struct generic_event *event)
 {
 	const struct pmu *core = machine_next_core(machine, NULL);
 
 	return event->type == PERF_TYPE_HARDWARE && core && core->events.n &&
-	       !pmu_list_find(&core->events, event->name) &&
-	       !pmu_list_find(&core->events, event->alias ?: event->name);
+	       !generic_in_sysfs(event, core);
 }
 
 struct json_object *machine_events_json(const struct machine *machine)

@@ -135,7 +135,13 @@ static int machine_read_pmu(struct machine *machine, int devices, const char *na
 	pmu->max_precise = (unsigned int)read_number(dir, "caps/max_precise", 0);
 	pmu->branches = (unsigned int)read_number(dir, "caps/branches", 0);
 	r = pmu_list_read(&pmu->formats, dir, "format");
-	return r < 0 ? r : pmu_list_read(&pmu->events, dir, "events");
+	r = r ?: pmu_list_read(&pmu->events, dir, "events");
+	/* A kernel that is older than a hybrid part has one PMU for both types, whose codes differ.
+	 */
+	if (streq(name, "cpu") && pmu->core != core_find(machine->family, machine->model, true) &&
+	    !pmu_list_find(&pmu->events, "mem-loads"))
+		pmu->core = NULL;
+	return r;
 }
 
 /* By type, which puts P-cores before E-cores. */

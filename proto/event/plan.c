@@ -229,6 +229,14 @@ static int add_group_on(struct planner *planner, struct member *members, size_t 
 	return r;
 }
 
+static bool planner_uses(const struct planner *planner, const struct pmu *pmu)
+{
+	struct cpuset cpus = planner->cpus;
+
+	cpuset_and(&cpus, &pmu->cpus);
+	return cpuset_count(&cpus);
+}
+
 static int plan_group(struct planner *planner, struct member *members, size_t n, struct error *err)
 {
 	const struct pmu *core = machine_next_core(planner->machine, NULL), *left_out = NULL;
@@ -249,7 +257,7 @@ static int plan_group(struct planner *planner, struct member *members, size_t n,
 		if (r < 0 && r != -EXDEV && (!code || code == -ENXIO)) {
 			code = r;
 			cause = attempt;
-			if (r != -ENXIO && core && cpuset_count(&core->cpus))
+			if (r != -ENXIO && core && planner_uses(planner, core))
 				left_out = core;
 		}
 	} while (on_core && core && (core = machine_next_core(planner->machine, core)));

@@ -67,6 +67,12 @@ static const struct generic_event *generic_find(const char *name)
 	return NULL;
 }
 
+const char *generic_in_sysfs(const struct generic_event *event, const struct pmu *pmu)
+{
+	return pmu_list_find(&pmu->events, event->name)
+		       ?: pmu_list_find(&pmu->events, event->alias ?: event->name);
+}
+
 /* Names such as L1-dcache-load-misses. */
 static bool parse_cache(const char *name, uint64_t *ret)
 {
@@ -197,8 +203,9 @@ static bool is_memory_name(const char *name)
 	return !strcasecmp(name, "mem-loads") || !strcasecmp(name, "mem-stores");
 }
 
+/* @why is what libpfm4 said, if it knew the part before the first dot or colon. */
 static int unknown_name(const struct request *request, const struct machine *machine,
-			const struct pmu *pmu, const char *name, struct error *err)
+			const struct pmu *pmu, const char *name, const char *why, struct error *err)
 {
 	struct suggestion near = { .word = name };
 
@@ -216,6 +223,12 @@ static int unknown_name(const struct request *request, const struct machine *mac
 	if (near.best && strcasecmp(near.best, name))
 		return request_invalid(request, err, "there is no event '%s'; did you mean %s?",
 				       name, near.best);
+	if (why)
+		return request_invalid(
+			request, err,
+			"libpfm4 knows the event, but says: %s; check the part after "
+			"its name",
+			why);
 	if (strchr(name, ':'))
 		return request_invalid(request, err,
 				       "no event or modifier matches, and dsd samples no "
@@ -281,14 +294,9 @@ static int resolve_vendor(const struct request *request, const struct machine *m
 		return 0;
 
 	r = table ? vendor_encode(table, name, event, &why) : -ENOENT;
-	if (r == -ENOENT)
-		return unknown_name(request, machine, event->pmu, name, err);
 	if (r < 0)
-		return request_invalid(
-			request, err,
-			"libpfm4 knows the event, but says: %s; check the part after "
-			"its name",
-			why);
+		return unknown_name(request, machine, event->pmu, name, r == -ENOENT ? NULL : why,
+				    err);
 	/* Its table for Sapphire Rapids adds the umask of loads to the store sample. */
 	if (streq(table, "spr") && (event->config[0] & CODE_MASK) == 0x03cd)
 		event->config[0] &= ~UINT64_C(0x100);
@@ -302,7 +310,8 @@ static int resolve_name(const struct request *request, const struct machine *mac
 {
 	const struct pmu *pmu = event->pmu;
 	const struct generic_event *generic = generic_find(name);
-	const char *alias = pmu_list_find(&pmu->events, name);
+	const char *alias =
+		generic ? generic_in_sysfs(generic, pmu) : pmu_list_find(&pmu->events, name);
 	/* Terms change bits of the real code, which only sysfs has. */
 	bool by_code = alias && (request->n_terms > (name != request->head) || !pmu->is_core);
 
@@ -333,10 +342,14 @@ static int resolve_name(const struct request *request, const struct machine *mac
 			strcasecmp(name, "mem-loads") ? MEMORY_STORE_LATENCY : MEMORY_LOAD_LATENCY;
 		return alias_apply(request, alias, event, err);
 	}
-	event->undecoded = !machine->direct;
-	if (pmu->core && core_find_event(pmu->core, name, &event->config[0], &event->config[1]))
+	/* A kernel without the name would not set the threshold, nor decode the data source. */
+	if (machine->direct && pmu->core &&
+	    core_find_event(pmu->core, name, &event->config[0], &event->config[1]))
 		return 0;
-	return request_unsupported(request, err, "neither the kernel nor dsd knows it on this CPU");
+	return request_unsupported(request, err, "%s",
+				   machine->direct
+					   ? "this CPU lacks it, or is newer than dsd"
+					   : "this CPU lacks it, or is newer than the kernel");
 }
 
 /* A term that tunes a named event, and cannot make it another. */
@@ -507,7 +520,7 @@ static int resolve_missing(const struct request *request, const struct machine *
 	    (request->slashed && (streq(head, "cpu") || startswith(head, "cpu_"))))
 		return request_unsupported(request, err, "it needs a counter, and %s",
 					   machine_why_no_pmu(machine));
-	return unknown_name(request, machine, NULL, head, err);
+	return unknown_name(request, machine, NULL, head, NULL, err);
 }
 
 /* The first PMU besides the cores that has an event of this name. */

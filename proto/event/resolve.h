@@ -21,7 +21,6 @@ struct resolved {
 	enum plan_memory memory; /* for a core event: once it is precise */
 	bool needs_precise; /* without PEBS it samples nothing of use */
 	bool raw;
-	bool undecoded; /* a memory event that this kernel does not know for this CPU */
 	unsigned int rings; /* MOD_USER or MOD_KERNEL, if a vendor's name picked one */
 };
 
@@ -34,6 +33,8 @@ struct generic_event {
 };
 
 extern const struct generic_event generic_events[]; /* ends with a NULL name */
+/* Its terms, if @pmu has it under one of its names. */
+const char *generic_in_sysfs(const struct generic_event *event, const struct pmu *pmu);
 
 /*
  * @core is the core PMU to look on, or NULL if the machine has none. -EXDEV, without a message,

@@ -292,11 +292,6 @@ static int choose_data(struct planner *planner, const struct request *request,
 		attr->sample_type |= PERF_SAMPLE_DATA_SRC;
 	if (event->memory >= MEMORY_LOAD_LATENCY && event->memory != MEMORY_STORE)
 		attr->sample_type |= PERF_SAMPLE_WEIGHT_STRUCT;
-	if (resolved->undecoded)
-		planner_notice(planner,
-			       "this kernel does not know %s on this CPU: dsd's own code for it is "
-			       "used, and latency and data source may be missing or wrong",
-			       event->name);
 	if (pebs && (planner->machine->flags & MACHINE_RTM))
 		attr->sample_type |= PERF_SAMPLE_TRANSACTION;
 

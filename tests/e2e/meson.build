@@ -3,6 +3,7 @@ e2e_tests = [
   'cli',
   'cli_client',
   'library',
+  'plan',
   'tally',
   'schemas',
 ]

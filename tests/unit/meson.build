@@ -4,6 +4,7 @@ unit_tests = {}
 
 subdir('base')
 subdir('ds')
+subdir('event')
 subdir('record')
 subdir('stream')
 
