@@ -6,4 +6,5 @@ dsctl_deps = [proto]
 
 subdir('libdsd')
 subdir('symbols')
+subdir('selftest')
 subdir('dsctl')

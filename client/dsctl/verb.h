@@ -21,6 +21,7 @@
 	X(events) \
 	X(doctor) \
 	X(decode) \
+	X(selftest) \
 	X(help)
 /* clang-format on */
 

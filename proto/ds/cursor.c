@@ -54,11 +54,6 @@ static inline uint64_t cursor_reach(struct ds_cursor *cursor, uint64_t time)
 	return cursor->time = MAX(cursor->time, time);
 }
 
-static bool cursor_knows_cpu(const struct ds_cursor *cursor)
-{
-	return !(cursor->cpu->blockers & DSD_REFUSAL_BIT(DSD_REFUSAL_OFFLINE));
-}
-
 static const char *cursor_program(struct ds_cursor *cursor, const struct dsd_frame_program *program)
 {
 	if ((program->frame.size - sizeof(*program)) / sizeof(program->events[0]) <
@@ -70,6 +65,7 @@ static const char *cursor_program(struct ds_cursor *cursor, const struct dsd_fra
 		return "the PEBS format is unknown";
 
 	cursor->generation = program->generation;
+	cursor->blind = !ds_cpu_is_known(cursor->cpu);
 	if (cursor->state != DSD_RING_OFFLINE)
 		cursor->missed_ns += program->gap_ns;
 	memset(cursor->counters, 0, sizeof(cursor->counters));
@@ -143,7 +139,7 @@ static uint64_t cursor_enter_records(struct ds_cursor *cursor)
 	cursor->record = (const char *)(records + 1);
 	cursor->end = (const char *)records + records->frame.size;
 	cursor->left = records->count;
-	if (pebs && cursor_knows_cpu(cursor))
+	if (pebs && !cursor->blind)
 		return cursor_next_sample(cursor);
 	return cursor_reach(cursor, cursor_time_of(cursor, records->end_tsc));
 }
@@ -234,6 +230,21 @@ uint64_t ds_cursor_peek(struct ds_cursor *cursor)
 	return DS_CURSOR_EMPTY;
 }
 
+bool ds_cursor_is_dated(const struct ds_cursor *cursor)
+{
+	return cursor->frame->type == DSD_FRAME_PEBS &&
+	       cursor->counters[FRAME(cursor, records)->event].layout.format >= 3;
+}
+
+uint64_t ds_cursor_earliest(const struct ds_cursor *cursor)
+{
+	const uint32_t type = cursor->frame->type;
+
+	if (ds_cursor_is_dated(cursor) || (type != DSD_FRAME_PEBS && type != DSD_FRAME_BTS))
+		return cursor->time;
+	return cursor_time_of(cursor, FRAME(cursor, records)->begin_tsc);
+}
+
 static void cursor_put_lost(const struct ds_cursor *cursor, enum stage stage, uint64_t count,
 			    struct sink *sink)
 {
@@ -300,7 +311,7 @@ static inline bool cursor_put_sample(struct ds_cursor *cursor, struct sink *sink
 	struct record record;
 
 	/* It came online and left again before anyone could ask for its record format. */
-	if (unlikely(!cursor_knows_cpu(cursor))) {
+	if (unlikely(cursor->blind)) {
 		cursor->records += cursor->left;
 		cursor_put_lost(cursor, STAGE_KERNEL, cursor->left, sink);
 		cursor->record = cursor->end;

@@ -46,6 +46,7 @@ struct ds_cursor {
 	uint64_t time;
 
 	uint32_t generation;
+	bool blind; /* @cpu was still that of an offline CPU when this generation began */
 	enum dsd_ring_state state;
 	uint64_t state_since;
 	struct dsd_frame_clock clock;
@@ -58,10 +59,22 @@ struct ds_cursor {
 	const struct text *counter_names[PEBS_COUNTERS];
 };
 
+static inline bool ds_cpu_is_known(const struct dsd_cpu_info *cpu)
+{
+	return !(cpu->blockers & DSD_REFUSAL_BIT(DSD_REFUSAL_OFFLINE));
+}
+
 /*
  * The time of the next record, or DS_CURSOR_EMPTY. For one without a TSC, that is the end of its
  * task's turn on the CPU: whatever it needs to be named had happened by then.
  */
 uint64_t ds_cursor_peek(struct ds_cursor *cursor);
-/* After a peek that was not empty: sends that record, without `gen`, and peeks again. */
+
+/* These follow a peek that was not empty. */
+
+/* Whether the record is a sample with a time of its own. */
+bool ds_cursor_is_dated(const struct ds_cursor *cursor);
+/* The earliest time at which it can have been made. */
+uint64_t ds_cursor_earliest(const struct ds_cursor *cursor);
+/* Sends it, without `gen`, and peeks again. */
 uint64_t ds_cursor_step(struct ds_cursor *cursor, struct sink *sink);

@@ -7,8 +7,9 @@
 
 #define PEBS_FORMAT_MAX 6
 #define PEBS_LBR_MAX 256
-#define PEBS_COUNTERS 64 /* i is general-purpose counter i, DSD_COUNTER_FIXED + j fixed counter j \
-			  */
+#define PEBS_COUNTERS                                                               \
+	64 /* i is general-purpose counter i, DSD_COUNTER_FIXED + j fixed counter j \
+	    */
 
 /* In perf's numbering: all but the segment registers, which no record holds. */
 #define PEBS_GENERAL_REGS UINT64_C(0xff03ff)
