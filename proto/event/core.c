@@ -10,7 +10,7 @@
 /* clang-format off */
 #define CORE(kind, ...) [kind] = { kind, __VA_ARGS__ }
 static const struct core cores[CORE_KIND_COUNT] = {
-	/*   kind, name                          loads   stores  cycles      instr.  precise, format */
+	/* kind, name, loads, stores, cycles, instructions, max_precise, format */
 	CORE(CORE_NEHALEM,      "Nehalem",      0x100b, 0,      0x108000c0, 0x01c0, 2, 1),
 	CORE(CORE_SANDY_BRIDGE, "Sandy Bridge", 0x01cd, 0x02cd, 0x108001c2, 0x01c0, 2, 1),
 	CORE(CORE_IVY_BRIDGE,   "Ivy Bridge",   0x01cd, 0x02cd, 0x108001c2, 0x01c0, 3, 1),
@@ -30,7 +30,7 @@ static const struct core cores[CORE_KIND_COUNT] = {
 static const struct model {
 	uint8_t numbers[8];
 	enum core_kind core, atom;
-	const char *pfm;
+	const char *pfm; /* for `core` */
 } models[] = {
 	{ { 0x1a, 0x1e, 0x1f },                   CORE_NEHALEM,      0, "nhm" },
 	{ { 0x2e },                               CORE_NEHALEM,      0, "nhm_ex" },
@@ -49,7 +49,7 @@ static const struct model {
 	{ { 0x7d, 0x7e, 0x8c, 0x8d, 0xa7 },       CORE_ICE_LAKE,     0, "icl" },
 	{ { 0x6a, 0x6c },                         CORE_ICE_LAKE,     0, "icx" },
 	{ { 0x8f, 0xcf },                         CORE_GOLDEN_COVE,  0, "spr" },
-	{ { 0x97, 0x9a, 0xb7, 0xba, 0xbf },       CORE_GOLDEN_COVE,  CORE_GRACEMONT },
+	{ { 0x97, 0x9a, 0xb7, 0xba, 0xbf },       CORE_GOLDEN_COVE,  CORE_GRACEMONT, "spr" },
 	{ { 0xad, 0xae },                         CORE_REDWOOD_COVE },
 	{ { 0xaa, 0xac, 0xb5 },                   CORE_REDWOOD_COVE, CORE_CRESTMONT },
 	{ { 0xbd, 0xc5, 0xc6 },                   CORE_LION_COVE,    CORE_CRESTMONT },
@@ -62,6 +62,7 @@ static const struct model {
 
 #define RANGE(first, last) (BIT(CORE_##last + 1) - BIT(CORE_##first))
 #define RECENT RANGE(SKYLAKE, REDWOOD_COVE)
+#define GOLDEN BIT(CORE_GOLDEN_COVE)
 #define ATOMS RANGE(GOLDMONT, CRESTMONT)
 #define BY_UOP (RANGE(SANDY_BRIDGE, BROADWELL) | ATOMS)
 
@@ -99,6 +100,23 @@ const struct core_event core_events[] = {
 	  "Mispredicted branches" },
 	{ "br_misp_retired.all_branches_pebs", 0x04c5, RANGE(SANDY_BRIDGE, SKYLAKE),
 	  "Mispredicted branches, in the form that PEBS takes" },
+
+	/* libpfm4 4.13 encodes these otherwise than Intel's own lists do. */
+	{ "uops_retired.stall_cycles", 0x018002c2, RANGE(SKYLAKE, SKYLAKE),
+	  "Cycles in which nothing retired" },
+	{ "uops_retired.total_cycles", 0x108002c2, RANGE(SKYLAKE, SKYLAKE),
+	  "Cycles, counted at retirement" },
+	{ "mem_load_misc_retired.uc", 0x04d4, RANGE(SKYLAKE, GOLDEN_COVE), "Uncached loads" },
+	{ "topdown.backend_bound_slots", 0x02a4, RANGE(ICE_LAKE, GOLDEN_COVE),
+	  "Slots that waited for the back end" },
+	{ "topdown.bad_spec_slots", 0x04a4, GOLDEN, "Slots lost to wrong speculation" },
+	{ "topdown.br_mispredict_slots", 0x08a4, GOLDEN, "Slots lost to mispredicted branches" },
+	{ "topdown.memory_bound_slots", 0x10a4, GOLDEN, "Slots that waited for memory" },
+	{ "arith.idiv_active", 0x010008b0, GOLDEN, "Cycles of the integer divider" },
+	{ "arith.int_divider_active", 0x010008b0, GOLDEN, "The same, by its older name" },
+	{ "inst_retired.any", 0x00c0, GOLDEN, "Instructions" },
+	{ "int_misc.unknown_branch_cycles", 0x40ad, GOLDEN, "Cycles lost to unknown branches", 7 },
+	{ "uops_retired.ms", 0x04c2, GOLDEN, "Operations from microcode", 8 },
 	{ NULL },
 };
 /* clang-format on */
@@ -135,7 +153,7 @@ const char *core_pfm_name(const struct machine *machine, const struct pmu *pmu)
 
 	if (streq(machine->vendor, "AuthenticAMD"))
 		return zen_pfm_name(machine->family, machine->model);
-	if (!pmu->core || !model)
+	if (!pmu->core || !model || pmu->core->kind != model->core)
 		return NULL;
 	return machine->model == 0x55 && machine->stepping >= 5 ? "clx" : model->pfm;
 }
@@ -148,29 +166,31 @@ static uint64_t named_latency(const struct core *core, const char *name)
 	size_t len = strlen(prefix);
 	uint64_t n;
 
-	if (strncasecmp(name, prefix, len) || parse_uint(name + len, name, &n, NULL) < 0)
+	if (strncasecmp(name, prefix, len) != 0 || parse_uint(name + len, name, &n, NULL) < 0)
 		return 0;
 	return n >= 4 && n <= 2048 && !(n & (n - 1)) ? n : 0;
 }
 
-bool core_find_event(const struct core *core, const char *name, uint64_t *ret_code,
-		     uint64_t *ret_latency)
+bool core_find_event(const struct core *core, const char *name, uint64_t *ret)
 {
-	uint64_t latency =
-		strcasecmp(name, "mem-loads") ? named_latency(core, name) : LATENCY_DEFAULT;
-	uint64_t code = latency ? core->loads : 0;
+	uint64_t extra =
+		!strcasecmp(name, "mem-loads") ? LATENCY_DEFAULT : named_latency(core, name);
+	uint64_t code = extra ? core->loads : 0;
 
 	if (!strcasecmp(name, "mem-stores"))
 		code = core->stores;
 	if (!strcasecmp(name, "mem-loads-aux") && core->kind == CORE_GOLDEN_COVE)
 		code = CODE_LOADS_AUX;
-	for (const struct core_event *event = core_events; !code && event->name; event++)
-		if ((event->kinds & BIT(core->kind)) && !strcasecmp(name, event->name))
+	for (const struct core_event *event = core_events; !code && event->name; event++) {
+		if ((event->kinds & BIT(core->kind)) && !strcasecmp(name, event->name)) {
 			code = event->code;
+			extra = event->extra;
+		}
+	}
 	if (!code)
 		return false;
-	*ret_code = code;
-	*ret_latency = latency;
+	ret[0] = code;
+	ret[1] = extra;
 	return true;
 }
 

@@ -40,6 +40,7 @@ struct core_event {
 	uint32_t code;
 	uint32_t kinds; /* BIT(kind) of the cores that have it under this name */
 	const char *description;
+	uint64_t extra; /* config1 */
 };
 
 extern const struct core_event core_events[]; /* ends with a NULL name */
@@ -48,9 +49,8 @@ extern const struct core_event core_events[]; /* ends with a NULL name */
 const struct core *core_find(unsigned int family, unsigned int model, bool atom);
 /* libpfm4's name for the core's events, or NULL. */
 const char *core_pfm_name(const struct machine *machine, const struct pmu *pmu);
-/* Looks in our own table; *@ret_latency is the load-latency threshold, or 0. */
-bool core_find_event(const struct core *core, const char *name, uint64_t *ret_code,
-		     uint64_t *ret_latency);
+/* Looks in our own table, and sets @ret[0] to the code and @ret[1] to config1. */
+bool core_find_event(const struct core *core, const char *name, uint64_t *ret);
 /* Which memory fields a PEBS record of this event has. */
 enum plan_memory core_memory(const struct pmu *pmu, uint64_t config);
 /* Whether load latency has a right data source only beside mem-loads-aux. */

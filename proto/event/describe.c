@@ -190,7 +190,7 @@ struct json_object *attr_to_json(const struct perf_event_attr *attr)
 		NUMBER(namespaces), NUMBER(ksymbol), NUMBER(bpf_event), NUMBER(aux_output),
 		NUMBER(cgroup), NUMBER(text_poke), NUMBER(build_id), NUMBER(inherit_thread),
 		NUMBER(remove_on_exec), NUMBER(sigtrap),
-		{ attr->watermark ? "wakeup_watermark" : "wakeup_events", attr->wakeup_events, false },
+		{ attr->watermark ? "wakeup_watermark" : "wakeup_events", attr->wakeup_events },
 		NUMBER(bp_type),
 		{ breakpoint ? "bp_addr" : "config1", attr->config1, true },
 		{ breakpoint ? "bp_len" : "config2", attr->config2, !breakpoint },

@@ -1,5 +1,6 @@
 # SPDX-License-Identifier: MIT
 proto_sources += files(
+  'batch.c',
   'core.c',
   'describe.c',
   'explain.c',
@@ -9,6 +10,7 @@ proto_sources += files(
   'sampling.c',
   'spec.c',
   'syntax.c',
+  'terms.c',
   'vendor.c',
 )
 proto_deps += cc.find_library('pfm', has_headers: 'perfmon/pfmlib.h')

@@ -5,7 +5,6 @@
  * A lone event is a group of one. A group that has a core event is planned once for each core PMU,
  * whole or not at all, since the kernel cannot schedule a group across PMUs.
  */
-#include <inttypes.h>
 #include <stdarg.h>
 
 #include "event/core.h"
@@ -13,8 +12,6 @@
 
 #define BREAKPOINTS_MAX 4
 #define NAME_MAX_LEN (EVENT_TEXT_MAX + 8)
-/* What a PEBS record holds: all but the segment registers and XMM. */
-#define REGS_BATCHED UINT64_C(0xff03ff)
 
 /* What plan_build() keeps beside each request. */
 struct member {
@@ -79,7 +76,7 @@ static struct plan_event *plan_add(struct plan *plan, const char *name, enum pla
 
 static bool is_companion(const struct resolved *resolved)
 {
-	return resolved->kind == KIND_CORE && resolved->type == resolved->pmu->type &&
+	return resolved->pmu && resolved->pmu->is_core && resolved->type == resolved->pmu->type &&
 	       resolved->config[0] == CODE_LOADS_AUX && core_needs_companion(resolved->pmu);
 }
 
@@ -126,7 +123,8 @@ static enum plan_output choose_output(const struct member *member, const struct 
 	const struct request *request = member->request;
 
 	if (member->resolved.kind == KIND_BTS)
-		return member->resolved.pmu->is_core ? OUTPUT_BTS_SAMPLES : OUTPUT_BTS_AUX;
+		return member->resolved.type == PERF_TYPE_HARDWARE ? OUTPUT_BTS_SAMPLES
+								   : OUTPUT_BTS_AUX;
 	if (n > 1 && is_companion(&member->resolved))
 		return OUTPUT_NONE;
 	if (member != first && (first->request->modifiers & MOD_READ) && !request->period &&
@@ -406,60 +404,6 @@ static int summarize(struct planner *planner, struct error *err)
 	return 0;
 }
 
-/* The kernel's rules for large PEBS, which it applies without a word. */
-static const char *why_unbatched(const struct planner *planner, const struct plan_event *event)
-{
-	const struct pmu *pmu = machine_find_pmu(planner->machine, event->pmu);
-	/* A core that is newer than our table has adaptive PEBS. */
-	unsigned int format = pmu && pmu->core ? pmu->core->format : 4;
-	const struct perf_event_attr *attr = &event->attr;
-
-	if (planner->machine->direct)
-		return NULL;
-	if (format < 3)
-		return "this CPU's records have no time";
-	if (attr->freq)
-		return "a frequency (-F)";
-	if (attr->sample_type & PERF_SAMPLE_CALLCHAIN)
-		return "call stacks (-g)";
-	if (attr->sample_type & PERF_SAMPLE_READ)
-		return "counts (:S)";
-	if (attr->sample_type & PERF_SAMPLE_DATA_PAGE_SIZE)
-		return "page sizes (--phys)";
-	if ((attr->sample_type & PERF_SAMPLE_BRANCH_STACK) && format < 4)
-		return "last branches (-b) before Ice Lake";
-	if (attr->sample_regs_intr & ~REGS_BATCHED)
-		return "segment or XMM registers";
-	return planner->context->no_perf_clock ? "no stable TSC" : NULL;
-}
-
-static void choose_batching(struct planner *planner)
-{
-	struct plan *plan = planner->plan;
-	struct plan_event *end = plan->events + plan->n_events;
-
-	for (struct plan_event *event = plan->events; event < end; event++)
-		if (plan_event_is_pebs(event))
-			event->unbatched = why_unbatched(planner, event);
-	for (struct plan_event *event = plan->events; event < end; event++) {
-		if (!plan_event_is_pebs(event))
-			continue;
-		for (const struct plan_event *other = plan->events; other < end; other++)
-			if (!event->unbatched && other->unbatched && streq(other->pmu, event->pmu))
-				event->unbatched = "another event that is not batched";
-		event->batched = !event->unbatched;
-		plan->perf_clock |= event->batched;
-		if (event->unbatched)
-			planner_notice(planner,
-				       "%s interrupts for every sample; PEBS is not batched: %s",
-				       event->name, event->unbatched);
-	}
-	for (struct plan_event *event = plan->events; !plan->perf_clock && event < end; event++) {
-		event->attr.use_clockid = 1;
-		event->attr.clockid = CLOCK_MONOTONIC;
-	}
-}
-
 static int plan_build(struct planner *planner, const struct request_list *list, struct error *err)
 {
 	CLEANUP(freep) struct member *members = calloc(PLAN_EVENTS_MAX, sizeof(*members));
@@ -479,7 +423,7 @@ static int plan_build(struct planner *planner, const struct request_list *list, 
 	if (!r)
 		r = summarize(planner, err) ?: check_options(planner, err);
 	if (!r)
-		choose_batching(planner);
+		planner_batch(planner);
 	return r;
 }
 
@@ -568,7 +512,7 @@ bool plan_equal(const struct plan *a, const struct plan *b)
 		const struct plan_event *x = &a->events[i], *y = &b->events[i];
 
 		/* NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): zeroed, and no padding */
-		if (memcmp(&x->attr, &y->attr, sizeof(x->attr)) || !streq(x->name, y->name) ||
+		if (memcmp(&x->attr, &y->attr, sizeof(x->attr)) != 0 || !streq(x->name, y->name) ||
 		    x->leader != y->leader || x->output != y->output ||
 		    !cpuset_equal(&x->cpus, &y->cpus))
 			return false;

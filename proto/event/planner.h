@@ -19,6 +19,8 @@ PRINTF(2, 3) void planner_notice(struct planner *planner, const char *format, ..
 /* Fills all of @event that concerns it alone, given its name and its output. */
 int planner_fill(struct planner *planner, const struct request *request, struct resolved *resolved,
 		 struct plan_event *event, struct error *err);
+/* Says which events of the finished plan are batched, and gives all their clock. */
+void planner_batch(struct planner *planner);
 
 /* As plan_new(), but a refusal does not list other events. */
 int plan_new_plain(struct plan **ret, const struct spec *spec, const struct machine *machine,

@@ -5,8 +5,8 @@
 #include <strings.h>
 
 #include "base/text.h"
-#include "base/units.h"
 #include "event/core.h"
+#include "event/terms.h"
 
 #define SELECT_ANY_THREAD BIT(21)
 #define LATENCY_MIN 3
@@ -28,8 +28,8 @@ const struct generic_event generic_events[] = {
 	{ "dummy", NULL, SOFTWARE(DUMMY), "No samples: only tasks and mappings" },
 	{ "cycles", "cpu-cycles", HARDWARE(CPU_CYCLES), "Core cycles, with skid" },
 	{ "instructions", NULL, HARDWARE(INSTRUCTIONS), "Retired instructions, with skid" },
-	{ "cache-references", NULL, HARDWARE(CACHE_REFERENCES), "Accesses to the last cache level" },
-	{ "cache-misses", NULL, HARDWARE(CACHE_MISSES), "Misses of the last cache level" },
+	{ "cache-references", NULL, HARDWARE(CACHE_REFERENCES), "Accesses to the last cache" },
+	{ "cache-misses", NULL, HARDWARE(CACHE_MISSES), "Misses of the last cache" },
 	{ "branches", "branch-instructions", HARDWARE(BRANCH_INSTRUCTIONS), "Retired branches" },
 	{ "branch-misses", NULL, HARDWARE(BRANCH_MISSES), "Mispredicted branches" },
 	{ "bus-cycles", NULL, HARDWARE(BUS_CYCLES), "Bus cycles" },
@@ -85,7 +85,7 @@ static bool parse_cache(const char *name, uint64_t *ret)
 	for (uint64_t cache = 0; cache < ARRAY_SIZE(caches); cache++) {
 		size_t len = strlen(caches[cache]);
 
-		if (strncasecmp(name, caches[cache], len) || name[len] != '-')
+		if (strncasecmp(name, caches[cache], len) != 0 || name[len] != '-')
 			continue;
 		for (uint64_t i = 0; i < 2 * ARRAY_SIZE(uses); i++) {
 			if (!strcasecmp(name + len + 1, uses[i / 2][i % 2])) {
@@ -107,95 +107,6 @@ static bool parse_raw(const char *name, uint64_t *ret)
 		return false;
 	*ret = strtoull(digits, NULL, 16);
 	return true;
-}
-
-/* Which config word @s starts with, or -1. */
-static int config_word(const char *s, size_t len)
-{
-	static const char *const words[] = { "config", "config1", "config2" };
-
-	for (int i = 0; i < (int)ARRAY_SIZE(words); i++)
-		if (strlen(words[i]) == len && !strncmp(s, words[i], len))
-			return i;
-	return -1;
-}
-
-/* Spreads @value over the bits that @format names, as in "config:0-7,32-35". */
-static int format_apply(const char *format, uint64_t value, struct resolved *event)
-{
-	size_t len = strcspn(format, ":");
-	int word = config_word(format, len);
-	char *at = (char *)format + len;
-
-	if (word < 0 || !*at)
-		return -EOPNOTSUPP;
-	while (*at) {
-		unsigned long first = strtoul(at + 1, &at, 10);
-		unsigned long last = *at == '-' ? strtoul(at + 1, &at, 10) : first;
-
-		if (last > 63 || (*at && *at != ','))
-			return -EOPNOTSUPP;
-		for (; first <= last; first++, value >>= 1)
-			event->config[word] =
-				(event->config[word] & ~BIT(first)) | (value & 1) << first;
-	}
-	return value ? -ERANGE : 0;
-}
-
-static int unknown_term(const struct request *request, const struct pmu *pmu, const char *key,
-			struct error *err)
-{
-	CLEANUP(buf_done) struct buf known = { 0 };
-
-	for (size_t i = 0; pmu && i < pmu->formats.n; i++)
-		buf_printf(&known, "%s, ", pmu->formats.entries[i].name);
-	return request_invalid(
-		request, err, "there is no term '%s'; it takes %sname, period, freq and call-graph",
-		key, buf_string(&known));
-}
-
-static int term_apply(const struct request *request, const struct term *term,
-		      struct resolved *event, struct error *err)
-{
-	const char *format = event->pmu ? pmu_list_find(&event->pmu->formats, term->key) : NULL;
-	int word = event->pmu ? config_word(term->key, strlen(term->key)) : -1;
-	uint64_t value = 1;
-	int r;
-
-	if (!format && word < 0)
-		return unknown_term(request, event->pmu, term->key, err);
-	if (term->value && parse_uint(term->value, term->key, &value, NULL) < 0)
-		return request_invalid(request, err, "%s= takes a number, not '%s'", term->key,
-				       term->value);
-	if (!format) {
-		event->config[word] = value;
-		return 0;
-	}
-	r = format_apply(format, value, event);
-	if (r == -ERANGE)
-		return request_invalid(request, err, "%s=%s does not fit its bits (%s)", term->key,
-				       term->value, format);
-	if (r < 0)
-		return request_unsupported(request, err, "dsd cannot set the term '%s' (%s)",
-					   term->key, format);
-	return 0;
-}
-
-/* Applies an event from sysfs, as in "event=0xcd,umask=0x1,ldlat=3". */
-static int alias_apply(const struct request *request, const char *alias, struct resolved *event,
-		       struct error *err)
-{
-	char copy[512], *rest = copy;
-	int r = 0;
-
-	snprintf(copy, sizeof(copy), "%s", alias);
-	for (char *value; !r && (value = strsep(&rest, ","));) {
-		const char *key = strsep(&value, "=");
-
-		if (!streq(key, "period"))
-			r = term_apply(request, &(struct term){ key, value }, event, err);
-	}
-	return r;
 }
 
 static bool is_memory_name(const char *name)
@@ -220,7 +131,7 @@ static int unknown_name(const struct request *request, const struct machine *mac
 		if (event->kinds & BIT(pmu->core->kind))
 			suggestion_offer(&near, event->name);
 
-	if (near.best && strcasecmp(near.best, name))
+	if (near.best && strcasecmp(near.best, name) != 0)
 		return request_invalid(request, err, "there is no event '%s'; did you mean %s?",
 				       name, near.best);
 	if (why)
@@ -289,8 +200,7 @@ static int resolve_vendor(const struct request *request, const struct machine *m
 	colon = strchr(dotted, ':');
 	if (colon)
 		*colon = '.';
-	if (event->pmu->core &&
-	    core_find_event(event->pmu->core, dotted, &event->config[0], &event->config[1]))
+	if (event->pmu->core && core_find_event(event->pmu->core, dotted, event->config))
 		return 0;
 
 	r = table ? vendor_encode(table, name, event, &why) : -ENOENT;
@@ -300,6 +210,8 @@ static int resolve_vendor(const struct request *request, const struct machine *m
 	/* Its table for Sapphire Rapids adds the umask of loads to the store sample. */
 	if (streq(table, "spr") && (event->config[0] & CODE_MASK) == 0x03cd)
 		event->config[0] &= ~UINT64_C(0x100);
+	event->borrowed = streq(table, "spr") &&
+			  core_find(machine->family, machine->model, true) != event->pmu->core;
 	event->raw |= machine_is_intel(machine) && (event->config[0] & SELECT_ANY_THREAD);
 	return 0;
 }
@@ -343,8 +255,7 @@ static int resolve_name(const struct request *request, const struct machine *mac
 		return alias_apply(request, alias, event, err);
 	}
 	/* A kernel without the name would not set the threshold, nor decode the data source. */
-	if (machine->direct && pmu->core &&
-	    core_find_event(pmu->core, name, &event->config[0], &event->config[1]))
+	if (machine->direct && pmu->core && core_find_event(pmu->core, name, event->config))
 		return 0;
 	return request_unsupported(request, err, "%s",
 				   machine->direct
@@ -385,6 +296,7 @@ static int resolve_on_pmu(const struct request *request, const struct machine *m
 			  struct error *err)
 {
 	const struct term *naming = NULL;
+	bool named = name;
 	bool generic;
 	int r;
 
@@ -394,17 +306,18 @@ static int resolve_on_pmu(const struct request *request, const struct machine *m
 		      : startswith(pmu->name, "ibs_")	? KIND_IBS
 		      : pmu->type == PERF_TYPE_SOFTWARE ? KIND_SOFTWARE
 							: KIND_OTHER;
-	for (size_t i = 0; !name && i < request->n_terms; i++) {
+	for (size_t i = 0; !named && i < request->n_terms; i++) {
 		const struct term *term = &request->terms[i];
 
 		if (!term->value && !pmu_list_find(&pmu->formats, term->key)) {
 			naming = term;
 			name = term->key;
+			named = true;
 		}
 	}
-	r = name ? resolve_name(request, machine, name, event, err) : 0;
+	r = named ? resolve_name(request, machine, name, event, err) : 0;
 	generic = event->type != pmu->type;
-	event->raw |= !name && event->kind != KIND_IBS;
+	event->raw |= !named && event->kind != KIND_IBS;
 
 	for (size_t i = 0; !r && i < request->n_terms; i++) {
 		const struct term *term = &request->terms[i];

@@ -21,6 +21,7 @@ struct resolved {
 	enum plan_memory memory; /* for a core event: once it is precise */
 	bool needs_precise; /* without PEBS it samples nothing of use */
 	bool raw;
+	bool borrowed; /* encoded with the table of another CPU that has the same core */
 	unsigned int rings; /* MOD_USER or MOD_KERNEL, if a vendor's name picked one */
 };
 

@@ -339,6 +339,11 @@ int planner_fill(struct planner *planner, const struct request *request, struct 
 
 	if (r < 0)
 		return r;
+	if (resolved->borrowed)
+		planner_notice(planner,
+			       "%s is encoded as on Sapphire Rapids, which has the same core: "
+			       "libpfm4 has no table for this CPU",
+			       event->name);
 	attr->size = sizeof(*attr);
 	attr->type = resolved->type;
 	attr->config = resolved->config[0];

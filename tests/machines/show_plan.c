@@ -49,7 +49,7 @@ int main(int argc, char **argv)
 		r = spec_set(&spec, (enum spec_key)key, value, &error);
 	}
 	r = r ?: plan_new(&plan, &spec, machine, &(struct plan_context){ 0 }, &error);
-	if (r < 0) {
+	if (r) {
 		json_set_string(result, "error", error.message);
 	} else {
 		add_plan(result, plan);

@@ -1,4 +1,6 @@
 /* SPDX-License-Identifier: MIT */
+#include <sys/syscall.h>
+
 #include "planning.h"
 
 static void expect_cause(const char *request, int code, enum reason reason, const char *part)
@@ -75,6 +77,54 @@ static void busy_means_that_others_hold_it(void **state)
 	}
 }
 
+/* Opens the plan of @request on this process, disabled. Returns the first refusal, explained. */
+static int open_here(const char *request, int *fds, size_t *n_fds, struct error *err)
+{
+	CLEANUP(plan_freep) struct plan *plan = must_plan(request);
+	const int *own = fds + *n_fds;
+
+	for (size_t i = 0; i < plan->n_events; i++) {
+		const struct plan_event *event = &plan->events[i];
+		struct perf_event_attr attr = event->attr;
+		long fd;
+
+		attr.disabled = event->leader == i;
+		fd = syscall(SYS_perf_event_open, &attr, 0, -1,
+			     attr.disabled ? -1 : own[event->leader], 0);
+		if (fd < 0)
+			return plan_explain(event, &attr, 0, -errno, machine, err);
+		fds[(*n_fds)++] = (int)fd;
+	}
+	return 0;
+}
+
+static void this_kernel_takes_the_plans(void **state)
+{
+	static const char *const requests[] = {
+		"page-faults,cpu-clock --stack --regs=all",
+		"{cpu-clock,page-faults,minor-faults}:S --pinned --frequency=99",
+		"mem:0x1000/8:w,mem:0x2001/1,mem:0x3001:x,mem:0x4002/2:w",
+	};
+	struct error err;
+	size_t n_fds = 0;
+	int fds[16];
+
+	machine = machine_free(machine);
+	assert_int_equal(machine_new(&machine, "", &err), 0);
+	context = (struct plan_context){ .user_only = true };
+	if (open_here("dummy", fds, &n_fds, &err) < 0) {
+		print_message("%s\n", err.message);
+		skip();
+	}
+	for (size_t i = 0; i < ARRAY_SIZE(requests); i++)
+		if (open_here(requests[i], fds, &n_fds, &err) < 0)
+			fail_msg("%s", err.message);
+	assert_int_equal(open_here("mem:0x5000", fds, &n_fds, &err), -ENOSPC);
+	assert_int_equal(err.reason, REASON_BUSY);
+	while (n_fds)
+		close(fds[--n_fds]);
+}
+
 static void expect_json(struct json_object *object, const char *text)
 {
 	assert_string_equal(json_object_to_json_string_ext(object, JSON_C_TO_STRING_PLAIN), text);
@@ -131,6 +181,7 @@ int main(void)
 		cmocka_unit_test(einval_is_read_with_the_attributes),
 		cmocka_unit_test(other_causes_have_their_way_out),
 		cmocka_unit_test(busy_means_that_others_hold_it),
+		cmocka_unit_test(this_kernel_takes_the_plans),
 		cmocka_unit_test(a_plan_is_described_once_for_each_name),
 		cmocka_unit_test(the_list_of_events_agrees_with_the_planner),
 	};

@@ -111,6 +111,10 @@ static void vendor_names_come_from_our_table_then_libpfm4(void **state)
 		    "4:2cd/100003 pp addr src weight tsx batched");
 	expect_plan("MEM_TRANS_RETIRED:STORE_SAMPLE:c=0",
 		    "4:2cd/100003 pp addr src weight tsx batched");
+	expect_plan("UOPS_RETIRED:MS", "4:4c2:8/100003");
+	use_machine("alder-lake", NULL);
+	expect_plan("mem_load_l3_hit_retired.xsnp_fwd:pp", "4:4d2/100003 pp addr batched @0-3");
+	expect_notice("mem_load_l3_hit_retired.xsnp_fwd", "as on Sapphire Rapids");
 	use_machine("zen4", NULL);
 	expect_plan("RETIRED_BRANCH_INSTRUCTIONS", "4:c2/100003");
 	expect_plan("cpu/event=0x18e,umask=0x1f/", "4:100001f8e/100003");

@@ -103,13 +103,13 @@ static void limits_are_exact(void **state)
 static void any_text_gives_a_plan_or_a_message(void **state)
 {
 	static const char *const machines[] = { "alder-lake", "skylake", "zen4", "guest" };
+	/* clang-format off */
 	static const char *const parts[] = {
-		",",	     ",",     "/",	 "/",		":",	  "{",	 "}",
-		"'",	     "=",     "\t",	 "u",		"pp",	  "S",	 "8",
-		"0x10",	     "mem:",  "w",	 "cs",		"cycles", "cpu", "cpu_atom",
-		"mem-loads", "name=", "period=", "event",	"ibs_op", "bts", "r1cd",
-		"\xff",	     "%s",    "::",	 "uops_issued",
+		",", ",", "/", "/", ":", "{", "}", "'", "=", "\t", "u", "pp", "S", "8", "0x10",
+		"mem:", "w", "cs", "cycles", "cpu", "cpu_atom", "mem-loads", "name=", "period=",
+		"event", "ibs_op", "bts", "r1cd", "\xff", "%s", "::", "uops_issued",
 	};
+	/* clang-format on */
 	unsigned int granted = 0;
 
 	for (size_t i = 0; i < ARRAY_SIZE(machines); i++) {
