@@ -1,0 +1,48 @@
+/* SPDX-License-Identifier: MIT */
+/* `dsctl export`: a format takes every record, and writes its file once the input has ended. */
+#pragma once
+
+#include "dsctl/output.h"
+#include "export/build_ids.h"
+#include "symbols/symbols.h"
+
+/* What a stack counts. */
+enum weight {
+	WEIGHT_SAMPLES,
+	WEIGHT_PERIOD,
+	WEIGHT_LATENCY,
+	WEIGHT_COUNT,
+};
+
+/* What every format has to work with. It is up to date when the format gets a record. */
+struct export {
+	const char *title; /* the input, in a word */
+	enum weight weight;
+	struct symbols *symbols;
+	struct build_ids build_ids;
+	struct json_object *header, *end;
+	uint64_t samples; /* and branches */
+	uint64_t first_time, last_time; /* of the samples; both 0 if none has a time */
+
+	struct output *output;
+	struct buf out; /* the format appends here, and calls export_drain() */
+};
+
+struct export_format {
+	const char *name;
+	bool binary; /* not for a terminal */
+	bool nameless; /* it needs no symbols */
+	size_t size; /* of its state, which starts zeroed */
+	/* May be NULL. */
+	int (*begin)(void *state, struct export *export, struct error *err);
+	/* After a failure it gets no more records. */
+	int (*take)(void *state, struct export *export, const struct tasks *tasks,
+		    const struct process *process, const struct record *record, struct error *err);
+	int (*write)(void *state, struct export *export, struct error *err);
+	void (*done)(void *state);
+};
+
+extern const struct export_format export_pprof, export_folded, export_perf, export_html;
+
+/* Writes export->out once it is large. The rest follows the format's write(). */
+int export_drain(struct export *export, struct error *err);

@@ -1,0 +1,122 @@
+// SPDX-License-Identifier: MIT
+#include "export/flame.h"
+
+#include "base/json.h"
+
+/* A node stays if it has this share of its event's samples or latency. That bounds the page. */
+#define THINNEST 20000
+#define NO_NODE UINT32_MAX
+
+struct node {
+	uint32_t parent, root;
+	uint32_t place; /* in the JSON */
+	uint32_t name;
+	uint64_t samples, latency;
+};
+
+/* The tables lead to an index plus 1. */
+struct flame {
+	struct node *nodes;
+	const struct text **names;
+	struct table children, name_ids;
+};
+
+static void flame_done(struct flame *flame)
+{
+	free(flame->nodes);
+	free(flame->names);
+	table_done(&flame->children);
+	table_done(&flame->name_ids);
+}
+
+/* Adds @stack to the child of *@at that has @name, and moves there. */
+static int flame_descend(struct flame *flame, uint32_t *at, const struct text *name, const struct stack *stack)
+{
+	uintptr_t id = (uintptr_t)table_get(&flame->name_ids, (uintptr_t)name), child;
+	uint64_t key;
+
+	if (!id) {
+		id = flame->name_ids.count + 1;
+		if (array_grow(&flame->names, id - 1) < 0 ||
+		    table_put(&flame->name_ids, (uintptr_t)name, (void *)id) < 0)
+			return -ENOMEM;
+		flame->names[id - 1] = name;
+	}
+
+	key = (uint64_t)*at << 32 | id;
+	child = (uintptr_t)table_get(&flame->children, key);
+	if (!child) {
+		child = flame->children.count + 1;
+		if (array_grow(&flame->nodes, child - 1) < 0 || table_put(&flame->children, key, (void *)child) < 0)
+			return -ENOMEM;
+		flame->nodes[child - 1] = (struct node){
+			.parent = *at,
+			.root = *at == NO_NODE ? (uint32_t)child - 1 : flame->nodes[*at].root,
+			.name = (uint32_t)id - 1,
+		};
+	}
+
+	*at = (uint32_t)child - 1;
+	flame->nodes[*at].samples += stack->weights[WEIGHT_SAMPLES];
+	flame->nodes[*at].latency += stack->weights[WEIGHT_LATENCY];
+	return 0;
+}
+
+static int flame_add(struct flame *flame, const struct stack *stack)
+{
+	uint32_t at = NO_NODE;
+	int r = flame_descend(flame, &at, stack->labels.event, stack)
+			?: flame_descend(flame, &at, stack->labels.comm, stack);
+
+	for (size_t i = stack->depth; i--;)
+		for (size_t level = 0; !r && level <= stack->frames[i]->n_inlined; level++)
+			r = flame_descend(flame, &at, code_function(stack->frames[i], level)->label, stack);
+	return r;
+}
+
+static bool flame_shows(const struct flame *flame, const struct node *node)
+{
+	const struct node *root = &flame->nodes[node->root];
+
+	if (node->parent != NO_NODE && flame->nodes[node->parent].place == NO_NODE)
+		return false;
+	return node->samples > root->samples / THINNEST || node->latency > root->latency / THINNEST;
+}
+
+struct json_object *flame_to_json(const struct stacks *stacks)
+{
+	CLEANUP(json_object_putp) struct json_object *json = json_object_new_object();
+	struct json_object *names = json_set(json, "names", json_object_new_array());
+	struct json_object *nodes = json_set(json, "nodes", json_object_new_array());
+	CLEANUP(flame_done) struct flame flame = { 0 };
+	CLEANUP(freep) uint32_t *name_places = NULL; /* plus 1 */
+
+	for (size_t i = 0; i < stacks->n; i++)
+		if (flame_add(&flame, stacks->all[i]) < 0)
+			return NULL;
+	name_places = calloc(flame.name_ids.count + 1, sizeof(*name_places));
+	if (!name_places)
+		return NULL;
+
+	for (size_t i = 0; i < flame.children.count; i++) {
+		struct node *node = &flame.nodes[i];
+		const struct text *name = flame.names[node->name];
+		struct json_object *entry;
+
+		node->place = flame_shows(&flame, node) ? (uint32_t)json_length(nodes) : NO_NODE;
+		if (node->place == NO_NODE)
+			continue;
+		if (!name_places[node->name]) {
+			json_append(names, json_string(name ? name->str : "[unknown]"));
+			name_places[node->name] = (uint32_t)json_length(names);
+		}
+
+		entry = json_append(nodes, json_object_new_array_ext(4));
+		json_append(entry, json_object_new_int(node->parent == NO_NODE ? -1 : (int)flame.nodes[node->parent].place));
+		json_append(entry, json_object_new_int((int)name_places[node->name] - 1));
+		json_append(entry, json_object_new_uint64(node->samples));
+		json_append(entry, json_object_new_uint64(node->latency));
+	}
+	json_set_uint(json, "hidden", flame.children.count - json_length(nodes));
+	return STEAL(json);
+}

@@ -1,0 +1,246 @@
+// SPDX-License-Identifier: MIT
+/*
+ * A band keeps its first samples as points, and then a grid of fixed size. The grid's bins are
+ * aligned powers of two, so when a sample falls outside, wider bins take the old counts exactly.
+ */
+#include "export/heat.h"
+
+#include "base/json.h"
+
+#define ROWS 64
+#define COLUMNS 256
+#define BANDS_SHOWN 10
+#define CELLS ((size_t)ROWS * COLUMNS)
+#define POINTS_MAX (CELLS * sizeof(uint32_t) / sizeof(struct point))
+
+struct point {
+	uint64_t place, time;
+};
+
+struct axis {
+	uint64_t low, high;
+	unsigned int shift;
+};
+
+struct band {
+	const struct object *object;
+	bool by_offset; /* a place is an offset into the object, not an address */
+	size_t index;
+	uint64_t samples;
+	struct axis places, times;
+	struct point *points; /* or */
+	uint32_t *grid;
+};
+
+static size_t axis_bin(const struct axis *axis, uint64_t value)
+{
+	return (value >> axis->shift) - (axis->low >> axis->shift);
+}
+
+static uint64_t axis_value(const struct axis *axis, size_t bin)
+{
+	return ((axis->low >> axis->shift) + bin) << axis->shift;
+}
+
+static struct axis axis_cover(struct axis axis, uint64_t value, size_t bins)
+{
+	axis.low = MIN(axis.low, value);
+	axis.high = MAX(axis.high, value);
+	while (axis_bin(&axis, axis.high) >= bins)
+		axis.shift++;
+	return axis;
+}
+
+static bool axis_same_bins(const struct axis *a, const struct axis *b)
+{
+	return a->shift == b->shift && axis_value(a, 0) == axis_value(b, 0);
+}
+
+static void grid_add(uint32_t *grid, const struct axis *places, const struct axis *times,
+		     struct point point, uint32_t count)
+{
+	uint32_t *cell = &grid[axis_bin(places, point.place) * COLUMNS + axis_bin(times, point.time)];
+
+	*cell += MIN(count, UINT32_MAX - *cell);
+}
+
+/* Adds @band to a grid whose axes cover it, in bins that are no narrower than its own. */
+static void band_draw(const struct band *band, uint32_t *grid, const struct axis *places,
+		      const struct axis *times)
+{
+	for (size_t i = 0; !band->grid && i < band->samples; i++)
+		grid_add(grid, places, times, band->points[i], 1);
+	for (size_t i = 0; band->grid && i < CELLS; i++)
+		if (band->grid[i])
+			grid_add(grid, places, times,
+				 (struct point){ axis_value(&band->places, i / COLUMNS),
+						 axis_value(&band->times, i % COLUMNS) },
+				 band->grid[i]);
+}
+
+static int band_redraw(struct band *band, struct axis places, struct axis times)
+{
+	uint32_t *grid = calloc(CELLS, sizeof(*grid));
+
+	if (!grid)
+		return -ENOMEM;
+	band_draw(band, grid, &places, &times);
+	free(STEAL(band->points));
+	free(band->grid);
+	band->grid = grid;
+	band->places = places;
+	band->times = times;
+	return 0;
+}
+
+static int band_add(struct band *band, struct point point)
+{
+	const struct axis places = axis_cover(band->places, point.place, ROWS);
+	const struct axis times = axis_cover(band->times, point.time, COLUMNS);
+	bool fits = band->grid ? axis_same_bins(&places, &band->places) && axis_same_bins(&times, &band->times)
+			       : band->samples < POINTS_MAX;
+
+	if (!fits && band_redraw(band, places, times) < 0)
+		return -ENOMEM;
+	if (band->grid)
+		grid_add(band->grid, &places, &times, point, 1);
+	else if (array_grow(&band->points, band->samples) < 0)
+		return -ENOMEM;
+	else
+		band->points[band->samples] = point;
+
+	band->places = places;
+	band->times = times;
+	band->samples++;
+	return 0;
+}
+
+void heat_done(struct heat *heat)
+{
+	for (size_t i = 0; i < heat->n_bands; i++) {
+		free(heat->bands[i]->points);
+		free(heat->bands[i]->grid);
+	}
+	free(heat->bands);
+	table_done_free(&heat->by_object);
+}
+
+int heat_add(struct heat *heat, struct symbols *symbols, const struct process *process,
+	     const struct sample *sample)
+{
+	struct point point;
+	struct datum datum;
+	struct band *band;
+	uint64_t key;
+
+	if (~sample->has & (HAS(ADDR) | HAS(TIME)))
+		return 0;
+	datum = symbols_sample_data(symbols, process, sample);
+	point = (struct point){ datum.has_offset ? datum.offset : sample->addr, sample->time };
+	key = (uintptr_t)datum.object | datum.has_offset;
+
+	band = table_get(&heat->by_object, key);
+	if (band)
+		return band_add(band, point);
+
+	band = array_grow(&heat->bands, heat->n_bands) < 0 ? NULL : malloc(sizeof(*band));
+	if (!band || table_put(&heat->by_object, key, band) < 0) {
+		free(band);
+		return -ENOMEM;
+	}
+	*band = (struct band){
+		.object = datum.object,
+		.by_offset = datum.has_offset,
+		.index = heat->n_bands,
+		.places = { point.place, point.place, 3 },
+		.times = { point.time, point.time },
+	};
+	heat->bands[heat->n_bands++] = band;
+	return band_add(band, point);
+}
+
+static int compare_bands(const void *left, const void *right)
+{
+	const struct band *a = *(struct band *const *)left, *b = *(struct band *const *)right;
+
+	if (a->samples != b->samples)
+		return a->samples > b->samples ? -1 : 1;
+	return a->index < b->index ? -1 : 1;
+}
+
+/* A row is a list of columns and their counts, in turn. */
+static struct json_object *row_to_json(const uint32_t *row)
+{
+	struct json_object *json = json_object_new_array();
+
+	for (int column = 0; column < COLUMNS; column++) {
+		if (!row[column])
+			continue;
+		json_append(json, json_object_new_int(column));
+		json_append(json, json_object_new_int64(row[column]));
+	}
+	return json;
+}
+
+static void band_to_json(const struct band *band, struct json_object *json)
+{
+	struct json_object *rows = json_set(json, "rows", json_object_new_array());
+
+	json_set_string(json, "name", band->object->name->str);
+	if (band->object->pid)
+		json_set_uint(json, "pid", band->object->pid);
+	json_set_uint(json, "samples", band->samples);
+	json_set_bool(json, "by_offset", band->by_offset);
+	json_set_hex(json, "start", axis_value(&band->places, 0));
+	json_set_hex(json, "row_bytes", BIT(band->places.shift));
+	for (size_t row = 0; row <= axis_bin(&band->places, band->places.high); row++)
+		json_append(rows, row_to_json(band->grid + row * COLUMNS));
+}
+
+/* The bands from @first on, as one row. */
+static void rest_to_json(const struct heat *heat, size_t first, const struct axis *times,
+			 struct json_object *json)
+{
+	const struct axis halves = { 0, UINT64_MAX, 63 };
+	uint32_t grid[2 * COLUMNS] = { 0 };
+	uint64_t samples = 0;
+
+	for (size_t i = first; i < heat->n_bands; i++) {
+		band_draw(heat->bands[i], grid, &halves, times);
+		samples += heat->bands[i]->samples;
+	}
+	for (size_t column = 0; column < COLUMNS; column++)
+		grid[column] += grid[COLUMNS + column];
+	json_set_uint(json, "objects", heat->n_bands - first);
+	json_set_uint(json, "samples", samples);
+	json_append(json_set(json, "rows", json_object_new_array()), row_to_json(grid));
+}
+
+struct json_object *heat_to_json(struct heat *heat)
+{
+	CLEANUP(json_object_putp) struct json_object *json = json_object_new_object();
+	struct json_object *bands = json_set(json, "bands", json_object_new_array());
+	const size_t shown = MIN(heat->n_bands, BANDS_SHOWN);
+	struct axis times;
+
+	if (!shown)
+		return STEAL(json);
+
+	times = heat->bands[0]->times;
+	for (size_t i = 0; i < heat->n_bands; i++) {
+		times = axis_cover(times, heat->bands[i]->times.low, COLUMNS);
+		times = axis_cover(times, heat->bands[i]->times.high, COLUMNS);
+	}
+	json_set_uint(json, "columns", axis_bin(&times, times.high) + 1);
+	json_set_uint(json, "column_ns", BIT(times.shift));
+
+	qsort(heat->bands, heat->n_bands, sizeof(*heat->bands), compare_bands);
+	for (size_t i = 0; i < shown; i++) {
+		if (band_redraw(heat->bands[i], heat->bands[i]->places, times) < 0)
+			return NULL;
+		band_to_json(heat->bands[i], json_append(bands, json_object_new_object()));
+	}
+	if (shown < heat->n_bands)
+		rest_to_json(heat, shown, &times, json_append(bands, json_object_new_object()));
+	return STEAL(json);
+}

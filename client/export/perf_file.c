@@ -1,0 +1,234 @@
+// SPDX-License-Identifier: MIT
+/* The layout is that of the kernel's tools/perf/Documentation/perf.data-file-format.txt. */
+#include "export/perf_file.h"
+
+#include <inttypes.h>
+#include <limits.h>
+#include <sys/stat.h>
+
+#include "base/json.h"
+
+#define FILE_HEADER_SIZE 104
+/* All that we set fits the size of Linux 3.19, and perf refuses a size that is newer than itself. */
+#define ATTR_SIZE PERF_ATTR_SIZE_VER4
+#define MISC_BUILD_ID_SIZE 0x8000
+#define UPDATE_NAME 2
+
+enum {
+	PIPE_ATTR = 64,
+	PIPE_BUILD_ID = 67,
+	PIPE_EVENT_UPDATE = 78,
+	PIPE_FEATURE = 80,
+};
+
+enum feature {
+	FEATURE_BUILD_IDS = 2,
+	FEATURE_KERNEL = 4,
+	FEATURE_ARCH = 6,
+	FEATURE_CPU_NAME = 8,
+	FEATURE_CPUID = 9,
+	FEATURE_EVENTS = 12,
+	FEATURE_BRANCH_STACK = 15,
+	FEATURE_COUNT,
+};
+
+struct features {
+	uint64_t present;
+	struct buf data[FEATURE_COUNT];
+};
+
+static void features_done(struct features *features)
+{
+	for (size_t i = 0; i < FEATURE_COUNT; i++)
+		buf_done(&features->data[i]);
+}
+
+static struct buf *features_add(struct features *features, enum feature feature)
+{
+	features->present |= BIT(feature);
+	return &features->data[feature];
+}
+
+#define ADD(out, type, ...) buf_add(out, (type[]){ __VA_ARGS__ }, sizeof((type[]){ __VA_ARGS__ }))
+
+static size_t padded_size(const char *s)
+{
+	return (strnlen(s, PATH_MAX - 1) | 7) + 1;
+}
+
+static void add_padded(struct buf *out, const char *s)
+{
+	size_t len = strnlen(s, PATH_MAX - 1);
+
+	buf_add(out, s, len);
+	buf_add(out, (char[8]){ 0 }, padded_size(s) - len);
+}
+
+static void add_string(struct buf *out, const char *s)
+{
+	ADD(out, uint32_t, (uint32_t)padded_size(s));
+	add_padded(out, s);
+}
+
+static void add_header(struct buf *out, uint32_t type, uint16_t misc, size_t size)
+{
+	struct perf_event_header header = { type, misc, (uint16_t)(sizeof(header) + size) };
+
+	buf_add(out, &header, sizeof(header));
+}
+
+static void add_attr(struct buf *out, const struct spool_event *event)
+{
+	struct perf_event_attr attr = event->attr;
+
+	attr.size = ATTR_SIZE;
+	if (attr.sample_type & PERF_SAMPLE_BRANCH_STACK)
+		attr.branch_sample_type = PERF_SAMPLE_BRANCH_ANY;
+	buf_add(out, &attr, ATTR_SIZE);
+}
+
+static void add_build_id(struct buf *out, const struct build_id *known)
+{
+	const char *path = streq(known->path->str, "[kernel]") ? PERF_KERNEL_PATH : known->path->str;
+	uint8_t id[BUILD_ID_MAX + 4] = { [BUILD_ID_MAX] = known->id.build_id_len };
+
+	memcpy(id, known->id.build_id, known->id.build_id_len);
+	add_header(out, PIPE_BUILD_ID, MISC_BUILD_ID_SIZE | (known->kernel ? MODE_KERNEL : MODE_USER),
+		   sizeof(uint32_t) + sizeof(id) + padded_size(path));
+	ADD(out, uint32_t, UINT32_MAX); /* of the host, not a guest */
+	buf_add(out, id, sizeof(id));
+	add_padded(out, path);
+}
+
+static void features_add_machine(struct features *features, struct json_object *header)
+{
+	struct json_object *cpu = json_get(header, "cpu", json_type_object);
+	const char *kernel = json_get_string(header, "kernel"), *name = json_get_string(cpu, "name");
+	const char *vendor = json_get_string(cpu, "vendor");
+	char cpuid[128];
+
+	if (kernel)
+		add_string(features_add(features, FEATURE_KERNEL), kernel);
+	if (name)
+		add_string(features_add(features, FEATURE_CPU_NAME), name);
+	if (!vendor || !json_has(cpu, "stepping"))
+		return;
+
+	/* Only x86 has these. */
+	snprintf(cpuid, sizeof(cpuid), "%s,%" PRIu64 ",%" PRIu64 ",%" PRIu64, vendor,
+		 json_get_uint(cpu, "family"), json_get_uint(cpu, "model"), json_get_uint(cpu, "stepping"));
+	add_string(features_add(features, FEATURE_CPUID), cpuid);
+	add_string(features_add(features, FEATURE_ARCH), "x86_64");
+}
+
+static int features_fill(struct features *features, struct export *export, const struct spool *spool)
+{
+	struct buf *events = features_add(features, FEATURE_EVENTS);
+
+	features_add_machine(features, export->header);
+	table_for_each(slot, &export->build_ids.by_path)
+		if (((struct build_id *)slot->value)->id.build_id_len)
+			add_build_id(features_add(features, FEATURE_BUILD_IDS), slot->value);
+
+	ADD(events, uint32_t, (uint32_t)spool->n_events, ATTR_SIZE);
+	for (size_t i = 0; i < spool->n_events; i++) {
+		add_attr(events, &spool->events[i]);
+		ADD(events, uint32_t, 1);
+		add_string(events, spool->events[i].name->str);
+		ADD(events, uint64_t, i + 1);
+		if (spool->events[i].attr.sample_type & PERF_SAMPLE_BRANCH_STACK)
+			features_add(features, FEATURE_BRANCH_STACK);
+	}
+
+	for (size_t i = 0; i < FEATURE_COUNT; i++)
+		if (features->data[i].failed)
+			return -ENOMEM;
+	return 0;
+}
+
+/* Returns where the records end. */
+static uint64_t add_file_head(struct buf *out, const struct spool *spool, const struct features *features)
+{
+	const uint64_t n = spool->n_events, entry = ATTR_SIZE + 2 * sizeof(uint64_t);
+	const uint64_t attrs = FILE_HEADER_SIZE + n * sizeof(uint64_t), data = attrs + n * entry;
+
+	ADD(out, uint64_t, FILE_HEADER_SIZE, entry, attrs, n * entry, data, spool_size(spool), 0, 0,
+	    features->present, 0, 0, 0);
+	for (size_t i = 0; i < n; i++)
+		ADD(out, uint64_t, i + 1);
+	for (size_t i = 0; i < n; i++) {
+		add_attr(out, &spool->events[i]);
+		ADD(out, uint64_t, FILE_HEADER_SIZE + i * sizeof(uint64_t), sizeof(uint64_t));
+	}
+	return data + spool_size(spool);
+}
+
+static void add_file_tail(struct buf *out, const struct features *features, uint64_t at)
+{
+	at += (uint64_t)__builtin_popcountll(features->present) * 2 * sizeof(uint64_t);
+	for (size_t i = 0; i < FEATURE_COUNT; at += features->data[i++].len)
+		if (features->present & BIT(i))
+			ADD(out, uint64_t, at, features->data[i].len);
+	for (size_t i = 0; i < FEATURE_COUNT; i++)
+		buf_add(out, features->data[i].data, features->data[i].len);
+}
+
+/* A record holds 64 KiB, so the two features that are lists go as a record for each entry. */
+static void add_pipe_head(struct buf *out, const struct spool *spool, const struct features *features)
+{
+	ADD(out, uint64_t, 2 * sizeof(uint64_t));
+	for (size_t i = 0; i < spool->n_events; i++) {
+		add_header(out, PIPE_ATTR, 0, ATTR_SIZE + sizeof(uint64_t));
+		add_attr(out, &spool->events[i]);
+		ADD(out, uint64_t, i + 1);
+	}
+	for (size_t i = 0; i < spool->n_events; i++) {
+		const char *name = spool->events[i].name->str;
+
+		add_header(out, PIPE_EVENT_UPDATE, 0, 2 * sizeof(uint64_t) + padded_size(name));
+		ADD(out, uint64_t, UPDATE_NAME, i + 1);
+		add_padded(out, name);
+	}
+
+	for (size_t i = 0; i < FEATURE_COUNT; i++) {
+		const struct buf *data = &features->data[i];
+
+		if (!(features->present & BIT(i)) || i == FEATURE_EVENTS)
+			continue;
+		if (i != FEATURE_BUILD_IDS) {
+			add_header(out, PIPE_FEATURE, 0, sizeof(uint64_t) + (data->len + 7) / 8 * 8);
+			ADD(out, uint64_t, i);
+		}
+		buf_add(out, data->data, data->len);
+		if (i != FEATURE_BUILD_IDS)
+			buf_add(out, (char[8]){ 0 }, -data->len % 8);
+	}
+}
+
+int perf_file_write(struct export *export, struct spool *spool, struct error *err)
+{
+	CLEANUP(features_done) struct features features = { 0 };
+	struct stat file;
+	bool piped = !fstat(output_fd(export->output), &file) &&
+		     (S_ISFIFO(file.st_mode) || S_ISSOCK(file.st_mode));
+	uint64_t end = 0;
+	int r = spool_rewind(spool, err);
+
+	if (r < 0)
+		return r;
+	if (features_fill(&features, export, spool) < 0)
+		return error_oom(err);
+
+	buf_puts(&export->out, "PERFILE2");
+	if (piped)
+		add_pipe_head(&export->out, spool, &features);
+	else
+		end = add_file_head(&export->out, spool, &features);
+
+	while ((r = spool_next(spool, &export->out, err)) > 0)
+		if ((r = export_drain(export, err)) < 0)
+			break;
+	if (!piped)
+		add_file_tail(&export->out, &features, end);
+	return r;
+}

@@ -1,0 +1,349 @@
+// SPDX-License-Identifier: MIT
+/*
+ * pprof profiles. Concatenated protobuf messages are one message, so every string, location and
+ * sample goes out as a Profile of its own when it is first needed, and nothing is built twice.
+ *
+ * An address is its file's own, as objdump shows it, in a mapping that spans everything: pprof
+ * takes that as already relocated, and all processes that run a file share its locations.
+ */
+#include <inttypes.h>
+#include <zlib.h>
+
+#include "base/json.h"
+#include "export/pprof.pb-c.h"
+#include "export/stacks.h"
+#include "stream/balance.h"
+
+struct pprof_mapping {
+	const struct text *dso;
+	bool with_lines;
+};
+
+struct pprof {
+	struct stacks stacks;
+	struct export *export;
+	z_stream gzip;
+	struct buf packed, valid, ids, values;
+	bool failed; /* for lack of memory */
+
+	/* Each leads to an id, or to an index plus 1. */
+	struct table strings, functions, locations, mapping_ids;
+	struct text_pool texts;
+	struct pprof_mapping *mappings;
+};
+
+static int pprof_begin(void *state, struct export *export, struct error *err)
+{
+	const int gzip_window = 16 + MAX_WBITS;
+	struct pprof *pprof = state;
+
+	pprof->export = export;
+	pprof->stacks.by_data = true;
+	if (deflateInit2(&pprof->gzip, Z_DEFAULT_COMPRESSION, Z_DEFLATED, gzip_window, 8,
+			 Z_DEFAULT_STRATEGY) != Z_OK)
+		return error_oom(err);
+	return 0;
+}
+
+static void pprof_done(void *state)
+{
+	struct pprof *pprof = state;
+
+	stacks_done(&pprof->stacks);
+	deflateEnd(&pprof->gzip);
+	buf_done(&pprof->packed);
+	buf_done(&pprof->valid);
+	buf_done(&pprof->ids);
+	buf_done(&pprof->values);
+	table_done(&pprof->strings);
+	table_done(&pprof->functions);
+	table_done(&pprof->locations);
+	table_done(&pprof->mapping_ids);
+	text_pool_done(&pprof->texts);
+	free(pprof->mappings);
+}
+
+static int pprof_take(void *state, struct export *export, const struct tasks *tasks,
+		      const struct process *process, const struct record *record, struct error *err)
+{
+	return stacks_add(&((struct pprof *)state)->stacks, export->symbols, process, record, err);
+}
+
+#define MESSAGE(type, name, ...) \
+	((Pprof__##type){ PROTOBUF_C_MESSAGE_INIT(&pprof__##name##__descriptor), __VA_ARGS__ })
+#define PUT(pprof, ...) pprof_put(pprof, &MESSAGE(Profile, profile, __VA_ARGS__))
+#define PUT_ONE(pprof, list, type, message) \
+	PUT(pprof, .n_##list = 1, .list = (Pprof__##type *[]){ message })
+
+static void pprof_put(struct pprof *pprof, const Pprof__Profile *part)
+{
+	char *to = buf_reserve(&pprof->packed, pprof__profile__get_packed_size(part));
+
+	if (to)
+		buf_commit(&pprof->packed, to + pprof__profile__pack(part, (uint8_t *)to));
+}
+
+static int pprof_compress(struct pprof *pprof, int how, struct error *err)
+{
+	const size_t room = 64 * KIB;
+	struct buf *out = &pprof->export->out;
+	z_stream *gzip = &pprof->gzip;
+
+	if (pprof->failed || pprof->packed.failed || pprof->valid.failed)
+		return error_oom(err);
+
+	gzip->next_in = (Bytef *)pprof->packed.data;
+	gzip->avail_in = (uInt)pprof->packed.len;
+	do {
+		gzip->next_out = (Bytef *)buf_reserve(out, room);
+		gzip->avail_out = room;
+		if (!gzip->next_out)
+			return error_oom(err);
+		deflate(gzip, how);
+		buf_commit(out, (char *)gzip->next_out);
+	} while (!gzip->avail_out);
+	pprof->packed.len = 0;
+	return export_drain(pprof->export, err);
+}
+
+/* Numbers keys from 1. Returns whether @key is new. */
+static bool pprof_number(struct pprof *pprof, struct table *table, uint64_t key, uint64_t *ret)
+{
+	*ret = (uintptr_t)table_get(table, key);
+	if (*ret)
+		return false;
+	*ret = table->count + 1;
+	pprof->failed |= table_put(table, key, (void *)(uintptr_t)*ret) < 0;
+	return !pprof->failed;
+}
+
+static int64_t pprof_string(struct pprof *pprof, const char *s)
+{
+	const struct text *text = text_pool_get(&pprof->texts, s, strlen(s));
+	uint64_t id;
+
+	pprof->failed |= !text;
+	if (pprof_number(pprof, &pprof->strings, (uintptr_t)text, &id)) {
+		pprof->valid.len = 0;
+		buf_add_utf8(&pprof->valid, s, strlen(s));
+		PUT(pprof, .n_strings = 1, .strings = (char *[]){ (char *)buf_string(&pprof->valid) });
+	}
+	return (int64_t)id - 1;
+}
+
+static uint64_t pprof_function(struct pprof *pprof, const struct function *function,
+			       const struct source_line *line)
+{
+	int64_t name = pprof_string(pprof, function->label->str);
+	int64_t file = pprof_string(pprof, line ? line->file->str : "");
+	uint64_t id;
+
+	if (pprof_number(pprof, &pprof->functions, (uint64_t)name << 32 | (uint64_t)file, &id))
+		PUT_ONE(pprof, functions, Function,
+			&MESSAGE(Function, function, .id = id, .name = name, .file = file));
+	return id;
+}
+
+/* Mappings go out last, when it is known what their locations have. */
+static uint64_t pprof_mapping(struct pprof *pprof, const struct code *code)
+{
+	const struct text *dso = code->function->dso;
+	uint64_t id;
+
+	if (!dso)
+		return 0;
+	pprof->failed |= array_grow(&pprof->mappings, pprof->mapping_ids.count) < 0;
+	if (pprof_number(pprof, &pprof->mapping_ids, (uintptr_t)dso, &id))
+		pprof->mappings[id - 1] = (struct pprof_mapping){ dso };
+	if (!pprof->failed)
+		pprof->mappings[id - 1].with_lines |= code->line != NULL;
+	return id;
+}
+
+static uint64_t pprof_location(struct pprof *pprof, const struct code *code)
+{
+	CLEANUP(freep) Pprof__Line *lines = NULL, **list = NULL;
+	const size_t n = code->n_inlined + 1;
+	uint64_t id, mapping;
+
+	if (!pprof_number(pprof, &pprof->locations, (uintptr_t)code, &id))
+		return id;
+
+	lines = calloc(n, sizeof(*lines));
+	list = calloc(n, sizeof(*list));
+	pprof->failed |= !lines || !list;
+	if (pprof->failed)
+		return 0;
+
+	for (size_t level = 0; level < n; level++) {
+		const struct source_line *line = code_line(code, level);
+
+		lines[level] = MESSAGE(Line, line, .number = line ? line->number : 0,
+				       .function = pprof_function(pprof, code_function(code, level), line));
+		list[n - 1 - level] = &lines[level];
+	}
+	mapping = pprof_mapping(pprof, code);
+	PUT_ONE(pprof, locations, Location,
+		&MESSAGE(Location, location, .id = id, .mapping = mapping, .address = code->address,
+			 .n_lines = n, .lines = list));
+	return id;
+}
+
+static void add_value(struct buf *values, uint64_t value)
+{
+	value = MIN(value, (uint64_t)INT64_MAX);
+	buf_add(values, &value, sizeof(value));
+}
+
+/* The values are in the order of pprof_put_kinds(). */
+static void pprof_put_stack(struct pprof *pprof, const struct stack *stack)
+{
+	const struct stack_labels *known = &stack->labels;
+	const struct stacks *stacks = &pprof->stacks;
+	const char *const texts[][2] = {
+		{ "event", known->event ? known->event->str : NULL },
+		{ "thread", known->comm ? known->comm->str : NULL },
+		{ "level", known->level },
+		{ "object", known->object ? known->object->name->str : NULL },
+	};
+	Pprof__Label labels[ARRAY_SIZE(texts)], *list[ARRAY_SIZE(texts)];
+	size_t n_labels = 0;
+
+	pprof->ids.len = pprof->values.len = 0;
+	for (size_t i = 0; i < stack->depth; i++)
+		add_value(&pprof->ids, pprof_location(pprof, stack->frames[i]));
+
+	add_value(&pprof->values, stack->weights[WEIGHT_SAMPLES]);
+	if (stacks->totals[WEIGHT_LATENCY])
+		add_value(&pprof->values, stack->weights[WEIGHT_LATENCY]);
+	for (size_t i = 0; stacks->totals[WEIGHT_PERIOD] && i < stacks->n_events; i++)
+		add_value(&pprof->values, stacks->events[i] == known->event ? stack->weights[WEIGHT_PERIOD] : 0);
+
+	for (size_t i = 0; i < ARRAY_SIZE(texts); i++) {
+		if (!texts[i][1] || !*texts[i][1])
+			continue;
+		labels[i] = MESSAGE(Label, label, .key = pprof_string(pprof, texts[i][0]));
+		labels[i].text = pprof_string(pprof, texts[i][1]);
+		list[n_labels++] = &labels[i];
+	}
+
+	pprof->failed |= pprof->ids.failed || pprof->values.failed;
+	if (!pprof->failed)
+		PUT_ONE(pprof, samples, Sample,
+			&MESSAGE(Sample, sample, .n_locations = stack->depth,
+				 .locations = (void *)pprof->ids.data,
+				 .n_values = pprof->values.len / sizeof(int64_t),
+				 .values = (void *)pprof->values.data, .n_labels = n_labels, .labels = list));
+}
+
+static Pprof__Kind pprof_put_kind(struct pprof *pprof, const char *name, const char *unit)
+{
+	Pprof__Kind kind = MESSAGE(Kind, kind, .name = pprof_string(pprof, name));
+
+	kind.unit = pprof_string(pprof, unit);
+	PUT_ONE(pprof, kinds, Kind, &kind);
+	return kind;
+}
+
+/* Events have different units, so each has a value of its own: the sum of its periods. */
+static void pprof_put_kinds(struct pprof *pprof)
+{
+	const struct stacks *stacks = &pprof->stacks;
+	Pprof__Kind samples = pprof_put_kind(pprof, "samples", "count"), first = samples;
+	uint64_t period = 1;
+
+	if (stacks->totals[WEIGHT_LATENCY])
+		pprof_put_kind(pprof, "latency", "cycles");
+	for (size_t i = 0; stacks->totals[WEIGHT_PERIOD] && i < stacks->n_events; i++) {
+		const char *name = stacks->events[i]->str;
+		bool clock = startswith(name, "cpu-clock") || startswith(name, "task-clock");
+		Pprof__Kind kind = pprof_put_kind(pprof, name, clock ? "nanoseconds" : "count");
+
+		if (stacks->n_events == 1) {
+			first = kind;
+			period = stacks->totals[WEIGHT_PERIOD] / stacks->totals[WEIGHT_SAMPLES];
+		}
+	}
+	PUT(pprof, .period_kind = &first, .has_period = true, .period = (int64_t)period,
+	    .has_default_kind = true, .default_kind = samples.name);
+}
+
+static void pprof_put_mapping(struct pprof *pprof, size_t index)
+{
+	const struct pprof_mapping *mapping = &pprof->mappings[index];
+	const struct file_id *id = build_ids_find(&pprof->export->build_ids, mapping->dso->str);
+	int64_t path = pprof_string(pprof, mapping->dso->str), build_id;
+	char hex[2 * BUILD_ID_MAX + 1] = "";
+
+	for (size_t i = 0; id && i < id->build_id_len; i++)
+		snprintf(hex + 2 * i, 3, "%02x", id->build_id[i]);
+	build_id = pprof_string(pprof, hex);
+	PUT_ONE(pprof, mappings, Mapping,
+		&MESSAGE(Mapping, mapping, .id = index + 1, .limit = UINT64_MAX, .path = path,
+			 .build_id = build_id, .with_functions = true, .with_files = mapping->with_lines,
+			 .with_lines = mapping->with_lines, .with_inlining = mapping->with_lines));
+}
+
+/* pprof takes the first mapping for the program. */
+static void pprof_put_mappings(struct pprof *pprof)
+{
+	const size_t n = pprof->failed ? 0 : pprof->mapping_ids.count;
+
+	for (int libraries = 0; libraries < 2; libraries++) {
+		for (size_t i = 0; i < n; i++) {
+			const char *path = pprof->mappings[i].dso->str;
+
+			if ((*path != '/' || strstr(basename(path), ".so")) == libraries)
+				pprof_put_mapping(pprof, i);
+		}
+	}
+}
+
+static void pprof_put_comment(struct pprof *pprof, const char *comment)
+{
+	int64_t index = pprof_string(pprof, comment);
+
+	PUT(pprof, .n_comments = 1, .comments = &index);
+}
+
+static void pprof_put_facts(struct pprof *pprof)
+{
+	const struct export *export = pprof->export;
+	struct balance balance = balance_from_json(export->end);
+	char comment[256];
+
+	PUT(pprof, .has_duration_ns = export->last_time != 0,
+	    .duration_ns = (int64_t)(export->last_time - export->first_time));
+	snprintf(comment, sizeof(comment),
+		 "dsd: source %s; %" PRIu64 " samples, %" PRIu64 " filtered, %s%" PRIu64 " lost",
+		 json_get_string(export->header, "source") ?: "unknown", export->samples,
+		 balance.filtered, balance.inexact ? "at least " : "", balance_lost(&balance));
+	pprof_put_comment(pprof, comment);
+}
+
+static int pprof_write(void *state, struct export *export, struct error *err)
+{
+	struct pprof *pprof = state;
+	int r = 0;
+
+	pprof_string(pprof, "");
+	pprof_put_kinds(pprof);
+	for (size_t i = 0; i < pprof->stacks.n && r >= 0; i++) {
+		pprof_put_stack(pprof, pprof->stacks.all[i]);
+		if (pprof->packed.len >= 64 * KIB)
+			r = pprof_compress(pprof, Z_NO_FLUSH, err);
+	}
+	pprof_put_mappings(pprof);
+	pprof_put_facts(pprof);
+	return r < 0 ? r : pprof_compress(pprof, Z_FINISH, err);
+}
+
+const struct export_format export_pprof = {
+	.name = "pprof",
+	.binary = true,
+	.size = sizeof(struct pprof),
+	.begin = pprof_begin,
+	.take = pprof_take,
+	.write = pprof_write,
+	.done = pprof_done,
+};

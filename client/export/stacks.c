@@ -1,0 +1,98 @@
+// SPDX-License-Identifier: MIT
+#include "export/stacks.h"
+
+#include "record/mem.h"
+
+void stacks_done(struct stacks *stacks)
+{
+	table_done_free(&stacks->by_hash);
+	table_done(&stacks->known_events);
+	text_pool_done(&stacks->texts);
+	free(stacks->all);
+	free(stacks->events);
+}
+
+static int stacks_note_event(struct stacks *stacks, const struct text *event)
+{
+	if (!event || table_get(&stacks->known_events, (uintptr_t)event))
+		return 0;
+	if (array_grow(&stacks->events, stacks->n_events) < 0)
+		return -ENOMEM;
+	stacks->events[stacks->n_events++] = event;
+	return table_put(&stacks->known_events, (uintptr_t)event, (void *)event);
+}
+
+static struct stack *stacks_get(struct stacks *stacks, const struct stack_labels *labels,
+				const struct code *const *frames, size_t depth)
+{
+	const size_t size = depth * sizeof(*frames);
+	uint64_t key = hash_bytes(labels, sizeof(*labels)) + hash_bytes(frames, size);
+	struct stack *stack;
+
+	for (; (stack = table_get(&stacks->by_hash, key)); key++)
+		if (stack->depth == depth && !memcmp(&stack->labels, labels, sizeof(*labels)) &&
+		    !memcmp(stack->frames, frames, size))
+			return stack;
+
+	if (array_grow(&stacks->all, stacks->n) < 0 || stacks_note_event(stacks, labels->event) < 0)
+		return NULL;
+	stack = malloc(sizeof(*stack) + size);
+	if (!stack || table_put(&stacks->by_hash, key, stack) < 0) {
+		free(stack);
+		return NULL;
+	}
+	*stack = (struct stack){ .depth = depth, .labels = *labels };
+	memcpy(stack->frames, frames, size);
+	return stacks->all[stacks->n++] = stack;
+}
+
+static int stacks_label(struct stacks *stacks, struct symbols *symbols,
+			const struct process *process, const struct sample *sample,
+			struct stack_labels *labels)
+{
+	if ((sample->has & HAS(EVENT)) &&
+	    !(labels->event = text_pool_get(&stacks->texts, sample->event->str, sample->event->len)))
+		return -ENOMEM;
+	if ((sample->has & HAS(COMM)) &&
+	    !(labels->comm = text_pool_get(&stacks->texts, sample->comm->str, sample->comm->len)))
+		return -ENOMEM;
+
+	if (stacks->by_data && (sample->has & HAS(MEM)))
+		labels->level = mem_describe(sample->mem).level;
+	if (stacks->by_data && (sample->has & (HAS(ADDR) | HAS(OBJECT))))
+		labels->object = symbols_sample_data(symbols, process, sample).object;
+	return 0;
+}
+
+int stacks_add(struct stacks *stacks, struct symbols *symbols, const struct process *process,
+	       const struct record *record, struct error *err)
+{
+	const struct sample *sample = &record->sample;
+	uint64_t weights[WEIGHT_COUNT] = { [WEIGHT_SAMPLES] = 1 };
+	const struct code *source, *const *frames = &source;
+	struct stack_labels labels = { 0 };
+	struct stack *stack;
+	size_t depth = 1;
+
+	if (!record_is_sample(record))
+		return 0;
+	if (stacks_label(stacks, symbols, process, sample, &labels) < 0)
+		return error_oom(err);
+
+	if (sample->has & HAS(FROM))
+		source = symbols_code(symbols, process, sample->from);
+	else
+		frames = symbols_sample_stack(symbols, process, sample, &depth);
+	stack = stacks_get(stacks, &labels, frames, depth);
+	if (!stack)
+		return error_oom(err);
+
+	/* BTS records every branch. */
+	weights[WEIGHT_PERIOD] = sample->has & HAS(PERIOD) ? sample->period : record->type == RECORD_BRANCH;
+	weights[WEIGHT_LATENCY] = sample->has & HAS(LATENCY) ? sample->latency : 0;
+	for (enum weight i = 0; i < WEIGHT_COUNT; i++) {
+		stack->weights[i] += weights[i];
+		stacks->totals[i] += weights[i];
+	}
+	return 0;
+}
