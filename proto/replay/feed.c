@@ -62,8 +62,8 @@ static int feed_error(const struct feed *feed, int code, struct error *err)
 {
 	return error_set(err, code, REASON_FAILED, "cannot read %s: %s%s", feed->name,
 			 strerror(-code),
-			 code == -EISDIR ? "; name a file (the folders that `perf record "
-					   "--threads` writes are not supported)"
+			 code == -EISDIR ? "; name a file, or if `perf record` made it, try `perf "
+					   "inject -i FOLDER | dsctl decode`"
 					 : "");
 }
 

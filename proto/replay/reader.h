@@ -22,7 +22,7 @@ void reader_progress(const struct reader *reader, uint64_t *ret_done, uint64_t *
 
 /*
  * Sends the next records to @sink, at most about a thousand: config first, then sample, branch,
- * task, map, lost, state and further configs, with `gen` set; and a recording's own end. What is
+ * task, map, lost, state and further configs, with `gen` set; and for a recording an end. What is
  * skipped is announced by a state record `notice`. Returns 1 if more may follow and 0 at the end.
  * An error comes only after every record before the fault was sent; -ENODATA means that the input
  * is cut short.

@@ -21,7 +21,7 @@ struct recording {
 	struct record record;
 	bool held; /* `record` is parsed and not yet sent */
 	bool has_header, has_config;
-	uint64_t delivered;
+	struct balance seen; /* all that an excerpt can tell */
 	struct json_object *end; /* waits until nothing is known to follow */
 };
 
@@ -190,6 +190,7 @@ static int recording_begin(struct recording *recording, struct format_facts *fac
 	facts->recorded = true;
 	if (recording->record.type != RECORD_HEADER) {
 		recording->held = true;
+		json_set_string(facts->header, "clock", "unknown");
 		format_note(facts, "The input has no header, so it is an excerpt: what was lost "
 				   "or left out of it is unknown.");
 		return 0;
@@ -218,6 +219,7 @@ static int recording_open(void **ret, struct feed *feed, struct format_facts *fa
 	if (!recording)
 		return error_oom(err);
 	recording->feed = feed;
+	recording->seen.inexact = true;
 	r = recording_begin(recording, facts, &fault);
 	if (r < 0) {
 		recording_free(recording);
@@ -232,17 +234,17 @@ static void recording_send_end(struct recording *recording, struct sink *sink)
 {
 	struct balance balance = balance_from_json(recording->end);
 
-	if (balance.delivered > recording->delivered) {
-		balance.filtered += balance.delivered - recording->delivered;
-	} else if (balance.delivered < recording->delivered) {
+	if (balance.delivered > recording->seen.delivered) {
+		balance.filtered += balance.delivered - recording->seen.delivered;
+	} else if (balance.delivered < recording->seen.delivered) {
 		format_notice(sink, 0,
 			      "The recording holds %" PRIu64 " samples, but its end counts %" PRIu64
 			      ".",
-			      recording->delivered, balance.delivered);
-		balance.produced += recording->delivered - balance.delivered;
+			      recording->seen.delivered, balance.delivered);
+		balance.produced += recording->seen.delivered - balance.delivered;
 		balance.inexact = true;
 	}
-	balance.delivered = recording->delivered;
+	balance.delivered = recording->seen.delivered;
 	balance_to_json(&balance, recording->end);
 	sink_put_json(sink, RECORD_END, STEAL(recording->end));
 }
@@ -275,8 +277,11 @@ static int recording_send(struct recording *recording, struct sink *sink, struct
 			recording_send_config(
 				recording, record->sample.has & HAS(GEN) ? record->sample.gen : 1,
 				sink);
-		recording->delivered++;
+		recording->seen.produced++;
+		recording->seen.delivered++;
 	}
+	if (record->type == RECORD_LOST)
+		balance_add_lost(&recording->seen, &record->lost);
 	recording->has_config |= record->type == RECORD_CONFIG;
 	sink->put(sink, record);
 	return 0;
@@ -288,6 +293,8 @@ static int recording_finish(struct recording *recording, struct sink *sink, stru
 		recording_send_end(recording, sink);
 	else if (recording->has_header || recording->feed->cut)
 		return recording_cut(recording, "after", recording->line, err);
+	else
+		sink_put_json(sink, RECORD_END, balance_end(&recording->seen, "finished", NULL));
 	return 0;
 }
 

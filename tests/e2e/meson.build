@@ -1,5 +1,8 @@
 # SPDX-License-Identifier: MIT
 e2e_tests = [
+  'captures',
+  'decode',
+  'recordings',
   'cli',
   'cli_client',
   'library',

@@ -12,6 +12,7 @@ Records are written in the order of the calls. One without `time` gets the previ
 Add all events before the first record.
 """
 import dataclasses
+import itertools
 import struct
 import subprocess
 
@@ -65,6 +66,10 @@ def string(text):
 
 def record(kind, body=b"", misc=0):
     return struct.pack("<IHH", kind, misc, 8 + len(body)) + body
+
+
+def zstd(data):
+    return subprocess.run(["zstd", "-c"], input=data, capture_output=True, check=True).stdout
 
 
 def branch_entry(source, target, mispredicted=None, cycles=0):
@@ -235,8 +240,7 @@ class PerfData:
 
     def compress(self, kind=81, piece=1000):
         """Packs the records so far as `perf record -z` does; kind 83 is the newer record."""
-        packed = subprocess.run(["zstd", "-c", "--no-check"], input=b"".join(self.records),
-                                capture_output=True, check=True).stdout
+        packed = zstd(b"".join(self.records))
         pieces = (packed[at:at + piece] for at in range(0, len(packed), piece))
         self.records = [record(81, data) if kind == 81 else
                         record(83, words(len(data)) + data + bytes(-len(data) % 8))
@@ -265,6 +269,10 @@ class PerfData:
         attrs = b"".join(event.attr(self.attr_size) + words(104 + 8 * i, 8)
                          for i, event in enumerate(self.events))
         start = 104 + len(ids) + len(attrs)
+        if any(event.type == TYPE_BTS for event in self.events):
+            places = itertools.accumulate(map(len, self.records), initial=start)
+            index = [words(at, 48) for at, data in zip(places, self.records) if data[0] == 71]
+            features[18] = words(len(index)) + b"".join(index)
         head = b"PERFILE2" + words(104, self.attr_size + 16, 104 + len(ids), len(attrs), start,
                                    data_size, 0, 0, sum(1 << bit for bit in features), 0, 0, 0)
         at, table, sections = start + data_size + 16 * len(features), b"", b""

@@ -5,6 +5,7 @@ unit_tests = {}
 subdir('base')
 subdir('ds')
 subdir('event')
+subdir('perf')
 subdir('record')
 subdir('stream')
 

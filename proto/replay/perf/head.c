@@ -133,8 +133,8 @@ static int head_read_features(struct perf_file *file, const struct file_head *he
 	}
 	if (file->features.is_folder)
 		return error_set(err, -EBADMSG, REASON_UNSUPPORTED,
-				 "%s is part of a folder from `perf record --threads`; join its "
-				 "files with `perf inject -i FOLDER -o FILE`",
+				 "%s is part of a folder from `perf record --threads`; read it "
+				 "with `perf inject -i FOLDER | dsctl decode`",
 				 file->feed->name);
 	return 0;
 }

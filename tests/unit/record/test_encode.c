@@ -164,6 +164,18 @@ static void numbers_equal_those_of_printf(void **state)
 	}
 }
 
+static void vector_and_plain_hex_digits_are_equal(void **state)
+{
+	for (int round = 0; round < 20000; round++) {
+		const uint64_t value = random_number();
+		char chosen[DIGITS_ROOM], plain[DIGITS_ROOM];
+
+		put_hex_digits(chosen, value, 16);
+		hex_digits_plain(plain, value);
+		assert_memory_equal(chosen, plain, 16);
+	}
+}
+
 static void expect(struct record record, const char *line)
 {
 	assert_string_equal(encoded(&record), quoted(line));
@@ -232,6 +244,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(samples_equal_those_of_json_c),
 		cmocka_unit_test(numbers_equal_those_of_printf),
+		cmocka_unit_test(vector_and_plain_hex_digits_are_equal),
 		cmocka_unit_test(other_records_are_as_documented),
 		cmocka_unit_test(data_sources_follow_the_kernels_header),
 		cmocka_unit_test(lists_of_fields_are_checked),
