@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* From a data address to its object, and from there to words. */
+#include "record/digits.h"
 #include "symbols/internal.h"
 
 /* How many mappings may lie between a file's code and its data. */
@@ -13,8 +14,14 @@ struct lookup {
 	struct symbols *symbols;
 	const struct process *process;
 	uint64_t address;
-	bool lacks_file; /* a program that might have named it is not to be had */
+	struct span same; /* where the answer would be the same; each step narrows it */
+	bool lacks_file;
 };
+
+static void narrow(struct lookup *lookup, uint64_t start, uint64_t end)
+{
+	lookup->same = (struct span){ MAX(lookup->same.start, start), MIN(lookup->same.end, end) };
+}
 
 static struct datum datum_at(const struct object *object, uint64_t offset)
 {
@@ -62,7 +69,8 @@ static bool name_in_binary(struct lookup *lookup, const struct mapping *code, bo
 	const struct global *global;
 	const struct object *bss;
 	struct symbol *symbol;
-	uint64_t bias, address;
+	uint64_t bias, address, end;
+	struct span same;
 	bool in_file;
 
 	lookup->lacks_file |= code && (!binary || !binary->symtab.complete);
@@ -72,10 +80,14 @@ static bool name_in_binary(struct lookup *lookup, const struct mapping *code, bo
 	address = lookup->address - bias;
 	segment = binary_segment(binary, address);
 	in_file = segment && address - segment->span.start < segment->file_size;
-	if (!segment || (zeroed && in_file))
+	end = binary->segments[binary->n_segments - 1].span.end;
+	if (!segment || (zeroed && in_file)) {
+		narrow(lookup, end + bias, address >= end ? UINT64_MAX : 0);
 		return false;
+	}
 
-	symbol = symtab_global(&binary->symtab, address);
+	symbol = symtab_global(&binary->symtab, address, &same);
+	narrow(lookup, same.start + bias, same.end + bias);
 	global = symbol ? binary_global(binary, symbol) : NULL;
 	bss = global || in_file ? NULL : binary_bss(binary, segment);
 	if (global)
@@ -129,6 +141,8 @@ static struct datum look_up(struct lookup *lookup)
 	struct space *space;
 	struct datum datum;
 
+	if (mapping)
+		lookup->same = (struct span){ mapping->start, mapping->end };
 	if (is_kernel_address(lookup->address))
 		return (struct datum){ &symbols->kernel_object };
 	space = process ? symbols_space(symbols, process) : NULL;
@@ -146,6 +160,8 @@ static struct datum look_up(struct lookup *lookup)
 	}
 
 	region = space_region(space, lookup->address);
+	if (region)
+		narrow(lookup, region->span.start, region->span.end);
 	if (name_in_bss(lookup, region ? region->origin.start : mapping->start, &datum))
 		return datum;
 	object = space_object(space, lookup->address);
@@ -155,9 +171,36 @@ static struct datum look_up(struct lookup *lookup)
 					    : datum_at(object, lookup->address - object->start);
 }
 
+static const struct extent *find_extent(struct symbols *symbols, const struct process *process,
+					uint64_t address)
+{
+	uint64_t version = process ? process->version : 0;
+	struct lookup lookup;
+	struct extent *extent;
+	struct datum datum;
+
+	for (extent = symbols->data_cache; extent < symbols->data_cache + DATA_CACHE_SIZE; extent++)
+		if (span_holds(&extent->span, address) && extent->version == version)
+			return extent;
+
+	lookup = (struct lookup){ symbols, process, address };
+	datum = look_up(&lookup);
+	extent = &symbols->data_cache[symbols->n_data_misses++ % DATA_CACHE_SIZE];
+	*extent = (struct extent){ version,	     lookup.same,
+				   datum.object,     address - datum.offset,
+				   datum.has_offset, lookup.lacks_file };
+	return extent;
+}
+
+static struct datum extent_datum(const struct extent *extent, uint64_t address)
+{
+	return extent->has_offset ? datum_at(extent->object, address - extent->zero)
+				  : (struct datum){ extent->object };
+}
+
 struct datum symbols_data(struct symbols *symbols, const struct process *process, uint64_t address)
 {
-	return look_up(&(struct lookup){ symbols, process, address });
+	return extent_datum(find_extent(symbols, process, address), address);
 }
 
 /* Reads back what symbols_describe() wrote of a global or a .bss. A member's offset is lost. */
@@ -185,19 +228,19 @@ static struct datum given_datum(struct symbols *symbols, const char *s, struct d
 struct datum symbols_sample_data(struct symbols *symbols, const struct process *process,
 				 const struct sample *sample)
 {
-	struct lookup lookup = { symbols, process };
-	struct datum datum = { &symbols->unknown_object };
+	const struct extent unknown = { .object = &symbols->unknown_object }, *extent = &unknown;
+	uint64_t address = sample->has & HAS(ADDR) ? sample->addr : 0;
+	enum object_kind kind;
 
-	if ((sample->has & HAS(MODE)) && sample->mode > MODE_USER)
-		return datum;
-	if (sample->has & HAS(ADDR)) {
-		lookup.address = sample->addr;
-		datum = look_up(&lookup);
-	}
-	if ((sample->has & HAS(OBJECT)) && datum.object->kind != OBJECT_GLOBAL &&
-	    (lookup.lacks_file || datum.object->kind == OBJECT_UNKNOWN))
-		return given_datum(symbols, sample->object->str, datum);
-	return datum;
+	/* A guest's addresses mean nothing in the host's tables. */
+	if ((sample->has & HAS(ADDR)) && (!(sample->has & HAS(MODE)) || sample->mode <= MODE_USER))
+		extent = find_extent(symbols, process, address);
+
+	kind = extent->object->kind;
+	if (unlikely(sample->has & HAS(OBJECT)) && kind != OBJECT_GLOBAL &&
+	    (extent->lacks_file || kind == OBJECT_UNKNOWN))
+		return given_datum(symbols, sample->object->str, extent_datum(extent, address));
+	return extent_datum(extent, address);
 }
 
 static const struct layout *object_layout(const struct object *object)
@@ -209,83 +252,66 @@ static const struct layout *object_layout(const struct object *object)
 bool symbols_member(struct symbols *symbols, const struct object *object, uint64_t offset,
 		    struct buf *out)
 {
-	size_t len = out->len;
+	char path[LAYOUT_PATH_ROOM], *end = path;
 
 	if (object_layout(object))
-		layout_path(object_layout(object), offset, out);
-	return out->len > len;
+		end = layout_path(object_layout(object), &offset, path);
+	buf_add(out, path, (size_t)(end - path));
+	return end > path;
 }
 
-#define OFFSET_TEXT_MAX sizeof("+0xffffffffffffffff")
+#define OFFSET_ROOM (3 + DIGITS_ROOM)
 
-static char *put_offset(char *to, uint64_t offset)
-{
-	to = mempcpy(to, "+0x", 3);
-	for (int shift = (63 - __builtin_clzll(offset | 1)) & ~3; shift >= 0; shift -= 4)
-		*to++ = "0123456789abcdef"[offset >> shift & 15];
-	return to;
-}
-
-/* Appends the member, if any. True if *@offset is still to be shown: "+0x0" is, only for regions.
- */
-static bool describe_member(struct datum datum, struct buf *out, uint64_t *offset)
+/* Writes what follows the name, and returns the end. "+0x0" is shown only for regions. */
+static char *put_suffix(char *to, struct datum datum)
 {
 	const struct layout *layout = object_layout(datum.object);
+	uint64_t offset = datum.offset;
+	unsigned int zeros;
 
 	if (!datum.has_offset || datum.object->kind == OBJECT_STACK)
-		return false;
-	*offset = layout ? layout_path(layout, datum.offset, out) : datum.offset;
-	return *offset || datum.object->kind != OBJECT_GLOBAL;
+		return to;
+	if (layout)
+		to = layout_path(layout, &offset, to);
+	if (!offset && datum.object->kind == OBJECT_GLOBAL)
+		return to;
+
+	zeros = (unsigned int)__builtin_clzll(offset | 1) / 4;
+	return put_hex_digits(mempcpy(to, "+0x", 3), offset << 4 * zeros, 16 - zeros);
 }
 
 void symbols_describe(struct symbols *symbols, struct datum datum, struct buf *out)
 {
-	char text[OFFSET_TEXT_MAX];
-	uint64_t offset;
+	char suffix[LAYOUT_PATH_ROOM + OFFSET_ROOM];
 
 	buf_add(out, datum.object->name->str, datum.object->name->len);
-	if (describe_member(datum, out, &offset))
-		buf_add(out, text, (size_t)(put_offset(text, offset) - text));
+	buf_add(out, suffix, (size_t)(put_suffix(suffix, datum) - suffix));
 }
 
-/* Nearly every sample has its own, so this builds a text in place and escapes only the member. */
+/* Nearly every sample has its own, so the text is built in place. A suffix needs no escapes. */
 const struct text *symbols_object_text(struct symbols *symbols, struct datum datum)
 {
+	const size_t suffix_room = LAYOUT_PATH_ROOM + OFFSET_ROOM;
 	const struct text *name = datum.object->name;
-	struct buf *member = &symbols->description;
-	char suffix[OFFSET_TEXT_MAX], *to;
-	size_t suffix_len = 0;
+	char *suffix, *end;
 	struct text *text;
-	uint64_t offset;
 
-	if (datum.object->kind == OBJECT_UNKNOWN)
-		return NULL;
-	member->len = 0;
-	if (describe_member(datum, member, &offset))
-		suffix_len = (size_t)(put_offset(suffix, offset) - suffix);
-	if (!member->len && !suffix_len)
-		return name;
-
-	text = (void *)buf_reserve(&symbols->object_text,
-				   sizeof(*text) + name->len + name->json_len + member->len +
-					   JSON_QUOTED_MAX(member->len) + 2 * sizeof(suffix) +
-					   TEXT_PADDING);
-	if (!text || member->failed)
+	text = (void *)buf_reserve(&symbols->object_text, sizeof(*text) + name->len +
+								  name->json_len + 2 * suffix_room +
+								  TEXT_PADDING);
+	if (!text || datum.object->kind == OBJECT_UNKNOWN)
 		return NULL;
 
-	to = mempcpy(text->str, name->str, name->len);
-	to = mempcpy(to, buf_string(member), member->len);
-	to = mempcpy(to, suffix, suffix_len);
-	*to = '\0';
+	suffix = mempcpy(text->str, name->str, name->len);
+	end = put_suffix(suffix, datum);
+	*end = '\0';
 	text->refs = 1;
-	text->len = (uint32_t)(to - text->str);
-	text->json = to + 1;
+	text->len = (uint32_t)(end - text->str);
+	text->json = end + 1;
 
-	/* The member goes first, so that the name then covers its opening quote. */
-	to = json_quote(text->json + name->json_len - 2, buf_string(member), member->len) - 1;
-	memcpy(text->json, name->json, name->json_len - 1);
-	to = mempcpy(to, suffix, suffix_len);
-	*to++ = '"';
-	text->json_len = (uint32_t)(to - text->json);
+	end = mempcpy(mempcpy(text->json, name->json, name->json_len - 1), suffix,
+		      (size_t)(end - suffix));
+	*end++ = '"';
+	text->json_len = (uint32_t)(end - text->json);
 	return text;
 }

@@ -7,6 +7,7 @@
 
 #define CODE_CACHE_BITS 12
 #define IMAGE_CACHE_BITS 8
+#define DATA_CACHE_SIZE 8
 
 /* A file as map records name it. Several images may turn out to be one binary. */
 struct image {
@@ -18,6 +19,16 @@ struct image {
 	const struct code *placeholder;
 	struct object object; /* as plain data; used in the first image of each path */
 	const struct object *as_data;
+};
+
+/* A run of addresses that all lie in one object. */
+struct extent {
+	uint64_t version; /* of the process */
+	struct span span;
+	const struct object *object;
+	uint64_t zero; /* the address of offset 0 */
+	bool has_offset;
+	bool lacks_file; /* a program that might have named it is not to be had */
 };
 
 struct symbols {
@@ -47,8 +58,12 @@ struct symbols {
 		struct image *image;
 	} image_cache[1 << IMAGE_CACHE_BITS];
 
+	/* A stack may change hands without a new version, which empties this one. */
+	struct extent data_cache[DATA_CACHE_SIZE];
+	unsigned int n_data_misses;
+
 	const struct code *leaf;
-	struct buf stack, inlined, description, object_text;
+	struct buf stack, inlined, object_text;
 };
 
 static inline size_t cache_slot(uint64_t version, uint64_t key, int bits)

@@ -5,6 +5,9 @@
 #include <dwarf.h>
 #include <inttypes.h>
 
+#include "record/digits.h"
+
+#define MEMBER_NAME_MAX 256
 #define DEPTH_MAX 32
 #define RANK_MAX 16
 #define MEMBERS_MAX (64 * KIB)
@@ -111,6 +114,12 @@ static void place_bit_field(Dwarf_Die *die, Dwarf_Word bits, struct member *memb
 	member->span = (struct span){ first / 8, (first + bits + 7) / 8 };
 }
 
+static bool is_identifier(const struct text *name)
+{
+	return name && name->len <= MEMBER_NAME_MAX && name->json_len == name->len + 2 &&
+	       !memcmp(name->json + 1, name->str, name->len);
+}
+
 static bool read_member(struct builder *builder, Dwarf_Die *die, struct member *ret)
 {
 	int tag = dwarf_tag(die);
@@ -122,6 +131,8 @@ static bool read_member(struct builder *builder, Dwarf_Die *die, struct member *
 		return false;
 
 	ret->name = name ? store_text(builder->store, name) : NULL;
+	if (name && !is_identifier(ret->name))
+		return false;
 	ret->layout = build(builder, die);
 	ret->span = (struct span){ offset, offset + ret->layout->size };
 	if (die_number(die, DW_AT_bit_size, &bits))
@@ -212,44 +223,35 @@ static const struct member *member_at(const struct layout *layout, uint64_t offs
 	return found;
 }
 
-static void add_index(struct buf *out, uint64_t index)
+char *layout_path(const struct layout *layout, uint64_t *offset, char *to)
 {
-	char text[24], *end = text + sizeof(text), *first = end;
+	const char *limit = to + LAYOUT_PATH_ROOM - MEMBER_NAME_MAX - 2;
+	uint64_t within = *offset;
 
-	*--first = ']';
-	do
-		*--first = (char)('0' + index % 10);
-	while (index /= 10);
-	*--first = '[';
-	buf_add(out, first, (size_t)(end - first));
-}
-
-uint64_t layout_path(const struct layout *layout, uint64_t offset, struct buf *out)
-{
-	uint64_t rest = offset;
-
-	for (int depth = 0; depth < DEPTH_MAX; depth++) {
+	for (int depth = 0; depth < DEPTH_MAX && to < limit; depth++) {
 		const struct member *member;
 
 		if (layout->element) {
 			layout = layout->element;
-			add_index(out, offset / layout->size);
-			rest = offset %= layout->size;
+			*to++ = '[';
+			to = put_uint(to, within / layout->size);
+			*to++ = ']';
+			*offset = within %= layout->size;
 			continue;
 		}
 
-		member = member_at(layout, offset);
+		member = member_at(layout, within);
 		if (!member)
 			break;
 		layout = member->layout;
-		offset -= member->span.start;
+		within -= member->span.start;
 		if (member->name) {
-			buf_add(out, ".", 1);
-			buf_add(out, member->name->str, member->name->len);
-			rest = offset;
+			*to++ = '.';
+			to = mempcpy(to, member->name->str, member->name->len);
+			*offset = within;
 		}
 	}
-	return rest;
+	return to;
 }
 
 struct member_search {

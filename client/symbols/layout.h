@@ -23,11 +23,13 @@ struct layout {
 /* The layout of @die's type; never NULL. @known is the file's own cache. */
 const struct layout *layout_of(struct store *store, struct table *known, Dwarf_Die *die);
 
+#define LAYOUT_PATH_ROOM KIB
+
 /*
- * Appends the path to the innermost part that alone holds @offset, such as "[3].hits". Returns
- * the offset within that part.
+ * Writes the path to the innermost part that alone holds *@offset, such as "[3].hits", and returns
+ * its end. *@offset then counts within that part. The path needs no escapes in JSON.
  */
-uint64_t layout_path(const struct layout *layout, uint64_t offset, struct buf *out);
+char *layout_path(const struct layout *layout, uint64_t *offset, char *to);
 /* The reverse: where the part at @path lies. @name is the variable's, for messages. */
 int layout_find(const struct layout *layout, const char *name, const char *path, struct span *ret,
 		struct error *err);

@@ -395,7 +395,7 @@ static uint64_t sampled_stack_pointer(const struct sample *sample)
 	return sample->regs.at[__builtin_popcountll(sample->regs.mask & (BIT(REG_SP) - 1))];
 }
 
-void space_observe_sample(struct space *space, const struct sample *sample)
+bool space_observe_sample(struct space *space, const struct sample *sample)
 {
 	uint32_t tid = (uint32_t)sample->tid;
 	const struct object *stack = table_get(&space->stacks, tid);
@@ -405,15 +405,17 @@ void space_observe_sample(struct space *space, const struct sample *sample)
 	if (!stack && !pointer && space->store->live) {
 		pointer = blocked_stack_pointer(space->pid, tid);
 		if (table_put(&space->stacks, tid, &unplaced) < 0)
-			return;
+			return false;
 	}
 	if (stack && stack != &unplaced && (!pointer || pointer - stack->start < stack->size))
-		return;
+		return false;
 
 	/* Goroutines and their like run on stacks within a heap, which have no guard. */
 	region = space_region(space, pointer ?: sample->has & HAS(ADDR) ? sample->addr : 0);
-	if (region && has_guard(space, region) && (pointer || !is_taken(space, region->origin)))
-		give_stack(space, region->origin, tid);
+	if (!region || !has_guard(space, region) || (!pointer && is_taken(space, region->origin)))
+		return false;
+	give_stack(space, region->origin, tid);
+	return true;
 }
 
 static const struct object *first_stack(struct space *space)

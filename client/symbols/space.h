@@ -43,8 +43,8 @@ bool path_is_anonymous(const char *path);
 
 void space_observe_map(struct space *space, const struct map_record *map);
 void space_observe_task(struct space *space, const struct task_record *task);
-/* For a sample of any thread but the first. */
-void space_observe_sample(struct space *space, const struct sample *sample);
+/* For a sample of any thread but the first. Returns whether it gave that thread a stack. */
+bool space_observe_sample(struct space *space, const struct sample *sample);
 
 const struct region *space_region(const struct space *space, uint64_t address);
 /* The heap, stack or anonymous mapping that @address lies in; or NULL. */

@@ -73,7 +73,6 @@ struct symbols *symbols_free(struct symbols *symbols)
 	table_done(&symbols->given);
 	buf_done(&symbols->stack);
 	buf_done(&symbols->inlined);
-	buf_done(&symbols->description);
 	buf_done(&symbols->object_text);
 	store_done(&symbols->store);
 	free(symbols);
@@ -266,6 +265,7 @@ static void observe_task(struct symbols *symbols, const struct tasks *tasks,
 	if (!space)
 		return;
 	space_observe_task(space, task);
+	memset(symbols->data_cache, 0, sizeof(symbols->data_cache));
 	if (!process->alive)
 		space->jit = jit_free(space->jit);
 }
@@ -297,8 +297,8 @@ static void observe_sample(struct symbols *symbols, const struct sample *sample)
 	    !(sample->has & (HAS(ADDR) | HAS(REGS))))
 		return;
 	space = table_get(&symbols->spaces, sample->pid);
-	if (space)
-		space_observe_sample(space, sample);
+	if (space && space_observe_sample(space, sample))
+		memset(symbols->data_cache, 0, sizeof(symbols->data_cache));
 }
 
 void symbols_observe(struct symbols *symbols, const struct tasks *tasks,

@@ -10,8 +10,11 @@
 static void list_add(struct symbol_list *list, const struct symbol *symbol)
 {
 	if (symbol->span.start < symbol->span.end && list->n < SYMBOLS_MAX &&
-	    array_grow(&list->at, list->n) == 0)
-		list->at[list->n++] = *symbol;
+	    array_grow(&list->at, list->n) == 0) {
+		list->at[list->n] = *symbol;
+		list->at[list->n].order = (uint32_t)list->n;
+		list->n++;
+	}
 }
 
 static void add_symbol(struct symtab *symtab, Elf *elf, const GElf_Sym *entry, const char *name)
@@ -229,7 +232,7 @@ static int symbol_compare(const void *left, const void *right)
 		return a->sizeless ? 1 : -1;
 	if (a->span.end != b->span.end)
 		return a->span.end > b->span.end ? -1 : 1;
-	return alias_rank(a) - alias_rank(b);
+	return alias_rank(a) - alias_rank(b) ?: (int)b->order - (int)a->order;
 }
 
 /* Keeps the best of each set of aliases, drops labels inside functions, and ends the other labels.
@@ -305,7 +308,17 @@ struct symbol *symtab_function(const struct symtab *symtab, uint64_t address)
 	return frame && (!symbol || frame->span.start > symbol->span.start) ? frame : symbol;
 }
 
-struct symbol *symtab_global(const struct symtab *symtab, uint64_t address)
+struct symbol *symtab_global(const struct symtab *symtab, uint64_t address, struct span *ret_same)
 {
-	return list_find(&symtab->globals, address);
+	const struct symbol_list *list = &symtab->globals;
+	size_t rank = spans_rank(list->at, list->n, sizeof(*list->at), address);
+	struct symbol *symbol = list_find(list, address);
+
+	*ret_same = (struct span){ address, address + 1 };
+	if (symbol && symbol == &list->at[rank - 1]) {
+		*ret_same = symbol->span;
+		if (rank < list->n)
+			ret_same->end = MIN(ret_same->end, list->at[rank].span.start);
+	}
+	return symbol;
 }

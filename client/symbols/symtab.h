@@ -9,6 +9,7 @@ struct symbol {
 	struct span span;
 	const char *name; /* mangled, and the file's own memory; NULL for a stripped function */
 	void *shown; /* its struct function or struct global, once it has been looked up */
+	uint32_t order; /* in the file's table */
 	uint8_t binding;
 	bool sizeless; /* the span ends where the next symbol or the section does */
 	bool plt; /* a stub that jumps to the function of that name */
@@ -31,4 +32,5 @@ void symtab_done(struct symtab *symtab);
 
 /* The symbol or, in stripped code, the range that holds @address; or NULL. */
 struct symbol *symtab_function(const struct symtab *symtab, uint64_t address);
-struct symbol *symtab_global(const struct symtab *symtab, uint64_t address);
+/* The global that holds @address, or NULL. *@ret_same is a span around it with that answer. */
+struct symbol *symtab_global(const struct symtab *symtab, uint64_t address, struct span *ret_same);

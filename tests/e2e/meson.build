@@ -9,6 +9,7 @@ e2e_tests = [
   'plan',
   'tally',
   'schemas',
+  'symbols',
 ]
 
 foreach name : e2e_tests

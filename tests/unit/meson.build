@@ -8,6 +8,7 @@ subdir('event')
 subdir('perf')
 subdir('record')
 subdir('stream')
+subdir('symbols')
 
 
 # Judged by exit status: cmocka 1.1.5 prints a skip as `not ok`, a failure to meson's TAP reader.

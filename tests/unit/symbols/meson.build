@@ -1,0 +1,2 @@
+# SPDX-License-Identifier: MIT
+unit_tests += {'symbols': [files('test_symbols.c'), [symbols]]}
