@@ -2,7 +2,7 @@
 /*
  * A map has no build id and lies in a folder that everyone can write to, so its owner and its age
  * must vouch for it. Its lines have no times either. Where two of them claim one address, the later
- * is right for a sample that is taken now; for one in a recording, there is no telling.
+ * is right for a sample that is taken now; for an older one, there is no telling.
  */
 #include "symbols/jit.h"
 
@@ -273,7 +273,7 @@ static void jit_refresh(struct jit *jit)
 		closep(&jit->fd);
 }
 
-static struct entry *jit_find(const struct jit *jit, uint64_t address)
+static struct entry *jit_find(const struct jit *jit, uint64_t address, bool recent)
 {
 	const struct link *link = table_get(&jit->pages, address / PAGE_BYTES);
 	struct entry *found = NULL;
@@ -281,7 +281,7 @@ static struct entry *jit_find(const struct jit *jit, uint64_t address)
 	for (int i = 0; link && i < CHAIN_MAX; link = link->older, i++) {
 		if (!span_holds(&link->entry->span, address))
 			continue;
-		if (jit->store->live)
+		if (recent)
 			return link->entry;
 		if (found && !streq(found->name, link->entry->name)) {
 			store_problem(
@@ -323,7 +323,8 @@ const struct code *jit_code(struct jit *jit, uint64_t address, uint64_t time)
 	if (!jit->refused && (!jit->checked_at || outdated))
 		jit_refresh(jit);
 
-	entry = jit_find(jit, address);
+	entry = jit_find(jit, address,
+			 jit->store->live && (!time || time + CLOCK_SLACK >= jit->checked_at));
 	function = entry ? entry_function(jit->store, entry) : NULL;
 	if (!function)
 		return NULL;
