@@ -40,11 +40,16 @@ static Dwarf *open_dwarf(struct binary *binary, const struct elf_file *file)
 	}
 
 	dwarf = dwarf_begin_elf(file->elf, DWARF_C_READ, NULL);
-	if (!dwarf)
-		store_problem(binary->store, binary->path->str, "unreadable",
-			      "libdw refuses its DWARF (%s), so it has no lines or members",
-			      dwarf_errmsg(-1));
-	return dwarf;
+	/* libdw 0.188 would read past the end of a string. */
+	if (dwarf && elf_file_strings_end(file))
+		return dwarf;
+
+	store_problem(
+		binary->store, binary->path->str, "unreadable",
+		"its DWARF cannot be read (%s), so it has no lines or members; install it again",
+		dwarf ? "a string has no end" : dwarf_errmsg(-1));
+	dwarf_end(dwarf);
+	return NULL;
 }
 
 /* Left to itself, libdw would open whatever the link names, and check nothing. */

@@ -362,7 +362,7 @@ static int resolve_list(struct program *program, const char *list, struct buf *o
 
 	while ((name = next_name(list, at))) {
 		struct request request;
-		struct span span;
+		struct span span = { 0 };
 		int r;
 
 		buf_add(out, at, (size_t)(name - at));
@@ -406,8 +406,8 @@ int breakpoints_resolve(struct spec *spec, const pid_t *pids, size_t n_pids, con
 	for (size_t i = 1; r == 0 && i < n_pids; i++) {
 		other.len = 0;
 		r = resolve_in(pids[i], spec, symfs, &other, err);
-		if (r == 0 &&
-		    (first.len != other.len || memcmp(first.data, other.data, first.len) != 0))
+		if (r == 0 && (first.len != other.len ||
+			       memcmp(buf_string(&first), buf_string(&other), first.len) != 0))
 			return error_set(
 				err, -EINVAL, REASON_INVALID,
 				"processes %d and %d have the named breakpoints at different "
@@ -417,7 +417,7 @@ int breakpoints_resolve(struct spec *spec, const pid_t *pids, size_t n_pids, con
 	if (r < 0)
 		return r;
 
-	list = first.data;
+	list = buf_string(&first);
 	for (size_t i = 0; i < spec->n_events; i++, list += strlen(list) + 1) {
 		char *copy = strdup(list);
 

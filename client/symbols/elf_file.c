@@ -228,6 +228,23 @@ Elf_Data *section_data(Elf_Scn *section)
 	return data && data->d_buf ? data : NULL;
 }
 
+bool elf_file_strings_end(const struct elf_file *file)
+{
+	GElf_Shdr header;
+
+	for (Elf_Scn *scn = NULL; (scn = elf_nextscn(file->elf, scn));) {
+		const char *name = section_name(file->elf, scn, &header);
+		const Elf_Data *data;
+
+		if (!strstr(name, "debug") || !strstr(name, "_str") || strstr(name, "_offsets"))
+			continue;
+		data = elf_getdata(scn, NULL);
+		if (data && data->d_buf && data->d_size && ((char *)data->d_buf)[data->d_size - 1])
+			return false;
+	}
+	return true;
+}
+
 /* Reads the header of a compressed section itself, since libelf would read all the rest too. */
 static uint64_t inflated_size(const struct elf_file *file, const char *name,
 			      const GElf_Shdr *header)

@@ -38,6 +38,8 @@ Elf_Scn *elf_file_section(const struct elf_file *file, const char *name, GElf_Sh
 Elf_Scn *elf_file_table(const struct elf_file *file, uint32_t type, GElf_Shdr *ret_header);
 /* The contents of @section, which may be NULL; NULL if they are unreadable or too large. */
 Elf_Data *section_data(Elf_Scn *section);
+/* Whether the DWARF string tables end with a NUL. Call it once libdw has inflated them. */
+bool elf_file_strings_end(const struct elf_file *file);
 /* How much memory libdw would need for the file's sections. */
 uint64_t elf_file_dwarf_size(const struct elf_file *file);
 

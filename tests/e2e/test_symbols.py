@@ -355,6 +355,15 @@ def test_corrupt_files_cost_only_their_own_symbols(tools, program, tmp_path):
     assert names(tools, beside(program, paths))[0] == NAMED
 
 
+@pytest.mark.parametrize("section", [".debug_str", ".debug_line_str"])
+def test_dwarf_strings_without_an_end_are_refused(tools, program, tmp_path, section):
+    image = bytearray(program.path.read_bytes())
+    image[sum(struct.unpack_from("<QQ", image, section_header(image, section) + 24)) - 1] = 1
+    (tmp_path / "subject").write_bytes(image)
+    found, said = names(tools, hot_sample(program, tmp_path / "subject"))
+    assert found == ("hot", "", "stats+0x8") and "a string has no end" in said
+
+
 @pytest.mark.parametrize("section, kept", [
     (".symtab", None), (".strtab", None), (".shstrtab", None), (".debug_info", "hot"),
     (".eh_frame", "hot"), (".note.ABI-tag", "hot")])
