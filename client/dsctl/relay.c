@@ -204,8 +204,8 @@ static int relay_open(struct relay *relay, const char *path, const char *ds_dump
 		r = output_new(&relay->dump, ds_dump, err);
 	if (r < 0)
 		return r;
-	if (relay->dump && (streq(ds_dump, path ?: "-") ||
-			    (output_is_stdout(relay->dump) && output_is_stdout(relay->output))))
+	if (ds_dump && (streq(ds_dump, path ?: "-") ||
+			(output_is_stdout(relay->dump) && output_is_stdout(relay->output))))
 		return error_usage(err, "the stream and the DS dump need different files");
 	return parser_new(&relay->parser) < 0 ? error_oom(err) : 0;
 }

@@ -237,8 +237,6 @@ static const struct code *kernel_frame(struct symbols *symbols, const struct tex
 {
 	struct given given = { symbols->kernel_dso, own_text(symbols, name) };
 
-	if (!name->len || given.name == symbols->unknown_function.label)
-		return placeholder(symbols, symbols->kernel_dso);
 	return given_code(symbols, given, (struct sample_texts){ 0 });
 }
 
@@ -258,11 +256,12 @@ const struct code *const *symbols_sample_stack(struct symbols *symbols,
 	if (!frames || mode > MODE_USER)
 		return &symbols->leaf;
 
-	/* Each list begins with the interrupted instruction, for which the sample's own stands. */
+	/*
+	 * Each list begins with the interrupted instruction, for which the sample's own stands. But
+	 * `kernel_stack` leaves out what has no name.
+	 */
 	frames[0] = symbols->leaf;
-	if (mode == MODE_KERNEL && n_names && !frames[0]->function->name)
-		frames[0] = kernel_frame(symbols, sample->kernel_stack.at[0]);
-	for (size_t k = 1; mode == MODE_KERNEL && k < n_names; k++)
+	for (size_t k = !!(sample->has & HAS(SYM)); mode == MODE_KERNEL && k < n_names; k++)
 		frames[n++] = kernel_frame(symbols, sample->kernel_stack.at[k]);
 	for (; i < n_addresses && is_kernel_address(addresses[i]); i++)
 		if (mode == MODE_KERNEL && !n_names && i)

@@ -156,6 +156,12 @@ def test_plt_stubs_equal_objdumps(tools, program):
     assert stubs and column(samples, "sym") == [name for _, name in stubs]
 
 
+@pytest.mark.parametrize("flags", [
+    ["-fuse-ld=gold"], ["-flto"], ["-fdebug-types-section"], ["-gdwarf-2", "-gstrict-dwarf"]])
+def test_other_layouts_of_elf_and_dwarf(tools, tmp_path, flags):
+    assert names(tools, hot_sample(Program(tmp_path / "subject", *flags))) == (NAMED, "")
+
+
 def test_a_rebuilt_binary_gives_no_name(tools, program, tmp_path):
     rebuilt = Program(tmp_path / "subject", "-DHOT=other")
     assert rebuilt.at("other") == program.at("hot")

@@ -129,7 +129,10 @@ static void test_stacks(void **state)
 	sample.mode = MODE_KERNEL;
 	sample.stack.n = 2;
 	check_stack(f, &sample, "[unknown] return_address caller");
-	sample.has |= HAS(SYM) | HAS(KERNEL_STACK);
+	sample.has |= HAS(KERNEL_STACK);
+	sample.kernel_stack = (struct sample_texts){ 1, names + 1 };
+	check_stack(f, &sample, "[unknown] syscall return_address caller");
+	sample.has |= HAS(SYM);
 	sample.sym = names[0];
 	sample.kernel_stack = (struct sample_texts){ 2, names };
 	check_stack(f, &sample, "copy syscall return_address caller");
