@@ -22,6 +22,7 @@
 	X(doctor) \
 	X(decode) \
 	X(selftest) \
+	X(export) \
 	X(help)
 /* clang-format on */
 

@@ -62,11 +62,12 @@ static void export_count(struct export *export, const struct sample *sample)
 	export->samples++;
 	if (!(sample->has & HAS(TIME)))
 		return;
-	export->first_time = export->last_time ? MIN(export->first_time, sample->time) : sample->time;
+	export->first_time =
+		export->last_time ? MIN(export->first_time, sample->time) : sample->time;
 	export->last_time = MAX(export->last_time, sample->time);
 }
 
-static int job_note(struct job *job, struct record *record)
+static int job_note(struct job *job, const struct record *record)
 {
 	struct export *export = &job->export;
 
@@ -76,9 +77,6 @@ static int job_note(struct job *job, struct record *record)
 		export->end = json_object_get(record->json);
 	if (record->type != RECORD_MAP)
 		return 0;
-
-	if (input_is_live(job->input))
-		symbols_identify(export->symbols, &record->map);
 	return build_ids_add(&export->build_ids, &record->map) < 0 ? error_oom(&job->error) : 0;
 }
 
@@ -112,8 +110,9 @@ static int job_choose(struct job *job, const struct args *args, struct error *er
 		if (streq(formats[i]->name, args->operands[0]))
 			job->format = formats[i];
 	if (!job->format)
-		return error_usage(err, "there is no format '%s'; give pprof, folded, perf or html first",
-				   args->operands[0]);
+		return error_usage(
+			err, "there is no format '%s'; give pprof, folded, perf or html first",
+			args->operands[0]);
 	if (!weight)
 		return 0;
 
@@ -156,7 +155,9 @@ static int job_begin(struct job *job, const struct args *args, struct error *err
 			&(struct symbols_options){
 				.symfs = args->symfs,
 				.live = !options.file,
-				.recording = options.file && !streq(options.file, "-") ? options.file : NULL,
+				.recording = options.file && !streq(options.file, "-")
+						     ? options.file
+						     : NULL,
 			},
 			err);
 	if (r < 0)
@@ -208,7 +209,8 @@ const struct verb verb_export = {
 	.options =
 		(const struct verb_option[]){
 			[OPTION_WEIGHT] = { "weight", 0, "WHAT",
-					    "What folded counts: samples (default), period or latency" },
+					    "What folded counts: samples (default), period or "
+					    "latency" },
 			{ NULL },
 		},
 	.min_operands = 1,

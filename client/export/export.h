@@ -15,7 +15,8 @@ enum weight {
 };
 
 /* What every format has to work with. It is up to date when the format gets a record. */
-struct export {
+struct export
+{
 	const char *title; /* the input, in a word */
 	enum weight weight;
 	struct symbols *symbols;

@@ -30,7 +30,8 @@ static void flame_done(struct flame *flame)
 }
 
 /* Adds @stack to the child of *@at that has @name, and moves there. */
-static int flame_descend(struct flame *flame, uint32_t *at, const struct text *name, const struct stack *stack)
+static int flame_descend(struct flame *flame, uint32_t *at, const struct text *name,
+			 const struct stack *stack)
 {
 	uintptr_t id = (uintptr_t)table_get(&flame->name_ids, (uintptr_t)name), child;
 	uint64_t key;
@@ -47,7 +48,8 @@ static int flame_descend(struct flame *flame, uint32_t *at, const struct text *n
 	child = (uintptr_t)table_get(&flame->children, key);
 	if (!child) {
 		child = flame->children.count + 1;
-		if (array_grow(&flame->nodes, child - 1) < 0 || table_put(&flame->children, key, (void *)child) < 0)
+		if (array_grow(&flame->nodes, child - 1) < 0 ||
+		    table_put(&flame->children, key, (void *)child) < 0)
 			return -ENOMEM;
 		flame->nodes[child - 1] = (struct node){
 			.parent = *at,
@@ -62,7 +64,7 @@ static int flame_descend(struct flame *flame, uint32_t *at, const struct text *n
 	return 0;
 }
 
-static int flame_add(struct flame *flame, const struct stack *stack)
+static int flame_add(struct flame *flame, struct stacks *stacks, const struct stack *stack)
 {
 	uint32_t at = NO_NODE;
 	int r = flame_descend(flame, &at, stack->labels.event, stack)
@@ -70,7 +72,9 @@ static int flame_add(struct flame *flame, const struct stack *stack)
 
 	for (size_t i = stack->depth; i--;)
 		for (size_t level = 0; !r && level <= stack->frames[i]->n_inlined; level++)
-			r = flame_descend(flame, &at, code_function(stack->frames[i], level)->label, stack);
+			r = flame_descend(
+				flame, &at,
+				stacks_name(stacks, code_function(stack->frames[i], level)), stack);
 	return r;
 }
 
@@ -83,7 +87,7 @@ static bool flame_shows(const struct flame *flame, const struct node *node)
 	return node->samples > root->samples / THINNEST || node->latency > root->latency / THINNEST;
 }
 
-struct json_object *flame_to_json(const struct stacks *stacks)
+struct json_object *flame_to_json(struct stacks *stacks)
 {
 	CLEANUP(json_object_putp) struct json_object *json = json_object_new_object();
 	struct json_object *names = json_set(json, "names", json_object_new_array());
@@ -92,7 +96,7 @@ struct json_object *flame_to_json(const struct stacks *stacks)
 	CLEANUP(freep) uint32_t *name_places = NULL; /* plus 1 */
 
 	for (size_t i = 0; i < stacks->n; i++)
-		if (flame_add(&flame, stacks->all[i]) < 0)
+		if (flame_add(&flame, stacks, stacks->all[i]) < 0)
 			return NULL;
 	name_places = calloc(flame.name_ids.count + 1, sizeof(*name_places));
 	if (!name_places)
@@ -112,7 +116,10 @@ struct json_object *flame_to_json(const struct stacks *stacks)
 		}
 
 		entry = json_append(nodes, json_object_new_array_ext(4));
-		json_append(entry, json_object_new_int(node->parent == NO_NODE ? -1 : (int)flame.nodes[node->parent].place));
+		json_append(entry,
+			    json_object_new_int(node->parent == NO_NODE
+							? -1
+							: (int)flame.nodes[node->parent].place));
 		json_append(entry, json_object_new_int((int)name_places[node->name] - 1));
 		json_append(entry, json_object_new_uint64(node->samples));
 		json_append(entry, json_object_new_uint64(node->latency));

@@ -9,4 +9,4 @@
  * event has the parent -1. "hidden" counts the nodes that were too thin to keep. NULL when out of
  * memory.
  */
-struct json_object *flame_to_json(const struct stacks *stacks);
+struct json_object *flame_to_json(struct stacks *stacks);

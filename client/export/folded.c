@@ -2,7 +2,6 @@
 /* Folded stacks: "thread;outer;inner COUNT", sorted. Stacks that read the same are one line. */
 #include <inttypes.h>
 
-#include "dsctl/diag.h"
 #include "export/stacks.h"
 
 struct folded {
@@ -25,7 +24,8 @@ static void folded_done(void *state)
 }
 
 static int folded_take(void *state, struct export *export, const struct tasks *tasks,
-		       const struct process *process, const struct record *record, struct error *err)
+		       const struct process *process, const struct record *record,
+		       struct error *err)
 {
 	return stacks_add(&((struct folded *)state)->stacks, export->symbols, process, record, err);
 }
@@ -43,28 +43,30 @@ static void add_frame(struct buf *line, const struct text *name)
 			line->data[i] = ':';
 }
 
-static char *stack_fold(const struct stack *stack, bool with_event)
+static char *stack_fold(struct stacks *stacks, const struct stack *stack)
 {
 	CLEANUP(buf_done) struct buf line = { 0 };
 
-	if (with_event)
+	if (stacks->n_events > 1)
 		add_frame(&line, stack->labels.event);
 	add_frame(&line, stack->labels.comm);
 	for (size_t i = stack->depth; i--;)
 		for (size_t level = 0; level <= stack->frames[i]->n_inlined; level++)
-			add_frame(&line, code_function(stack->frames[i], level)->label);
+			add_frame(&line,
+				  stacks_name(stacks, code_function(stack->frames[i], level)));
 	return line.failed ? NULL : strdup(buf_string(&line));
 }
 
 static int compare_lines(const void *a, const void *b)
 {
-	return strcmp(((const struct folded_line *)a)->frames, ((const struct folded_line *)b)->frames);
+	return strcmp(((const struct folded_line *)a)->frames,
+		      ((const struct folded_line *)b)->frames);
 }
 
 static int folded_write(void *state, struct export *export, struct error *err)
 {
 	struct folded *folded = state;
-	const struct stacks *stacks = &folded->stacks;
+	struct stacks *stacks = &folded->stacks;
 	uint64_t weight = 0;
 	int r = 0;
 
@@ -80,7 +82,7 @@ static int folded_write(void *state, struct export *export, struct error *err)
 		struct folded_line *line = &folded->lines[folded->n_lines++];
 
 		line->weight = stacks->all[i]->weights[export->weight];
-		line->frames = stack_fold(stacks->all[i], stacks->n_events > 1);
+		line->frames = stack_fold(stacks, stacks->all[i]);
 		if (!line->frames)
 			return error_oom(err);
 	}

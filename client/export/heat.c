@@ -10,6 +10,7 @@
 #define ROWS 64
 #define COLUMNS 256
 #define BANDS_SHOWN 10
+#define BAND_FAINTEST 100 /* a band with less than this part of the busiest joins the rest */
 #define CELLS ((size_t)ROWS * COLUMNS)
 #define POINTS_MAX (CELLS * sizeof(uint32_t) / sizeof(struct point))
 
@@ -59,7 +60,8 @@ static bool axis_same_bins(const struct axis *a, const struct axis *b)
 static void grid_add(uint32_t *grid, const struct axis *places, const struct axis *times,
 		     struct point point, uint32_t count)
 {
-	uint32_t *cell = &grid[axis_bin(places, point.place) * COLUMNS + axis_bin(times, point.time)];
+	uint32_t *cell =
+		&grid[axis_bin(places, point.place) * COLUMNS + axis_bin(times, point.time)];
 
 	*cell += MIN(count, UINT32_MAX - *cell);
 }
@@ -97,7 +99,8 @@ static int band_add(struct band *band, struct point point)
 {
 	const struct axis places = axis_cover(band->places, point.place, ROWS);
 	const struct axis times = axis_cover(band->times, point.time, COLUMNS);
-	bool fits = band->grid ? axis_same_bins(&places, &band->places) && axis_same_bins(&times, &band->times)
+	bool fits = band->grid ? axis_same_bins(&places, &band->places) &&
+					 axis_same_bins(&times, &band->times)
 			       : band->samples < POINTS_MAX;
 
 	if (!fits && band_redraw(band, places, times) < 0)
@@ -220,7 +223,7 @@ struct json_object *heat_to_json(struct heat *heat)
 {
 	CLEANUP(json_object_putp) struct json_object *json = json_object_new_object();
 	struct json_object *bands = json_set(json, "bands", json_object_new_array());
-	const size_t shown = MIN(heat->n_bands, BANDS_SHOWN);
+	size_t shown = MIN(heat->n_bands, BANDS_SHOWN);
 	struct axis times;
 
 	if (!shown)
@@ -235,6 +238,8 @@ struct json_object *heat_to_json(struct heat *heat)
 	json_set_uint(json, "column_ns", BIT(times.shift));
 
 	qsort(heat->bands, heat->n_bands, sizeof(*heat->bands), compare_bands);
+	while (heat->bands[shown - 1]->samples < heat->bands[0]->samples / BAND_FAINTEST)
+		shown--;
 	for (size_t i = 0; i < shown; i++) {
 		if (band_redraw(heat->bands[i], heat->bands[i]->places, times) < 0)
 			return NULL;

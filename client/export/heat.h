@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
-/* Samples by address and time. Addresses lie far apart, so each data object has a band of its own. */
+/* Samples by address and time. Addresses lie far apart, so each data object has a band of its own.
+ */
 #pragma once
 
 #include "export/export.h"

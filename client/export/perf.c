@@ -16,6 +16,8 @@
 /* perf has no place for these; it finds names by itself. */
 #define FIELDS_LEFT_OUT (HAS(COUNTS) | HAS(KERNEL_STACK))
 
+#define VALUE_OR(sample, id, member, absent) ((sample)->has & HAS(id) ? (sample)->member : (absent))
+
 struct perf {
 	struct spool spool;
 	struct json_object *config;
@@ -39,8 +41,34 @@ static void perf_done(void *state)
 	json_object_put(perf->config);
 }
 
+/* perf must know a fault for what it is to name its address. */
+static void attr_recognise(struct perf_event_attr *attr, const char *name)
+{
+	static const struct {
+		const char *name;
+		uint64_t config;
+	} known[] = {
+		{ "cpu-clock", PERF_COUNT_SW_CPU_CLOCK },
+		{ "task-clock", PERF_COUNT_SW_TASK_CLOCK },
+		{ "page-faults", PERF_COUNT_SW_PAGE_FAULTS },
+		{ "faults", PERF_COUNT_SW_PAGE_FAULTS },
+		{ "minor-faults", PERF_COUNT_SW_PAGE_FAULTS_MIN },
+		{ "major-faults", PERF_COUNT_SW_PAGE_FAULTS_MAJ },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(known); i++) {
+		const char *rest = startswith(name, known[i].name);
+
+		if (rest && (!*rest || *rest == ':' || *rest == '/')) {
+			attr->type = PERF_TYPE_SOFTWARE;
+			attr->config = known[i].config;
+		}
+	}
+}
+
 /* A stream names its events and does not say how they were programmed, so the config stays 0. */
-static struct perf_event_attr perf_describe(const struct perf *perf, const char *name, bool branches)
+static struct perf_event_attr perf_describe(const struct perf *perf, const char *name,
+					    bool branches)
 {
 	struct json_object *events = json_get(perf->config, "events", json_type_array);
 	struct perf_event_attr attr = {
@@ -51,7 +79,11 @@ static struct perf_event_attr perf_describe(const struct perf *perf, const char 
 		.sample_id_all = true,
 	};
 
-	for (size_t i = 0; !branches && i < json_length(events); i++) {
+	if (branches)
+		return attr;
+
+	attr_recognise(&attr, name);
+	for (size_t i = 0; i < json_length(events); i++) {
 		struct json_object *event = json_object_array_get_idx(events, i);
 
 		if (!streq(json_get_string(event, "name") ?: "", name))
@@ -70,10 +102,13 @@ static int perf_add_event(struct perf *perf, const char *name, bool branches, st
 
 	if (spool->n_events == SPOOL_EVENTS_MAX)
 		return error_set(err, -E2BIG, REASON_FAILED,
-				 "the input has more than %d events; choose some with --where", SPOOL_EVENTS_MAX);
-	if (array_grow(&spool->events, spool->n_events) < 0 || !(copy = text_new(name, strlen(name))))
+				 "the input has more than %d events; choose some with --where",
+				 SPOOL_EVENTS_MAX);
+	if (array_grow(&spool->events, spool->n_events) < 0 ||
+	    !(copy = text_new(name, strlen(name))))
 		return error_oom(err);
-	spool->events[spool->n_events] = (struct spool_event){ copy, perf_describe(perf, name, branches) };
+	spool->events[spool->n_events] =
+		(struct spool_event){ copy, perf_describe(perf, name, branches) };
 	perf->recent = spool->n_events++;
 	return 0;
 }
@@ -83,14 +118,18 @@ static int perf_find_event(struct perf *perf, const struct record *record, struc
 {
 	const struct sample *sample = &record->sample;
 	const bool branches = record->type == RECORD_BRANCH;
-	const char *name = sample->has & HAS(EVENT) ? sample->event->str : branches ? "bts" : "samples";
+	const char *name = sample->has & HAS(EVENT) ? sample->event->str
+			   : branches		    ? "bts"
+						    : "samples";
 	const uint64_t regs = sample->has & HAS(REGS) ? sample->regs.mask : 0;
 
 	for (size_t tried = 0; tried < perf->spool.n_events; tried++) {
 		const struct spool_event *event = &perf->spool.events[perf->recent];
 
-		if (streq(event->name->str, name) && branches == (event->attr.type == PERF_TYPE_HARDWARE) &&
-		    (!regs || !event->attr.sample_regs_intr || regs == event->attr.sample_regs_intr))
+		if (streq(event->name->str, name) &&
+		    branches == (event->attr.type == PERF_TYPE_HARDWARE) &&
+		    (!regs || !event->attr.sample_regs_intr ||
+		     regs == event->attr.sample_regs_intr))
 			return 0;
 		perf->recent = (perf->recent + 1) % perf->spool.n_events;
 	}
@@ -103,23 +142,26 @@ static void perf_add_part(struct perf *perf, uint64_t part, uint64_t word)
 	*perf->at++ = word;
 }
 
-static uint64_t frame_context(const struct sample *sample, const struct process *kernel, uint64_t address)
+/* A stream's stacks have no markers. A 32-bit kernel starts at the gigabyte that it runs in. */
+static uint64_t frame_context(const struct sample *sample, uint64_t address)
 {
-	bool guest = (sample->has & HAS(MODE)) && sample->mode >= MODE_GUEST_KERNEL;
+	uint64_t mode = VALUE_OR(sample, MODE, mode, MODE_USER), ip = VALUE_OR(sample, IP, ip, 0);
+	bool narrow = mode == MODE_KERNEL && ip >= BIT(30) && ip <= UINT32_MAX;
+	bool guest = mode >= MODE_GUEST_KERNEL;
 
-	if (address >= KERNEL_START || process_find(kernel, address))
+	if (address >= (narrow ? ip & -BIT(30) : KERNEL_START))
 		return guest ? PERF_CONTEXT_GUEST_KERNEL : PERF_CONTEXT_KERNEL;
 	return guest ? PERF_CONTEXT_GUEST_USER : PERF_CONTEXT_USER;
 }
 
-static void perf_add_stack(struct perf *perf, const struct sample *sample, const struct process *kernel)
+static void perf_add_stack(struct perf *perf, const struct sample *sample)
 {
 	uint64_t *length = perf->at, context = 0;
 
 	perf->cut += sample->stack.n > FRAMES_MAX;
 	perf_add_part(perf, PERF_SAMPLE_CALLCHAIN, 0);
 	for (size_t i = 0; i < MIN(sample->stack.n, FRAMES_MAX); i++) {
-		uint64_t address = sample->stack.at[i], next = frame_context(sample, kernel, address);
+		uint64_t address = sample->stack.at[i], next = frame_context(sample, address);
 
 		if (next != context)
 			*perf->at++ = context = next;
@@ -144,16 +186,18 @@ static void perf_add_branches(struct perf *perf, struct sample_lbr lbr)
 	}
 }
 
-#define VALUE_OR(sample, id, member, absent) ((sample)->has & HAS(id) ? (sample)->member : (absent))
-
 static void perf_add_weight(struct perf *perf, const struct sample *sample)
 {
-	uint64_t cycles = VALUE_OR(sample, LATENCY, latency, VALUE_OR(sample, TSX_CYCLES, tsx_cycles, 0));
+	uint64_t cycles =
+		VALUE_OR(sample, LATENCY, latency, VALUE_OR(sample, TSX_CYCLES, tsx_cycles, 0));
 	uint64_t instruction = VALUE_OR(sample, INSTR_LATENCY, instr_latency, 0);
 	uint64_t retire = VALUE_OR(sample, RETIRE_LATENCY, retire_latency, 0);
 
-	if (cycles || instruction || retire)
-		perf_add_part(perf, instruction || retire ? PERF_SAMPLE_WEIGHT_STRUCT : PERF_SAMPLE_WEIGHT,
+	/* perf's memory tools expect a weight beside every data source. */
+	if (cycles || instruction || retire || (sample->has & HAS(MEM)))
+		perf_add_part(perf,
+			      instruction || retire ? PERF_SAMPLE_WEIGHT_STRUCT
+						    : PERF_SAMPLE_WEIGHT,
 			      MIN(cycles, UINT32_MAX) | MIN(instruction, UINT16_MAX) << 32 |
 				      MIN(retire, UINT16_MAX) << 48);
 }
@@ -162,7 +206,8 @@ static void perf_add_regs(struct perf *perf, struct perf_event_attr *attr, struc
 {
 	attr->sample_regs_intr = regs.mask;
 	perf_add_part(perf, PERF_SAMPLE_REGS_INTR, PERF_SAMPLE_REGS_ABI_64);
-	perf->at = mempcpy(perf->at, regs.at, (size_t)__builtin_popcountll(regs.mask) * sizeof(*regs.at));
+	perf->at = mempcpy(perf->at, regs.at,
+			   (size_t)__builtin_popcountll(regs.mask) * sizeof(*regs.at));
 }
 
 /* As perf's own BTS samples are, and with itself as the branch stack, for `perf report -b`. */
@@ -177,8 +222,7 @@ static void branch_to_sample(struct sample *sample, struct lbr_entry *entry)
 	sample->has |= HAS(IP) | HAS(ADDR) | HAS(LBR);
 }
 
-static int perf_take_sample(struct perf *perf, const struct tasks *tasks, const struct record *record,
-			    struct error *err)
+static int perf_take_sample(struct perf *perf, const struct record *record, struct error *err)
 {
 	struct sample copy = record->sample, *sample = &copy;
 	int r = perf_find_event(perf, record, err);
@@ -201,13 +245,14 @@ static int perf_take_sample(struct perf *perf, const struct tasks *tasks, const 
 	PART(IP, ip, IP);
 	perf_add_part(perf, PERF_SAMPLE_TID,
 		      (uint32_t)VALUE_OR(sample, PID, pid, UINT32_MAX) |
-			      VALUE_OR(sample, TID, tid, VALUE_OR(sample, PID, pid, UINT32_MAX)) << 32);
+			      VALUE_OR(sample, TID, tid, VALUE_OR(sample, PID, pid, UINT32_MAX))
+				      << 32);
 	PART(TIME, time, TIME);
 	PART(ADDR, addr, ADDR);
 	PART(CPU, cpu, CPU);
 	PART(PERIOD, period, PERIOD);
 	if (sample->has & HAS(STACK))
-		perf_add_stack(perf, sample, tasks_process(tasks, KERNEL_PID));
+		perf_add_stack(perf, sample);
 	if (sample->has & HAS(LBR))
 		perf_add_branches(perf, sample->lbr);
 	perf_add_weight(perf, sample);
@@ -219,7 +264,8 @@ static int perf_take_sample(struct perf *perf, const struct tasks *tasks, const 
 	PART(PAGE_SIZE, page_size, DATA_PAGE_SIZE);
 #undef PART
 
-	misc = VALUE_OR(sample, MODE, mode, VALUE_OR(sample, IP, ip, 0) >= KERNEL_START ? MODE_KERNEL : MODE_USER);
+	misc = VALUE_OR(sample, MODE, mode,
+			VALUE_OR(sample, IP, ip, 0) >= KERNEL_START ? MODE_KERNEL : MODE_USER);
 	misc |= VALUE_OR(sample, EXACT, exact, false) ? PERF_RECORD_MISC_EXACT_IP : 0;
 	return spool_sample(&perf->spool, event, (uint16_t)misc, perf->parts, perf->words,
 			    (size_t)(perf->at - perf->words), err);
@@ -232,9 +278,13 @@ static int perf_take_task(struct perf *perf, const struct task_record *task, str
 	const struct {
 		uint32_t pid, ppid, tid, ptid;
 		uint64_t time;
-	} life = { task->pid, forked ? task->ppid : task->pid, task->tid, forked ? task->ptid : task->tid, task->time };
-	struct side_record side = { .pid = task->pid, .tid = task->tid, .time = task->time,
-				    .body = &life, .size = sizeof(life) };
+	} life = { task->pid, forked ? task->ppid : task->pid, task->tid,
+		   forked ? task->ptid : task->tid, task->time };
+	struct side_record side = { .pid = task->pid,
+				    .tid = task->tid,
+				    .time = task->time,
+				    .body = &life,
+				    .size = sizeof(life) };
 	int r = 0;
 
 	/* Without a time, perf would end the task ahead of samples that it still has to sort. */
@@ -269,12 +319,14 @@ struct mmap_body {
 	uint32_t prot, flags;
 };
 
-static void mmap_add_details(struct side_record *side, struct mmap_body *body, const struct map_record *map)
+static void mmap_add_details(struct side_record *side, struct mmap_body *body,
+			     const struct map_record *map)
 {
 	side->type = PERF_RECORD_MMAP2;
 	side->size = sizeof(*body);
 	side->misc |= map->prot & MAP_EXEC ? 0 : PERF_RECORD_MISC_MMAP_DATA;
-	body->prot = (map->prot & MAP_READ ? PROT_READ : 0) | (map->prot & MAP_WRITE ? PROT_WRITE : 0) |
+	body->prot = (map->prot & MAP_READ ? PROT_READ : 0) |
+		     (map->prot & MAP_WRITE ? PROT_WRITE : 0) |
 		     (map->prot & MAP_EXEC ? PROT_EXEC : 0);
 	body->flags = map->prot & MAP_IS_SHARED ? MAP_SHARED : MAP_PRIVATE;
 
@@ -292,7 +344,8 @@ static void mmap_add_details(struct side_record *side, struct mmap_body *body, c
 static int perf_take_map(struct perf *perf, const struct map_record *map, struct error *err)
 {
 	const bool kernel = map->pid == KERNEL_PID;
-	struct mmap_body body = { map->pid, kernel ? 0 : map->pid, map->start, map->end - map->start, map->offset };
+	struct mmap_body body = { map->pid, kernel ? 0 : map->pid, map->start,
+				  map->end - map->start, map->offset };
 	struct side_record side = {
 		.type = PERF_RECORD_MMAP,
 		.misc = kernel ? MODE_KERNEL : MODE_USER,
@@ -338,7 +391,7 @@ static int perf_take(void *state, struct export *export, const struct tasks *tas
 	switch (record->type) {
 	case RECORD_SAMPLE:
 	case RECORD_BRANCH:
-		return perf_take_sample(perf, tasks, record, err);
+		return perf_take_sample(perf, record, err);
 	case RECORD_TASK:
 		return perf_take_task(perf, &record->task, err);
 	case RECORD_MAP:
@@ -363,7 +416,8 @@ static int perf_write(void *state, struct export *export, struct error *err)
 		if (perf->fields & FIELDS_LEFT_OUT & BIT(id))
 			diag("the field '%s' is left out of the perf.data", sample_fields[id].name);
 	if (perf->cut)
-		diag("%" PRIu64 " stacks were cut to %d frames or %d branches, to fit perf's records",
+		diag("%" PRIu64
+		     " stacks were cut to %d frames or %d branches, to fit perf's records",
 		     perf->cut, FRAMES_MAX, BRANCHES_MAX);
 	return r < 0 ? r : perf_file_write(export, &perf->spool, err);
 }

@@ -9,7 +9,8 @@
 #include "base/json.h"
 
 #define FILE_HEADER_SIZE 104
-/* All that we set fits the size of Linux 3.19, and perf refuses a size that is newer than itself. */
+/* All that we set fits the size of Linux 3.19, and perf refuses a size that is newer than itself.
+ */
 #define ATTR_SIZE PERF_ATTR_SIZE_VER4
 #define MISC_BUILD_ID_SIZE 0x8000
 #define UPDATE_NAME 2
@@ -89,11 +90,13 @@ static void add_attr(struct buf *out, const struct spool_event *event)
 
 static void add_build_id(struct buf *out, const struct build_id *known)
 {
-	const char *path = streq(known->path->str, "[kernel]") ? PERF_KERNEL_PATH : known->path->str;
+	const char *path =
+		streq(known->path->str, "[kernel]") ? PERF_KERNEL_PATH : known->path->str;
 	uint8_t id[BUILD_ID_MAX + 4] = { [BUILD_ID_MAX] = known->id.build_id_len };
 
 	memcpy(id, known->id.build_id, known->id.build_id_len);
-	add_header(out, PIPE_BUILD_ID, MISC_BUILD_ID_SIZE | (known->kernel ? MODE_KERNEL : MODE_USER),
+	add_header(out, PIPE_BUILD_ID,
+		   MISC_BUILD_ID_SIZE | (known->kernel ? MODE_KERNEL : MODE_USER),
 		   sizeof(uint32_t) + sizeof(id) + padded_size(path));
 	ADD(out, uint32_t, UINT32_MAX); /* of the host, not a guest */
 	buf_add(out, id, sizeof(id));
@@ -103,7 +106,8 @@ static void add_build_id(struct buf *out, const struct build_id *known)
 static void features_add_machine(struct features *features, struct json_object *header)
 {
 	struct json_object *cpu = json_get(header, "cpu", json_type_object);
-	const char *kernel = json_get_string(header, "kernel"), *name = json_get_string(cpu, "name");
+	const char *kernel = json_get_string(header, "kernel"),
+		   *name = json_get_string(cpu, "name");
 	const char *vendor = json_get_string(cpu, "vendor");
 	char cpuid[128];
 
@@ -116,12 +120,14 @@ static void features_add_machine(struct features *features, struct json_object *
 
 	/* Only x86 has these. */
 	snprintf(cpuid, sizeof(cpuid), "%s,%" PRIu64 ",%" PRIu64 ",%" PRIu64, vendor,
-		 json_get_uint(cpu, "family"), json_get_uint(cpu, "model"), json_get_uint(cpu, "stepping"));
+		 json_get_uint(cpu, "family"), json_get_uint(cpu, "model"),
+		 json_get_uint(cpu, "stepping"));
 	add_string(features_add(features, FEATURE_CPUID), cpuid);
 	add_string(features_add(features, FEATURE_ARCH), "x86_64");
 }
 
-static int features_fill(struct features *features, struct export *export, const struct spool *spool)
+static int features_fill(struct features *features, struct export *export,
+			 const struct spool *spool)
 {
 	struct buf *events = features_add(features, FEATURE_EVENTS);
 
@@ -147,7 +153,8 @@ static int features_fill(struct features *features, struct export *export, const
 }
 
 /* Returns where the records end. */
-static uint64_t add_file_head(struct buf *out, const struct spool *spool, const struct features *features)
+static uint64_t add_file_head(struct buf *out, const struct spool *spool,
+			      const struct features *features)
 {
 	const uint64_t n = spool->n_events, entry = ATTR_SIZE + 2 * sizeof(uint64_t);
 	const uint64_t attrs = FILE_HEADER_SIZE + n * sizeof(uint64_t), data = attrs + n * entry;
@@ -174,7 +181,8 @@ static void add_file_tail(struct buf *out, const struct features *features, uint
 }
 
 /* A record holds 64 KiB, so the two features that are lists go as a record for each entry. */
-static void add_pipe_head(struct buf *out, const struct spool *spool, const struct features *features)
+static void add_pipe_head(struct buf *out, const struct spool *spool,
+			  const struct features *features)
 {
 	ADD(out, uint64_t, 2 * sizeof(uint64_t));
 	for (size_t i = 0; i < spool->n_events; i++) {
@@ -196,7 +204,8 @@ static void add_pipe_head(struct buf *out, const struct spool *spool, const stru
 		if (!(features->present & BIT(i)) || i == FEATURE_EVENTS)
 			continue;
 		if (i != FEATURE_BUILD_IDS) {
-			add_header(out, PIPE_FEATURE, 0, sizeof(uint64_t) + (data->len + 7) / 8 * 8);
+			add_header(out, PIPE_FEATURE, 0,
+				   sizeof(uint64_t) + (data->len + 7) / 8 * 8);
 			ADD(out, uint64_t, i);
 		}
 		buf_add(out, data->data, data->len);

@@ -126,7 +126,8 @@ static int64_t pprof_string(struct pprof *pprof, const char *s)
 	if (pprof_number(pprof, &pprof->strings, (uintptr_t)text, &id)) {
 		pprof->valid.len = 0;
 		buf_add_utf8(&pprof->valid, s, strlen(s));
-		PUT(pprof, .n_strings = 1, .strings = (char *[]){ (char *)buf_string(&pprof->valid) });
+		PUT(pprof, .n_strings = 1,
+		    .strings = (char *[]){ (char *)buf_string(&pprof->valid) });
 	}
 	return (int64_t)id - 1;
 }
@@ -134,7 +135,7 @@ static int64_t pprof_string(struct pprof *pprof, const char *s)
 static uint64_t pprof_function(struct pprof *pprof, const struct function *function,
 			       const struct source_line *line)
 {
-	int64_t name = pprof_string(pprof, function->label->str);
+	int64_t name = pprof_string(pprof, stacks_name(&pprof->stacks, function)->str);
 	int64_t file = pprof_string(pprof, line ? line->file->str : "");
 	uint64_t id;
 
@@ -178,8 +179,9 @@ static uint64_t pprof_location(struct pprof *pprof, const struct code *code)
 	for (size_t level = 0; level < n; level++) {
 		const struct source_line *line = code_line(code, level);
 
-		lines[level] = MESSAGE(Line, line, .number = line ? line->number : 0,
-				       .function = pprof_function(pprof, code_function(code, level), line));
+		lines[level] = MESSAGE(
+			Line, line, .number = line ? line->number : 0,
+			.function = pprof_function(pprof, code_function(code, level), line));
 		list[n - 1 - level] = &lines[level];
 	}
 	mapping = pprof_mapping(pprof, code);
@@ -217,7 +219,8 @@ static void pprof_put_stack(struct pprof *pprof, const struct stack *stack)
 	if (stacks->totals[WEIGHT_LATENCY])
 		add_value(&pprof->values, stack->weights[WEIGHT_LATENCY]);
 	for (size_t i = 0; stacks->totals[WEIGHT_PERIOD] && i < stacks->n_events; i++)
-		add_value(&pprof->values, stacks->events[i] == known->event ? stack->weights[WEIGHT_PERIOD] : 0);
+		add_value(&pprof->values,
+			  stacks->events[i] == known->event ? stack->weights[WEIGHT_PERIOD] : 0);
 
 	for (size_t i = 0; i < ARRAY_SIZE(texts); i++) {
 		if (!texts[i][1] || !*texts[i][1])
@@ -233,7 +236,8 @@ static void pprof_put_stack(struct pprof *pprof, const struct stack *stack)
 			&MESSAGE(Sample, sample, .n_locations = stack->depth,
 				 .locations = (void *)pprof->ids.data,
 				 .n_values = pprof->values.len / sizeof(int64_t),
-				 .values = (void *)pprof->values.data, .n_labels = n_labels, .labels = list));
+				 .values = (void *)pprof->values.data, .n_labels = n_labels,
+				 .labels = list));
 }
 
 static Pprof__Kind pprof_put_kind(struct pprof *pprof, const char *name, const char *unit)
@@ -280,8 +284,9 @@ static void pprof_put_mapping(struct pprof *pprof, size_t index)
 	build_id = pprof_string(pprof, hex);
 	PUT_ONE(pprof, mappings, Mapping,
 		&MESSAGE(Mapping, mapping, .id = index + 1, .limit = UINT64_MAX, .path = path,
-			 .build_id = build_id, .with_functions = true, .with_files = mapping->with_lines,
-			 .with_lines = mapping->with_lines, .with_inlining = mapping->with_lines));
+			 .build_id = build_id, .with_functions = true,
+			 .with_files = mapping->with_lines, .with_lines = mapping->with_lines,
+			 .with_inlining = mapping->with_lines));
 }
 
 /* pprof takes the first mapping for the program. */

@@ -12,7 +12,7 @@
 /* perf sorts by time, and may let go of what lies two rounds back. */
 #define ROUND_RECORDS 65536
 #define SIDE_TRAILER_WORDS 3
-#define NO_DATA_SOURCE                                                                 \
+#define NO_DATA_SOURCE                                                                             \
 	(PERF_MEM_S(OP, NA) | PERF_MEM_S(LVL, NA) | PERF_MEM_S(SNOOP, NA) | PERF_MEM_S(LOCK, NA) | \
 	 PERF_MEM_S(TLB, NA) | PERF_MEM_S(LVLNUM, NA))
 
@@ -141,16 +141,22 @@ uint64_t spool_size(const struct spool *spool)
 {
 	uint64_t words = spool->bytes / 8 + (spool_sides_have_cpu(spool) ? spool->side_records : 0);
 
-	/* A sample gains a word for each absent part. The identifier stands for the word it loses. */
-	for (const struct spool_event *event = spool->events; event < spool->events + spool->n_events; event++)
-		words += event->samples * ((uint64_t)__builtin_popcountll(event->attr.sample_type) - 2) -
+	/* A sample gains a word for each absent part. The identifier stands for the word it loses.
+	 */
+	for (const struct spool_event *event = spool->events;
+	     event < spool->events + spool->n_events; event++)
+		words += event->samples *
+				 ((uint64_t)__builtin_popcountll(event->attr.sample_type) - 2) -
 			 event->parts;
 	return words * 8;
 }
 
 int spool_rewind(struct spool *spool, struct error *err)
 {
-	return fflush(spool->file) || fseeko(spool->file, 0, SEEK_SET) ? spool_error(spool, err) : 0;
+	/* Also for perf to find a record in an empty file, which it would take for a broken one. */
+	spool_add_header(spool, RECORD_FINISHED_ROUND, 0, 0);
+	return fflush(spool->file) || fseeko(spool->file, 0, SEEK_SET) ? spool_error(spool, err)
+								       : 0;
 }
 
 static uint64_t *complete_sample(const struct spool *spool, const uint64_t *from, uint64_t *to)
@@ -160,7 +166,8 @@ static uint64_t *complete_sample(const struct spool *spool, const uint64_t *from
 
 	*to++ = from[0];
 	from += 2;
-	for (const struct part *part = parts_in_order; part < parts_in_order + ARRAY_SIZE(parts_in_order); part++) {
+	for (const struct part *part = parts_in_order;
+	     part < parts_in_order + ARRAY_SIZE(parts_in_order); part++) {
 		size_t n = 1;
 
 		if (!(parts & part->bits)) {
@@ -177,7 +184,8 @@ static uint64_t *complete_sample(const struct spool *spool, const uint64_t *from
 	return to;
 }
 
-static uint64_t *complete_side(const struct spool *spool, const uint64_t *from, size_t n, uint64_t *to)
+static uint64_t *complete_side(const struct spool *spool, const uint64_t *from, size_t n,
+			       uint64_t *to)
 {
 	to = mempcpy(to, from, n * sizeof(*to));
 	if (spool->untimed)

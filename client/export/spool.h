@@ -50,8 +50,8 @@ struct side_record {
 
 int spool_side(struct spool *spool, const struct side_record *record, struct error *err);
 
-/* These need at least one event. The size is that of all completed records. */
-uint64_t spool_size(const struct spool *spool);
+/* These need at least one event. Rewind first; the size is that of all completed records. */
 int spool_rewind(struct spool *spool, struct error *err);
+uint64_t spool_size(const struct spool *spool);
 /* Appends the next completed record to @out. Returns 0 after the last. */
 int spool_next(struct spool *spool, struct buf *out, struct error *err);

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MIT
 #include "export/stacks.h"
 
+#include <limits.h>
+
 #include "record/mem.h"
 
 void stacks_done(struct stacks *stacks)
@@ -51,7 +53,8 @@ static int stacks_label(struct stacks *stacks, struct symbols *symbols,
 			struct stack_labels *labels)
 {
 	if ((sample->has & HAS(EVENT)) &&
-	    !(labels->event = text_pool_get(&stacks->texts, sample->event->str, sample->event->len)))
+	    !(labels->event =
+		      text_pool_get(&stacks->texts, sample->event->str, sample->event->len)))
 		return -ENOMEM;
 	if ((sample->has & HAS(COMM)) &&
 	    !(labels->comm = text_pool_get(&stacks->texts, sample->comm->str, sample->comm->len)))
@@ -88,11 +91,24 @@ int stacks_add(struct stacks *stacks, struct symbols *symbols, const struct proc
 		return error_oom(err);
 
 	/* BTS records every branch. */
-	weights[WEIGHT_PERIOD] = sample->has & HAS(PERIOD) ? sample->period : record->type == RECORD_BRANCH;
+	weights[WEIGHT_PERIOD] =
+		sample->has & HAS(PERIOD) ? sample->period : record->type == RECORD_BRANCH;
 	weights[WEIGHT_LATENCY] = sample->has & HAS(LATENCY) ? sample->latency : 0;
 	for (enum weight i = 0; i < WEIGHT_COUNT; i++) {
 		stack->weights[i] += weights[i];
 		stacks->totals[i] += weights[i];
 	}
 	return 0;
+}
+
+const struct text *stacks_name(struct stacks *stacks, const struct function *function)
+{
+	char name[NAME_MAX + 3];
+
+	if (function->name || !function->dso || !streq(function->label->str, "[unknown]"))
+		return function->label;
+	if (function->dso->str[0] == '[')
+		return function->dso;
+	snprintf(name, sizeof(name), "[%.*s]", NAME_MAX, basename(function->dso->str));
+	return text_pool_get(&stacks->texts, name, strlen(name)) ?: function->label;
 }

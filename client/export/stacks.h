@@ -36,6 +36,9 @@ void stacks_done(struct stacks *stacks);
 int stacks_add(struct stacks *stacks, struct symbols *symbols, const struct process *process,
 	       const struct record *record, struct error *err);
 
+/* What to call @function: its label, but "[libz.so.1]" where only its file is known. */
+const struct text *stacks_name(struct stacks *stacks, const struct function *function);
+
 /* The functions at one instruction: 0 is the one that holds it, n_inlined the innermost. */
 static inline const struct function *code_function(const struct code *code, size_t level)
 {

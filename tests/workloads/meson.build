@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: MIT
 # Programs with known answers. Sanitizers would add faults and mappings of their own.
 workloads = [
+  'wordcount',
   'demo',
 ]
 

@@ -1,0 +1,97 @@
+// SPDX-License-Identifier: MIT
+/* One web page: page/ holds the fixed parts, and all that users named goes in as one JSON value. */
+#include "base/json.h"
+#include "export/flame.h"
+#include "export/heat.h"
+#include "export/latencies.h"
+
+static const char page_html[] = {
+#include "export/page.html.inc"
+};
+static const char page_css[] = {
+#include "export/page.css.inc"
+};
+static const char page_js[] = {
+#include "export/page.js.inc"
+};
+
+struct html {
+	struct stacks stacks;
+	struct heat heat;
+	struct latencies latencies;
+};
+
+static void html_done(void *state)
+{
+	struct html *html = state;
+
+	stacks_done(&html->stacks);
+	heat_done(&html->heat);
+	latencies_done(&html->latencies);
+}
+
+static int html_take(void *state, struct export *export, const struct tasks *tasks,
+		     const struct process *process, const struct record *record, struct error *err)
+{
+	struct html *html = state;
+
+	if (record->type == RECORD_SAMPLE &&
+	    (heat_add(&html->heat, export->symbols, process, &record->sample) < 0 ||
+	     latencies_add(&html->latencies, &record->sample) < 0))
+		return error_oom(err);
+	return stacks_add(&html->stacks, export->symbols, process, record, err);
+}
+
+static struct json_object *html_data(struct html *html, const struct export *export)
+{
+	struct json_object *json = json_object_new_object();
+
+	json_set_string(json, "title", export->title);
+	json_set_string(json, "source", json_get_string(export->header, "source"));
+	json_set_string(json, "cpu",
+			json_get_string(json_get(export->header, "cpu", json_type_object), "name"));
+	json_set_uint(json, "samples", export->samples);
+	json_set_uint(json, "duration_ns", export->last_time - export->first_time);
+	json_set(json, "flame", flame_to_json(&html->stacks));
+	json_set(json, "heat", heat_to_json(&html->heat));
+	json_set(json, "latencies", latencies_to_json(&html->latencies));
+	return json;
+}
+
+/* Without a '<', no text can end the script element or open a comment in it. */
+static void add_script_json(struct buf *out, struct json_object *json)
+{
+	CLEANUP(buf_done) struct buf plain = { 0 };
+	const char *rest, *bracket;
+
+	buf_add_json(&plain, json);
+	out->failed |= plain.failed;
+	for (rest = buf_string(&plain); (bracket = strchr(rest, '<')); rest = bracket + 1) {
+		buf_add(out, rest, (size_t)(bracket - rest));
+		buf_puts(out, "\\u003c");
+	}
+	buf_puts(out, rest);
+}
+
+static int html_write(void *state, struct export *export, struct error *err)
+{
+	const uint64_t failures = json_failures();
+	CLEANUP(json_object_putp) struct json_object *data = html_data(state, export);
+	struct buf *out = &export->out;
+
+	if (json_failures() != failures)
+		return error_oom(err);
+	buf_printf(out, "%s<style>\n%s</style>\n", page_html, page_css);
+	buf_puts(out, "<script id=\"data\" type=\"application/json\">");
+	add_script_json(out, data);
+	buf_printf(out, "</script>\n<script>\n%s</script>\n", page_js);
+	return 0;
+}
+
+const struct export_format export_html = {
+	.name = "html",
+	.size = sizeof(struct html),
+	.take = html_take,
+	.write = html_write,
+	.done = html_done,
+};

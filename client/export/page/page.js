@@ -1,0 +1,284 @@
+// SPDX-License-Identifier: MIT
+// Draws the page from the JSON in #data. Names are users' text: they only ever become text nodes.
+'use strict';
+
+const byId = id => document.getElementById(id);
+const data = JSON.parse(byId('data').textContent);
+
+const number = value => value.toLocaleString('en-US');
+const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? '' : 's'}`;
+const percent = share => `${(100 * share).toFixed(share < 0.001 ? 3 : 1)}%`;
+const sum = (list, of) => list.reduce((total, item) => total + of(item), 0);
+const fileName = path => path.startsWith('/') ? path.slice(path.lastIndexOf('/') + 1) : path;
+
+function scaled(value, step, units) {
+  let unit = 0;
+  for (; value >= step && unit < units.length - 1; unit++)
+    value /= step;
+  return `${value < 1000 ? Number(value.toPrecision(3)) : Math.round(value)} ${units[unit]}`;
+}
+const duration = ns => scaled(ns, 1000, ['ns', 'µs', 'ms', 's']);
+const size = bytes => scaled(bytes, 1024, ['B', 'KiB', 'MiB', 'GiB', 'TiB', 'PiB', 'EiB']);
+
+function add(parent, tag, className = '', text = '') {
+  const element = parent.appendChild(document.createElement(tag));
+  if (className)
+    element.className = className;
+  element.textContent = text;
+  return element;
+}
+
+function place(element, left, width) {
+  element.style.left = `${100 * left}%`;
+  element.style.width = `${100 * width}%`;
+}
+
+function addTip(element, describe) {
+  const tip = byId('tip');
+  element.onmouseleave = () => { tip.hidden = true; };
+  element.onmousemove = event => {
+    tip.textContent = describe(event);
+    tip.hidden = false;
+    tip.style.left = 0;
+    tip.style.left = `${Math.max(0, Math.min(event.clientX + 12, innerWidth - tip.offsetWidth - 20))}px`;
+    tip.style.top = `${Math.min(event.clientY + 16, innerHeight - tip.offsetHeight)}px`;
+  };
+}
+
+function addName(plots, name, note, title = name) {
+  const cell = add(plots, 'div', 'name');
+  add(cell, 'div', '', name).title = title;
+  add(cell, 'div', 'note', note);
+}
+
+// ticks: pairs of a position from 0 to 1 and its label.
+function addAxis(plots, title, ticks) {
+  add(plots, 'div', 'name note', title);
+  const axis = add(plots, 'div', 'axis');
+  for (const [at, label] of ticks) {
+    const tick = add(axis, 'span', '', label);
+    tick.style.left = `${100 * at}%`;
+    tick.style.transform = `translateX(${at <= 0 ? 0 : at >= 1 ? -100 : -50}%)`;
+  }
+}
+
+// The flame graph
+
+const FRAME_HEIGHT = 20;
+const FRAME_SHARE_MIN = 0.0005;
+
+function buildTrees({names, nodes}) {
+  const all = [], roots = [];
+  for (const [parent, name, samples, latency] of nodes) {
+    const node = {parent: all[parent], name: names[name], samples, latency, children: []};
+    (node.parent ? node.parent.children : roots).push(node);
+    all.push(node);
+  }
+  for (const node of all)
+    node.children.sort((a, b) => a.name < b.name ? -1 : a.name > b.name ? 1 : 0);
+  return roots.sort((a, b) => b.samples - a.samples);
+}
+
+function frameColour(node) {
+  if (!node.parent || !node.parent.parent)
+    return node.parent ? '#b9cdea' : '#d3d9e2';
+  let hash = 0;
+  for (const letter of node.name)
+    hash = (hash * 31 + letter.codePointAt(0)) % 9973;
+  return `hsl(${14 + hash % 34} 90% ${66 + hash % 9}%)`;
+}
+
+function describeFrame(node, root) {
+  const lines = [node.name, `${count(node.samples, 'sample')}, ${percent(node.samples / root.samples)}`];
+  if (node.latency)
+    lines.push(`${count(node.latency, 'cycle')} of latency, ${percent(node.latency / root.latency)}`);
+  return lines.join('\n');
+}
+
+// What lies in or beneath a frame that matches, counted once.
+function weightFound(root, weight, matches) {
+  let found = 0;
+  for (const todo = [root]; todo.length;) {
+    const node = todo.pop();
+    if (matches(node))
+      found += node[weight];
+    else
+      node.children.forEach(child => todo.push(child));
+  }
+  return found;
+}
+
+function drawFlame(root, focus) {
+  const flame = byId('flame'), search = byId('search').value.toLowerCase();
+  const weight = focus.latency ? byId('weight').value : 'samples';
+  const matches = node => search && node.name.toLowerCase().includes(search);
+  const above = [];
+  let height = 0;
+
+  function draw(node, depth, left, width) {
+    const frame = add(flame, 'div', 'frame', node.name);
+    place(frame, left, width);
+    frame.style.bottom = `${depth * FRAME_HEIGHT}px`;
+    frame.style.background = frameColour(node);
+    frame.classList.toggle('above', depth < above.length);
+    frame.classList.toggle('found', Boolean(matches(node)));
+    frame.onclick = () => drawFlame(root, node);
+    addTip(frame, () => describeFrame(node, root));
+    height = Math.max(height, (depth + 1) * FRAME_HEIGHT);
+  }
+
+  flame.replaceChildren();
+  byId('tip').hidden = true;
+  for (let node = focus.parent; node; node = node.parent)
+    above.unshift(node);
+  above.forEach((node, depth) => draw(node, depth, 0, 1));
+  for (const todo = [[focus, above.length, 0]]; todo.length;) {
+    let [node, depth, left] = todo.pop();
+    draw(node, depth, left, node[weight] / focus[weight]);
+    for (const child of node.children) {
+      if (child[weight] / focus[weight] >= FRAME_SHARE_MIN)
+        todo.push([child, depth + 1, left]);
+      left += child[weight] / focus[weight];
+    }
+  }
+  flame.style.height = `${height}px`;
+
+  byId('weight').hidden = !root.latency;
+  byId('weight').onchange = byId('search').oninput = () => drawFlame(root, focus);
+  byId('flame-note').textContent =
+    search ? `${percent(weightFound(root, weight, matches) / root[weight])} matches` :
+      'Click a frame to zoom.' +
+      (data.flame.hidden ? ` ${count(data.flame.hidden, 'thin frame')} left out.` : '');
+}
+
+function showFlame() {
+  const roots = buildTrees(data.flame), choice = byId('event');
+  for (const root of roots)
+    add(choice, 'option', '', `${root.name} (${number(root.samples)})`);
+  choice.hidden = roots.length < 2;
+  choice.onchange = () => drawFlame(roots[choice.selectedIndex], roots[choice.selectedIndex]);
+  if (roots.length) {
+    choice.onchange();
+    return;
+  }
+  byId('weight').hidden = byId('search').hidden = true;
+  byId('flame-note').textContent = 'There are no samples.';
+}
+
+// The heat map
+
+const HEAT_COLOURS = [[84, 48, 150], [190, 55, 125], [249, 130, 60], [252, 245, 150]];
+const HEAT_HEIGHT = 200;
+
+function heatColour(share) {
+  const at = share * (HEAT_COLOURS.length - 1), low = Math.min(Math.floor(at), HEAT_COLOURS.length - 2);
+  const parts = HEAT_COLOURS[low].map((part, i) => part + (HEAT_COLOURS[low + 1][i] - part) * (at - low));
+  return `rgb(${parts.map(Math.round).join(' ')})`;
+}
+
+function expandRow(pairs) {
+  const row = new Array(data.heat.columns).fill(0);
+  for (let i = 0; i < pairs.length; i += 2)
+    row[pairs[i]] = pairs[i + 1];
+  return row;
+}
+
+function describeCell(band, rows, event) {
+  const box = event.target.getBoundingClientRect();
+  const bin = (share, n) => Math.max(0, Math.min(Math.floor(share * n), n - 1));
+  const row = bin((box.bottom - event.clientY) / box.height, rows.length);
+  const column = bin((event.clientX - box.left) / box.width, data.heat.columns);
+  const when = `${count(rows[row][column], 'sample')} at ${duration(column * data.heat.column_ns)}`;
+  if (band.objects)
+    return when;
+  const start = BigInt(band.start) + BigInt(row) * BigInt(band.row_bytes);
+  return `${band.name}${band.by_offset ? '+' : ' at '}0x${start.toString(16)}, ` +
+    `${size(Number(band.row_bytes))}\n${when}`;
+}
+
+function drawBand(band, height) {
+  const rows = band.rows.map(expandRow), plots = byId('heat');
+  const most = Math.max(...rows.map(row => Math.max(...row)));
+  const note = band.objects ? '' : `, ${size(rows.length * Number(band.row_bytes))}`;
+
+  addName(plots, band.objects ? count(band.objects, 'other object') : fileName(band.name),
+    percent(band.samples / data.samples) + note,
+    band.pid ? `${band.name} of process ${band.pid}` : band.name);
+  const canvas = add(plots, 'canvas'), context = canvas.getContext('2d');
+  canvas.width = data.heat.columns;
+  canvas.height = rows.length;
+  canvas.style.height = `${Math.max(height, rows.length, 34)}px`;
+  rows.forEach((row, y) => row.forEach((samples, x) => {
+    if (!samples)
+      return;
+    context.fillStyle = heatColour(Math.log(1 + samples) / Math.log(1 + most));
+    context.fillRect(x, rows.length - 1 - y, 1, 1);
+  }));
+  addTip(canvas, event => describeCell(band, rows, event));
+}
+
+function showHeat() {
+  const {bands, columns, column_ns: columnNs} = data.heat;
+  const rows = sum(bands, band => band.rows.length);
+
+  byId('heat-note').textContent = bands.length ?
+    'Addresses rise within each object. Brighter is busier.' :
+    'No sample has a data address and a time; mem-loads and page-faults give them.';
+  for (const band of bands)
+    drawBand(band, Math.round(HEAT_HEIGHT * band.rows.length / rows));
+  if (bands.length)
+    addAxis(byId('heat'), 'time',
+      [0, 0.25, 0.5, 0.75, 1].map(at => [at, at ? duration(at * columns * columnNs) : '0']));
+}
+
+// The latency histograms
+
+function showLatencies() {
+  const levels = data.latencies, plots = byId('latency');
+
+  byId('latency-note').textContent = levels.length ?
+    'By where the data was found.' : 'No sample has a latency; mem-loads gives one.';
+  if (!levels.length)
+    return;
+
+  const octave = cycles => Math.log2(Math.max(cycles, 0.5));
+  const low = Math.floor(Math.min(...levels.map(level => octave(level.bins[0][0]))));
+  const high = Math.ceil(Math.max(...levels.map(level => octave(level.bins.at(-1)[1]))));
+  const position = cycles => (octave(cycles) - low) / (high - low);
+
+  for (const level of levels) {
+    addName(plots, level.level, `${number(level.samples)}, mean ${number(level.mean)}`);
+    const histogram = add(plots, 'div', 'histogram');
+    const most = Math.max(...level.bins.map(bin => bin[2]));
+    for (const [from, below, samples] of level.bins) {
+      const bin = add(histogram, 'div', 'bin');
+      place(bin, position(from), position(below) - position(from));
+      bin.style.height = `${100 * samples / most}%`;
+      addTip(bin, () => `${count(samples, 'sample')} of ${from} to ${below - 1} cycles`);
+    }
+  }
+
+  const ticks = [];
+  for (let at = Math.max(low, 0); at <= high; at += Math.ceil((high - low) / 6))
+    ticks.push([position(2 ** at), number(2 ** at)]);
+  addAxis(plots, 'cycles', ticks);
+}
+
+// The rest
+
+function showFacts() {
+  document.title = `${data.title} · dsd`;
+  byId('title').textContent = data.title;
+  byId('facts').textContent = [
+    count(data.samples, 'sample') + (data.duration_ns ? ` in ${duration(data.duration_ns)}` : ''),
+    data.source && `source: ${data.source}`,
+    data.cpu,
+  ].filter(Boolean).join(' · ');
+}
+
+showFacts();
+showFlame();
+showHeat();
+showLatencies();
+for (const id of ['heat', 'latency'])
+  byId(id).parentNode.classList.toggle('wide', !data.heat.bands.length || !data.latencies.length);

@@ -1,0 +1,157 @@
+# SPDX-License-Identifier: MIT
+"""`dsctl export`: its command line, folded stacks and pprof."""
+import collections
+import os
+import pty
+import re
+import subprocess
+
+import pytest
+
+import exports
+import perfdata
+import rig
+
+FORMATS = ("pprof", "folded", "perf", "html")
+HOSTILE = "a;b\n\x1b[2J 7"
+
+
+@pytest.fixture(scope="module")
+def faults(tools, tmp_path_factory):
+    return exports.record_faults(tools, tmp_path_factory.mktemp("faults") / "perf.data")
+
+
+def export(tools, *args, **options):
+    return tools.dsctl("export", *args, **options).stdout
+
+
+def test_folded_stacks_have_the_known_counts(tools, faults):
+    stacks = exports.read_folded(export(tools, "folded", faults))
+    assert exports.known_faults(stacks) == exports.FAULTS
+    assert sum(stacks.values()) == len(exports.perf("script", "-i", faults, "-F", "tid").split())
+    assert {frames[0] for frames in stacks if frames[-1] == "read_chunk"} == {"wordcount"}
+
+
+def test_a_recording_gives_what_its_perf_data_gives(tools, faults):
+    recording = tools.dsctl("decode", faults).stdout
+    for name in ("folded", "pprof"):
+        assert export(tools, name, "-", input=recording) == export(tools, name, faults)
+
+
+def test_pprof_has_counts_lines_and_the_binary(tools, faults):
+    profile = exports.Profile(export(tools, "pprof", faults))
+    assert profile.units == {"samples": "count", "page-faults:u": "count"}
+    assert exports.known_faults(profile.sums("samples", by="stack")) == exports.FAULTS
+    assert profile.sums("samples", by="object")["buckets"] == 4096
+
+    program = profile.raw.mapping[0]
+    assert profile.text[program.filename] == tools["wordcount"] and program.has_line_numbers
+    assert f"Build ID: {profile.text[program.build_id]}\n".encode() in exports.run(
+        "readelf", "-n", tools["wordcount"]).stdout
+
+    inlined = next(sample for sample in profile.samples if sample["stack"][-1] == "append_word")
+    told = exports.run("addr2line", "-fie", tools["wordcount"], hex(inlined["address"])).stdout
+    assert [(name, line) for name, _, line in inlined["lines"][:2]] == [
+        (name, int(line)) for name, line in re.findall(r"(\w+)\n.*:(\d+)", told.decode())]
+
+
+@pytest.mark.parametrize("name", ["mem-skylakesp-weight-struct", "mem-coffeelake-perf5.4-weight"])
+def test_pprof_totals_equal_perfs(tools, captures, name):
+    path = captures / f"{name}.data"
+    rows = [line.split() for line in exports.perf(
+        "script", "-f", "-i", path, "-F", "event,period,weight").splitlines()]
+    profile = exports.Profile(export(tools, "pprof", path))
+    periods = collections.Counter()
+    for period, event, _ in rows:
+        periods[event.removesuffix(":")] += int(period)
+
+    assert profile.units["latency"] == "cycles"
+    assert profile.sums("samples", by="event").total() == len(rows)
+    assert profile.sums("latency", by="level").total() == sum(int(row[2]) for row in rows)
+    for event, period in periods.items():
+        assert profile.sums(event, by="event") == {event: period}
+
+
+def test_events_are_kept_apart_and_weighed(tools):
+    sample = {"comm": "t", "sym": "f", "mem": {"raw": hex(perfdata.RAM)}}
+    data = exports.recording({**sample, "event": "loads", "period": 10, "latency": 200},
+                             {**sample, "event": "loads", "period": 30, "latency": 100},
+                             {**sample, "event": "cpu-clock", "period": 1000, "mem": None},
+                             {"type": "branch", "event": "bts", "from": "0x1", "to": "0x2"})
+    bts = "bts;[unknown];[unknown] 1\n"
+    for weight, lines in [("samples", bts + "cpu-clock;t;f 1\nloads;t;f 2\n"),
+                          ("period", bts + "cpu-clock;t;f 1000\nloads;t;f 40\n"),
+                          ("latency", "loads;t;f 300\n")]:
+        assert export(tools, "folded", "--weight", weight, input=data).decode() == lines
+    assert export(tools, "folded", "--where", "latency > 100", input=data) == b"t;f 1\n"
+
+    profile = exports.Profile(export(tools, "pprof", input=data))
+    assert profile.units == {"samples": "count", "latency": "cycles", "loads": "count",
+                             "cpu-clock": "nanoseconds", "bts": "count"}
+    assert profile.sums("latency", by="level") == {"RAM": 300}
+    assert profile.text[profile.raw.default_sample_type] == "samples"
+    assert "source model; 4 samples" in profile.text[profile.raw.comment[0]]
+
+
+def test_names_stay_text(tools):
+    data = perfdata.PerfData()
+    event = data.event()
+    data.comm(1, HOSTILE.encode() + b"\xe2\x82")
+    data.sample(event)
+    assert export(tools, "folded", input=data.pipe()) == (
+        b"a:b\\x0a\\x1b[2J 7\\xe2\\x82;[unknown] 1\n")
+    profile = exports.Profile(export(tools, "pprof", input=data.pipe()))
+    assert profile.samples[0]["thread"] == HOSTILE + "\ufffd"
+
+
+def test_code_without_a_name_is_told_by_its_file(tools):
+    data = exports.recording({"comm": "t", "dso": "/lib/libz.so.1"},
+                             {"comm": "t", "mode": "kernel"})
+    assert export(tools, "folded", input=data) == b"t;[kernel] 1\nt;[libz.so.1] 1\n"
+
+
+def test_many_stacks_survive_compression_in_pieces(tools):
+    data = exports.recording(*({"sym": f"f{i * 2654435761:x}"} for i in range(8000)))
+    sums = exports.Profile(export(tools, "pprof", input=data)).sums("samples", by="stack")
+    assert len(sums) == sums.total() == 8000
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_empty_cut_and_bad_inputs(tools, scratch, name):
+    out = scratch / "out"
+    empty = tools.dsctl("export", name, "-o", out, input=exports.recording())
+    assert b"no samples" in empty.stderr
+    nothing = out.read_bytes()
+
+    bad = tools.dsctl("export", name, "-o", out, input=b"neither format\n", check=False)
+    assert bad.returncode == 1 and out.read_bytes() == nothing
+
+    whole = exports.recording({"pid": 1, "time": 5})
+    cut = tools.dsctl("export", name, "-o", out, input=whole[:-20], check=False)
+    assert cut.returncode == 1 and cut.stderr and out.read_bytes() != nothing
+
+    full = tools.dsctl("export", name, "-o", "/dev/full", input=whole, check=False)
+    assert full.returncode == 1 and b"No space left" in full.stderr
+
+
+@pytest.mark.parametrize("args, status, message", [
+    (["svg"], 2, "no format 'svg'"),
+    ([], 2, "an argument is missing"),
+    (["pprof", "--weight", "latency"], 2, "--weight is for folded"),
+    (["folded", "--weight", "mass"], 2, "not samples, period or latency"),
+    (["folded", "--weight", "latency"], 1, "no sample has a latency"),
+    (["html", "/nonexistent"], 1, "cannot read /nonexistent"),
+])
+def test_mistakes_are_explained(tools, args, status, message):
+    run = tools.dsctl("export", *args, input=exports.recording({"pid": 1}), check=False)
+    assert (run.returncode, run.stdout) == (status, b"")
+    assert message in run.stderr.decode()
+
+
+def test_binary_data_is_not_sent_to_a_terminal(tools):
+    ends = pty.openpty()
+    run = subprocess.run([tools["dsctl"], "export", "pprof"], input=b"", stdout=ends[1],
+                         stderr=subprocess.PIPE, timeout=rig.TIMEOUT)
+    for end in ends:
+        os.close(end)
+    assert run.returncode == 2 and b"give -o FILE" in run.stderr
