@@ -54,12 +54,12 @@ static struct buf *features_add(struct features *features, enum feature feature)
 
 static size_t padded_size(const char *s)
 {
-	return (strnlen(s, PATH_MAX - 1) | 7) + 1;
+	return (MIN(strlen(s), PATH_MAX - 1) | 7) + 1;
 }
 
 static void add_padded(struct buf *out, const char *s)
 {
-	size_t len = strnlen(s, PATH_MAX - 1);
+	size_t len = MIN(strlen(s), PATH_MAX - 1);
 
 	buf_add(out, s, len);
 	buf_add(out, (char[8]){ 0 }, padded_size(s) - len);
