@@ -82,6 +82,17 @@ def test_every_form_of_a_file_reads_the_same(tools, run):
         assert tools.dsctl("decode", input=form).stdout == want
 
 
+def test_code_is_named_by_its_address_whatever_the_mode(decode):
+    data = program(0)
+    data.kernel_map()
+    data.build_id("[kernel.kallsyms]", "ab" * 20)
+    for ip in 0x400123, 0xffffffff81000100:
+        data.sample(data.events[0], pid=10, ip=ip, mode=pd.KERNEL)
+    records = decode(data.file())
+    assert values(records, "dso") == ["/bin/prog", "[kernel]"]
+    assert values(records, "build_id", "map") == ["ab" * 20, BUILD_ID]
+
+
 def test_a_view_cuts_the_stream_and_the_books_say_so(decode):
     records = decode(program().file(), "--fields", "addr", "--where", "latency > 202")
     assert rig.of_type(records, "sample") == [{"type": "sample", "addr": hex(addr)}

@@ -82,7 +82,10 @@ static void kernel_and_guest_code_is_not_the_processes(void **state)
 	apply(tasks, MAP(1, 100, 200, 0, "/a"));
 	sample.has |= HAS(MODE);
 	sample.mode = MODE_KERNEL;
+	sample.ip = BIT(63) + 150;
 	assert_string_equal(name_sample(tasks, sample).s, "- [kernel]");
+	sample.ip = 150; /* user code, and the interrupt skidded into the kernel */
+	assert_string_equal(name_sample(tasks, sample).s, "- /a+50");
 	apply(tasks, MAP(KERNEL_PID, 140, 160, 0, "/a.ko"));
 	assert_string_equal(name_sample(tasks, sample).s, "- /a.ko+10");
 	sample.mode = MODE_GUEST_USER;
