@@ -197,6 +197,9 @@ static int recording_begin(struct recording *recording, struct format_facts *fac
 	}
 
 	header = recording->record.json;
+	if (!json_get_uint(header, "format"))
+		return recording_refuse(recording, "the header's format is missing or no number",
+					err);
 	if (json_get_uint(header, "format") > RECORD_FORMAT)
 		return error_set(err, -EBADMSG, REASON_UNSUPPORTED,
 				 "%s, line %" PRIu64 ": the recording has format %" PRIu64

@@ -123,13 +123,14 @@ static void expect_values(void)
 static void every_layout_decodes_whole_and_not_when_cut(void **state)
 {
 	for (int round = 0; round < 5000; round++) {
-		uint64_t type = random_word() & (round % 2 ? random_word() & random_word() : ~0UL) &
-				(2 * PERF_SAMPLE_WEIGHT_STRUCT - 1);
+		uint64_t type = random_word() & (2 * PERF_SAMPLE_WEIGHT_STRUCT - 1);
 		struct perf_layout layout = { .attr = { .sample_regs_user = 5,
 							.sample_regs_intr = 5 } };
 		struct draft draft = { 0 };
 		uint64_t has;
 
+		for (int thinner = 0; thinner < round % 3; thinner++)
+			type &= random_word();
 		if (type & PERF_SAMPLE_WEIGHT_STRUCT)
 			type &= ~(uint64_t)PERF_SAMPLE_WEIGHT;
 		layout.attr.sample_type = type;
