@@ -210,6 +210,7 @@ static long device_command(struct dsd_session *session, unsigned long arg,
 		return -EINVAL;
 	if (!device_links(session))
 		return -ENXIO;
+	dsd_dump_wait();
 	mutex_lock(&dsd_lock);
 	command(session);
 	mutex_unlock(&dsd_lock);
@@ -300,6 +301,7 @@ static int device_open(struct inode *inode, struct file *file)
 
 static int device_release(struct inode *inode, struct file *file)
 {
+	dsd_dump_wait();
 	mutex_lock(&dsd_lock);
 	dsd_session_cleanup(file->private_data);
 	dsd_hw_put();

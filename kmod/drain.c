@@ -178,7 +178,7 @@ static void drain_pebs_record(struct walk *walk, u32 at, u32 bytes)
 static void drain_pebs(struct dsd_cpu *cpu, struct dsd_drain_result *result)
 {
 	struct ds_buffer *buffer = &cpu->ds.pebs;
-	u64 fill = ds_buffer_fill(buffer), size = buffer->maximum - buffer->base;
+	u64 fill = result->pebs_fill, size = buffer->maximum - buffer->base;
 	struct walk walk;
 	u32 at, bytes;
 
@@ -221,7 +221,7 @@ static void drain_bts_link(struct dsd_cpu *cpu, struct dsd_link *link, u32 fill)
 static void drain_bts(struct dsd_cpu *cpu, struct dsd_drain_result *result)
 {
 	struct ds_buffer *buffer = &cpu->ds.bts;
-	u64 fill = ds_buffer_fill(buffer), size = buffer->maximum - buffer->base;
+	u64 fill = result->bts_fill, size = buffer->maximum - buffer->base;
 	bool corrupt = fill > size || fill % BTS_BYTES;
 	struct dsd_link *link;
 	unsigned int i;
@@ -238,7 +238,10 @@ static void drain_bts(struct dsd_cpu *cpu, struct dsd_drain_result *result)
 
 struct dsd_drain_result dsd_drain(struct dsd_cpu *cpu)
 {
-	struct dsd_drain_result result = {};
+	struct dsd_drain_result result = {
+		.pebs_fill = ds_buffer_fill(&cpu->ds.pebs),
+		.bts_fill = ds_buffer_fill(&cpu->ds.bts),
+	};
 	struct dsd_link *link;
 	unsigned int i;
 

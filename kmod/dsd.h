@@ -87,6 +87,12 @@ struct dsd_turn {
 	u8 followers; /* a bit for each slot of dsd_cpu.links that wants this task */
 };
 
+/* What the hardware looked like when a CPU halted, which the halt itself undoes. */
+struct dsd_halt {
+	u32 reason, generation;
+	u64 groups, pebs_fill, bts_fill;
+};
+
 struct dsd_cpu {
 	struct ds_area ds __aligned(512);
 	struct dsd_cpu_info info; /* as probed when the driver took the PMU */
@@ -95,7 +101,7 @@ struct dsd_cpu {
 	bool busy; /* between enter and exit */
 	bool deferred; /* an NMI has left its work to whoever is busy */
 	bool pmi_owed; /* an interrupt may be on its way for records that are already drained */
-	u32 halt_reason; /* of the last halt */
+	struct dsd_halt halt; /* the last one */
 	u32 saved_lvtpc;
 	u64 saved_global_ctrl;
 
@@ -175,6 +181,7 @@ void dsd_pmu_cleanup(void);
 
 /* drain.c */
 struct dsd_drain_result {
+	u64 pebs_fill, bts_fill;
 	bool pebs_full; /* reloads may have been skipped */
 	bool corrupt;
 };
@@ -223,6 +230,8 @@ void dsd_device_cleanup(void);
 
 /* Has the state written to the kernel log soon. Safe in an NMI. */
 void dsd_dump_soon(void);
+/* Waits for that, so that a session cannot vanish before it. Takes dsd_lock. */
+void dsd_dump_wait(void);
 void dsd_dump_init(void);
 void dsd_dump_cleanup(void);
 

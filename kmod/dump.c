@@ -110,6 +110,16 @@ static void dump_buffer(struct seq_file *file, const char *name, const struct ds
 
 static void dump_cpu(struct seq_file *file, const struct dsd_cpu *cpu)
 {
+	const struct dsd_halt *halt = &cpu->halt;
+
+	if (halt->reason)
+		dump_line(file,
+			  "halt cpu=%u reason=%u generation=%u groups=%#llx pebs_index=%lld "
+			  "bts_index=%lld",
+			  cpu->info.cpu, halt->reason, halt->generation, halt->groups,
+			  halt->pebs_fill, halt->bts_fill);
+	if (!READ_ONCE(cpu->owned))
+		return;
 	dump_line(file,
 		  "pmu cpu=%u generation=%u model=%#x format=%u counters=%#llx pebs_enable=%#llx "
 		  "groups=%#llx debugctl=%#llx turns=%u",
@@ -130,8 +140,7 @@ static int dump_show(struct seq_file *file, void *unused)
 	list_for_each_entry(session, &dsd_sessions, node)
 		dump_session(file, session);
 	for_each_possible_cpu(cpu)
-		if (READ_ONCE(per_cpu_ptr(dsd_cpus, cpu)->owned))
-			dump_cpu(file, per_cpu_ptr(dsd_cpus, cpu));
+		dump_cpu(file, per_cpu_ptr(dsd_cpus, cpu));
 	mutex_unlock(&dsd_lock);
 	return 0;
 }
@@ -155,6 +164,12 @@ static struct irq_work dump_irq_work = IRQ_WORK_INIT(dump_leave_nmi);
 void dsd_dump_soon(void)
 {
 	irq_work_queue(&dump_irq_work);
+}
+
+void dsd_dump_wait(void)
+{
+	irq_work_sync(&dump_irq_work);
+	flush_work(&dump_work);
 }
 
 void dsd_dump_init(void)

@@ -192,18 +192,19 @@ static void pmu_give_back(struct dsd_cpu *cpu)
 	cpu->ldlat = 0;
 }
 
-static void pmu_halt(struct dsd_cpu *cpu, enum dsd_refusal_code reason)
+static void pmu_halt(struct dsd_cpu *cpu, const struct dsd_drain_result *last, u32 reason)
 {
 	struct dsd_link *link;
 	unsigned int i;
 
+	cpu->halt = (struct dsd_halt){ reason, cpu->generation, cpu->groups, last->pebs_fill,
+				       last->bts_fill };
 	dsd_for_each_link(cpu, link, i) {
 		if (reason != DSD_REFUSAL_CORRUPT)
 			dsd_ring_lose_unknown(&link->ring); /* records may have gone elsewhere */
 		pmu_detach(cpu, link, DSD_RING_HALTED, reason);
 	}
 	pmu_give_back(cpu);
-	cpu->halt_reason = reason;
 	dsd_dump_soon();
 }
 
@@ -227,11 +228,11 @@ static bool pmu_pause(struct dsd_cpu *cpu, bool interrupt)
 	dsd_hw->write_msr(REG_STATUS_RESET, STATUS_PEBS);
 
 	if (result.corrupt)
-		pmu_halt(cpu, DSD_REFUSAL_CORRUPT);
+		pmu_halt(cpu, &result, DSD_REFUSAL_CORRUPT);
 	else if (!pmu_area_is_ours(cpu))
-		pmu_halt(cpu, DSD_REFUSAL_FOREIGN_USER);
+		pmu_halt(cpu, &result, DSD_REFUSAL_FOREIGN_USER);
 	else if (dsd_hw->read_cr4() & X86_CR4_VMXE)
-		pmu_halt(cpu, DSD_REFUSAL_VMX);
+		pmu_halt(cpu, &result, DSD_REFUSAL_VMX);
 	else if (result.pebs_full)
 		/* A full buffer skips the reload too, and the counter would never overflow again.
 		 */
@@ -334,7 +335,7 @@ void dsd_pmu_join(struct dsd_cpu *cpu, struct dsd_link *link, const struct dsd_c
 	if (!cpu->owned) {
 		pmu_take(cpu, info);
 	} else if (!pmu_pause(cpu, false)) {
-		dsd_ring_set_state(&link->ring, DSD_RING_HALTED, cpu->halt_reason,
+		dsd_ring_set_state(&link->ring, DSD_RING_HALTED, cpu->halt.reason,
 				   cpu->paused.time);
 		dsd_link_commit(link);
 		return;

@@ -245,8 +245,9 @@ static void __exit model_exit(void)
 	unregister_nmi_handler(NMI_LOCAL, "dsd_model");
 	cpuhp_remove_state_nocalls(hotplug);
 	hold(false);
-	if (!all_idle("unloading"))
-		pr_err("the PMU is still programmed after the last session\n");
+	all_idle("unloading");
+	if (atomic_read(&breach_count))
+		pr_err("%d breaches; the first: %s\n", atomic_read(&breach_count), breaches[0]);
 }
 
 module_init(model_init);

@@ -9,6 +9,8 @@ import pytest
 
 from harness import SERIES, SOURCE, Guest, Kernel, Unavailable, chosen_series
 
+pytest.register_assert_rewrite("module_audit", "module_device")
+
 
 @pytest.hookimpl(hookwrapper=True)
 def pytest_runtest_makereport(item, call):

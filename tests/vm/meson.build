@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: MIT
 # Programs that tests copy into a guest: NAME.c becomes tests/vm/NAME in the build folder.
 vm_programs = [
+  'module_exerciser',
   'pmu_probe',
 ]
 
@@ -8,6 +9,7 @@ vm_programs = [
 # work. They start in this order, so the longest come first.
 both_kernels = ['6.1', '6.12']
 vm_tests = {
+  'module': both_kernels,
   'debian_guest': ['6.12'],
   'harness': both_kernels,
 }
