@@ -260,7 +260,7 @@ def test_rule_4_a_halt_dumps_the_state_and_rule_5_it_is_sticky(guest, model, eve
 
 @pytest.fixture(scope="module")
 def mutant(kernel, guest):
-    driver, = kernel.build("kmod", edits=FAULTS)
+    driver, = kernel.build("kmod", make=["C=0", "KCFLAGS=-g0"], edits=FAULTS)
     guest.put(driver, MUTANT)
     guest.allow_log("dsd_model: .* the first: .*(not a whole number|without a flush)")
 

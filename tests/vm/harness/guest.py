@@ -28,7 +28,8 @@ LOG_FAULTS = r"\bBUG\b|\] WARNING:|Oops|Call Trace|unknown reason|unchecked MSR 
 # What test modules and a busy host cause in a healthy kernel.
 LOG_HARMLESS = [r"loading out-of-tree module taints kernel", r"hrtimer: interrupt took",
                 r"clocksource: Long readout", r"sched: (RT throttling|DL replenish)",
-                r"workqueue: .* hogged CPU", r"NOHZ tick-stop error"]
+                r"workqueue: .* hogged CPU", r"NOHZ tick-stop error",
+                r"nmi_check_duration: \d+ callbacks suppressed"]
 
 
 @dataclass(frozen=True)
