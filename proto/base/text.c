@@ -138,6 +138,11 @@ void text_pool_done(struct text_pool *pool)
 	table_done(&pool->texts);
 }
 
+static size_t text_size(const struct text *text)
+{
+	return sizeof(*text) + text->len + text->json_len + TEXT_PADDING;
+}
+
 const struct text *text_pool_get(struct text_pool *pool, const char *s, size_t len)
 {
 	uint64_t key = hash_bytes(s, len);
@@ -152,21 +157,26 @@ const struct text *text_pool_get(struct text_pool *pool, const char *s, size_t l
 	text = text_new(s, len);
 	if (text && table_put(&pool->texts, key, text) < 0)
 		return text_unref(text);
+	pool->bytes += text ? text_size(text) : 0;
 	return text;
 }
 
-static bool drop_unused(uint64_t key, void *value, void *context)
+static bool drop_unused(uint64_t key, void *value, void *pool)
 {
 	struct text *text = value;
 
-	return text->refs == 1 && !text_unref(text);
+	if (text->refs > 1)
+		return false;
+	((struct text_pool *)pool)->bytes -= text_size(text);
+	text_unref(text);
+	return true;
 }
 
 void text_pool_sweep(struct text_pool *pool)
 {
 	if (pool->texts.count < 2 * pool->kept + 1024)
 		return;
-	table_prune(&pool->texts, drop_unused, NULL);
+	table_prune(&pool->texts, drop_unused, pool);
 	pool->kept = pool->texts.count;
 }
 

@@ -26,6 +26,7 @@ DEFINE_CLEANUP(struct text, text_unref)
 struct text_pool {
 	struct table texts;
 	size_t kept;
+	size_t bytes; /* that the texts take */
 };
 
 void text_pool_done(struct text_pool *pool);

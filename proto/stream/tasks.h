@@ -78,6 +78,14 @@ static inline struct thread *tasks_thread(const struct tasks *tasks, uint32_t ti
 	return table_get(&tasks->threads, tid);
 }
 
+/* About how many bytes it takes. */
+static inline size_t tasks_memory(const struct tasks *tasks)
+{
+	return tasks->n_mappings * (sizeof(struct mapping) + sizeof(struct mapped)) +
+	       tasks->threads.count * (sizeof(struct thread) + sizeof(struct process)) +
+	       tasks->texts.bytes;
+}
+
 /* The mapping that holds @address, or NULL. @process may be NULL. */
 const struct mapping *process_find(const struct process *process, uint64_t address);
 /* Sends the records from which another table learns @process. */
