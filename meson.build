@@ -17,6 +17,7 @@ subdir('proto')
 subdir('daemon')
 subdir('client')
 
+dsd = executable('dsd', daemon_main, dependencies: daemon, install: true)
 dsctl = executable('dsctl', dsctl_sources, include_directories: client_includes,
   dependencies: dsctl_deps, install: true)
 

@@ -12,6 +12,7 @@
 #include "event/plan.h"
 #include "record/record.h"
 
+struct follow;
 struct scope;
 struct tap;
 
@@ -76,15 +77,17 @@ struct tap {
 	struct sink sink; /* where flush(), stop() and check() send losses and states */
 	struct list in_scope, subscribers;
 	struct event **wakeups;
+	struct follow *follow; /* which threads have its events, if it has ops->follow */
 	uint64_t time; /* of the record that is being stepped over */
 	struct tap_cost allowance; /* what it may cost while it opens */
+	uint64_t buffer; /* as asked for */
 	int cgroup_fd;
 	bool per_task, shareable, stopped;
 };
 
 struct tap_ops {
 	const char *name; /* as in --source */
-	/* 0 if the source could work on this machine, else why not and the remedy. */
+	/* 0 if the source could work here, else why not and the remedy; -ENOENT if it is absent. */
 	int (*probe)(struct error *err);
 	/*
 	 * Plans, touching no hardware, and sets source, plan, cpus and cost. It refuses, with
@@ -93,6 +96,12 @@ struct tap_ops {
 	int (*new)(struct tap **ret, const struct tap_request *request, struct error *err);
 	/* Starts sampling everywhere, or fails; REASON_BUSY if others hold the hardware. */
 	int (*open)(struct tap *tap, const struct tap_request *request, struct error *err);
+	/*
+	 * For a source that follows tasks by inheritance; else NULL. follow() opens on one thread,
+	 * and gives -ESRCH if that is gone. unfollow() closes what the last follow() opened.
+	 */
+	int (*follow)(struct tap *tap, uint32_t tid, struct error *err);
+	void (*unfollow)(struct tap *tap);
 	/* Moves whatever the hardware holds into the rings. Called before every drain. */
 	void (*flush)(struct tap *tap);
 	/*
@@ -117,4 +126,11 @@ struct tap_ops {
 		}                                                                \
 	} while (0)
 
+/* Adds a sentence to the plan's notices. */
+PRINTF(2, 3) void tap_notice(struct tap *tap, const char *format, ...);
+/* Whether it holds counters or debug registers, of which there are only so many. */
+bool tap_is_scarce(const struct tap *tap);
+
 extern const struct tap_ops perf_source, replay_source;
+/* The live sources, in the order in which `auto` tries them, then NULL. */
+extern const struct tap_ops *const sources[];

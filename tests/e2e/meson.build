@@ -2,6 +2,7 @@
 e2e_tests = [
   'captures',
   'decode',
+  'demo',
   'recordings',
   'export',
   'export_html',

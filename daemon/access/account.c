@@ -1,0 +1,201 @@
+/* SPDX-License-Identifier: MIT */
+/* The rate quotas are debts that melt away at the allowed rate. */
+#include "access/account.h"
+
+#include <inttypes.h>
+#include <pwd.h>
+
+#include "base/units.h"
+#include "session/session.h"
+
+#define HOUR (3600 * NS_PER_S)
+#define UNLIMITED_KEY BIT(32) /* root in a user namespace has uid 0 too, and has limits */
+
+static uint64_t account_key(uid_t uid, bool unlimited)
+{
+	return uid | (unlimited ? UNLIMITED_KEY : 0);
+}
+
+struct account *account_get(struct daemon *daemon, const struct peer *peer)
+{
+	const bool unlimited = peer->level == LEVEL_ROOT;
+	const uint64_t key = account_key(peer->uid, unlimited);
+	struct account *account = table_get(&daemon->accounts, key);
+
+	if (!account) {
+		account = calloc(1, sizeof(*account));
+		if (!account || table_put(&daemon->accounts, key, account) < 0) {
+			free(account);
+			return NULL;
+		}
+		*account = (struct account){ daemon, peer->uid, .unlimited = unlimited };
+	}
+	account->refs++;
+	return account;
+}
+
+/* One that owes BTS time stays, or leaving would wipe the debt. */
+struct account *account_unref(struct account *account)
+{
+	if (account && !--account->refs && !account->bts_ns)
+		free(table_remove(&account->daemon->accounts,
+				  account_key(account->uid, account->unlimited)));
+	return NULL;
+}
+
+const char *account_name(struct account *account)
+{
+	const struct passwd *entry = account->name[0] ? NULL : getpwuid(account->uid);
+
+	if (entry && strlen(entry->pw_name) < sizeof(account->name))
+		snprintf(account->name, sizeof(account->name), "%s", entry->pw_name);
+	else if (!account->name[0])
+		snprintf(account->name, sizeof(account->name), "%u", account->uid);
+	return account->name;
+}
+
+static void cost_add(struct tap_cost *sum, const struct tap *tap)
+{
+	sum->descriptors += tap->cost.descriptors;
+	sum->memory += tap->cost.memory;
+}
+
+struct usage account_usage(const struct daemon *daemon, const struct account *account,
+			   const struct session *except)
+{
+	struct usage usage = { 0 };
+
+	list_for_each(struct session, session, &daemon->sessions, in_daemon) {
+		if (account ? session->account != account : session->account->unlimited)
+			continue;
+		usage.sessions++;
+		if (session->tap && session != except)
+			cost_add(&usage.cost, session->tap);
+		if (session->scope && session->scope->kind == SCOPE_TASKS) {
+			cost_add(&usage.cost, session->scope->tracker);
+			usage.tables += scope_memory(session->scope);
+		}
+	}
+	return usage;
+}
+
+static uint64_t left_of(uint64_t limit, uint64_t used)
+{
+	return limit > used ? limit - used : 0;
+}
+
+/*
+ * Of the process's descriptors, all users' events get five eighths, one user's half of that, and
+ * their connections a quarter. The rest is root's and the daemon's own.
+ */
+struct tap_cost account_allowance(const struct account *account, const struct session *session)
+{
+	const struct daemon *daemon = account->daemon;
+	const struct limits *limits = &daemon->config->limits;
+	const struct tap_cost own = account_usage(daemon, account, session).cost;
+	const struct tap_cost all = account_usage(daemon, NULL, session).cost;
+	const uint64_t pool = daemon->max_descriptors / 8 * 5;
+
+	if (account->unlimited)
+		return (struct tap_cost){ UINT64_MAX, UINT64_MAX };
+	return (struct tap_cost){
+		MIN(left_of(MIN(limits->max_descriptors, pool / 2), own.descriptors),
+		    left_of(pool, all.descriptors)),
+		MIN(left_of(limits->max_ring_memory, own.memory),
+		    left_of(limits->total_memory / 2, all.memory)),
+	};
+}
+
+int account_check_cost(struct tap_cost cost, struct tap_cost allowance, struct error *err)
+{
+	if (cost.memory > allowance.memory)
+		return error_set(err, -EDQUOT, REASON_QUOTA,
+				 "the rings would take %s, and %s is left of your quota; use a "
+				 "smaller --buffer, stop a session, or have max-ring-memory raised",
+				 format_size(cost.memory).s, format_size(allowance.memory).s);
+	if (cost.descriptors > allowance.descriptors)
+		return error_set(err, -EDQUOT, REASON_QUOTA,
+				 "this takes %" PRIu64 " descriptors, and %" PRIu64
+				 " are left of your quota; stop a session, or have max-descriptors "
+				 "raised",
+				 cost.descriptors, allowance.descriptors);
+	return 0;
+}
+
+int account_check_connection(const struct account *account, struct error *err)
+{
+	const struct daemon *daemon = account->daemon;
+	const uint64_t pool = daemon->max_descriptors / 4;
+	const uint64_t most = MIN(daemon->config->limits.max_connections, pool / 2);
+
+	if (account->unlimited)
+		return 0;
+	if (account->connections >= most)
+		return error_set(err, -EDQUOT, REASON_QUOTA,
+				 "you have %" PRIu64 " connections to dsd, which is your quota; "
+				 "close some, or have max-connections raised",
+				 account->connections);
+	if (daemon->n_connections >= pool)
+		return error_set(
+			err, -EDQUOT, REASON_QUOTA,
+			"dsd has as many connections as its limit of open files allows; try "
+			"later, or have that limit raised");
+	return 0;
+}
+
+void account_charge(struct account *account, int64_t bytes)
+{
+	account->queued += (uint64_t)bytes;
+	if (!account->unlimited)
+		account->daemon->queued += (uint64_t)bytes;
+}
+
+bool account_is_full(const struct account *account)
+{
+	const struct limits *limits = &account->daemon->config->limits;
+
+	return !account->unlimited && (account->queued > limits->max_queue_memory ||
+				       account->daemon->queued > limits->total_memory / 2);
+}
+
+/* Takes @amount in every @period off *@debt, for the time from *@since to now. */
+static void melt(uint64_t *debt, uint64_t *since, uint64_t amount, uint64_t period)
+{
+	uint64_t now = now_ns();
+	unsigned __int128 melted = (unsigned __int128)(now - *since) * amount / period;
+
+	if (!melted && *debt)
+		return;
+	*debt = melted < *debt ? *debt - (uint64_t)melted : 0;
+	*since = now;
+}
+
+uint64_t account_spend_samples(struct account *account, uint64_t samples)
+{
+	const uint64_t rate = account->daemon->config->limits.max_sample_rate;
+
+	if (account->unlimited)
+		return 0;
+	melt(&account->samples, &account->samples_since, rate, NS_PER_S);
+	account->samples += samples;
+	/* A second's worth may be owed, so that a burst passes. */
+	if (account->samples <= rate)
+		return 0;
+	return (uint64_t)MIN((unsigned __int128)account->samples * NS_PER_S / rate, HOUR);
+}
+
+int account_spend_bts(struct account *account, uint64_t ns, struct error *err)
+{
+	const uint64_t most = account->daemon->config->limits.max_bts_time;
+
+	if (account->unlimited)
+		return 0;
+	melt(&account->bts_ns, &account->bts_since, most, HOUR);
+	account->bts_ns += ns;
+	if (account->bts_ns < most)
+		return 0;
+	return error_set(
+		err, -EDQUOT, REASON_QUOTA,
+		"your BTS time of %s an hour is used up; wait, or have max-bts-time raised",
+		format_duration(most).s);
+}

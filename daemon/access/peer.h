@@ -1,0 +1,31 @@
+/* SPDX-License-Identifier: MIT */
+/* Who a client is. It comes from the socket, never from a request. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "base/error.h"
+
+enum level {
+	LEVEL_USER,
+	LEVEL_GROUP,
+	LEVEL_ROOT,
+	LEVEL_COUNT,
+};
+
+extern const char *const level_names[LEVEL_COUNT];
+
+#define NO_GROUP ((gid_t)-1)
+
+struct peer {
+	uid_t uid;
+	gid_t gid;
+	pid_t pid; /* for the log; 0 if unknown */
+	enum level level;
+	gid_t member_of; /* the group that it owes LEVEL_GROUP to, or NO_GROUP */
+	ino_t user_ns; /* 0 if unknown */
+	bool shares_pids; /* it is known to be in the daemon's pid namespace */
+};
+
+/* Members of @group get LEVEL_GROUP. With @trust_own_uid, the daemon's user gets LEVEL_ROOT. */
+int peer_identify(struct peer *ret, int socket, gid_t group, bool trust_own_uid, struct error *err);

@@ -1,0 +1,131 @@
+/* SPDX-License-Identifier: MIT */
+#include "access/policy.h"
+
+#include <linux/capability.h>
+
+#include "privilege.h"
+#include "session/session.h"
+
+static int needs_group(const struct config *config, const char *what, const char *instead,
+		       struct error *err)
+{
+	return error_set(
+		err, -EACCES, REASON_DENIED,
+		"%s is for root and the group '%s'; %s, or ask to be added to the group and "
+		"log in again",
+		what, config->group, instead);
+}
+
+static int needs_root(const char *what, const char *instead, struct error *err)
+{
+	return error_set(err, -EACCES, REASON_DENIED, "%s, so that is for root only; %s", what,
+			 instead);
+}
+
+int policy_check_connect(const struct config *config, const struct peer *peer, struct error *err)
+{
+	if (config->group_only && peer->level == LEVEL_USER)
+		return needs_group(config, "this daemon", "run a dsd of your own", err);
+	return 0;
+}
+
+int policy_check_spec(const struct config *config, const struct peer *peer, const struct spec *spec,
+		      struct error *err)
+{
+	if (peer->level == LEVEL_ROOT)
+		return 0;
+
+	if (spec_is_wide(spec) && peer->level == LEVEL_USER)
+		return needs_group(config, "sampling the whole system, CPUs or a cgroup",
+				   "sample a command or your own processes with -p", err);
+	if (spec->phys)
+		return needs_root("--phys shows physical addresses", "leave it out", err);
+	if (spec_is_wide(spec) && spec->regs)
+		return needs_root("--regs would show the registers of other users here",
+				  "leave it out, or sample your own processes", err);
+	return 0;
+}
+
+int policy_check_plan(const struct daemon *daemon, const struct peer *peer, const struct plan *plan,
+		      struct error *err)
+{
+	if (plan->kernel_breakpoint && peer->level != LEVEL_ROOT)
+		return needs_root("a breakpoint on a kernel address reveals the kernel's layout",
+				  "give an address in your process", err);
+	if (plan->kernel_breakpoint && !privilege_has(daemon, CAP_SYS_ADMIN))
+		return error_set(
+			err, -EACCES, REASON_DENIED,
+			"a breakpoint on a kernel address takes CAP_SYS_ADMIN, which dsd does "
+			"not keep; set `kernel-breakpoints = yes` under [daemon] and restart "
+			"it");
+	if (plan->raw && peer->level == LEVEL_USER)
+		return needs_group(daemon->config, plan->bts ? "BTS" : "a raw event",
+				   "use an event that `dsctl events` names", err);
+	return 0;
+}
+
+int policy_check_pids(const struct peer *peer, struct error *err)
+{
+	if (peer->shares_pids)
+		return 0;
+	return error_set(err, -EOPNOTSUPP, REASON_UNSUPPORTED,
+			 "the process that connected is in another pid namespace than dsd, or has "
+			 "exited, so its pids mean nothing here; run the client outside the "
+			 "container, or a dsd inside it");
+}
+
+bool policy_owns(const struct peer *peer, const struct session *session)
+{
+	const struct peer *owner = &session->owner;
+
+	if (session->kind == SESSION_CONFIG || peer->uid != owner->uid)
+		return false;
+	/* One uid can come with fewer rights, from another login or from a sandbox. */
+	if (peer->level == LEVEL_ROOT || owner->level == LEVEL_ROOT)
+		return peer->level == owner->level;
+	if (spec_is_wide(&session->spec))
+		return peer->level == LEVEL_GROUP;
+	return peer->gid == owner->gid && peer->user_ns == owner->user_ns;
+}
+
+bool policy_may_watch(const struct peer *peer, const struct session *session)
+{
+	/* The very name of such an event is a kernel address. */
+	if (session->root_only)
+		return peer->level == LEVEL_ROOT;
+	return peer->level != LEVEL_USER || policy_owns(peer, session);
+}
+
+bool policy_may_change(const struct peer *peer, const struct session *session)
+{
+	return peer->level == LEVEL_ROOT || policy_owns(peer, session);
+}
+
+struct view policy_view(const struct peer *peer, const struct session *session)
+{
+	struct view view = VIEW_ALL;
+
+	if (peer->level == LEVEL_ROOT)
+		return view;
+
+	view.kernel_start = session->kernel_start;
+	view.allowed &= ~FIELDS_PHYSICAL;
+	if (spec_is_wide(&session->spec) || !policy_owns(peer, session))
+		view.allowed &= ~HAS(REGS);
+	if (peer->level == LEVEL_USER)
+		view.allowed &= ~(HAS(SYM) | HAS(KERNEL_STACK));
+	return view;
+}
+
+int policy_check_where(const struct view *view, const struct where *where, struct error *err)
+{
+	uint64_t hidden = where_fields(where) & ~view->allowed & ~FIELDS_SYMBOLIC;
+
+	if (!hidden)
+		return 0;
+	return error_set(
+		err, -EACCES, REASON_DENIED,
+		"only root may see the field '%s' of this session, or filter on it; take it "
+		"out of --where",
+		sample_fields[__builtin_ctzll(hidden)].name);
+}

@@ -1,0 +1,26 @@
+/* SPDX-License-Identifier: MIT */
+/* Who may ask for what, and see what. The kernel checks only the daemon's rights. */
+#pragma once
+
+#include "daemon.h"
+#include "event/plan.h"
+#include "stream/view.h"
+
+struct session;
+
+int policy_check_connect(const struct config *config, const struct peer *peer, struct error *err);
+/* What can be judged from the request alone, and what only from its plan. */
+int policy_check_spec(const struct config *config, const struct peer *peer, const struct spec *spec,
+		      struct error *err);
+int policy_check_plan(const struct daemon *daemon, const struct peer *peer, const struct plan *plan,
+		      struct error *err);
+/* Whether the pids in a request of @peer mean what they mean to the daemon. */
+int policy_check_pids(const struct peer *peer, struct error *err);
+
+bool policy_owns(const struct peer *peer, const struct session *session);
+bool policy_may_watch(const struct peer *peer, const struct session *session);
+bool policy_may_change(const struct peer *peer, const struct session *session);
+/* All that @peer may see of @session. */
+struct view policy_view(const struct peer *peer, const struct session *session);
+/* Refuses a filter on a field that @view withholds. */
+int policy_check_where(const struct view *view, const struct where *where, struct error *err);

@@ -1,0 +1,50 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The flight recorder: a session's recent records, in blocks. What falls out of it is folded into a
+ * base, so the tasks, mappings and config that the oldest sample needs are always there.
+ */
+#pragma once
+
+#include "access/account.h"
+#include "stream/herald.h"
+
+/* Immutable up to its length, so a playback shares it. */
+struct block {
+	unsigned int refs;
+	struct block *next; /* in the history; not a reference */
+	struct account *account; /* that pays for it, for as long as anyone holds it */
+	uint64_t last_time;
+	size_t len, size;
+	uint64_t data[];
+};
+
+struct history {
+	unsigned int refs;
+	struct account *account;
+	uint64_t keep; /* ns */
+	uint64_t since; /* nothing is missing from this time on */
+	uint64_t latest; /* the time of the newest record */
+	uint64_t capped; /* the time up to which the memory cap has dropped records, or 0 */
+	struct block *oldest, *newest;
+	size_t bytes;
+	struct tasks *base; /* as of the oldest block's start */
+	struct json_object *base_config;
+	struct text_pool names;
+	struct herald herald;
+	struct sink sink;
+	struct buf scratch;
+};
+
+int history_new(struct history **ret, struct account *account, uint64_t keep);
+struct history *history_unref(struct history *history);
+void block_unref(struct block *block);
+
+/* The records of a session, as for a feed. */
+void history_sample(struct history *history, const struct tasks *tasks,
+		    const struct process *process, const struct record *record, uint64_t time);
+void history_control(struct history *history, const struct tasks *tasks, struct record *record);
+/* Drops what is older than it keeps, counting back from @now. */
+void history_expire(struct history *history, uint64_t now);
+
+/* How far it reaches back from @now, up to @most, and whether the memory cap is why not further. */
+uint64_t history_held(const struct history *history, uint64_t now, uint64_t most, bool *shortened);

@@ -1,0 +1,202 @@
+/* SPDX-License-Identifier: MIT */
+#include "delivery/outbox.h"
+
+#include <sys/socket.h>
+
+#include "timer.h"
+
+#define WRITE_PARTS 64
+#define PIECE_OVERHEAD 96
+
+struct chunk {
+	unsigned int refs;
+	size_t len;
+	char data[];
+};
+
+struct piece {
+	struct list in_queue;
+	struct chunk *chunk;
+	size_t written;
+};
+
+static void chunk_unref(struct chunk *chunk)
+{
+	if (chunk && !--chunk->refs)
+		free(chunk);
+}
+
+void parcel_done(struct parcel *parcel)
+{
+	chunk_unref(STEAL(parcel->copy));
+}
+
+static void outbox_charge(struct outbox *outbox, int64_t bytes)
+{
+	outbox->queued += (uint64_t)bytes;
+	account_charge(outbox->account, bytes);
+}
+
+static void outbox_pop(struct outbox *outbox, struct piece *piece)
+{
+	outbox_charge(outbox, -(int64_t)(piece->chunk->len + PIECE_OVERHEAD));
+	list_remove(&piece->in_queue);
+	chunk_unref(piece->chunk);
+	free(piece);
+}
+
+static void outbox_clear(struct outbox *outbox)
+{
+	list_for_each(struct piece, piece, &outbox->queue, in_queue)
+		outbox_pop(outbox, piece);
+}
+
+static void outbox_break(struct outbox *outbox)
+{
+	outbox->broken = true;
+	outbox_clear(outbox);
+	outbox_kick(outbox);
+}
+
+/* How many bytes the socket took. */
+static size_t outbox_send(struct outbox *outbox, struct iovec *parts, size_t n)
+{
+	const struct msghdr message = { .msg_iov = parts, .msg_iovlen = n };
+	ssize_t len = sendmsg(outbox->fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL);
+
+	if (len < 0 && errno != EAGAIN && errno != EINTR && errno != ENOBUFS && errno != ENOMEM)
+		outbox_break(outbox);
+	return (size_t)MAX(len, 0);
+}
+
+/* Returns whether the socket took all that it was offered. */
+static bool outbox_send_queued(struct outbox *outbox)
+{
+	struct iovec parts[WRITE_PARTS];
+	size_t n = 0, offered = 0, len;
+
+	list_for_each(struct piece, piece, &outbox->queue, in_queue) {
+		parts[n] = (struct iovec){ piece->chunk->data + piece->written,
+					   piece->chunk->len - piece->written };
+		offered += parts[n].iov_len;
+		if (++n == WRITE_PARTS)
+			break;
+	}
+
+	len = outbox_send(outbox, parts, n);
+	offered -= len;
+	list_for_each(struct piece, piece, &outbox->queue, in_queue) {
+		size_t taken = MIN(len, piece->chunk->len - piece->written);
+
+		piece->written += taken;
+		len -= taken;
+		if (piece->written < piece->chunk->len)
+			break;
+		outbox_pop(outbox, piece);
+	}
+	return !offered;
+}
+
+void outbox_flush(struct outbox *outbox)
+{
+	if (!outbox->queued)
+		return;
+	while (outbox->queued && outbox_send_queued(outbox))
+		continue;
+	if (!outbox->queued)
+		outbox_kick(outbox);
+}
+
+static void outbox_wake(int fd, short what, void *context)
+{
+	struct outbox *outbox = context;
+
+	while (outbox->queued && outbox_send_queued(outbox))
+		continue;
+	if (!outbox->queued)
+		event_del(outbox->writable);
+	outbox->progress(outbox);
+}
+
+void outbox_kick(struct outbox *outbox)
+{
+	event_active(outbox->writable, EV_WRITE, 0);
+}
+
+static int outbox_queue(struct outbox *outbox, struct parcel *parcel, size_t written)
+{
+	struct piece *piece;
+
+	if (!parcel->copy) {
+		parcel->copy = malloc(sizeof(struct chunk) + parcel->len);
+		if (!parcel->copy)
+			return -ENOMEM;
+		*parcel->copy = (struct chunk){ 1, parcel->len };
+		memcpy(parcel->copy->data, parcel->data, parcel->len);
+	}
+
+	piece = malloc(sizeof(*piece));
+	if (!piece)
+		return -ENOMEM;
+	/* An event that is active cannot be added, so a kick is repeated afterwards. */
+	if (!outbox->queued) {
+		bool kicked = event_pending(outbox->writable, EV_WRITE, NULL);
+
+		event_del(outbox->writable);
+		if (event_add(outbox->writable, NULL) < 0)
+			outbox->broken = true;
+		if (kicked || outbox->broken)
+			outbox_kick(outbox);
+	}
+	*piece = (struct piece){ .chunk = parcel->copy, .written = written };
+	piece->chunk->refs++;
+	list_append(&outbox->queue, &piece->in_queue);
+	outbox_charge(outbox, (int64_t)(parcel->len + PIECE_OVERHEAD));
+	return 0;
+}
+
+int outbox_put_parcel(struct outbox *outbox, struct parcel *parcel)
+{
+	size_t written = 0;
+
+	if (!outbox->queued && !outbox->broken && parcel->len)
+		written = outbox_send(outbox, &(struct iovec){ (void *)parcel->data, parcel->len },
+				      1);
+	if (outbox->broken || written == parcel->len || outbox_queue(outbox, parcel, written) == 0)
+		return 0;
+	if (!written)
+		return -ENOMEM;
+	outbox_break(outbox);
+	return 0;
+}
+
+void outbox_put(struct outbox *outbox, const struct buf *data)
+{
+	CLEANUP(parcel_done) struct parcel parcel = { data->data, data->len };
+
+	if (data->failed || outbox_put_parcel(outbox, &parcel) < 0)
+		outbox_break(outbox);
+}
+
+void outbox_close(struct outbox *outbox)
+{
+	outbox->closing = true;
+	outbox_kick(outbox);
+}
+
+int outbox_init(struct outbox *outbox, int fd, struct account *account,
+		void (*progress)(struct outbox *outbox))
+{
+	*outbox = (struct outbox){ .fd = fd, .account = account, .progress = progress };
+	list_init(&outbox->queue);
+	outbox->writable = event_new(account->daemon->base, fd, EV_WRITE | EV_ET | EV_PERSIST,
+				     outbox_wake, outbox);
+	return outbox->writable ? 0 : -ENOMEM;
+}
+
+void outbox_done(struct outbox *outbox)
+{
+	if (outbox->writable)
+		outbox_clear(outbox);
+	outbox->writable = event_drop(outbox->writable);
+}

@@ -1,0 +1,40 @@
+/* SPDX-License-Identifier: MIT */
+/* The bytes that wait for one socket. Writing never blocks, and never calls back. */
+#pragma once
+
+#include "access/account.h"
+
+/* Bytes on offer to several outboxes. The first that must queue them makes a copy for all. */
+struct parcel {
+	const char *data;
+	size_t len;
+	struct chunk *copy;
+};
+
+void parcel_done(struct parcel *parcel);
+
+struct outbox {
+	int fd; /* borrowed */
+	struct account *account; /* borrowed */
+	struct list queue;
+	uint64_t queued; /* bytes, with what it takes to hold them */
+	struct event *writable;
+	bool closing; /* nothing more will be put in */
+	bool broken; /* the reader is gone, or memory was short */
+	/* From the event loop, when the queue has shrunk or after outbox_kick(). */
+	void (*progress)(struct outbox *outbox);
+};
+
+int outbox_init(struct outbox *outbox, int fd, struct account *account,
+		void (*progress)(struct outbox *outbox));
+void outbox_done(struct outbox *outbox);
+
+/* Writes what the socket takes and queues the rest. -ENOMEM means that nothing was written. */
+int outbox_put_parcel(struct outbox *outbox, struct parcel *parcel);
+/* The same for bytes that must not be left out: without memory, the outbox breaks. */
+void outbox_put(struct outbox *outbox, const struct buf *data);
+/* Writes as much of the queue as the socket takes. */
+void outbox_flush(struct outbox *outbox);
+void outbox_kick(struct outbox *outbox);
+/* Has the connection closed once the queue is written. */
+void outbox_close(struct outbox *outbox);

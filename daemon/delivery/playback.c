@@ -1,0 +1,183 @@
+/* SPDX-License-Identifier: MIT */
+#include "delivery/playback.h"
+
+#include "delivery/pack.h"
+#include "timer.h"
+
+#define BLOCKS_PER_TURN 4
+
+struct playback {
+	struct history *history; /* for its names */
+	struct account *payer;
+	uint64_t charged;
+	struct block **blocks;
+	size_t n_blocks, next;
+	size_t last_len; /* the last block may have grown since */
+	uint64_t since;
+	struct json_object *config; /* in force at @since, until it is sent */
+	struct tasks *tasks;
+	struct sink learn;
+	struct feed *feed;
+	struct watcher *watcher;
+	struct event *timer;
+	bool failed;
+};
+
+struct playback *playback_free(struct playback *playback)
+{
+	if (!playback)
+		return NULL;
+	while (playback->next < playback->n_blocks)
+		block_unref(playback->blocks[playback->next++]);
+	free(playback->blocks);
+	account_charge(playback->payer, -(int64_t)playback->charged);
+	json_object_put(playback->config);
+	tasks_free(playback->tasks);
+	feed_free(playback->feed);
+	event_drop(playback->timer);
+	history_unref(playback->history);
+	free(playback);
+	return NULL;
+}
+
+DEFINE_CLEANUP(struct playback, playback_free)
+
+static void playback_learn(struct sink *sink, struct record *record)
+{
+	struct playback *playback = container_of(sink, struct playback, learn);
+
+	playback->failed |= tasks_apply(playback->tasks, record) < 0;
+}
+
+static void playback_send_config(struct playback *playback)
+{
+	struct record record = { .type = RECORD_CONFIG, .json = STEAL(playback->config) };
+
+	if (record.json)
+		feed_control(playback->feed, playback->tasks, &record);
+	json_object_put(record.json);
+}
+
+static void playback_take(struct playback *playback, const struct packed *packed)
+{
+	const bool early = packed->time < playback->since;
+	const bool changes = packed->type == RECORD_TASK || packed->type == RECORD_MAP;
+	struct record record;
+
+	if (early && !changes && packed->type != RECORD_CONFIG)
+		return;
+	if (unpack_record(packed, &record) < 0) {
+		playback->failed = true;
+		return;
+	}
+	if (early && !changes) {
+		json_object_put(playback->config);
+		playback->config = record.json;
+		return;
+	}
+	if (!early)
+		playback_send_config(playback);
+
+	if (record_is_sample(&record)) {
+		const struct process *process = tasks_name(playback->tasks, &record.sample);
+
+		feed_sample(playback->feed, playback->tasks, process, &record);
+		return;
+	}
+	playback_learn(&playback->learn, &record);
+	feed_control(playback->feed, playback->tasks, &record);
+	if (record_is_json(&record))
+		json_object_put(record.json);
+}
+
+static void playback_play_block(struct playback *playback)
+{
+	struct block *block = playback->blocks[playback->next++];
+	const size_t len = playback->next == playback->n_blocks ? playback->last_len : block->len;
+
+	for (size_t at = 0; at < len && !playback->failed;) {
+		const struct packed *packed = (const void *)((const char *)block->data + at);
+
+		playback_take(playback, packed);
+		at += packed->size;
+	}
+	block_unref(block);
+}
+
+static void playback_wake(int fd, short what, void *context)
+{
+	struct playback *playback = context;
+
+	for (int i = 0; i < BLOCKS_PER_TURN && playback->next < playback->n_blocks; i++)
+		playback_play_block(playback);
+
+	if (playback->failed) {
+		feed_end(playback->feed, "error", "dsd ran out of memory");
+	} else if (playback->next == playback->n_blocks) {
+		playback_send_config(playback);
+		feed_end(playback->feed, "finished", NULL);
+	} else {
+		feed_flush(playback->feed);
+		playback_kick(playback);
+	}
+}
+
+void playback_kick(struct playback *playback)
+{
+	if (!playback->watcher->ended && watcher_is_hungry(playback->watcher))
+		timer_arm(playback->timer, 0);
+}
+
+void playback_start(struct playback *playback, struct watcher *watcher, const struct buf *opening)
+{
+	playback->watcher = watcher;
+	watcher->playback = playback;
+	watcher->paced = true;
+	feed_join(playback->feed, playback->tasks, watcher, opening);
+	playback_kick(playback);
+}
+
+int playback_new(struct playback **ret, struct history *history, const struct feed_request *request,
+		 uint64_t since, struct account *payer, struct error *err)
+{
+	CLEANUP(playback_freep) struct playback *playback = NULL;
+	int r;
+
+	if (account_is_full(payer) && payer != history->account)
+		return error_set(
+			err, -EDQUOT, REASON_QUOTA,
+			"your queues are at their quota; read or close your other streams, "
+			"or have max-queue-memory raised");
+	playback = calloc(1, sizeof(*playback));
+	if (!playback)
+		return error_oom(err);
+	*playback =
+		(struct playback){ history, payer, .since = since, .learn.put = playback_learn };
+	history->refs++;
+
+	/* First, for it may drain, and so change the history. */
+	r = feed_new(&playback->feed, payer->daemon, request, false, err);
+	if (r < 0)
+		return r;
+	playback->timer = evtimer_new(payer->daemon->base, playback_wake, playback);
+	if (!playback->timer || tasks_new(&playback->tasks) < 0)
+		return error_oom(err);
+
+	playback->config = json_object_get(history->base_config);
+	table_for_each(slot, &history->base->processes)
+		process_describe(slot->value, &playback->learn);
+	for (struct block *block = history->oldest; block; block = block->next) {
+		if (array_grow(&playback->blocks, playback->n_blocks) < 0)
+			return error_oom(err);
+		playback->blocks[playback->n_blocks++] = block;
+		playback->last_len = block->len;
+		block->refs++;
+	}
+
+	/* A reader that stalls keeps blocks alive that the history would have dropped. */
+	playback->charged =
+		tasks_memory(playback->tasks) + (payer == history->account ? 0 : history->bytes);
+	account_charge(payer, (int64_t)playback->charged);
+	*ret = STEAL(playback);
+	return 0;
+}

@@ -1,0 +1,18 @@
+/* SPDX-License-Identifier: MIT */
+/* Plays a history, as it was when asked for, to one watcher at that watcher's pace. */
+#pragma once
+
+#include "delivery/feed.h"
+#include "delivery/history.h"
+
+struct playback;
+
+/* Of the records from @since on. It outlives the history's session. */
+int playback_new(struct playback **ret, struct history *history, const struct feed_request *request,
+		 uint64_t since, struct account *payer, struct error *err);
+struct playback *playback_free(struct playback *playback);
+
+/* Becomes watcher->playback, and begins with the lines of @opening. */
+void playback_start(struct playback *playback, struct watcher *watcher, const struct buf *opening);
+/* Goes on, if the watcher has room. */
+void playback_kick(struct playback *playback);

@@ -1,0 +1,116 @@
+/* SPDX-License-Identifier: MIT */
+#include "log.h"
+
+#include <inttypes.h>
+#include <poll.h>
+#include <stdarg.h>
+#include <sys/stat.h>
+#include <systemd/sd-journal.h>
+
+#include "base/text.h"
+
+#define FIELDS_MAX 10
+
+static bool to_journal;
+
+void log_open(void)
+{
+	const char *stream = getenv("JOURNAL_STREAM");
+	struct stat st;
+	char own[48];
+
+	if (!stream || fstat(STDERR_FILENO, &st) < 0)
+		return;
+	snprintf(own, sizeof(own), "%ju:%ju", (uintmax_t)st.st_dev, (uintmax_t)st.st_ino);
+	to_journal = streq(stream, own);
+}
+
+/* A reader of stderr that has stalled loses lines; it must not stop the drains. */
+static void write_stderr(const char *message)
+{
+	static uint64_t dropped;
+	struct pollfd room = { STDERR_FILENO, POLLOUT };
+
+	if (poll(&room, 1, 0) != 1) {
+		dropped++;
+		return;
+	}
+	if (dropped)
+		fprintf(stderr, "dsd: %" PRIu64 " log lines were not read in time\n", dropped);
+	dropped = 0;
+	fprintf(stderr, "dsd: %s\n", message);
+}
+
+static void add_field(struct buf *fields, const char *name, const char *value)
+{
+	if (!value)
+		return;
+	buf_printf(fields, "%s=", name);
+	buf_add_printable(fields, value);
+	buf_add(fields, "", 1);
+}
+
+static int write_journal(int priority, const struct audit *audit, const char *message)
+{
+	CLEANUP(buf_done) struct buf fields = { 0 };
+	struct iovec parts[FIELDS_MAX];
+	int n = 0;
+
+	buf_printf(&fields, "MESSAGE=%s%cPRIORITY=%d%c", message, 0, priority, 0);
+	add_field(&fields, "SYSLOG_IDENTIFIER", "dsd");
+	add_field(&fields, "DSD_ACTION", audit->action);
+	add_field(&fields, "DSD_SESSION", audit->session);
+	add_field(&fields, "DSD_METHOD", audit->method);
+	add_field(&fields, "DSD_REASON", audit->reason);
+	if (audit->has_client)
+		buf_printf(&fields, "DSD_CLIENT_UID=%u%c", audit->uid, 0);
+	if (audit->pid)
+		buf_printf(&fields, "DSD_CLIENT_PID=%d%c", audit->pid, 0);
+	if (fields.failed)
+		return -ENOMEM;
+
+	for (size_t at = 0; at < fields.len; at += parts[n++].iov_len + 1)
+		parts[n] = (struct iovec){ fields.data + at, strlen(fields.data + at) };
+	return sd_journal_sendv(parts, n);
+}
+
+PRINTF(3, 0)
+static void log_write(int priority, const struct audit *audit, const char *format, va_list args)
+{
+	CLEANUP(buf_done) struct buf message = { 0 };
+	char text[2048];
+
+	vsnprintf(text, sizeof(text), format, args);
+	buf_add_printable(&message, text);
+	if (message.failed)
+		write_stderr("out of memory for a log line");
+	else if (!to_journal || write_journal(priority, audit, buf_string(&message)) < 0)
+		write_stderr(buf_string(&message));
+}
+
+void log_line(int priority, const char *format, ...)
+{
+	va_list args;
+
+	va_start(args, format);
+	log_write(priority, &(struct audit){ 0 }, format, args);
+	va_end(args);
+}
+
+void log_audit(int priority, const struct audit *audit, const char *format, ...)
+{
+	va_list args;
+
+	va_start(args, format);
+	log_write(priority, audit, format, args);
+	va_end(args);
+}
+
+bool log_limit_allows(struct log_limit *limit, uint64_t burst, uint64_t interval)
+{
+	uint64_t now = now_ns();
+
+	if (!limit->count || now - limit->since >= interval)
+		*limit = (struct log_limit){ .since = now };
+	return ++limit->count <= burst;
+}

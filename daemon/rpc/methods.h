@@ -1,0 +1,29 @@
+/* SPDX-License-Identifier: MIT */
+#pragma once
+
+#include "rpc/connection.h"
+#include "rpc/params.h"
+#include "session/watch.h"
+
+/* One request, while it is carried out. */
+struct call {
+	struct daemon *daemon;
+	struct connection *connection;
+	const struct peer *peer;
+	struct params params;
+	struct json_object *result;
+	struct watch watch; /* the stream that follows the reply */
+	struct session *made; /* for that stream; it ends with the call unless the stream begins */
+};
+
+struct method {
+	const char *name;
+	unsigned int takes;
+	int (*run)(struct call *call, struct error *err);
+};
+
+/* Ends with a NULL name. */
+extern const struct method methods[];
+
+void call_begin_stream(struct call *call);
+void call_done(struct call *call);

@@ -1,0 +1,207 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The new events are opened, enabled, while the old ones still run. Then one instant is chosen: the
+ * old tap's samples from before it are delivered, and the new tap's from a guard interval after it.
+ * The two stamp one event separately, about a microsecond apart, so without the guard an event at
+ * the cut could be delivered twice or never, unseen. With it, what falls between is counted as
+ * filtered, and the interval is reported as the gap.
+ *
+ * Where both sets do not fit, the old one is closed first and the gap is as long as the opening.
+ */
+#include "session/barrier.h"
+
+#include "base/cpuset.h"
+#include "session/acquire.h"
+#include "session/intake.h"
+#include "source/replay.h"
+
+#define GUARD (100 * NS_PER_US)
+#define ECHO_TIME NS_PER_S /* the longest that a CPU can be kept between the two stamps */
+
+void barrier_prepare(struct tap *tap)
+{
+	scope_drain(tap->scope);
+	tap->ops->check(tap);
+}
+
+static struct json_object *config_new(const struct session *session, enum cause cause)
+{
+	struct json_object *config = record_json_new(RECORD_CONFIG), *notices;
+	const struct tap *tap = session->tap;
+	CLEANUP(buf_done) struct buf cpus = { 0 };
+
+	json_set_uint(config, "gen", session->gen);
+	json_set_uint(config, "time", session->from);
+	if (session->stopped)
+		json_set_uint(config, "gap_ns", session->from - session->stopped);
+	json_set(config, "events", plan_events_json(tap->plan));
+	json_set_string(config, "cause", cause_names[cause]);
+	json_set_string(config, "source", tap->source);
+	cpuset_format(&tap->cpus, &cpus);
+	json_set_string(config, "cpus", buf_string(&cpus));
+
+	notices =
+		tap->plan->n_notices ? json_set(config, "notices", json_object_new_array()) : NULL;
+	for (size_t i = 0; i < tap->plan->n_notices; i++)
+		json_append(notices, json_string(tap->plan->notices[i]));
+	return config;
+}
+
+/* Only software events and breakpoints fire for the very same access in both generations. */
+static void session_keep_echoes(struct session *session)
+{
+	const struct plan *plan = session->tap->plan;
+	size_t n = 0;
+
+	for (size_t i = 0; i < plan->n_events; i++)
+		if (!plan->events[i].hardware &&
+		    (plan->events[i].attr.sample_type & PERF_SAMPLE_ADDR))
+			cpuset_for_each(cpu, &session->tap->cpus)
+				n = MAX(n, cpu + 1);
+	if (n == session->n_echoes)
+		return;
+	free(session->echoes);
+	session->echoes = n ? calloc(n, sizeof(*session->echoes)) : NULL;
+	session->n_echoes = session->echoes ? n : 0;
+}
+
+void barrier_join(struct session *session, struct tap *tap, enum cause cause, uint64_t from)
+{
+	struct stats *stats = &session->daemon->stats;
+
+	session->tap = tap;
+	session->until = UINT64_MAX;
+	list_append(&tap->subscribers, &session->listener.in_tap);
+	if (session_is_replay(session)) {
+		session->kernel_start = replay_kernel_start(tap);
+		return;
+	}
+
+	session->gen++;
+	session->from = from;
+	session->root_only |= tap->plan->kernel_breakpoint;
+	session->missed_ns = tap->missed_ns;
+	session->epoch = session->scope->hotplug.epoch;
+	session->reviewed = session->steering.since = from;
+	session->steering.produced = session->balance.produced;
+	session_keep_echoes(session);
+
+	stats->generations[cause]++;
+	if (session->stopped && cause != CAUSE_RESUME && cause != CAUSE_QUOTA) {
+		session_book_unsampled(session, UNSAMPLED_GAP, from - session->stopped);
+		durations_add(&stats->gaps, from - session->stopped);
+	}
+	intake_json(session, RECORD_CONFIG, config_new(session, cause));
+	intake_settle(session);
+}
+
+/* Takes the tap's samples from before @cut, or with 0 all. Returns the tap if nobody needs it. */
+static struct tap *barrier_cut(struct session *session, uint64_t cut)
+{
+	struct tap *tap = session->tap;
+	const bool last = tap->subscribers.next == tap->subscribers.prev;
+
+	if (last)
+		tap_stop(tap);
+	else if (!cut)
+		scope_drain(session->scope);
+
+	session->stopped = cut ?: now_ns();
+	session->until = cut ?: UINT64_MAX;
+	scope_drain_until(session->scope, session->stopped);
+	if (last)
+		tap_drain_rest(tap);
+	tap->ops->check(tap);
+	intake_book_missed(session);
+	intake_settle(session);
+
+	list_remove(&session->listener.in_tap);
+	session->tap = NULL;
+	return last ? tap : NULL;
+}
+
+void barrier_leave(struct session *session)
+{
+	tap_close(barrier_cut(session, 0));
+}
+
+void barrier_flush(struct session *session)
+{
+	/* A record that has no time of its own gets that of its flush, past the first horizon. */
+	scope_drain(session->scope);
+	scope_drain(session->scope);
+	if (session->tap) {
+		session->tap->ops->check(session->tap);
+		intake_book_missed(session);
+	}
+	intake_settle(session);
+}
+
+static void barrier_swap(struct session *session, struct tap *tap, enum cause cause)
+{
+	struct tap *old = NULL;
+	uint64_t cut = now_ns(), from = cut;
+
+	if (tap == session->tap) {
+		scope_drain_until(session->scope, cut);
+		list_remove(&session->listener.in_tap);
+		session->stopped = cut;
+	} else {
+		old = barrier_cut(session, cut);
+		from = cut + GUARD;
+		session->echo_until = from + ECHO_TIME;
+	}
+
+	barrier_join(session, tap, cause, from);
+	tap_close(old);
+	/* Whatever the caller does after our reply is sampled. */
+	while (now_ns() < from)
+		continue;
+}
+
+static int barrier_move_in_place(struct session *session, const struct spec *spec, enum cause cause,
+				 const struct steering *before, struct error *err)
+{
+	struct error again;
+	struct tap *tap;
+	int r;
+
+	scope_drain(session->scope);
+	tap_close(barrier_cut(session, now_ns()));
+	session->echo_until = 0;
+
+	r = acquire_working(&tap, session, spec, err);
+	if (r < 0) {
+		cause = CAUSE_ROLLBACK;
+		session->steering = *before;
+	}
+	if (r >= 0 || acquire_working(&tap, session, &session->spec, &again) >= 0) {
+		barrier_join(session, tap, cause, now_ns());
+		return r;
+	}
+
+	error_format(&again, REASON_FAILED, "the old events could not be opened again: %s",
+		     again.message);
+	session_suspend(session, STATE_ERROR, again.message);
+	return error_set(err, r, err->reason, "%.500s; and %s", err->message, again.message);
+}
+
+int barrier_move(struct session *session, const struct spec *spec, enum cause cause,
+		 const struct steering *before, struct error *err)
+{
+	struct tap *tap;
+	int r;
+
+	/* An error that is not yet latched must not slip away with the old events. */
+	session->tap->ops->check(session->tap);
+	if (acquire_check(session->tap, session, err) < 0)
+		return -EIO;
+
+	r = acquire_working(&tap, session, spec, err);
+	if (r == ACQUIRE_NEEDS_ROOM)
+		return barrier_move_in_place(session, spec, cause, before, err);
+	if (r < 0)
+		return r;
+	barrier_swap(session, tap, cause);
+	return 0;
+}

@@ -1,0 +1,20 @@
+/* SPDX-License-Identifier: MIT */
+/* How a session moves onto a tap, off it, and from one to the next. */
+#pragma once
+
+#include "session/session.h"
+
+/* Brings @tap up to the present, so that a session that joins now owes nothing of its past. */
+void barrier_prepare(struct tap *tap);
+/* Writes the `config` record. The session takes the tap's samples from @from on. */
+void barrier_join(struct session *session, struct tap *tap, enum cause cause, uint64_t from);
+/* Delivers all that was produced, and lets go of the tap. */
+void barrier_leave(struct session *session);
+/* Delivers all that was produced, and goes on. */
+void barrier_flush(struct session *session);
+/*
+ * Reprograms a running session to @spec, which is not yet its own. After a failure the old
+ * configuration runs on, under the steering @before; or, if not even that works, it is in `error`.
+ */
+int barrier_move(struct session *session, const struct spec *spec, enum cause cause,
+		 const struct steering *before, struct error *err);

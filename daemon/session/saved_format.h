@@ -1,0 +1,25 @@
+/* SPDX-License-Identifier: MIT */
+/* The state file: {"format": 1, "sessions": [...]}. */
+#pragma once
+
+#include "access/peer.h"
+#include "event/spec.h"
+
+#define SAVED_FORMAT 1
+#define SAVED_SIZE_MAX (64 * MIB)
+
+/* All but the spec is borrowed from the JSON. */
+struct saved_session {
+	const char *name;
+	struct peer owner;
+	struct spec spec;
+	uint64_t keep;
+	const char *state; /* running, paused or error */
+	const char *reason; /* or NULL */
+};
+
+/* Gives the file's `sessions` array, after checking every entry. */
+int saved_parse(const char *text, size_t len, struct json_object **ret, struct error *err);
+/* The caller releases ret->spec, also after a failure. */
+int saved_session_parse(struct json_object *entry, struct saved_session *ret, struct error *err);
+struct json_object *saved_session_to_json(const struct saved_session *session);

@@ -1,0 +1,271 @@
+/* SPDX-License-Identifier: MIT */
+#include "session/status.h"
+
+#include <sys/utsname.h>
+
+#include "access/policy.h"
+#include "session/names.h"
+#include "session/saved.h"
+#include "source/replay.h"
+
+#define DUMP_INTERVAL (60 * NS_PER_S)
+#define DUMP_LINES_MAX 2000
+#define DUMP_COUNTERS_MAX 8192 /* after this many, further sessions come without theirs */
+
+static const char *const kind_names[SESSION_KIND_COUNT] = { "record", "named", "config" };
+
+static void copy_member(struct json_object *to, struct json_object *from, const char *key)
+{
+	struct json_object *value = json_object_object_get(from, key);
+
+	if (value)
+		json_set(to, key, json_object_get(value));
+}
+
+void status_add_notice(struct json_object *json, const char *notice)
+{
+	struct json_object *notices = json_get(json, "notices", json_type_array);
+
+	json_append(notices ?: json_set(json, "notices", json_object_new_array()),
+		    json_string(notice));
+}
+
+static void copy_notices(struct json_object *to, struct json_object *from)
+{
+	struct json_object *notices = json_get(from, "notices", json_type_array);
+
+	for (size_t i = 0; i < json_length(notices); i++)
+		status_add_notice(to, json_object_get_string(json_object_array_get_idx(notices, i))
+					      ?: "");
+}
+
+static void add_target(struct json_object *status, const struct session *session)
+{
+	const struct spec *spec = &session->spec;
+	CLEANUP(buf_done) struct buf text = { 0 };
+
+	if (session_is_replay(session))
+		buf_printf(&text, "file %s", session->configured.file);
+	else if (spec->cgroup)
+		buf_printf(&text, "cgroup %s", spec->cgroup);
+	else if (!spec->n_pids && !spec->cpus)
+		buf_puts(&text, "all CPUs");
+	for (size_t i = 0; i < MIN(spec->n_pids, 4); i++)
+		buf_printf(&text, "%s%d", i ? "," : "pid ", spec->pids[i]);
+	if (spec->n_pids > 4)
+		buf_printf(&text, " and %zu more", spec->n_pids - 4);
+	if (spec->cpus)
+		buf_printf(&text, "%sCPUs %s", text.len ? " on " : "", spec->cpus);
+	json_set_string(status, "target", buf_string(&text));
+}
+
+static void add_books(struct json_object *status, const struct session *session)
+{
+	struct json_object *lost, *unsampled;
+	uint64_t watchers = 0;
+
+	list_for_each(struct feed, feed, &session->feeds, in_session)
+		list_for_each(struct watcher, watcher, &feed->watchers, in_feed)
+			watchers++;
+	json_set_uint(status, "watchers", watchers);
+	json_set_bool(status, "shared",
+		      session->tap &&
+			      session->tap->subscribers.next != session->tap->subscribers.prev);
+	json_set_uint(status, "produced", session->balance.produced);
+	json_set_uint(status, "filtered", session->balance.filtered);
+	lost = json_set(status, "lost", json_object_new_object());
+	for (enum stage stage = 0; stage < STAGE_COUNT; stage++)
+		json_set_uint(lost, stage_names[stage], session->balance.lost[stage]);
+
+	unsampled = json_set(status, "unsampled_ns", json_object_new_object());
+	for (enum unsampled cause = 0; cause < UNSAMPLED_COUNT; cause++) {
+		bool lasts = streq(unsampled_names[cause], session_state_names[session->state]);
+
+		json_set_uint(unsampled, unsampled_names[cause],
+			      session->unsampled_ns[cause] +
+				      (lasts ? now_ns() - session->state_since : 0));
+	}
+}
+
+static void add_history(struct json_object *status, const struct session *session)
+{
+	struct json_object *json = json_set(status, "history", json_object_new_object());
+	const uint64_t now = session->state == STATE_ENDED ? session->state_since : now_ns();
+	bool shortened;
+
+	json_set_uint(json, "keep_ns", session->history->keep);
+	json_set_uint(json, "held_ns", history_held(session->history, now, UINT64_MAX, &shortened));
+	json_set_uint(json, "bytes", session->history->bytes);
+	json_set_bool(json, "shortened", shortened);
+}
+
+struct json_object *status_new(const struct session *session, const struct peer *peer, bool dump)
+{
+	struct json_object *status = json_object_new_object();
+	const char *unsaved = saved_trouble(session);
+
+	json_set_string(status, "name", session_name_for(session, peer).s);
+	if (session->kind != SESSION_CONFIG) {
+		json_set_string(status, "owner", account_name(session->account));
+		json_set_uint(status, "uid", session->owner.uid);
+	}
+	json_set_string(status, "kind", kind_names[session->kind]);
+	json_set_string(status, "state", session_state_names[session->state]);
+	json_set_string(status, "reason", session->reason);
+	if (session_is_replay(session))
+		json_set_string(status, "source", "replay");
+	else
+		copy_member(status, session->config, "source");
+	copy_member(status, session->config, "gen");
+	copy_member(status, session->config, "events");
+	copy_member(status, session->config, "gap_ns");
+	copy_notices(status, session->config);
+	if (unsaved)
+		status_add_notice(status, unsaved);
+	spec_to_json(&session->spec, json_set(status, "spec", json_object_new_object()));
+	add_target(status, session);
+	add_books(status, session);
+	if (session->history)
+		add_history(status, session);
+
+	if (dump) {
+		struct json_object *counters =
+			json_set(status, "counters", json_object_new_array());
+
+		if (session->tap)
+			session->tap->ops->dump(session->tap, counters,
+						peer->level == LEVEL_ROOT ||
+							policy_owns(peer, session));
+	}
+	return status;
+}
+
+struct json_object *status_list(struct daemon *daemon, const struct peer *peer, bool dump)
+{
+	struct json_object *json = json_object_new_object();
+	struct json_object *list = json_set(json, "sessions", json_object_new_array());
+	size_t counters = 0;
+
+	list_for_each(struct session, session, &daemon->sessions, in_daemon) {
+		bool room = counters < DUMP_COUNTERS_MAX || peer->level == LEVEL_ROOT;
+		struct json_object *status;
+
+		if (!policy_may_watch(peer, session))
+			continue;
+		status = json_append(list, status_new(session, peer, dump && room));
+		counters += json_length(json_get(status, "counters", json_type_array));
+		if (dump && !room)
+			status_add_notice(status, "its counters are left out of so long a dump");
+		hub_breathe(&daemon->hub);
+	}
+	return json;
+}
+
+static void log_dump_line(const char *session, struct json_object *json)
+{
+	log_audit(LOG_ERR, &(struct audit){ .action = "dump", .session = session }, "dump: %s %s",
+		  session,
+		  json_object_to_json_string_ext(json, JSON_C_TO_STRING_NOSLASHESCAPE) ?: "");
+}
+
+void status_log_dump(struct daemon *daemon, const char *cause)
+{
+	const struct peer root = { .uid = (uid_t)-1, .level = LEVEL_ROOT };
+	size_t lines = 0;
+
+	if (!log_limit_allows(&daemon->dump_limit, 1, DUMP_INTERVAL))
+		return;
+
+	log_audit(LOG_ERR, &(struct audit){ .action = "dump" }, "an invariant is broken: %s",
+		  cause);
+	list_for_each(struct session, session, &daemon->sessions, in_daemon) {
+		CLEANUP(json_object_putp)
+		struct json_object *status = status_new(session, &root, true);
+		CLEANUP(json_object_putp)
+		struct json_object *counters =
+			json_object_get(json_get(status, "counters", json_type_array));
+		const struct session_name name = session_name_for(session, NULL);
+
+		if (counters)
+			json_object_object_del(status, "counters");
+		log_dump_line(name.s, status);
+		for (size_t i = 0; i < json_length(counters) && lines++ < DUMP_LINES_MAX; i++)
+			log_dump_line(name.s, json_object_array_get_idx(counters, i));
+	}
+}
+
+void status_add_machine(struct json_object *json, const struct machine *machine)
+{
+	struct json_object *cpu = json_set(json, "cpu", json_object_new_object());
+	struct utsname system;
+
+	json_set_string(cpu, "name", machine->cpu_name[0] ? machine->cpu_name : NULL);
+	json_set_string(cpu, "vendor", machine->vendor[0] ? machine->vendor : NULL);
+	if (machine->family) {
+		json_set_uint(cpu, "family", machine->family);
+		json_set_uint(cpu, "model", machine->model);
+		json_set_uint(cpu, "stepping", machine->stepping);
+	}
+	if (uname(&system) == 0)
+		json_set_string(json, "kernel", system.release);
+}
+
+static void add_view(struct json_object *header, const struct watch_request *request)
+{
+	struct json_object *view, *fields;
+
+	if (request->fields == FIELDS_ALL && !request->where)
+		return;
+	view = json_set(header, "view", json_object_new_object());
+	json_set_string(view, "where", request->where);
+	if (request->fields == FIELDS_ALL)
+		return;
+	fields = json_set(view, "fields", json_object_new_array());
+	for (enum field_id id = 0; id < FIELD_COUNT; id++)
+		if (request->fields & BIT(id))
+			json_append(fields, json_string(sample_fields[id].name));
+}
+
+static void add_file_facts(struct json_object *header, const struct session *session)
+{
+	struct json_object *file = replay_header(session->tap);
+	const char *origin = json_get_string(file, "source");
+
+	json_set_string(header, "source", "replay");
+	copy_member(header, file, "clock");
+	copy_member(header, file, "cpu");
+	copy_member(header, file, "kernel");
+	copy_member(header, file, "events");
+	copy_notices(header, file);
+	if (origin && streq(origin, "model"))
+		status_add_notice(header, "the file holds modelled data, not a real CPU's");
+}
+
+struct json_object *status_header(const struct session *session, const struct peer *peer,
+				  const struct watch_request *request)
+{
+	struct json_object *header = record_json_new(RECORD_HEADER);
+
+	json_set_uint(header, "format", RECORD_FORMAT);
+	json_set_string(header, "session", session_name_for(session, peer).s);
+	if (session_is_replay(session)) {
+		add_file_facts(header, session);
+	} else {
+		copy_member(header, session->config, "source");
+		json_set_string(header, "clock", "monotonic");
+		status_add_machine(header, session->daemon->hub.machine);
+		copy_member(header, session->config, "events");
+		copy_notices(header, session->config);
+	}
+	json_set_string(header, "version", DSD_VERSION);
+	json_set_string(header, "access", level_names[peer->level]);
+	spec_to_json(&session->spec, json_set(header, "request", json_object_new_object()));
+	add_view(header, request);
+
+	if (request->symbols && peer->level != LEVEL_USER && !session_is_replay(session) &&
+	    !kallsyms_are_readable())
+		status_add_notice(header,
+				  "kernel code has no names, since /proc/kallsyms shows dsd "
+				  "no addresses; see `dsctl doctor`");
+	return header;
+}

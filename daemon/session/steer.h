@@ -1,0 +1,14 @@
+/* SPDX-License-Identifier: MIT */
+/* --max-rate: steers the period to hold a budget of samples a second. */
+#pragma once
+
+#include "session/session.h"
+
+/*
+ * The period for a session that has produced @samples in the last @elapsed ns at @period; or 0 to
+ * go on measuring.
+ */
+uint64_t steer_period(uint64_t period, uint64_t floor, uint64_t budget, uint64_t samples,
+		      uint64_t elapsed);
+/* Takes a step if one is due. */
+void steer(struct session *session);

@@ -1,0 +1,232 @@
+/* SPDX-License-Identifier: MIT */
+#include "session/watch.h"
+
+#include "access/policy.h"
+#include "session/barrier.h"
+#include "session/intake.h"
+#include "session/status.h"
+#include "timer.h"
+
+void watch_done(struct watch *watch)
+{
+	if (watch->feed && list_empty(&watch->feed->watchers))
+		feed_free(watch->feed);
+	playback_free(watch->playback);
+	event_drop(watch->timer);
+	buf_done(&watch->opening);
+}
+
+void watch_stop(struct watcher *watcher, const char *reason)
+{
+	struct session *session = watcher->session;
+
+	if (session && watcher->owner) {
+		session_end(session, reason, NULL);
+		session_free(session);
+		return;
+	}
+	if (session)
+		barrier_flush(session);
+	watcher_end(watcher, reason, NULL);
+}
+
+static void watch_expire(int fd, short what, void *watcher)
+{
+	watch_stop(watcher, "duration");
+}
+
+static void watch_detach(struct watcher *watcher)
+{
+	struct session *session = STEAL(watcher->session);
+
+	list_remove(&watcher->in_feed);
+	if (!session)
+		return;
+	if (watcher->owner) {
+		session_free(session);
+		return;
+	}
+
+	list_for_each(struct feed, feed, &session->feeds, in_session)
+		if (list_empty(&feed->watchers))
+			feed_free(feed);
+	intake_pace(session);
+	if (session_is_replay(session))
+		scope_kick(session->scope);
+}
+
+void watch_progress(struct watcher *watcher)
+{
+	if (watcher->ended) {
+		watch_detach(watcher);
+		watcher->playback = playback_free(watcher->playback);
+		return;
+	}
+
+	watcher_catch_up(watcher);
+	if (watcher->playback)
+		playback_kick(watcher->playback);
+	else if (watcher->paced && watcher_is_hungry(watcher))
+		scope_kick(watcher->session->scope);
+}
+
+void watch_leave(struct watcher *watcher)
+{
+	if (!watcher->outbox)
+		return;
+	watch_detach(watcher);
+	playback_free(watcher->playback);
+	watcher_done(watcher);
+}
+
+static int watch_check_where(const struct feed_request *wish, struct error *err)
+{
+	CLEANUP(where_freep) struct where *where = NULL;
+
+	if (!wish->where)
+		return 0;
+	return where_parse(&where, wish->where, err) ?: policy_check_where(&wish->view, where, err);
+}
+
+static void add_json(struct buf *lines, struct json_object *json)
+{
+	buf_add_json(lines, json);
+	json_object_put(json);
+}
+
+static int watch_prepare_history(struct watch *watch, struct watcher *watcher,
+				 const struct watch_request *request,
+				 const struct feed_request *wish, struct error *err)
+{
+	struct session *session = watch->session;
+	struct json_object *header, *facts;
+	uint64_t now, held;
+	bool shortened;
+	int r;
+
+	if (!session->history)
+		return error_set(err, -EINVAL, REASON_INVALID,
+				 "session %s keeps no history; start it with --keep",
+				 session->name);
+	if (!session->gen)
+		return session_check_live(session, err);
+	if (session->scope)
+		barrier_flush(session);
+
+	/* The history of a session that has ended ends with it. */
+	now = session->scope ? now_ns() : session->state_since;
+	held = history_held(session->history, now, request->last, &shortened);
+	r = playback_new(&watch->playback, session->history, wish, now - held,
+			 watcher->outbox->account, err);
+	if (r < 0)
+		return r;
+
+	header = status_header(session, watcher->peer, request);
+	facts = json_set(header, "history", json_object_new_object());
+	json_set_uint(facts, "asked_ns", request->last);
+	json_set_uint(facts, "held_ns", held);
+	json_set_bool(facts, "shortened", shortened);
+	if (shortened)
+		status_add_notice(header, "the memory cap has shortened the history; use a longer "
+					  "period, or have history-size raised");
+	else if (request->last > session->history->keep)
+		status_add_notice(header, "the session keeps less than was asked for");
+	add_json(&watch->opening, header);
+	return 0;
+}
+
+/* What began before the watcher came, and is not over. */
+static void watch_add_states(const struct session *session, struct buf *lines)
+{
+	if (session->state != STATE_RUNNING && session->state != STATE_WAITING)
+		add_json(lines, record_state_new(session_state_names[session->state], true,
+						 session->state_since, session->reason));
+	table_for_each(slot, &session->offline) {
+		struct json_object *state =
+			record_state_new("cpu-offline", true, (uintptr_t)slot->value, NULL);
+
+		json_set_uint(state, "cpu", slot->key);
+		add_json(lines, state);
+	}
+}
+
+static int watch_prepare_live(struct watch *watch, struct watcher *watcher,
+			      const struct watch_request *request, const struct feed_request *wish,
+			      struct error *err)
+{
+	struct session *session = watch->session;
+	int r = session_check_live(session, err);
+
+	if (r < 0)
+		return r;
+
+	list_for_each(struct feed, feed, &session->feeds, in_session)
+		if (feed_matches(feed, wish))
+			watch->feed = feed;
+	if (!watch->feed)
+		r = feed_new(&watch->feed, session->daemon, wish,
+			     session->scope->kind != SCOPE_WIDE, err);
+	if (r < 0)
+		return r;
+
+	watch->duration = request->duration;
+	if (request->duration &&
+	    !(watch->timer = evtimer_new(session->daemon->base, watch_expire, watcher)))
+		return error_oom(err);
+
+	/* A session that this request has made is streamed from its first sample. */
+	if (!watcher->owner)
+		barrier_flush(session);
+	add_json(&watch->opening, status_header(session, watcher->peer, request));
+	if (session->config)
+		buf_add_json(&watch->opening, session->config);
+	watch_add_states(session, &watch->opening);
+	return 0;
+}
+
+int watch_prepare(struct watch *watch, struct session *session, struct watcher *watcher,
+		  const struct watch_request *request, struct error *err)
+{
+	struct feed_request wish = { policy_view(watcher->peer, session), request->where };
+	int r;
+
+	wish.view.fields = request->fields;
+	wish.view.raw = request->raw;
+	wish.symbols =
+		request->symbols && (wish.view.allowed & HAS(SYM)) && !session_is_replay(session);
+	watch->session = session;
+
+	r = watch_check_where(&wish, err);
+	if (r >= 0)
+		r = (request->last ? watch_prepare_history
+				   : watch_prepare_live)(watch, watcher, request, &wish, err);
+	return r >= 0 && watch->opening.failed ? error_oom(err) : r;
+}
+
+void watch_begin(struct watch *watch, struct watcher *watcher)
+{
+	struct session *session = watch->session;
+	struct feed *feed = STEAL(watch->feed);
+
+	if (watch->playback) {
+		playback_start(STEAL(watch->playback), watcher, &watch->opening);
+		return;
+	}
+
+	watcher->session = session;
+	watcher->paced = session_is_replay(session);
+	watcher->timer = STEAL(watch->timer);
+	if (watcher->timer)
+		timer_arm(watcher->timer, watch->duration);
+
+	list_remove(&feed->in_session);
+	list_append(&session->feeds, &feed->in_session);
+	feed->gen = session->gen;
+	feed->dropped = &session->balance.lost[STAGE_CLIENT];
+	feed_join(feed, session->scope->tasks, watcher, &watch->opening);
+
+	if (session->state == STATE_WAITING)
+		session_resume(session, CAUSE_START, NULL);
+	intake_pace(session);
+	scope_kick(session->scope);
+}

@@ -1,0 +1,31 @@
+/* SPDX-License-Identifier: MIT */
+#include "source/hub.h"
+
+#include "source/scope.h"
+
+void hub_done(struct hub *hub)
+{
+	hub->machine = machine_free(hub->machine);
+	numa_done(&hub->numa);
+}
+
+int hub_survey(struct hub *hub, struct error *err)
+{
+	struct machine *machine;
+	int r = machine_new(&machine, "", err);
+
+	if (r < 0)
+		return r;
+	machine_free(hub->machine);
+	hub->machine = machine;
+	return 0;
+}
+
+void hub_breathe(struct hub *hub)
+{
+	uint64_t now = now_ns();
+
+	list_for_each(struct scope, scope, &hub->scopes, in_hub)
+		if (scope->kind != SCOPE_REPLAY && now - scope->drained >= SCOPE_BREATH)
+			scope_drain(scope);
+}

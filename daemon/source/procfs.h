@@ -1,0 +1,26 @@
+/* SPDX-License-Identifier: MIT */
+/* What /proc says of processes. Failures are -errno; a task can vanish at any time. */
+#pragma once
+
+#include "record/record.h"
+
+#define PROCFS_COMM_MAX 80 /* kernel workers have long names */
+
+/* Zeroed is empty. */
+struct id_list {
+	uint32_t *ids;
+	size_t n;
+};
+
+void id_list_done(struct id_list *list);
+int id_list_add(struct id_list *list, uint32_t id);
+
+/* Both append to @list. */
+int procfs_processes(struct id_list *list);
+int procfs_threads(uint32_t pid, struct id_list *list);
+int procfs_comm(uint32_t pid, uint32_t tid, char comm[static PROCFS_COMM_MAX]);
+int procfs_read_maps(uint32_t pid, uint32_t tid, struct buf *text);
+/* Sends a map record for each line of @text, which it overwrites. */
+void procfs_parse_maps(struct buf *text, uint32_t pid, struct sink *sink);
+/* Whether the daemon is in the first pid namespace, where only the idle task has the pid 0. */
+bool procfs_sees_all(void);

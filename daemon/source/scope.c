@@ -1,0 +1,440 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The merge goes up to a horizon that is read before any ring. A mapping is in its ring before the
+ * code in it runs, so a sample from before the horizon never overtakes a record that it needs.
+ */
+#include "source/scope.h"
+
+#include "source/census.h"
+#include "source/follow.h"
+#include "source/guard.h"
+#include "source/hotplug.h"
+#include "source/perf.h"
+#include "timer.h"
+
+#define FIRST_CENSUS (50 * NS_PER_MS)
+
+struct scope_lane {
+	struct lane *lane;
+	struct tap *tap;
+};
+
+void scope_announce(struct scope *scope, struct record *record)
+{
+	if (tasks_apply(scope->tasks, record) < 0)
+		scope->census.stale = scope->census.lossy = true;
+	list_for_each(struct listener, listener, &scope->listeners, in_scope)
+		listener->ops->control(listener, record);
+}
+
+void scope_announce_state(struct scope *scope, struct json_object *state)
+{
+	if (state)
+		scope_announce(scope, &(struct record){ .type = RECORD_STATE, .json = state });
+	json_object_put(state);
+}
+
+static inline void tap_put_sample(struct tap *tap, struct record *record)
+{
+	struct sample *sample = &record->sample;
+	struct scope *scope = tap->scope;
+	const struct process *process;
+
+	if (unlikely(scope->guard.on) && !guard_sample(scope, sample))
+		return;
+
+	process = tasks_name(scope->tasks, sample);
+	if (unlikely(!process) && (sample->has & HAS(PID)) && scope->kind != SCOPE_REPLAY) {
+		census_meet(scope, (uint32_t)sample->pid);
+		process = tasks_name(scope->tasks, sample);
+	}
+	if (unlikely(sample->has & HAS(PHYS)) && scope->kind != SCOPE_REPLAY) {
+		int node = numa_node(&scope->hub->numa, sample->phys);
+
+		sample->node = (uint64_t)node;
+		sample->has |= node >= 0 ? HAS(NODE) : 0;
+	}
+
+	for (struct list *at = tap->subscribers.next; at != &tap->subscribers; at = at->next) {
+		struct listener *listener = container_of(at, struct listener, in_tap);
+
+		listener->ops->sample(listener, process, record, tap->time);
+	}
+}
+
+static void tap_put(struct sink *sink, struct record *record)
+{
+	struct tap *tap = container_of(sink, struct tap, sink);
+
+	if (likely(record_is_sample(record))) {
+		if (likely(!list_empty(&tap->subscribers)))
+			tap_put_sample(tap, record);
+	} else if (record->type == RECORD_TASK || record->type == RECORD_MAP) {
+		scope_announce(tap->scope, record);
+	} else {
+		list_for_each(struct listener, listener, &tap->subscribers, in_tap)
+			listener->ops->control(listener, record);
+	}
+}
+
+static void tracker_put(struct sink *sink, struct record *record)
+{
+	census_take(container_of(sink, struct tap, sink)->scope, record);
+}
+
+/* Merges the lanes of @only, or with NULL of every tap. */
+static void scope_merge(struct scope *scope, const struct tap *only, uint64_t horizon)
+{
+	struct merge_item *heap = scope->heap;
+	size_t n_lanes = 0, n = 0;
+
+	scope->pass++;
+	list_for_each(struct tap, tap, &scope->taps, in_scope)
+		for (size_t i = 0; (!only || tap == only) && i < tap->n_lanes; i++) {
+			struct lane *lane = tap->lanes[i];
+
+			scope->lanes[n_lanes] = (struct scope_lane){ lane, tap };
+			heap[n] = (struct merge_item){ lane->ops->begin(lane), n_lanes,
+						       &scope->lanes[n_lanes] };
+			n += heap[n].time < horizon;
+			n_lanes++;
+		}
+
+	for (merge_build(heap, n); n;) {
+		const struct scope_lane *first = heap[0].lane;
+
+		first->tap->time = heap[0].time;
+		heap[0].time = first->lane->ops->step(first->lane);
+		if (heap[0].time < horizon)
+			merge_sink(heap, n, 0);
+		else
+			n = merge_pop(heap, n);
+	}
+
+	for (size_t i = 0; i < n_lanes; i++)
+		scope->lanes[i].lane->ops->end(scope->lanes[i].lane);
+}
+
+static void scope_settle(struct scope *scope)
+{
+	list_for_each(struct listener, listener, &scope->listeners, in_scope)
+		listener->ops->drained(listener);
+}
+
+void scope_drain_until(struct scope *scope, uint64_t horizon)
+{
+	uint64_t start = now_ns();
+
+	list_for_each(struct tap, tap, &scope->taps, in_scope)
+		if (!tap->stopped)
+			tap->ops->flush(tap);
+	scope_merge(scope, NULL, horizon);
+	scope_settle(scope);
+
+	scope->drained = now_ns();
+	durations_add(&scope->hub->stats->drains, scope->drained - start);
+}
+
+static void scope_arm(struct scope *scope)
+{
+	uint64_t delay = scope->census.n_queued ? 0 : SCOPE_TICK;
+
+	if (scope->kind == SCOPE_REPLAY)
+		return;
+	list_for_each(struct listener, listener, &scope->listeners, in_scope)
+		delay = MIN(delay, listener->delay);
+	timer_arm(scope->timer, delay);
+}
+
+static void scope_tick(struct scope *scope)
+{
+	scope->ticked = scope->drained;
+	if (scope->kind == SCOPE_WIDE)
+		hotplug_poll(scope);
+	list_for_each(struct tap, tap, &scope->taps, in_scope) {
+		tap->ops->check(tap);
+		if (tap->follow)
+			follow_prune(tap->follow);
+	}
+	guard_prune(scope);
+}
+
+static void scope_wake(int fd, short what, void *context)
+{
+	CLEANUP(scope_unrefp) struct scope *scope = context;
+	bool tick;
+
+	scope->refs++;
+	scope_drain(scope);
+	tick = scope->drained - scope->ticked >= SCOPE_TICK;
+	if (tick)
+		scope_tick(scope);
+	census_work(scope, SCOPE_BREATH);
+	list_for_each(struct tap, tap, &scope->taps, in_scope)
+		if (tap->follow)
+			follow_catch_up(tap);
+	scope_settle(scope);
+
+	scope_arm(scope);
+	list_for_each(struct listener, listener, &scope->listeners, in_scope)
+		listener->ops->review(listener, tick);
+}
+
+void scope_kick(struct scope *scope)
+{
+	timer_arm(scope->timer, 0);
+}
+
+int tap_new(struct tap **ret, const struct tap_ops *source, const struct tap_request *request,
+	    struct error *err)
+{
+	struct tap *tap;
+	int r = source->new (&tap, request, err);
+
+	if (r < 0)
+		return r;
+
+	tap->ops = source;
+	tap->scope = request->scope;
+	tap->sink.put = tap_put;
+	tap->allowance = (struct tap_cost){ UINT64_MAX, UINT64_MAX };
+	tap->buffer = request->spec->buffer;
+	tap->cgroup_fd = -1;
+	tap->per_task = request->per_task;
+	list_init(&tap->in_scope);
+	list_init(&tap->subscribers);
+	*ret = tap;
+	return 0;
+}
+
+static int scope_make_room(struct scope *scope, size_t more)
+{
+	struct scope_lane *lanes;
+	struct merge_item *heap;
+
+	list_for_each(struct tap, tap, &scope->taps, in_scope)
+		more += tap->n_lanes;
+	if (more <= scope->capacity)
+		return 0;
+
+	heap = reallocarray(scope->heap, more, sizeof(*heap));
+	scope->heap = heap ?: scope->heap;
+	lanes = reallocarray(scope->lanes, more, sizeof(*lanes));
+	scope->lanes = lanes ?: scope->lanes;
+	if (!heap || !lanes)
+		return -ENOMEM;
+	scope->capacity = more;
+	return 0;
+}
+
+int tap_open(struct tap *tap, const struct tap_request *request, struct error *err)
+{
+	struct scope *scope = tap->scope;
+	int r = tap->ops->open(tap, request, err);
+
+	if (r < 0)
+		return r;
+
+	tap->wakeups = calloc(tap->n_lanes + 1, sizeof(struct event *));
+	if (!tap->wakeups || scope_make_room(scope, tap->n_lanes) < 0)
+		return error_oom(err);
+	for (size_t i = 0; i < tap->n_lanes; i++) {
+		tap->lanes[i]->sink = &tap->sink;
+		if (tap->lanes[i]->fd < 0)
+			continue;
+		tap->wakeups[i] = event_watch(scope->hub->base, tap->lanes[i]->fd,
+					      EV_READ | EV_ET | EV_PERSIST, scope_wake, scope);
+		if (!tap->wakeups[i])
+			return error_oom(err);
+	}
+
+	list_append(&scope->taps, &tap->in_scope);
+	return tap->per_task && tap->ops->follow ? follow_attach(tap, err) : 0;
+}
+
+void tap_stop(struct tap *tap)
+{
+	tap->stopped = true;
+	tap->shareable = false;
+	tap->ops->stop(tap);
+}
+
+void tap_drain_rest(struct tap *tap)
+{
+	scope_merge(tap->scope, tap, LANE_EMPTY);
+}
+
+struct tap *tap_close(struct tap *tap)
+{
+	struct plan *plan;
+
+	if (!tap)
+		return NULL;
+
+	list_remove(&tap->in_scope);
+	for (size_t i = 0; tap->wakeups && i < tap->n_lanes; i++)
+		event_drop(tap->wakeups[i]);
+	free(tap->wakeups);
+	follow_free(tap->follow);
+	closep(&tap->cgroup_fd);
+
+	plan = tap->plan;
+	tap->ops->free(tap);
+	plan_free(plan);
+	return NULL;
+}
+
+int scope_track(struct scope *scope, struct tap_cost allowance, struct error *err)
+{
+	const struct tap_request request = {
+		.spec = &(struct spec){ 0 },
+		.machine = scope->hub->machine,
+		.scope = scope,
+		.per_task = scope->kind == SCOPE_TASKS,
+	};
+	CLEANUP(tap_closep) struct tap *tap = NULL;
+	struct tap *old = scope->tracker;
+	int r = tap_new(&tap, &perf_tracker, &request, err);
+
+	if (r < 0)
+		return r;
+
+	tap->sink.put = tracker_put;
+	tap->allowance = allowance;
+	scope->tracker = tap;
+	r = tap_open(tap, &request, err);
+	if (r < 0) {
+		scope->tracker = old;
+		return r;
+	}
+
+	if (old) {
+		tap_stop(old);
+		scope_drain(scope);
+	}
+	tap = old;
+	return 0;
+}
+
+struct scope *scope_unref(struct scope *scope)
+{
+	if (!scope || --scope->refs)
+		return NULL;
+
+	if (scope->hub->wide == scope)
+		scope->hub->wide = NULL;
+	list_remove(&scope->in_hub);
+	tap_close(scope->tracker);
+	event_drop(scope->timer);
+	census_done(&scope->census);
+	table_done(&scope->guard.verdicts);
+	tasks_free(scope->tasks);
+	free(scope->heap);
+	free(scope->lanes);
+	free(scope);
+	return NULL;
+}
+
+static int scope_new(struct scope **ret, struct hub *hub, enum scope_kind kind, struct error *err)
+{
+	CLEANUP(scope_unrefp) struct scope *scope = calloc(1, sizeof(*scope));
+
+	if (!scope)
+		return error_oom(err);
+
+	scope->hub = hub;
+	scope->refs = 1;
+	scope->kind = kind;
+	scope->ticked = now_ns();
+	list_init(&scope->taps);
+	list_init(&scope->listeners);
+	list_append(&hub->scopes, &scope->in_hub);
+	scope->timer = evtimer_new(hub->base, scope_wake, scope);
+	if (!scope->timer || tasks_new(&scope->tasks) < 0)
+		return error_oom(err);
+
+	*ret = STEAL(scope);
+	return 0;
+}
+
+int scope_get_wide(struct scope **ret, struct hub *hub, struct error *err)
+{
+	CLEANUP(scope_unrefp) struct scope *scope = NULL;
+	int r;
+
+	if (hub->wide) {
+		hub->wide->refs++;
+		*ret = hub->wide;
+		return 0;
+	}
+
+	r = scope_new(&scope, hub, SCOPE_WIDE, err);
+	if (r < 0)
+		return r;
+	scope->hotplug.online = hub->machine->online;
+	scope->hotplug.probed = now_ns();
+	r = scope_track(scope, (struct tap_cost){ UINT64_MAX, UINT64_MAX }, err);
+	if (r < 0)
+		return r;
+
+	census_queue(scope, false);
+	for (uint64_t end = now_ns() + FIRST_CENSUS; scope->census.n_queued && now_ns() < end;) {
+		census_work(scope, SCOPE_BREATH);
+		hub_breathe(hub);
+	}
+	*ret = hub->wide = STEAL(scope);
+	return 0;
+}
+
+int scope_new_tasks(struct scope **ret, struct hub *hub, const struct scope_target *target,
+		    struct error *err)
+{
+	CLEANUP(scope_unrefp) struct scope *scope = NULL;
+	int r = scope_new(&scope, hub, SCOPE_TASKS, err);
+
+	if (r < 0)
+		return r;
+
+	scope->census.on_exec = target->on_exec;
+	scope->guard.on = target->owner;
+	if (target->owner)
+		scope->guard.owner = *target->owner;
+	for (size_t i = 0; i < target->n_pids; i++) {
+		r = census_add_target(scope, (uint32_t)target->pids[i], err);
+		if (r < 0)
+			return r;
+		hub_breathe(hub);
+	}
+
+	r = scope_track(scope, target->allowance, err);
+	if (r < 0)
+		return r;
+	/* Only now, so that every mapping is either in /proc or in a record. */
+	if (!target->on_exec)
+		census_queue(scope, true);
+	while (scope->census.n_queued) {
+		census_work(scope, SCOPE_BREATH);
+		hub_breathe(hub);
+	}
+
+	*ret = STEAL(scope);
+	return 0;
+}
+
+int scope_new_replay(struct scope **ret, struct hub *hub, struct error *err)
+{
+	return scope_new(ret, hub, SCOPE_REPLAY, err);
+}
+
+bool scope_is_deserted(const struct scope *scope)
+{
+	if (scope->kind != SCOPE_TASKS || scope->tasks->threads.count > scope->tasks->n_exited)
+		return false;
+	/* After a loss there may be tasks that we never heard of. */
+	return !scope->census.lossy || scope->guard.detached || perf_has_hung_up(scope->tracker);
+}
+
+size_t scope_memory(const struct scope *scope)
+{
+	return tasks_memory(scope->tasks) + scope->guard.verdicts.count * 64;
+}

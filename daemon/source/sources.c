@@ -1,0 +1,36 @@
+/* SPDX-License-Identifier: MIT */
+#include <stdarg.h>
+
+#include "source/tap.h"
+
+const struct tap_ops *const sources[] = { &perf_source, NULL };
+
+void tap_notice(struct tap *tap, const char *format, ...)
+{
+	struct plan *plan = tap->plan;
+	char **notices, *text;
+	va_list args;
+	int len;
+
+	va_start(args, format);
+	len = vasprintf(&text, format, args);
+	va_end(args);
+	if (len < 0)
+		return;
+
+	notices = reallocarray(plan->notices, plan->n_notices + 1, sizeof(*notices));
+	if (!notices) {
+		free(text);
+		return;
+	}
+	plan->notices = notices;
+	notices[plan->n_notices++] = text;
+}
+
+bool tap_is_scarce(const struct tap *tap)
+{
+	for (size_t i = 0; tap->plan && i < tap->plan->n_events; i++)
+		if (tap->plan->events[i].attr.type != PERF_TYPE_SOFTWARE)
+			return true;
+	return false;
+}

@@ -1,0 +1,31 @@
+/* SPDX-License-Identifier: MIT */
+/* Short forms of libevent. */
+#pragma once
+
+#include <event2/event.h>
+
+#include "base/util.h"
+
+/* With 0, fires in the next turn of the loop, after everything that is ready now. */
+static inline void timer_arm(struct event *timer, uint64_t ns)
+{
+	struct timeval after = { (time_t)(ns / NS_PER_S), (long)(ns % NS_PER_S / NS_PER_US) };
+
+	evtimer_add(timer, &after);
+}
+
+static inline struct event *event_drop(struct event *event)
+{
+	if (event)
+		event_free(event);
+	return NULL;
+}
+
+/* A new event that is already added, or NULL. */
+static inline struct event *event_watch(struct event_base *base, int fd, short what,
+					event_callback_fn callback, void *context)
+{
+	struct event *event = event_new(base, fd, what, callback, context);
+
+	return event && event_add(event, NULL) == 0 ? event : event_drop(event);
+}
