@@ -307,3 +307,28 @@ def test_doctor_gives_the_daemons_checks(daemon):
     for check in theirs:
         assert all(check.get(key, "") in text for key in ("title", "detail", "remedy"))
     assert "has run against a model of the hardware only" in text
+
+
+def folded_total(run):
+    return sum(int(line.split()[-1]) for line in run.stdout.splitlines())
+
+
+def test_consumers_read_a_history_and_its_recording_alike(daemon, scratch, toucher):
+    daemon.dsctl("start", "s", *FAULTS, "-p", toucher.pid, "--keep", "1m")
+    pages = sorted(toucher.touch(10))
+    daemon.dsctl("flush", "s")
+    daemon.dsctl("watch", "s", "--last", "1m", "-o", scratch / "run")
+    whole = (scratch / "run").read_bytes()
+    export = ["export", "folded", "-o", "-", "--where", f"addr >= {pages[0]} and addr <= {pages[9]}"]
+
+    assert folded_total(daemon.dsctl(*export, "--session", "s", "--last", "1m")) == 10
+    assert folded_total(daemon.dsctl(*export, scratch / "run")) == 10
+    cut = daemon.dsctl(*export, input=whole[:-20], check=False)
+    assert (cut.returncode, folded_total(cut)) == (1, 10) and b"incomplete" in cut.stderr
+    assert daemon.dsctl(*export, scratch / "run", "--session", "s", check=False).returncode == 2
+
+
+def test_consumers_run_a_command(daemon):
+    run = daemon.dsctl("export", "folded", "-o", "-", *FAULTS, "--", "sh", "-c", "echo hi; exit 3",
+                       check=False)
+    assert run.returncode == 3 and b"hi\n" in run.stderr and folded_total(run) > 10
