@@ -99,7 +99,7 @@ static void check_events(struct json_object *checks, struct json_object *events,
 			buf_puts(&names, ", ...");
 	}
 	snprintf(id, sizeof(id), "events-%s", kind);
-	snprintf(title, sizeof(title), "Events: %s", kind);
+	snprintf(title, sizeof(title), "Events of kind %s", kind);
 	check_add(checks, id, title, names.len, NULL, "%s",
 		  names.len ? buf_string(&names) : reason ?: "none");
 }

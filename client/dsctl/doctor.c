@@ -1,12 +1,10 @@
 // SPDX-License-Identifier: MIT
-#include "base/text.h"
 #include "dsctl/checks.h"
 #include "dsctl/grid.h"
 #include "dsctl/rpc.h"
 #include "dsctl/verb.h"
 
 #define ANSWER_WITHIN_MS 10000
-#define TITLE_WIDTH_MAX 28
 
 static const char model_only[] =
 	"dsd's kernel module has run against a model of the hardware only, never on a real CPU. "
@@ -46,35 +44,22 @@ static void check_daemon(struct json_object *checks, struct json_object *info, c
 		json_append(checks, json_object_get(json_object_array_get_idx(theirs, i)));
 }
 
-static const char *printable_title(struct json_object *check, struct buf *out)
+static int print_checks(struct json_object *checks)
 {
-	out->len = 0;
-	buf_add_printable(out, json_get_string(check, "title") ?: "");
-	return buf_string(out);
-}
+	CLEANUP(buf_done) struct buf text = {};
 
-static void print_checks(struct json_object *checks)
-{
-	CLEANUP(buf_done) struct buf text = {}, lead = {};
-	int width = 0;
-
-	for (size_t i = 0; i < json_length(checks); i++) {
-		printable_title(json_object_array_get_idx(checks, i), &text);
-		width = MAX(width, (int)MIN(text.len, TITLE_WIDTH_MAX));
-	}
 	for (size_t i = 0; i < json_length(checks); i++) {
 		struct json_object *check = json_object_array_get_idx(checks, i);
 		const char *remedy = json_get_string(check, "remedy");
 
-		lead.len = 0;
-		buf_printf(&lead, "%-4s %-*s  ", json_get_bool(check, "ok") ? "yes" : "no", width,
-			   printable_title(check, &text));
-		print_wrapped(buf_string(&lead), json_get_string(check, "detail") ?: "");
-		lead.len = 0;
-		buf_printf(&lead, "%*s-> ", width + 7, "");
+		text.len = 0;
+		buf_printf(&text, "%s: %s", json_get_string(check, "title") ?: "",
+			   json_get_string(check, "detail") ?: "");
+		print_wrapped(json_get_bool(check, "ok") ? "yes  " : "no   ", buf_string(&text));
 		if (remedy)
-			print_wrapped(buf_string(&lead), remedy);
+			print_wrapped("     -> ", remedy);
 	}
+	return text.failed ? -ENOMEM : 0;
 }
 
 static int run_doctor(const struct args *args, struct error *err)
@@ -103,7 +88,8 @@ static int run_doctor(const struct args *args, struct error *err)
 
 	if (args->json)
 		return print_json(report, err) ?: !info;
-	print_checks(checks);
+	if (print_checks(checks) < 0)
+		return error_oom(err);
 	putchar('\n');
 	print_wrapped("", model_only);
 	return !info;

@@ -319,7 +319,8 @@ def test_consumers_read_a_history_and_its_recording_alike(daemon, scratch, touch
     daemon.dsctl("flush", "s")
     daemon.dsctl("watch", "s", "--last", "1m", "-o", scratch / "run")
     whole = (scratch / "run").read_bytes()
-    export = ["export", "folded", "-o", "-", "--where", f"addr >= {pages[0]} and addr <= {pages[9]}"]
+    where = f"addr >= {pages[0]} and addr <= {pages[-1]}"
+    export = ["export", "folded", "-o", "-", "--where", where]
 
     assert folded_total(daemon.dsctl(*export, "--session", "s", "--last", "1m")) == 10
     assert folded_total(daemon.dsctl(*export, scratch / "run")) == 10
