@@ -176,7 +176,10 @@ static struct binary *program_binary(struct program *program, struct loaded *loa
 	return loaded->binary;
 }
 
-/* 2 if @symbol is called @name; 1 if it is so within some namespace, class or function; else 0. */
+/*
+ * 2 if @symbol is called @name; 1 if it is so within some namespace, class or function, or in an
+ * older version of its library; else 0.
+ */
 static int symbol_matches(struct store *store, const struct symbol *symbol, const char *name)
 {
 	const char *last = strrchr(name, ':') ? strrchr(name, ':') + 1 : name;
@@ -186,9 +189,9 @@ static int symbol_matches(struct store *store, const struct symbol *symbol, cons
 
 	if (symbol->plt || !strstr(symbol->name, last))
 		return 0;
-	if (rest && (!*rest || *rest == '@'))
+	if (rest && (!*rest || startswith(rest, "@@")))
 		return 2;
-	if (rest && *rest == '.')
+	if (rest && (*rest == '.' || *rest == '@'))
 		return 1;
 
 	whole = store_demangled(store, symbol->name);
@@ -224,6 +227,12 @@ static int find_symbol(struct binary *binary, const struct request *request, uin
 				 " and %s at 0x%" PRIx64 "; qualify the name or give the address",
 				 binary->path->str, request->name, best->name,
 				 best->span.start + bias, rival->name, rival->span.start + bias);
+	if (best && best->indirect)
+		return error_set(
+			err, -EINVAL, REASON_INVALID,
+			"%s in %s only picks the version that suits the CPU; name that one, "
+			"as `dsctl record --symbols` shows it",
+			request->name, binary->path->str);
 	*ret = best;
 	return !!best;
 }
@@ -283,7 +292,7 @@ static int not_found(const struct program *program, const struct request *reques
 		err, -ENOENT, REASON_NOT_FOUND, "neither %s nor its libraries have a %s '%s'; %s",
 		exe->path->str, kind, request->name,
 		exe->symtab.complete
-			? "for code, add :x"
+			? "functions take :x, and variables :w or :rw"
 			: "it is stripped, so install its debug symbols; if it only starts "
 			  "the real program, put it before dsctl, or use -p");
 }

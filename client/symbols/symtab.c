@@ -24,6 +24,7 @@ static void add_symbol(struct symtab *symtab, Elf *elf, const GElf_Sym *entry, c
 		.name = name,
 		.binding = GELF_ST_BIND(entry->st_info),
 		.sizeless = !entry->st_size,
+		.indirect = GELF_ST_TYPE(entry->st_info) == STT_GNU_IFUNC,
 	};
 	int type = GELF_ST_TYPE(entry->st_info);
 	GElf_Shdr section;
@@ -235,7 +236,7 @@ static int symbol_compare(const void *left, const void *right)
 	return alias_rank(a) - alias_rank(b) ?: (int)b->order - (int)a->order;
 }
 
-/* Keeps the best of each set of aliases, drops labels inside functions, and ends the other labels.
+/* Drops the labels inside functions, and ends each of the others at the next symbol.
  */
 static void settle_functions(struct symbol_list *list)
 {
@@ -250,8 +251,7 @@ static void settle_functions(struct symbol_list *list)
 			continue;
 		if (!symbol->sizeless)
 			covered = MAX(covered, symbol->span.end);
-		if (last && last->span.start == symbol->span.start &&
-		    last->span.end == symbol->span.end)
+		if (last && last->sizeless && last->span.start == symbol->span.start)
 			kept--;
 		else if (last && last->sizeless)
 			last->span.end = MIN(last->span.end, symbol->span.start);

@@ -12,6 +12,7 @@ struct symbol {
 	uint32_t order; /* in the file's table */
 	uint8_t binding;
 	bool sizeless; /* the span ends where the next symbol or the section does */
+	bool indirect; /* it only chooses the function that callers get */
 	bool plt; /* a stub that jumps to the function of that name */
 };
 

@@ -137,7 +137,7 @@ def test_a_binary_in_another_mount_namespace(daemon, program, scratch):
 def test_a_thread_that_was_there_before_gets_its_stack(daemon, program):
     subject = Waiting(daemon, program.path, "thread", "wait")
     subject.attach("record", *FAULTS, "--symbols", "-p", subject.pid)
-    hot = subject.step(PAGES, lambda each: each.get("sym") == "hot")
+    hot = subject.step(PAGES - 2, lambda each: each.get("sym") == "hot")
     assert set(column(hot, "object")) == {f"[stack:{hot[0]['tid']}]"}
 
 
@@ -233,7 +233,8 @@ def test_a_breakpoint_by_a_cxx_name(daemon, scratch):
     ("mem:stats.rx[0]:w", "stats.rx is not an array"),
     ("mem:stats.grid:w", "stats.grid has 60 bytes"),
     ("mem:stats.rx+8:w", "past the end of stats.rx"),
-    ("mem:count:w", "add :x"),
+    ("mem:count:w", "functions take :x"),
+    ("mem:strlen:x", "only picks the version"),
 ])
 def test_a_bad_name_is_refused_before_the_command_runs(tools, program, scratch, event, complaint):
     done = tools.dsctl("--socket", scratch / "none", "record", "-e", event, "--", program.path,
