@@ -29,13 +29,14 @@ static void print_outcome(const struct verb *verb, struct json_object *status)
 /* Adds SPEC to @params, with addresses in place of the names of breakpoints. */
 static int add_spec(const struct spec *given, struct json_object *params, struct error *err)
 {
+	const struct breakpoint_scope scope = { given->pids, given->n_pids };
 	CLEANUP(spec_done) struct spec spec = { 0 };
 	int r = 0;
 
 	if (spec_copy(&spec, given) < 0)
 		return error_oom(err);
 	if (breakpoints_named(&spec))
-		r = breakpoints_resolve(&spec, spec.pids, spec.n_pids, NULL, err);
+		r = breakpoints_resolve(&spec, &scope, err);
 	spec_to_json(&spec, params);
 	return r < 0 && err->reason == REASON_INVALID ? -EUSAGE : r;
 }

@@ -95,15 +95,16 @@ static int live_resolve_in_command(struct live *live, struct tether *tether, str
 				   const char *symfs, struct error *err)
 {
 	pid_t pid = command_pid(live->command);
+	struct breakpoint_scope scope = { &pid, 1, symfs, .program_only = true };
 	char number[16];
 	int r = tether_attach(tether, pid, err) ?: command_release(live->command, err) ?: tether_await_exec(tether, err);
 
 	if (r < 0)
 		return r;
-	r = breakpoints_resolve(spec, &pid, 1, symfs, err);
+	r = breakpoints_resolve(spec, &scope, err);
+	scope.program_only = false;
 	if (r == -ENOENT)
-		r = tether_await_entry(tether, err)
-			    ?: breakpoints_resolve(spec, &pid, 1, symfs, err);
+		r = tether_await_entry(tether, err) ?: breakpoints_resolve(spec, &scope, err);
 	if (r < 0 || spec_is_wide(spec))
 		return r;
 
@@ -126,6 +127,8 @@ static int live_start_named(struct live *live, const struct live_request *reques
 {
 	CLEANUP(spec_done) struct spec spec = { 0 };
 	CLEANUP(tether_done) struct tether tether = { 0 };
+	const struct breakpoint_scope scope = { request->spec->pids, request->spec->n_pids,
+						request->symfs };
 	struct live_request resolved = *request;
 	bool in_command = live->command && !request->spec->n_pids;
 	int r;
@@ -134,7 +137,7 @@ static int live_start_named(struct live *live, const struct live_request *reques
 		return error_oom(err);
 	resolved.spec = &spec;
 	r = in_command ? live_resolve_in_command(live, &tether, &spec, request->symfs, err)
-		       : breakpoints_resolve(&spec, spec.pids, spec.n_pids, request->symfs, err);
+		       : breakpoints_resolve(&spec, &scope, err);
 	if (r < 0)
 		return r > -EUSAGE && err->reason == REASON_INVALID ? -EUSAGE : r;
 	if (!in_command)

@@ -202,7 +202,7 @@ static int symbol_matches(struct store *store, const struct symbol *symbol, cons
 
 /* Finds the one best match in @binary. Returns 1, or 0 if there is none. */
 static int find_symbol(struct binary *binary, const struct request *request, uint64_t bias,
-		       struct symbol **ret, struct error *err)
+		       bool locals, struct symbol **ret, struct error *err)
 {
 	const struct symbol_list *list =
 		request->executes ? &binary->symtab.functions : &binary->symtab.globals;
@@ -212,6 +212,8 @@ static int find_symbol(struct binary *binary, const struct request *request, uin
 	for (size_t i = 0; i < list->n; i++) {
 		int match = symbol_matches(binary->store, &list->at[i], request->name);
 
+		if (!locals && list->at[i].binding == STB_LOCAL)
+			continue;
 		if (match > best_match) {
 			best_match = match;
 			best = &list->at[i];
@@ -297,11 +299,15 @@ static int not_found(const struct program *program, const struct request *reques
 			  "the real program, put it before dsctl, or use -p");
 }
 
-/* Where in the process the part that @request names lies, before its offset. */
+/*
+ * Where in the process the part that @request names lies, before its offset. What any library
+ * exports goes before what one keeps to itself, as the loader does its own strlen().
+ */
 static int program_find(struct program *program, const struct request *request, struct span *ret,
 			struct error *err)
 {
-	for (size_t i = 0; i < program->n_files; i++) {
+	for (size_t turn = 0; turn < 2 * program->n_files; turn++) {
+		size_t i = turn % program->n_files;
 		struct binary *binary = program_binary(program, &program->files[i]);
 		struct symbol *symbol;
 		uint64_t bias;
@@ -309,7 +315,7 @@ static int program_find(struct program *program, const struct request *request, 
 
 		if (!binary || !binary_bias(binary, &program->files[i].mapping, &bias))
 			continue;
-		r = find_symbol(binary, request, bias, &symbol, err);
+		r = find_symbol(binary, request, bias, !i || turn != i, &symbol, err);
 		if (r < 0)
 			return r;
 		if (r == 0)
@@ -388,33 +394,35 @@ static int resolve_list(struct program *program, const char *list, struct buf *o
 }
 
 /* Appends each event list of @spec, resolved, with its NUL. */
-static int resolve_in(pid_t pid, const struct spec *spec, const char *symfs, struct buf *out,
-		      struct error *err)
+static int resolve_in(pid_t pid, const struct spec *spec, const struct breakpoint_scope *scope,
+		      struct buf *out, struct error *err)
 {
 	CLEANUP(program_done) struct program program = { .pid = pid };
-	int r = program_read(&program, symfs, err);
+	int r = program_read(&program, scope->symfs, err);
 
+	if (scope->program_only)
+		program.n_files = MIN(program.n_files, 1);
 	for (size_t i = 0; r == 0 && i < spec->n_events; i++)
 		r = resolve_list(&program, spec->events[i], out, err);
 	return r;
 }
 
-int breakpoints_resolve(struct spec *spec, const pid_t *pids, size_t n_pids, const char *symfs,
-			struct error *err)
+int breakpoints_resolve(struct spec *spec, const struct breakpoint_scope *scope, struct error *err)
 {
+	const pid_t *pids = scope->pids;
 	CLEANUP(buf_done) struct buf first = { 0 }, other = { 0 };
 	const char *list;
 	int r;
 
-	if (!n_pids)
+	if (!scope->n_pids)
 		return error_set(err, -EINVAL, REASON_INVALID,
 				 "a breakpoint's name needs a process to be looked up in; give -p "
 				 "PID or `-- COMMAND`, or its address");
 
-	r = resolve_in(pids[0], spec, symfs, &first, err);
-	for (size_t i = 1; r == 0 && i < n_pids; i++) {
+	r = resolve_in(pids[0], spec, scope, &first, err);
+	for (size_t i = 1; r == 0 && i < scope->n_pids; i++) {
 		other.len = 0;
-		r = resolve_in(pids[i], spec, symfs, &other, err);
+		r = resolve_in(pids[i], spec, scope, &other, err);
 		if (r == 0 && (first.len != other.len ||
 			       memcmp(buf_string(&first), buf_string(&other), first.len) != 0))
 			return error_set(

@@ -7,9 +7,13 @@
 /* Whether any event of @spec is a breakpoint with a name in place of its address. */
 bool breakpoints_named(const struct spec *spec);
 
-/*
- * Replaces the names by their addresses in the living processes @pids, which must agree. -ENOENT if
- * no file that is mapped so far defines one of them; @spec is then unchanged. @symfs may be NULL.
- */
-int breakpoints_resolve(struct spec *spec, const pid_t *pids, size_t n_pids, const char *symfs,
-			struct error *err);
+/* Where names are looked up. */
+struct breakpoint_scope {
+	const pid_t *pids; /* living processes, which must agree */
+	size_t n_pids;
+	const char *symfs; /* or NULL */
+	bool program_only; /* its libraries are not yet mapped */
+};
+
+/* Replaces the names by addresses. -ENOENT if one is not in @scope; @spec is then unchanged. */
+int breakpoints_resolve(struct spec *spec, const struct breakpoint_scope *scope, struct error *err);

@@ -14,6 +14,7 @@ e2e_tests = [
   'tally',
   'schemas',
   'symbols',
+  'symbols_live',
 ]
 
 foreach name : e2e_tests

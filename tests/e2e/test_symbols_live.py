@@ -151,6 +151,17 @@ def test_a_jit_map_is_followed_as_it_grows(daemon, program):
         pathlib.Path(f"/tmp/perf-{subject.pid}.map").unlink(missing_ok=True)
 
 
+def test_a_jit_map_inside_a_container(daemon, program):
+    if subprocess.run(["unshare", "-mpf", "true"], capture_output=True).returncode:
+        pytest.skip("namespaces need CAP_SYS_ADMIN")
+    subject = Waiting(daemon, "unshare", "-mpf", "--kill-child", "sh", "-ec",
+                      'cd "$1"; mount -t tmpfs none /tmp; exec ./subject wait inside wait',
+                      "sh", program.path.parent)
+    inner = pathlib.Path(f"/proc/{subject.pid}/task/{subject.pid}/children").read_text().strip()
+    subject.attach("record", *FAULTS, "--symbols", "-p", inner)
+    assert subject.step(1, lambda each: each.get("dso") == "[anon]")[0]["sym"] == "inside"
+
+
 def test_a_node_programs_hot_function_is_named(daemon, scratch):
     if not shutil.which("node"):
         pytest.skip("node is not installed")
@@ -214,6 +225,12 @@ def test_a_breakpoint_by_name_in_a_running_process(daemon, program):
 def test_a_breakpoint_by_name_in_a_library(daemon, program):
     samples = samples_of(daemon, "-e", "mem:tzset:x", "-c", 1, "--", program.path, "zone", "zone")
     assert len(samples) == 2 and "libc" in samples[0]["dso"]
+
+
+def test_exports_filter_on_names_too(daemon, program):
+    folded = daemon.dsctl("export", "folded", *FAULTS, "--where", 'object ~ "zeroed*"', "-o", "-",
+                          "--", program.path, "hot").stdout.decode()
+    assert "hot" in folded and sum(int(line.split()[-1]) for line in folded.splitlines()) == PAGES
 
 
 def test_a_breakpoint_by_a_cxx_name(daemon, scratch):
