@@ -188,7 +188,7 @@ static void print_machine(struct json_object *info)
 	for (size_t i = 0; i < json_length(checks); i++) {
 		struct json_object *check = json_object_array_get_idx(checks, i);
 
-		if (startswith(member(check, "id"), "kmod"))
+		if (strstr(member(check, "id"), "kmod"))
 			print_wrapped("module: ", member(check, "detail"));
 	}
 }

@@ -5,6 +5,7 @@
 #include "session/saved.h"
 #include "session/status.h"
 #include "source/cgroup.h"
+#include "source/kmod.h"
 #include "source/perf.h"
 
 static void add_check(struct json_object *checks, const char *id, const char *title, bool ok,
@@ -99,6 +100,11 @@ static void check_event(struct json_object *checks, const struct daemon *daemon,
 	CLEANUP(spec_done) struct spec spec = { 0 };
 	struct error err;
 
+	if (kmod_offers(daemon->hub.machine, event)) {
+		error_format(&err, REASON_FAILED, "the module offers -e %s", event);
+		add_check(checks, id, title, true, err.message, NULL);
+		return;
+	}
 	if (spec_set(&spec, SPEC_EVENT, event, &err) < 0 ||
 	    plan_new(&plan, &spec, daemon->hub.machine, &context, &err) < 0) {
 		add_failed_check(checks, id, title, &err);
@@ -108,19 +114,16 @@ static void check_event(struct json_object *checks, const struct daemon *daemon,
 	add_check(checks, id, title, true, err.message, NULL);
 }
 
-static void check_sources(struct json_object *checks)
+static void check_sources(struct json_object *checks, const struct daemon *daemon)
 {
-	for (const struct tap_ops *const *source = sources; *source; source++) {
-		char id[32], title[48];
-		struct error err;
+	const char *const id = "source-perf", *const title = "Use the perf source";
+	struct error err;
 
-		snprintf(id, sizeof(id), "source-%s", (*source)->name);
-		snprintf(title, sizeof(title), "Use the %s source", (*source)->name);
-		if ((*source)->probe(&err) < 0)
-			add_failed_check(checks, id, title, &err);
-		else
-			add_check(checks, id, title, true, "it is ready", NULL);
-	}
+	kmod_checks(daemon->hub.machine, checks);
+	if (perf_source.probe(&err) < 0)
+		add_failed_check(checks, id, title, &err);
+	else
+		add_check(checks, id, title, true, "it is ready", NULL);
 }
 
 static struct json_object *checks_new(const struct daemon *daemon, const struct peer *peer)
@@ -133,7 +136,7 @@ static struct json_object *checks_new(const struct daemon *daemon, const struct 
 	check_event(checks, daemon, "mem-stores", "Sample stores", "mem-stores");
 	check_event(checks, daemon, "precise", "Sample cycles precisely", "cycles:pp");
 	check_event(checks, daemon, "bts", "Trace every branch", "bts");
-	check_sources(checks);
+	check_sources(checks, daemon);
 	add_check(checks, "cgroups", "Sample a cgroup", cgroups,
 		  cgroups ? "cgroup2 is mounted" : "cgroup2 is not mounted",
 		  "mount it at /sys/fs/cgroup");

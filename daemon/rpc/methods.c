@@ -8,6 +8,7 @@
 #include "schema/openrpc.h"
 #include "session/names.h"
 #include "session/status.h"
+#include "source/kmod.h"
 
 void call_begin_stream(struct call *call)
 {
@@ -295,12 +296,23 @@ static int method_info(struct call *call, struct error *err)
 
 static int method_events(struct call *call, struct error *err)
 {
-	int r = hub_survey(&call->daemon->hub, err);
+	struct hub *hub = &call->daemon->hub;
+	struct json_object *events;
+	int r = hub_survey(hub, err);
 
 	if (r < 0)
 		return r;
 	call->result = json_object_new_object();
-	json_set(call->result, "events", machine_events_json(call->daemon->hub.machine));
+	events = json_set(call->result, "events", machine_events_json(hub->machine));
+	for (size_t i = 0; i < json_length(events); i++) {
+		struct json_object *event = json_object_array_get_idx(events, i);
+		const char *name = json_get_string(event, "name");
+
+		if (name && json_has(event, "reason") && kmod_offers(hub->machine, name)) {
+			json_set_bool(event, "available", true);
+			json_object_object_del(event, "reason");
+		}
+	}
 	return 0;
 }
 

@@ -130,8 +130,10 @@ void intake_book_missed(struct session *session)
 		return;
 	session->missed_ns += missed;
 	session_book_unsampled(session, UNSAMPLED_MULTIPLEXED, missed);
-	state = record_state_new("multiplexed", false, now_ns(),
-				 "there are more events than counters, so they take turns");
+	state = record_state_new(
+		"multiplexed", false, now_ns(),
+		session->tap->missed_why
+			?: "there are more events than counters, so they take turns");
 	json_set_uint(state, "duration_ns", missed);
 	intake_json(session, RECORD_STATE, state);
 }

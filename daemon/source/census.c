@@ -247,6 +247,8 @@ static void census_take_followed(struct scope *scope, struct record *record)
 	uint32_t pid = is_task ? task->pid : record->map.pid;
 	bool detached = census_sees_detach(scope, record);
 
+	if (is_task && task->change == TASK_EXEC && !scope->census.exec_time)
+		scope->census.exec_time = task->time;
 	if (is_task && task->change == TASK_FORK) {
 		scope->census.forked = task->time;
 		if (task->pid != task->ppid && guard_admits(scope, task->ppid, task->ptid))

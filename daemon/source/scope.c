@@ -89,6 +89,7 @@ static void scope_merge(struct scope *scope, const struct tap *only, uint64_t ho
 	size_t n_lanes = 0, n = 0;
 
 	scope->pass++;
+	scope->horizon = horizon;
 	list_for_each(struct tap, tap, &scope->taps, in_scope)
 		for (size_t i = 0; (!only || tap == only) && i < tap->n_lanes; i++) {
 			struct lane *lane = tap->lanes[i];

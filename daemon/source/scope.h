@@ -55,6 +55,7 @@ struct scope {
 	size_t capacity; /* of both */
 	struct event *timer;
 	uint64_t pass; /* counts the drains */
+	uint64_t horizon; /* of the present one */
 	uint64_t drained, ticked; /* when */
 
 	/* Kept by census.c. */
@@ -65,6 +66,7 @@ struct scope {
 		bool stale; /* side-band records were lost since the last recount */
 		bool lossy; /* ... or ever */
 		bool on_exec; /* the first process is held before its exec */
+		uint64_t exec_time; /* of the first exec; 0 before it */
 		uint64_t recounted, forked; /* when */
 		struct table execing; /* processes that have mapped nothing since their exec */
 	} census;

@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 #include <stdarg.h>
 
-#include "source/tap.h"
+#include "source/kmod.h"
 
-const struct tap_ops *const sources[] = { &perf_source, NULL };
+const struct tap_ops *const sources[] = { &kmod_source, &perf_source, NULL };
 
 void tap_notice(struct tap *tap, const char *format, ...)
 {

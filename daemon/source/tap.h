@@ -64,6 +64,7 @@ struct tap {
 	size_t n_lanes;
 	struct tap_cost cost; /* known after new(); a per-task source adds to it as it opens */
 	uint64_t missed_ns; /* time that its events were enabled and got no counter */
+	const char *missed_why; /* if not because they take turns */
 	struct error fault; /* set through tap_fail() */
 	enum tap_health {
 		TAP_WELL,
