@@ -1,0 +1,73 @@
+/* SPDX-License-Identifier: MIT */
+/* Who appears in a stream: its events, threads and address spaces, each with a lasting identity. */
+#pragma once
+
+#include "base/json.h"
+#include "symbols/symbols.h"
+
+enum watch {
+	WATCH_NONE, /* no data breakpoint */
+	WATCH_WRITES,
+	WATCH_ACCESSES,
+};
+
+struct cast_event {
+	struct text *name;
+	enum watch watch;
+	uint64_t period, frequency; /* as last configured; 0 if unknown */
+	uint64_t samples;
+	uint64_t fields; /* that any sample had */
+	struct cast_event *next; /* in the order of their appearance */
+};
+
+struct cast_thread {
+	uint32_t pid, tid;
+	struct text *comm; /* its latest name, or NULL */
+	uint64_t space; /* of its private memory, until the next exec */
+	struct cast_thread *next;
+};
+
+/* Zeroed is empty. */
+struct cast {
+	struct cast_event *events, *recent_event;
+	struct cast_thread *threads, *recent_thread;
+	struct table threads_by_tid;
+	struct table spaces_by_pid; /* the values are numbers */
+	uint64_t n_spaces;
+	struct cast_thread nobody; /* stands for the thread of a sample that names none */
+};
+
+/* A sample, and what every analysis wants to know of it. */
+struct hit {
+	const struct sample *sample;
+	const struct process *process;
+	struct cast_event *event;
+	const struct cast_thread *thread;
+	struct symbols *symbols;
+	uint64_t weight; /* the events that it stands for */
+	bool is_branch;
+};
+
+/* A byte of memory, the same for all processes that share it. */
+struct place {
+	uint64_t space, address;
+};
+
+void cast_done(struct cast *cast);
+/* Takes every record that is no sample. */
+int cast_take(struct cast *cast, const struct record *record);
+/* Completes @hit, which has its sample. */
+int cast_identify(struct cast *cast, struct hit *hit);
+
+/* The instruction that caused @hit. */
+const struct code *hit_code(const struct hit *hit);
+/* Where its addr is. */
+struct place hit_place(const struct hit *hit);
+
+/* These add members to @json. */
+void thread_to_json(const struct cast_thread *thread, struct json_object *json);
+void function_to_json(const struct function *function, struct json_object *json);
+void code_to_json(const struct code *code, struct json_object *json);
+/* Sets @key to the name of a byte, such as "stats.rx". */
+void datum_to_json(struct symbols *symbols, struct datum datum, struct json_object *json,
+		   const char *key);

@@ -1,0 +1,61 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Answers from a stream of records. Each answer is a JSON object, which docs/reports.md describes;
+ * tables for people are drawn from that object alone. Memory follows the number of distinct things.
+ */
+#pragma once
+
+#include "base/json.h"
+#include "symbols/symbols.h"
+
+enum report_kind {
+	REPORT_MEM,
+	REPORT_DATA,
+	REPORT_SHARING,
+	REPORT_PAGES,
+	REPORT_CODE,
+	REPORT_BRANCHES,
+	REPORT_KIND_COUNT,
+};
+
+enum report_sort {
+	SORT_COST, /* what the kind calls worst */
+	SORT_SAMPLES,
+	SORT_LATENCY,
+	SORT_MISPREDICTS,
+	SORT_NAME,
+	SORT_COUNT,
+};
+
+/* Zeroed asks for everything, worst first. */
+struct report_query {
+	enum report_sort sort;
+	size_t rows; /* at most so many; 0 for all */
+	size_t details; /* likewise, for each list within a row */
+	bool by_line; /* code: a row for each line, and not for each function */
+	bool filtered; /* the caller applies a filter that the stream does not tell of */
+};
+
+struct report;
+
+/* @kinds has BIT(kind) of those to gather. @symbols is borrowed. */
+int report_new(struct report **ret, struct symbols *symbols, uint64_t kinds);
+struct report *report_free(struct report *report);
+DEFINE_CLEANUP(struct report, report_free)
+
+/* Takes every record of a stream, after symbols_observe() has. A lack of memory is told later. */
+void report_take(struct report *report, const struct process *process, const struct record *record);
+/* Forgets the samples so far, and what limited them. */
+void report_clear(struct report *report);
+
+/*
+ * The answer so far, with "summary" and "limits"; NULL if memory ran out, now or earlier.
+ * json_object_get_userdata() of a row is the same from one answer to the next.
+ */
+struct json_object *report_to_json(struct report *report, enum report_kind kind,
+				   const struct report_query *query);
+
+/* The kind that has most to say about the samples so far. */
+enum report_kind report_best_kind(const struct report *report);
+/* The period of the first event that has one in the current generation, or its frequency; or 0. */
+uint64_t report_rate(const struct report *report, bool *ret_is_frequency);
