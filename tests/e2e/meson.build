@@ -26,3 +26,11 @@ endforeach
 
 executable('schema_facts', 'schema_facts.c', dependencies: proto)
 executable('library_probe', 'library_probe.c', dependencies: libdsd_dep)
+
+wrapped = []
+foreach name : ['syscall', 'mmap64', 'ioctl', 'open64', 'openat64', 'opendir', 'malloc', 'calloc',
+    'realloc', 'reallocarray', 'strdup', 'strndup', 'event_new', 'event_add', 'perf_decode_sample',
+    'renameat']
+  wrapped += '-Wl,--wrap=' + name
+endforeach
+executable('dsd_faulty', daemon_main, 'faults.c', dependencies: daemon, link_args: wrapped)

@@ -3,6 +3,7 @@
 workloads = [
   'wordcount',
   'demo',
+  'faulter',
 ]
 
 foreach name : workloads

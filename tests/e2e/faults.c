@@ -1,0 +1,84 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Linked with all of dsd into dsd_faulty, where the linker's --wrap puts these functions in front
+ * of the real ones. A test arms them through the file that $DSD_FAULTS names; see faults.py.
+ */
+#include <errno.h>
+#include <fcntl.h>
+#include <stdarg.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+/* As in faults.py. */
+enum call {
+	CALL_PERF_OPEN = 1,
+	CALL_MMAP,
+	CALL_IOCTL,
+	CALL_OPEN,
+	CALL_ALLOC,
+	CALL_EVENT_ADD,
+	CALL_DECODE,
+	CALL_RENAME,
+};
+
+static volatile struct plan {
+	uint64_t call, skip, times, code, failed;
+} * plan;
+
+static bool fails(enum call call)
+{
+	if (!plan || plan->call != call || plan->failed == plan->times)
+		return false;
+	if (plan->skip) {
+		plan->skip--;
+		return false;
+	}
+	plan->failed++;
+	errno = (int)plan->code;
+	return true;
+}
+
+/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+
+/* On x86-64, up to six integers and pointers are passed alike, to variadic functions too. */
+#define WRAP(name, condition, failure)                                            \
+	long __real_##name(long a, ...);                                          \
+	long __wrap_##name(long a, long b, long c, long d, long e, long f);       \
+	long __wrap_##name(long a, long b, long c, long d, long e, long f)        \
+	{                                                                         \
+		return (condition) ? (failure) : __real_##name(a, b, c, d, e, f); \
+	}
+
+WRAP(syscall, a == SYS_perf_event_open && fails(CALL_PERF_OPEN), -1)
+WRAP(mmap64, fails(CALL_MMAP), -1)
+WRAP(ioctl, fails(CALL_IOCTL), -1)
+WRAP(open64, fails(CALL_OPEN), -1)
+WRAP(openat64, fails(CALL_OPEN), -1)
+WRAP(opendir, fails(CALL_OPEN), 0)
+WRAP(malloc, fails(CALL_ALLOC), 0)
+WRAP(calloc, fails(CALL_ALLOC), 0)
+WRAP(realloc, fails(CALL_ALLOC), 0)
+WRAP(reallocarray, fails(CALL_ALLOC), 0)
+WRAP(strdup, fails(CALL_ALLOC), 0)
+WRAP(strndup, fails(CALL_ALLOC), 0)
+WRAP(event_new, fails(CALL_ALLOC), 0)
+WRAP(event_add, !b && fails(CALL_EVENT_ADD), -1) /* of a descriptor, not a timer */
+WRAP(perf_decode_sample, fails(CALL_DECODE), -errno)
+WRAP(renameat, fails(CALL_RENAME), -1)
+
+/* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+
+__attribute__((constructor)) static void map_plan(void)
+{
+	const int fd = open(getenv("DSD_FAULTS") ?: "", O_RDWR | O_CLOEXEC);
+	void *map = mmap(NULL, sizeof(*plan), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+
+	if (map == MAP_FAILED)
+		abort();
+	close(fd);
+	plan = map;
+}
