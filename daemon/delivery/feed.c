@@ -103,11 +103,9 @@ static void feed_name_stack(struct feed *feed, struct sample *sample)
 	size_t n = 0;
 
 	/* A return address may lie just past its caller. */
-	for (size_t i = 0; names && i < sample->stack.n && sample->stack.at[i] >= KERNEL_START;
-	     i++) {
-		names[n] = kallsyms_find(feed->kallsyms, sample->stack.at[i] - !!i);
-		n += !!names[n];
-	}
+	for (; names && n < sample->stack.n && sample->stack.at[n] >= KERNEL_START; n++)
+		names[n] = kallsyms_find(feed->kallsyms, sample->stack.at[n] - !!n)
+				   ?: kallsyms_unknown(feed->kallsyms);
 	sample->kernel_stack = (struct sample_texts){ n, names };
 	sample->has |= n ? HAS(KERNEL_STACK) : 0;
 }

@@ -23,6 +23,7 @@ struct kallsyms {
 	struct symbol *symbols;
 	size_t n_symbols;
 	struct buf names;
+	struct text *unknown;
 	struct table texts; /* by offset in names; made on first use */
 };
 
@@ -35,6 +36,7 @@ void kallsyms_unref(struct kallsyms *kallsyms)
 		text_unref(slot->value);
 	table_done(&kallsyms->texts);
 	buf_done(&kallsyms->names);
+	text_unref(kallsyms->unknown);
 	free(kallsyms->symbols);
 	free(kallsyms);
 }
@@ -110,6 +112,9 @@ int kallsyms_get(struct kallsyms **ret, struct daemon *daemon, struct error *err
 	if (!kallsyms)
 		return error_oom(err);
 	*kallsyms = (struct kallsyms){ daemon, 1 };
+	kallsyms->unknown = text_new("[unknown]", strlen("[unknown]"));
+	if (!kallsyms->unknown)
+		return error_oom(err);
 	file = fopen(KALLSYMS, "re");
 	if (!file)
 		return error_set(err, -errno, REASON_FAILED, "cannot read " KALLSYMS ": %s",
@@ -155,6 +160,11 @@ const struct text *kallsyms_find(struct kallsyms *kallsyms, uint64_t address)
 	text = text_new(name, strlen(name));
 	return text && table_put(&kallsyms->texts, symbol->name, text) < 0 ? text_unref(text)
 									   : text;
+}
+
+const struct text *kallsyms_unknown(const struct kallsyms *kallsyms)
+{
+	return kallsyms->unknown;
 }
 
 bool kallsyms_are_readable(void)
