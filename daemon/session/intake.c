@@ -37,6 +37,16 @@ static inline bool intake_is_outside(const struct session *session, const struct
 	       (time >= session->until && ((sample->has & HAS(TIME)) || !session->tap->stopped));
 }
 
+static void intake_withhold(struct listener *listener)
+{
+	struct session *session = session_of(listener);
+
+	session->balance.produced++;
+	session->balance.filtered++;
+	list_for_each(struct feed, feed, &session->feeds, in_session)
+		feed_skip(feed);
+}
+
 static void intake_sample(struct listener *listener, const struct process *process,
 			  struct record *record, uint64_t time)
 {
@@ -44,15 +54,13 @@ static void intake_sample(struct listener *listener, const struct process *proce
 	const struct tasks *tasks = session->scope->tasks;
 	struct sample *sample = &record->sample;
 
-	session->balance.produced++;
 	if (unlikely(intake_is_outside(session, sample, time)) ||
 	    unlikely(intake_is_echo(session, sample, time))) {
-		session->balance.filtered++;
-		list_for_each(struct feed, feed, &session->feeds, in_session)
-			feed_skip(feed);
+		intake_withhold(listener);
 		return;
 	}
 
+	session->balance.produced++;
 	sample->gen = session->gen;
 	sample->has |= HAS(GEN);
 	if (session->history)
@@ -171,8 +179,5 @@ static void intake_review(struct listener *listener, bool tick)
 }
 
 const struct listener_ops intake_ops = {
-	intake_sample,
-	intake_control,
-	intake_drained,
-	intake_review,
+	intake_sample, intake_withhold, intake_control, intake_drained, intake_review,
 };

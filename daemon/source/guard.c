@@ -34,6 +34,7 @@ void guard_detach(struct scope *scope, uint32_t pid, const char *why)
 
 	json_set_uint(state, "pid", pid);
 	scope->guard.detached = true;
+	scope->guard.detach_pass = scope->pass;
 	guard_deny(scope, pid);
 	scope->guard.lost_target = scope->tasks->threads.count == scope->tasks->n_exited;
 	scope_announce_state(scope, state);
@@ -67,6 +68,10 @@ bool guard_admits(struct scope *scope, uint32_t pid, uint32_t tid)
 
 	if (verdict != ADMITTED + scope->pass) {
 		if (guard_look(scope, pid, tid, &err) < 0) {
+			if (err.reason == REASON_DENIED)
+				error_format(&err, REASON_DENIED,
+					     "after a setuid exec or a change of its own, %s",
+					     err.message);
 			guard_detach(scope, pid, err.message);
 			return false;
 		}

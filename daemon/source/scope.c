@@ -40,8 +40,14 @@ static inline void tap_put_sample(struct tap *tap, struct record *record)
 	struct scope *scope = tap->scope;
 	const struct process *process;
 
-	if (unlikely(scope->guard.on) && !guard_sample(scope, sample))
+	if (unlikely(scope->guard.on) && !guard_sample(scope, sample)) {
+		/* In later drains even the count would tell of a process that is not the owner's.
+		 */
+		list_for_each(struct listener, listener, &tap->subscribers, in_tap)
+			if (scope->guard.detach_pass == scope->pass || !(sample->has & HAS(PID)))
+				listener->ops->withhold(listener);
 		return;
+	}
 
 	process = tasks_name(scope->tasks, sample);
 	if (unlikely(!process) && (sample->has & HAS(PID)) && scope->kind != SCOPE_REPLAY) {

@@ -29,6 +29,8 @@ struct listener_ops {
 	/* A named sample or branch of its tap, which lies at @time in the merge. */
 	void (*sample)(struct listener *listener, const struct process *process,
 		       struct record *record, uint64_t time);
+	/* A sample of its tap that may have been the owner's, but cannot be shown to be. */
+	void (*withhold)(struct listener *listener);
 	/* Any other record, of its tap or of the scope. */
 	void (*control)(struct listener *listener, struct record *record);
 	void (*drained)(struct listener *listener);
@@ -77,6 +79,7 @@ struct scope {
 		struct peer owner;
 		struct table verdicts; /* by pid */
 		uint64_t recent_pid, recent_pass;
+		uint64_t detach_pass; /* the last drain that gave one up */
 		bool detached; /* some process has been given up */
 		bool lost_target; /* ... and it was the last that lived */
 	} guard;
