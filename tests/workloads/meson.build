@@ -4,6 +4,7 @@ workloads = [
   'wordcount',
   'demo',
   'faulter',
+  'pages',
 ]
 
 foreach name : workloads
