@@ -60,6 +60,8 @@ struct dsd_link {
 	u64 counters; /* those of @events */
 	u16 ldlat; /* or 0 */
 	unsigned int slot; /* in dsd_cpu.links, while running */
+	/* Queued only on the link's CPU: irq_work_sync() cannot wait for work that runs on two. */
+	struct irq_work wake;
 	u64 paused_at; /* when it last stopped recording, or 0 */
 };
 
@@ -71,7 +73,6 @@ struct dsd_session {
 	struct dsd_filter *filter;
 	bool started;
 	wait_queue_head_t readers;
-	struct irq_work wake;
 	u64 id;
 	kuid_t uid;
 	pid_t pid;
@@ -172,7 +173,7 @@ void dsd_pmu_enter(struct dsd_cpu *cpu);
 void dsd_pmu_exit(struct dsd_cpu *cpu);
 /* The next three run between enter and exit. Drain: does nothing unless the PMU is owned. */
 void dsd_pmu_drain(struct dsd_cpu *cpu);
-/* Adds a link that has been admitted on the strength of @info. */
+/* Adds a link that has been admitted on the strength of @info. The caller commits it. */
 void dsd_pmu_join(struct dsd_cpu *cpu, struct dsd_link *link, const struct dsd_cpu_info *info);
 /* Removes a running link after its last drain, and leaves it in @state unless the CPU halts. */
 void dsd_pmu_leave(struct dsd_cpu *cpu, struct dsd_link *link, enum dsd_ring_state state);
@@ -206,7 +207,7 @@ void dsd_task_cleanup(void);
 
 /* session.c. All but the first and the last two need dsd_lock. */
 extern struct list_head dsd_sessions;
-/* Publishes the link's ring and wakes its reader. Safe in an NMI. */
+/* Publishes the link's ring and wakes its reader. On the link's CPU; safe in an NMI. */
 void dsd_link_commit(struct dsd_link *link);
 void dsd_session_init(struct dsd_session *session);
 void dsd_session_cleanup(struct dsd_session *session);

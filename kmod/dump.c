@@ -182,5 +182,6 @@ void dsd_dump_cleanup(void)
 {
 	debugfs_remove(dump_folder);
 	irq_work_sync(&dump_irq_work);
+	synchronize_rcu(); /* it may have run on two CPUs, and that waited for only one */
 	cancel_work_sync(&dump_work);
 }

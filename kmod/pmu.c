@@ -337,7 +337,6 @@ void dsd_pmu_join(struct dsd_cpu *cpu, struct dsd_link *link, const struct dsd_c
 	} else if (!pmu_pause(cpu, false)) {
 		dsd_ring_set_state(&link->ring, DSD_RING_HALTED, cpu->halt.reason,
 				   cpu->paused.time);
-		dsd_link_commit(link);
 		return;
 	}
 	pmu_attach(cpu, link);

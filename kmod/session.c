@@ -68,6 +68,11 @@ static void link_admit(void *data)
 	ask->refusal = (struct dsd_refusal){ code, code ? ask->info.cpu : -1, culprit };
 }
 
+static void link_wake(struct irq_work *work)
+{
+	wake_up_interruptible_all(&container_of(work, struct dsd_link, wake)->session->readers);
+}
+
 void dsd_link_commit(struct dsd_link *link)
 {
 	struct dsd_session *session = link->session;
@@ -75,7 +80,7 @@ void dsd_link_commit(struct dsd_link *link)
 
 	if ((news && dsd_ring_unread(&link->ring) >= session->config.wakeup_bytes) ||
 	    link->ring.own.state == DSD_RING_HALTED)
-		irq_work_queue(&session->wake);
+		irq_work_queue(&link->wake);
 }
 
 static enum dsd_ring_state link_wanted_state(const struct dsd_link *link)
@@ -95,7 +100,6 @@ static void link_set_state(struct dsd_link *link, enum dsd_ring_state state, u32
 {
 	if (link->ring.own.state != state)
 		dsd_ring_set_state(&link->ring, state, reason, ktime_get_mono_fast_ns());
-	dsd_link_commit(link);
 }
 
 /* On the link's CPU. A link that is running, and should be, is flushed. */
@@ -123,6 +127,7 @@ static void link_settle(void *data)
 			dsd_pmu_leave(cpu, link, wanted);
 		link_set_state(link, link_wanted_state(link), DSD_REFUSAL_NONE);
 	}
+	dsd_link_commit(link);
 	dsd_pmu_exit(cpu);
 }
 
@@ -140,8 +145,11 @@ void dsd_session_flush(struct dsd_session *session)
 	on_each_cpu_cond_mask(session_has_cpu, link_settle, session, true, &session_online);
 	for_each_possible_cpu(cpu) {
 		link = session->links[cpu];
-		if (link && !cpumask_test_cpu(cpu, &session_online))
-			link_set_state(link, link_wanted_state(link), DSD_REFUSAL_NONE);
+		if (!link || cpumask_test_cpu(cpu, &session_online))
+			continue;
+		link_set_state(link, link_wanted_state(link), DSD_REFUSAL_NONE);
+		if (dsd_ring_commit(&link->ring))
+			wake_up_interruptible_all(&session->readers);
 	}
 }
 
@@ -213,6 +221,8 @@ static void session_free_links(struct dsd_link **links)
 	for (cpu = 0; cpu < nr_cpu_ids; cpu++) {
 		if (!links[cpu])
 			continue;
+		/* No CPU knows the link now, so nothing can queue its wake-up again. */
+		irq_work_sync(&links[cpu]->wake);
 		dsd_ring_free(&links[cpu]->ring);
 		vfree(links[cpu]->pebs);
 		vfree(links[cpu]->bts);
@@ -232,6 +242,7 @@ static int session_add_link(struct dsd_session *session, struct dsd_link **links
 		return -ENOMEM;
 	links[cpu] = link;
 	link->session = session;
+	init_irq_work(&link->wake, link_wake);
 	if (config->nr_events) {
 		link->pebs = vzalloc_node(config->pebs_bytes + SPARE_BYTES, node);
 		if (!link->pebs)
@@ -295,18 +306,12 @@ free_links:
 	return err;
 }
 
-static void session_wake(struct irq_work *work)
-{
-	wake_up_interruptible_all(&container_of(work, struct dsd_session, wake)->readers);
-}
-
 void dsd_session_init(struct dsd_session *session)
 {
 	static u64 last_id;
 
 	lockdep_assert_held(&dsd_lock);
 	init_waitqueue_head(&session->readers);
-	init_irq_work(&session->wake, session_wake);
 	session->id = ++last_id;
 	session->uid = current_euid();
 	session->pid = current->tgid;
@@ -318,8 +323,6 @@ void dsd_session_cleanup(struct dsd_session *session)
 	if (!session->links)
 		return;
 	dsd_session_stop(session);
-	/* No CPU knows the session now, so nothing can queue its wake-up again. */
-	irq_work_sync(&session->wake);
 	list_del(&session->node);
 	dsd_filter_free(session->filter);
 	session_free_links(session->links);
