@@ -156,6 +156,7 @@ def audit(machine, *sessions):
     """Stop all the sessions that the model has served, balance the books, and return the rings."""
     for session in sessions:
         session.stop()
+    machine.freeze_loads()
     assert machine.breaches() == ""
     rings = [Ring(session, session.probe(cpu)) for session in sessions for cpu in session.cpus]
 

@@ -6,6 +6,7 @@ import errno
 import itertools
 import mmap
 import os
+import signal
 import struct
 from collections import namedtuple
 from dataclasses import dataclass
@@ -176,7 +177,7 @@ class Machine:
             assert not self.job.poll(0.01), self.job.poll()
 
     def close(self):
-        self.job.signal(9, group=True)
+        self.job.signal(signal.SIGKILL, group=True)
         self.job.wait()
 
     def batch(self, commands):
@@ -224,6 +225,10 @@ class Machine:
         pid, self.spin = map(int, self.call("load", cpu, int(forks)).split(","))
         self.loads.append(pid)
         return pid
+
+    def freeze_loads(self):
+        self.job.signal(signal.SIGSTOP, group=True)
+        self.job.signal(signal.SIGCONT)
 
     def set(self, **parameters):
         for name, value in parameters.items():

@@ -87,7 +87,7 @@ static void *load_thread(void *unused)
 {
 	for (unsigned int i = 1;; i++) {
 		spin();
-		if (i % 8)
+		if (i % 4)
 			sched_yield();
 		else
 			usleep(500);

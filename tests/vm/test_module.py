@@ -158,7 +158,7 @@ def test_one_record_for_two_counters(model, cpu):
         assert (bool(shared), bool(ring.header.lost_hardware)) == (exact, not exact)
 
 
-@pytest.mark.parametrize("size, interrupts", [(4096, 2000), (5000, 200), (65536, 20), (100003, 10)])
+@pytest.mark.parametrize("size, interrupts", [(4096, 2000), (5000, 100), (65536, 20), (100003, 10)])
 def test_rule_1_thresholds_are_whole_records(model, size, interrupts):
     machine = model("skylake", branches=500, late_pmi=3)
     session = machine.start(flags=BTS_USER, bts_bytes=size, ring_bytes=16 << 20)
@@ -184,7 +184,7 @@ def come_and_go(machine, rounds, pause):
 @pytest.mark.parametrize("cpu, rounds", [("sapphirerapids", 500), ("skylake", 50)])
 def test_rule_2_flush_before_reprogramming_and_size_each_record(model, cpu, rounds):
     machine = model(cpu, late_record=1, late_pmi=2)
-    wide, group, plain = come_and_go(machine, rounds, 1500)
+    wide, group, plain = come_and_go(machine, rounds, 1000)
     rings = audit(machine, wide, group, plain)
     assert_lossless(rings)
     assert len(rings[1].generations) == 2 * rounds + 1
@@ -402,7 +402,7 @@ def test_the_filter_follows_children_only_if_asked(model):
 
 
 def test_more_switches_than_the_log_holds(model):
-    machine = model("haswell", events=500, late_record=1)
+    machine = model("haswell", events=2000, late_record=1)
     session = machine.start(LOADS, pebs_bytes=4 << 20, cpus=(1,))
     session.pump("written", 100, flush_ms=0)
     rings = audit(machine, session)
