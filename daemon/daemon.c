@@ -3,8 +3,10 @@
 
 #include <signal.h>
 #include <sys/resource.h>
-#include <systemd/sd-daemon.h>
 
+#include "metrics/meter.h"
+#include "metrics/metrics.h"
+#include "notify/notify.h"
 #include "privilege.h"
 #include "rpc/connection.h"
 #include "rpc/server.h"
@@ -36,21 +38,27 @@ int daemon_load_config(const struct options *options, struct config **ret, struc
 static void daemon_reload(int number, short what, void *context)
 {
 	struct daemon *daemon = context;
-	struct config *config;
+	CLEANUP(config_freep) struct config *config = NULL;
 	struct error err;
 
 	if (daemon->stopping)
 		return;
 
-	if (daemon_load_config(&daemon->options, &config, &err) < 0) {
+	notify_reloading(daemon->notify);
+	if (daemon_load_config(&daemon->options, &config, &err) < 0 ||
+	    metrics_move(daemon->metrics, config->metrics, &err) < 0) {
 		log_line(LOG_ERR, "%s; the old config stays in force", err.message);
+		metrics_note_config(daemon->metrics, false);
+		notify_ready(daemon->notify, err.message);
 		return;
 	}
 	config_free(daemon->config);
-	daemon->config = config;
+	daemon->config = STEAL(config);
 	connections_review(daemon);
 	configured_apply(daemon);
+	metrics_note_config(daemon->metrics, true);
 	log_line(LOG_INFO, "reloaded the config");
+	notify_ready(daemon->notify, NULL);
 }
 
 static void daemon_give_up(int fd, short what, void *context)
@@ -66,7 +74,7 @@ static void daemon_stop(int number, short what, void *context)
 	if (daemon->stopping)
 		return;
 
-	sd_notify(0, "STOPPING=1");
+	notify_stopping(daemon->notify);
 	daemon->stopping = true;
 	daemon->server = server_free(daemon->server);
 	sessions_shut_down(daemon);
@@ -123,6 +131,7 @@ int daemon_start(struct daemon *daemon, const struct options *options, struct er
 	list_init(&daemon->sessions);
 	list_init(&daemon->watchers);
 	list_init(&daemon->connections);
+	list_init(&daemon->meters);
 	list_init(&daemon->hub.scopes);
 	daemon->max_descriptors = raise_limit(RLIMIT_NOFILE);
 	raise_limit(RLIMIT_MEMLOCK);
@@ -140,14 +149,21 @@ int daemon_start(struct daemon *daemon, const struct options *options, struct er
 	if (r >= 0)
 		r = saved_new(&daemon->saved, daemon, state_dir, err);
 	if (r >= 0)
+		r = notify_new(&daemon->notify, daemon, err);
+	if (r >= 0)
+		r = metrics_new(&daemon->metrics, daemon, err);
+	if (r >= 0)
+		r = metrics_move(daemon->metrics, daemon->config->metrics, err);
+	if (r >= 0)
 		r = privilege_drop(daemon, err);
 	if (r < 0)
 		return r;
 
 	configured_apply(daemon);
 	saved_restore(daemon->saved);
+	metrics_note_config(daemon->metrics, true);
 	log_line(LOG_INFO, "listening on %s", socket);
-	sd_notify(0, "READY=1");
+	notify_ready(daemon->notify, NULL);
 	return 0;
 }
 
@@ -158,6 +174,7 @@ int daemon_run(struct daemon *daemon, struct error *err)
 		if (event_base_loop(daemon->base, EVLOOP_ONCE) < 0)
 			return error_set(err, -EIO, REASON_FAILED, "the event loop failed: %s",
 					 strerror(errno));
+		notify_turn(daemon->notify);
 	}
 	return 0;
 }
@@ -169,6 +186,9 @@ void daemon_done(struct daemon *daemon)
 	sessions_shut_down(daemon);
 	connections_close(daemon);
 	saved_free(daemon->saved);
+	metrics_free(daemon->metrics);
+	meters_done(&daemon->meters);
+	notify_free(daemon->notify);
 	for (size_t i = 0; i < ARRAY_SIZE(daemon->signals); i++)
 		event_drop(daemon->signals[i]);
 	event_drop(daemon->deadline);

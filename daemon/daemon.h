@@ -21,6 +21,7 @@ struct daemon {
 	struct stats stats;
 
 	struct list sessions, watchers, connections;
+	struct list meters; /* of the config's sessions, past and present */
 	struct table accounts; /* by uid */
 	uint64_t n_connections;
 	uint64_t max_descriptors; /* of the process */
@@ -30,6 +31,8 @@ struct daemon {
 
 	struct server *server;
 	struct saved *saved;
+	struct metrics *metrics;
+	struct notify *notify;
 	struct kallsyms *kallsyms; /* while a feed needs it */
 	struct event *signals[3], *deadline;
 	struct log_limit refusal_limit, audit_limit, dump_limit;

@@ -15,6 +15,13 @@ daemon_sources = files(
   'delivery/playback.c',
   'delivery/watcher.c',
   'log.c',
+  'metrics/endpoint.c',
+  'metrics/health.c',
+  'metrics/meter.c',
+  'metrics/metrics.c',
+  'metrics/page.c',
+  'metrics/readings.c',
+  'notify/notify.c',
   'privilege.c',
   'rpc/connection.c',
   'rpc/dispatch.c',
@@ -59,6 +66,7 @@ daemon_deps = [
   dependency('inih'),
   dependency('libcap'),
   dependency('libevent_core'),
+  dependency('libevent_extra'),
   dependency('libsystemd'),
 ]
 

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "session/configured.h"
 
+#include "metrics/meter.h"
 #include "session/names.h"
 
 static void configured_start(struct daemon *daemon, const struct session_config *section)
@@ -17,6 +18,8 @@ static void configured_start(struct daemon *daemon, const struct session_config 
 	int r = session_new(&session, daemon, &request, &err);
 
 	if (r >= 0 && session_config_copy(&session->configured, section) < 0)
+		r = error_oom(&err);
+	if (r >= 0 && !(session->meter = meter_get(&daemon->meters, daemon->config, section->name)))
 		r = error_oom(&err);
 	if (r < 0) {
 		session_free(session);

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "session/intake.h"
 
+#include "metrics/meter.h"
 #include "session/review.h"
 
 #define DEFAULT_DELAY (8 * NS_PER_MS)
@@ -63,6 +64,8 @@ static void intake_sample(struct listener *listener, const struct process *proce
 	session->balance.produced++;
 	sample->gen = session->gen;
 	sample->has |= HAS(GEN);
+	if (session->meter)
+		meter_sample(session->meter, record, &session->configured.spec);
 	if (session->history)
 		history_sample(session->history, tasks, process, record, time);
 	for (struct list *at = session->feeds.next; at != &session->feeds; at = at->next)
@@ -77,6 +80,8 @@ static void intake_lost(struct session *session, struct lost_record *lost)
 	balance_add_lost(&session->balance, lost);
 	stats->lost[lost->stage] += lost->count;
 	stats->possible_losses += !lost->count;
+	if (session->meter)
+		session->meter->lost[lost->stage] += lost->count;
 }
 
 /* The kernel's throttling comes as records of the tap, one CPU at a time. */
@@ -100,6 +105,8 @@ static void intake_control(struct listener *listener, struct record *record)
 		json_object_put(session->config);
 		session->config = json_object_get(record->json);
 		session->gen = json_get_uint(record->json, "gen");
+		if (session->meter)
+			session->meter->source = session->tap->source;
 		break;
 	case RECORD_LOST:
 		intake_lost(session, &record->lost);

@@ -73,6 +73,7 @@ struct session {
 
 	struct list feeds;
 	struct history *history; /* or NULL */
+	struct meter *meter; /* SESSION_CONFIG; borrowed from the daemon */
 	struct balance balance; /* lost.client is the sum over its watchers */
 	uint64_t booked; /* of balance.produced, in the daemon's stats */
 	uint64_t unsampled_ns[UNSAMPLED_COUNT];

@@ -1,0 +1,299 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * libevent 2.1 limits neither the number of connections, nor how long one may trickle, nor what it
+ * may send while its reply is being written. So each connection is a visit here, which serves one
+ * request and ends when it is too old, has sent too much, or is the oldest of too many. Idle
+ * connections can therefore never keep a scrape out.
+ */
+#include "metrics/endpoint.h"
+
+#include <event2/buffer.h>
+#include <event2/bufferevent.h>
+#include <event2/listener.h>
+#include <netdb.h>
+
+#include "base/list.h"
+#include "timer.h"
+
+#define VISITS_MAX 64
+#define VISIT_TIME (30 * NS_PER_S)
+#define HEADERS_MAX (16 * KIB)
+#define INPUT_MAX (4 * HEADERS_MAX)
+#define STARVED_TIME (100 * NS_PER_MS)
+
+struct visit {
+	struct list in_endpoint; /* in `visits`, oldest first, or in `vacant` */
+	struct endpoint *endpoint;
+	struct evhttp_connection *connection;
+	struct evbuffer *input;
+	struct event *deadline;
+	size_t received;
+};
+
+struct endpoint {
+	struct list in_process;
+	struct event_base *base;
+	struct evhttp *http;
+	struct evconnlistener *listener; /* owned by `http` */
+	endpoint_handler *handler;
+	void *context;
+	char address[NI_MAXHOST + NI_MAXSERV + 3];
+
+	struct bufferevent *arrival; /* a reference, until endpoint_admit() */
+	struct event *admit;
+	struct list visits, vacant;
+	struct visit places[VISITS_MAX];
+};
+
+/* The callback for a failed accept() gets libevent's context and none of ours. */
+static struct list endpoints = { &endpoints, &endpoints };
+
+DEFINE_CLEANUP(struct addrinfo, freeaddrinfo)
+DEFINE_CLEANUP(struct endpoint, endpoint_free)
+
+static void visit_received(struct evbuffer *input, const struct evbuffer_cb_info *change,
+			   void *context)
+{
+	struct visit *visit = context;
+
+	visit->received += change->n_added;
+	if (visit->received > INPUT_MAX)
+		event_active(visit->deadline, EV_TIMEOUT, 0);
+}
+
+static void visit_closed(struct evhttp_connection *connection, void *context)
+{
+	struct visit *visit = context;
+
+	evhttp_connection_set_closecb(connection, NULL, NULL);
+	evbuffer_remove_cb(visit->input, visit_received, visit);
+	evtimer_del(visit->deadline);
+	list_remove(&visit->in_endpoint);
+	list_append(&visit->endpoint->vacant, &visit->in_endpoint);
+}
+
+static void visit_end(int fd, short what, void *context)
+{
+	struct visit *visit = context;
+	struct evhttp_connection *connection = visit->connection;
+
+	visit_closed(connection, visit);
+	evhttp_connection_free(connection);
+}
+
+static void visit_begin(struct endpoint *endpoint, struct evhttp_connection *connection)
+{
+	struct visit *visit;
+
+	if (list_empty(&endpoint->vacant))
+		visit_end(-1, 0, container_of(endpoint->visits.next, struct visit, in_endpoint));
+	visit = container_of(endpoint->vacant.next, struct visit, in_endpoint);
+	list_remove(&visit->in_endpoint);
+	list_append(&endpoint->visits, &visit->in_endpoint);
+
+	visit->connection = connection;
+	visit->received = 0;
+	visit->input = bufferevent_get_input(evhttp_connection_get_bufferevent(connection));
+	evhttp_connection_set_closecb(connection, visit_closed, visit);
+	timer_arm(visit->deadline, VISIT_TIME);
+	if (!evbuffer_add_cb(visit->input, visit_received, visit))
+		visit_end(-1, 0, visit);
+}
+
+/* libevent has by now made the connection, and the argument of the buffer's callbacks is that. */
+static void endpoint_adopt(struct endpoint *endpoint)
+{
+	void *connection = NULL;
+
+	if (!endpoint->arrival)
+		return;
+	bufferevent_getcb(endpoint->arrival, NULL, NULL, NULL, &connection);
+	bufferevent_decref(STEAL(endpoint->arrival));
+	if (connection)
+		visit_begin(endpoint, connection);
+}
+
+static void endpoint_admit(int fd, short what, void *context)
+{
+	struct endpoint *endpoint = context;
+
+	endpoint_adopt(endpoint);
+	evconnlistener_enable(endpoint->listener);
+}
+
+/* Takes one connection for each turn of the loop, so that a flood of them holds nothing up. */
+static struct bufferevent *endpoint_arrive(struct event_base *base, void *context)
+{
+	struct endpoint *endpoint = context;
+
+	endpoint_adopt(endpoint);
+	endpoint->arrival = bufferevent_socket_new(base, -1, 0);
+	if (endpoint->arrival)
+		bufferevent_incref(endpoint->arrival);
+	evconnlistener_disable(endpoint->listener);
+	event_active(endpoint->admit, EV_TIMEOUT, 0);
+	return endpoint->arrival;
+}
+
+/* Out of descriptors, the socket stays readable. */
+static void endpoint_starve(struct evconnlistener *listener, void *http)
+{
+	evconnlistener_disable(listener);
+	list_for_each(struct endpoint, endpoint, &endpoints, in_process)
+		if (endpoint->listener == listener)
+			timer_arm(endpoint->admit, STARVED_TIME);
+}
+
+static void endpoint_serve(struct evhttp_request *request, void *context)
+{
+	struct endpoint *endpoint = context;
+
+	/* Else libevent answers HTTP/1.0's keep-alive in kind. */
+	evhttp_remove_header(evhttp_request_get_input_headers(request), "Connection");
+	evhttp_add_header(evhttp_request_get_output_headers(request), "Connection", "close");
+	endpoint->handler(request, endpoint->context);
+}
+
+static int listen_on(const struct addrinfo *at)
+{
+	CLEANUP(closep)
+	int fd = socket(at->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+
+	if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int)) < 0 ||
+	    bind(fd, at->ai_addr, at->ai_addrlen) < 0 || listen(fd, SOMAXCONN) < 0)
+		return -errno;
+	return STEAL_FD(fd);
+}
+
+static int refuse_address(const char *address, int code, struct error *err)
+{
+	const char *cause = code == -EADDRINUSE	     ? "another program has that port"
+			    : code == -EADDRNOTAVAIL ? "this machine has no such address"
+			    : code == -EACCES	     ? "dsd may not use that port"
+						     : strerror(-code);
+
+	return error_set(err, code, code == -EADDRINUSE ? REASON_BUSY : REASON_FAILED,
+			 "cannot serve metrics on %s: %s; set `metrics` or --metrics to another "
+			 "address, or to off",
+			 address, cause);
+}
+
+/* Of a name's addresses, takes the first that this machine has. Returns the socket. */
+static int open_socket(const char *address, struct error *err)
+{
+	const struct addrinfo wish = { .ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM };
+	const char *port = strrchr(address, ':') + 1;
+	const int len = (int)(port - 1 - address);
+	const bool bracketed = len >= 2 && address[0] == '[' && address[len - 1] == ']';
+	CLEANUP(freeaddrinfop) struct addrinfo *found = NULL;
+	int r, fd = -EADDRNOTAVAIL;
+	char host[NI_MAXHOST];
+
+	snprintf(host, sizeof(host), "%.*s", len - 2 * bracketed, address + bracketed);
+	r = getaddrinfo(host, port, &wish, &found);
+	if (r)
+		return error_set(err, -EINVAL, REASON_INVALID,
+				 "cannot serve metrics on %s: %s; give an address in numbers, such "
+				 "as 127.0.0.1:10737",
+				 address, gai_strerror(r));
+
+	for (const struct addrinfo *at = found; at && (fd == -EADDRNOTAVAIL || fd == -EAFNOSUPPORT);
+	     at = at->ai_next)
+		fd = listen_on(at);
+	return fd < 0 ? refuse_address(address, fd, err) : fd;
+}
+
+static void endpoint_name(struct endpoint *endpoint, int fd)
+{
+	char host[NI_MAXHOST] = "", port[NI_MAXSERV] = "";
+	struct sockaddr_storage bound = { 0 };
+	socklen_t len = sizeof(bound);
+
+	if (getsockname(fd, (struct sockaddr *)&bound, &len) == 0)
+		getnameinfo((struct sockaddr *)&bound, len, host, sizeof(host), port, sizeof(port),
+			    NI_NUMERICHOST | NI_NUMERICSERV);
+	snprintf(endpoint->address, sizeof(endpoint->address),
+		 bound.ss_family == AF_INET6 ? "[%s]:%s" : "%s:%s", host, port);
+}
+
+const char *endpoint_address(const struct endpoint *endpoint)
+{
+	return endpoint->address;
+}
+
+static int endpoint_listen(struct endpoint *endpoint, const char *address, struct error *err)
+{
+	const int fd = open_socket(address, err);
+
+	if (fd < 0)
+		return fd;
+	endpoint_name(endpoint, fd);
+	endpoint->listener = evconnlistener_new(
+		endpoint->base, NULL, NULL, LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC, 0, fd);
+	if (!endpoint->listener) {
+		close(fd);
+		return error_oom(err);
+	}
+	if (!evhttp_bind_listener(endpoint->http, endpoint->listener)) {
+		evconnlistener_free(STEAL(endpoint->listener));
+		return error_oom(err);
+	}
+	evconnlistener_set_error_cb(endpoint->listener, endpoint_starve);
+	return 0;
+}
+
+struct endpoint *endpoint_free(struct endpoint *endpoint)
+{
+	if (!endpoint)
+		return NULL;
+	endpoint_adopt(endpoint);
+	if (endpoint->http)
+		evhttp_free(endpoint->http);
+	for (size_t i = 0; i < VISITS_MAX; i++)
+		event_drop(endpoint->places[i].deadline);
+	event_drop(endpoint->admit);
+	list_remove(&endpoint->in_process);
+	free(endpoint);
+	return NULL;
+}
+
+int endpoint_new(struct endpoint **ret, struct event_base *base, const char *address,
+		 endpoint_handler *handler, void *context, struct error *err)
+{
+	CLEANUP(endpoint_freep) struct endpoint *endpoint = calloc(1, sizeof(*endpoint));
+	int r;
+
+	if (!endpoint)
+		return error_oom(err);
+	endpoint->base = base;
+	endpoint->handler = handler;
+	endpoint->context = context;
+	list_append(&endpoints, &endpoint->in_process);
+	list_init(&endpoint->visits);
+	list_init(&endpoint->vacant);
+	for (struct visit *visit = endpoint->places; visit < endpoint->places + VISITS_MAX;
+	     visit++) {
+		visit->endpoint = endpoint;
+		visit->deadline = evtimer_new(base, visit_end, visit);
+		if (!visit->deadline)
+			return error_oom(err);
+		list_append(&endpoint->vacant, &visit->in_endpoint);
+	}
+
+	endpoint->admit = evtimer_new(base, endpoint_admit, endpoint);
+	endpoint->http = evhttp_new(base);
+	if (!endpoint->admit || !endpoint->http)
+		return error_oom(err);
+	evhttp_set_allowed_methods(endpoint->http, EVHTTP_REQ_GET | EVHTTP_REQ_HEAD);
+	evhttp_set_max_headers_size(endpoint->http, HEADERS_MAX);
+	evhttp_set_max_body_size(endpoint->http, 0);
+	evhttp_set_timeout(endpoint->http, VISIT_TIME / NS_PER_S);
+	evhttp_set_bevcb(endpoint->http, endpoint_arrive, endpoint);
+	evhttp_set_gencb(endpoint->http, endpoint_serve, endpoint);
+
+	r = endpoint_listen(endpoint, address, err);
+	if (r < 0)
+		return r;
+	*ret = STEAL(endpoint);
+	return 0;
+}

@@ -1,0 +1,85 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * What the samples of one session of the config file add up to. A meter belongs to the session's
+ * name, so it outlives the session. Its size is fixed: counting allocates nothing.
+ */
+#pragma once
+
+#include "base/list.h"
+#include "config.h"
+#include "record/mem.h"
+#include "record/record.h"
+
+#define METER_EVENTS 16
+#define METER_LABEL_SIZE 128
+#define METER_MEMORY_WORDS 64
+#define METER_OPS ARRAY_SIZE(mem_op_names)
+/* A place is a level, whether the access hit there (unknown, no, yes) and whether it is remote. */
+#define METER_PLACES (ARRAY_SIZE(mem_level_names) * 3 * 2)
+#define LATENCY_BUCKETS 12
+
+/* A number of samples, and the sum of their periods. */
+struct amount {
+	uint64_t samples, weighted;
+};
+
+struct place {
+	const char *level; /* NULL if unknown */
+	int hit; /* negative if unknown */
+	bool remote;
+};
+
+/* Bucket i counts the loads of at most latency_bound(i) cycles, and more than the one before. */
+struct latencies {
+	struct amount buckets[LATENCY_BUCKETS + 1];
+	struct amount cycles;
+};
+
+struct meter {
+	struct list in_daemon;
+	char name[SESSION_NAME_MAX + 1];
+	const char *source; /* static; NULL before the first generation */
+
+	struct meter_event {
+		char label[METER_LABEL_SIZE];
+		struct amount amount;
+	} events[METER_EVENTS];
+	size_t n_events;
+	uint64_t unweighted; /* samples that had no period */
+	uint64_t lost[STAGE_COUNT];
+
+	struct amount accesses[METER_OPS][METER_PLACES];
+	struct latencies latencies[METER_PLACES];
+	struct amount hitm[2]; /* local, remote */
+	struct amount tlb_misses[METER_OPS];
+	struct amount branches, mispredicts;
+	/* Whether any sample could tell. Until one does, a count is absent rather than zero. */
+	bool knows_snoop, knows_tlb[METER_OPS];
+
+	/* What the latest event names and data source words came to. */
+	struct meter_name {
+		struct text *text; /* a reference, so that its address stays its own */
+		struct amount *amount;
+	} names[METER_EVENTS];
+	size_t next_name;
+	struct meter_word {
+		uint64_t raw;
+		uint8_t op, place;
+		bool valid, says_something, is_load, hitm, remote, tlb_miss;
+	} words[METER_MEMORY_WORDS];
+};
+
+/* From 4 to 8,192 cycles. */
+static inline uint64_t latency_bound(size_t bucket)
+{
+	return UINT64_C(4) << bucket;
+}
+
+struct place meter_place(size_t index);
+
+/* The meter of a session of @config, found in or added to @meters. NULL when out of memory. */
+struct meter *meter_get(struct list *meters, const struct config *config, const char *name);
+void meters_done(struct list *meters);
+
+/* Counts a sample or a branch. @configured is what the config file asks of its session. */
+void meter_sample(struct meter *meter, const struct record *record, const struct spec *configured);

@@ -1,0 +1,195 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The metrics of the meters. Each comes twice: as samples, and weighted by their periods. A drain
+ * may come between two meters, so every histogram agrees with itself but not always with its twin.
+ */
+#include "metrics/families.h"
+#include "metrics/meter.h"
+#include "session/session.h"
+
+/* One meter's part of one family. */
+struct reading {
+	struct page *page;
+	const struct meter *meter;
+	bool weighted;
+};
+
+#define SESSION(reading) "session", (reading)->meter->name
+#define PLACE(place)                                                                          \
+	"level", (place).level, "hit", (place).hit < 0 ? NULL : truth((place).hit), "remote", \
+		(place).level	 ? truth((place).remote)                                      \
+		: (place).remote ? "true"                                                     \
+				 : NULL
+
+static const char *truth(bool value)
+{
+	return value ? "true" : "false";
+}
+
+static uint64_t reading_of(const struct reading *reading, struct amount amount)
+{
+	return reading->weighted ? amount.weighted : amount.samples;
+}
+
+static void read_events(const struct reading *reading)
+{
+	const struct meter *meter = reading->meter;
+
+	for (size_t i = 0; i < meter->n_events; i++)
+		page_count(reading->page, LABELS(SESSION(reading), "event", meter->events[i].label),
+			   reading_of(reading, meter->events[i].amount));
+}
+
+static void read_accesses(const struct reading *reading)
+{
+	for (size_t op = 0; op < METER_OPS; op++)
+		for (size_t i = 0; i < METER_PLACES; i++) {
+			const struct amount amount = reading->meter->accesses[op][i];
+			const struct place place = meter_place(i);
+
+			if (amount.samples)
+				page_count(reading->page,
+					   LABELS(SESSION(reading), "op", mem_op_names[op],
+						  PLACE(place)),
+					   reading_of(reading, amount));
+		}
+}
+
+static void read_remote(const struct reading *reading)
+{
+	uint64_t remote = 0;
+	bool known = false;
+
+	for (size_t op = 0; op < METER_OPS; op++)
+		for (size_t i = 0; i < METER_PLACES; i++) {
+			const struct amount amount = reading->meter->accesses[op][i];
+			const struct place place = meter_place(i);
+
+			known |= amount.samples && (place.level || place.remote);
+			remote += place.remote ? reading_of(reading, amount) : 0;
+		}
+	if (known)
+		page_count(reading->page, LABELS(SESSION(reading)), remote);
+}
+
+static void read_hitm(const struct reading *reading)
+{
+	for (size_t remote = 0; reading->meter->knows_snoop && remote < 2; remote++)
+		page_count(reading->page, LABELS(SESSION(reading), "remote", truth(remote)),
+			   reading_of(reading, reading->meter->hitm[remote]));
+}
+
+static void read_tlb_misses(const struct reading *reading)
+{
+	for (size_t op = 0; op < METER_OPS; op++)
+		if (reading->meter->knows_tlb[op])
+			page_count(reading->page, LABELS(SESSION(reading), "op", mem_op_names[op]),
+				   reading_of(reading, reading->meter->tlb_misses[op]));
+}
+
+static void read_branches(const struct reading *reading)
+{
+	if (reading->meter->branches.samples)
+		page_count(reading->page, LABELS(SESSION(reading)),
+			   reading_of(reading, reading->meter->branches));
+}
+
+static void read_mispredicts(const struct reading *reading)
+{
+	if (reading->meter->branches.samples)
+		page_count(reading->page, LABELS(SESSION(reading)),
+			   reading_of(reading, reading->meter->mispredicts));
+}
+
+static void read_latencies(const struct reading *reading)
+{
+	for (size_t i = 0; i < METER_PLACES; i++) {
+		const struct latencies *latencies = &reading->meter->latencies[i];
+		const struct place place = meter_place(i);
+		uint64_t buckets[LATENCY_BUCKETS + 1], samples = 0;
+
+		for (size_t bucket = 0; bucket <= LATENCY_BUCKETS; bucket++) {
+			buckets[bucket] = reading_of(reading, latencies->buckets[bucket]);
+			samples += latencies->buckets[bucket].samples;
+		}
+		if (samples)
+			page_histogram(
+				reading->page, LABELS(SESSION(reading), PLACE(place)),
+				&(struct histogram){ LATENCY_BUCKETS, latency_bound, buckets,
+						     reading_of(reading, latencies->cycles) });
+	}
+}
+
+static void read_unweighted(const struct reading *reading)
+{
+	page_count(reading->page, LABELS(SESSION(reading)), reading->meter->unweighted);
+}
+
+static void read_lost(const struct reading *reading)
+{
+	for (size_t stage = 0; stage < STAGE_CLIENT; stage++)
+		page_count(reading->page, LABELS(SESSION(reading), "stage", stage_names[stage]),
+			   reading->meter->lost[stage]);
+}
+
+static void read_source(const struct reading *reading)
+{
+	if (reading->meter->source)
+		page_count(reading->page,
+			   LABELS(SESSION(reading), "source", reading->meter->source), 1);
+}
+
+#define TWINS(name, what, read)                                                            \
+	{ METRIC_COUNTER, name "_samples", what ", as sampled.", read },                   \
+	{                                                                                  \
+		METRIC_COUNTER, name "_weighted", what ", weighted by period.", read, true \
+	}
+
+static const struct family {
+	enum metric_type type;
+	const char *name, *help;
+	void (*read)(const struct reading *reading);
+	bool weighted;
+} families[] = {
+	{ METRIC_INFO, "dsd_session", "Where a session's samples come from.", read_source },
+	{ METRIC_COUNTER, "dsd_session_samples_lost", "Samples lost before they could be counted.",
+	  read_lost },
+	{ METRIC_COUNTER, "dsd_session_samples_unweighted", "Samples that had no period.",
+	  read_unweighted },
+	TWINS("dsd_event", "Events", read_events),
+	TWINS("dsd_memory", "Memory accesses", read_accesses),
+	TWINS("dsd_remote", "Accesses that another node served", read_remote),
+	TWINS("dsd_hitm", "Accesses to a line that another core had modified", read_hitm),
+	TWINS("dsd_tlb_miss", "Accesses that missed the TLB", read_tlb_misses),
+	TWINS("dsd_branch", "Branches with a known prediction", read_branches),
+	TWINS("dsd_mispredict", "Mispredicted branches", read_mispredicts),
+	{ METRIC_HISTOGRAM, "dsd_load_latency_cycles", "Latency of loads, as sampled.",
+	  read_latencies },
+	{ METRIC_HISTOGRAM, "dsd_load_latency_weighted_cycles",
+	  "Latency of loads, weighted by period.", read_latencies, true },
+};
+
+static void write_states(struct page *page, struct daemon *daemon)
+{
+	page_family(page, METRIC_GAUGE, "1 for the state that a session is in, else 0.",
+		    "dsd_session_state");
+	list_for_each(struct session, session, &daemon->sessions, in_daemon)
+		for (size_t i = 0; session->meter && i < STATE_COUNT; i++)
+			page_count(
+				page,
+				LABELS("session", session->name, "state", session_state_names[i]),
+				session->state == i);
+}
+
+void readings_write(struct page *page, struct daemon *daemon)
+{
+	write_states(page, daemon);
+	for (const struct family *family = families; family < families + ARRAY_SIZE(families);
+	     family++) {
+		page_family(page, family->type, family->help, "%s", family->name);
+		list_for_each(struct meter, meter, &daemon->meters, in_daemon) {
+			hub_breathe(&daemon->hub);
+			family->read(&(struct reading){ page, meter, family->weighted });
+		}
+	}
+}
