@@ -142,6 +142,7 @@ static int job_begin(struct job *job, const struct args *args, struct error *err
 	if (r < 0)
 		return r;
 	options.symbols = !job->format->nameless;
+	export->filtered = args->where;
 	export->title = input_title(&options);
 
 	r = output_new(&export->output, args->output, err);

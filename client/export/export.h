@@ -19,6 +19,7 @@ struct export
 {
 	const char *title; /* the input, in a word */
 	enum weight weight;
+	bool filtered; /* by --where */
 	struct symbols *symbols;
 	struct build_ids build_ids;
 	struct json_object *header, *end;

@@ -4,6 +4,9 @@
 #include "export/flame.h"
 #include "export/heat.h"
 #include "export/latencies.h"
+#include "report/report.h"
+
+#define SHARING_LINES 20
 
 static const char page_html[] = {
 #include "export/page.html.inc"
@@ -19,7 +22,16 @@ struct html {
 	struct stacks stacks;
 	struct heat heat;
 	struct latencies latencies;
+	struct report *report;
 };
+
+static int html_begin(void *state, struct export *export, struct error *err)
+{
+	struct html *html = state;
+
+	return report_new(&html->report, export->symbols, BIT(REPORT_SHARING)) < 0 ? error_oom(err)
+										   : 0;
+}
 
 static void html_done(void *state)
 {
@@ -28,6 +40,7 @@ static void html_done(void *state)
 	stacks_done(&html->stacks);
 	heat_done(&html->heat);
 	latencies_done(&html->latencies);
+	report_free(html->report);
 }
 
 static int html_take(void *state, struct export *export, const struct tasks *tasks,
@@ -35,6 +48,7 @@ static int html_take(void *state, struct export *export, const struct tasks *tas
 {
 	struct html *html = state;
 
+	report_take(html->report, process, record);
 	if (record->type == RECORD_SAMPLE &&
 	    (heat_add(&html->heat, export->symbols, process, &record->sample) < 0 ||
 	     latencies_add(&html->latencies, &record->sample) < 0))
@@ -44,6 +58,7 @@ static int html_take(void *state, struct export *export, const struct tasks *tas
 
 static struct json_object *html_data(struct html *html, const struct export *export)
 {
+	const struct report_query query = { .rows = SHARING_LINES, .filtered = export->filtered };
 	struct json_object *json = json_object_new_object();
 
 	json_set_string(json, "title", export->title);
@@ -55,6 +70,7 @@ static struct json_object *html_data(struct html *html, const struct export *exp
 	json_set(json, "flame", flame_to_json(&html->stacks));
 	json_set(json, "heat", heat_to_json(&html->heat));
 	json_set(json, "latencies", latencies_to_json(&html->latencies));
+	json_set(json, "sharing", report_to_json(html->report, REPORT_SHARING, &query));
 	return json;
 }
 
@@ -91,6 +107,7 @@ static int html_write(void *state, struct export *export, struct error *err)
 const struct export_format export_html = {
 	.name = "html",
 	.size = sizeof(struct html),
+	.begin = html_begin,
 	.take = html_take,
 	.write = html_write,
 	.done = html_done,

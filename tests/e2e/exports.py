@@ -52,12 +52,15 @@ def recording(*records):
     """A whole recording of made-up records; those without a type are samples."""
     records = [{"type": "sample", **record} for record in records]
     count = sum(record["type"] in ("sample", "branch") for record in records)
+    lost = dict.fromkeys(("hardware", "kernel", "client"), 0)
+    for record in rig.of_type(records, "lost"):
+        lost[record["stage"]] += record["count"]
     return "".join(json.dumps(record) + "\n" for record in [
         {"type": "header", "format": 1, "source": "model", "clock": "monotonic"},
         {"type": "config", "gen": 1, "events": []},
         *records,
-        {"type": "end", "reason": "stopped", "produced": count, "delivered": count, "filtered": 0,
-         "lost": {"hardware": 0, "kernel": 0, "client": 0}, "exact": True},
+        {"type": "end", "reason": "stopped", "produced": count + sum(lost.values()),
+         "delivered": count, "filtered": 0, "lost": lost, "exact": True},
     ]).encode()
 
 

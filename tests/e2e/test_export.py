@@ -38,6 +38,32 @@ def test_a_recording_gives_what_its_perf_data_gives(tools, faults):
         assert export(tools, name, "-", input=recording) == export(tools, name, faults)
 
 
+def test_a_live_command_gives_the_known_counts(daemon, scratch):
+    def live(name):
+        daemon.dsctl("export", name, *exports.FAULT_SPEC, "--buffer", "8M", "-o", scratch / name,
+                     "--", daemon.tools["wordcount"])
+        return (scratch / name).read_bytes()
+
+    assert exports.known_faults(exports.read_folded(live("folded"))) == exports.FAULTS
+    profile = exports.Profile(live("pprof"))
+    assert exports.known_faults(profile.sums("samples", by="stack")) == exports.FAULTS
+    assert profile.text[profile.raw.mapping[0].build_id]
+
+    live("perf")
+    names = exports.perf("script", "-i", scratch / "perf", "-G", "-F", "ip,sym").split()
+    assert (names.count("read_chunk"), names.count("merge_runs")) == (8192, 4096)
+
+
+def test_a_session_is_read_and_a_commands_status_passed_on(start_daemon, tools, faults):
+    daemon = start_daemon(f"[session faults]\nsource = replay\nfile = {faults}\n")
+    stacks = exports.read_folded(daemon.dsctl("export", "folded", "--session", "faults").stdout)
+    assert exports.known_faults(stacks) == exports.FAULTS
+
+    run = daemon.dsctl("export", "folded", *exports.FAULT_SPEC, "--", "sh", "-c", "echo hi; exit 3",
+                       check=False)
+    assert run.returncode == 3 and b"hi\n" in run.stderr and exports.read_folded(run.stdout)
+
+
 def test_pprof_has_counts_lines_and_the_binary(tools, faults):
     profile = exports.Profile(export(tools, "pprof", faults))
     assert profile.units == {"samples": "count", "page-faults:u": "count"}

@@ -124,3 +124,31 @@ def test_thin_frames_are_left_out_and_their_samples_stay(tools, scratch):
         {"sym": "rare"}, *[{"sym": "hot"}] * 20000)))["flame"]
     assert flame["hidden"] == 1 and "rare" not in flame["names"]
     assert [samples for _, _, samples, _ in flame["nodes"]] == [20001, 20001, 20000]
+
+
+ROWS = "return all('#sharing tr').map(row => [...row.cells].map(cell => cell.textContent));"
+
+
+def test_the_sharing_table_shows_hitm(tools, scratch):
+    load = {"event": "mem-loads", "pid": 1, "comm": "<script>", "sym": "<b>",
+            "mem": {"raw": hex(perfdata.HITM)}}
+    path = page(tools, scratch, input=exports.recording(
+        *[{**load, "tid": 1, "addr": "0x1000"}, {**load, "tid": 2, "addr": "0x1008"}] * 50,
+        {"type": "lost", "gen": 1, "stage": "kernel", "count": 7}))
+    head, line, *offsets = exports.browse(path, ROWS)
+    assert head[2:] == ["verdict", "HitM", "loads", "threads", "code"]
+    assert (line[0], line[2], line[3]) == ("0x1000", "false sharing", "100")
+    assert [(row[0], *row[2:]) for row in offsets] == [
+        ("+0", "false sharing", "50", "50", "<script> (1)", "<b>"),
+        ("+8", "false sharing", "50", "50", "<script> (2)", "<b>")]
+    limits = exports.browse(path, "return texts('#limits li').join(' ');")
+    assert "from a model" in limits and "7 of 107 samples" in limits
+
+
+def test_a_live_page_shows_sharing_by_breakpoints(daemon, scratch):
+    daemon.dsctl("export", "html", "-o", scratch / "page.html", "-e", "mem:totals.words:w", "-e",
+                 "mem:totals.lines:w", "-c", "1", "--", daemon.tools["wordcount"], "<script>")
+    _, _, words, lines = exports.browse(scratch / "page.html", ROWS)
+    assert words[1:4] == ["totals.words", "false sharing", "2,000"]
+    assert lines[1:4] == ["totals.lines", "false sharing", "2,000"]
+    assert lines[4].startswith("<script> (") and lines[5].startswith("count_lines at wordcount.c:")

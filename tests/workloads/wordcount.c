@@ -4,7 +4,7 @@
  *
  * read_chunk() faults in TEXT_PAGES in order, claim_bucket() TABLE_PAGES in a scattered order, and
  * merge_runs() SORT_PAGES from both ends; append_word(), inlined into scan_text(), WORD_PAGES. Two
- * threads then write neighbouring members of `totals`, WRITES times each.
+ * threads then write neighbouring members of `totals`, WRITES times each, in lockstep.
  */
 #include <err.h>
 #include <pthread.h>
@@ -18,6 +18,7 @@
 #define TABLE_PAGES 4096
 #define SORT_PAGES 4096
 #define WRITES 2000
+#define WRITES_PER_STEP 100
 
 /* For call stacks: each such function has a frame pointer, and makes no tail call. */
 #define FRAMED __attribute__((noinline, used))
@@ -29,6 +30,7 @@ volatile struct {
 } totals __attribute__((aligned(64)));
 
 static const char *thread_name = "counter";
+static pthread_barrier_t lockstep;
 
 static volatile char *map(size_t pages)
 {
@@ -93,8 +95,11 @@ static FRAMED void sort_words(void)
 static FRAMED void *count_lines(void *unused)
 {
 	prctl(PR_SET_NAME, thread_name);
-	for (long i = 0; i < WRITES; i++)
+	for (long i = 0; i < WRITES; i++) {
 		totals.lines = i;
+		if (i % WRITES_PER_STEP == 0)
+			pthread_barrier_wait(&lockstep);
+	}
 	KEEP_FRAME();
 	return NULL;
 }
@@ -102,8 +107,11 @@ static FRAMED void *count_lines(void *unused)
 static FRAMED void count_words(void)
 {
 	KEEP_FRAME();
-	for (long i = 0; i < WRITES; i++)
+	for (long i = 0; i < WRITES; i++) {
 		totals.words = i;
+		if (i % WRITES_PER_STEP == 0)
+			pthread_barrier_wait(&lockstep);
+	}
 	KEEP_FRAME();
 }
 
@@ -116,6 +124,7 @@ int main(int argc, char **argv)
 	scan_text(map(TEXT_PAGES), map(WORD_PAGES));
 	sort_words();
 
+	pthread_barrier_init(&lockstep, NULL, 2);
 	if (pthread_create(&thread, NULL, count_lines, NULL))
 		errx(1, "cannot start a thread");
 	count_words();

@@ -264,7 +264,57 @@ function showLatencies() {
   addAxis(plots, 'cycles', ticks);
 }
 
+// The sharing table, which is the JSON of `dsctl report sharing`
+
+const CELL_ENTRIES = 8;
+const TRAFFIC = {hitm: 'HitM', remote_hitm: 'remote', loads: 'loads', writes: 'writes'};
+
+const describeThread = ({comm = '[unknown]', tid}) => tid === undefined ? comm : `${comm} (${tid})`;
+const describeCode = code =>
+  (code.function ?? '[unknown]') + (code.line ? ` at ${fileName(code.line)}` : '');
+
+function showSharing() {
+  const {lines, summary, omitted} = data.sharing;
+  const columns = Object.keys(TRAFFIC).filter(key => lines.some(line => line[key]));
+
+  byId('sharing-note').textContent = summary;
+  if (!lines.length)
+    return;
+
+  const table = add(byId('sharing'), 'table'), head = add(table, 'tr');
+  ['line, offset', 'data', 'verdict'].forEach(title => add(head, 'th', '', title));
+  columns.forEach(key => add(head, 'th', 'number', TRAFFIC[key]));
+  ['threads', 'code'].forEach(title => add(head, 'th', '', title));
+
+  function addRow(className, label, item) {
+    const row = add(table, 'tr', className);
+    add(row, 'td', '', label);
+    add(row, 'td', '', item.object);
+    add(row, 'td', /sharing|both/.test(item.verdict) ? 'alarm' : 'note', item.verdict);
+    columns.forEach(key => add(row, 'td', 'number', key in item ? number(item[key]) : ''));
+    for (const [list = [], describe] of [[item.threads, describeThread], [item.code, describeCode]]) {
+      const cell = add(row, 'td');
+      list.slice(0, CELL_ENTRIES).forEach(entry => add(cell, 'div', '', describe(entry)));
+      if (list.length > CELL_ENTRIES)
+        add(cell, 'div', 'note', `and ${number(list.length - CELL_ENTRIES)} more`);
+    }
+  }
+
+  for (const line of lines) {
+    addRow('line', line.addr, line);
+    line.offsets.forEach(offset => addRow('offset', `+${offset.offset}`, offset));
+  }
+  if (omitted)
+    add(byId('sharing'), 'p', 'note', `\`dsctl report sharing\` has ${count(omitted, 'more line')}.`);
+}
+
 // The rest
+
+function showLimits() {
+  const texts = data.sharing.limits.map(limit => limit.text);
+  for (const text of texts.length ? texts : ['No loss, throttling or gap was recorded.'])
+    add(byId('limits'), 'li', '', text);
+}
 
 function showFacts() {
   document.title = `${data.title} · dsd`;
@@ -280,5 +330,7 @@ showFacts();
 showFlame();
 showHeat();
 showLatencies();
+showSharing();
+showLimits();
 for (const id of ['heat', 'latency'])
   byId(id).parentNode.classList.toggle('wide', !data.heat.bands.length || !data.latencies.length);
