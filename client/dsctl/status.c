@@ -256,6 +256,8 @@ static int run_dump(const struct args *args, struct error *err)
 			print_line("  Owner: %s (uid %s)", text_of(status, "owner"),
 				   text_of(status, "uid"));
 		r = print_counters(json_get(status, "counters", json_type_array));
+		if (r >= 0 && json_length(json_get(status, "trackers", json_type_array)))
+			r = print_counters(json_get(status, "trackers", json_type_array));
 	}
 	return r;
 }

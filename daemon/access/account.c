@@ -111,7 +111,8 @@ int account_check_cost(struct tap_cost cost, struct tap_cost allowance, struct e
 	if (cost.memory > allowance.memory)
 		return error_set(err, -EDQUOT, REASON_QUOTA,
 				 "the rings would take %s, and %s is left of your quota; use a "
-				 "smaller --buffer, stop a session, or have max-ring-memory raised",
+				 "smaller --buffer, stop a session, or have max-ring-memory raised "
+				 "(total-memory, if other users hold the rest)",
 				 format_size(cost.memory).s, format_size(allowance.memory).s);
 	if (cost.descriptors > allowance.descriptors)
 		return error_set(err, -EDQUOT, REASON_QUOTA,

@@ -10,6 +10,8 @@
  */
 #include "session/barrier.h"
 
+#include <syslog.h>
+
 #include "base/cpuset.h"
 #include "session/acquire.h"
 #include "session/intake.h"
@@ -114,6 +116,9 @@ static struct tap *barrier_cut(struct session *session, uint64_t cut)
 	tap->ops->check(tap);
 	intake_book_missed(session);
 	intake_settle(session);
+	/* The next review counts from the next generation's start. */
+	if (tap->plan && tap->plan->bts && session->stopped > session->reviewed)
+		account_spend_bts(session->account, session->stopped - session->reviewed, NULL);
 
 	list_remove(&session->listener.in_tap);
 	session->tap = NULL;
@@ -123,6 +128,13 @@ static struct tap *barrier_cut(struct session *session, uint64_t cut)
 void barrier_leave(struct session *session)
 {
 	tap_close(barrier_cut(session, 0));
+}
+
+void barrier_suspend(struct session *session)
+{
+	scope_drain(session->scope);
+	tap_close(barrier_cut(session, now_ns()));
+	session->echo_until = 0;
 }
 
 void barrier_flush(struct session *session)
@@ -144,6 +156,7 @@ static void barrier_swap(struct session *session, struct tap *tap, enum cause ca
 
 	if (tap == session->tap) {
 		scope_drain_until(session->scope, cut);
+		intake_book_missed(session);
 		list_remove(&session->listener.in_tap);
 		session->stopped = cut;
 	} else {
@@ -166,10 +179,7 @@ static int barrier_move_in_place(struct session *session, const struct spec *spe
 	struct tap *tap;
 	int r;
 
-	scope_drain(session->scope);
-	tap_close(barrier_cut(session, now_ns()));
-	session->echo_until = 0;
-
+	barrier_suspend(session);
 	r = acquire_working(&tap, session, spec, err);
 	if (r < 0) {
 		cause = CAUSE_ROLLBACK;
@@ -204,4 +214,41 @@ int barrier_move(struct session *session, const struct spec *spec, enum cause ca
 		return r;
 	barrier_swap(session, tap, cause);
 	return 0;
+}
+
+static void barrier_renew_failed(struct session *session, const struct error *err)
+{
+	session_suspend(session, STATE_ERROR, err->message);
+	session_log(session, LOG_WARNING, "error", "is in error until it is resumed: %s",
+		    err->message);
+}
+
+void barrier_renew(struct session *session)
+{
+	const struct steering steering = session->steering;
+	struct list *listeners = &session->scope->listeners;
+	struct error err;
+	struct tap *tap;
+
+	if (barrier_move(session, &session->spec, CAUSE_HOTPLUG, &steering, &err) >= 0 ||
+	    !session->tap)
+		return;
+	tap = session->tap;
+	if (err.reason != REASON_BUSY || tap->health != TAP_WELL) {
+		barrier_renew_failed(session, &err);
+		return;
+	}
+
+	/* Only these are running without a tap. */
+	list_for_each(struct session, other, listeners, listener.in_scope)
+		if (other->tap == tap)
+			barrier_suspend(other);
+	list_for_each(struct session, other, listeners, listener.in_scope) {
+		if (other->tap || other->state != STATE_RUNNING)
+			continue;
+		if (acquire_working(&tap, other, &other->spec, &err) < 0)
+			barrier_renew_failed(other, &err);
+		else
+			barrier_join(other, tap, CAUSE_HOTPLUG, now_ns());
+	}
 }

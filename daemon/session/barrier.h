@@ -10,8 +10,15 @@ void barrier_prepare(struct tap *tap);
 void barrier_join(struct session *session, struct tap *tap, enum cause cause, uint64_t from);
 /* Delivers all that was produced, and lets go of the tap. */
 void barrier_leave(struct session *session);
+/* The same up to one instant, which becomes session->stopped. What came later is filtered. */
+void barrier_suspend(struct session *session);
 /* Delivers all that was produced, and goes on. */
 void barrier_flush(struct session *session);
+/*
+ * Opens a session's events anew, after a CPU came back. If they are shared and do not fit twice,
+ * all who share them move together. A session for which that fails is in `error`.
+ */
+void barrier_renew(struct session *session);
 /*
  * Reprograms a running session to @spec, which is not yet its own. After a failure the old
  * configuration runs on, under the steering @before; or, if not even that works, it is in `error`.

@@ -12,6 +12,18 @@ static struct session *session_of(struct listener *listener)
 	return container_of(listener, struct session, listener);
 }
 
+/*
+ * Whether the new tap has yet to show the access that @echo is the old tap's sample of. A
+ * breakpoint's hits are all alike, but there the older event always stamps first.
+ */
+static bool intake_awaits_echo(const struct tap *tap, const struct echo *echo, uint64_t cpu)
+{
+	const struct tap_mark *mark = &tap->marks[cpu % TAP_MARKS];
+
+	return echo->time >= tap->opened &&
+	       (mark->addr != echo->addr || (tap_is_scarce(tap) && mark->time < echo->time));
+}
+
 /* Whether the old generation delivered this very access, stamped before a long preemption. */
 static inline bool intake_is_echo(struct session *session, const struct sample *sample,
 				  uint64_t time)
@@ -25,8 +37,9 @@ static inline bool intake_is_echo(struct session *session, const struct sample *
 
 	echo = &session->echoes[sample->cpu];
 	same = unlikely(echo->gen != session->gen) && time < session->echo_until &&
-	       echo->tid == sample->tid && echo->ip == sample->ip && echo->addr == sample->addr;
-	*echo = (struct echo){ session->gen, sample->tid, sample->ip, sample->addr };
+	       echo->tid == sample->tid && echo->ip == sample->ip && echo->addr == sample->addr &&
+	       intake_awaits_echo(session->tap, echo, sample->cpu);
+	*echo = (struct echo){ session->gen, time, sample->tid, sample->ip, sample->addr };
 	return same;
 }
 

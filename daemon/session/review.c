@@ -104,12 +104,9 @@ static bool review_wants_cpu(const struct session *session, unsigned int cpu)
 	return false;
 }
 
-static void review_cpus(struct session *session)
+static void review_cpus_gone(struct session *session)
 {
 	const struct hotplug *hotplug = &session->scope->hotplug;
-	const struct steering steering = session->steering;
-	struct cpuset back = { 0 };
-	struct error err;
 
 	cpuset_for_each(cpu, &hotplug->down) {
 		uint64_t since = MAX(hotplug->down_since ?: now_ns(), session->from);
@@ -118,13 +115,22 @@ static void review_cpus(struct session *session)
 		    table_put(&session->offline, cpu, (void *)(uintptr_t)since) == 0)
 			review_tell_cpu(session, cpu, since, 0);
 	}
+}
 
-	if (session->epoch != hotplug->epoch &&
-	    barrier_move(session, &session->spec, CAUSE_HOTPLUG, &steering, &err) < 0) {
-		if (session->tap)
-			review_fail(session, err.message);
-		return;
+static void review_cpus(struct session *session)
+{
+	const struct hotplug *hotplug = &session->scope->hotplug;
+	struct cpuset back = { 0 };
+
+	review_cpus_gone(session);
+	if (session->epoch != hotplug->epoch) {
+		/* Those who share its events may move with it. */
+		list_for_each(struct session, other, &session->tap->subscribers, listener.in_tap)
+			review_cpus_gone(other);
+		barrier_renew(session);
 	}
+	if (!session->tap)
+		return;
 
 	table_for_each(slot, &session->offline)
 		if (cpuset_has(&hotplug->online, (unsigned int)slot->key) &&

@@ -138,10 +138,26 @@ static void saved_update(int fd, short what, void *context)
 	}
 }
 
+/* A session that has begun takes the place of a dormant one of its name. */
+static void saved_supersede(struct saved *saved, const struct session *session)
+{
+	for (size_t i = json_length(saved->dormant); session->scope && i--;) {
+		struct json_object *entry = json_object_array_get_idx(saved->dormant, i);
+
+		if (json_get_uint(entry, "uid") == session->owner.uid &&
+		    streq(json_get_string(entry, "name"), session->name))
+			json_object_array_del_idx(saved->dormant, i, 1);
+	}
+}
+
 void saved_note(const struct session *session)
 {
-	if (is_saved_kind(session) && session->in_daemon.next && session->daemon->saved)
-		saved_update(-1, 0, session->daemon->saved);
+	struct saved *saved = session->daemon->saved;
+
+	if (!saved || !is_saved_kind(session) || !session->in_daemon.next)
+		return;
+	saved_supersede(saved, session);
+	saved_update(-1, 0, saved);
 }
 
 static int saved_start(struct saved *saved, struct saved_session *entry, struct error *err)

@@ -32,6 +32,11 @@ static bool get_id(struct json_object *entry, const char *key, uint32_t *ret)
 	return value && id >= 0 && id < UINT32_MAX;
 }
 
+static bool is_saved_state(const char *state)
+{
+	return streq(state, "running") || streq(state, "paused") || streq(state, "error");
+}
+
 static int parse_spec(struct json_object *json, struct spec *spec, struct error *err)
 {
 	json_object_object_foreach(json, key, value) {
@@ -63,7 +68,7 @@ int saved_session_parse(struct json_object *entry, struct saved_session *ret, st
 	};
 	if (!ret->name || !ret->state || !spec || ret->keep > KEEP_MAX ||
 	    !get_id(entry, "uid", &ret->owner.uid) || !get_id(entry, "gid", &ret->owner.gid) ||
-	    !streq(access, level_names[ret->owner.level]) ||
+	    !is_saved_state(ret->state) || !streq(access, level_names[ret->owner.level]) ||
 	    (ret->owner.level == LEVEL_GROUP && !get_id(entry, "group", &ret->owner.member_of)))
 		return error_set(err, -EINVAL, REASON_INVALID, "a member is missing or wrong");
 	return session_name_check(ret->name, err) ?: parse_spec(spec, &ret->spec, err);

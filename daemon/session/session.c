@@ -83,7 +83,8 @@ static void session_enter(struct session *session, enum session_state state, con
 	session->state = state;
 	session->state_since = time;
 	intake_settle(session);
-	if (state != STATE_THROTTLED && old != STATE_THROTTLED)
+	/* A session that is throttled is saved as running. */
+	if (state != STATE_THROTTLED && (old != STATE_THROTTLED || state != STATE_RUNNING))
 		saved_note(session);
 }
 
@@ -115,13 +116,16 @@ static int session_check_changeable(const struct session *session, struct error 
 
 void session_suspend(struct session *session, enum session_state state, const char *reason)
 {
+	uint64_t since = now_ns();
 	struct error copy;
 
 	/* The reason may be the tap's own. */
 	error_format(&copy, REASON_FAILED, "%s", reason ?: "");
 	if (session->tap && !session_is_replay(session))
-		barrier_leave(session);
-	session_enter(session, state, reason ? copy.message : NULL, now_ns());
+		barrier_suspend(session);
+	if (session->state == STATE_RUNNING && session->stopped)
+		since = session->stopped;
+	session_enter(session, state, reason ? copy.message : NULL, since);
 }
 
 int session_pause(struct session *session, struct error *err)
@@ -220,7 +224,7 @@ int session_resume(struct session *session, enum cause cause, struct error *err)
 	if (r < 0)
 		return r;
 	session_enter(session, STATE_RUNNING, NULL, now_ns());
-	barrier_join(session, tap, cause, now_ns());
+	barrier_join(session, tap, cause, session->state_since);
 	intake_pace(session);
 	scope_kick(session->scope);
 	return 0;

@@ -36,7 +36,7 @@ extern const char *const session_state_names[STATE_COUNT];
 
 /* The last sample of a CPU, to recognise it if the next generation has it too. */
 struct echo {
-	uint64_t gen, tid, ip, addr;
+	uint64_t gen, time, tid, ip, addr;
 };
 
 struct session {

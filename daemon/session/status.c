@@ -99,6 +99,15 @@ static void add_history(struct json_object *status, const struct session *sessio
 	json_set_bool(json, "shortened", shortened);
 }
 
+static void add_events(struct json_object *status, const char *key, const struct tap *tap,
+		       bool full)
+{
+	struct json_object *events = json_set(status, key, json_object_new_array());
+
+	if (tap)
+		tap->ops->dump(tap, events, full);
+}
+
 struct json_object *status_new(const struct session *session, const struct peer *peer, bool dump)
 {
 	struct json_object *status = json_object_new_object();
@@ -129,13 +138,11 @@ struct json_object *status_new(const struct session *session, const struct peer 
 		add_history(status, session);
 
 	if (dump) {
-		struct json_object *counters =
-			json_set(status, "counters", json_object_new_array());
+		const bool full = peer->level == LEVEL_ROOT || policy_owns(peer, session);
 
-		if (session->tap)
-			session->tap->ops->dump(session->tap, counters,
-						peer->level == LEVEL_ROOT ||
-							policy_owns(peer, session));
+		add_events(status, "counters", session->tap, full);
+		add_events(status, "trackers", session->scope ? session->scope->tracker : NULL,
+			   full);
 	}
 	return status;
 }
@@ -153,7 +160,8 @@ struct json_object *status_list(struct daemon *daemon, const struct peer *peer, 
 		if (!policy_may_watch(peer, session))
 			continue;
 		status = json_append(list, status_new(session, peer, dump && room));
-		counters += json_length(json_get(status, "counters", json_type_array));
+		counters += json_length(json_get(status, "counters", json_type_array)) +
+			    json_length(json_get(status, "trackers", json_type_array));
 		if (dump && !room)
 			status_add_notice(status, "its counters are left out of so long a dump");
 		hub_breathe(&daemon->hub);
@@ -168,9 +176,26 @@ static void log_dump_line(const char *session, struct json_object *json)
 		  json_object_to_json_string_ext(json, JSON_C_TO_STRING_NOSLASHESCAPE) ?: "");
 }
 
+/* The status on one line, and each event on its own. */
+static void log_dump_session(const struct session *session, size_t *lines)
+{
+	static const char *const keys[] = { "counters", "trackers" };
+	const struct peer root = { .uid = (uid_t)-1, .level = LEVEL_ROOT };
+	const struct session_name name = session_name_for(session, NULL);
+	CLEANUP(json_object_putp) struct json_object *brief = status_new(session, &root, false);
+	CLEANUP(json_object_putp) struct json_object *full = status_new(session, &root, true);
+
+	log_dump_line(name.s, brief);
+	for (size_t key = 0; key < ARRAY_SIZE(keys); key++) {
+		struct json_object *events = json_get(full, keys[key], json_type_array);
+
+		for (size_t i = 0; i < json_length(events) && (*lines)++ < DUMP_LINES_MAX; i++)
+			log_dump_line(name.s, json_object_array_get_idx(events, i));
+	}
+}
+
 void status_log_dump(struct daemon *daemon, const char *cause)
 {
-	const struct peer root = { .uid = (uid_t)-1, .level = LEVEL_ROOT };
 	size_t lines = 0;
 
 	if (!log_limit_allows(&daemon->dump_limit, 1, DUMP_INTERVAL))
@@ -178,20 +203,8 @@ void status_log_dump(struct daemon *daemon, const char *cause)
 
 	log_audit(LOG_ERR, &(struct audit){ .action = "dump" }, "an invariant is broken: %s",
 		  cause);
-	list_for_each(struct session, session, &daemon->sessions, in_daemon) {
-		CLEANUP(json_object_putp)
-		struct json_object *status = status_new(session, &root, true);
-		CLEANUP(json_object_putp)
-		struct json_object *counters =
-			json_object_get(json_get(status, "counters", json_type_array));
-		const struct session_name name = session_name_for(session, NULL);
-
-		if (counters)
-			json_object_object_del(status, "counters");
-		log_dump_line(name.s, status);
-		for (size_t i = 0; i < json_length(counters) && lines++ < DUMP_LINES_MAX; i++)
-			log_dump_line(name.s, json_object_array_get_idx(counters, i));
-	}
+	list_for_each(struct session, session, &daemon->sessions, in_daemon)
+		log_dump_session(session, &lines);
 }
 
 void status_add_machine(struct json_object *json, const struct machine *machine)

@@ -131,6 +131,15 @@ static int watch_prepare_history(struct watch *watch, struct watcher *watcher,
 					  "period, or have history-size raised");
 	else if (request->last > session->history->keep)
 		status_add_notice(header, "the session keeps less than was asked for");
+	if (session->scope && session->state != STATE_RUNNING &&
+	    session->state_since < now - held) {
+		struct error words;
+
+		error_format(&words, REASON_FAILED,
+			     "the session was in the state '%s' all that time: %s",
+			     session_state_names[session->state], session->reason ?: "");
+		status_add_notice(header, words.message);
+	}
 	add_json(&watch->opening, header);
 	return 0;
 }

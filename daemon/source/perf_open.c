@@ -408,7 +408,13 @@ static int counter_open(struct perf_tap *perf, int32_t tid, unsigned int cpu, si
 	if (counter.fd < 0)
 		return counter.fd;
 	counter.opened = now_ns();
-	ioctl(counter.fd, PERF_EVENT_IOC_ID, &counter.id);
+	if (ioctl(counter.fd, PERF_EVENT_IOC_ID, &counter.id) < 0) {
+		int r = error_set(err, -errno, REASON_FAILED, "cannot identify %s on CPU %u: %s",
+				  event->name, cpu, strerror(errno));
+
+		close(counter.fd);
+		return r;
+	}
 	counter.leader_id = counter.leader_id ?: counter.id;
 	tap->cost.descriptors += tap->per_task;
 	perf->counters[perf->n_counters++] = counter;

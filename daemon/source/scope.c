@@ -75,6 +75,9 @@ static void tap_put(struct sink *sink, struct record *record)
 	if (likely(record_is_sample(record))) {
 		if (likely(!list_empty(&tap->subscribers)))
 			tap_put_sample(tap, record);
+		if ((record->sample.has & HAS(CPU)) && (record->sample.has & HAS(ADDR)))
+			tap->marks[record->sample.cpu % TAP_MARKS] =
+				(struct tap_mark){ tap->time, record->sample.addr };
 	} else if (record->type == RECORD_TASK || record->type == RECORD_MAP) {
 		scope_announce(tap->scope, record);
 	} else {
@@ -237,8 +240,10 @@ static int scope_make_room(struct scope *scope, size_t more)
 int tap_open(struct tap *tap, const struct tap_request *request, struct error *err)
 {
 	struct scope *scope = tap->scope;
-	int r = tap->ops->open(tap, request, err);
+	int r;
 
+	tap->opened = now_ns();
+	r = tap->ops->open(tap, request, err);
 	if (r < 0)
 		return r;
 

@@ -17,6 +17,7 @@ struct scope;
 struct tap;
 
 #define LANE_EMPTY UINT64_MAX
+#define TAP_MARKS 256 /* further CPUs share them */
 
 /* One ring, in time order. The scope merges all lanes: begin(), step() some times, end(). */
 struct lane {
@@ -80,6 +81,10 @@ struct tap {
 	struct event **wakeups;
 	struct follow *follow; /* which threads have its events, if it has ops->follow */
 	uint64_t time; /* of the record that is being stepped over */
+	uint64_t opened; /* when it began to */
+	struct tap_mark {
+		uint64_t time, addr;
+	} marks[TAP_MARKS]; /* the last sample with an address, by CPU, also without subscribers */
 	struct tap_cost allowance; /* what it may cost while it opens */
 	uint64_t buffer; /* as asked for */
 	int cgroup_fd;

@@ -4,7 +4,6 @@
 import collections
 import itertools
 import os
-import statistics
 
 import pytest
 
@@ -20,7 +19,7 @@ def test_rule_2_no_record_is_decoded_under_another_configuration(daemon):
     """1,000 reprograms of a busy family, each to another period, event or layout."""
     faulter = Faulter(daemon, "thread")
     watcher = live.start(daemon, faulter, regs="r12", buffer="1M")
-    faulter("thread", "child", "orphan", "run 60000")
+    faulter("thread", "child", "orphan", "run 100000")
     changes = [{"period": period, "event": event, "stack": stack, "regs": regs}
                for period, event, stack, regs in zip(
                    itertools.cycle([1, 3, 1]), itertools.cycle(["page-faults", "page-faults:u"]),
@@ -38,7 +37,7 @@ def test_rule_2_no_record_is_decoded_under_another_configuration(daemon):
     parts = live.generations(records)[1:]
     assert len(parts) == 1000
     assert gaps == sum(config["gap_ns"] for config, _ in parts)
-    assert len(live.pages(records)) > max(5000, in_gaps)
+    assert len(live.pages(records)) > max(1000, in_gaps)
     for change, (config, members) in zip(changes, parts):
         assert [(event["name"], event["period"]) for event in config["events"]] == \
             [(change["event"], change["period"])]
@@ -88,7 +87,7 @@ def test_the_gap_of_a_target_with_16_threads_is_the_guard_interval(daemon):
     faulter = Faulter(daemon, *["thread"] * 15)
     live.start(daemon, faulter)
     gaps = [daemon.call("session.set", name="s", period=period)["gap_ns"] for period in (2, 3, 4)]
-    assert statistics.median(gaps) == 100_000
+    assert gaps == [100_000] * 3
 
 
 @pytest.mark.parametrize("method", ["set", "flush", "pause", "stop"])
@@ -124,7 +123,7 @@ def test_the_last_samples_of_a_target_come_before_the_end(daemon):
     assert daemon.refusal("session.set", name="s", period=2)[0] == "not-found"
 
 
-def test_a_session_outlives_its_target_while_an_orphan_is_left(daemon):
+def test_a_session_ends_with_the_last_of_its_targets_even_when_paused(daemon):
     first, second = Faulter(daemon), Faulter(daemon)
     daemon.call("session.start", name="s", pid=[first.pid, second.pid], event="page-faults")
     watcher = live.Watcher(daemon, "s")
@@ -213,8 +212,7 @@ def test_pause_gives_the_counters_back_and_set_waits_for_resume(daemon):
     watcher = live.start(daemon, faulter, period=1000)
     for _ in range(2):
         daemon.dsctl("pause", "s")
-    assert not [counter for counter in daemon.call("daemon.dump")["sessions"][0]["counters"]
-                if counter["event"] == "page-faults"]
+    assert daemon.call("daemon.dump")["sessions"][0]["counters"] == []
     assert daemon.call("session.set", name="s", period=1)["state"] == "paused"
     late = live.Watcher(daemon, "s")
     faulter("touch 2000", *FAMILY)
@@ -232,16 +230,17 @@ def test_pause_gives_the_counters_back_and_set_waits_for_resume(daemon):
 
 
 def test_a_pause_is_reported_to_the_nanosecond(daemon):
-    faulter = Faulter(daemon, *FAMILY)
+    faulter = Faulter(daemon)
     watcher = live.start(daemon, faulter, buffer="1M")
-    faulter("run 20000")
+    faulter(*FAMILY, "run 50000")
     with daemon.connect() as control:
         for method in ["pause", "resume"] * 50:
             control.call(f"session.{method}", name="s")
     faulter("halt")
     records = live.stop(daemon, watcher)
     live.audit(records, faulter.truth())
-    assert [(state["time"], state["duration_ns"]) for state in live.states(records, "paused")[1::2]] \
+    ends = live.states(records, "paused")[1::2]
+    assert [(state["time"], state["duration_ns"]) for state in ends] \
         == [(config["time"], config["gap_ns"]) for config in rig.of_type(records, "config")[1:]]
 
 

@@ -4,6 +4,7 @@ unit_tests = {}
 
 subdir('base')
 subdir('ds')
+subdir('session')
 subdir('event')
 subdir('perf')
 subdir('record')
