@@ -222,7 +222,17 @@ int acquire_preview(struct session *session, const struct spec *spec, struct err
 
 int acquire(struct tap **ret, struct session *session, const struct spec *spec, struct error *err)
 {
-	return acquire_in(ret, session->scope, session, spec, err);
+	struct tap *tap;
+	int r = acquire_in(&tap, session->scope, session, spec, err);
+
+	if (r < 0)
+		return r;
+	r = barrier_draft(session, tap, err);
+	if (r >= 0)
+		*ret = tap;
+	else if (list_empty(&tap->subscribers))
+		tap_close(tap);
+	return r;
 }
 
 int acquire_working(struct tap **ret, struct session *session, const struct spec *spec,

@@ -10,7 +10,10 @@
 
 /* Refuses what could never be granted, and opens nothing. The session need not have a scope. */
 int acquire_preview(struct session *session, const struct spec *spec, struct error *err);
-/* A running tap for @spec: a new one, or one that others use. It may be the session's own. */
+/*
+ * A running tap for @spec, with its barrier drafted: a new one, or one that others use. It may be
+ * the session's own.
+ */
 int acquire(struct tap **ret, struct session *session, const struct spec *spec, struct error *err);
 /* Fails if @tap is in error, and says who holds the counters. */
 int acquire_check(const struct tap *tap, const struct session *session, struct error *err);

@@ -26,26 +26,50 @@ void barrier_prepare(struct tap *tap)
 	tap->ops->check(tap);
 }
 
-static struct json_object *config_new(const struct session *session, enum cause cause)
+int barrier_draft(struct session *session, const struct tap *tap, struct error *err)
 {
-	struct json_object *config = record_json_new(RECORD_CONFIG), *notices;
-	const struct tap *tap = session->tap;
+	const uint64_t failures = json_failures();
+	CLEANUP(json_object_putp) struct json_object *config = NULL;
 	CLEANUP(buf_done) struct buf cpus = { 0 };
+	struct json_object *notices;
 
-	json_set_uint(config, "gen", session->gen);
-	json_set_uint(config, "time", session->from);
-	if (session->stopped)
-		json_set_uint(config, "gap_ns", session->from - session->stopped);
+	if (session_is_replay(session))
+		return 0;
+
+	/* These are set in place at the barrier, so the cause begins as the longest. */
+	config = record_json_new(RECORD_CONFIG);
+	json_set_uint(config, "gen", 0);
+	json_set_uint(config, "time", 0);
+	json_set_uint(config, "gap_ns", 0);
+	json_set_string(config, "cause", cause_names[CAUSE_ROLLBACK]);
+
 	json_set(config, "events", plan_events_json(tap->plan));
-	json_set_string(config, "cause", cause_names[cause]);
 	json_set_string(config, "source", tap->source);
 	cpuset_format(&tap->cpus, &cpus);
 	json_set_string(config, "cpus", buf_string(&cpus));
-
 	notices =
 		tap->plan->n_notices ? json_set(config, "notices", json_object_new_array()) : NULL;
 	for (size_t i = 0; i < tap->plan->n_notices; i++)
 		json_append(notices, json_string(tap->plan->notices[i]));
+	if (cpus.failed || json_failures() != failures)
+		return error_oom(err);
+
+	json_object_put(session->draft);
+	session->draft = STEAL(config);
+	return 0;
+}
+
+static struct json_object *config_from_draft(struct session *session, enum cause cause)
+{
+	struct json_object *config = STEAL(session->draft);
+
+	json_object_set_uint64(json_object_object_get(config, "gen"), session->gen);
+	json_object_set_uint64(json_object_object_get(config, "time"), session->from);
+	json_object_set_uint64(json_object_object_get(config, "gap_ns"),
+			       session->from - session->stopped);
+	json_object_set_string(json_object_object_get(config, "cause"), cause_names[cause]);
+	if (!session->stopped)
+		json_object_object_del(config, "gap_ns");
 	return config;
 }
 
@@ -93,7 +117,7 @@ void barrier_join(struct session *session, struct tap *tap, enum cause cause, ui
 		session_book_unsampled(session, UNSAMPLED_GAP, from - session->stopped);
 		durations_add(&stats->gaps, from - session->stopped);
 	}
-	intake_json(session, RECORD_CONFIG, config_new(session, cause));
+	intake_json(session, RECORD_CONFIG, config_from_draft(session, cause));
 	intake_settle(session);
 }
 

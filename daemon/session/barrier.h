@@ -6,7 +6,9 @@
 
 /* Brings @tap up to the present, so that a session that joins now owes nothing of its past. */
 void barrier_prepare(struct tap *tap);
-/* Writes the `config` record. The session takes the tap's samples from @from on. */
+/* Makes the `config` record for @tap ahead of the barrier, where nothing may fail any more. */
+int barrier_draft(struct session *session, const struct tap *tap, struct error *err);
+/* Writes the drafted `config`. The session takes the tap's samples from @from on. */
 void barrier_join(struct session *session, struct tap *tap, enum cause cause, uint64_t from);
 /* Delivers all that was produced, and lets go of the tap. */
 void barrier_leave(struct session *session);

@@ -356,6 +356,7 @@ struct session *session_free(struct session *session)
 	history_unref(session->history);
 	account_unref(session->account);
 	json_object_put(session->config);
+	json_object_put(session->draft);
 	session_config_done(&session->configured);
 	spec_done(&session->spec);
 	table_done(&session->offline);

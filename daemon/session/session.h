@@ -65,7 +65,7 @@ struct session {
 	uint64_t from, until; /* the tap's samples that are its own */
 	uint64_t stopped; /* when it last left a tap */
 	uint64_t gen;
-	struct json_object *config; /* the last barrier */
+	struct json_object *config, *draft; /* the last barrier, and the next */
 
 	struct echo *echoes; /* by CPU, or NULL */
 	size_t n_echoes;

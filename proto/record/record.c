@@ -42,6 +42,7 @@ struct json_object *record_json_new(enum record_type type)
 struct json_object *record_state_new(const char *state, bool active, uint64_t time,
 				     const char *reason)
 {
+	const uint64_t failures = json_failures();
 	struct json_object *json = record_json_new(RECORD_STATE);
 
 	if (time)
@@ -49,6 +50,8 @@ struct json_object *record_state_new(const char *state, bool active, uint64_t ti
 	json_set_string(json, "state", state);
 	json_set_bool(json, "active", active);
 	json_set_string(json, "reason", reason);
+	if (json_failures() != failures)
+		json_object_put(STEAL(json));
 	return json;
 }
 
