@@ -14,7 +14,9 @@ static void explain_denied(const struct plan_event *event, const struct perf_eve
 	int level = machine->paranoid;
 
 	if (attr->type == PERF_TYPE_BREAKPOINT && (int64_t)attr->bp_addr < 0)
-		because(err, DENIED, "a breakpoint in the kernel needs CAP_SYS_ADMIN; %s", use);
+		because(err, DENIED,
+			"a breakpoint in the kernel needs CAP_SYS_ADMIN, and some kernels allow "
+			"none; give an address in a process");
 	else if (level >= 3)
 		because(err, DENIED,
 			"kernel.perf_event_paranoid is %d, where Debian's kernels want "
