@@ -12,6 +12,7 @@ vm_tests = {
   'module': both_kernels,
   'debian_guest': ['6.12'],
   'harness': both_kernels,
+  'access': ['6.12'],
 }
 
 foreach name : vm_programs
