@@ -22,6 +22,8 @@
 	X(doctor) \
 	X(decode) \
 	X(selftest) \
+	X(report) \
+	X(top) \
 	X(export) \
 	X(help)
 /* clang-format on */

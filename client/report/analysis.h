@@ -17,6 +17,7 @@ struct answer {
 	struct buf summary; /* the answer in a sentence or two; or what to run to get one */
 	uint64_t samples; /* of the whole stream */
 	uint64_t omitted; /* rows */
+	bool names_code; /* starts as the analysis says */
 	bool failed; /* for lack of memory */
 };
 
@@ -48,3 +49,7 @@ struct json_object *json_first(struct json_object *json, const char *key);
 const char *short_path(const char *path);
 /* Appends "triad (triad.c:42)" for what code_to_json() wrote. */
 void buf_add_code(struct buf *out, struct json_object *code);
+
+#define NO_ADDRESSES                                                                               \
+	"These samples have no data addresses. Sample with -e mem-loads or, on any machine, with " \
+	"-e page-faults (perf record needs -d); `dsctl report code` reads these."

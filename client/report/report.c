@@ -2,7 +2,9 @@
 #include "report/analysis.h"
 
 static const struct analysis *const analyses[REPORT_KIND_COUNT] = {
-	[REPORT_SHARING] = &analysis_sharing,
+	[REPORT_MEM] = &analysis_mem,	      [REPORT_DATA] = &analysis_data,
+	[REPORT_SHARING] = &analysis_sharing, [REPORT_PAGES] = &analysis_pages,
+	[REPORT_CODE] = &analysis_code,	      [REPORT_BRANCHES] = &analysis_branches,
 };
 
 struct report {
@@ -129,20 +131,19 @@ static void report_describe(const struct report *report, struct json_object *jso
 	}
 }
 
-static void report_add_limits(const struct report *report, const struct analysis *analysis,
-			      struct answer *answer)
+static void report_add_limits(const struct report *report, struct answer *answer)
 {
 	struct json_object *list = json_set(answer->json, "limits", json_object_new_array());
 
 	limits_to_json(&report->limits, &report->cast, answer->query->filtered, list);
 	for (size_t i = 0; i < json_length(answer->limits); i++)
 		json_append(list, json_object_get(json_object_array_get_idx(answer->limits, i)));
-	if (analysis->names_code && report->inexact)
+	if (answer->names_code && report->inexact)
 		limit_add(list, "skid",
 			  "In %" PRIu64 " of %" PRIu64 " samples, the code is a little past the "
 			  "access that caused them.",
 			  report->inexact, report->samples);
-	if (analysis->names_code)
+	if (answer->names_code)
 		limits_of_symbols(report->symbols, list);
 }
 
@@ -157,12 +158,13 @@ struct json_object *report_to_json(struct report *report, enum report_kind kind,
 
 	if (report->failed)
 		return NULL;
+	answer.names_code = analyses[kind]->names_code;
 	report_describe(report, json);
 	analyses[kind]->answer(report->states[kind], &answer);
 	json_set_uint(json, "omitted", answer.omitted);
 	json_set_string(json, "summary",
 			report->samples ? buf_string(&answer.summary) : "There are no samples.");
-	report_add_limits(report, analyses[kind], &answer);
+	report_add_limits(report, &answer);
 
 	answer.failed |= answer.summary.failed || json_failures() != failures;
 	buf_done(&answer.summary);
