@@ -21,5 +21,9 @@ dsd = executable('dsd', daemon_main, dependencies: daemon, install: true)
 dsctl = executable('dsctl', dsctl_sources, include_directories: client_includes,
   dependencies: dsctl_deps, install: true)
 
-subdir('examples')
-subdir('tests')
+subdir('systemd')
+subdir('man')
+if get_option('tests')
+  subdir('examples')
+  subdir('tests')
+endif

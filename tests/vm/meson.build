@@ -9,6 +9,7 @@ vm_programs = [
 # work. They start in this order, so the longest come first.
 both_kernels = ['6.1', '6.12']
 vm_tests = {
+  'service': ['6.12'],
   'module': both_kernels,
   'debian_guest': ['6.12'],
   'harness': both_kernels,
