@@ -2,7 +2,8 @@
 /*
  * A ring belongs to a dummy event on the daemon's own task, so it is there before the first counter
  * and outlives the threads that write into it. Only intel_bts must own its ring. A batched event
- * gets a ring to itself, since its records arrive late and would break another's order.
+ * gets a ring to itself, since its records arrive late and would break another's order. So does
+ * each event after the first whose samples cannot be told by their id; see ring.c.
  */
 #include <inttypes.h>
 #include <sys/ioctl.h>
@@ -44,11 +45,27 @@ static bool event_writes(const struct plan_event *event)
 	return event->output != OUTPUT_COUNT && event->output != OUTPUT_NONE;
 }
 
+/* The timers fire each for itself. */
+static bool event_borrows(const struct plan_event *event)
+{
+	return event->output == OUTPUT_SAMPLES && event->attr.type == PERF_TYPE_SOFTWARE &&
+	       event->attr.config > PERF_COUNT_SW_TASK_CLOCK &&
+	       event->attr.config != PERF_COUNT_SW_DUMMY;
+}
+
+static bool event_needs_flush(const struct plan_event *event)
+{
+	return event_writes(event) && (event->batched || event->output != OUTPUT_SAMPLES);
+}
+
 static int event_ring_key(const struct plan *plan, size_t index)
 {
 	const struct plan_event *event = &plan->events[index];
 
-	return event->batched || event->output != OUTPUT_SAMPLES ? (int)index : -1;
+	for (size_t i = 0; event_borrows(event) && i < index; i++)
+		if (event_borrows(&plan->events[i]))
+			return (int)index;
+	return event_needs_flush(event) ? (int)index : -1;
 }
 
 static struct perf_ring *perf_find_ring(const struct perf_tap *perf, unsigned int cpu, int key)
@@ -105,6 +122,7 @@ static int perf_describe_events(struct perf_tap *perf, struct error *err)
 		const size_t time_word = 3 + !!(event->attr.sample_type & PERF_SAMPLE_IP);
 
 		perf->events[i].index = (uint32_t)i;
+		perf->events[i].borrows = event_borrows(event);
 		perf->events[i].layout = (struct perf_layout){
 			.attr = event->attr,
 			.name = text_new(event->name, strlen(event->name)),
@@ -118,7 +136,7 @@ static int perf_describe_events(struct perf_tap *perf, struct error *err)
 		perf->needs_polling |= event->attr.pinned || event->hardware ||
 				       (event->attr.type == PERF_TYPE_SOFTWARE &&
 					event->attr.config <= PERF_COUNT_SW_TASK_CLOCK);
-		perf->needs_flush |= event_writes(event) && event_ring_key(plan, i) >= 0;
+		perf->needs_flush |= event_needs_flush(event);
 		if (event->output == OUTPUT_BTS_AUX)
 			perf->shared.bts_name = perf->events[i].layout.name;
 		else if (event_writes(event) && !perf->shared.time_word)
@@ -232,7 +250,8 @@ static void perf_close_counters(struct perf_tap *perf, size_t keep)
 	while (perf->n_counters > keep) {
 		struct counter *counter = &perf->counters[--perf->n_counters];
 
-		table_remove(&perf->shared.events, counter->id);
+		if (table_get(&perf->shared.events, counter->id))
+			table_put(&perf->shared.events, counter->id, &perf->shared.closed);
 		close(counter->fd);
 		perf->tap.cost.descriptors -= perf->tap.per_task;
 		if (perf->n_counters % 64 == 63)
@@ -327,6 +346,8 @@ static int counter_connect(struct perf_tap *perf, struct counter *counter, struc
 	int r;
 
 	counter->ring = &ring->ring;
+	if (perf->events[counter->event].borrows)
+		ring->ring.borrower = &perf->events[counter->event];
 	if (table_put(&perf->shared.events, counter->id, &perf->events[counter->event]) < 0)
 		return error_oom(err);
 

@@ -3,6 +3,11 @@
  * Records are whole words, so a single word never lies across the ring's end. Every event here has
  * IDENTIFIER, TID and TIME, and neither ID, STREAM_ID nor CPU: a sample begins with the event's id,
  * and any other record ends with the task, the time and the id.
+ *
+ * Some kernels, 6.12 among them but not 6.1, fill in one sample for all the software events that
+ * a fault or a task switch overflows. Each then bears the id and the time of the first, which may
+ * be another generation's, session's or program's, and is sized for the data of both. So a ring has
+ * at most one such event, its borrower, which gets every sample that is not plainly another's.
  */
 #include "source/ring.h"
 
@@ -177,14 +182,19 @@ static inline const struct ring_event *ring_event(struct ring *ring, uint64_t id
 {
 	const struct ring_shared *shared = ring->shared;
 	const struct ring_event *event;
+	bool borrowed;
 
 	if (likely(id == ring->recent_id && ids == ring->recent_ids))
 		return ring->recent_event;
 
-	event = id == ring->recent_id ? ring->recent_event : table_get(&shared->events, id);
+	event = table_get(&shared->events, id);
+	if (event == &shared->closed)
+		return NULL;
+	borrowed = !event || (event->borrows && event != ring->borrower);
+	event = borrowed ? ring->borrower : event;
 	if (!event)
 		return NULL;
-	if (shared->tap->follow &&
+	if (shared->tap->follow && !borrowed &&
 	    !follow_claim(shared->tap->follow, (uint32_t)(ids >> 32),
 			  (uint32_t)(ring->index * shared->n_events + event->index), id))
 		return NULL;
@@ -232,6 +242,31 @@ static int ring_take_other(struct ring *ring, const struct perf_event_header *he
 	return r;
 }
 
+/*
+ * Where samples are borrowed, a thread's two copies of an event write the same one twice, under
+ * either's id. Returns the borrower for one of the two, given what ring_event() has said.
+ */
+static inline const struct ring_event *ring_take_once(struct ring *ring, const uint64_t *words,
+						      size_t n_words,
+						      const struct ring_event *event)
+{
+	const size_t at = ring->shared->time_word;
+	const bool has_addr =
+		(ring->borrower->layout.attr.sample_type & PERF_SAMPLE_ADDR) && at + 1 < n_words;
+	const struct ring_hit hit = { words[1], words[at - 1], words[at],
+				      has_addr ? words[at + 1] : 0, event };
+	struct ring_hit *last = &ring->hit;
+
+	if (likely(hit.time != last->time) || hit.id != last->id || hit.ids != last->ids ||
+	    hit.addr != last->addr) {
+		*last = hit;
+		return event;
+	}
+	event = last->taken ? NULL : ring->borrower;
+	last->taken = true;
+	return event;
+}
+
 static inline int ring_take_sample(struct ring *ring, const struct perf_event_header *header)
 {
 	struct ring_shared *shared = ring->shared;
@@ -240,9 +275,17 @@ static inline int ring_take_sample(struct ring *ring, const struct perf_event_he
 	struct record record;
 	int r;
 
+	if (ring->borrower && shared->tap->follow && (!event || event->borrows))
+		event = ring_take_once(ring, words, header->size / 8, event);
 	if (unlikely(!event))
 		return 0;
 	r = perf_decode_sample(&event->layout, header, &shared->scratch, &record);
+	/* The kernel has cut it to the size of a sample with fewer registers. */
+	if (unlikely(r < 0) && event->borrows &&
+	    (event->layout.attr.sample_type & (PERF_SAMPLE_REGS_INTR | PERF_SAMPLE_REGS_USER))) {
+		ring_put_lost(ring, STAGE_KERNEL, 1);
+		return 0;
+	}
 	if (unlikely(r < 0))
 		return r;
 

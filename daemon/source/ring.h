@@ -11,6 +11,7 @@
 struct ring_event {
 	struct perf_layout layout;
 	uint32_t index; /* in the plan */
+	bool borrows; /* its samples may bear the id of another event; see ring.c */
 	const struct text *
 		*members; /* of its group, in the order of a read; NULL ones are hidden */
 	size_t n_members;
@@ -20,6 +21,7 @@ struct ring_event {
 struct ring_shared {
 	struct tap *tap;
 	struct table events; /* the kernel's id to a struct ring_event */
+	struct ring_event closed; /* stands there for an event that was closed early */
 	size_t n_events;
 	size_t time_word; /* of a sample, counting its header; the ids come just before */
 	bool perf_clock;
@@ -37,6 +39,11 @@ struct ring {
 	uint64_t time; /* of the record at the tail */
 	uint64_t recent_id, recent_ids; /* of the last record that was taken: event, pid and tid */
 	const struct ring_event *recent_event;
+	const struct ring_event *borrower; /* its one event that borrows, or NULL */
+	struct ring_hit {
+		uint64_t id, ids, time, addr;
+		bool taken;
+	} hit; /* the borrower's last */
 	uint32_t cpu, index;
 
 	struct perf_event_mmap_page *page;

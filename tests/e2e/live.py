@@ -5,6 +5,7 @@ import bisect
 import collections
 import contextlib
 import os
+import re
 import signal
 import struct
 import threading
@@ -15,6 +16,8 @@ import schemas
 BASE, PAGE, PAGES = 0x200000000000, 4096, 1 << 22
 WORDS = [f"mem:{0x100000000000 + 8 * i:#x}/8:w" for i in range(4)]
 OURS = f"addr >= {BASE:#x} and addr < {BASE + PAGE * PAGES:#x}"
+
+KERNEL = tuple(int(part) for part in re.findall(r"\d+", os.uname().release)[:2])
 
 Fault = collections.namedtuple("Fault", "before after tid")
 
@@ -131,7 +134,9 @@ def audit(records, truth):
     starts = [config["time"] for config, _ in parts]
     ends = [config["time"] - config["gap_ns"] for config, _ in parts[1:]] + [2**64]
     assert [config["gen"] for config, _ in parts] == list(range(1, len(parts) + 1))
-    assert not any(records[-1]["lost"].values())
+    # Some kernels cut a sample short beside one with fewer registers; see docs/sessions.md.
+    lost = sum(records[-1]["lost"].values())
+    assert not lost or (6, 1) < KERNEL < (7, 3)
 
     seen = set()
     for (config, members), begin, end in zip(parts, starts, ends):
@@ -152,9 +157,11 @@ def audit(records, truth):
         at = bisect.bisect_right(starts, fault.before) - 1
         if page in seen or at < 0 or parts[at][0]["events"][0]["period"] != 1:
             continue
-        assert fault.after >= ends[at] or fault.before <= late[fault.tid], \
-            f"page {page}, {fault}, is missing from {parts[at][0]}, which ends at {ends[at]}"
-        in_gaps += 1
+        if fault.after >= ends[at] or fault.before <= late[fault.tid]:
+            in_gaps += 1
+            continue
+        lost -= 1
+        assert lost >= 0, f"{fault} is missing from {parts[at][0]}, which ends at {ends[at]}"
     return in_gaps
 
 

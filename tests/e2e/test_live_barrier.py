@@ -245,7 +245,7 @@ def test_a_pause_is_reported_to_the_nanosecond(daemon):
 
 
 def test_a_group_has_counts(daemon):
-    if tuple(map(int, os.uname().release.split("-")[0].split(".")[:2])) < (6, 12):
+    if live.KERNEL < (6, 12):
         pytest.skip("counts on inherited events need Linux 6.12")
     faulter = Faulter(daemon, f"cpu {min(os.sched_getaffinity(0))}")
     watcher = live.start(daemon, faulter, event=f"{{page-faults,{WORDS[0]}}}:S")

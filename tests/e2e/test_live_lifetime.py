@@ -32,7 +32,7 @@ def reload(daemon, config, outcome="reloaded the config"):
 
 
 def gens(daemon):
-    return {session["name"]: session["gen"] for session in daemon.call("session.status")["sessions"]}
+    return {status["name"]: status["gen"] for status in daemon.call("session.status")["sessions"]}
 
 
 def test_sighup_reprograms_only_what_changed(daemon):
