@@ -192,7 +192,8 @@ int plan_explain(const struct plan_event *event, const struct perf_event_attr *a
 	} else if (code == -ENOENT && !event->hardware) {
 		because(err, NOT_FOUND,
 			"the kernel lacks this event, or the cgroup is gone or has no perf_event "
-			"controller; check both");
+			"controller, which it gets once any controller is enabled in "
+			"/sys/fs/cgroup/cgroup.subtree_control");
 	} else if (code == -ENOENT || code == -ENODEV || code == -ENXIO) {
 		because(err, UNSUPPORTED, "%s",
 			machine_next_core(machine, NULL) ? "this CPU does not have the event"

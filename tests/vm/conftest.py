@@ -9,7 +9,7 @@ import pytest
 
 from harness import SERIES, SOURCE, Guest, Kernel, Unavailable, chosen_series
 
-pytest.register_assert_rewrite("module_audit", "module_device")
+pytest.register_assert_rewrite("live_rig", "module_audit", "module_device")
 
 
 @pytest.hookimpl(hookwrapper=True)

@@ -12,6 +12,8 @@ vm_tests = {
   'service': ['6.12'],
   'module': both_kernels,
   'debian_guest': ['6.12'],
+  'live': both_kernels,
+  'live_wide': ['6.12'],
   'harness': both_kernels,
   'access': ['6.12'],
 }
