@@ -9,6 +9,7 @@ void cast_done(struct cast *cast)
 	for (struct cast_event *event = cast->events, *next; event; event = next) {
 		next = event->next;
 		text_unref(event->name);
+		text_unref(event->alias);
 		free(event);
 	}
 	for (struct cast_thread *thread = cast->threads, *next; thread; thread = next) {
@@ -137,15 +138,23 @@ static struct cast_thread *cast_thread_of(struct cast *cast, const struct sample
 
 static struct cast_event *cast_event_of(struct cast *cast, const struct hit *hit)
 {
-	const char *name = hit->is_branch ? "bts" : "[unknown]";
+	struct cast_event *event = cast->events;
 
-	if (hit->sample->has & HAS(EVENT))
-		name = hit->sample->event->str;
-	else if (!hit->is_branch && cast->events && !cast->events->next)
-		return cast->events;
-	if (!cast->recent_event || !streq(cast->recent_event->name->str, name))
-		cast->recent_event = cast_event(cast, name);
-	return cast->recent_event;
+	if (!(hit->sample->has & HAS(EVENT))) {
+		if (hit->is_branch)
+			return cast_event(cast, "bts");
+		return event && !event->next ? event : cast_event(cast, "[unknown]");
+	}
+	for (; event; event = event->next)
+		if (event->alias == hit->sample->event)
+			return event;
+
+	event = cast_event(cast, hit->sample->event->str);
+	if (event) {
+		text_unref(event->alias);
+		event->alias = text_ref(hit->sample->event);
+	}
+	return event;
 }
 
 int cast_identify(struct cast *cast, struct hit *hit)
@@ -156,9 +165,13 @@ int cast_identify(struct cast *cast, struct hit *hit)
 	hit->thread = cast_thread_of(cast, sample);
 	if (!hit->event || !hit->thread)
 		return -ENOMEM;
-	hit->event->samples++;
 	hit->event->fields |= sample->has;
 	hit->weight = (sample->has & HAS(PERIOD) ? sample->period : hit->event->period) ?: 1;
+	hit->event->uneven =
+		hit->event->samples && (hit->event->uneven || hit->weight != hit->event->weight);
+	hit->event->weight = hit->weight;
+	hit->event->samples++;
+	hit->wait = sample->has & HAS(LATENCY) ? (double)hit->weight * (double)sample->latency : 0;
 	return 0;
 }
 

@@ -13,9 +13,12 @@ enum watch {
 
 struct cast_event {
 	struct text *name;
+	struct text *alias; /* the same name as the latest sample had it, to compare pointers */
 	enum watch watch;
 	uint64_t period, frequency; /* as last configured; 0 if unknown */
 	uint64_t samples;
+	uint64_t weight; /* of its latest sample */
+	bool uneven; /* its samples have different periods */
 	uint64_t fields; /* that any sample had */
 	struct cast_event *next; /* in the order of their appearance */
 };
@@ -29,7 +32,7 @@ struct cast_thread {
 
 /* Zeroed is empty. */
 struct cast {
-	struct cast_event *events, *recent_event;
+	struct cast_event *events;
 	struct cast_thread *threads, *recent_thread;
 	struct table threads_by_tid;
 	struct table spaces_by_pid; /* the values are numbers */
@@ -45,6 +48,7 @@ struct hit {
 	const struct cast_thread *thread;
 	struct symbols *symbols;
 	uint64_t weight; /* the events that it stands for */
+	double wait; /* that times its latency; 0 without one */
 	bool is_branch;
 };
 

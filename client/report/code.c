@@ -2,8 +2,20 @@
 /* Samples by function and by line, with their callers. */
 #include "report/tally.h"
 
+#define ROUTE_BITS 12
+
+/* The tallies that samples of one event, thread, instruction and caller go to. */
+struct route {
+	const struct cast_event *event;
+	const struct cast_thread *thread;
+	const struct code *code, *caller;
+	struct tally *rows[2]; /* the function and the line */
+	struct tally *others[5]; /* the event's, then the rows' threads and callers; or NULL */
+};
+
 struct code_state {
 	struct tallies tallies;
+	struct route routes[BIT(ROUTE_BITS)]; /* a cache */
 	bool has_stacks;
 };
 
@@ -25,12 +37,39 @@ static const struct code *hit_caller(const struct hit *hit)
 	return n > 1 ? frames[1] : NULL;
 }
 
+/* Counts @hit the long way, and notes that way in @route, which has its keys. */
+static void route_find(struct route *route, struct tallies *tallies, const struct hit *hit)
+{
+	struct tally **other = route->others;
+
+	*other++ = tally_event(tallies, hit);
+	route->rows[0] = tally_count(tallies, route->others[0], FACET_FUNCTION,
+				     (uintptr_t)route->code->function, 0, hit);
+	route->rows[1] = tally_site(tallies, route->rows[0], FACET_SITE, route->code, hit);
+	for (size_t i = 0; i < ARRAY_SIZE(route->rows); i++) {
+		*other++ = tally_thread(tallies, route->rows[i], hit);
+		if (route->caller)
+			*other++ = tally_site(tallies, route->rows[i], FACET_CALLER, route->caller,
+					      hit);
+	}
+}
+
+static void route_follow(const struct route *route, struct tallies *tallies, const struct hit *hit)
+{
+	tallies->root.samples++;
+	for (size_t i = 0; i < ARRAY_SIZE(route->rows); i++)
+		tally_add(route->rows[i], hit);
+	for (size_t i = 0; i < ARRAY_SIZE(route->others); i++)
+		if (route->others[i])
+			tally_add(route->others[i], hit);
+}
+
 static int code_take(void *state, const struct hit *hit)
 {
 	struct code_state *own = state;
-	struct tallies *tallies = &own->tallies;
 	const struct code *code, *caller = NULL;
-	struct tally *rows[2];
+	struct route *route;
+	uint64_t hash;
 
 	if (hit->is_branch)
 		return 0;
@@ -40,16 +79,19 @@ static int code_take(void *state, const struct hit *hit)
 		caller = hit_caller(hit);
 	}
 
-	rows[0] = tally_count(tallies, tally_event(tallies, hit), FACET_FUNCTION,
-			      (uintptr_t)code->function, 0, hit);
-	rows[1] = tally_site(tallies, rows[0], FACET_SITE, code, hit);
-	for (size_t i = 0; i < ARRAY_SIZE(rows); i++) {
-		tally_time(tallies, rows[i], hit);
-		tally_thread(tallies, rows[i], hit);
-		if (caller)
-			tally_site(tallies, rows[i], FACET_CALLER, caller, hit);
+	hash = (uintptr_t)code + 3 * (uintptr_t)caller + 5 * (uintptr_t)hit->thread +
+	       7 * (uintptr_t)hit->event;
+	route = &own->routes[hash * UINT64_C(0x9e3779b97f4a7c15) >> (64 - ROUTE_BITS)];
+	if (likely(route->code == code && route->caller == caller && route->thread == hit->thread &&
+		   route->event == hit->event)) {
+		route_follow(route, &own->tallies, hit);
+	} else {
+		*route = (struct route){ hit->event, hit->thread, code, caller };
+		route_find(route, &own->tallies, hit);
 	}
-	return tallies_result(tallies);
+	for (size_t i = 0; (hit->sample->has & HAS(LATENCY)) && i < ARRAY_SIZE(route->rows); i++)
+		tally_time(&own->tallies, route->rows[i], hit);
+	return tallies_result(&own->tallies);
 }
 
 static void describe_row(struct answer *answer, const struct tally *row, struct json_object *json)

@@ -69,6 +69,7 @@ static int pages_take(void *state, const struct hit *hit)
 		return 0;
 	/* Events of any kind tell that a page is in use, so each sample counts once. */
 	plain.weight = 1;
+	plain.wait /= (double)hit->weight;
 	window = sample->has & HAS(TIME) ? pages_window(pages, sample->time) : 0;
 	place = hit_place(hit);
 	code = hit_code(hit);
@@ -92,9 +93,7 @@ static int pages_take(void *state, const struct hit *hit)
 		tally_count(tallies, &tallies->root, FACET_NODE, sample->node, 0, &plain);
 	}
 
-	tallies->root.samples++;
-	tallies->root.weight++;
-	tallies->root.wait += sample->has & HAS(LATENCY) ? (double)sample->latency : 0;
+	tally_add(&tallies->root, &plain);
 	pages->unsized += !page_size(sample);
 	pages->sparse |= hit->weight > 1;
 	pages->faults = pages->faults || strstr(hit->event->name->str, "faults");

@@ -404,6 +404,7 @@ static void sharing_answer(void *state, struct answer *answer)
 	else
 		summarize_none(state, &answer->summary);
 	sharing_add_limits(state, answer, n);
+	answer->names_code = n;
 }
 
 const struct analysis analysis_sharing = {

@@ -23,7 +23,8 @@ int study_find_kind(const char *name, enum report_kind *ret, struct error *err)
 		}
 		suggestion_offer(&near, view_kinds[kind].name);
 	}
-	if (near.best)
+	/* A file's name in place of the kind is no misspelling of it. */
+	if (near.best && !strpbrk(name, "./"))
 		return error_usage(err, "there is no report '%s'; did you mean '%s'?", name,
 				   near.best);
 	return error_usage(

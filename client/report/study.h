@@ -16,8 +16,10 @@ enum {
 
 /* clang-format off */
 #define STUDY_OPTIONS \
-	[OPTION_SORT] = { "sort", 's', "KEY", "cost (default), samples, latency, mispredicts or name" }, \
-	[OPTION_LIMIT] = { "limit", 'n', "ROWS", "How many rows, or 0 for all; default: a screenful" }, \
+	[OPTION_SORT] = { "sort", 's', "KEY", \
+			  "cost (default), samples, latency, mispredicts or name" }, \
+	[OPTION_LIMIT] = { "limit", 'n', "ROWS", \
+			   "How many rows, or 0 for all; default: a screenful" }, \
 	[OPTION_BY] = { "by", 0, "WHAT", "The rows of code: function (default) or line" }
 /* clang-format on */
 

@@ -54,18 +54,6 @@ struct tally *tally_get(struct tallies *tallies, struct tally *parent, enum face
 			 &(struct tally){ .parent = parent, .key = { key, key2 }, .facet = facet });
 }
 
-struct tally *tally_count(struct tallies *tallies, struct tally *parent, enum facet facet,
-			  uint64_t key, uint64_t key2, const struct hit *hit)
-{
-	struct tally *tally = tally_get(tallies, parent, facet, key, key2);
-
-	tally->samples++;
-	tally->weight += (double)hit->weight;
-	if (hit->sample->has & HAS(LATENCY))
-		tally->wait += (double)hit->weight * (double)hit->sample->latency;
-	return tally;
-}
-
 void tally_time(struct tallies *tallies, struct tally *tally, const struct hit *hit)
 {
 	uint64_t cycles;
@@ -86,10 +74,11 @@ struct tally *tally_event(struct tallies *tallies, const struct hit *hit)
 	return tally_count(tallies, &tallies->root, FACET_EVENT, (uintptr_t)hit->event, 0, hit);
 }
 
-void tally_thread(struct tallies *tallies, struct tally *parent, const struct hit *hit)
+struct tally *tally_thread(struct tallies *tallies, struct tally *parent, const struct hit *hit)
 {
-	if (hit->thread->space)
-		tally_count(tallies, parent, FACET_THREAD, (uintptr_t)hit->thread, 0, hit);
+	if (!hit->thread->space)
+		return NULL;
+	return tally_count(tallies, parent, FACET_THREAD, (uintptr_t)hit->thread, 0, hit);
 }
 
 struct tally *tally_site(struct tallies *tallies, struct tally *parent, enum facet facet,
@@ -313,11 +302,17 @@ struct json_object *tallies_answer(const struct tallies *tallies, struct answer 
 				   const struct event_rows *rows)
 {
 	struct json_object *list = json_set(answer->json, rows->key, json_object_new_array());
+	bool uneven = false;
 
 	for (const struct cast_event *each = answer->cast->events; each; each = each->next)
 		tally_for_each(event, &tallies->root, FACET_EVENT)
-			if (tally_key(event) == each)
+			if (tally_key(event) == each) {
 				event_answer(event, answer, rows, list);
+				uneven |= each->uneven;
+			}
+	if (uneven)
+		limit_add(answer->limits, "method",
+			  "The period varied, so shares weigh each sample by its own.");
 	return json_first(answer->json, rows->key);
 }
 

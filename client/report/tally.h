@@ -73,15 +73,30 @@ void tallies_done(struct tallies *tallies);
 /* The part of @parent with that key, made at need. Never NULL: see tallies_result(). */
 struct tally *tally_get(struct tallies *tallies, struct tally *parent, enum facet facet,
 			uint64_t key, uint64_t key2);
-/* The same, with @hit counted. */
-struct tally *tally_count(struct tallies *tallies, struct tally *parent, enum facet facet,
-			  uint64_t key, uint64_t key2, const struct hit *hit);
+
+static inline struct tally *tally_add(struct tally *tally, const struct hit *hit)
+{
+	tally->samples++;
+	tally->weight += (double)hit->weight;
+	tally->wait += hit->wait;
+	return tally;
+}
+
+/* The part of @parent with that key, with @hit counted. */
+static inline struct tally *tally_count(struct tallies *tallies, struct tally *parent,
+					enum facet facet, uint64_t key, uint64_t key2,
+					const struct hit *hit)
+{
+	return tally_add(tally_get(tallies, parent, facet, key, key2), hit);
+}
+
 /* Keeps @hit's latency for the percentiles of @tally. */
 void tally_time(struct tallies *tallies, struct tally *tally, const struct hit *hit);
 
-/* These count @hit under the root by its event, and under @parent by its thread or its code. */
+/* These count @hit under the root by its event, and under @parent by its thread or its code.
+ * A sample that names no thread gives NULL. */
 struct tally *tally_event(struct tallies *tallies, const struct hit *hit);
-void tally_thread(struct tallies *tallies, struct tally *parent, const struct hit *hit);
+struct tally *tally_thread(struct tallies *tallies, struct tally *parent, const struct hit *hit);
 struct tally *tally_site(struct tallies *tallies, struct tally *parent, enum facet facet,
 			 const struct code *code, const struct hit *hit);
 

@@ -64,9 +64,9 @@ static int top_print(struct top *top, struct error *err)
 
 	if (r >= 0 && !top->json)
 		putchar('\n');
-	if (r >= 0 && fflush(stdout))
-		return error_set(err, -errno, REASON_FAILED, "cannot write to stdout: %s",
-				 strerror(errno));
+	if (r >= 0 && (fflush(stdout) || ferror(stdout)))
+		return error_set(err, errno == EPIPE ? -EPIPE : -EIO, REASON_FAILED,
+				 "cannot write to stdout: %s", strerror(errno));
 	return r;
 }
 

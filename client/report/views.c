@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "dsctl/grid.h"
 #include "report/analysis.h"
+#include "report/contention.h"
 #include "report/views.h"
 
 #define COST_TITLES ">SHARE|>SAMPLES|>WAIT|>MEDIAN|>P99|"
@@ -159,10 +160,27 @@ static void draw_code(struct sheet *sheet, struct json_object *answer)
 		    COST_TITLES "~FUNCTION|~WHERE|~CALLED FROM", cells_code);
 }
 
+static uint64_t offset_traffic(struct json_object *offset)
+{
+	return json_get_uint(offset, "loads") + json_get_uint(offset, "writes");
+}
+
+/* Beside any other verdict than true sharing, a thread that was hardly there would only puzzle. */
+static size_t threads_worth_naming(struct json_object *offset)
+{
+	const uint64_t most = offset_traffic(json_first(offset, "threads"));
+	size_t n = list_length(offset, "threads");
+
+	if (!streq(json_get_string(offset, "verdict"), verdict_names[VERDICT_TRUE]))
+		while (n > 1 && offset_traffic(list_at(offset, "threads", n - 1)) * 10 <= most)
+			n--;
+	return n;
+}
+
 static void cell_threads(struct sheet *sheet, struct json_object *offset)
 {
 	CLEANUP(buf_done) struct buf text = { 0 };
-	const size_t n = list_length(offset, "threads");
+	const size_t n = threads_worth_naming(offset);
 
 	for (size_t i = 0; i < MIN(n, 2); i++) {
 		struct json_object *thread = list_at(offset, "threads", i);
@@ -176,11 +194,6 @@ static void cell_threads(struct sheet *sheet, struct json_object *offset)
 	if (n > 2)
 		buf_printf(&text, " +%zu", n - 2);
 	cell_from(sheet, &text);
-}
-
-static uint64_t offset_traffic(struct json_object *offset)
-{
-	return json_get_uint(offset, "loads") + json_get_uint(offset, "writes");
 }
 
 /* Whether fewer than OFFSETS_SHOWN offsets of @line are busier than that at @index. */

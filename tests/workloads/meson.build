@@ -3,6 +3,7 @@
 workloads = [
   'wordcount',
   'demo',
+  'contenders',
   'faulter',
   'pages',
 ]

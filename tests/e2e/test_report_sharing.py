@@ -1,0 +1,113 @@
+# SPDX-License-Identifier: MIT
+"""The verdicts of `dsctl report sharing`: from breakpoints live, and from made-up HitM samples."""
+import pytest
+
+import perfdata as pd
+import reports
+import rig
+import subject
+from reports import limits, report, text
+
+FALSE, TRUE = "false sharing", "true sharing"
+WRITES = 200
+WATCHED = [word for field in ("rx", "tx", "apart") for word in ("-e", f"mem:stats.{field}:w")]
+LINE = 0x10000040
+LOCKED = pd.data_src(level="L3", snoop="hitm", locked=True)
+
+
+def verdicts(answer):
+    return [(line["verdict"], {each["offset"]: each["verdict"] for each in line["offsets"]})
+            for line in answer["lines"]]
+
+
+@pytest.mark.parametrize("layout, expected", [
+    ("neighbours", [(FALSE, {0: FALSE, 8: FALSE})]),
+    ("same", [(TRUE, {0: TRUE, 8: "none"})]),
+    ("padded", [])])
+def test_verdicts_from_breakpoints(daemon, tools, layout, expected):
+    answer = report(daemon, "sharing", *WATCHED, "--", tools["contenders"], layout)
+    assert verdicts(answer) == expected
+    assert answer["samples"] == 2 * WRITES + 3
+    for line in answer["lines"]:
+        first = line["offsets"][0]
+        assert line["writes"] == 2 * WRITES + 2 and line["handoffs"] == 2 * WRITES
+        assert "hitm" not in line and "hitm" not in first
+        assert (first["object"], first["threads"][0]["writes"]) == ("stats.rx", WRITES)
+        source = (rig.SOURCE / "tests/workloads/contenders.c").read_text().splitlines()
+        assert "the contended write" in source[int(first["code"][0]["line"].split(":")[-1]) - 1]
+
+
+def test_a_recording_of_breakpoints_reads_the_same(daemon, tools, scratch):
+    daemon.dsctl("record", "-o", scratch / "run", *WATCHED, "--", tools["contenders"], "neighbours")
+    assert "False sharing of stats.rx and stats.tx" in text(daemon, "sharing", scratch / "run")
+
+
+def test_breakpoints_that_see_reads_give_no_verdict(daemon, tools):
+    answer = report(daemon, "sharing", "-e", "mem:stats.rx", "--", tools["contenders"], "same")
+    assert answer["lines"] == [] and "end each with :w" in limits(answer)["partial"]
+
+
+def test_without_a_pmu_it_says_what_to_run_and_runs_nothing(daemon, scratch):
+    if any(event["available"] for event in daemon.call("daemon.events")["events"]
+           if event["name"] in ("mem-loads", "ibs_op")):
+        pytest.skip("this machine can sample loads")
+    run = daemon.dsctl("report", "sharing", "--", "touch", scratch / "ran", check=False)
+    assert run.returncode == 1 and b"-e mem:stats.rx:w" in run.stderr
+    assert not (scratch / "ran").exists()
+
+
+def made_up(accesses):
+    """From (thread, offset from LINE, data source[, times])."""
+    data, loads, stores = reports.memory_data()
+    for thread, offset, source, *times in accesses:
+        for _ in range(times[0] if times else 30):
+            data.sample(stores if source == pd.STORE_HIT else loads, 10, 10 + thread,
+                        addr=LINE + offset, latency=90, data_src=source)
+    return data.file()
+
+
+def updates(thread, offset, source=pd.HITM):
+    return [(thread, offset, source), (thread, offset, pd.STORE_HIT)]
+
+
+@pytest.mark.parametrize("accesses, expected", [
+    pytest.param(updates(1, 0) + updates(2, 8), [(FALSE, {0: FALSE, 8: FALSE})], id="neighbours"),
+    pytest.param(updates(1, 0) + updates(2, 0), [(TRUE, {0: TRUE})], id="same"),
+    pytest.param(updates(1, 0, pd.L1) + updates(2, 64, pd.L1), [], id="padded"),
+    pytest.param([(1, 0, pd.HITM), (2, 8, pd.HITM)], [(FALSE, {0: FALSE, 8: FALSE})], id="loads"),
+    pytest.param([(1, 0, LOCKED), (2, 0, LOCKED)], [(TRUE, {0: TRUE})], id="atomic"),
+    pytest.param([(1, 0, pd.STORE_HIT, 1), (2, 0, pd.HITM, 500)], [(TRUE, {0: TRUE})],
+                 id="rare-producer"),
+    pytest.param([(1, 0, pd.STORE_HIT), (2, 8, pd.HITM), (3, 8, pd.HITM)],
+                 [(FALSE, {0: FALSE, 8: FALSE})], id="readers-beside-a-writer"),
+    pytest.param(updates(1, 0) + updates(2, 8) + [(0, 0, pd.STORE_HIT, 1), (0, 8, pd.L1, 1)],
+                 [(FALSE, {0: FALSE, 8: FALSE})], id="set-up-by-a-third"),
+    pytest.param(updates(1, 0) + updates(2, 0) + updates(3, 16), [("both", {0: TRUE, 16: FALSE})],
+                 id="both"),
+    pytest.param([(1, 0, pd.HITM)], [("unknown", {0: "unknown"})], id="unseen-writer"),
+    pytest.param([(1, 0, pd.L2), (2, 0, pd.L2)], [], id="read-only")])
+def test_verdicts_from_hitm(tools, accesses, expected):
+    assert verdicts(report(tools, "sharing", input=made_up(accesses))) == expected
+    text(tools, "sharing", input=made_up(accesses))
+
+
+def test_the_worst_line_is_first(tools):
+    answer = report(tools, "sharing", input=made_up([
+        (1, 0, pd.HITM, 5), (2, 8, pd.HITM, 5), (1, 0, pd.L1, 100),
+        (1, 128, pd.HITM, 20), (2, 128, pd.REMOTE_HITM, 7)]))
+    assert [(line["addr"], line["hitm"], line["remote_hitm"]) for line in answer["lines"]] == [
+        (hex(LINE + 128), 27, 7), (hex(LINE), 10, 0)]
+    assert [each["tid"] for each in answer["lines"][0]["offsets"][0]["threads"]] == [11, 12]
+
+
+@pytest.mark.parametrize("prot, bases, expected", [
+    ("rw-s", (0x10000, 0x70000), [FALSE]), ("rw-p", (0x10000, 0x10000), ["unknown"] * 2)])
+def test_processes_share_only_shared_mappings(tools, prot, bases, expected):
+    records = []
+    for i, base in enumerate(bases):
+        ids = {"pid": subject.PID + i, "tid": subject.PID + i}
+        records += [subject.mapping(base, base + 4096, "/dev/shm/made-up", prot=prot, inode=7,
+                                    device="0:25", pid=ids["pid"]),
+                    subject.sample(addr=base + 8 * i, mem={"raw": hex(pd.HITM)}, **ids)]
+    answer = report(tools, "sharing", input=subject.recording(records))
+    assert [line["verdict"] for line in answer["lines"]] == expected
