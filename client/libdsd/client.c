@@ -57,6 +57,7 @@ struct dsd_client *dsd_client_free(struct dsd_client *client)
 		return NULL;
 	client_disconnect(client);
 	json_object_put(client->reply);
+	buf_done(&client->result);
 	json_object_put(client->tree);
 	parser_free(client->parser);
 	free(client->path);
@@ -325,7 +326,6 @@ int dsd_client_call(struct dsd_client *client, const char *method, const char *p
 		    const char **ret_result)
 {
 	struct json_object *result = NULL;
-	const char *text;
 	int r;
 
 	if (streq(method, "session.record") || streq(method, "session.watch"))
@@ -335,10 +335,10 @@ int dsd_client_call(struct dsd_client *client, const char *method, const char *p
 	r = client_request(client, method, params, &result);
 	if (r < 0 || !ret_result)
 		return r;
-	text = json_object_to_json_string_ext(result, JSON_C_TO_STRING_PLAIN |
-							      JSON_C_TO_STRING_NOSLASHESCAPE);
-	if (!text)
+	buf_done(&client->result);
+	buf_add_json_value(&client->result, result);
+	if (client->result.failed)
 		return error_oom(&client->error);
-	*ret_result = text;
+	*ret_result = buf_string(&client->result);
 	return 0;
 }

@@ -21,6 +21,7 @@ struct dsd_client {
 	struct error error;
 	uint64_t request_id;
 	struct json_object *reply;
+	struct buf result; /* as text, for the caller */
 
 	char *session; /* set while the connection carries a stream */
 	uint64_t stream_id;

@@ -112,11 +112,11 @@ void pack_record(const struct record *record, uint64_t time, struct text_pool *n
 	} else if (record->type == RECORD_LOST) {
 		buf_add(out, &record->lost, sizeof(record->lost));
 	} else {
-		const char *text =
-			json_object_to_json_string_ext(record->json, JSON_C_TO_STRING_PLAIN);
+		CLEANUP(buf_done) struct buf text = { 0 };
 
-		out->failed |= !text;
-		pack_string(out, text ?: "");
+		buf_add_json(&text, record->json);
+		out->failed |= text.failed;
+		pack_string(out, buf_string(&text));
 	}
 
 	header.size = (uint32_t)(out->len - start);

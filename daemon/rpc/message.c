@@ -13,18 +13,14 @@ static enum rpc_code request_fault(enum rpc_code code, const char *what, struct 
 			 what);
 }
 
-/* json-c also takes NaN, and strings that are not UTF-8, which no reply could echo. */
+/* No reply could echo a string that is not UTF-8. */
 static bool id_is_valid(struct json_object *id)
 {
-	CLEANUP(buf_done) struct buf valid = { 0 };
-	const size_t len = (size_t)json_object_get_string_len(id);
-
 	if (json_object_is_type(id, json_type_double))
 		return isfinite(json_object_get_double(id));
 	if (!json_object_is_type(id, json_type_string))
 		return !id || json_object_is_type(id, json_type_int);
-	buf_add_utf8(&valid, json_object_get_string(id), len);
-	return valid.len == len && !memcmp(buf_string(&valid), json_object_get_string(id), len);
+	return utf8_is_valid(json_object_get_string(id), (size_t)json_object_get_string_len(id));
 }
 
 enum rpc_code request_parse(struct request *ret, struct json_object *json, struct error *err)
@@ -57,11 +53,11 @@ enum rpc_code request_parse(struct request *ret, struct json_object *json, struc
 static void message_add(struct buf *out, struct json_object *id, const char *key,
 			struct json_object *value)
 {
-	const int flags = JSON_C_TO_STRING_PLAIN | JSON_C_TO_STRING_NOSLASHESCAPE;
 	CLEANUP(json_object_putp) struct json_object *held = value;
-	const char *id_text = json_object_to_json_string_ext(id, flags);
 
-	buf_printf(out, "{\"jsonrpc\":\"2.0\",\"id\":%s,\"%s\":", id_text ?: "null", key);
+	buf_puts(out, "{\"jsonrpc\":\"2.0\",\"id\":");
+	buf_add_json_value(out, id);
+	buf_printf(out, ",\"%s\":", key);
 	buf_add_json(out, held);
 	out->len -= !out->failed;
 	buf_puts(out, "}\n");

@@ -34,16 +34,17 @@ static void call_audit(const struct call *call, const struct session *session, c
 	const struct session_name name = session_name_for(session, NULL);
 	const struct audit audit = { action, name.s, .has_client = true, .uid = call->peer->uid,
 				     .pid = call->peer->pid };
-	const char *text = "";
+	CLEANUP(buf_done) struct buf text = { 0 };
 
 	if (!log_limit_allows(&call->connection->account->log_limit, 200, 10 * NS_PER_S))
 		return;
 	if (detail && (spec = json_object_new_object())) {
 		spec_to_json(&session->spec, spec);
-		text = json_object_to_json_string_ext(spec, JSON_C_TO_STRING_NOSLASHESCAPE) ?: "";
+		buf_puts(&text, " ");
+		buf_add_json_value(&text, spec);
 	}
-	log_audit(LOG_INFO, &audit, "uid %u: %s %s%s%s", call->peer->uid, action, name.s,
-		  *text ? " " : "", text);
+	log_audit(LOG_INFO, &audit, "uid %u: %s %s%s", call->peer->uid, action, name.s,
+		  buf_string(&text));
 }
 
 static int call_find(struct call *call, bool change, struct session **ret, struct error *err)
@@ -318,8 +319,7 @@ static int method_events(struct call *call, struct error *err)
 
 static int method_discover(struct call *call, struct error *err)
 {
-	call->result = json_tokener_parse(openrpc_document());
-	return 0;
+	return json_parse(openrpc_document(), strlen(openrpc_document()), &call->result, err);
 }
 
 const struct method methods[] = {

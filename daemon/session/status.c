@@ -171,9 +171,11 @@ struct json_object *status_list(struct daemon *daemon, const struct peer *peer, 
 
 static void log_dump_line(const char *session, struct json_object *json)
 {
+	CLEANUP(buf_done) struct buf text = { 0 };
+
+	buf_add_json_value(&text, json);
 	log_audit(LOG_ERR, &(struct audit){ .action = "dump", .session = session }, "dump: %s %s",
-		  session,
-		  json_object_to_json_string_ext(json, JSON_C_TO_STRING_NOSLASHESCAPE) ?: "");
+		  session, buf_string(&text));
 }
 
 /* The status on one line, and each event on its own. */

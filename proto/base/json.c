@@ -2,13 +2,10 @@
 #include "base/json.h"
 
 #include <inttypes.h>
-#include <limits.h>
 
 #include "base/text.h"
 
 static _Thread_local uint64_t failures;
-
-DEFINE_CLEANUP(struct json_tokener, json_tokener_free)
 
 struct json_object *json_string(const char *s)
 {
@@ -25,9 +22,20 @@ static struct json_object *json_drop(struct json_object *value)
 	return NULL;
 }
 
+int json_add(struct json_object *object, const char *key, struct json_object *value)
+{
+	struct lh_table *table = json_object_get_object(object);
+
+	/* json-c leaks its copy of the key if it is the one that fails to grow the table. */
+	if (table->count >= table->size * LH_LOAD_FACTOR &&
+	    lh_table_resize(table, table->size * 2) < 0)
+		return -ENOMEM;
+	return json_object_object_add(object, key, value) < 0 ? -ENOMEM : 0;
+}
+
 struct json_object *json_set(struct json_object *object, const char *key, struct json_object *value)
 {
-	if (!object || !value || json_object_object_add(object, key, value) < 0)
+	if (!object || !value || json_add(object, key, value) < 0)
 		return json_drop(value);
 	return value;
 }
@@ -105,47 +113,78 @@ size_t json_length(struct json_object *array)
 	return json_object_is_type(array, json_type_array) ? json_object_array_length(array) : 0;
 }
 
-int json_parse(const char *s, size_t len, struct json_object **ret, struct error *err)
+static void buf_add_quoted(struct buf *buf, const char *s, size_t len)
 {
-	CLEANUP(json_tokener_freep)
-	struct json_tokener *tokener = json_tokener_new_ex(JSON_DEPTH_MAX);
-	CLEANUP(json_object_putp) struct json_object *value = NULL;
-	enum json_tokener_error status;
-	size_t end;
+	char *to = buf_reserve(buf, JSON_QUOTED_MAX(len));
 
-	if (!tokener)
-		return error_oom(err);
-	if (len > INT_MAX || memchr(s, '\0', len))
-		return error_set(err, -EINVAL, REASON_INVALID, "not JSON: this is binary data");
+	if (to)
+		buf_commit(buf, json_quote(to, s, len));
+}
 
-	json_tokener_set_flags(tokener, JSON_TOKENER_STRICT);
-	value = json_tokener_parse_ex(tokener, s, (int)len);
-	end = json_tokener_get_parse_end(tokener);
-	/* Only a NUL tells json-c that the text is over. */
-	if (json_tokener_get_error(tokener) == json_tokener_continue)
-		value = json_tokener_parse_ex(tokener, "", 1);
+static void buf_add_number(struct buf *buf, struct json_object *value)
+{
+	const char *text;
 
-	status = json_tokener_get_error(tokener);
-	if (status == json_tokener_error_depth)
-		return error_set(err, -EINVAL, REASON_INVALID,
-				 "JSON is nested more than %d levels deep", JSON_DEPTH_MAX);
-	if (status != json_tokener_success)
-		return error_set(err, -EINVAL, REASON_INVALID, "not JSON: %s at byte %zu",
-				 json_tokener_error_desc(status), end + 1);
+	if (json_object_is_type(value, json_type_double)) {
+		text = json_object_get_userdata(value) ?: json_object_to_json_string(value);
+		buf->failed |= !text;
+		buf_puts(buf, text ?: "");
+	} else if (json_object_get_int64(value) < 0) {
+		buf_printf(buf, "%" PRId64, json_object_get_int64(value));
+	} else {
+		buf_printf(buf, "%" PRIu64, json_object_get_uint64(value));
+	}
+}
 
-	*ret = STEAL(value);
-	return 0;
+/* json-c 0.16's own writer leaves out whatever it has no memory for, and does not say so. */
+/* NOLINTNEXTLINE(misc-no-recursion): as deep as the value */
+void buf_add_json_value(struct buf *buf, struct json_object *value)
+{
+	const char *comma = "";
+
+	switch (json_object_get_type(value)) {
+	case json_type_null:
+		buf_puts(buf, "null");
+		break;
+	case json_type_boolean:
+		buf_puts(buf, json_object_get_boolean(value) ? "true" : "false");
+		break;
+	case json_type_int:
+	case json_type_double:
+		buf_add_number(buf, value);
+		break;
+	case json_type_string:
+		buf_add_quoted(buf, json_object_get_string(value),
+			       (size_t)json_object_get_string_len(value));
+		break;
+	case json_type_array:
+		buf_puts(buf, "[");
+		for (size_t i = 0; i < json_length(value); i++) {
+			buf_puts(buf, i ? "," : "");
+			buf_add_json_value(buf, json_object_array_get_idx(value, i));
+		}
+		buf_puts(buf, "]");
+		break;
+	case json_type_object:
+		buf_puts(buf, "{");
+		json_object_object_foreach(value, key, member) {
+			buf_puts(buf, comma);
+			buf_add_quoted(buf, key, strlen(key));
+			buf_puts(buf, ":");
+			buf_add_json_value(buf, member);
+			comma = ",";
+		}
+		buf_puts(buf, "}");
+		break;
+	}
 }
 
 void buf_add_json(struct buf *buf, struct json_object *object)
 {
-	const int flags = JSON_C_TO_STRING_PLAIN | JSON_C_TO_STRING_NOSLASHESCAPE;
-	const char *text = object ? json_object_to_json_string_ext(object, flags) : NULL;
-
-	if (!text) {
+	if (!object) {
 		buf->failed = true;
 		return;
 	}
-	buf_puts(buf, text);
+	buf_add_json_value(buf, object);
 	buf_puts(buf, "\n");
 }

@@ -17,6 +17,8 @@ DEFINE_CLEANUP(struct json_object, json_object_put)
 
 /* Any bytes: invalid UTF-8 becomes U+FFFD. */
 struct json_object *json_string(const char *s);
+/* Takes @value, which may be NULL for JSON's null, unless it fails. */
+int json_add(struct json_object *object, const char *key, struct json_object *value);
 /* Both return @value, now borrowed from its parent, or NULL. */
 struct json_object *json_set(struct json_object *object, const char *key,
 			     struct json_object *value);
@@ -39,7 +41,12 @@ bool json_has(struct json_object *object, const char *key);
 /* 0 for anything but an array. */
 size_t json_length(struct json_object *array);
 
-/* Parses exactly one value, strictly. JSON's null gives a NULL *@ret. */
+/*
+ * Parses exactly one value, strictly. JSON's null gives a NULL *@ret. Invalid UTF-8 is kept; half a
+ * surrogate pair, and \u0000 in a name, become U+FFFD.
+ */
 int json_parse(const char *s, size_t len, struct json_object **ret, struct error *err);
-/* Appends @object and a newline. */
+/* Appends @value, which may be NULL for JSON's null. Use it in place of json-c's writer. */
+void buf_add_json_value(struct buf *buf, struct json_object *value);
+/* Appends @object and a newline. A NULL one is taken for a lack of memory. */
 void buf_add_json(struct buf *buf, struct json_object *object);

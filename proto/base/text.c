@@ -30,6 +30,15 @@ static int utf8_scan(const unsigned char *s, size_t len)
 	return n;
 }
 
+bool utf8_is_valid(const char *s, size_t len)
+{
+	int n = 0;
+
+	for (size_t at = 0; at < len && n >= 0; at += (size_t)abs(n))
+		n = utf8_scan((const unsigned char *)s + at, len - at);
+	return n >= 0;
+}
+
 /* C0, DEL and C1: a terminal acts on all of them. Returns the code point, or -1. */
 static int control_code(const unsigned char *s, int n)
 {

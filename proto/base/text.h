@@ -35,6 +35,8 @@ const struct text *text_pool_get(struct text_pool *pool, const char *s, size_t l
 /* Frees the texts that only the pool holds. Cheap: it acts once the pool has doubled. */
 void text_pool_sweep(struct text_pool *pool);
 
+bool utf8_is_valid(const char *s, size_t len);
+
 #define JSON_QUOTED_MAX(len) (6 * (len) + 2)
 /* Writes @s as a JSON string, with U+FFFD for invalid UTF-8, and returns the end. */
 char *json_quote(char *to, const char *s, size_t len);

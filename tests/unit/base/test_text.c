@@ -133,6 +133,39 @@ static void json_is_one_whole_value(void **state)
 	assert_int_equal(json_parse("{}\0", 3, &json, &err), -EINVAL);
 }
 
+static void json_takes_only_what_the_standard_does(void **state)
+{
+	static const char *const bad[] = {
+		"NaN", "-Infinity", "01",     "1.",	 ".5",	    "1e",   "+1",
+		"-",   "TRUE",	    "\"\t\"", "{'a':1}", "\"\\x\"", "\"\\", "\"\\u12\"",
+	};
+	struct json_object *json;
+
+	for (size_t i = 0; i < ARRAY_SIZE(bad); i++)
+		if (json_parse(bad[i], strlen(bad[i]), &json, NULL) != -EINVAL)
+			fail_msg("'%s' passed", bad[i]);
+}
+
+/* json-c's own reader is the oracle, and what we write reads back the same. */
+static void json_reads_as_json_c_does(void **state)
+{
+	static const char text[] = "{ \"a\" : [ 0, -7, 18446744073709551615, -9223372036854775808, "
+				   "1.50, -2E+3, [], {} ],"
+				   "\"\":null,\"b\":true,\"b\":false,\"\\u00e9\":\"\\\"\\\\\\/"
+				   "\\b\\f\\n\\r\\t\\u0000\","
+				   "\"c\":\"\\u20AC \\ud83d\\ude00 \\ud83d x \\ude00 \xc3\xa9\"}";
+	CLEANUP(json_object_putp) struct json_object *theirs = json_tokener_parse(text);
+	CLEANUP(json_object_putp) struct json_object *ours = NULL, *again = NULL;
+	CLEANUP(buf_done) struct buf out = { 0 };
+
+	assert_int_equal(json_parse(text, strlen(text), &ours, NULL), 0);
+	assert_true(json_object_equal(ours, theirs));
+	buf_add_json(&out, ours);
+	assert_contains(buf_string(&out), "1.50,-2E+3,[],{}],\"\":null,");
+	again = json_tokener_parse(buf_string(&out));
+	assert_true(json_object_equal(again, theirs));
+}
+
 static void json_setters_and_getters_agree(void **state)
 {
 	CLEANUP(json_object_putp) struct json_object *json = json_object_new_object();
@@ -168,6 +201,8 @@ int main(void)
 		cmocka_unit_test(the_pool_shares_and_stays_small),
 		cmocka_unit_test(the_nearest_word_is_suggested),
 		cmocka_unit_test(json_is_one_whole_value),
+		cmocka_unit_test(json_takes_only_what_the_standard_does),
+		cmocka_unit_test(json_reads_as_json_c_does),
 		cmocka_unit_test(json_setters_and_getters_agree),
 	};
 
