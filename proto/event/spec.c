@@ -6,6 +6,7 @@
 #include <strings.h>
 
 #include "base/cpuset.h"
+#include "base/text.h"
 #include "base/units.h"
 #include "record/record.h"
 
@@ -361,6 +362,10 @@ int spec_set(struct spec *spec, enum spec_key key, const char *value, struct err
 	if (value && strlen(value) > max)
 		return invalid(err, "%s: the value is longer than %zu bytes",
 			       spec_options[key].name, max);
+	/* It would turn into another value on its way to the daemon, or to the state file. */
+	if (value && !utf8_is_valid(value, strlen(value)))
+		return invalid(err, "%s: the value is not UTF-8; check the encoding",
+			       spec_options[key].name);
 
 	if (slots[key].type == VALUE_SWITCH)
 		r = parse_switch(key, value, &SLOT(bool, spec, key), err);

@@ -86,6 +86,7 @@ static void mistakes_are_named(void **state)
 		{ "{'event':' '}", "name is empty" },
 		{ "{'event':'a\\u0000b'}", "NUL" },
 		{ "{'event':[['a']]}", "does not fit" },
+		{ "{'cgroup':'caf\xe9'}", "not UTF-8" },
 		{ "{'period':0}", "more than 0" },
 		{ "{'period':-1}", "period" },
 		{ "{'period':1.5}", "period" },
