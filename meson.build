@@ -8,7 +8,7 @@ add_project_arguments(
   '-DDSD_VERSION="@0@"'.format(meson.project_version()),
   '-Wno-unused-parameter', '-Wno-missing-field-initializers',
   '-Wshadow', '-Wmissing-prototypes', '-Wstrict-prototypes', '-Wformat=2', '-Wvla',
-  '-Wno-format-truncation', '-fstack-protector-strong',
+  cc.get_supported_arguments('-Wno-format-truncation'), '-fstack-protector-strong',
   language: 'c')
 
 json_c = dependency('json-c')

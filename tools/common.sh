@@ -75,7 +75,8 @@ packages_install() {
 	apt_get install -y --no-install-recommends "${missing[@]}"
 }
 
-# build_in FOLDER [MESON OPTION...]: configures and builds. Verbs may run side by side.
+# build_in FOLDER [MESON OPTION...]: configures, and builds $BUILD_TARGET or else everything. Verbs
+# may run side by side.
 build_in() {
 	mkdir -p "$1"
 	(
@@ -86,7 +87,7 @@ build_in() {
 			# Tests are left out while a tool of theirs is missing; it may be there now.
 			meson setup --reconfigure "$1" 9>&- >/dev/null || exit
 		fi
-		ninja -C "$1" 9>&-
+		ninja -C "$1" "${BUILD_TARGET:-all}" 9>&-
 	) 9>"$1/dev.lock"
 }
 

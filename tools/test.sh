@@ -39,6 +39,24 @@ test_asan() {
 	test_suite build-asan e2e
 }
 
+# Only the code that the targets reach is built: with clang, for libFuzzer's coverage.
+test_build_fuzz() {
+	CC=clang BUILD_TARGET=fuzzers build_in build-fuzz -Db_sanitize=address,undefined \
+		-Db_lundef=false -Doptimization=1 -Ddebug=false -Dwerror=false \
+		-Dc_args='-fsanitize=fuzzer-no-link -fno-sanitize-recover=all -gline-tables-only'
+}
+
+test_fuzz() {
+	test_build_fuzz || die "the build for fuzzing failed"
+	test_suite build-fuzz fuzz
+}
+
+verb_fuzz() {
+	packages_install build fuzz
+	test_build_fuzz >&2 || die "the build for fuzzing failed"
+	PYTHONDONTWRITEBYTECODE=1 exec "$PYTHON" tests/fuzz/run.py "$@"
+}
+
 # test_prepare SUITE...: starts what later suites need, beside the earlier ones. Whatever fails or
 # is unfinished here is done by the suite itself, under the same locks, and reported there.
 test_prepare() {
@@ -48,18 +66,21 @@ test_prepare() {
 	if [[ " $* " == *" asan "* ]]; then
 		test_build_asan &>/dev/null &
 	fi
+	if [[ " $* " == *" fuzz "* ]]; then
+		test_build_fuzz &>/dev/null &
+	fi
 }
 
 verb_test() {
 	local suite
 
-	choose suites "unit e2e vm asan" "$@"
-	build_while_installing test || die "the build failed"
+	choose suites "unit e2e vm asan fuzz" "$@"
+	build_while_installing test fuzz || die "the build failed"
 	# shellcheck disable=SC2154
 	test_prepare "${chosen[@]}"
 	for suite in "${chosen[@]}"; do
 		case $suite in
-		asan) test_asan ;;
+		asan | fuzz) "test_$suite" ;;
 		*) test_suite build "$suite" ;;
 		esac
 	done

@@ -1,0 +1,160 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * A byte for the client's rights and the machine, one for the size of its writes, and then all that
+ * it sends to a real daemon. The linker's --wrap keeps that daemon to itself: it listens nowhere,
+ * opens no file, event or process, and its taps get empty rings.
+ */
+#include <dirent.h>
+#include <event2/event.h>
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+
+#include "fuzz.h"
+#include "rpc/connection.h"
+#include "session/session.h"
+#include "source/perf.h"
+
+#define TURNS_MAX 1000000
+
+static struct daemon dsd;
+static enum level level;
+static bool confined; /* libFuzzer opens its own files between the inputs */
+
+/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+
+#define WRAP(type, name, ...)            \
+	type __wrap_##name(__VA_ARGS__); \
+	type __wrap_##name(__VA_ARGS__)
+
+int __real_open64(const char *path, int flags, mode_t mode);
+DIR *__real_opendir(const char *path);
+
+WRAP(int, open64, const char *path, int flags, mode_t mode)
+{
+	errno = ENOENT;
+	return confined ? -1 : __real_open64(path, flags, mode);
+}
+
+WRAP(DIR *, opendir, const char *path)
+{
+	errno = ENOENT;
+	return confined ? NULL : __real_opendir(path);
+}
+
+WRAP(int, pidfd_open, pid_t pid, unsigned int flags)
+{
+	errno = ESRCH;
+	return -1;
+}
+
+WRAP(int, perf_event_open, void)
+{
+	return -EACCES;
+}
+
+WRAP(int, perf_open, struct tap *tap)
+{
+	const size_t page = (size_t)getpagesize();
+	struct perf_tap *perf = perf_of(tap);
+
+	for (size_t i = 0; i < tap->n_lanes; i++) {
+		void *map = mmap(NULL, 2 * page, PROT_READ | PROT_WRITE,
+				 MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+		CHECK(map != MAP_FAILED);
+		ring_init(&perf->rings[i].ring, &perf->shared, map, page);
+	}
+	return 0;
+}
+
+WRAP(int, peer_identify, struct peer *ret)
+{
+	const uid_t uid = level == LEVEL_ROOT ? 0 : 64901;
+
+	*ret = (struct peer){ .uid = uid, .gid = uid, .level = level, .shares_pids = true };
+	return 0;
+}
+
+WRAP(int, hub_survey, void)
+{
+	return 0;
+}
+
+WRAP(int, privilege_drop, void)
+{
+	dsd.hub.may_monitor = dsd.hub.may_lock = true;
+	return 0;
+}
+
+WRAP(int, server_new, void)
+{
+	return 0;
+}
+
+/* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+
+int LLVMFuzzerInitialize(int *argc, char ***argv)
+{
+	struct error err;
+
+	fuzz_machine(0);
+	stderr = fopen("/dev/null", "we"); /* the daemon's log */
+	if (daemon_start(&dsd, &(struct options){ "/dev/null", "nowhere" }, &err) < 0)
+		fuzz_fail("%s", err.message);
+	signal(SIGHUP, SIG_DFL);
+	signal(SIGINT, SIG_DFL);
+	signal(SIGTERM, SIG_DFL);
+	return 0;
+}
+
+static void turn(int client, struct buf *replies)
+{
+	dsd.turn++;
+	CHECK(event_base_loop(dsd.base, EVLOOP_ONCE | EVLOOP_NONBLOCK) == 0);
+	for (ssize_t len; (len = read(client, buf_reserve(replies, 4 * KIB), 4 * KIB)) > 0;)
+		replies->len += (size_t)len;
+}
+
+static bool is_streaming(void)
+{
+	return !list_empty(&dsd.watchers);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+	struct bytes bytes = { data, size };
+	const uint8_t choice = bytes_take_one(&bytes);
+	const size_t piece = 7 * (size_t)bytes_take_one(&bytes) ?: 64 * KIB;
+	CLEANUP(buf_done) struct buf replies = { 0 };
+	struct error err;
+	int ends[2];
+
+	confined = true;
+	level = choice % LEVEL_COUNT;
+	dsd.hub.machine = fuzz_machine(choice / LEVEL_COUNT);
+	CHECK(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends) == 0);
+	CHECK(connection_new(&dsd, ends[1], &err) == 0);
+
+	for (size_t at = 0; at < bytes.size && dsd.n_connections; turn(ends[0], &replies)) {
+		ssize_t sent = write(ends[0], bytes.data + at, MIN(piece, bytes.size - at));
+
+		at += (size_t)MAX(sent, 0);
+	}
+	shutdown(ends[0], SHUT_WR);
+	for (int turns = 0; dsd.n_connections; turns++) {
+		CHECK(turns < TURNS_MAX);
+		if (is_streaming()) {
+			sessions_shut_down(&dsd);
+			connections_shut_down(&dsd);
+		}
+		turn(ends[0], &replies);
+	}
+	close(ends[0]);
+	sessions_shut_down(&dsd);
+	confined = false;
+
+	check_json_lines(replies.data, replies.len);
+	CHECK(!dsd.queued && !is_streaming() && list_empty(&dsd.hub.scopes));
+	return 0;
+}
