@@ -130,7 +130,9 @@ static int syntax_take_line(struct syntax *syntax, char *to, size_t size)
 		return syntax_fault(syntax,
 				    "this is UTF-16 or binary data; save the file as UTF-8");
 	if (len + 3 > size)
-		return syntax_fault(syntax, "the line is too long; give `event` several times");
+		return syntax_fault(
+			syntax,
+			"the line is too long, over 8,189 bytes; give `event` several times");
 	*(char *)mempcpy(to, start, len) = '\0';
 
 	line = trim((char *)startswith(to, BOM) ?: to);

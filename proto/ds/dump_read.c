@@ -13,6 +13,8 @@
 
 #define SECTION_MAX (16 * MIB)
 #define PARTS_MAX 64 /* that have not ended */
+#define DESCRIBED_MAX MIB /* their descriptions together */
+#define HELD_MAX (256 * MIB) /* their rings, with the bytes that cannot be decoded yet */
 #define STEP_RECORDS 1000
 
 struct ring {
@@ -28,6 +30,7 @@ struct part {
 	struct list in_dump;
 	uint32_t id, sequence;
 	bool announced, ended;
+	size_t described;
 	struct json_object *description;
 	struct text_pool names;
 	struct ds_session session;
@@ -41,7 +44,7 @@ struct ds_dump {
 	struct buf content;
 	struct json_object *header;
 	struct list parts;
-	size_t n_parts;
+	size_t n_parts, described, held;
 	uint64_t gen;
 	struct sink stamper, *out;
 	bool exhausted; /* no further section can be read; why, if it is no clean end: */
@@ -135,6 +138,9 @@ static int dump_add_part(struct ds_dump *dump, const struct ds_section *section,
 	part->sequence = 1;
 	list_init(&part->ready);
 
+	part->described = dump->content.len;
+	if (dump->described + part->described > DESCRIBED_MAX)
+		return dump_damaged(dump, "its descriptions are longer than 1 MiB", err);
 	if (json_parse(dump->content.data, dump->content.len, &part->description, NULL) < 0)
 		return dump_damaged(dump, "its description is not JSON", err);
 	format = json_get_uint(part->description, "format");
@@ -146,9 +152,10 @@ static int dump_add_part(struct ds_dump *dump, const struct ds_section *section,
 	if (!format || section->sequence || !part_read_session(part))
 		return dump_damaged(dump, "its description is incomplete", err);
 	if (dump->n_parts == PARTS_MAX)
-		return dump_damaged(dump, "too many parts have no end", err);
+		return dump_damaged(dump, "more than 64 parts have no end", err);
 
 	dump->n_parts++;
+	dump->described += part->described;
 	list_append(&dump->parts, &STEAL(part)->in_dump);
 	return 0;
 }
@@ -165,6 +172,7 @@ static int dump_take_cpu(struct ds_dump *dump, struct part *part, uint32_t cpu, 
 			free(ring);
 			return error_oom(err);
 		}
+		dump->held += sizeof(*ring);
 		list_init(&ring->in_ready);
 		ring->cursor = (struct ds_cursor){
 			.session = &part->session,
@@ -184,9 +192,6 @@ static int ring_extend(struct ring *ring, const struct buf *content)
 {
 	struct ds_cursor *cursor = &ring->cursor;
 
-	buf_consume(&ring->bytes, cursor->tail);
-	cursor->head -= cursor->tail;
-	cursor->tail = 0;
 	buf_add(&ring->bytes, content->data, content->len);
 	if (ring->bytes.failed)
 		return -ENOMEM;
@@ -227,6 +232,7 @@ static int dump_take_ring(struct ds_dump *dump, struct part *part, const struct 
 	}
 	if (ring_extend(ring, &dump->content) < 0)
 		return error_oom(err);
+	dump->held += dump->content.len;
 	list_remove(&ring->in_ready);
 	list_append(&part->ready, &ring->in_ready);
 	return 0;
@@ -244,6 +250,9 @@ static int dump_take(struct ds_dump *dump, const struct ds_section *section, str
 			part = candidate;
 	if (!part || section->sequence != part->sequence++)
 		return dump_damaged(dump, "a section is missing", err);
+	if (dump->held + dump->content.len > HELD_MAX)
+		return dump_damaged(dump, "more than 256 MiB wait for a part or a frame to end",
+				    err);
 
 	if (section_is(section, DS_TAG_CPU))
 		return dump_take_cpu(dump, part, section->cpu, err);
@@ -274,8 +283,10 @@ static int dump_next_section(struct ds_dump *dump, struct error *err)
 		return (int)got;
 	if ((size_t)got < sizeof(section))
 		return dump_cut_short(dump, err);
-	if (section.size % 8 || section.size > SECTION_MAX)
+	if (section.size % 8)
 		return dump_damaged(dump, "a section has an impossible size", err);
+	if (section.size > SECTION_MAX)
+		return dump_damaged(dump, "a section has an impossible size, over 16 MiB", err);
 
 	dump->content.len = 0;
 	if (!buf_reserve(&dump->content, section.size))
@@ -375,6 +386,27 @@ static int dump_ring_fault(const struct ds_dump *dump, const struct ring *ring, 
 			 dump->input->name, ring->cpu.cpu, ring->cursor.records, why);
 }
 
+/* Keeps only the start of a frame, if the ring ends in one. */
+static int dump_trim(struct ds_dump *dump, struct ring *ring)
+{
+	struct ds_cursor *cursor = &ring->cursor;
+	struct buf rest = { 0 };
+
+	if (!cursor->tail)
+		return 0;
+	if (cursor->tail < ring->bytes.len)
+		buf_add(&rest, ring->bytes.data + cursor->tail, ring->bytes.len - cursor->tail);
+	if (rest.failed)
+		return -ENOMEM;
+	buf_done(&ring->bytes);
+	ring->bytes = rest;
+	dump->held -= cursor->tail;
+	cursor->data = rest.data;
+	cursor->head -= cursor->tail;
+	cursor->tail = 0;
+	return 0;
+}
+
 static int dump_decode(struct ds_dump *dump, struct ring *ring, struct error *err)
 {
 	uint64_t time = ds_cursor_peek(&ring->cursor);
@@ -383,9 +415,10 @@ static int dump_decode(struct ds_dump *dump, struct ring *ring, struct error *er
 		time = ds_cursor_step(&ring->cursor, &dump->stamper);
 	if (ring->cursor.fault)
 		return dump_ring_fault(dump, ring, ring->cursor.fault, err);
-	if (time == DS_CURSOR_EMPTY)
-		list_remove(&ring->in_ready);
-	return 1;
+	if (time != DS_CURSOR_EMPTY)
+		return 1;
+	list_remove(&ring->in_ready);
+	return dump_trim(dump, ring) < 0 ? error_oom(err) : 1;
 }
 
 /* Drops a part that has given all that it has, and checks that against the driver's books. */
@@ -394,6 +427,7 @@ static int dump_retire(struct ds_dump *dump, struct part *done, struct error *er
 	CLEANUP(part_freep) struct part *part = done;
 
 	dump->n_parts--;
+	dump->described -= part->described;
 	if (!part->ended) {
 		if (!dump->code)
 			dump->code = dump_cut_short(dump, &dump->error);
@@ -402,6 +436,7 @@ static int dump_retire(struct ds_dump *dump, struct part *done, struct error *er
 	table_for_each(slot, &part->rings) {
 		const struct ring *ring = slot->value;
 
+		dump->held -= sizeof(*ring) + ring->bytes.len;
 		if (ring->has_totals && ring->written != ring->cursor.records)
 			return dump_ring_fault(dump, ring, "the driver wrote another number", err);
 	}

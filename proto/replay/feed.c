@@ -5,6 +5,7 @@
 #include <poll.h>
 #include <sys/stat.h>
 #include <zstd.h>
+#include <zstd_errors.h>
 
 #include "base/file.h"
 
@@ -50,7 +51,9 @@ ssize_t unpacker_run(struct unpacker *unpacker, const void *data, size_t len, st
 		return 0;
 	wanted = ZSTD_decompressStream(unpacker->zstd, &to, &from);
 	if (ZSTD_isError(wanted)) {
-		*ret_why = ZSTD_getErrorName(wanted);
+		*ret_why = ZSTD_getErrorCode(wanted) == ZSTD_error_frameParameter_windowTooLarge
+				   ? "it needs a window of more than 128 MiB"
+				   : ZSTD_getErrorName(wanted);
 		return -EBADMSG;
 	}
 	unpacker->wanted = wanted;
@@ -187,6 +190,11 @@ static int open_unnamed(const char *folder)
 	return fd;
 }
 
+static uint64_t feed_unpacked_max(const struct feed *feed)
+{
+	return unpacked_max(feed->taken - (feed->packed.len - feed->packed_at));
+}
+
 int feed_make_seekable(struct feed *feed, struct error *err)
 {
 	const char *folder = secure_getenv("TMPDIR");
@@ -204,11 +212,11 @@ int feed_make_seekable(struct feed *feed, struct error *err)
 		if (r < 0)
 			break;
 		feed_consume(feed, feed_len(feed));
-		if (feed->unpacker && feed->offset > FEED_UNPACKED_MAX)
-			return error_set(
-				err, -EFBIG, REASON_QUOTA,
-				"%s unpacks to more than %u GiB; run `zstd -d` on it first",
-				feed->name, (unsigned int)(FEED_UNPACKED_MAX >> 30));
+		if (feed->unpacker && feed->offset > feed_unpacked_max(feed))
+			return error_set(err, -EFBIG, REASON_QUOTA,
+					 "%s unpacks to more than 16 GiB, or than 1,000 times its "
+					 "size; run `zstd -d` on it first",
+					 feed->name);
 		r = feed_fill(feed, 1, err);
 		if (r < 0)
 			return r;

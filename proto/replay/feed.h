@@ -9,6 +9,12 @@
 #define ZSTD_WINDOW_LOG 27
 #define FEED_UNPACKED_MAX (16 * KIB * MIB)
 
+/* The most that the first @packed bytes may unpack to, so that a small file cannot fill a disk. */
+static inline uint64_t unpacked_max(uint64_t packed)
+{
+	return MIN(MAX(1000 * packed, 64 * MIB), FEED_UNPACKED_MAX);
+}
+
 struct unpacker;
 
 struct feed {

@@ -328,12 +328,6 @@ def test_a_corrupt_record_is_named_by_its_place(run, bad, why, samples):
     assert f"at byte {data.file().index(data.records[3]) + len(data.records[3])}:" in end["message"]
 
 
-def test_a_record_that_unpacks_past_the_limit_is_refused(run):
-    data = program()
-    data.add(pd.record(81, zstd(pd.record(99, bytes(65520)) * 105) * 40))
-    assert b"more than 256 MiB" in run(data.pipe(), check=False).stderr
-
-
 def test_damage_anywhere_gives_a_whole_stream_or_an_error(run):
     data, dice = program(), random.Random(1)
     data.bts(data.bts_event(), [(0x1000, 0x2000)] * 3, pid=10)

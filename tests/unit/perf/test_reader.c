@@ -4,6 +4,7 @@
 
 #include "../seeded.h"
 #include "base/file.h"
+#include "replay/feed.h"
 #include "replay/perf/bytes.h"
 #include "replay/reader.h"
 
@@ -118,11 +119,19 @@ static void a_file_that_changes_meanwhile_is_an_error(void **state)
 	expect_after_change(true, -EBADMSG, "changed");
 }
 
+static void what_is_unpacked_to_disk_has_a_floor_a_ratio_and_a_ceiling(void **state)
+{
+	assert_int_equal(unpacked_max(1), 64 * MIB);
+	assert_int_equal(unpacked_max(MIB), 1000 * MIB);
+	assert_int_equal(unpacked_max(KIB * MIB), 16 * KIB * MIB);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(steps_are_small_and_the_end_is_final),
 		cmocka_unit_test(kernel_addresses_begin_lower_on_32_bit_machines),
+		cmocka_unit_test(what_is_unpacked_to_disk_has_a_floor_a_ratio_and_a_ceiling),
 		cmocka_unit_test(a_file_that_changes_meanwhile_is_an_error),
 	};
 
