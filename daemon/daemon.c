@@ -75,6 +75,7 @@ static void daemon_stop(int number, short what, void *context)
 		return;
 
 	notify_stopping(daemon->notify);
+	saved_retry(daemon->saved);
 	daemon->stopping = true;
 	daemon->server = server_free(daemon->server);
 	sessions_shut_down(daemon);

@@ -160,6 +160,12 @@ void saved_note(const struct session *session)
 	saved_update(-1, 0, saved);
 }
 
+void saved_retry(struct saved *saved)
+{
+	if (saved_state_trouble(saved))
+		saved_update(-1, 0, saved);
+}
+
 static int saved_start(struct saved *saved, struct saved_session *entry, struct error *err)
 {
 	struct daemon *daemon = saved->daemon;
@@ -218,6 +224,10 @@ void saved_restore(struct saved *saved)
 	if (saved->fd < 0)
 		return;
 	r = file_read(saved->fd, FILE_NAME, SAVED_SIZE_MAX, &text);
+	if (r == -EFBIG) {
+		saved_set_aside(saved, "it is larger than 64M");
+		return;
+	}
 	if (r != -ENOENT && (r < 0 || saved_parse(text.data, text.len, &sessions, &err) < 0)) {
 		saved_set_aside(saved, r < 0 ? strerror(-r) : err.message);
 		return;

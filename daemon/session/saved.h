@@ -12,6 +12,8 @@ void saved_restore(struct saved *saved);
 
 /* @session has changed; writes the file if it is of the kind that is saved. */
 void saved_note(const struct session *session);
+/* If the last write failed, tries once more now. */
+void saved_retry(struct saved *saved);
 /* Why @session, which ought to be saved, would not come back; else NULL. */
 const char *saved_trouble(const struct session *session);
 /* The same for any session. */

@@ -23,6 +23,7 @@ enum call {
 	CALL_EVENT_ADD,
 	CALL_DECODE,
 	CALL_RENAME,
+	CALL_ANY_ALLOC,
 };
 
 static volatile struct plan {
@@ -69,6 +70,32 @@ WRAP(event_new, fails(CALL_ALLOC), 0)
 WRAP(event_add, !b && fails(CALL_EVENT_ADD), -1) /* of a descriptor, not a timer */
 WRAP(perf_decode_sample, fails(CALL_DECODE), -errno)
 WRAP(renameat, fails(CALL_RENAME), -1)
+
+/* These take the allocator's place for the libraries too. ASan calls them before it is ready. */
+#ifdef __SANITIZE_ADDRESS__
+#define NEXT(name) __interceptor_##name
+#else
+#define NEXT(name) __libc_##name
+#endif
+#define REPLACE(name, parameters, ...)                                                 \
+	void *NEXT(name) parameters;                                                   \
+	__attribute__((no_sanitize("address", "undefined"))) void *name parameters     \
+	{                                                                              \
+		return plan && fails(CALL_ANY_ALLOC) ? NULL : NEXT(name)(__VA_ARGS__); \
+	}
+
+REPLACE(malloc, (size_t size), size)
+REPLACE(calloc, (size_t nmemb, size_t size), nmemb, size)
+REPLACE(realloc, (void *ptr, size_t size), ptr, size)
+#ifdef __SANITIZE_ADDRESS__ /* its versions of these do not call the three above */
+void *__interceptor_strdup(const char *s);
+char *strdup(const char *s)
+{
+	return fails(CALL_ANY_ALLOC) ? NULL : __interceptor_strdup(s);
+}
+
+REPLACE(reallocarray, (void *ptr, size_t nmemb, size_t size), ptr, nmemb, size)
+#endif
 
 /* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 

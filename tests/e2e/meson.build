@@ -29,6 +29,8 @@ e2e_tests = [
   'live_lifetime',
   'live_quotas',
   'plan',
+  'limits',
+  'outages',
   'tally',
   'schemas',
   'symbols',
