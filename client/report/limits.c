@@ -249,7 +249,8 @@ void limits_to_json(const struct limits *limits, const struct cast *cast, bool f
 	if (limits->notices) {
 		json_object_object_foreach(limits->notices, text, value) {
 			(void)value;
-			limit_add(list, "notice", "%s.", text);
+			limit_add(list, "notice", "%s%s", text,
+				  *text && text[strlen(text) - 1] == '.' ? "" : ".");
 		}
 	}
 	tell_period(limits, cast, filtered, list);

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <locale.h>
 #include <poll.h>
+#include <termcap.h>
 
 #include "dsctl/interrupt.h"
 #include "report/screen.h"
@@ -413,6 +414,9 @@ static int screen_step(struct screen *screen, uint64_t due, struct error *err)
 
 static int screen_open(struct screen *screen, struct error *err)
 {
+	/* newterm() would tell too, but leaks when it fails. */
+	if (tgetent(NULL, getenv("TERM") ?: "") != 1)
+		return -ENOTTY;
 	setlocale(LC_CTYPE, "");
 	/* Before ncurses, which takes the signals that nobody has. */
 	screen->interrupt = interrupt_catch();

@@ -235,7 +235,7 @@ def test_every_report_ends_with_its_limits(tools):
     def state(name, active, **more):
         return {"type": "state", "state": name, "active": active, **more}
 
-    config = {"type": "config", "gen": 2, "gap_ns": 41000, "notices": ["this stands in for that"],
+    config = {"type": "config", "gen": 2, "gap_ns": 41000, "notices": ["this stands in for that."],
               "events": [{"name": "made-up", "period": 1000}]}
     lines = subject.recording([
         subject.sample(addr=1), config, subject.task("exit", 7),

@@ -13,8 +13,9 @@
 
 volatile struct {
 	long rx, tx;
-	long apart __attribute__((aligned(64)));
-} stats;
+	long padding[6];
+	long apart;
+} stats __attribute__((aligned(64)));
 
 static sem_t turns[2];
 static volatile long *targets[2] = { &stats.rx, &stats.rx };
