@@ -155,7 +155,10 @@ void dsd_hw_put(void);
 void dsd_probe(struct dsd_cpu_info *info);
 /* The first of @blockers in the way of PEBS, BTS, both or neither; or DSD_REFUSAL_NONE. */
 u32 dsd_probe_refusal(u64 blockers, bool pebs, bool bts);
-/* Keeps perf off the counters of the whole machine. False if it has them. Calls nest. */
+/*
+ * Keeps perf off the counters of the whole machine. False if it has them. Calls nest, and are for
+ * the holder of dsd_lock itself, not for the CPUs that it calls on.
+ */
 bool dsd_counters_reserve(void);
 void dsd_counters_release(void);
 u32 dsd_select_msr(const struct dsd_cpu_info *info, unsigned int counter);

@@ -42,17 +42,16 @@ static void counters_release_below(unsigned int count)
 }
 
 /* Where counters take full-width writes, only the event selects collide with perf's claim. */
-bool dsd_counters_reserve(void)
+static bool counters_claim(void)
 {
 	unsigned int i;
 
-	for (i = 0; !counters_holders && i < DSD_MAX_GP; i++) {
+	for (i = 0; i < DSD_MAX_GP; i++) {
 		if (!reserve_evntsel_nmi(REG_SELECT + i))
 			goto undo;
 		if (!reserve_perfctr_nmi(REG_COUNTER + i))
 			goto undo_select;
 	}
-	counters_holders++;
 	return true;
 
 undo_select:
@@ -62,10 +61,29 @@ undo:
 	return false;
 }
 
+bool dsd_counters_reserve(void)
+{
+	if (WARN_ON_ONCE(!in_task()) || (!counters_holders && !counters_claim()))
+		return false;
+	counters_holders++;
+	return true;
+}
+
 void dsd_counters_release(void)
 {
 	if (!--counters_holders)
 		counters_release_below(DSD_MAX_GP);
+}
+
+/* A start asks this on all CPUs at once, while it holds the counters: nothing is written then. */
+static bool counters_are_available(void)
+{
+	if (counters_holders)
+		return true;
+	if (!counters_claim())
+		return false;
+	counters_release_below(DSD_MAX_GP);
+	return true;
 }
 
 u32 dsd_select_msr(const struct dsd_cpu_info *info, unsigned int counter)
@@ -215,13 +233,10 @@ static bool probe_pmu_in_use(const struct dsd_cpu_info *info)
 
 static void probe_users(struct dsd_cpu_info *info)
 {
-	if (!dsd_counters_reserve()) {
+	if (!counters_are_available())
 		probe_block(info, DSD_REFUSAL_COUNTERS_HELD, true);
-		return;
-	}
-	if (!this_cpu_ptr(dsd_cpus)->owned)
+	else if (!this_cpu_ptr(dsd_cpus)->owned)
 		probe_block(info, DSD_REFUSAL_FOREIGN_USER, probe_pmu_in_use(info));
-	dsd_counters_release();
 }
 
 static void probe_features(struct dsd_cpu_info *info)
