@@ -160,11 +160,18 @@ static void pmu_detach(struct dsd_cpu *cpu, struct dsd_link *link, enum dsd_ring
 	dsd_link_commit(link);
 }
 
+static bool pmu_has_data_cfg(const struct dsd_cpu *cpu)
+{
+	return !cpu->info.pebs_refusal && cpu->info.pebs_format >= PEBS_ADAPTIVE;
+}
+
 static void pmu_take(struct dsd_cpu *cpu, const struct dsd_cpu_info *info)
 {
 	cpu->info = *info;
 	cpu->saved_global_ctrl = dsd_hw->read_msr(REG_GLOBAL_CTRL);
 	cpu->saved_lvtpc = dsd_hw->read_lvtpc();
+	if (pmu_has_data_cfg(cpu))
+		cpu->saved_data_cfg = dsd_hw->read_msr(REG_DATA_CFG);
 	dsd_hw->write_msr(REG_GLOBAL_CTRL, 0);
 	memset(&cpu->ds, 0, sizeof(cpu->ds));
 	dsd_hw->write_msr(REG_DS_AREA, (unsigned long)&cpu->ds);
@@ -181,8 +188,9 @@ static bool pmu_area_is_ours(const struct dsd_cpu *cpu)
 /* The hardware is quiet and every select is clear. */
 static void pmu_give_back(struct dsd_cpu *cpu)
 {
-	if (cpu->groups)
-		dsd_hw->write_msr(REG_DATA_CFG, 0);
+	/* perf remembers what it last wrote here, and does not write the same value again. */
+	if (pmu_has_data_cfg(cpu) && dsd_hw->read_msr(REG_DATA_CFG) == cpu->groups)
+		dsd_hw->write_msr(REG_DATA_CFG, cpu->saved_data_cfg);
 	if (pmu_area_is_ours(cpu))
 		dsd_hw->write_msr(REG_DS_AREA, 0);
 	WRITE_ONCE(cpu->owned, false);
@@ -277,7 +285,7 @@ static void pmu_unite_events(struct dsd_cpu *cpu)
 	}
 	cpu->pebs_enable = cpu->pebs_counters | extra;
 
-	if (cpu->info.pebs_format >= PEBS_ADAPTIVE && (cpu->pebs_counters || cpu->groups)) {
+	if (pmu_has_data_cfg(cpu)) {
 		cpu->groups = groups;
 		dsd_hw->write_msr(REG_DATA_CFG, groups);
 	}

@@ -37,6 +37,9 @@
 #define CTL_OF_BTS 0x7c0ULL
 #define CTL_OF_OTHERS 0x4004ULL /* as the rest of the kernel has set them */
 
+/* Left by perf's last event. perf takes it to be there still when the next one starts. */
+#define DATA_CFG_OF_PERF 0x1f000009ULL
+
 #define OVF_BUFFER BIT_ULL(62)
 #define LVT_NMI 0x400
 #define LVT_MASK 0x10000

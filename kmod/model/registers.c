@@ -15,6 +15,7 @@ void pmu_power_on(struct pmu *pmu)
 	memset(&pmu->registers, 0, sizeof(pmu->registers));
 	pmu->global_ctrl = (u32)design_counters(pmu->design);
 	pmu->debugctl = CTL_OF_OTHERS;
+	pmu->data_cfg = DATA_CFG_OF_PERF;
 	pmu->lvtpc = LVT_NMI;
 }
 
@@ -209,8 +210,8 @@ static bool write_msr(struct pmu *pmu, u32 msr, u64 value)
 		write_ds_area(pmu, value);
 		return true;
 	case MSR_PEBS_DATA_CFG:
-		check_bits(pmu, msr, value, 0x3); /* the other groups are not modelled */
-		write_layout(pmu, &pmu->data_cfg, value & 0x3, "PEBS_DATA_CFG");
+		check_bits(pmu, msr, value, 0xff00000f);
+		write_layout(pmu, &pmu->data_cfg, value, "PEBS_DATA_CFG");
 		return pmu->design >= ICL;
 	case MSR_PEBS_LD_LAT_THRESHOLD:
 		check_bits(pmu, msr, value, 0xffff);
@@ -240,6 +241,10 @@ static u64 read_msr(struct pmu *pmu, u32 msr)
 		return pmu->pebs_enable;
 	case MSR_IA32_DEBUGCTLMSR:
 		return pmu->debugctl;
+	case MSR_PEBS_DATA_CFG:
+		if (pmu->design < ICL)
+			breach(pmu, "#GP: read of MSR %#x", msr);
+		return pmu->data_cfg;
 	case MSR_IA32_DS_AREA:
 		/* The other user has replaced the driver's area, and will leave 0 behind. */
 		if (knobs.foreign && !pmu_is_live(pmu, BTS) && !pmu_is_live(pmu, PEBS))

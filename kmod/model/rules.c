@@ -50,6 +50,10 @@ bool rules_check_buffer(const struct pmu *pmu, unsigned int buffer)
 		breach(pmu, "%s threshold %llu leaves no headroom in %llu", name, threshold, size);
 	if (buffer == PEBS && part_format() == 0 && size > PAGE_SIZE)
 		breach(pmu, "a format 0 buffer is larger than a page");
+	if (buffer == PEBS && part_is_adaptive() && pmu->data_cfg & ~0x3ULL) {
+		breach(pmu, "PEBS_DATA_CFG asks for groups that are not modelled");
+		return false;
+	}
 	if (buffer == PEBS && pmu->status & OVF_BUFFER)
 		breach(pmu, "PEBS resumed with its threshold unacknowledged");
 	return true;
@@ -146,11 +150,13 @@ void rules_check_untouched(struct pmu *pmu)
 
 bool rules_check_idle(const struct pmu *pmu, const char *when)
 {
-	bool idle = !pmu->ds && !pmu_selected(pmu) && !pmu_is_live(pmu, PEBS) && !pmu->data_cfg &&
+	bool idle = !pmu->ds && !pmu_selected(pmu) && !pmu_is_live(pmu, PEBS) &&
 		    pmu->debugctl == CTL_OF_OTHERS &&
 		    pmu->global_ctrl == (u32)design_counters(pmu->design);
 
 	if (!idle)
 		breach(pmu, "the PMU is still programmed at %s", when);
+	else if (pmu->data_cfg != DATA_CFG_OF_PERF)
+		breach(pmu, "PEBS_DATA_CFG is not as perf left it at %s", when);
 	return idle;
 }
