@@ -394,30 +394,35 @@ void dsd_pmu_exit(struct dsd_cpu *cpu)
 	}
 }
 
-/* Runs on every NMI, ahead of perf's handler, which must never see STATUS_PEBS. */
+/*
+ * Runs on every NMI, ahead of perf's handler. Intel PT wakes that one without a reservation, and
+ * it oopses if it sees STATUS_PEBS. Kernel events go on counting in an NMI, so whoever's this is,
+ * it leaves the buffer empty or the counters stopped.
+ */
 static int pmu_nmi(unsigned int type, struct pt_regs *regs)
 {
 	struct dsd_cpu *cpu = this_cpu_ptr(dsd_cpus);
-	bool owed = cpu->pmi_owed, delivered;
+	bool owed = cpu->pmi_owed, busy = READ_ONCE(cpu->busy), delivered, due;
 
 	cpu->pmi_owed = false;
 	if (!READ_ONCE(cpu->owned))
 		return owed;
 
+	if (busy)
+		dsd_hw->write_msr(REG_GLOBAL_CTRL, 0);
 	/* Delivery masks the vector. Unmasked, this is another's NMI, and ours may yet come. */
 	delivered = dsd_hw->read_lvtpc() & LVTPC_MASKED;
-	if (!delivered && !pmu_threshold_reached(cpu))
-		return owed;
-	cpu->pmi_owed = !delivered;
+	due = delivered || pmu_threshold_reached(cpu);
+	cpu->pmi_owed = due && !delivered;
 
-	if (READ_ONCE(cpu->busy)) {
+	if (busy) {
 		dsd_hw->write_msr(REG_STATUS_RESET, STATUS_PEBS);
 		WRITE_ONCE(cpu->deferred, true);
 	} else {
-		pmu_drain(cpu, true);
+		pmu_drain(cpu, due);
 	}
 	/* Ours may be latched behind this one: more than 1 has the kernel excuse the next. */
-	return 1 + delivered;
+	return due ? 1 + delivered : owed;
 }
 
 int dsd_pmu_init(void)

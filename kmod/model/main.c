@@ -141,8 +141,7 @@ static int other_nmi(unsigned int type, struct pt_regs *regs)
 	struct pmu *pmu = this_cpu_ptr(&pmus);
 	bool mine = pmu->stray;
 
-	if (pmu->status & OVF_BUFFER)
-		breach(pmu, "perf's NMI handler would have seen the PEBS threshold");
+	rules_check_threshold_hidden(pmu);
 	pmu->stray = false;
 	return mine;
 }

@@ -155,6 +155,8 @@ void rules_check_events(const struct pmu *pmu);
 void rules_check_drained(const struct pmu *pmu, const char *what);
 /* At any time: the DS area is as the hardware left it. Stops the recording if not. */
 void rules_check_untouched(struct pmu *pmu);
+/* In an NMI, after the driver's handler. */
+void rules_check_threshold_hidden(const struct pmu *pmu);
 /* True if the PMU has been given back. */
 bool rules_check_idle(const struct pmu *pmu, const char *when);
 

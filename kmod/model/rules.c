@@ -148,6 +148,20 @@ void rules_check_untouched(struct pmu *pmu)
 		pmu->pebs_enable = pmu->flying = 0;
 }
 
+void rules_check_threshold_hidden(const struct pmu *pmu)
+{
+	const u64 *field = pmu->seen + PEBS;
+	unsigned int counter;
+	u64 rest;
+
+	if (pmu->status & OVF_BUFFER)
+		breach(pmu, "perf's NMI handler would have seen the PEBS threshold");
+	for_each_counter(counter, pmu_sampling(pmu) & pmu->global_ctrl, rest)
+		if (pmu_select(pmu, counter) & EVT_OS &&
+		    field[INDEX] + records_size(pmu->data_cfg) >= field[THRESHOLD])
+			breach(pmu, "perf's NMI handler could itself reach the PEBS threshold");
+}
+
 bool rules_check_idle(const struct pmu *pmu, const char *when)
 {
 	bool idle = !pmu->ds && !pmu_selected(pmu) && !pmu_is_live(pmu, PEBS) &&

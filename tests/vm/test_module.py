@@ -116,8 +116,9 @@ def test_every_record_arrives_once_and_whole(model, cpu):
     pebs_format, events = CPUS[cpu]
     session = machine.start(*events, flags=BTS_USER, pebs_bytes=16001, bts_bytes=8000)
     session.pump_each("interrupts", 4, flush_ms=0)
-    machine.set(late_record=1, late_pmi=1, stray_nmi=1)
+    machine.set(late_record=1, late_pmi=1)
     session.pump_each("interrupts", 4, flush_ms=0)
+    machine.set(stray_nmi=1)
     session.pump_each("written", 500, flush_ms=1)
     rings = audit(machine, session)
 
@@ -131,6 +132,18 @@ def test_every_record_arrives_once_and_whole(model, cpu):
         assert len({tid for owner, tid in ring.tasks if owner == pid}) == 2
         assert any(0 <= ip - machine.spin < 128 for ip in ring.ips)
     assert any(pid == UNKNOWN for ring in rings for pid, _ in ring.tasks) == (pebs_format < 3)
+
+
+def test_anothers_nmi_near_the_threshold(model):
+    """A tick's records end before the threshold, or at it with the PMI still on its way."""
+    machine = model("icelake", events=0, stray_nmi=1, late_pmi=1)
+    session = machine.start(Event(0x81d0, 999, USER | KERNEL | MEMORY | REGS), pebs_bytes=4096)
+    threshold = int(re.search(r"threshold=(\d+)", machine.dump())[1]) // 208
+    for records in threshold - 1, threshold:
+        machine.set(events=records * 1000)
+        session.pump_each("written", 40 * records, flush_ms=0)
+    assert_lossless(audit(machine, session))
+    assert machine.stat("cpu", "late_pmis") > 0
 
 
 @pytest.mark.parametrize("cpu", ["haswell", "icelake"])
