@@ -5,6 +5,9 @@
  * Each PEBS record is sized from its own header and goes to the events that it names, cut down to
  * the fields that each asked for. Its task comes from the log of turns: by TSC where the record
  * has one, else by its place in the buffer.
+ *
+ * Intel's manual and Linux disagree by a byte on a buffer's maximum. So a buffer counts as full
+ * with room for one record left, and may hold one record more than fits.
  */
 #include "dsd.h"
 
@@ -179,18 +182,18 @@ static void drain_pebs(struct dsd_cpu *cpu, struct dsd_drain_result *result)
 {
 	struct ds_buffer *buffer = &cpu->ds.pebs;
 	u64 fill = result->pebs_fill, size = buffer->maximum - buffer->base;
+	u32 largest = pebs_record_bytes(cpu->info.pebs_format, cpu->groups), at, bytes;
 	struct walk walk;
-	u32 at, bytes;
 
 	walk_init(&walk, cpu, DSD_FRAME_PEBS);
-	for (at = 0; fill <= size && at < fill; at += bytes) {
+	for (at = 0; fill <= size + largest && at < fill; at += bytes) {
 		bytes = drain_record_bytes(cpu, cpu->pebs + at, fill - at);
 		if (!bytes)
 			break;
 		drain_pebs_record(&walk, at, bytes);
 	}
 
-	result->pebs_full = fill + pebs_record_bytes(cpu->info.pebs_format, cpu->groups) > size;
+	result->pebs_full = fill + largest >= size;
 	result->corrupt |= at != fill;
 	if (result->pebs_full || at != fill)
 		drain_lose_unknown(cpu, DSD_FRAME_PEBS);
@@ -222,7 +225,7 @@ static void drain_bts(struct dsd_cpu *cpu, struct dsd_drain_result *result)
 {
 	struct ds_buffer *buffer = &cpu->ds.bts;
 	u64 fill = result->bts_fill, size = buffer->maximum - buffer->base;
-	bool corrupt = fill > size || fill % BTS_BYTES;
+	bool corrupt = fill > size + BTS_BYTES || fill % BTS_BYTES;
 	struct dsd_link *link;
 	unsigned int i;
 
@@ -231,7 +234,7 @@ static void drain_bts(struct dsd_cpu *cpu, struct dsd_drain_result *result)
 			drain_bts_link(cpu, link, fill);
 
 	result->corrupt |= corrupt;
-	if (corrupt || fill == size)
+	if (corrupt || fill + BTS_BYTES >= size)
 		drain_lose_unknown(cpu, DSD_FRAME_BTS);
 	WRITE_ONCE(buffer->index, buffer->base);
 }

@@ -318,7 +318,7 @@ static void pmu_unite_buffers(struct dsd_cpu *cpu)
 
 	pmu_lay_out(&cpu->ds.pebs, cpu->pebs, pebs_bytes,
 		    pebs_record_bytes(cpu->info.pebs_format, cpu->groups),
-		    hweight64(cpu->pebs_counters) + 1);
+		    hweight64(cpu->pebs_counters) + 2);
 	pmu_lay_out(&cpu->ds.bts, cpu->bts, bts_bytes, BTS_BYTES, 0);
 	cpu->debugctl = 0;
 	if (cpu->bts)

@@ -15,7 +15,7 @@
 #include <linux/suspend.h>
 #include <linux/vmalloc.h>
 
-/* Some CPUs write one more record at the maximum, so room for one is mapped behind it. */
+/* A CPU may write one more record at the maximum, so room for one is mapped behind it. */
 #define SPARE_BYTES 256
 
 LIST_HEAD(dsd_sessions);

@@ -31,6 +31,7 @@ KNOB(branches, uint);
 KNOB(late_pmi, uint);
 KNOB(late_record, bool);
 KNOB(stray_nmi, bool);
+KNOB(last_record, int);
 KNOB(collide, uint);
 KNOB(corrupt, uint);
 KNOB(format, int);

@@ -82,7 +82,7 @@ struct part {
 
 struct knobs {
 	unsigned int tick_us, events, branches, late_pmi, collide, corrupt;
-	int format, version, model;
+	int format, version, model, last_record;
 	bool late_record, stray_nmi, no_ds, no_pebs, no_bts, vmx, foreign;
 };
 

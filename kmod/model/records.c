@@ -98,14 +98,15 @@ static bool take_corruption(unsigned int kind)
 static bool append(struct pmu *pmu, unsigned int buffer, const u64 *record, u32 size)
 {
 	u64 index = pmu->seen[buffer + INDEX];
+	int last = READ_ONCE(knobs.last_record);
 
-	if (index + size > pmu->seen[buffer + MAXIMUM])
+	if (index + (last > 0 ? 0 : size + (last < 0)) > pmu->seen[buffer + MAXIMUM])
 		return false;
 	memcpy((void *)index, record, size);
 	index += size;
 	pmu->dirty[buffer == PEBS] = index;
 	if (take_corruption(2))
-		index = pmu->seen[buffer + MAXIMUM] + 8;
+		index = pmu->seen[buffer + MAXIMUM] + 2 * sizeof(pmu->record);
 	pmu->seen[buffer + INDEX] = index;
 	WRITE_ONCE(pmu->ds[buffer + INDEX], index);
 	return true;

@@ -146,9 +146,9 @@ def test_anothers_nmi_near_the_threshold(model):
     assert machine.stat("cpu", "late_pmis") > 0
 
 
-@pytest.mark.parametrize("cpu", ["haswell", "icelake"])
-def test_a_full_hardware_buffer_is_a_possible_loss_and_recording_goes_on(model, cpu):
-    machine = model(cpu, late_pmi=100, events=200000, branches=200)
+@pytest.mark.parametrize("cpu, last", [("haswell", 0), ("icelake", -1), ("icelake", 1)])
+def test_a_full_hardware_buffer_is_a_possible_loss_and_recording_goes_on(model, cpu, last):
+    machine = model(cpu, late_pmi=100, events=200000, branches=200, last_record=last)
     session = machine.start(LOADS, flags=BTS_USER, pebs_bytes=4096, bts_bytes=4096)
     session.pump("possible", 20, flush_ms=0)
     audit(machine, session)
