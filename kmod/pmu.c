@@ -12,6 +12,9 @@
 #include <asm/msr.h>
 #include <asm/nmi.h>
 
+/* Events that a healthy counter may count between its overflow and its record. */
+#define PMU_MAX_SKID 1024
+
 static struct dsd_stamp pmu_stamp(void)
 {
 	return (struct dsd_stamp){ .tsc = rdtsc_ordered(), .time = ktime_get_mono_fast_ns() };
@@ -97,10 +100,15 @@ static void pmu_resume(struct dsd_cpu *cpu)
 	pmu_enable(cpu);
 }
 
+static unsigned int pmu_counter_width(const struct dsd_cpu *cpu, unsigned int counter)
+{
+	return counter == DSD_COUNTER_FIXED ? cpu->info.fixed_width : cpu->info.counter_width;
+}
+
 static void pmu_load_counter(struct dsd_cpu *cpu, const struct dsd_event *event)
 {
 	bool fixed = event->counter == DSD_COUNTER_FIXED;
-	unsigned int width = fixed ? cpu->info.fixed_width : cpu->info.counter_width;
+	unsigned int width = pmu_counter_width(cpu, event->counter);
 	u64 start = -(u64)event->config.period & GENMASK_ULL(width - 1, 0);
 
 	cpu->ds.reset[fixed ? DS_FIXED_RESET(cpu->info.pebs_format) : event->counter] = start;
@@ -216,13 +224,35 @@ static void pmu_halt(struct dsd_cpu *cpu, const struct dsd_drain_result *last, u
 	dsd_dump_soon();
 }
 
+/*
+ * A counter that overflows without a record is not reloaded, and would never overflow again. A
+ * full buffer does that, and so does perf's NMI handler if it starts the counters in a pause.
+ */
+static void pmu_revive_counters(struct dsd_cpu *cpu, bool all)
+{
+	const struct dsd_event *event;
+	unsigned int counter;
+	u64 rest, count;
+
+	dsd_for_each_counter(counter, cpu->pebs_counters, rest) {
+		event = cpu->events[counter];
+		if (!all) {
+			count = dsd_hw->read_msr(dsd_counter_msr(&cpu->info, counter));
+			if (count <= event->config.period + PMU_MAX_SKID ||
+			    count >> (pmu_counter_width(cpu, counter) - 1))
+				continue;
+			dsd_ring_lose_unknown(&event->link->ring);
+		}
+		pmu_load_counter(cpu, event);
+	}
+}
+
 /* Stops the hardware and empties its buffers. False if that ended in a halt. */
 static bool pmu_pause(struct dsd_cpu *cpu, bool interrupt)
 {
 	struct dsd_drain_result result;
 	struct dsd_link *link;
 	unsigned int i;
-	u64 rest;
 
 	pmu_quiesce(cpu);
 	cpu->paused.time = max(cpu->paused.time, cpu->resumed.time);
@@ -241,11 +271,8 @@ static bool pmu_pause(struct dsd_cpu *cpu, bool interrupt)
 		pmu_halt(cpu, &result, DSD_REFUSAL_FOREIGN_USER);
 	else if (dsd_hw->read_cr4() & X86_CR4_VMXE)
 		pmu_halt(cpu, &result, DSD_REFUSAL_VMX);
-	else if (result.pebs_full)
-		/* A full buffer skips the reload too, and the counter would never overflow again.
-		 */
-		dsd_for_each_counter(i, cpu->pebs_counters, rest)
-			pmu_load_counter(cpu, cpu->events[i]);
+	else
+		pmu_revive_counters(cpu, result.pebs_full);
 	return cpu->owned;
 }
 

@@ -254,6 +254,11 @@ static bool count_events(struct pmu *pmu, unsigned int counter, u64 *events)
 		pmu->count[counter] = (pmu->count[counter] + distance) & COUNTER_MASK;
 		if (!distance || pmu->count[counter])
 			return false;
+		if (take_corruption(3)) {
+			pmu->count[counter] = *events;
+			*events = 0;
+			return false;
+		}
 		pmu->armed |= BIT_ULL(counter);
 		pmu->status |= BIT_ULL(counter);
 	}

@@ -66,6 +66,13 @@ static int counter_at(const struct pmu *pmu, u32 msr, u32 first, u32 first_alias
 	return -1;
 }
 
+static int count_at(const struct pmu *pmu, u32 msr)
+{
+	if (msr == MSR_CORE_PERF_FIXED_CTR0 || (msr == 0x1980 && part_version() >= 6))
+		return FIXED;
+	return counter_at(pmu, msr, MSR_IA32_PERFCTR0, 0x1900);
+}
+
 static void check_bits(const struct pmu *pmu, u32 msr, u64 value, u64 valid)
 {
 	if (value & ~valid)
@@ -171,9 +178,7 @@ static bool write_counter_msr(struct pmu *pmu, u32 msr, u64 value)
 		pmu->select[counter] = value;
 		return true;
 	}
-	counter = counter_at(pmu, msr, MSR_IA32_PERFCTR0, 0x1900);
-	if (msr == MSR_CORE_PERF_FIXED_CTR0 || (msr == 0x1980 && part_version() >= 6))
-		counter = FIXED;
+	counter = count_at(pmu, msr);
 	if (counter < 0)
 		return false;
 	if (msr < MSR_P6_EVNTSEL0)
@@ -253,6 +258,9 @@ static u64 read_msr(struct pmu *pmu, u32 msr)
 	default:
 		if (counter >= 0)
 			return pmu->select[counter];
+		counter = count_at(pmu, msr);
+		if (counter >= 0)
+			return pmu->count[counter];
 		breach(pmu, "#GP: read of MSR %#x", msr);
 		return 0;
 	}

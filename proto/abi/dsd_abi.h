@@ -245,7 +245,7 @@ struct dsd_ring_header {
 	__u64 written; /* records put in the ring */
 	__u64 lost_ring; /* records that did not fit in the ring */
 	__u64 lost_hardware; /* records that cannot be told from another counter's (formats 1, 2) */
-	__u64 possible; /* times that a hardware buffer was found full or corrupt: loss unknown */
+	__u64 possible; /* full or corrupt hardware buffers, and stalled counters: loss unknown */
 	__u64 foreign; /* records of processes outside the filter; not a loss */
 	__u64 paused_ns; /* time with the hardware stopped for drains and reprograms */
 	__u64 interrupts; /* drains that a PMI asked for */

@@ -155,6 +155,13 @@ def test_a_full_hardware_buffer_is_a_possible_loss_and_recording_goes_on(model, 
     assert machine.stat("pebs", "dropped") > 2 and machine.stat("bts", "dropped") > 0
 
 
+def test_a_counter_that_missed_its_reload_is_a_possible_loss_and_goes_on(model):
+    machine = model("icelake", corrupt=3)
+    session = machine.start(LATENCY, cpus=(1,))
+    session.pump("written", 100)
+    assert total(audit(machine, session), "possible") == 1
+
+
 @pytest.mark.parametrize("cpu", ["nehalem", "haswell", "skylake", "icelake"])
 def test_one_record_for_two_counters(model, cpu):
     """Before format 3 it is nobody's, and counted. From then on it is both sessions'."""
