@@ -104,6 +104,9 @@ static void task_note(struct task_struct *task)
 	if (!READ_ONCE(cpu->owned))
 		return;
 	dsd_pmu_enter(cpu);
+	/* The next task may enter a guest. A drain halts the CPU. */
+	if (dsd_hw->read_cr4() & X86_CR4_VMXE)
+		dsd_pmu_drain(cpu);
 	dsd_turns_add(cpu, task);
 	dsd_pmu_exit(cpu);
 }

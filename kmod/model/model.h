@@ -94,6 +94,7 @@ struct pmu {
 	unsigned int cpu;
 	enum design design;
 	struct hrtimer timer;
+	struct task_struct *vmx_task; /* that ran when VMX came on; only ever compared */
 
 	struct_group(registers, u64 count[COUNTERS]; u64 select[FIXED];
 		     u64 fixed_ctrl, global_ctrl, status, pebs_enable, data_cfg, ldlat, debugctl;

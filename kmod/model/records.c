@@ -350,6 +350,9 @@ enum hrtimer_restart records_tick(struct hrtimer *timer)
 		breach(pmu, "the PMI was left masked");
 	if (pmu_selected(pmu) & ~pmu->global_ctrl)
 		breach(pmu, "counters were left stopped");
+	pmu->vmx_task = READ_ONCE(knobs.vmx) ? pmu->vmx_task ?: current : NULL;
+	if (pmu->vmx_task && pmu->vmx_task != current && pmu_is_live(pmu, PEBS))
+		breach(pmu, "PEBS ran on into a task that may enter a guest");
 
 	if (regs) {
 		tick_pebs(pmu, regs);

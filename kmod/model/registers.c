@@ -114,6 +114,7 @@ static void write_ds_area(struct pmu *pmu, u64 value)
 	if (pmu->ds && pmu->ds[BTS + INDEX] != pmu->ds[BTS + BASE])
 		breach(pmu, "DS_AREA changed without a flush of BTS");
 	pmu->ds = (u64 *)value;
+	pmu->vmx_task = NULL;
 	if (value)
 		hrtimer_start(&pmu->timer, records_interval(), HRTIMER_MODE_REL_PINNED_HARD);
 }
