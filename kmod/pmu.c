@@ -137,6 +137,29 @@ static void pmu_select(struct dsd_cpu *cpu, const struct dsd_event *event, bool 
 	dsd_hw->write_msr(msr, on ? value : 0);
 }
 
+/* Errata AAK100, AAP53 and BD53: a new event may miscount unless these have run just before. */
+static void pmu_prime_nehalem(struct dsd_cpu *cpu)
+{
+	static const u8 primers[] = { 0xb5, 0xd2, 0xb1, 0xb1 };
+	unsigned int i;
+
+	for (i = 0; i < ARRAY_SIZE(primers); i++) {
+		dsd_hw->write_msr(REG_SELECT + i,
+				  primers[i] | SELECT_USER | SELECT_KERNEL | SELECT_ENABLE);
+		dsd_hw->write_msr(REG_COUNTER + i, 0);
+	}
+	dsd_hw->write_msr(REG_GLOBAL_CTRL, BIT_ULL(ARRAY_SIZE(primers)) - 1);
+	dsd_hw->write_msr(REG_GLOBAL_CTRL, 0);
+	for (i = 0; i < ARRAY_SIZE(primers); i++) {
+		if (cpu->events[i]) {
+			pmu_load_counter(cpu, cpu->events[i]);
+			pmu_select(cpu, cpu->events[i], true);
+		} else {
+			dsd_hw->write_msr(REG_SELECT + i, 0);
+		}
+	}
+}
+
 static void pmu_attach(struct dsd_cpu *cpu, struct dsd_link *link)
 {
 	struct dsd_event *event;
@@ -150,6 +173,8 @@ static void pmu_attach(struct dsd_cpu *cpu, struct dsd_link *link)
 		pmu_select(cpu, event, true);
 	}
 	cpu->counters |= link->counters;
+	if (link->nr_events && cpu->info.core == DSD_ABI_CORE_NEHALEM)
+		pmu_prime_nehalem(cpu);
 }
 
 static void pmu_detach(struct dsd_cpu *cpu, struct dsd_link *link, enum dsd_ring_state state,
@@ -305,7 +330,9 @@ static void pmu_unite_events(struct dsd_cpu *cpu)
 		cpu->pebs_counters |= BIT_ULL(counter);
 		cpu->ldlat = cpu->ldlat ?: event->config.ldlat;
 		groups |= dsd_event_groups(event);
-		if (event->kind == DSD_KIND_LOAD_LATENCY && cpu->info.perfmon_version < 5)
+		/* From format 4 these bits are the fixed counters', whatever version a guest sees.
+		 */
+		if (event->kind == DSD_KIND_LOAD_LATENCY && cpu->info.pebs_format < PEBS_ADAPTIVE)
 			extra |= PEBS_ENABLE_LDLAT(counter);
 		if (event->kind == DSD_KIND_PRECISE_STORE)
 			extra |= PEBS_ENABLE_PRECISE_STORE;

@@ -101,6 +101,7 @@ struct pmu {
 		     u64 * ds; u32 lvtpc;
 
 		     u64 armed; /* counters whose next event makes a record */
+		     u64 primed, sound; /* Nehalem: selects ready for an event; given one then */
 		     u64 seen[DS_WORDS]; /* the DS area as the hardware last left it */
 		     u64 dirty[2]; /* BTS, PEBS: where the last record ended */
 

@@ -177,6 +177,8 @@ static bool write_counter_msr(struct pmu *pmu, u32 msr, u64 value)
 		check_bits(pmu, msr, value, U32_MAX | (pmu->design >= ICL ? EVT_ADAPTIVE : 0));
 		check_select(pmu, counter, value & EVT_EN);
 		pmu->select[counter] = value;
+		pmu->sound = (pmu->sound & ~BIT_ULL(counter)) | (pmu->primed & BIT_ULL(counter));
+		pmu->primed &= ~BIT_ULL(counter);
 		return true;
 	}
 	counter = count_at(pmu, msr);
@@ -196,6 +198,9 @@ static bool write_msr(struct pmu *pmu, u32 msr, u64 value)
 	case MSR_CORE_PERF_GLOBAL_CTRL:
 		check_bits(pmu, msr, value, design_counters(pmu->design));
 		pmu->global_ctrl = value;
+		if (value == 0xf && pmu->select[0] == 0x4300b5 && pmu->select[1] == 0x4300d2 &&
+		    pmu->select[2] == 0x4300b1 && pmu->select[3] == 0x4300b1)
+			pmu->primed = value;
 		return true;
 	case MSR_CORE_PERF_GLOBAL_OVF_CTRL:
 		check_bits(pmu, msr, value, design_counters(pmu->design) | OVF_BUFFER);

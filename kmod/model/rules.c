@@ -102,6 +102,8 @@ static void check_event(const struct pmu *pmu, unsigned int counter)
 		breach(pmu, "the load-latency bit of counter %u does not match its event", counter);
 	if (latency && pmu->design == GLC && !has_auxiliary_event(pmu))
 		breach(pmu, "load latency without the auxiliary event");
+	if (pmu->design == NHM && !(pmu->sound & BIT_ULL(counter)))
+		breach(pmu, "counter %u got its event without the workaround for AAK100", counter);
 	check_period(pmu, counter, config);
 }
 

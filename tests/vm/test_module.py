@@ -134,6 +134,13 @@ def test_every_record_arrives_once_and_whole(model, cpu):
     assert any(pid == UNKNOWN for ring in rings for pid, _ in ring.tasks) == (pebs_format < 3)
 
 
+def test_load_latency_where_a_hypervisor_lowers_the_perfmon_version(model):
+    machine = model("icelake", version=2)
+    session = machine.start(LATENCY, cpus=(1,))
+    session.pump("written", 100)
+    assert_lossless(audit(machine, session))
+
+
 def test_anothers_nmi_near_the_threshold(model):
     """A tick's records end before the threshold, or at it with the PMI still on its way."""
     machine = model("icelake", events=0, stray_nmi=1, late_pmi=1)
