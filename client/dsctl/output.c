@@ -18,6 +18,7 @@ struct output {
 	bool unnamed; /* it has none yet, so that nothing is left if dsctl is killed */
 	bool overwrite; /* the earlier file itself is open, and not yet emptied */
 	bool committed, is_stdout;
+	mode_t widest; /* of a file that we make */
 	ZSTD_CCtx *zstd;
 	char packed[128 * KIB];
 };
@@ -79,6 +80,7 @@ static int output_open_draft(struct output *output, mode_t mode)
 	CLEANUP(freep) char *folder = NULL, *draft = NULL;
 	int fd = -1;
 
+	mode &= output->widest;
 	output->path = follow_links(output->name);
 	if (!output->path || !(folder = output_sibling(output, ".")) ||
 	    !(draft = output_sibling(output, ".dsctl-XXXXXX")))
@@ -149,7 +151,7 @@ static int output_open_file(struct output *output)
 	return output->overwrite ? 0 : r;
 }
 
-int output_new(struct output **ret, const char *path, struct error *err)
+static int output_open(struct output **ret, const char *path, mode_t widest, struct error *err)
 {
 	CLEANUP(output_freep) struct output *output = calloc(1, sizeof(*output));
 	bool named = path && !streq(path, "-");
@@ -158,6 +160,7 @@ int output_new(struct output **ret, const char *path, struct error *err)
 	if (!output)
 		return error_oom(err);
 	output->fd = -1;
+	output->widest = widest;
 	output->name = named ? path : "stdout";
 	r = named ? output_open_file(output) : output_open_stdout(output);
 	if (r < 0)
@@ -172,6 +175,16 @@ int output_new(struct output **ret, const char *path, struct error *err)
 	}
 	*ret = STEAL(output);
 	return 0;
+}
+
+int output_new(struct output **ret, const char *path, struct error *err)
+{
+	return output_open(ret, path, 0777, err);
+}
+
+int output_new_private(struct output **ret, const char *path, struct error *err)
+{
+	return output_open(ret, path, 0700, err);
 }
 
 struct output *output_free(struct output *output)

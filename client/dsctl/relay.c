@@ -201,7 +201,7 @@ static int relay_open(struct relay *relay, const char *path, const char *ds_dump
 	int r = output_new(&relay->output, path, err);
 
 	if (r >= 0 && ds_dump)
-		r = output_new(&relay->dump, ds_dump, err);
+		r = output_new_private(&relay->dump, ds_dump, err);
 	if (r < 0)
 		return r;
 	if (ds_dump && (streq(ds_dump, path ?: "-") ||

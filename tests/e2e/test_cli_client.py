@@ -219,6 +219,7 @@ def test_raw_records_join_into_the_ds_dump(ask, scratch):
     assert run.request["params"]["raw"] is True
     assert run.stdout == lines(HEADER, CONFIG, SAMPLE, end(delivered=1))
     assert (scratch / "dump").read_bytes() == b"ab\0c"
+    assert (scratch / "dump").stat().st_mode & 0o777 == 0o600
 
 
 def test_a_command_that_is_no_longer_sampled_runs_to_its_end(ask):
