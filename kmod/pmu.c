@@ -330,8 +330,7 @@ static void pmu_unite_events(struct dsd_cpu *cpu)
 		cpu->pebs_counters |= BIT_ULL(counter);
 		cpu->ldlat = cpu->ldlat ?: event->config.ldlat;
 		groups |= dsd_event_groups(event);
-		/* From format 4 these bits are the fixed counters', whatever version a guest sees.
-		 */
+		/* From format 4 on, these bits belong to the fixed counters. */
 		if (event->kind == DSD_KIND_LOAD_LATENCY && cpu->info.pebs_format < PEBS_ADAPTIVE)
 			extra |= PEBS_ENABLE_LDLAT(counter);
 		if (event->kind == DSD_KIND_PRECISE_STORE)

@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-/* What the hardware demands of its buffers and events, and would punish only by silence or worse.
- */
+/* What the hardware demands of its buffers and events, and would punish by silence or worse. */
 #include "model.h"
 
 #include <linux/mm.h>

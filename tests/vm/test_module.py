@@ -118,8 +118,9 @@ def test_every_record_arrives_once_and_whole(model, cpu):
     session.pump_each("interrupts", 4, flush_ms=0)
     machine.set(late_record=1, late_pmi=1)
     session.pump_each("interrupts", 4, flush_ms=0)
-    machine.set(stray_nmi=1)
     session.pump_each("written", 500, flush_ms=1)
+    machine.set(stray_nmi=1)
+    session.pump_each("written", 200)
     rings = audit(machine, session)
 
     assert {ring.cpu.format for ring in rings} == {pebs_format}
