@@ -70,7 +70,9 @@ static void intake_sample(struct listener *listener, const struct process *proce
 
 	if (unlikely(intake_is_outside(session, sample, time)) ||
 	    unlikely(intake_is_echo(session, sample, time))) {
-		intake_withhold(listener);
+		/* What came before the session began fell into no gap of its. */
+		if (session->stopped || time >= session->from)
+			intake_withhold(listener);
 		return;
 	}
 
