@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "daemon.h"
 
+#include <malloc.h>
 #include <signal.h>
 #include <sys/resource.h>
 
@@ -61,6 +62,17 @@ static void daemon_reload(int number, short what, void *context)
 	notify_ready(daemon->notify, NULL);
 }
 
+static void daemon_trim(int fd, short what, void *context)
+{
+	malloc_trim(0);
+}
+
+void daemon_tidy(struct daemon *daemon)
+{
+	if (daemon->tidy && !evtimer_pending(daemon->tidy, NULL))
+		timer_arm(daemon->tidy, NS_PER_S);
+}
+
 static void daemon_give_up(int fd, short what, void *context)
 {
 	((struct daemon *)context)->done = true;
@@ -96,7 +108,8 @@ static int daemon_make_loop(struct daemon *daemon, struct error *err)
 					    EVENT_BASE_FLAG_NO_CACHE_TIME);
 	daemon->hub.base = daemon->base = event_base_new_with_config(wish);
 	daemon->deadline = daemon->base ? evtimer_new(daemon->base, daemon_give_up, daemon) : NULL;
-	if (!daemon->deadline)
+	daemon->tidy = daemon->base ? evtimer_new(daemon->base, daemon_trim, NULL) : NULL;
+	if (!daemon->deadline || !daemon->tidy)
 		return error_set(err, -EIO, REASON_FAILED, "cannot set up the event loop: %s",
 				 strerror(errno));
 
@@ -193,6 +206,7 @@ void daemon_done(struct daemon *daemon)
 	for (size_t i = 0; i < ARRAY_SIZE(daemon->signals); i++)
 		event_drop(daemon->signals[i]);
 	event_drop(daemon->deadline);
+	event_drop(daemon->tidy);
 	if (daemon->base)
 		event_base_free(daemon->base);
 	table_done_free(&daemon->accounts);

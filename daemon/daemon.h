@@ -34,7 +34,7 @@ struct daemon {
 	struct metrics *metrics;
 	struct notify *notify;
 	struct kallsyms *kallsyms; /* while a feed needs it */
-	struct event *signals[3], *deadline;
+	struct event *signals[3], *deadline, *tidy;
 	struct log_limit refusal_limit, audit_limit, dump_limit;
 	uint64_t capabilities; /* those that it kept */
 	bool stopping, done;
@@ -46,4 +46,6 @@ int daemon_load_config(const struct options *options, struct config **ret, struc
 int daemon_start(struct daemon *daemon, const struct options *options, struct error *err);
 /* Serves until SIGTERM or SIGINT, and then until the streams are written or time is up. */
 int daemon_run(struct daemon *daemon, struct error *err);
+/* A stream is over: soon gives the memory of its queue back to the system. */
+void daemon_tidy(struct daemon *daemon);
 void daemon_done(struct daemon *daemon);

@@ -22,6 +22,8 @@
 
 static void connection_free(struct connection *connection)
 {
+	if (connection->watcher.outbox)
+		daemon_tidy(connection->daemon);
 	watch_leave(&connection->watcher);
 	outbox_done(&connection->outbox);
 	event_drop(connection->readable);

@@ -89,7 +89,8 @@ class Soak:
                     self.daemon.call("session.status")["sessions"]] == [(0, 0)] * len(USERS)
 
         rig.wait_for(is_at_rest, "the daemon to rest")
-        time.sleep(0.3)
+        self.read_the_history(USERS[0])
+        time.sleep(2)
         return (pages.resident(self.daemon, "RssAnon"),
                 len(os.listdir(f"/proc/{self.daemon.process.pid}/fd")))
 
