@@ -13,6 +13,7 @@ e2e_tests = [
   'access',
   'machine',
   'load',
+  'released',
   'recordings',
   'report',
   'report_sharing',
