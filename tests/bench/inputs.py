@@ -45,8 +45,9 @@ class Input:
             return repeat(CAPTURES / self.capture, path, samples or self.samples)
         return record_faults(path, samples or self.samples)
 
-    def perf_script(self, path: pathlib.Path) -> list[str]:
-        return ["perf", "script", "-f", "--ns", "-F", self.perf_fields, "-i", str(path)]
+    def perf_script(self, path: pathlib.Path | str, *more_fields: str) -> list[str]:
+        fields = ",".join([self.perf_fields, *more_fields])
+        return ["perf", "script", "-f", "--ns", "-F", fields, "-i", str(path)]
 
 
 INPUTS = {
@@ -70,9 +71,9 @@ def records(file: bytes) -> Iterator[tuple[int, bytes]]:
 def record_faults(path: pathlib.Path, samples: int) -> int:
     """Has perf record about that many page faults; past 2 million, repeats them to size."""
     real = min(samples, 2_000_000)
-    subprocess.run(["perf", "record", "-q", "-N", "-e", "page-faults", "-c", "1", "-d",
-                    "--sample-cpu", "-o", str(path), "--", sys.executable, "-S", "-c", FAULTER,
-                    str(real)], check=True)
+    subprocess.run(["perf", "record", "-q", "-N", "--no-bpf-event", "-e", "page-faults", "-c", "1",
+                    "-d", "--sample-cpu", "-o", str(path), "--", sys.executable, "-S", "-c",
+                    FAULTER, str(real)], check=True)
     if samples > real:
         return repeat(path, path, samples)
     return sum(kind == SAMPLE for kind, _ in records(path.read_bytes()))

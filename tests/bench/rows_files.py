@@ -1,0 +1,75 @@
+# SPDX-License-Identifier: MIT
+"""The rows that read a file with no daemon."""
+import subprocess
+from typing import Iterator
+
+import inputs
+from bench import BUILD, DSCTL, Argv, Bench, File, cost, on_one_core, run
+from figures import Figure, middle, number, ratios
+
+
+def race(bench: Bench, what: str, file: File, ours: Argv, theirs: Argv, target: float) -> Figure:
+    dsd, perf = bench.interleave(5, lambda: cost(on_one_core(ours)).cpu,
+                                 lambda: cost(on_one_core(theirs)).cpu)
+    dsd_rate, perf_rate = (middle((file.samples / 1e6 / time for time in times), " M")
+                           for times in (dsd, perf))
+    return Figure(what, ratios(perf, dsd), "x", ("at least", target),
+                  f"{dsd_rate} samples/s; perf {perf_rate}")
+
+
+def race_script(bench: Bench, kind: str, what: str, target: float) -> Figure:
+    file = bench.file(kind)
+    return race(bench, f"`decode` of {what}, speed beside `perf script`", file,
+                [DSCTL, "decode", file.path], inputs.INPUTS[kind].perf_script(file.path), target)
+
+
+def faults(bench: Bench) -> Iterator[Figure]:
+    yield race_script(bench, "faults", "page faults", 10)
+
+
+def memory(bench: Bench) -> Iterator[Figure]:
+    yield race_script(bench, "memory", "PEBS memory samples", 10)
+
+
+def lbr(bench: Bench) -> Iterator[Figure]:
+    yield race_script(bench, "lbr", "LBR samples", 5)
+
+
+def symbols(bench: Bench) -> Iterator[Figure]:
+    file = bench.file("faults")
+    yield race(bench, "`decode --symbols`, speed beside `perf script` with `sym`", file,
+               [DSCTL, "decode", "--symbols", file.path],
+               inputs.INPUTS["faults"].perf_script(file.path, "sym"), 5)
+
+
+def reports(bench: Bench) -> Iterator[Figure]:
+    for kind, file, verb in (("code", bench.file("faults", 0.5), ["report"]),
+                             ("mem", bench.file("memory"), ["mem", "report"])):
+        yield race(bench, f"`report {kind}`, speed beside `perf {' '.join(verb)}`", file,
+                   [DSCTL, "report", kind, file.path],
+                   ["perf", *verb, "-f", "--stdio", "-i", file.path], 3)
+
+
+def growth(bench: Bench) -> Iterator[Figure]:
+    usual, large = bench.file("faults"), bench.file("faults", 10)
+    short, long = bench.interleave(5, lambda: cost(on_one_core([DSCTL, "decode", usual.path])).cpu,
+                                   lambda: cost(on_one_core([DSCTL, "decode", large.path])).cpu)
+    yield Figure("`decode` of ten times the samples, time", ratios(long, short), "x",
+                 ("at most", 11), f"{middle(long, ' s')} for {large.samples:,} samples")
+
+    small, big = (bench.peak_memory([DSCTL, "decode", file.path]) for file in (usual, large))
+    perf = bench.peak_memory(inputs.INPUTS["faults"].perf_script(usual.path))
+    yield Figure("... peak memory", [big / small], "x", ("at most", 1.25),
+                 f"{number(big)} MiB, and {number(small)} MiB at the usual size")
+    yield Figure("... beside `perf script`'s at the usual size", [big / perf], "x", ("under", 1),
+                 f"perf {number(perf)} MiB")
+
+
+def ds(bench: Bench) -> Iterator[Figure]:
+    argv = on_one_core([BUILD / "tests/bench/ds_decode", f"{bench.scaled(100)}ms"])
+    outputs, = bench.interleave(5, lambda: run(argv, subprocess.PIPE).stdout.splitlines())
+    for lines in zip(*outputs):
+        name, size, *_ = lines[0].split()
+        yield Figure(f"Debug Store records decoded, `{name}`",
+                     [float(line.split()[3]) / 1e6 for line in lines], " M/s",
+                     beside=f"{size} bytes each")
