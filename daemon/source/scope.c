@@ -13,6 +13,7 @@
 #include "timer.h"
 
 #define FIRST_CENSUS (50 * NS_PER_MS)
+#define TURN_STEPS 4096 /* of the merge in one turn of the event loop: about a millisecond */
 
 struct scope_lane {
 	struct lane *lane;
@@ -91,8 +92,8 @@ static void tracker_put(struct sink *sink, struct record *record)
 	census_take(container_of(sink, struct tap, sink)->scope, record);
 }
 
-/* Merges the lanes of @only, or with NULL of every tap. */
-static void scope_merge(struct scope *scope, const struct tap *only, uint64_t horizon)
+/* Merges the lanes of @only, or with NULL of every tap. Returns whether @steps were enough. */
+static bool scope_merge(struct scope *scope, const struct tap *only, uint64_t horizon, size_t steps)
 {
 	struct merge_item *heap = scope->heap;
 	size_t n_lanes = 0, n = 0;
@@ -110,19 +111,22 @@ static void scope_merge(struct scope *scope, const struct tap *only, uint64_t ho
 			n_lanes++;
 		}
 
-	for (merge_build(heap, n); n;) {
+	for (merge_build(heap, n); n && steps; steps--) {
 		const struct scope_lane *first = heap[0].lane;
+		uint64_t time;
 
 		first->tap->time = heap[0].time;
-		heap[0].time = first->lane->ops->step(first->lane);
-		if (heap[0].time < horizon)
-			merge_sink(heap, n, 0);
+		time = first->lane->ops->step(first->lane);
+		if (time < horizon)
+			merge_replace(heap, n, 0,
+				      (struct merge_item){ time, heap[0].rank, heap[0].lane });
 		else
 			n = merge_pop(heap, n);
 	}
 
 	for (size_t i = 0; i < n_lanes; i++)
 		scope->lanes[i].lane->ops->end(scope->lanes[i].lane);
+	return !n;
 }
 
 static void scope_settle(struct scope *scope)
@@ -131,18 +135,24 @@ static void scope_settle(struct scope *scope)
 		listener->ops->drained(listener);
 }
 
-void scope_drain_until(struct scope *scope, uint64_t horizon)
+/* A drain that runs out of @steps is taken up again by a call with the same @horizon. */
+static void scope_drain_some(struct scope *scope, uint64_t horizon, size_t steps)
 {
 	uint64_t start = now_ns();
 
 	list_for_each(struct tap, tap, &scope->taps, in_scope)
-		if (!tap->stopped)
+		if (!tap->stopped && horizon != scope->unfinished)
 			tap->ops->flush(tap);
-	scope_merge(scope, NULL, horizon);
+	scope->unfinished = scope_merge(scope, NULL, horizon, steps) ? 0 : horizon;
 	scope_settle(scope);
 
 	scope->drained = now_ns();
 	durations_add(&scope->hub->stats->drains, scope->drained - start);
+}
+
+void scope_drain_until(struct scope *scope, uint64_t horizon)
+{
+	scope_drain_some(scope, horizon, SIZE_MAX);
 }
 
 static void scope_arm(struct scope *scope)
@@ -169,13 +179,29 @@ static void scope_tick(struct scope *scope)
 	guard_prune(scope);
 }
 
+/*
+ * Drains in parts, so that requests and sockets are served in between, and returns whether it is
+ * done. Records without a time can come without end, so a drain that is a tick old ends at once.
+ */
+static bool scope_take_turn(struct scope *scope)
+{
+	const uint64_t now = now_ns(), horizon = scope->unfinished ?: now;
+
+	scope_drain_some(scope, horizon, now - horizon < SCOPE_TICK ? TURN_STEPS : SIZE_MAX);
+	return !scope->unfinished;
+}
+
 static void scope_wake(int fd, short what, void *context)
 {
 	CLEANUP(scope_unrefp) struct scope *scope = context;
 	bool tick;
 
 	scope->refs++;
-	scope_drain(scope);
+	if (!scope_take_turn(scope)) {
+		scope_kick(scope);
+		return;
+	}
+
 	tick = scope->drained - scope->ticked >= SCOPE_TICK;
 	if (tick)
 		scope_tick(scope);
@@ -193,6 +219,12 @@ static void scope_wake(int fd, short what, void *context)
 void scope_kick(struct scope *scope)
 {
 	timer_arm(scope->timer, 0);
+}
+
+/* One drain serves all the rings that woke in this turn. */
+static void scope_ring_woke(int fd, short what, void *context)
+{
+	event_active(((struct scope *)context)->timer, EV_TIMEOUT, 0);
 }
 
 int tap_new(struct tap **ret, const struct tap_ops *source, const struct tap_request *request,
@@ -255,7 +287,7 @@ int tap_open(struct tap *tap, const struct tap_request *request, struct error *e
 		if (tap->lanes[i]->fd < 0)
 			continue;
 		tap->wakeups[i] = event_watch(scope->hub->base, tap->lanes[i]->fd,
-					      EV_READ | EV_ET | EV_PERSIST, scope_wake, scope);
+					      EV_READ | EV_ET | EV_PERSIST, scope_ring_woke, scope);
 		if (!tap->wakeups[i])
 			return error_oom(err);
 	}
@@ -273,7 +305,7 @@ void tap_stop(struct tap *tap)
 
 void tap_drain_rest(struct tap *tap)
 {
-	scope_merge(tap->scope, tap, LANE_EMPTY);
+	scope_merge(tap->scope, tap, LANE_EMPTY, SIZE_MAX);
 }
 
 struct tap *tap_close(struct tap *tap)

@@ -58,6 +58,7 @@ struct scope {
 	struct event *timer;
 	uint64_t pass; /* counts the drains */
 	uint64_t horizon; /* of the present one */
+	uint64_t unfinished; /* the horizon of one that goes on in the next turn, or 0 */
 	uint64_t drained, ticked; /* when */
 
 	/* Kept by census.c. */
