@@ -32,8 +32,9 @@ def play(bench: Bench, file: File, watchers: int) -> Replay:
         for client in clients:
             finish(client)
         wall, status = time.monotonic() - start, daemon.status("file")
-        return Replay(wall, daemon.cpu(), daemon.user_cpu(), daemon.peak_memory(),
-                      file.samples - status["produced"] + lost(status))
+        result = Replay(wall, daemon.cpu(), daemon.user_cpu(), daemon.peak_memory(),
+                        file.samples - status["produced"] + lost(status))
+    return result
 
 
 def replay(bench: Bench) -> Iterator[Figure]:

@@ -11,7 +11,7 @@ from typing import Callable, Iterator
 
 import inputs
 from bench import BUILD, Argv, Bench, Failed, cost, need_sampling, run, strings
-from daemon import Daemon, background, finish, lost, serve, wait_for
+from daemon import Daemon, background, finish, serve, wait_for
 from figures import Figure, middle, nothing_lost, number, percentile_99, ratios
 from rows_daemon import server
 

@@ -1,5 +1,6 @@
 # SPDX-License-Identifier: MIT
 e2e_tests = [
+  'bench',
   'captures',
   'decode',
   'demo',
