@@ -76,8 +76,8 @@ class Rig:
         guest.run("mkdir -p /run/dsd")
         self.start_daemon()
 
-    def start_daemon(self):
-        self.daemon = self.guest.start(f"dsd --config {CONFIG} --state-dir /tmp/state")
+    def start_daemon(self, program="dsd"):
+        self.daemon = self.guest.start(f"{program} --config {CONFIG} --state-dir /tmp/state")
         until(lambda: self.daemon.poll() or "listening" in self.daemon.stderr(), "the daemon")
         assert not self.daemon.poll(), str(self.daemon.poll())
 

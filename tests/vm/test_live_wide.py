@@ -1,8 +1,11 @@
 # SPDX-License-Identifier: MIT
-"""System-wide sessions, on one kernel: sharing, restarts, reused pids and the BTS quota."""
+"""System-wide sessions, on one kernel: sharing, restarts, reused pids, faults, BTS time."""
 
+import errno
 import json
+import os
 import signal
+import struct
 
 import pytest
 
@@ -142,3 +145,23 @@ def test_bts_time_is_a_quota(rig):
     reason, message = rig.refusal("start", **bts)
     assert reason == "quota" and "max-bts-time" in message
     assert rig.call("start", "root", **bts)["state"] == "running"
+
+
+def test_a_failure_on_any_cpu_leaves_the_old_events_running(rig, build):
+    """Each CPU takes two opens: first all the rings, then all the counters."""
+    rig.guest.install(build / "tests/e2e/dsd_faulty")
+    rig.guest.write("/tmp/faults", bytes(40))
+    rig.daemon.stop()
+    rig.start_daemon("env DSD_FAULTS=/tmp/faults dsd_faulty")
+    rig.call("start", name="s", **FAULTS)
+    stream, ids = rig.watch(where=OURS), counter_ids(rig)
+    for skip, code in enumerate([errno.ENOMEM, errno.EMFILE, errno.EMFILE, errno.EBUSY]):
+        plan = struct.pack("5Q", 1, skip, 1, code, 0)  # see tests/e2e/faults.c
+        rig.guest.run("dd of=/tmp/faults conv=notrunc", stdin=plan)
+        message = rig.refusal("set", name="s", period=7)[1]
+        assert f"on CPU {skip % 2} ({os.strerror(code)})" in message
+    assert counter_ids(rig) == ids
+    rig.fault("cpu 0", "touch 10", "cpu 1", "touch 10")
+    rig.call("stop", name="s")
+    stream.finish()
+    assert (stream.causes(), stream.pages()) == (["start"], list(range(20)))
