@@ -15,6 +15,11 @@ e2e_tests = [
   'machine',
   'load',
   'released',
+  'metrics',
+  'metrics_http',
+  'prometheus',
+  'systemd',
+  'manual',
   'recordings',
   'report',
   'report_sharing',
@@ -38,6 +43,11 @@ e2e_tests = [
   'symbols',
   'symbols_live',
 ]
+
+# It builds its own programs, so sanitizers would add nothing.
+if get_option('b_sanitize') == 'none'
+  e2e_tests = ['install'] + e2e_tests
+endif
 
 foreach name : e2e_tests
   test(name, python,

@@ -20,12 +20,16 @@ from harness.host import which
 PREPARE = """
     dpkg -i dsd_*.deb dsd-dkms_*.deb
     version=$(dpkg-query -W -f '${Version}' dsd-dkms)
-    for release in $(ls /lib/modules); do dkms install dsd/$version -k $release; done
+    for release in $(ls /lib/modules); do
+        dkms install dsd/$version -k $release
+        modinfo -k $release -F vermagic dsd >/srv/vermagic-$release
+        [ $release = $booted ] || dkms remove dsd/$version -k $release
+    done
     dpkg --purge --force-depends dsd
     userdel dsd
 """
 CONFIG = "/etc/dsd/dsd.conf"
-WATCHDOG = "/proc/sys/kernel/nmi_watchdog"
+WATCHDOG = "/run/watchdog"
 SCRAPE = "curl -sf http://127.0.0.1:10737/metrics"
 BUSY = "while :; do /bin/true; done"
 CAP_SYS_ADMIN = 21
@@ -49,7 +53,7 @@ def packages(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def guest(boot_shared, kernel, packages, tmp_path_factory):
-    root = derived_root(tmp_path_factory.mktemp("image"), PREPARE,
+    root = derived_root(tmp_path_factory.mktemp("image"), f"booted={kernel.release}{PREPARE}",
                         [packages["dsd"], packages["dsd-dkms"]])
     model = [ko for ko in kernel.build("kmod", make=["DSD_MODEL=1"]) if ko.name == "dsd_model.ko"]
     guest = boot_shared(root=root, modules=model, slub_debug=False,
@@ -99,6 +103,7 @@ def sessions(guest):
 
 def kill_and_await_return(guest):
     old = show(guest, "MainPID")
+    assert old != "0"
     guest.run(f"kill -9 {old}")
     guest.wait_for(f"! systemctl show --value -p MainPID dsd | grep -qxE '0|{old}'")
 
@@ -110,7 +115,7 @@ def capabilities(guest):
 
 def test_dkms_has_built_for_both_kernels_and_loaded_nothing(guest):
     for release in (Kernel(series).release for series in SERIES):
-        assert guest.run(f"modinfo -k {release} -F vermagic dsd").stdout.split()[0] == release
+        assert guest.read_text(f"/srv/vermagic-{release}").split()[0] == release
     guest.run("test ! -e /sys/module/dsd")
     assert show(guest, "UnitFileState", "dsd-kmod") == "disabled"
 
@@ -161,11 +166,11 @@ def test_reload(guest):
     assert guest.run("systemctl reload dsd", check=False).status != 0
     guest.wait_for("journalctl -u dsd | grep -q \"did you mean 'max-rate'\"")
 
-    guest.write(CONFIG, packaged.replace("= 127.0.0.1:10737", "= localhost:10738")
+    guest.write(CONFIG, packaged.replace(":10737", ":10738")
                 + "[session second]\nevent = major-faults\n")
     guest.run("systemctl reload dsd")
     wait_for_status(guest, "Sessions: 3 running")
-    assert 'session="second"' in guest.run("curl -sf http://localhost:10738/metrics").stdout
+    assert 'session="second"' in guest.run("curl -sf http://127.0.0.1:10738/metrics").stdout
     assert show(guest, "MainPID") == pid
     guest.write(CONFIG, packaged)
 
@@ -185,8 +190,10 @@ def test_below_paranoid_3_it_works_without_cap_sys_admin(guest):
 
 def test_the_module_and_its_model_in_the_sandbox(guest):
     # QEMU has no NMI watchdog to turn on.
-    guest.run(f"echo 1 >/run/watchdog && mount --bind /run/watchdog {WATCHDOG}")
-    guest.run("systemctl start dsd-kmod")
+    guest.write(WATCHDOG, "1\n")
+    guest.write("/run/systemd/system/dsd-kmod.service.d/watchdog.conf",
+                f"[Service]\nBindPaths={WATCHDOG}:/proc/sys/kernel/nmi_watchdog\n")
+    guest.run("systemctl daemon-reload && systemctl start dsd-kmod")
     assert guest.read_text(WATCHDOG) == "0\n"
     assert guest.run("stat -c '%U %G %a' /dev/dsd").stdout == "dsd root 600\n"
     guest.wait_for("systemctl is-active dsd")
@@ -225,7 +232,7 @@ def test_an_idle_daemon_sleeps(guest):
 
     pid = show(guest, "MainPID")
     status = f"/proc/{pid}/status"
-    guest.wait_for(f"grep -q ep_poll /proc/{pid}/wchan")
+    guest.wait_for(f"grep -q '^232 ' /proc/{pid}/syscall")  # epoll_wait
     began, before = time.monotonic(), switches()
     time.sleep(2)
     # One for the watchdog, and one if its notice has to wait for PID 1.

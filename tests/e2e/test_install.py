@@ -1,0 +1,73 @@
+# SPDX-License-Identifier: MIT
+"""`meson install` into a prefix, from a clone and from a release archive, of the last commit."""
+import os
+import re
+import shutil
+import subprocess
+
+import pytest
+
+import rig
+
+
+def run(*argv, **options):
+    done = subprocess.run(argv, capture_output=True, timeout=1000, **options)
+    assert done.returncode == 0, (done.stdout[-4000:] + done.stderr[-4000:]).decode()
+    return done.stdout
+
+
+def clone(folder):
+    if not (rig.SOURCE / ".git").exists():
+        pytest.skip("this is no git checkout")
+    # The suite may run as root in another user's checkout.
+    (folder / "gitconfig").write_text("[safe]\ndirectory = *\n")
+    run("git", "clone", "-q", rig.SOURCE, folder / "clone",
+        env={**os.environ, "GIT_CONFIG_GLOBAL": str(folder / "gitconfig")})
+    return folder / "clone"
+
+
+def dist(folder):
+    source = clone(folder)
+    run("meson", "setup", "build", "-Dtests=false", cwd=source)
+    run("meson", "dist", "-C", "build", "--no-tests", "--formats", "gztar", cwd=source)
+    run("tar", "-xf", *(source / "build/meson-dist").glob("*.tar.gz"), cwd=folder)
+    shutil.rmtree(source)
+    return next(folder.glob("dsd-*"))
+
+
+@pytest.mark.parametrize("fetch", [clone, dist])
+def test_an_install_works_without_its_source(fetch, tools, scratch):
+    if reason := rig.cannot_sample():
+        pytest.skip(reason)
+    source, prefix = fetch(scratch), scratch / "prefix"
+    run("meson", "setup", "build", f"--prefix={prefix}", "--libdir=lib", "--buildtype=plain",
+        "-Dtests=false", cwd=source)
+    run("meson", "install", "-C", "build", cwd=source)
+    installed = re.findall(r"(?m)^/.*", (source / "build/meson-logs/install-log.txt").read_text())
+    assert installed and all(path.startswith(f"{prefix}/") for path in installed)
+    shutil.copy(source / "examples/watch.c", scratch)
+    shutil.rmtree(source)
+
+    assert f"ExecStart={prefix}/bin/dsd\n" in (prefix / "lib/systemd/system/dsd.service").read_text()
+    assert os.access(prefix / "libexec/dsd/dsd-kmod", os.X_OK)
+    run(prefix / "bin/dsd", "--check-config", "--config", prefix / "share/dsd/dsd.conf")
+    env = {**os.environ, "PKG_CONFIG_PATH": f"{prefix}/lib/pkgconfig",
+           "LD_LIBRARY_PATH": f"{prefix}/lib", "DSD_SOCKET": f"{scratch}/d/sock"}
+    run("sh", "-c", "cc watch.c $(pkg-config --cflags --libs libdsd) -o watch", cwd=scratch, env=env)
+
+    recording = scratch / "faults.jsonl"
+    config = f"[session again]\nsource = replay\nfile = {recording}\n"
+    daemon = rig.Daemon(rig.Tools(prefix / "bin"), scratch / "d")
+    try:
+        daemon.dsctl("record", "-e", "page-faults", "-c", "1", "-o", recording, "--",
+                     tools["pages"], "spread", "1", "0", "100")
+        delivered = rig.check_balance(rig.parse(recording.read_bytes()))["delivered"]
+        assert delivered >= 100
+        assert b"<html" in run(prefix / "bin/dsctl", "export", "html", recording, "-o", "-")
+
+        daemon.stop()
+        daemon.configure(config)
+        daemon.start()
+        assert run(scratch / "watch", "again", env=env).count(b"0x") == delivered
+    finally:
+        daemon.close()

@@ -1,0 +1,116 @@
+# SPDX-License-Identifier: MIT
+"""What can be shown of the service without systemd as PID 1. The rest is in the vm suite."""
+import os
+import pathlib
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import time
+
+import pytest
+
+import rig
+from scraping import METRICS, Page
+
+UNITS = [rig.BUILD / "systemd/dsd.service", rig.BUILD / "systemd/dsd-kmod.service",
+         rig.SOURCE / "systemd/dsd.socket"]
+
+
+@pytest.fixture
+def manager(scratch):
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
+        manager.bind(str(scratch / "notify"))
+        manager.settimeout(rig.TIMEOUT)
+        yield manager
+
+
+def notice(manager):
+    return dict(line.split("=", 1) for line in manager.recv(4096).decode().split("\n"))
+
+
+def analyze(*args, **options):
+    if not shutil.which("systemd-analyze"):
+        pytest.skip("systemd-analyze is not installed")
+    return subprocess.run(["systemd-analyze", *args], stdout=subprocess.PIPE, text=True,
+                          stderr=subprocess.STDOUT, timeout=rig.TIMEOUT, **options)
+
+
+def test_readiness_status_reload_and_stop(manager, start_daemon):
+    daemon = start_daemon(env={"NOTIFY_SOCKET": manager.getsockname()})
+    assert notice(manager) == {"READY": "1", "STATUS": "No sessions"}
+    daemon.call("session.start", name="s", pid=daemon.spawn("pages", "serve").pid)
+    assert notice(manager) == {"STATUS": "Sessions: 1 running"}
+    daemon.call("session.pause", name="s")
+    assert notice(manager) == {"STATUS": "Sessions: 1 paused"}
+
+    daemon.configure("user\x1b = all\n")
+    before = time.monotonic_ns() // 1000
+    daemon.process.send_signal(signal.SIGHUP)
+    reloading, ready = notice(manager), notice(manager)
+    assert reloading["RELOADING"] == "1" and int(reloading["MONOTONIC_USEC"]) >= before
+    assert ready["READY"] == "1" and "\x1b" not in ready["STATUS"]
+    assert re.match(r"Sessions: 1 paused\. The last reload failed: .*dsd\.conf:3", ready["STATUS"])
+
+    daemon.configure("")
+    daemon.process.send_signal(signal.SIGHUP)
+    assert "RELOADING" in notice(manager)
+    assert notice(manager) == {"READY": "1", "STATUS": "Sessions: 1 paused"}
+    daemon.stop()
+    assert notice(manager)["STOPPING"] == "1"
+
+
+def test_the_watchdog_is_fed(manager, start_daemon):
+    start_daemon(env={"NOTIFY_SOCKET": manager.getsockname(), "WATCHDOG_USEC": "200000"})
+    assert "READY" in notice(manager)
+    assert [notice(manager) for _ in range(3)] == [{"WATCHDOG": "1"}] * 3
+    manager.close()
+
+
+def test_an_idle_daemon_has_no_timer_and_never_wakes(manager, start_daemon):
+    daemon = start_daemon(METRICS, env={"NOTIFY_SOCKET": manager.getsockname()})
+    daemon.dsctl("record", "-e", "page-faults", "--", "true")
+    Page(daemon)
+    proc = pathlib.Path(f"/proc/{daemon.process.pid}")
+
+    def switches():
+        return re.findall(r"ctxt_switches:\s+(\d+)", (proc / "status").read_text())
+
+    def sleeps_for_good():
+        before = switches()
+        time.sleep(0.5)
+        try:
+            timers = [re.findall(r"it_value: (.*)", info.read_text())
+                      for info in (proc / "fdinfo").iterdir()]
+        except FileNotFoundError:
+            return False
+        return sum(timers, []) == ["(0, 0)"] and switches() == before
+
+    with daemon.connect():
+        rig.wait_for(sleeps_for_good, "the daemon to sleep")
+
+
+def test_the_units_verify(tmp_path):
+    for unit in UNITS:
+        text = re.sub(r"=/\S+/dsd-kmod ", f"={rig.SOURCE}/systemd/dsd-kmod ", unit.read_text())
+        (tmp_path / unit.name).write_text(re.sub(r"=/\S+/bin/dsd\b", f"={rig.BUILD}/dsd", text))
+    for page in (rig.BUILD / "man").glob("*.[1-8]"):
+        (tmp_path / f"man{page.suffix[1:]}").mkdir()
+        shutil.copy(page, tmp_path / f"man{page.suffix[1:]}")
+    done = analyze("verify", *(tmp_path / unit.name for unit in UNITS),
+                   env={**os.environ, "MANPATH": str(tmp_path)})
+    assert (done.returncode, done.stdout) == (0, "")
+
+
+def test_the_exposure_is_at_most_3():
+    done = analyze("security", "--offline=true", "--threshold=30", UNITS[0])
+    assert done.returncode == 0, done.stdout
+
+
+def test_the_packaged_config_is_valid_also_with_its_comments_taken_up(tools, tmp_path):
+    packaged = (rig.SOURCE / "systemd/dsd.conf").read_text()
+    for text in (packaged, re.sub(r"(?m)^#(?=\w)", "", packaged)):
+        (tmp_path / "dsd.conf").write_text(text)
+        assert subprocess.check_output([tools["dsd"], "--check-config", "--config",
+                                        tmp_path / "dsd.conf"]).endswith(b"with 1 session\n")
