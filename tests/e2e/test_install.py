@@ -48,12 +48,14 @@ def test_an_install_works_without_its_source(fetch, tools, scratch):
     shutil.copy(source / "examples/watch.c", scratch)
     shutil.rmtree(source)
 
-    assert f"ExecStart={prefix}/bin/dsd\n" in (prefix / "lib/systemd/system/dsd.service").read_text()
+    unit = (prefix / "lib/systemd/system/dsd.service").read_text()
+    assert f"ExecStart={prefix}/bin/dsd\n" in unit
     assert os.access(prefix / "libexec/dsd/dsd-kmod", os.X_OK)
     run(prefix / "bin/dsd", "--check-config", "--config", prefix / "share/dsd/dsd.conf")
     env = {**os.environ, "PKG_CONFIG_PATH": f"{prefix}/lib/pkgconfig",
            "LD_LIBRARY_PATH": f"{prefix}/lib", "DSD_SOCKET": f"{scratch}/d/sock"}
-    run("sh", "-c", "cc watch.c $(pkg-config --cflags --libs libdsd) -o watch", cwd=scratch, env=env)
+    run("sh", "-c", "cc watch.c $(pkg-config --cflags --libs libdsd) -o watch",
+        cwd=scratch, env=env)
 
     recording = scratch / "faults.jsonl"
     config = f"[session again]\nsource = replay\nfile = {recording}\n"

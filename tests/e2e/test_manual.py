@@ -55,7 +55,8 @@ def complete(tools, scratch):
 
     def run(line):
         done = subprocess.run(
-            ["bash", "-c", COMPLETE, "-", BASH_COMPLETION, rig.SOURCE / "man/completion.bash", line],
+            ["bash", "-c", COMPLETE, "-", BASH_COMPLETION, rig.SOURCE / "man/completion.bash",
+             line],
             env={**os.environ, "PATH": path, "DSD_SOCKET": str(scratch / "none")}, cwd=scratch,
             capture_output=True, text=True, timeout=rig.TIMEOUT)
         assert done.stderr == ""
