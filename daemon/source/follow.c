@@ -81,6 +81,13 @@ bool follow_claim(struct follow *follow, uint32_t tid, uint32_t slot, uint64_t i
 	return true;
 }
 
+bool follow_saw_birth(const struct follow *follow, uint32_t tid)
+{
+	const struct followed *thread = table_get(&follow->threads, tid);
+
+	return thread && thread->born;
+}
+
 static void follow_fork(struct follow *follow, const struct task_record *fork)
 {
 	struct followed *parent = table_get(&follow->threads, fork->ptid);

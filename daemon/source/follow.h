@@ -17,4 +17,6 @@ void follow_change(struct follow *follow, const struct task_record *task);
  * @slot, which stands for a ring and an event, keeps it: returns whether that is @id.
  */
 bool follow_claim(struct follow *follow, uint32_t tid, uint32_t slot, uint64_t id);
+/* Whether @tid is younger than the tap, and so may have inherited its events. */
+bool follow_saw_birth(const struct follow *follow, uint32_t tid);
 void follow_prune(struct follow *follow);

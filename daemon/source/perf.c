@@ -59,8 +59,8 @@ static void perf_flush(struct tap *tap)
 
 		if (event->batched) {
 			counter_read(perf, counter, &reading);
-		} else if (counter->ring && event->output != OUTPUT_SAMPLES) {
-			/* BTS drains only when it stops. This stops and starts it in one go. */
+		} else if (event->output == OUTPUT_BTS_AUX) {
+			/* It drains only when it stops. This stops and starts it in one go. */
 			ioctl(counter->fd, PERF_EVENT_IOC_PERIOD, &event->attr.sample_period);
 			if (counter->ring->aux_stopped)
 				ioctl(counter->fd, PERF_EVENT_IOC_ENABLE, 0);
@@ -288,8 +288,8 @@ static int perf_new(struct tap **ret, const struct tap_request *request, struct 
 
 	if (request->spec->buffer && size != request->spec->buffer)
 		tap_notice(*ret, "the buffer is rounded up to %s", format_size(size).s);
-	if (perf_of(*ret)->shared.bts_name && !request->per_task)
-		tap_notice(*ret, "intel_bts does not say whose branch it is when it traces a CPU, "
+	if (plan->bts && !request->per_task)
+		tap_notice(*ret, "perf does not say whose branch it is when it traces a CPU, "
 				 "so branches have no pid");
 	return 0;
 }

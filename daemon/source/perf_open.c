@@ -10,6 +10,7 @@
 #include <sys/syscall.h>
 
 #include "base/units.h"
+#include "source/follow.h"
 #include "source/perf.h"
 #include "source/scope.h"
 
@@ -53,7 +54,7 @@ static bool event_borrows(const struct plan_event *event)
 	       event->attr.config != PERF_COUNT_SW_DUMMY;
 }
 
-static bool event_needs_flush(const struct plan_event *event)
+static bool event_arrives_late(const struct plan_event *event)
 {
 	return event_writes(event) && (event->batched || event->output != OUTPUT_SAMPLES);
 }
@@ -65,7 +66,7 @@ static int event_ring_key(const struct plan *plan, size_t index)
 	for (size_t i = 0; event_borrows(event) && i < index; i++)
 		if (event_borrows(&plan->events[i]))
 			return (int)index;
-	return event_needs_flush(event) ? (int)index : -1;
+	return event_arrives_late(event) ? (int)index : -1;
 }
 
 static struct perf_ring *perf_find_ring(const struct perf_tap *perf, unsigned int cpu, int key)
@@ -136,7 +137,9 @@ static int perf_describe_events(struct perf_tap *perf, struct error *err)
 		perf->needs_polling |= event->attr.pinned || event->hardware ||
 				       (event->attr.type == PERF_TYPE_SOFTWARE &&
 					event->attr.config <= PERF_COUNT_SW_TASK_CLOCK);
-		perf->needs_flush |= event_needs_flush(event);
+		/* The older BTS route drains only when it is disabled, which would leave a hole. */
+		perf->needs_flush |=
+			event_arrives_late(event) && event->output != OUTPUT_BTS_SAMPLES;
 		if (event->output == OUTPUT_BTS_AUX)
 			perf->shared.bts_name = perf->events[i].layout.name;
 		else if (event_writes(event) && !perf->shared.time_word)
@@ -175,7 +178,8 @@ static int perf_lay_out_rings(struct perf_tap *perf)
 			perf->rings[tap->n_lanes] = (struct perf_ring){
 				.ring = { .lane.fd = -1,
 					  .cpu = cpu,
-					  .index = (uint32_t)tap->n_lanes },
+					  .index = (uint32_t)tap->n_lanes,
+					  .bts = event->output != OUTPUT_SAMPLES },
 				.anchor = -1,
 				.key = key,
 			};
@@ -426,6 +430,10 @@ static int counter_open(struct perf_tap *perf, int32_t tid, unsigned int cpu, si
 		}
 
 	counter.fd = counter_open_fd(perf, &counter, group, err);
+	/* The kernel refuses a thread a second copy of intel_bts: this one has inherited ours. */
+	if (counter.fd == -EBUSY && event->output == OUTPUT_BTS_AUX && tap->follow &&
+	    follow_saw_birth(tap->follow, (uint32_t)tid))
+		return 0;
 	if (counter.fd < 0)
 		return counter.fd;
 	counter.opened = now_ns();

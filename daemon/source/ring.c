@@ -68,6 +68,9 @@ static uint64_t ring_begin(struct lane *lane)
 {
 	struct ring *ring = container_of(lane, struct ring, lane);
 
+	/* It moves only after the record that tells of the data, so it is read first. */
+	if (ring->aux)
+		ring->aux_head = __atomic_load_n(&ring->page->aux_head, __ATOMIC_ACQUIRE);
 	ring->head = __atomic_load_n(&ring->page->data_head, __ATOMIC_ACQUIRE);
 	return ring_peek(ring);
 }
@@ -77,6 +80,11 @@ static void ring_end(struct lane *lane)
 	struct ring *ring = container_of(lane, struct ring, lane);
 	uint64_t was = ring->page->data_tail, head;
 
+	/* Data whose record was lost would fill the area for good. */
+	if (ring->aux && ring->tail == ring->head && ring->page->aux_tail < ring->aux_head) {
+		__atomic_store_n(&ring->page->aux_tail, ring->aux_head, __ATOMIC_SEQ_CST);
+		ring->aux_stopped |= ring->lost_told > 0;
+	}
 	if (was == ring->tail)
 		return;
 	__atomic_store_n(&ring->page->data_tail, ring->tail, __ATOMIC_SEQ_CST);
@@ -104,7 +112,8 @@ void ring_tell_lost(struct ring *ring, uint64_t total)
 {
 	if (total <= ring->lost_told)
 		return;
-	ring_put_lost(ring, STAGE_KERNEL, total - ring->lost_told);
+	ring_put_lost(ring, STAGE_KERNEL, ring->bts ? 0 : total - ring->lost_told);
+	ring->aux_stopped |= ring->aux != NULL; /* the record that said so may be among them */
 	ring->lost_told = total;
 }
 
@@ -292,6 +301,9 @@ static inline int ring_take_sample(struct ring *ring, const struct perf_event_he
 	record.sample.time = ring->time;
 	record.sample.cpu = ring->cpu;
 	record.sample.has |= HAS(CPU);
+	/* On a CPU, the older BTS route gives a whole batch to the task that runs at its drain. */
+	if (unlikely(ring->bts) && !shared->tap->per_task)
+		record.sample.has &= ~(HAS(PID) | HAS(TID));
 	ring->lane.sink->put(ring->lane.sink, &record);
 	return 0;
 }

@@ -48,13 +48,14 @@ struct ring {
 
 	struct perf_event_mmap_page *page;
 	const char *aux; /* raw BTS records, or NULL */
-	uint64_t aux_size;
+	uint64_t aux_size, aux_head;
 	uint64_t lost_in_records, lost_told;
 	uint64_t throttled_since, throttled_ns;
+	bool bts; /* of either route: what the kernel counts as one loss is many branches */
 	bool throttle_told;
 	bool crowded; /* it has been nearly full since its losses were last read */
 	bool overflowed; /* ... and no LOST record has come since */
-	bool aux_stopped; /* the kernel has disabled the event, for lack of AUX space */
+	bool aux_stopped; /* the kernel may have disabled the event, for lack of AUX space */
 };
 
 /* Makes a lane of a mapping that has a header page and then @size bytes. */

@@ -8,6 +8,7 @@ subdir('session')
 subdir('event')
 subdir('perf')
 subdir('record')
+subdir('source')
 subdir('stream')
 subdir('symbols')
 

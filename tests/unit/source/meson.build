@@ -1,0 +1,4 @@
+# SPDX-License-Identifier: MIT
+unit_tests += {
+  'source_ring': [files('test_ring.c'), [daemon]],
+}

@@ -1,0 +1,129 @@
+/* SPDX-License-Identifier: MIT */
+/* The rings of both BTS routes, filled here as the kernel's sources say that it fills them. */
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+
+#include "source/ring.h"
+
+#define PAGE 4096
+#define ID 7
+#define IDS (UINT64_C(11) << 32 | 10)
+
+static struct {
+	_Alignas(PAGE) char map[2 * PAGE];
+	uint64_t aux[PAGE / 8];
+	struct tap tap;
+	struct ring_shared shared;
+	struct ring ring;
+	struct record got[4];
+	size_t n;
+} rig;
+
+static void keep(struct sink *sink, struct record *record)
+{
+	assert_true(rig.n < ARRAY_SIZE(rig.got));
+	rig.got[rig.n++] = *record;
+}
+
+static int set_up(void **state)
+{
+	static struct sink sink = { keep };
+
+	memset(&rig, 0, sizeof(rig));
+	rig.shared.tap = &rig.tap;
+	rig.shared.time_word = 4;
+	ring_init(&rig.ring, &rig.shared, rig.map, PAGE);
+	rig.ring.lane.sink = &sink;
+	rig.ring.bts = true;
+	return 0;
+}
+
+static void put(uint32_t type, const uint64_t *words, size_t size)
+{
+	const struct perf_event_header header = { type, 0, (uint16_t)(sizeof(header) + size) };
+
+	memcpy(mempcpy(rig.map + PAGE + rig.ring.page->data_head, &header, sizeof(header)), words,
+	       size);
+	rig.ring.page->data_head += header.size;
+}
+
+#define PUT(type, ...) put(type, (uint64_t[]){ __VA_ARGS__ }, sizeof((uint64_t[]){ __VA_ARGS__ }))
+
+static void drain(void)
+{
+	struct lane *lane = &rig.ring.lane;
+
+	rig.n = 0;
+	for (uint64_t time = lane->ops->begin(lane); time != LANE_EMPTY;)
+		time = lane->ops->step(lane);
+	lane->ops->end(lane);
+}
+
+static void a_lost_batch_has_no_count(void **state)
+{
+	PUT(PERF_RECORD_LOST, ID, 1, IDS, 100, ID);
+	drain();
+	assert_int_equal(rig.n, 1);
+	assert_int_equal(rig.got[0].type, RECORD_LOST);
+	assert_int_equal(rig.got[0].lost.count, 0);
+
+	rig.ring.bts = false;
+	PUT(PERF_RECORD_LOST, ID, 3, IDS, 100, ID);
+	drain();
+	assert_int_equal(rig.got[0].lost.count, 3);
+}
+
+static void the_older_route_knows_the_task_only_if_it_follows_one(void **state)
+{
+	struct ring_event event = { .layout.bts = true };
+
+	event.layout.attr.sample_type = PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_IP | PERF_SAMPLE_TID |
+					PERF_SAMPLE_TIME | PERF_SAMPLE_ADDR;
+	assert_int_equal(table_put(&rig.shared.events, ID, &event), 0);
+	for (int per_task = 0; per_task < 2; per_task++) {
+		rig.tap.per_task = per_task;
+		PUT(PERF_RECORD_SAMPLE, ID, 0x1000, IDS, 100, 0x2000);
+		drain();
+		assert_int_equal(rig.n, 1);
+		assert_int_equal(rig.got[0].sample.to, 0x2000);
+		assert_int_equal(rig.got[0].sample.has & (HAS(PID) | HAS(TID)),
+				 per_task ? HAS(PID) | HAS(TID) : 0);
+	}
+	table_done(&rig.shared.events);
+}
+
+static void a_trace_goes_on_after_its_records_were_lost(void **state)
+{
+	rig.ring.aux = (const char *)rig.aux;
+	rig.ring.aux_size = sizeof(rig.aux);
+	rig.aux[0] = 0x1000;
+	rig.aux[1] = 0x2000;
+	PUT(PERF_RECORD_AUX, 0, BTS_RECORD_SIZE, 0, IDS, 100, ID);
+	rig.ring.page->aux_head = BTS_RECORD_SIZE;
+	drain();
+	assert_int_equal(rig.n, 1);
+	assert_int_equal(rig.got[0].sample.from, 0x1000);
+	assert_false(rig.ring.aux_stopped);
+
+	rig.ring.page->aux_head = sizeof(rig.aux);
+	drain();
+	assert_int_equal(rig.ring.page->aux_tail, sizeof(rig.aux));
+	ring_tell_lost(&rig.ring, 1);
+	assert_true(rig.ring.aux_stopped);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test_setup(a_lost_batch_has_no_count, set_up),
+		cmocka_unit_test_setup(the_older_route_knows_the_task_only_if_it_follows_one,
+				       set_up),
+		cmocka_unit_test_setup(a_trace_goes_on_after_its_records_were_lost, set_up),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
