@@ -4,6 +4,7 @@
 
 #include "event/core.h"
 #include "event/planner.h"
+#include "record/record.h"
 
 #define CLOCK_PERIOD_MIN (10 * NS_PER_US) /* the kernel's timer runs no faster */
 #define IBS_COUNT_OPS BIT(19)
@@ -313,6 +314,13 @@ static int choose_data(struct planner *planner, const struct request *request,
 	if (planner->regs) {
 		attr->sample_type |= PERF_SAMPLE_REGS_INTR;
 		attr->sample_regs_intr = planner->regs;
+	}
+	/* The interrupt may have come in the kernel though the sampled ip is the user's. */
+	if (planner->regs && resolved->kind == KIND_IBS && !(planner->regs & BIT(REG_SP))) {
+		attr->sample_regs_intr |= BIT(REG_SP);
+		planner_notice(planner,
+			       "IBS has the registers of its interrupt, so sp is added: it tells "
+			       "whether they are the kernel's");
 	}
 	return 0;
 }

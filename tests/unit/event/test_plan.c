@@ -274,6 +274,7 @@ static void ibs_has_its_own_rules(void **state)
 	expect_notice("cycles:p", "through IBS");
 	assert_false(plan_has("ibs_op", events->attr.exclude_guest));
 	assert_false(plan_has("ibs_op/cnt_ctl=1/", raw));
+	assert_true(plan_has("ibs_op --regs=ax", events->attr.sample_regs_intr == 0x81));
 	expect_refusal("ibs_op//u", REASON_UNSUPPORTED, "cannot tell user from kernel");
 	expect_refusal("ibs_op --lbr", REASON_UNSUPPORTED, "-b needs");
 	expect_refusal("instructions:pp", REASON_UNSUPPORTED, "only cycles and r0c1");
