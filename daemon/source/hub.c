@@ -26,6 +26,5 @@ void hub_breathe(struct hub *hub)
 	uint64_t now = now_ns();
 
 	list_for_each(struct scope, scope, &hub->scopes, in_hub)
-		if (scope->kind != SCOPE_REPLAY && now - scope->drained >= SCOPE_BREATH)
-			scope_drain(scope);
+		scope_breathe(scope, now);
 }

@@ -53,6 +53,7 @@ static void perf_flush(struct tap *tap)
 	if (!perf->needs_flush)
 		return;
 
+	tap->flushed = tap->per_task ? perf->n_counters : 0;
 	for (size_t i = 0; i < perf->n_counters; i++) {
 		const struct counter *counter = &perf->counters[i];
 		const struct plan_event *event = &tap->plan->events[counter->event];

@@ -14,6 +14,11 @@
 
 #define FIRST_CENSUS (50 * NS_PER_MS)
 #define TURN_STEPS 4096 /* of the merge in one turn of the event loop: about a millisecond */
+#define SLICE (4 * NS_PER_MS) /* that a guarded scope may merge, however few steps that is */
+#define SLICE_STEPS 64 /* between two looks at the clock */
+/* A read of a counter takes about a microsecond, and there is one for each thread and CPU. */
+#define FLUSH_REST (4 * NS_PER_US) /* between two drains, for each counter that they read */
+#define CHECK_REST (10 * NS_PER_US) /* between two checks, for each descriptor */
 
 struct scope_lane {
 	struct lane *lane;
@@ -92,9 +97,10 @@ static void tracker_put(struct sink *sink, struct record *record)
 	census_take(container_of(sink, struct tap, sink)->scope, record);
 }
 
-/* Merges the lanes of @only, or with NULL of every tap. Returns whether @steps were enough. */
+/* Merges the lanes of @only, or with NULL of every tap. Returns whether it got to @horizon. */
 static bool scope_merge(struct scope *scope, const struct tap *only, uint64_t horizon, size_t steps)
 {
+	const uint64_t deadline = scope->guard.on && !only ? now_ns() + SLICE : 0;
 	struct merge_item *heap = scope->heap;
 	size_t n_lanes = 0, n = 0;
 
@@ -122,6 +128,8 @@ static bool scope_merge(struct scope *scope, const struct tap *only, uint64_t ho
 				      (struct merge_item){ time, heap[0].rank, heap[0].lane });
 		else
 			n = merge_pop(heap, n);
+		if (deadline && steps % SLICE_STEPS == 1 && now_ns() > deadline)
+			break;
 	}
 
 	for (size_t i = 0; i < n_lanes; i++)
@@ -140,9 +148,12 @@ static void scope_drain_some(struct scope *scope, uint64_t horizon, size_t steps
 {
 	uint64_t start = now_ns();
 
-	list_for_each(struct tap, tap, &scope->taps, in_scope)
+	scope->rest = 0;
+	list_for_each(struct tap, tap, &scope->taps, in_scope) {
 		if (!tap->stopped && horizon != scope->unfinished)
 			tap->ops->flush(tap);
+		scope->rest += tap->flushed * FLUSH_REST;
+	}
 	scope->unfinished = scope_merge(scope, NULL, horizon, steps) ? 0 : horizon;
 	scope_settle(scope);
 
@@ -152,7 +163,20 @@ static void scope_drain_some(struct scope *scope, uint64_t horizon, size_t steps
 
 void scope_drain_until(struct scope *scope, uint64_t horizon)
 {
+	scope->draining = true;
 	scope_drain_some(scope, horizon, SIZE_MAX);
+	while (scope->unfinished) {
+		hub_breathe(scope->hub);
+		scope_drain_some(scope, horizon, SIZE_MAX);
+	}
+	scope->draining = false;
+}
+
+void scope_breathe(struct scope *scope, uint64_t now)
+{
+	if (scope->kind != SCOPE_REPLAY && !scope->draining &&
+	    now - scope->drained >= MAX(SCOPE_BREATH, scope->rest))
+		scope_drain_some(scope, now_ns(), SIZE_MAX);
 }
 
 static void scope_arm(struct scope *scope)
@@ -163,7 +187,7 @@ static void scope_arm(struct scope *scope)
 		return;
 	list_for_each(struct listener, listener, &scope->listeners, in_scope)
 		delay = MIN(delay, listener->delay);
-	timer_arm(scope->timer, delay);
+	timer_arm(scope->timer, scope->unfinished ? 0 : MAX(delay, scope->rest));
 }
 
 static void scope_tick(struct scope *scope)
@@ -172,11 +196,16 @@ static void scope_tick(struct scope *scope)
 	if (scope->kind == SCOPE_WIDE)
 		hotplug_poll(scope);
 	list_for_each(struct tap, tap, &scope->taps, in_scope) {
-		tap->ops->check(tap);
-		if (tap->follow)
+		if (scope->ticked - tap->checked >= tap->cost.descriptors * CHECK_REST) {
+			tap->checked = scope->ticked;
+			tap->ops->check(tap);
+		}
+		if (tap->follow && !scope->unfinished)
 			follow_prune(tap->follow);
 	}
-	guard_prune(scope);
+	/* A verdict must outlast the records of its process. */
+	if (!scope->unfinished)
+		guard_prune(scope);
 }
 
 /*
@@ -197,7 +226,9 @@ static void scope_wake(int fd, short what, void *context)
 	bool tick;
 
 	scope->refs++;
-	if (!scope_take_turn(scope)) {
+	/* A backlog must not put off the review, which enforces the quotas. */
+	if (!scope_take_turn(scope) &&
+	    (!scope->guard.on || scope->drained - scope->ticked < SCOPE_TICK)) {
 		scope_kick(scope);
 		return;
 	}

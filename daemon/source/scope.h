@@ -5,7 +5,8 @@
  * execs and mappings, by time, so that a sample is named as things stood when it was taken.
  *
  * A drain only hands records on. Sessions change state in `review`, which comes from the event loop
- * alone, so a drain is safe anywhere outside another.
+ * alone, so a drain is safe anywhere outside a merge. An ordinary user decides how long their
+ * backlog takes to encode, so a guarded scope merges in slices, and the others drain in between.
  */
 #pragma once
 
@@ -60,6 +61,8 @@ struct scope {
 	uint64_t horizon; /* of the present one */
 	uint64_t unfinished; /* the horizon of one that goes on in the next turn, or 0 */
 	uint64_t drained, ticked; /* when */
+	uint64_t rest; /* the least time between two drains that nobody has asked for */
+	bool draining; /* in scope_drain_until(), whose horizon no breath may pass */
 
 	/* Kept by census.c. */
 	struct census {
@@ -133,6 +136,8 @@ static inline void scope_drain(struct scope *scope)
 	scope_drain_until(scope, now_ns());
 }
 
+/* Drains one slice, if one is due at @now. */
+void scope_breathe(struct scope *scope, uint64_t now);
 /* Has the event loop drain and review the scope in its next turn. */
 void scope_kick(struct scope *scope);
 /* Learns from a task or map record, and tells every listener of it, or of any other record. */

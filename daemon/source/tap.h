@@ -65,6 +65,7 @@ struct tap {
 	size_t n_lanes;
 	struct tap_cost cost; /* known after new(); a per-task source adds to it as it opens */
 	uint64_t missed_ns; /* time that its events were enabled and got no counter */
+	uint64_t flushed; /* how many counters the last flush() had to visit */
 	const char *missed_why; /* if not because they take turns */
 	struct error fault; /* set through tap_fail() */
 	enum tap_health {
@@ -82,6 +83,7 @@ struct tap {
 	struct follow *follow; /* which threads have its events, if it has ops->follow */
 	uint64_t time; /* of the record that is being stepped over */
 	uint64_t opened; /* when it began to */
+	uint64_t checked; /* when, by a tick */
 	struct tap_mark {
 		uint64_t time, addr;
 	} marks[TAP_MARKS]; /* the last sample with an address, by CPU, also without subscribers */
@@ -111,8 +113,8 @@ struct tap_ops {
 	/* Moves whatever the hardware holds into the rings. Called before every drain. */
 	void (*flush)(struct tap *tap);
 	/*
-	 * Called ten times a second, and after the drain of a flush, a barrier or a stop. Sends the
-	 * losses that no ring has told of, and updates missed_ns and health.
+	 * Called up to ten times a second, and after the drain of a flush, a barrier or a stop.
+	 * Sends the losses that no ring has told of, and updates missed_ns and health.
 	 */
 	void (*check)(struct tap *tap);
 	/* Stops for good, and flushes. A last drain and check() follow. */

@@ -133,3 +133,20 @@ def test_the_defaults_leave_room_for_ordinary_use(daemon):
     quotas = daemon.call("daemon.info")["quotas"]
     assert quotas["sample_rate"] > 16 * 420_000
     assert quotas["descriptors"] > 1000 * 64 * 2  # threads, CPUs, and an event with its tracker
+
+
+def test_a_backlog_with_many_views_does_not_hold_up_the_daemon(daemon):
+    """A request that comes with the backlog is answered before that is worked off."""
+    faulter = Faulter(daemon, user=NOBODY)
+    daemon.call("session.start", NOBODY, **spec(faulter, buffer="4M"))
+    with contextlib.ExitStack() as stack:
+        for view in range(40):
+            where = " or ".join(f"tid == {4_200_000 + view + n}" for n in range(100))
+            stack.enter_context(daemon.stream("session.watch", NOBODY, name="s", where=where))
+        root = stack.enter_context(daemon.connect())
+        root.call("session.status")
+        with live.frozen(daemon):
+            faulter("touch 20000")
+        assert root.call("session.status")["sessions"][0]["produced"] < 20000
+        flushed = daemon.call("session.flush", NOBODY, name="s")
+        assert flushed["produced"] >= 20000 and not any(flushed["lost"].values())
