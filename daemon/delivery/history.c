@@ -19,7 +19,7 @@ static void history_fold(struct history *history, const struct packed *packed)
 	struct record record;
 
 	if (packed->type != RECORD_TASK && packed->type != RECORD_MAP &&
-	    packed->type != RECORD_CONFIG)
+	    packed->type != RECORD_CONFIG && packed->type != RECORD_STATE)
 		return;
 	if (unpack_record(packed, &record) < 0)
 		return;
@@ -27,6 +27,11 @@ static void history_fold(struct history *history, const struct packed *packed)
 	if (record.type == RECORD_CONFIG) {
 		json_object_put(history->base_config);
 		history->base_config = record.json;
+	} else if (record.type == RECORD_STATE) {
+		/* No exit record will ever come for it. */
+		if (streq(json_get_string(record.json, "state") ?: "", "detached"))
+			tasks_forget(history->base, (uint32_t)json_get_uint(record.json, "pid"));
+		json_object_put(record.json);
 	} else {
 		tasks_apply(history->base, &record);
 	}

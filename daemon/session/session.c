@@ -14,6 +14,8 @@
 #include "session/saved.h"
 #include "timer.h"
 
+#define HISTORY_NAMES_MAX (256 * KIB) /* they are kept for as long as the history is */
+
 const char *const session_state_names[STATE_COUNT] = {
 	"running", "paused", "throttled", "error", "waiting", "ended",
 };
@@ -238,6 +240,12 @@ static int session_check_spec(const struct session *session, const struct spec *
 	if (spec->source == SOURCE_REPLAY)
 		return error_set(err, -EINVAL, REASON_INVALID,
 				 "only the config file can ask for a replay");
+	if (session->history && session->history->names.bytes > HISTORY_NAMES_MAX)
+		return error_set(
+			err, -EDQUOT, REASON_QUOTA,
+			"the history of %s holds as many names of events as it can; stop it "
+			"and start it again",
+			session->name);
 	if (spec->n_pids != old->n_pids ||
 	    (spec->n_pids && memcmp(spec->pids, old->pids, spec->n_pids * sizeof(pid_t)) != 0) ||
 	    spec_is_wide(spec) != spec_is_wide(old))

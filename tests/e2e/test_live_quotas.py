@@ -150,3 +150,16 @@ def test_a_backlog_with_many_views_does_not_hold_up_the_daemon(daemon):
         assert root.call("session.status")["sessions"][0]["produced"] < 20000
         flushed = daemon.call("session.flush", NOBODY, name="s")
         assert flushed["produced"] >= 20000 and not any(flushed["lost"].values())
+
+
+def test_the_names_in_a_history_are_bounded(daemon):
+    faulter = Faulter(daemon, user=NOBODY)
+    daemon.call("session.start", NOBODY, **spec(faulter, keep="1s", buffer="16K"))
+    with daemon.connect(NOBODY) as connection:
+        for turn in range(40):
+            events = [f"page-faults/name=e{turn}_{n}{'x' * 220}/" for n in range(60)]
+            reply = connection.request("session.set", name="s", event=events)
+            if "error" in reply:
+                break
+            faulter("touch 1")
+    assert reply["error"]["data"]["reason"] == "quota" and "names" in reply["error"]["message"]
