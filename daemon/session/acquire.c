@@ -77,6 +77,9 @@ static int plan_tap(struct tap **ret, const struct tap_ops *source, struct sessi
 
 	if (r >= 0)
 		r = tap_new(&tap, source, request, err);
+	/* Also if it cannot begin, its status shows the address. */
+	if (r >= 0 && tap->plan && !session->gen && session->owner.level == LEVEL_ROOT)
+		session->root_only |= tap->plan->kernel_breakpoint;
 	if (r >= 0 && tap->plan)
 		r = policy_check_plan(session->daemon, &session->owner, tap->plan, err);
 	if (r >= 0 && tap->plan && tap->plan->bts)

@@ -361,3 +361,10 @@ def test_the_history_of_a_target_that_turns_non_dumpable_stops_there(daemon):
     assert [state["pid"] for state in live.states(records, "detached")] == [secret.pid]
     assert not any(item["start"] == hex(touches[2].start) for item in rig.of_type(records, "map")
                    if item["pid"] == secret.pid)
+
+
+def test_a_kernel_breakpoint_that_cannot_begin_is_still_roots_alone(start_daemon):
+    daemon = start_daemon("[session s]\nevent = mem:0xffffffff81000000/8:w\n"
+                          f"pid = {os.getpid()}\n")
+    assert [one["state"] for one in daemon.call("session.status")["sessions"]] == ["error"]
+    assert daemon.call("session.status", rig.MEMBER)["sessions"] == []
