@@ -75,6 +75,11 @@ static int session_not_found(const struct daemon *daemon, const struct peer *pee
 	struct suggestion suggestion = { name };
 
 	list_for_each(struct session, session, &daemon->sessions, in_daemon)
+		if (streq(session->name, name) && policy_may_watch(peer, session))
+			return error_set(err, -ENOENT, REASON_NOT_FOUND,
+					 "you have no session '%s'; did you mean '%s'?", name,
+					 session_name_for(session, peer).s);
+	list_for_each(struct session, session, &daemon->sessions, in_daemon)
 		if (policy_may_watch(peer, session) &&
 		    (session->kind == SESSION_CONFIG || session->owner.uid == peer->uid))
 			suggestion_offer(&suggestion, session->name);

@@ -368,3 +368,10 @@ def test_a_kernel_breakpoint_that_cannot_begin_is_still_roots_alone(start_daemon
                           f"pid = {os.getpid()}\n")
     assert [one["state"] for one in daemon.call("session.status")["sessions"]] == ["error"]
     assert daemon.call("session.status", rig.MEMBER)["sessions"] == []
+
+
+def test_another_users_session_is_suggested_only_to_those_who_may_see_it(daemon):
+    faulter = live.Faulter(daemon, user=rig.NOBODY)
+    daemon.call("session.start", rig.NOBODY, name="theirs", pid=faulter.pid, event="page-faults")
+    assert "/theirs'?" in daemon.refusal("session.status", name="theirs")[1]
+    assert "/theirs" not in daemon.refusal("session.status", rig.OTHER, name="theirs")[1]
