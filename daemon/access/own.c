@@ -4,6 +4,7 @@
 
 #include <fcntl.h>
 #include <linux/nsfs.h>
+#include <signal.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 
@@ -113,6 +114,9 @@ int own_check(const struct peer *owner, uint32_t pid, uint32_t tid, struct threa
 		return own_refuse(pid, "is not dumpable", err);
 
 	r = in_user_namespace(thread, owner->user_ns);
+	/* The link of a thread that has just gone is refused, not missing. */
+	if (r == -EACCES && tgkill((pid_t)ret->pid, (pid_t)tid, 0) < 0 && errno == ESRCH)
+		r = -ESRCH;
 	if (r < 0)
 		return own_failed(r, pid, err);
 	return r ? 0 : own_refuse(pid, "is outside your user namespace", err);
