@@ -75,7 +75,7 @@ RECORD_FIELDS = {
 REPLY_FIELDS = {
     "stream": "session stream",
     "status": "name owner uid kind state reason source gen events notices gap_ns spec target "
-              "watchers shared produced filtered lost unsampled_ns history counters",
+              "watchers shared produced filtered lost unsampled_ns history counters trackers",
     "counter": "event id cpu tid cgroup group counter attr more",
     "error": "code message data",
 }
