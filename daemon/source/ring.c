@@ -15,6 +15,7 @@
 
 #include "base/json.h"
 #include "source/follow.h"
+#include "source/scope.h"
 
 #define TRAILER_WORDS 3
 
@@ -58,6 +59,11 @@ static inline uint64_t ring_peek(struct ring *ring)
 		return ring_break(ring, "a record of impossible size");
 
 	__builtin_prefetch(ring->data + ((ring->tail + 512) & (ring->size - 1)));
+	if (shared->tap->n_lanes >= MANY_LANES &&
+	    ring_word(ring, time_word - 1) != ring->recent_ids)
+		tasks_expect(shared->tap->scope->tasks,
+			     (uint32_t)(ring_word(ring, time_word - 1) >> 32));
+	ring->lane.next = header;
 	/* An NMI can come between a record's stamp and its place, and the offset moves a little. */
 	time = ring_word(ring, time_word) + shared->clock_offset;
 	ring->time = MAX(ring->time, time);

@@ -23,6 +23,8 @@
 struct scope_lane {
 	struct lane *lane;
 	struct tap *tap;
+	const void *next; /* as in the lane */
+	struct tasks_trail trail; /* of its last sample */
 };
 
 void scope_announce(struct scope *scope, struct record *record)
@@ -97,6 +99,24 @@ static void tracker_put(struct sink *sink, struct record *record)
 	census_take(container_of(sink, struct tap, sink)->scope, record);
 }
 
+/*
+ * With many lanes, a step would wait for memory six times in a row. So this notes what the last
+ * step of @stepped has touched, and fetches the same for the lane whose turn is after the next.
+ */
+static inline void scope_look_ahead(const struct scope *scope, struct scope_lane *stepped)
+{
+	const struct merge_item *heap = scope->heap;
+	const struct scope_lane *soon = heap[1 + (heap[2].time < heap[1].time)].lane;
+
+	stepped->next = stepped->lane->next;
+	tasks_note_trail(scope->tasks, &stepped->trail);
+	for (size_t i = 3; i < 7; i++)
+		prefetch(heap[i].lane, sizeof(struct scope_lane));
+	prefetch(soon->lane, 192);
+	prefetch(soon->next, 128);
+	tasks_prefetch_trail(&soon->trail);
+}
+
 /* Merges the lanes of @only, or with NULL of every tap. Returns whether it got to @horizon. */
 static bool scope_merge(struct scope *scope, const struct tap *only, uint64_t horizon, size_t steps)
 {
@@ -110,7 +130,8 @@ static bool scope_merge(struct scope *scope, const struct tap *only, uint64_t ho
 		for (size_t i = 0; (!only || tap == only) && i < tap->n_lanes; i++) {
 			struct lane *lane = tap->lanes[i];
 
-			scope->lanes[n_lanes] = (struct scope_lane){ lane, tap };
+			scope->lanes[n_lanes].lane = lane;
+			scope->lanes[n_lanes].tap = tap;
 			heap[n] = (struct merge_item){ lane->ops->begin(lane), n_lanes,
 						       &scope->lanes[n_lanes] };
 			n += heap[n].time < horizon;
@@ -118,7 +139,7 @@ static bool scope_merge(struct scope *scope, const struct tap *only, uint64_t ho
 		}
 
 	for (merge_build(heap, n); n && steps; steps--) {
-		const struct scope_lane *first = heap[0].lane;
+		struct scope_lane *first = heap[0].lane;
 		uint64_t time;
 
 		first->tap->time = heap[0].time;
@@ -128,6 +149,8 @@ static bool scope_merge(struct scope *scope, const struct tap *only, uint64_t ho
 				      (struct merge_item){ time, heap[0].rank, heap[0].lane });
 		else
 			n = merge_pop(heap, n);
+		if (n >= MANY_LANES)
+			scope_look_ahead(scope, first);
 		if (deadline && steps % SLICE_STEPS == 1 && now_ns() > deadline)
 			break;
 	}
@@ -296,6 +319,7 @@ static int scope_make_room(struct scope *scope, size_t more)
 	scope->lanes = lanes ?: scope->lanes;
 	if (!heap || !lanes)
 		return -ENOMEM;
+	memset(lanes + scope->capacity, 0, (more - scope->capacity) * sizeof(*lanes));
 	scope->capacity = more;
 	return 0;
 }

@@ -17,12 +17,14 @@ struct scope;
 struct tap;
 
 #define LANE_EMPTY UINT64_MAX
+#define MANY_LANES 32 /* from here on, what a lane needs leaves the cache between its turns */
 #define TAP_MARKS 256 /* further CPUs share them */
 
 /* One ring, in time order. The scope merges all lanes: begin(), step() some times, end(). */
 struct lane {
 	const struct lane_ops *ops;
 	struct sink *sink; /* set by the scope */
+	const void *next; /* where its next record lies, for prefetching; may stay NULL */
 	int fd; /* readable when the ring wants draining; -1 if it has none */
 };
 

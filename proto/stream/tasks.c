@@ -273,17 +273,12 @@ static int tasks_apply_task(struct tasks *tasks, struct task_record *task)
 /* The index of the first mapping that ends after @address. */
 static size_t process_search(const struct process *process, uint64_t address)
 {
-	size_t low = 0, high = process->n_mappings;
+	size_t low = 0, n = process->n_mappings;
 
-	while (low < high) {
-		size_t middle = low + (high - low) / 2;
-
-		if (process->mappings[middle].end <= address)
-			low = middle + 1;
-		else
-			high = middle;
-	}
-	return low;
+	/* Without a branch on the address, which nothing could predict. */
+	for (; n > 1; n -= n / 2)
+		low += process->mappings[low + n / 2 - 1].end <= address ? n / 2 : 0;
+	return low + (n && process->mappings[low].end <= address);
 }
 
 const struct mapping *process_find(const struct process *process, uint64_t address)
@@ -381,7 +376,8 @@ static int tasks_apply_map(struct tasks *tasks, const struct map_record *map)
 
 	what = mapped_new(tasks, map);
 	process_splice(tasks, process,
-		       &(struct mapping){ map->start, map->end, map->offset, what });
+		       &(struct mapping){ map->start, map->end, map->offset, what,
+					  what ? what->path : NULL });
 	return what ? 0 : -ENOMEM;
 }
 
@@ -452,14 +448,41 @@ const struct process *tasks_name(struct tasks *tasks, struct sample *sample)
 		mapping = process_find(process, sample->ip);
 
 	if (mapping) {
-		sample->dso = mapping->what->path;
+		const bool has_offsets = mapping->path->str[0] != '[' || mapping->what->has_offsets;
+
+		sample->dso = mapping->path;
 		sample->offset = sample->ip - mapping->start + mapping->offset;
-		sample->has |= HAS(DSO) | (mapping->what->has_offsets ? HAS(OFFSET) : 0);
+		sample->has |= HAS(DSO) | (has_offsets ? HAS(OFFSET) : 0);
 	} else if (mode == MODE_KERNEL) {
 		sample->dso = tasks->kernel_dso;
 		sample->has |= HAS(DSO);
 	}
 	return process;
+}
+
+/*
+ * Naming a thread that has not run lately is a chain of four cache misses. Each call takes the
+ * last four threads one link further, so that no load here waits for memory.
+ */
+void tasks_expect(struct tasks *tasks, uint32_t tid)
+{
+	uint32_t *expected = tasks->expected;
+	const struct thread *thread;
+
+	if (!tasks->threads.count)
+		return;
+	prefetch(&tasks->threads.slots[table_home(&tasks->threads, tid)], 1);
+	if ((thread = tasks_thread(tasks, expected[0])))
+		prefetch(thread, offsetof(struct thread, in_process));
+	if ((thread = tasks_thread(tasks, expected[1]))) {
+		prefetch(thread->process, sizeof(struct process));
+		prefetch(thread->comm, sizeof(struct text) + 2 * TEXT_PADDING);
+	}
+	if ((thread = tasks_thread(tasks, expected[2])))
+		prefetch(thread->process->mappings, 8 * sizeof(struct mapping));
+
+	memmove(expected + 1, expected, sizeof(tasks->expected) - sizeof(*expected));
+	expected[0] = tid;
 }
 
 void process_describe(const struct process *process, struct sink *sink)

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/list.h"
+#include "base/prefetch.h"
 #include "record/record.h"
 
 /* Past these, new mappings are not kept, and their samples have no `dso`. */
@@ -21,6 +22,7 @@ struct mapped {
 struct mapping {
 	uint64_t start, end, offset;
 	struct mapped *what;
+	const struct text *path; /* what->path, a cache miss nearer */
 };
 
 struct process {
@@ -52,6 +54,7 @@ struct tasks {
 	size_t n_exited, n_mappings;
 	uint64_t serial;
 	struct thread *recent;
+	uint32_t expected[3]; /* the last tids given to tasks_expect(), the newest first */
 };
 
 int tasks_new(struct tasks **ret);
@@ -65,6 +68,8 @@ DEFINE_CLEANUP(struct tasks, tasks_free)
 int tasks_apply(struct tasks *tasks, struct record *record);
 /* Adds comm, dso and offset where the sample lacks them. Returns its process, if known. */
 const struct process *tasks_name(struct tasks *tasks, struct sample *sample);
+/* A hint, which changes no result: a sample of @tid will be named after those of some others. */
+void tasks_expect(struct tasks *tasks, uint32_t tid);
 /* Forgets a process and its threads at once. */
 void tasks_forget(struct tasks *tasks, uint32_t pid);
 
@@ -76,6 +81,32 @@ static inline struct process *tasks_process(const struct tasks *tasks, uint32_t 
 static inline struct thread *tasks_thread(const struct tasks *tasks, uint32_t tid)
 {
 	return table_get(&tasks->threads, tid);
+}
+
+/* Where tasks_name() has looked. Only for prefetching: what was there may be gone. */
+struct tasks_trail {
+	const void *slot, *thread, *process, *comm;
+	const struct mapping *mappings;
+};
+
+static inline void tasks_note_trail(const struct tasks *tasks, struct tasks_trail *trail)
+{
+	const struct thread *thread = tasks->recent;
+
+	if (thread)
+		*trail = (struct tasks_trail){
+			&tasks->threads.slots[table_home(&tasks->threads, thread->tid)], thread,
+			thread->process, thread->comm, thread->process->mappings
+		};
+}
+
+static ALWAYS_INLINE void tasks_prefetch_trail(const struct tasks_trail *trail)
+{
+	prefetch(trail->slot, 1);
+	prefetch(trail->thread, offsetof(struct thread, in_process));
+	prefetch(trail->process, sizeof(struct process));
+	prefetch(trail->comm, sizeof(struct text) + 2 * TEXT_PADDING);
+	prefetch(trail->mappings, 8 * sizeof(struct mapping));
 }
 
 /* About how many bytes it takes. */
