@@ -4,6 +4,12 @@
 #include "record/where.h"
 
 #define PROBLEMS_TOLD_MAX 10
+#define IDENTIFIED_TIME (100 * NS_PER_MS)
+
+struct identified {
+	struct file_id id;
+	char path[];
+};
 
 int namer_init(struct namer *namer, const struct args *args, const char *file, struct error *err)
 {
@@ -31,6 +37,42 @@ int namer_init(struct namer *namer, const struct args *args, const char *file, s
 void namer_done(struct namer *namer)
 {
 	namer->symbols = symbols_free(namer->symbols);
+	table_done_free(&namer->identified);
+}
+
+/*
+ * A new watcher of a large machine is told of thousands of running processes at once, which map
+ * the same few files. A file that is mapped anew, and so has a time, may have just been rebuilt.
+ */
+bool namer_identify_map(struct namer *namer, struct map_record *map)
+{
+	const size_t len = strlen(map->path);
+	const uint64_t key = hash_bytes(map->path, len) ^ map->id.inode;
+	struct identified *known;
+
+	if (map->time || !map->id.inode || map->id.build_id_len || !(map->prot & MAP_EXEC))
+		return symbols_identify(namer->symbols, map);
+
+	if (now_ns() >= namer->identified_until) {
+		table_done_free(&namer->identified);
+		namer->identified_until = now_ns() + IDENTIFIED_TIME;
+	}
+	known = table_get(&namer->identified, key);
+	if (known && known->id.inode == map->id.inode && known->id.major == map->id.major &&
+	    known->id.minor == map->id.minor && streq(known->path, map->path)) {
+		map->id = known->id;
+		return true;
+	}
+	if (!symbols_identify(namer->symbols, map))
+		return false;
+
+	if (!known && (known = malloc(sizeof(*known) + len + 1))) {
+		known->id = map->id;
+		memcpy(known->path, map->path, len + 1);
+		if (table_put(&namer->identified, key, known) < 0)
+			free(known);
+	}
+	return true;
 }
 
 static struct json_object *fields_to_json(uint64_t fields)

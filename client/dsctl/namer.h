@@ -10,6 +10,8 @@ struct namer {
 	struct symbols *symbols;
 	uint64_t fields; /* the symbolic ones that are printed or filtered on */
 	bool filters; /* --where reads one of them, so the daemon cannot apply it */
+	struct table identified; /* the build ids that were read lately */
+	uint64_t identified_until;
 };
 
 /*
@@ -19,11 +21,13 @@ struct namer {
 int namer_init(struct namer *namer, const struct args *args, const char *file, struct error *err);
 void namer_done(struct namer *namer);
 
+bool namer_identify_map(struct namer *namer, struct map_record *map);
+
 /* Takes every record before anything else does. Returns whether it changed the record. */
 static inline bool namer_identify(struct namer *namer, struct record *record)
 {
 	return record->type == RECORD_MAP && namer->symbols &&
-	       symbols_identify(namer->symbols, &record->map);
+	       namer_identify_map(namer, &record->map);
 }
 
 /* Takes every record after @tasks has; for a sample, with the @process that tasks_name() gave. */

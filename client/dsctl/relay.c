@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /*
  * Lines are written as they arrive, from the buffer that they were read into, with one write for
- * each read. Of a sample only the first bytes are looked at; the other records are parsed.
+ * each read. Samples, tasks and most mappings are only glanced at; the other records are parsed.
  * Only to add names is every line parsed and encoded again.
  */
 #include <inttypes.h>
@@ -18,6 +18,10 @@
 #define FLUSH_MS 500 /* the longest that a compressor keeps lines to itself */
 #define SAMPLE_PREFIX "{\"type\":\"sample\""
 #define BRANCH_PREFIX "{\"type\":\"branch\""
+#define TASK_PREFIX "{\"type\":\"task\""
+#define MAP_PREFIX "{\"type\":\"map\""
+#define LINE_STARTS(line, len, text) ((len) > strlen(text) && !memcmp(line, text, strlen(text)))
+#define LINE_FIND(line, len, text) ((const char *)memmem(line, len, text, strlen(text)))
 
 struct relay {
 	struct live *live;
@@ -49,11 +53,22 @@ static void relay_done(struct relay *relay)
 	buf_done(&relay->edited);
 }
 
-static bool line_is_sample(const char *line, size_t len)
+/*
+ * Whether a line is passed on as it is unless names are added. Only code lacks and gets a build
+ * id. A path cannot look like a key, since its quotes are escaped.
+ */
+static bool line_is_plain(const char *line, size_t len)
 {
-	return len > strlen(SAMPLE_PREFIX) &&
-	       (!memcmp(line, SAMPLE_PREFIX, strlen(SAMPLE_PREFIX)) ||
-		!memcmp(line, BRANCH_PREFIX, strlen(BRANCH_PREFIX)));
+	const char *prot;
+
+	if (likely(LINE_STARTS(line, len, SAMPLE_PREFIX)) ||
+	    LINE_STARTS(line, len, BRANCH_PREFIX) || LINE_STARTS(line, len, TASK_PREFIX))
+		return true;
+	if (!LINE_STARTS(line, len, MAP_PREFIX))
+		return false;
+	prot = LINE_FIND(line, len - strlen("rwx"), ",\"prot\":\"");
+	return (prot && prot[strlen(",\"prot\":\"rw")] == '-') ||
+	       LINE_FIND(line, len, ",\"build_id\":\"");
 }
 
 enum line_fate {
@@ -123,7 +138,7 @@ static int relay_lines(struct relay *relay, const char *lines, size_t size, stru
 		newline = rawmemchr(line, '\n');
 		len = (size_t)(newline - line);
 		/* What this version cannot read is still the daemon's word, and is passed on. */
-		if (likely(!relay->tasks && line_is_sample(line, len)) ||
+		if (likely(!relay->tasks && line_is_plain(line, len)) ||
 		    parser_parse(relay->parser, line, len, &record, NULL) <= 0)
 			continue;
 		fate = relay_take(relay, &record, err);

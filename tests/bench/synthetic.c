@@ -142,7 +142,8 @@ static void announce_task(struct scope *scope, uint32_t task)
 	scope_announce(scope, &(struct record){ .type = RECORD_TASK,
 						.task = { .pid = pid, .tid = pid, .comm = name } });
 	for (uint32_t i = 0; i < MAPPINGS; i++) {
-		const struct map_record map = {
+		const uint64_t file = random_word() % FILES;
+		struct map_record map = {
 			.pid = pid,
 			.prot = MAP_PROT_KNOWN | MAP_READ | (i % 2 ? MAP_WRITE : MAP_EXEC),
 			.start = mapping_start(task, i),
@@ -151,7 +152,9 @@ static void announce_task(struct scope *scope, uint32_t task)
 		};
 
 		snprintf(name, sizeof(name), "/usr/lib/x86_64-linux-gnu/libmodel%u.so",
-			 (unsigned int)(random_word() % FILES));
+			 (unsigned int)file);
+		map.id.build_id_len = i % 2 ? 0 : BUILD_ID_MAX;
+		memcpy(map.id.build_id, &file, sizeof(file));
 		scope_announce(scope, &(struct record){ .type = RECORD_MAP, .map = map });
 	}
 }
