@@ -270,7 +270,7 @@ int session_set(struct session *session, const struct spec *spec, enum cause cau
 	if (r >= 0)
 		r = session_check_spec(session, &next, err);
 	if (r >= 0)
-		r = hub_survey(&session->daemon->hub, err);
+		r = hub_refresh(&session->daemon->hub, err);
 	if (r < 0)
 		return r;
 

@@ -18,7 +18,13 @@ int hub_survey(struct hub *hub, struct error *err)
 		return r;
 	machine_free(hub->machine);
 	hub->machine = machine;
+	hub->surveyed = now_ns();
 	return 0;
+}
+
+int hub_refresh(struct hub *hub, struct error *err)
+{
+	return now_ns() - hub->surveyed < SCOPE_TICK ? 0 : hub_survey(hub, err);
 }
 
 void hub_breathe(struct hub *hub)

@@ -13,6 +13,7 @@ struct hub {
 	struct list scopes;
 	struct scope *wide; /* the one scope of all CPU-wide sessions, while there are any */
 	struct machine *machine; /* as of the last hub_survey() */
+	uint64_t surveyed; /* when that was */
 	struct numa numa;
 	bool may_monitor; /* CAP_PERFMON or CAP_SYS_ADMIN */
 	bool may_lock; /* CAP_IPC_LOCK */
@@ -21,6 +22,8 @@ struct hub {
 void hub_done(struct hub *hub);
 /* Reads the machine anew. Call it only between requests: the old one is freed. */
 int hub_survey(struct hub *hub, struct error *err);
+/* The same, unless the last is younger than a scope's tick, by which hotplug is noticed anyway. */
+int hub_refresh(struct hub *hub, struct error *err);
 /* Drains every scope that is due. Long work calls it, so that no ring waits for a request. */
 void hub_breathe(struct hub *hub);
 
