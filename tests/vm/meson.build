@@ -2,6 +2,7 @@
 # Programs that tests copy into a guest: NAME.c becomes tests/vm/NAME in the build folder.
 vm_programs = [
   'module_exerciser',
+  'kmod_workload',
   'pmu_probe',
 ]
 
@@ -10,6 +11,7 @@ vm_programs = [
 both_kernels = ['6.1', '6.12']
 vm_tests = {
   'service': ['6.12'],
+  'kmod': both_kernels,
   'module': both_kernels,
   'debian_guest': ['6.12'],
   'live': both_kernels,
