@@ -163,6 +163,17 @@ static void describe_cores(const struct kmod_device *device, struct buf *out)
 	}
 }
 
+static bool device_can_start(const struct kmod_device *device)
+{
+	for (unsigned int cpu = 0; cpu < device->driver.nr_cpus; cpu++) {
+		const struct dsd_cpu_info *info = &device->cpus[cpu];
+
+		if (ds_cpu_is_known(info) && (!info->pebs_refusal || !info->bts_refusal))
+			return true;
+	}
+	return false;
+}
+
 void kmod_checks(const struct machine *machine, struct json_object *checks)
 {
 	static const char title[] = "Use the kmod source";
@@ -191,7 +202,8 @@ void kmod_checks(const struct machine *machine, struct json_object *checks)
 			   device.driver.hardware);
 	describe_cores(&device, &detail);
 	buf_printf(&detail, "; %s (`dsctl selftest` tries it here)", caveat);
-	add_check(checks, "source-kmod", title, true, buf_string(&detail), NULL);
+	add_check(checks, "source-kmod", title, device_can_start(&device), buf_string(&detail),
+		  NULL);
 	for (unsigned int code = 1; code < 64; code++)
 		if (code != DSD_REFUSAL_OFFLINE)
 			check_blocker(&device, code, checks);

@@ -21,7 +21,7 @@
 
 #define cannot(err, format, ...)                        \
 	error_set(err, -EOPNOTSUPP, REASON_UNSUPPORTED, \
-		  "the module " format "; the perf source can (--source perf)", ##__VA_ARGS__)
+		  "the module " format "; only the perf source does that", ##__VA_ARGS__)
 
 int kmod_refuse(const struct kmod_program *program, const struct kmod_device *device,
 		const struct dsd_refusal *refusal, struct error *err)
@@ -280,6 +280,8 @@ int kmod_plan(struct tap *tap, struct kmod_program *program, const struct kmod_d
 	if (r < 0)
 		return r;
 
+	/* The driver says when two sets of counters do not fit. Two traces would share branches. */
+	tap->plan->exclusive = program->bts;
 	program->config.version = DSD_ABI_VERSION;
 	if (request->per_task)
 		program->config.flags |= DSD_SESSION_FILTER | DSD_SESSION_INHERIT;

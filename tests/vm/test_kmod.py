@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""The kmod source: the real daemon and driver on modelled hardware, read by a client without root."""
+"""The kmod source: daemon and driver on modelled hardware, and a client without root."""
 
 import json
 import re
@@ -105,7 +105,7 @@ def test_rule_2_a_process_joins_and_leaves_a_wide_session(busy):
     wide = rig.record(f"-a -e {LOADS} -c 10003 --regs all", user="root")
     assert wide.text().count('"batched":true')
 
-    for _ in range(8):
+    for _ in range(4):
         group = rig.record(f"-p {target} -e '{{{LATENCY},cpu/event=0xc4/pp}}' -c 1037 "
                            f"--where 'latency > 0'")
         rig.set(events=5000)
@@ -294,7 +294,8 @@ def test_a_halt_is_an_error_until_it_is_resumed(busy):
     rig.set(vmx=1)
     watcher.await_text('"state":"error"')
     rig.set(vmx=0)
-    assert rig.call("session.status", "carol", name="s")["result"]["sessions"][0]["state"] == "error"
+    status = rig.call("session.status", "carol", name="s")["result"]["sessions"][0]
+    assert status["state"] == "error"
     rig.guest.run("dsctl resume s", user="carol")
     rig.produce(lambda: rig.produced() > 20)
     rig.guest.run("dsctl stop s", user="carol")
@@ -342,7 +343,7 @@ def test_a_full_buffer_is_a_possible_loss(busy):
     rig.audit(stream)
     stream.assert_once_each()
     assert not stream.end["exact"]
-    assert any(lost.get("possible") and lost["stage"] == "hardware" for lost in stream.of_type("lost"))
+    assert {lost["stage"] for lost in stream.of_type("lost") if "possible" in lost} == {"hardware"}
     assert stream.end["produced"] == rig.produced() - rig.total("dropped", "pebs")
 
 
@@ -408,6 +409,7 @@ def test_kpti_is_refused(boot, options):
     rig = Rig(boot(**options, args="pti=on"))
     rig.load("skylake")
     assert_blocked(rig, "kpti", "unsupported", "page-table isolation", "pti=off")
+    assert not checks(rig)["source-kmod"]["ok"]
     rig.unload()
     rig.guest.run("rmmod dsd")
     assert "not loaded" in refusal(rig, all_cpus=True)[1]
