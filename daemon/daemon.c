@@ -2,9 +2,11 @@
 #include "daemon.h"
 
 #include <malloc.h>
+#include <pwd.h>
 #include <signal.h>
 #include <sys/resource.h>
 
+#include "loop_memory.h"
 #include "metrics/meter.h"
 #include "metrics/metrics.h"
 #include "notify/notify.h"
@@ -107,8 +109,8 @@ static int daemon_make_loop(struct daemon *daemon, struct error *err)
 					    EVENT_BASE_FLAG_PRECISE_TIMER |
 					    EVENT_BASE_FLAG_NO_CACHE_TIME);
 	daemon->hub.base = daemon->base = event_base_new_with_config(wish);
-	daemon->deadline = daemon->base ? evtimer_new(daemon->base, daemon_give_up, daemon) : NULL;
-	daemon->tidy = daemon->base ? evtimer_new(daemon->base, daemon_trim, NULL) : NULL;
+	daemon->deadline = daemon->base ? timer_new(daemon->base, daemon_give_up, daemon) : NULL;
+	daemon->tidy = daemon->base ? timer_new(daemon->base, daemon_trim, NULL) : NULL;
 	if (!daemon->deadline || !daemon->tidy)
 		return error_set(err, -EIO, REASON_FAILED, "cannot set up the event loop: %s",
 				 strerror(errno));
@@ -149,6 +151,10 @@ int daemon_start(struct daemon *daemon, const struct options *options, struct er
 	list_init(&daemon->hub.scopes);
 	daemon->max_descriptors = raise_limit(RLIMIT_NOFILE);
 	raise_limit(RLIMIT_MEMLOCK);
+	/* glibc aborts if memory is short at its first look-up, so that is not left to a request.
+	 */
+	getpwuid(0);
+	loop_memory_install();
 	/* A private daemon must not take over the sessions of the system's. */
 	if (!state_dir && streq(socket, DEFAULT_SOCKET))
 		state_dir = DEFAULT_STATE_DIR;

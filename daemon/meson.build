@@ -15,6 +15,7 @@ daemon_sources = files(
   'delivery/playback.c',
   'delivery/watcher.c',
   'log.c',
+  'loop_memory.c',
   'metrics/endpoint.c',
   'metrics/health.c',
   'metrics/meter.c',
@@ -60,6 +61,7 @@ daemon_sources = files(
   'source/ring.c',
   'source/scope.c',
   'source/sources.c',
+  'timer.c',
 )
 daemon_deps = [
   proto,

@@ -14,12 +14,10 @@ static inline void timer_arm(struct event *timer, uint64_t ns)
 	evtimer_add(timer, &after);
 }
 
-static inline struct event *event_drop(struct event *event)
-{
-	if (event)
-		event_free(event);
-	return NULL;
-}
+/* A timer that can always be armed, or NULL. A process has one event loop. */
+struct event *timer_new(struct event_base *base, event_callback_fn callback, void *context);
+/* Frees a timer or any other event. */
+struct event *event_drop(struct event *event);
 
 /* A new event that is already added, or NULL. */
 static inline struct event *event_watch(struct event_base *base, int fd, short what,

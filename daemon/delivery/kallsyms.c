@@ -172,6 +172,7 @@ bool kallsyms_are_readable(void)
 	CLEANUP(fclosep) FILE *file = fopen(KALLSYMS, "re");
 	char line[1024];
 
+	memory_failures += !file && errno == ENOMEM;
 	/* Per-CPU offsets come first on some kernels; the first function settles it. */
 	while (file && fgets(line, sizeof(line), file))
 		if (strstr(line, " T ") || strstr(line, " t "))

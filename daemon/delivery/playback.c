@@ -159,7 +159,7 @@ int playback_new(struct playback **ret, struct history *history, const struct fe
 	r = feed_new(&playback->feed, payer->daemon, request, false, err);
 	if (r < 0)
 		return r;
-	playback->timer = evtimer_new(payer->daemon->base, playback_wake, playback);
+	playback->timer = timer_new(payer->daemon->base, playback_wake, playback);
 	if (!playback->timer || tasks_new(&playback->tasks) < 0)
 		return error_oom(err);
 

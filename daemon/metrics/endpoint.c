@@ -274,13 +274,13 @@ int endpoint_new(struct endpoint **ret, struct event_base *base, const char *add
 	for (struct visit *visit = endpoint->places; visit < endpoint->places + VISITS_MAX;
 	     visit++) {
 		visit->endpoint = endpoint;
-		visit->deadline = evtimer_new(base, visit_end, visit);
+		visit->deadline = timer_new(base, visit_end, visit);
 		if (!visit->deadline)
 			return error_oom(err);
 		list_append(&endpoint->vacant, &visit->in_endpoint);
 	}
 
-	endpoint->admit = evtimer_new(base, endpoint_admit, endpoint);
+	endpoint->admit = timer_new(base, endpoint_admit, endpoint);
 	endpoint->http = evhttp_new(base);
 	if (!endpoint->admit || !endpoint->http)
 		return error_oom(err);

@@ -57,6 +57,7 @@ static void metrics_answer(struct evhttp_request *request, void *context)
 {
 	const char *path = evhttp_uri_get_path(evhttp_request_get_evhttp_uri(request)) ?: "";
 	CLEANUP(page_done) struct page page = { .openmetrics = wants_openmetrics(request) };
+	const uint64_t failures = memory_failures;
 	struct metrics *metrics = context;
 
 	if (!streq(path, "/metrics")) {
@@ -69,7 +70,7 @@ static void metrics_answer(struct evhttp_request *request, void *context)
 	health_write(&page, metrics->daemon, &metrics->facts);
 	readings_write(&page, metrics->daemon);
 	page_end(&page);
-	if (page.text.failed) {
+	if (page.text.failed || memory_failures != failures) {
 		evhttp_send_error(request, HTTP_SERVUNAVAIL, NULL);
 		return;
 	}

@@ -110,8 +110,8 @@ int notify_new(struct notify **ret, struct daemon *daemon, struct error *err)
 		return error_oom(err);
 	notify->daemon = daemon;
 	notify->supervised = getenv("NOTIFY_SOCKET");
-	notify->watchdog = evtimer_new(daemon->base, notify_alive, notify);
-	notify->update = evtimer_new(daemon->base, notify_update, notify);
+	notify->watchdog = timer_new(daemon->base, notify_alive, notify);
+	notify->update = timer_new(daemon->base, notify_update, notify);
 	if (!notify->watchdog || !notify->update)
 		return error_oom(err);
 

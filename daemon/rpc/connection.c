@@ -214,7 +214,7 @@ static int connection_admit(struct daemon *daemon, int fd, struct peer *peer, st
 	list_append(&daemon->connections, &connection->in_daemon);
 	daemon->n_connections++;
 	account->connections++;
-	connection->later = evtimer_new(daemon->base, connection_wake, connection);
+	connection->later = timer_new(daemon->base, connection_wake, connection);
 	connection->readable = event_watch(daemon->base, fd, EV_READ | EV_ET | EV_PERSIST,
 					   connection_wake, connection);
 	if (!connection->later || !connection->readable ||

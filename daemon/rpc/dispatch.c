@@ -29,7 +29,7 @@ static enum rpc_code dispatch_call(struct call *call, const struct request *requ
 				   struct error *err)
 {
 	const struct method *method = method_find(request->method, err);
-	const uint64_t failures = json_failures();
+	const uint64_t failures = json_failures(), shortages = memory_failures;
 	int r;
 
 	if (!method)
@@ -43,6 +43,10 @@ static enum rpc_code dispatch_call(struct call *call, const struct request *requ
 	r = params_parse(&call->params, request->params, method->takes, err);
 	if (r >= 0)
 		r = method->run(call, err);
+	/* Another cause may be a consequence, or have lost some of its words. */
+	if (memory_failures != shortages &&
+	    (r < 0 ? err->reason != REASON_FAILED : method->only_asks))
+		r = error_oom(err);
 	if (r >= 0 && (!call->result || json_failures() != failures))
 		r = error_set(err, -ENOMEM, REASON_FAILED,
 			      "dsd ran out of memory for its reply; `dsctl status` shows what has "

@@ -20,6 +20,7 @@ struct method {
 	const char *name;
 	unsigned int takes;
 	int (*run)(struct call *call, struct error *err);
+	bool only_asks; /* it changes nothing, so a doubtful result can be withheld */
 };
 
 /* Ends with a NULL name. */

@@ -206,7 +206,7 @@ int server_new(struct server **ret, struct daemon *daemon, const char *path, str
 
 	fcntl(server->fd, F_SETFL, O_NONBLOCK);
 	server->spare = fcntl(server->fd, F_DUPFD_CLOEXEC, 0);
-	server->sweep = evtimer_new(daemon->base, server_sweep, server);
+	server->sweep = timer_new(daemon->base, server_sweep, server);
 	server->readable =
 		event_watch(daemon->base, server->fd, EV_READ | EV_PERSIST, server_accept, server);
 	if (!server->sweep || !server->readable)

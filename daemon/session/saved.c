@@ -258,7 +258,7 @@ int saved_new(struct saved **ret, struct daemon *daemon, const char *folder, str
 		return error_oom(err);
 	*saved = (struct saved){ daemon, strdup(folder ?: ""), -1 };
 	saved->dormant = json_object_new_array();
-	saved->retry = evtimer_new(daemon->base, saved_update, saved);
+	saved->retry = timer_new(daemon->base, saved_update, saved);
 	if (!saved->folder || !saved->dormant || !saved->retry)
 		return error_oom(err);
 

@@ -56,7 +56,7 @@ static void add_target(struct json_object *status, const struct session *session
 		buf_printf(&text, " and %zu more", spec->n_pids - 4);
 	if (spec->cpus)
 		buf_printf(&text, "%sCPUs %s", text.len ? " on " : "", spec->cpus);
-	json_set_string(status, "target", buf_string(&text));
+	json_set_text(status, "target", &text);
 }
 
 static void add_books(struct json_object *status, const struct session *session)

@@ -180,7 +180,7 @@ static int watch_prepare_live(struct watch *watch, struct watcher *watcher,
 
 	watch->duration = request->duration;
 	if (request->duration &&
-	    !(watch->timer = evtimer_new(session->daemon->base, watch_expire, watcher)))
+	    !(watch->timer = timer_new(session->daemon->base, watch_expire, watcher)))
 		return error_oom(err);
 
 	/* A session that this request has made is streamed from its first sample. */

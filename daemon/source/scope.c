@@ -448,7 +448,7 @@ static int scope_new(struct scope **ret, struct hub *hub, enum scope_kind kind, 
 	list_init(&scope->taps);
 	list_init(&scope->listeners);
 	list_append(&hub->scopes, &scope->in_hub);
-	scope->timer = evtimer_new(hub->base, scope_wake, scope);
+	scope->timer = timer_new(hub->base, scope_wake, scope);
 	if (!scope->timer || tasks_new(&scope->tasks) < 0)
 		return error_oom(err);
 

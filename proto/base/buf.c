@@ -3,6 +3,8 @@
 
 #include <stdarg.h>
 
+#include "base/error.h"
+
 void buf_done(struct buf *buf)
 {
 	free(buf->data);
@@ -15,6 +17,7 @@ char *buf_grow(struct buf *buf, size_t room)
 	char *data = room < SIZE_MAX / 4 ? realloc(buf->data, size) : NULL;
 
 	if (!data) {
+		memory_failures++;
 		buf->failed = true;
 		return NULL;
 	}

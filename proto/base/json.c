@@ -6,6 +6,7 @@
 #include "base/text.h"
 
 static _Thread_local uint64_t failures;
+static char incomplete; /* the userdata of an object or array that lacks a member */
 
 struct json_object *json_string(const char *s)
 {
@@ -15,9 +16,12 @@ struct json_object *json_string(const char *s)
 	return valid.failed ? NULL : json_object_new_string(buf_string(&valid));
 }
 
-static struct json_object *json_drop(struct json_object *value)
+static struct json_object *json_drop(struct json_object *parent, struct json_object *value)
 {
 	failures++;
+	memory_failures++;
+	if (parent)
+		json_object_set_userdata(parent, &incomplete, NULL);
 	json_object_put(value);
 	return NULL;
 }
@@ -36,14 +40,14 @@ int json_add(struct json_object *object, const char *key, struct json_object *va
 struct json_object *json_set(struct json_object *object, const char *key, struct json_object *value)
 {
 	if (!object || !value || json_add(object, key, value) < 0)
-		return json_drop(value);
+		return json_drop(object, value);
 	return value;
 }
 
 struct json_object *json_append(struct json_object *array, struct json_object *value)
 {
 	if (!array || !value || json_object_array_add(array, value) < 0)
-		return json_drop(value);
+		return json_drop(array, value);
 	return value;
 }
 
@@ -51,6 +55,11 @@ void json_set_string(struct json_object *object, const char *key, const char *s)
 {
 	if (s)
 		json_set(object, key, json_string(s));
+}
+
+void json_set_text(struct json_object *object, const char *key, struct buf *text)
+{
+	json_set(object, key, text->failed ? NULL : json_string(buf_string(text)));
 }
 
 void json_set_uint(struct json_object *object, const char *key, uint64_t value)
@@ -142,6 +151,7 @@ void buf_add_json_value(struct buf *buf, struct json_object *value)
 {
 	const char *comma = "";
 
+	buf->failed |= json_object_get_userdata(value) == &incomplete;
 	switch (json_object_get_type(value)) {
 	case json_type_null:
 		buf_puts(buf, "null");

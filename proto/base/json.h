@@ -2,7 +2,8 @@
 /*
  * Short forms of json-c for everything off the hot path. The setters take ownership of the value
  * and accept a NULL object, so that a message is built without a check at every step;
- * json_failures() tells afterwards whether memory ran out on the way.
+ * json_failures() tells afterwards whether memory ran out on the way. A message that lacks a member
+ * for that reason fails any buffer that it is written to.
  */
 #pragma once
 
@@ -25,6 +26,7 @@ struct json_object *json_set(struct json_object *object, const char *key,
 struct json_object *json_append(struct json_object *array, struct json_object *value);
 /* A NULL @s sets nothing. */
 void json_set_string(struct json_object *object, const char *key, const char *s);
+void json_set_text(struct json_object *object, const char *key, struct buf *text);
 void json_set_uint(struct json_object *object, const char *key, uint64_t value);
 void json_set_int(struct json_object *object, const char *key, int64_t value);
 void json_set_hex(struct json_object *object, const char *key, uint64_t value);

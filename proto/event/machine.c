@@ -83,8 +83,14 @@ static int pmu_list_read(struct pmu_list *list, int dir, const char *path)
 		return errno == ENOENT ? 0 : -errno;
 	for (struct dirent *entry; (entry = readdir(folder));) {
 		/* NAME.scale and NAME.unit are no events. */
-		if (strchr(entry->d_name, '.') || !read_text(dirfd(folder), entry->d_name, &text))
+		if (strchr(entry->d_name, '.'))
 			continue;
+		errno = 0;
+		if (!read_text(dirfd(folder), entry->d_name, &text)) {
+			if (errno == EMFILE || errno == ENFILE)
+				return -errno;
+			continue;
+		}
 		if (pmu_list_add(list, entry->d_name, buf_string(&text)) < 0)
 			return -ENOMEM;
 	}
@@ -240,6 +246,7 @@ static void machine_read_kernel(struct machine *machine, int root)
 int machine_new(struct machine **ret, const char *root, struct error *err)
 {
 	CLEANUP(machine_freep) struct machine *machine = calloc(1, sizeof(*machine));
+	const uint64_t failures = memory_failures;
 	CLEANUP(closep) int dir = open(*root ? root : "/", O_PATH | O_DIRECTORY | O_CLOEXEC);
 	int r;
 
@@ -261,6 +268,9 @@ int machine_new(struct machine **ret, const char *root, struct error *err)
 	if (r < 0)
 		return error_set(err, r, REASON_FAILED, "cannot read %s/" DEVICES ": %s", root,
 				 strerror(-r));
+	/* What could not be read would pass for absent. */
+	if (memory_failures != failures)
+		return error_oom(err);
 	*ret = STEAL(machine);
 	return 0;
 }

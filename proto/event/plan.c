@@ -496,8 +496,15 @@ int plan_new_plain(struct plan **ret, const struct spec *spec, const struct mach
 int plan_new(struct plan **ret, const struct spec *spec, const struct machine *machine,
 	     const struct plan_context *context, struct error *err)
 {
-	int r = plan_new_plain(ret, spec, machine, context, err);
+	const uint64_t failures = memory_failures;
+	CLEANUP(plan_freep) struct plan *plan = NULL;
+	int r = plan_new_plain(&plan, spec, machine, context, err);
 
+	/* Else the default event might be the second best. */
+	if (memory_failures != failures)
+		return error_oom(err);
+	if (r >= 0)
+		*ret = STEAL(plan);
 	if (r == -EOPNOTSUPP && err)
 		plan_offer_events(machine, context, spec->n_events == 1 ? spec->events[0] : "",
 				  err);

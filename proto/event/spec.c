@@ -394,9 +394,9 @@ static int value_add(struct buf *out, enum spec_key key, struct json_object *val
 {
 	const struct spec_option *option = &spec_options[key];
 	enum json_type type = json_object_get_type(value);
-	const char *text = json_object_get_string(value);
+	const char *text = type == json_type_string ? json_object_get_string(value) : NULL;
 
-	if (type == json_type_string && strlen(text) != (size_t)json_object_get_string_len(value))
+	if (text && strlen(text) != (size_t)json_object_get_string_len(value))
 		return invalid(err, "%s: the value holds a NUL character", option->name);
 
 	if (type == json_type_double && key == SPEC_MAX_DELAY)
@@ -405,9 +405,10 @@ static int value_add(struct buf *out, enum spec_key key, struct json_object *val
 		return invalid(err, "%s: give true or false", option->name);
 	else if (type == json_type_double)
 		buf_printf(out, "%.17g", json_object_get_double(value));
-	else if (type == json_type_string || type == json_type_int ||
-		 (type == json_type_boolean && !option->argument))
-		buf_puts(out, text ?: "");
+	else if (text)
+		buf_puts(out, text);
+	else if (type == json_type_int || (type == json_type_boolean && !option->argument))
+		buf_add_json_value(out, value);
 	else
 		return invalid(err, "%s: a JSON %s does not fit; give %s", option->name,
 			       json_type_to_name(type),
@@ -433,7 +434,8 @@ int spec_set_json(struct spec *spec, enum spec_key key, struct json_object *valu
 		if (!r && key != SPEC_EVENT && i + 1 < n) {
 			buf_puts(&text, ",");
 		} else if (!r) {
-			r = spec_set(spec, key, buf_string(&text), err);
+			r = text.failed ? error_oom(err)
+					: spec_set(spec, key, buf_string(&text), err);
 			text.len = 0;
 		}
 	}

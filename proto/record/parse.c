@@ -82,7 +82,7 @@ static struct json_object *whole_number(struct json_object *value)
 
 	if (!json_object_is_type(value, json_type_double))
 		return NULL;
-	snprintf(text, SCAN_PADDING, "%s", json_object_get_string(value));
+	snprintf(text, SCAN_PADDING, "%s", json_object_get_string(value) ?: "");
 	scan.end = text + strlen(text);
 	number = scan_uint(&scan);
 	return scan.expected || strlen(text) == SCAN_PADDING - 1 ? NULL
@@ -115,6 +115,9 @@ static int parse_json(struct parser *parser, const char *line, size_t len, struc
 	r = json_parse(line, len, &parser->json, err);
 	if (r < 0)
 		return r;
+	if (!streq(json_get_string(parser->json, "type") ?: "", record_type_names[ret->type]))
+		return error_set(err, -EINVAL, REASON_INVALID,
+				 "not a record: it has two members 'type'; remove one");
 	mend_numbers(parser->json);
 	ret->json = parser->json;
 	return 1;

@@ -37,6 +37,7 @@ e2e_tests = [
   'live_quotas',
   'plan',
   'limits',
+  'no_memory',
   'outages',
   'tally',
   'schemas',

@@ -116,6 +116,7 @@ def test_a_cut_or_damaged_zst_gives_its_whole_blocks(tools, recording):
     (lambda lines: lines.replace(b'"format":1', b'"format":2'), "line 1: .*upgrade"),
     (lambda lines: lines.replace(b'"format":1', b'"format":"n/a"'), "line 1: .*format"),
     (lambda lines: lines.replace(b"\n", b"\r"), "line 1: .*carriage return"),
+    (lambda lines: lines.replace(b'"cause":', b'"type":'), "line 2: .*two members 'type'"),
     (lambda lines: lines + lines, "line 13: another recording"),
     (lambda lines: lines + lines.splitlines()[4], "line 13: .*follows the end"),
     (lambda lines: jq(lines, "-s", "."), r"line 1: .*jq -c"),
