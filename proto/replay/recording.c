@@ -17,6 +17,7 @@ struct recording {
 	struct parser *parser;
 	uint64_t line; /* lines taken */
 	uint64_t first_line; /* of the record at hand */
+	uint64_t skipped, first_skipped; /* records of unknown types, and the line of the first */
 	struct buf joined; /* the lines so far of an indented record */
 	struct record record;
 	bool held; /* `record` is parsed and not yet sent */
@@ -97,6 +98,8 @@ static int recording_parse(struct recording *recording, const char *text, size_t
 	if (len > RECORD_LINE_MAX)
 		return recording_too_long(recording, err);
 	r = parser_parse(recording->parser, text, len, &recording->record, err);
+	if (unlikely(!r) && !memmem(text, len, "\"jsonrpc\"", 9) && !recording->skipped++)
+		recording->first_skipped = recording->first_line;
 	if (r >= 0 || r == -ENOMEM)
 		return r;
 	if (*text == '[')
@@ -290,8 +293,21 @@ static int recording_send(struct recording *recording, struct sink *sink, struct
 	return 0;
 }
 
+/* A later version's records are passed over in silence, unless they may be samples misspelt. */
+static void recording_tell_skipped(const struct recording *recording, struct sink *sink)
+{
+	if (recording->skipped && (!recording->end || json_get_uint(recording->end, "delivered") >
+							      recording->seen.delivered))
+		format_notice(sink, 0,
+			      "Records of an unknown type were skipped, %" PRIu64
+			      " in all and the first in line %" PRIu64
+			      "; they may be samples whose type was changed.",
+			      recording->skipped, recording->first_skipped);
+}
+
 static int recording_finish(struct recording *recording, struct sink *sink, struct error *err)
 {
+	recording_tell_skipped(recording, sink);
 	if (recording->end)
 		recording_send_end(recording, sink);
 	else if (recording->has_header || recording->feed->cut)

@@ -76,6 +76,14 @@ def test_samples_that_jq_removed_count_as_filtered(tools, recording):
     assert (end["produced"], end["delivered"], end["filtered"], end["exact"]) == (13, 2, 4, True)
 
 
+@pytest.mark.parametrize("word", ["Sample", "sample ", "sample."])
+def test_a_sample_whose_type_is_misspelt_is_missed_aloud(tools, recording, word):
+    lines = recording.replace(b'"sample"', b'"%s"' % word.encode(), 2)
+    for verb in ["decode"], ["report", "mem", "--json"]:
+        said = tools.dsctl(*verb, "-", input=lines).stdout
+        assert b"2 in all and the first in line 5" in said
+
+
 def test_samples_alone_are_an_excerpt(tools, recording):
     lines = jq(recording, "-c", "select(.latency > 300)")
     records = rig.parse(tools.dsctl("decode", input=lines).stdout)
