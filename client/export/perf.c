@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* Our records as the kernel's, for a perf.data. */
 #include <inttypes.h>
+#include <linux/hw_breakpoint.h>
 #include <sys/mman.h>
 
 #include "base/json.h"
@@ -66,6 +67,15 @@ static void attr_recognise(struct perf_event_attr *attr, const char *name)
 	}
 }
 
+static void attr_set_access(struct perf_event_attr *attr, const char *access)
+{
+	attr->type = PERF_TYPE_BREAKPOINT;
+	attr->config = 0;
+	attr->bp_type = (strchr(access, 'r') ? HW_BREAKPOINT_R : 0) |
+			(strchr(access, 'w') ? HW_BREAKPOINT_W : 0) |
+			(strchr(access, 'x') ? HW_BREAKPOINT_X : 0);
+}
+
 /* A stream names its events and does not say how they were programmed, so the config stays 0. */
 static struct perf_event_attr perf_describe(const struct perf *perf, const char *name,
 					    bool branches)
@@ -91,6 +101,8 @@ static struct perf_event_attr perf_describe(const struct perf *perf, const char 
 		attr.freq = json_has(event, "frequency");
 		attr.sample_period = json_get_uint(event, attr.freq ? "frequency" : "period") ?: 1;
 		attr.precise_ip = json_get_uint(event, "precise") & 3;
+		if (json_get_string(event, "breakpoint"))
+			attr_set_access(&attr, json_get_string(event, "breakpoint"));
 	}
 	return attr;
 }

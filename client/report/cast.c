@@ -21,7 +21,17 @@ void cast_done(struct cast *cast)
 	table_done(&cast->spaces_by_pid);
 }
 
-/* Reads the access out of mem:TARGET[/LEN][:ACCESS][:MODIFIERS]. A C++ target may hold "::". */
+static enum watch watch_of_access(const char *access, size_t len)
+{
+	if (memchr(access, 'x', len))
+		return WATCH_NONE;
+	return memchr(access, 'r', len) ? WATCH_ACCESSES : WATCH_WRITES;
+}
+
+/*
+ * Where no `config` tells the access, reads it out of mem:TARGET[/LEN][:ACCESS][:MODIFIERS]. A C++
+ * target may hold "::".
+ */
 static enum watch watch_of(const char *name)
 {
 	const char *rest = startswith(name, "mem:");
@@ -32,11 +42,8 @@ static enum watch watch_of(const char *name)
 		size_t colons = strspn(rest, ":"), len = strspn(rest + colons, "rwx");
 
 		rest += colons;
-		if (colons > 1 || !len || !strchr(":/#", rest[len]))
-			continue;
-		if (memchr(rest, 'x', len))
-			return WATCH_NONE;
-		return memchr(rest, 'r', len) ? WATCH_ACCESSES : WATCH_WRITES;
+		if (colons == 1 && len && strchr(":/#", rest[len]))
+			return watch_of_access(rest, len);
 	}
 	return WATCH_ACCESSES;
 }
@@ -71,9 +78,12 @@ static int cast_configure(struct cast *cast, struct json_object *config)
 	for (size_t i = 0; i < json_length(events); i++) {
 		struct json_object *entry = json_object_array_get_idx(events, i);
 		struct cast_event *event = cast_event(cast, json_get_string(entry, "name") ?: "");
+		const char *access = json_get_string(entry, "breakpoint");
 
 		if (!event)
 			return -ENOMEM;
+		event->watch = access ? watch_of_access(access, strlen(access))
+				      : watch_of(event->name->str);
 		event->period = json_get_uint(entry, "period");
 		event->frequency = json_get_uint(entry, "frequency");
 	}

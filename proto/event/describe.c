@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Plans, attributes and a machine's events, for people and as JSON. */
+#include "event/access.h"
 #include "event/core.h"
 #include "event/planner.h"
 
@@ -151,6 +152,7 @@ static void describe_event(struct json_object *entry, const struct plan *plan,
 		json_set_uint(entry, "precise", attr->precise_ip);
 	if (plan_event_is_pebs(event))
 		json_set_bool(entry, "batched", event->batched);
+	json_set_string(entry, "breakpoint", breakpoint_access(attr));
 	json_set_string(entry, "group", group_name(plan, event));
 }
 

@@ -42,6 +42,14 @@ def test_a_recording_of_breakpoints_reads_the_same(daemon, tools, scratch):
     assert "False sharing of stats.rx and stats.tx" in text(daemon, "sharing", scratch / "run")
 
 
+def test_breakpoints_are_known_under_any_name(daemon, tools, scratch):
+    daemon.dsctl("record", "-o", scratch / "run", "-e", "mem:stats.rx:w/name=in/",
+                 "-e", "mem:stats.tx:w/name=out/", "--", tools["contenders"], "neighbours")
+    daemon.dsctl("export", "perf", scratch / "run", "-o", scratch / "perf.data")
+    for name in "run", "perf.data":
+        assert verdicts(report(tools, "sharing", scratch / name)) == [(FALSE, {0: FALSE, 8: FALSE})]
+
+
 def test_breakpoints_that_see_reads_give_no_verdict(daemon, tools):
     answer = report(daemon, "sharing", "-e", "mem:stats.rx", "--", tools["contenders"], "same")
     assert answer["lines"] == [] and "end each with :w" in limits(answer)["partial"]

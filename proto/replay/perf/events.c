@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "base/json.h"
+#include "event/access.h"
 
 /* By the kernel's numbers, for files that do not name their events. */
 static const char *const hardware_names[] = {
@@ -210,6 +211,7 @@ int events_describe(struct events *events, bool x86, bool has_bts, struct json_o
 				      attr->sample_period);
 		if (attr->precise_ip)
 			json_set_uint(json, "precise", attr->precise_ip);
+		json_set_string(json, "breakpoint", breakpoint_access(attr));
 		if (event->group)
 			json_set_string(json, "group", events->all[event->group - 1]->name->str);
 	}
