@@ -282,6 +282,12 @@ int input_fd(const struct input *input)
 	return input->live ? live_fd(input->live) : -1;
 }
 
+void input_set_waiter(struct input *input, struct feed_waiter waiter)
+{
+	if (input->reader)
+		reader_set_waiter(input->reader, waiter);
+}
+
 static int input_step_file(struct input *input, struct error *err)
 {
 	if (!input->begun)

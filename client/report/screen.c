@@ -35,6 +35,7 @@ struct screen {
 	FILE *keyboard; /* if that is not stdin */
 	SCREEN *terminal;
 	int interrupt; /* borrowed */
+	uint64_t interval, due; /* of painting */
 
 	enum report_kind kind;
 	struct json_object *answer;
@@ -383,20 +384,25 @@ static void screen_press(struct screen *screen, int key)
 	}
 }
 
-/* Waits for work until @due, and does some. */
-static int screen_step(struct screen *screen, uint64_t due, struct error *err)
+/*
+ * Paints if that is due, and takes keys. Returns whether @fd is readable, after waiting for that
+ * until the next painting if @patient.
+ */
+static int screen_attend(struct screen *screen, int fd, bool patient, struct error *err)
 {
-	struct input *input = screen->study->input;
-	const uint64_t now = now_ns(), wait_ms = (due - MIN(due, now) + NS_PER_MS - 1) / NS_PER_MS;
 	struct pollfd fds[] = {
 		{ fileno(screen->keyboard ?: stdin), POLLIN },
 		{ screen->interrupt, POLLIN },
-		{ screen->ended ? -1 : input_fd(input), POLLIN },
+		{ fd, POLLIN },
 	};
-	const bool reading_file = !screen->ended && !input_is_live(input);
-	const int ready = poll(fds, ARRAY_SIZE(fds), reading_file ? 0 : (int)MIN(wait_ms, 1000));
-	int key, r;
+	int key, ready;
 
+	if (screen->stale || now_ns() >= screen->due) {
+		if (screen_update(screen, !screen->ended) < 0)
+			return error_oom(err);
+		screen->due = now_ns() + screen->interval;
+	}
+	ready = poll(fds, ARRAY_SIZE(fds), patient ? MIN(ms_until(screen->due), 1000) : 0);
 	screen->leaving =
 		interrupt_requested() || (fds[0].revents & (POLLHUP | POLLERR | POLLNVAL));
 	/* A new size of the window comes as a signal, and then as a key. */
@@ -405,11 +411,31 @@ static int screen_step(struct screen *screen, uint64_t due, struct error *err)
 		if (screen_update(screen, false) < 0)
 			return error_oom(err);
 	}
-	if (screen->leaving || (!reading_file && !fds[2].revents))
-		return 0;
+	return !!fds[2].revents;
+}
+
+static int screen_wait_for_pipe(int fd, void *context, struct error *err)
+{
+	struct screen *screen = context;
+	int r = 0;
+
+	while (!r && !screen->leaving)
+		r = screen_attend(screen, fd, true, err);
+	return screen->leaving ? error_set(err, -ECANCELED, REASON_FAILED, "top was left")
+			       : MIN(r, 0);
+}
+
+static int screen_step(struct screen *screen, struct error *err)
+{
+	struct input *input = screen->study->input;
+	const bool reading_file = !screen->ended && !input_is_live(input);
+	int r = screen_attend(screen, screen->ended ? -1 : input_fd(input), !reading_file, err);
+
+	if (r < 0 || screen->leaving || (!r && !reading_file))
+		return MIN(r, 0);
 	r = input_step(input, &screen->study->consumer, err);
 	screen->ended = screen->stale = !r;
-	return r;
+	return screen->leaving ? 0 : r;
 }
 
 static int screen_open(struct screen *screen, struct error *err)
@@ -443,19 +469,16 @@ static int screen_open(struct screen *screen, struct error *err)
 int screen_run(struct study *study, enum report_kind kind, uint64_t interval_ns, struct error *err)
 {
 	CLEANUP(screen_done)
-	struct screen screen = {
-		.study = study, .kind = kind, .kind_chosen = kind < REPORT_KIND_COUNT, .stale = true
-	};
-	uint64_t due = 0;
+	struct screen screen = { .study = study,
+				 .interval = interval_ns,
+				 .kind = kind,
+				 .kind_chosen = kind < REPORT_KIND_COUNT,
+				 .stale = true };
 	int r = screen_open(&screen, err);
 
-	while (r >= 0 && !screen.leaving) {
-		if (screen.stale || now_ns() >= due) {
-			if (screen_update(&screen, !screen.ended) < 0)
-				return error_oom(err);
-			due = now_ns() + interval_ns;
-		}
-		r = screen_step(&screen, due, err);
-	}
+	input_set_waiter(study->input, (struct feed_waiter){ screen_wait_for_pipe, &screen });
+	while (r >= 0 && !screen.leaving)
+		r = screen_step(&screen, err);
+	input_set_waiter(study->input, (struct feed_waiter){ 0 });
 	return MIN(r, 0);
 }

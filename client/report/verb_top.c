@@ -16,7 +16,7 @@ enum {
 struct top {
 	struct study study;
 	enum report_kind kind; /* REPORT_KIND_COUNT for whichever suits the samples */
-	uint64_t interval;
+	uint64_t interval, due;
 	bool json;
 };
 
@@ -70,28 +70,34 @@ static int top_print(struct top *top, struct error *err)
 	return r;
 }
 
-/* Prints the report so far after each interval of a live input, and at the end of any. */
+/* Prints the report so far after each interval, until @fd is readable. */
+static int top_wait(int fd, void *context, struct error *err)
+{
+	struct top *top = context;
+
+	do {
+		if (now_ns() >= top->due) {
+			int r = top_print(top, err);
+
+			if (r < 0)
+				return r;
+			top->due = now_ns() + top->interval;
+		}
+	} while (poll(&(struct pollfd){ fd, POLLIN }, 1, ms_until(top->due)) <= 0);
+	return 0;
+}
+
+/* Prints while a live input or a pipe lasts, and at the end of any. */
 static int top_run_plain(struct top *top, struct error *err)
 {
 	struct input *input = top->study.input;
-	uint64_t due = now_ns() + top->interval;
 	int r;
 
-	while ((r = input_step(input, &top->study.consumer, err)) > 0) {
-		const uint64_t now = now_ns();
-
-		if (!input_is_live(input))
-			continue;
-		if (now < due) {
-			poll(&(struct pollfd){ input_fd(input), POLLIN }, 1,
-			     (int)((due - now) / NS_PER_MS + 1));
-			continue;
-		}
-		r = top_print(top, err);
-		if (r < 0)
-			return r;
-		due = now_ns() + top->interval;
-	}
+	top->due = now_ns() + top->interval;
+	input_set_waiter(input, (struct feed_waiter){ top_wait, top });
+	while ((r = input_step(input, &top->study.consumer, err)) > 0)
+		if (input_is_live(input) && (r = top_wait(input_fd(input), top, err)) < 0)
+			break;
 	return r < 0 ? r : top_print(top, err);
 }
 

@@ -78,6 +78,12 @@ static int feed_read(struct feed *feed, struct buf *out, struct error *err)
 
 	if (!to)
 		return error_oom(err);
+	if (feed->waiter.until_readable && !feed->total) {
+		int r = feed->waiter.until_readable(feed->fd, feed->waiter.context, err);
+
+		if (r < 0)
+			return r;
+	}
 	while ((n = read(feed->fd, to, READ_SIZE)) < 0) {
 		if (errno == EAGAIN)
 			poll(&(struct pollfd){ .fd = feed->fd, .events = POLLIN }, 1, -1);

@@ -17,6 +17,13 @@ static inline uint64_t unpacked_max(uint64_t packed)
 
 struct unpacker;
 
+/* Lets a caller work while a pipe is idle. @until_readable returns 0 then, or an error to give up.
+ */
+struct feed_waiter {
+	int (*until_readable)(int fd, void *context, struct error *err);
+	void *context;
+};
+
 struct feed {
 	const char *name; /* for messages */
 	uint64_t offset; /* of feed_data() in the unpacked input */
@@ -26,6 +33,7 @@ struct feed {
 	bool cut; /* it ended within a zstd frame */
 
 	int fd;
+	struct feed_waiter waiter; /* zeroed to just block */
 	uint64_t base; /* where the input begins in fd */
 	struct buf window;
 	size_t at;

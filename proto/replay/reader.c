@@ -168,6 +168,11 @@ void reader_progress(const struct reader *reader, uint64_t *ret_done, uint64_t *
 	*ret_total = reader->feed.total;
 }
 
+void reader_set_waiter(struct reader *reader, struct feed_waiter waiter)
+{
+	reader->feed.waiter = waiter;
+}
+
 int reader_step(struct reader *reader, struct sink *sink, struct error *err)
 {
 	if (reader->status > 0)

@@ -175,3 +175,32 @@ def test_without_a_terminal_it_prints_again_and_again(daemon, waiting, form):
     assert b"\x1b" not in first + line
     top.stdout.close()
     assert top.wait(rig.TIMEOUT) == 0
+
+
+@pytest.fixture
+def idle_pipe(scratch):
+    """A pipe whose writer stops within its second sample; and a function that writes the rest."""
+    whole = subject.recording([subject.sample(addr=1), subject.sample(addr=2)])
+    cut = whole.index(b'"0x2"')
+    os.mkfifo(scratch / "pipe")
+    with open(scratch / "pipe", "r+b", buffering=0) as pipe:
+        pipe.write(whole[:cut])
+        yield scratch / "pipe", lambda: pipe.write(whole[cut:])
+
+
+@pytest.mark.parametrize("keys", ["q", "\x03"])
+def test_an_idle_pipe_holds_up_neither_screen_nor_keys(terminal, idle_pipe, keys):
+    path, write_rest = idle_pipe
+    top = terminal(path)
+    top.expect(r"1 sample of")
+    top.expect(r"\[5 code\]", "5")
+    write_rest()
+    top.expect(r"2 samples of")
+    assert top.leave(keys) == 0
+
+
+def test_without_a_terminal_an_idle_pipe_is_reported_on(daemon, idle_pipe):
+    top = daemon.spawn("dsctl", "top", "--interval", "20ms", "--json", idle_pipe[0])
+    assert json.loads(top.stdout.readline())["samples"] == 1
+    top.stdout.close()
+    assert top.wait(rig.TIMEOUT) == 0
