@@ -39,6 +39,7 @@ struct cache_line {
 	struct place place;
 	uint64_t addr; /* in the process that was seen first */
 	uint64_t serial;
+	uint64_t last_used; /* the newest line's serial, at this one's latest sample */
 	uint64_t hitm;
 	uint64_t handoffs; /* watched writes that followed one by another thread */
 	const struct cast_thread *writer;

@@ -7,9 +7,14 @@
 
 #define BREAKPOINT_EXAMPLE "`dsctl report sharing -e mem:stats.rx:w -e mem:stats.tx:w -- COMMAND`"
 
+/* A line with no sign of contention is forgotten once this many new lines have followed it. */
+#define QUIET_LINES 65536
+
 /* Both tables are keyed by a hash, and what collides takes the next free key. */
 struct sharing {
 	struct table lines, touches;
+	uint64_t n_lines, forgotten; /* lines, ever */
+	uint64_t pruned_at; /* n_lines then */
 	uint64_t snooped, stores, watched; /* samples */
 	uint64_t unplaced_hitm, watched_reads;
 };
@@ -42,6 +47,30 @@ static void *table_put_new(struct table *table, uint64_t key, size_t size)
 	return value && table_put(table, key, value) >= 0 ? STEAL(value) : NULL;
 }
 
+static bool line_is_stale(const struct sharing *sharing, const struct cache_line *line)
+{
+	return !line->hitm && !line->writer && sharing->n_lines - line->last_used >= QUIET_LINES;
+}
+
+static bool drop_stale_touch(uint64_t key, void *value, void *sharing)
+{
+	if (!line_is_stale(sharing, ((struct touch *)value)->line))
+		return false;
+	free(value);
+	return true;
+}
+
+static bool drop_stale_line(uint64_t key, void *value, void *context)
+{
+	struct sharing *sharing = context;
+
+	if (!line_is_stale(sharing, value))
+		return false;
+	sharing->forgotten++;
+	free(value);
+	return true;
+}
+
 static struct cache_line *sharing_line(struct sharing *sharing, const struct hit *hit)
 {
 	struct place place = hit_place(hit);
@@ -57,7 +86,7 @@ static struct cache_line *sharing_line(struct sharing *sharing, const struct hit
 	line = table_put_new(&sharing->lines, key, sizeof(*line));
 	if (line)
 		*line = (struct cache_line){ place, hit->sample->addr & -(uint64_t)LINE_BYTES,
-					     sharing->lines.count };
+					     ++sharing->n_lines };
 	return line;
 }
 
@@ -137,12 +166,18 @@ static int sharing_take(void *state, const struct hit *hit)
 		return -ENOMEM;
 
 	traffic_add(&touch->traffic, &traffic);
+	line->last_used = sharing->n_lines;
 	line->hitm += traffic.hitm;
 	line->sampled |= !hit->event->watch;
 	if (hit->event->watch) {
 		sharing->watched++;
 		line->handoffs += line->writer && line->writer != hit->thread;
 		line->writer = hit->thread;
+	}
+	if (sharing->n_lines - sharing->pruned_at >= QUIET_LINES) {
+		table_prune(&sharing->touches, drop_stale_touch, sharing);
+		table_prune(&sharing->lines, drop_stale_line, sharing);
+		sharing->pruned_at = sharing->n_lines;
 	}
 	return 0;
 }
@@ -381,6 +416,11 @@ static void sharing_add_limits(const struct sharing *sharing, struct answer *ans
 		limit_add(answer->limits, "method",
 			  "No stores were sampled, so any thread that loads may be the writer; add "
 			  "-e mem-stores.");
+	if (found && sharing->forgotten)
+		limit_add(answer->limits, "partial",
+			  "%" PRIu64 " idle lines without HitM were forgotten, so a line may lack "
+			  "loads and writes from long before its first HitM.",
+			  sharing->forgotten);
 	if (sharing->unplaced_hitm)
 		limit_add(answer->limits, "partial",
 			  "%" PRIu64 " HitM samples have no address, and are left out.",

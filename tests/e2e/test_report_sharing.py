@@ -119,3 +119,15 @@ def test_processes_share_only_shared_mappings(tools, prot, bases, expected):
                     subject.sample(addr=base + 8 * i, mem={"raw": hex(pd.HITM)}, **ids)]
     answer = report(tools, "sharing", input=subject.recording(records))
     assert [line["verdict"] for line in answer["lines"]] == expected
+
+
+def test_idle_lines_are_forgotten_and_no_others(tools):
+    sweep = [(3, 4096 + 64 * i, pd.L1, 1) for i in range(140_000)]
+    early = [(1, 0, pd.HITM, 5), (2, 8, pd.HITM, 4)]
+    busy, idle = (1, 64, pd.STORE_HIT, 1), (1, 128, pd.STORE_HIT, 1)
+    answer = report(tools, "sharing", input=made_up([
+        *early, busy, idle, *sweep[:50_000], busy, *sweep[50_000:100_000], busy, *sweep[100_000:],
+        (2, 72, pd.HITM, 3), (2, 136, pd.HITM, 2)]))
+    assert [(line["hitm"], line["writes"], line["verdict"]) for line in answer["lines"]] == [
+        (9, 0, FALSE), (3, 3, FALSE), (2, 0, "unknown")]
+    assert "idle lines without HitM were forgotten" in limits(answer)["partial"]
