@@ -337,22 +337,57 @@ static ssize_t sharing_find(const struct sharing *sharing, enum report_sort sort
 	return (ssize_t)n;
 }
 
-/* Names the first two offsets of @line that have @verdict. */
+static void add_object(struct buf *out, struct json_object *offset)
+{
+	const char *object = short_path(json_get_string(offset, "object"));
+
+	if (strchr(object, '+') || object[0] != '[')
+		buf_puts(out, object);
+	else
+		buf_printf(out, "offset %" PRIu64, json_get_uint(offset, "offset"));
+}
+
+/* Whether the busiest thread at @offset is that at @other too. */
+static bool same_user(struct json_object *offset, struct json_object *other)
+{
+	return json_get_uint(json_first(offset, "threads"), "tid") ==
+	       json_get_uint(json_first(other, "threads"), "tid");
+}
+
+/* The busiest offset of @line that has @verdict. Beside @first, one of another thread is best. */
+static struct json_object *pick_offset(struct json_object *line, enum verdict verdict,
+				       struct json_object *first)
+{
+	struct json_object *offsets = json_get(line, "offsets", json_type_array), *best = NULL;
+	uint64_t best_rank = 0;
+
+	for (size_t i = 0; i < json_length(offsets); i++) {
+		struct json_object *offset = json_object_array_get_idx(offsets, i);
+		uint64_t rank = json_get_uint(offset, "loads") + json_get_uint(offset, "writes");
+
+		if (offset == first ||
+		    !streq(json_get_string(offset, "verdict") ?: "", verdict_names[verdict]))
+			continue;
+		rank |= first && !same_user(offset, first) ? BIT(63) : 0;
+		if (!best || rank > best_rank) {
+			best = offset;
+			best_rank = rank;
+		}
+	}
+	return best;
+}
+
+/* Names up to two offsets of @line that have @verdict, the lower first. */
 static void add_objects(struct buf *out, struct json_object *line, enum verdict verdict)
 {
-	struct json_object *offsets = json_get(line, "offsets", json_type_array);
+	struct json_object *a = pick_offset(line, verdict, NULL);
+	struct json_object *b = a ? pick_offset(line, verdict, a) : NULL;
+	const bool swap = b && json_get_uint(b, "offset") < json_get_uint(a, "offset");
 
-	for (size_t i = 0, n = 0; i < json_length(offsets) && n < 2; i++) {
-		struct json_object *offset = json_object_array_get_idx(offsets, i);
-		const char *object = short_path(json_get_string(offset, "object"));
-
-		if (!streq(json_get_string(offset, "verdict") ?: "", verdict_names[verdict]))
-			continue;
-		buf_puts(out, n++ ? " and " : "");
-		if (strchr(object, '+') || object[0] != '[')
-			buf_puts(out, object);
-		else
-			buf_printf(out, "offset %" PRIu64, json_get_uint(offset, "offset"));
+	add_object(out, swap ? b : a);
+	if (b) {
+		buf_puts(out, " and ");
+		add_object(out, swap ? a : b);
 	}
 }
 

@@ -99,6 +99,12 @@ def test_verdicts_from_hitm(tools, accesses, expected):
     text(tools, "sharing", input=made_up(accesses))
 
 
+def test_the_summary_names_data_of_different_threads(tools):
+    answer = report(tools, "sharing", input=made_up(
+        updates(1, 0) + updates(1, 8) + [(3, 16, pd.HITM, 4)] + updates(2, 32)))
+    assert "]+0x40 and [anon:0x10000000]+0x60: threads" in answer["summary"]
+
+
 def test_the_worst_line_is_first(tools):
     answer = report(tools, "sharing", input=made_up([
         (1, 0, pd.HITM, 5), (2, 8, pd.HITM, 5), (1, 0, pd.L1, 100),
