@@ -199,6 +199,11 @@ const struct code *hit_code(const struct hit *hit)
 	return symbols_sample_code(hit->symbols, hit->process, sample);
 }
 
+const struct code *hit_access(const struct hit *hit)
+{
+	return symbols_outside_headers(hit->symbols, hit_code(hit));
+}
+
 struct place hit_place(const struct hit *hit)
 {
 	const uint64_t address = hit->sample->addr;

@@ -65,6 +65,8 @@ int cast_identify(struct cast *cast, struct hit *hit);
 
 /* The instruction that caused @hit. */
 const struct code *hit_code(const struct hit *hit);
+/* The same at the line that the user would look for: not in a system header. */
+const struct code *hit_access(const struct hit *hit);
 /* Where its addr is. */
 struct place hit_place(const struct hit *hit);
 

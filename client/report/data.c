@@ -22,7 +22,7 @@ static int data_take(void *state, const struct hit *hit)
 	object = tally_count(tallies, tally_event(tallies, hit), FACET_OBJECT,
 			     (uintptr_t)datum.object, 0, hit);
 	tally_time(tallies, object, hit);
-	tally_site(tallies, object, FACET_SITE, hit_code(hit), hit);
+	tally_site(tallies, object, FACET_SITE, hit_access(hit), hit);
 	tally_thread(tallies, object, hit);
 	if (source_is_known(hit->sample))
 		tally_level(tallies, object, hit);

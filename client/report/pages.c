@@ -72,7 +72,7 @@ static int pages_take(void *state, const struct hit *hit)
 	plain.wait /= (double)hit->weight;
 	window = sample->has & HAS(TIME) ? pages_window(pages, sample->time) : 0;
 	place = hit_place(hit);
-	code = hit_code(hit);
+	code = hit_access(hit);
 
 	region = tally_count(tallies, &tallies->root, FACET_REGION, place.space,
 			     place.address & -MAX(size, REGION_BYTES), &plain);

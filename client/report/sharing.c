@@ -99,7 +99,7 @@ static struct touch *sharing_touch(struct sharing *sharing, struct cache_line *l
 				   const struct hit *hit)
 {
 	const uint32_t offset = hit->sample->addr % LINE_BYTES;
-	const struct code *code = hit_code(hit);
+	const struct code *code = hit_access(hit);
 	const uintptr_t parts[] = { (uintptr_t)line, offset, (uintptr_t)hit->thread,
 				    (uintptr_t)code->function, (uintptr_t)code->line };
 	struct touch *touch;

@@ -9,6 +9,7 @@
 
 #define COLUMN_GAP 2
 #define ELASTIC_MIN 8
+#define HEAD_MIN 4
 #define ELLIPSIS ".."
 
 struct sheet_row {
@@ -63,10 +64,19 @@ static size_t fitting(const char *s, size_t room)
 	return len;
 }
 
+/* The columns for the end of @s: half of @room, or more to keep a closing "(file:line)" whole. */
+static size_t tail_room(const char *s, size_t room)
+{
+	const char *place = strrchr(s, '(');
+	const size_t wanted = place && place > s && place[-1] == ' ' ? measure(place - 1) : 0;
+
+	return MAX(room - room / 2, wanted + HEAD_MIN <= room ? wanted : 0);
+}
+
 /* Appends @s in at most @room columns, and returns how many it took. Names differ at either end. */
 static size_t add_squeezed(struct buf *out, const char *s, size_t room)
 {
-	size_t width = measure(s), skipped = 0, start = out->len;
+	size_t width = measure(s), skipped = 0, start = out->len, kept;
 	const char *tail = s;
 
 	if (width <= room) {
@@ -74,9 +84,10 @@ static size_t add_squeezed(struct buf *out, const char *s, size_t room)
 		return width;
 	}
 	room -= strlen(ELLIPSIS);
-	while (width - skipped > room - room / 2)
+	kept = tail_room(s, room);
+	while (width - skipped > kept)
 		tail += measure_one(tail, &skipped);
-	buf_add(out, s, fitting(s, room / 2));
+	buf_add(out, s, fitting(s, room - kept));
 	buf_puts(out, ELLIPSIS);
 	buf_puts(out, tail);
 	return out->failed ? 0 : measure(buf_string(out) + start);

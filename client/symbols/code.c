@@ -233,6 +233,43 @@ const struct code *symbols_sample_code(struct symbols *symbols, const struct pro
 						     : (struct sample_texts){ 0 });
 }
 
+static bool is_in_system_header(const struct source_line *line)
+{
+	const char *file = line->file->str;
+
+	return startswith(file, "/usr/include/") || startswith(file, "/rustc/") ||
+	       strstr(file, "/include/c++/") ||
+	       (startswith(file, "/usr/lib/") && strstr(file, "/include/"));
+}
+
+static const struct code *leave_headers(struct store *store, const struct code *code)
+{
+	struct code outer = *code, *kept;
+
+	while (outer.n_inlined && outer.line && is_in_system_header(outer.line)) {
+		outer.line = outer.inlined++->called_at;
+		outer.n_inlined--;
+	}
+	if (outer.n_inlined == code->n_inlined || !outer.line || is_in_system_header(outer.line))
+		return code;
+	kept = store_alloc(store, sizeof(*kept));
+	return kept ? memcpy(kept, &outer, sizeof(*kept)) : code;
+}
+
+const struct code *symbols_outside_headers(struct symbols *symbols, const struct code *code)
+{
+	const struct code *outer;
+
+	if (!code->n_inlined)
+		return code;
+	outer = table_get(&symbols->outside_headers, (uintptr_t)code);
+	if (outer)
+		return outer;
+	outer = leave_headers(&symbols->store, code);
+	return table_put(&symbols->outside_headers, (uintptr_t)code, (void *)outer) < 0 ? code
+											: outer;
+}
+
 static const struct code *kernel_frame(struct symbols *symbols, const struct text *name)
 {
 	struct given given = { symbols->kernel_dso, own_text(symbols, name) };

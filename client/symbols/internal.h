@@ -39,6 +39,7 @@ struct symbols {
 	struct table placeholders; /* struct code by dso */
 	struct table files; /* struct object by path */
 	struct table given; /* what samples carried, by its texts */
+	struct table outside_headers; /* struct code by the one that it is made from */
 	struct kallsyms *kallsyms;
 	uint64_t time; /* of the current sample, or 0 */
 

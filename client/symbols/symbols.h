@@ -139,6 +139,12 @@ const struct code *symbols_sample_code(struct symbols *symbols, const struct pro
 				       const struct sample *sample);
 
 /*
+ * @code without the innermost frames that were inlined from system headers, so that an access by
+ * std::atomic is at the line that uses it. Where all its lines are in such headers, @code itself.
+ */
+const struct code *symbols_outside_headers(struct symbols *symbols, const struct code *code);
+
+/*
  * A sample's call stack, leaf first, from `stack` and `kernel_stack`; without either, its ip alone.
  * Return addresses are resolved to their calls. Sets *@ret_n, which is at least 1. The array is
  * valid until the next call; what it points to stays.

@@ -50,6 +50,21 @@ def test_breakpoints_are_known_under_any_name(daemon, tools, scratch):
         assert verdicts(report(tools, "sharing", scratch / name)) == [(FALSE, {0: FALSE, 8: FALSE})]
 
 
+def test_an_atomic_is_written_at_the_line_that_uses_it(daemon, scratch):
+    program = subject.Program(scratch / "atomics", source="atomics.cc", compiler="g++")
+    answer = report(daemon, "sharing", "-e", "mem:ends[0]:w,mem:ends[1]:w", "--", program.path)
+    assert [each["code"][0]["line"] for each in answer["lines"][0]["offsets"]] == [
+        subject.line_of("the contended write", "atomics.cc")] * 2
+
+
+def test_a_long_function_gives_way_to_its_line(tools):
+    records = [subject.sample(addr=LINE + 8 * i, tid=subject.PID + i, comm="c", sym="f" * 200,
+                              line="/a_longer_name.cc:1234", mem={"raw": hex(pd.HITM)})
+               for i in range(2)]
+    shown = text(tools, "sharing", input=subject.recording(records))
+    assert "(a_longer_name.cc:1234)" in shown
+
+
 def test_breakpoints_that_see_reads_give_no_verdict(daemon, tools):
     answer = report(daemon, "sharing", "-e", "mem:stats.rx", "--", tools["contenders"], "same")
     assert answer["lines"] == [] and "end each with :w" in limits(answer)["partial"]
