@@ -39,6 +39,7 @@ static Dwarf *open_dwarf(struct binary *binary, const struct elf_file *file)
 		return NULL;
 	}
 
+	elf_file_hide_unused_dwarf(file);
 	dwarf = dwarf_begin_elf(file->elf, DWARF_C_READ, NULL);
 	/* libdw 0.188 would read past the end of a string. */
 	if (dwarf && elf_file_strings_end(file))

@@ -245,6 +245,23 @@ bool elf_file_strings_end(const struct elf_file *file)
 	return true;
 }
 
+void elf_file_hide_unused_dwarf(const struct elf_file *file)
+{
+	static const char *const unused[] = { ".debug_loc",	".debug_loclists",
+					      ".debug_macro",	".debug_macinfo",
+					      ".debug_frame",	".debug_pubnames",
+					      ".debug_pubtypes" };
+	GElf_Shdr header;
+
+	for (size_t i = 0; i < ARRAY_SIZE(unused); i++) {
+		Elf_Scn *section = elf_file_section(file, unused[i], &header);
+
+		header.sh_type = SHT_NOBITS;
+		if (section)
+			gelf_update_shdr(section, &header);
+	}
+}
+
 /* Reads the header of a compressed section itself, since libelf would read all the rest too. */
 static uint64_t inflated_size(const struct elf_file *file, const char *name,
 			      const GElf_Shdr *header)

@@ -8,7 +8,7 @@
 #include "symbols/symtab.h"
 
 #define PERF_KERNEL_NAME "[kernel.kallsyms]"
-#define TABLE_BYTES_MAX (128 * MIB)
+#define LINE_ROOM 1024 /* a name has at most 512 bytes */
 
 struct kallsyms {
 	struct store *store;
@@ -16,8 +16,8 @@ struct kallsyms {
 	struct span text;
 	char anchor[32]; /* the symbol whose address perf noted, */
 	uint64_t anchor_address; /* and that address */
-	bool tried;
-	struct buf table;
+	bool tried, anchored; /* the latter if it is still there */
+	FILE *table; /* while there is more to read */
 	struct symbol_list symbols;
 	struct table codes; /* by address */
 };
@@ -48,7 +48,7 @@ struct kallsyms *kallsyms_free(struct kallsyms *kallsyms)
 {
 	if (!kallsyms)
 		return NULL;
-	buf_done(&kallsyms->table);
+	fclosep(&kallsyms->table);
 	table_done(&kallsyms->codes);
 	free(kallsyms->symbols.at);
 	free(kallsyms);
@@ -65,34 +65,48 @@ static bool is_running_kernel(const struct file_id *id)
 	return build_id_equal(id, &running);
 }
 
-/* Lines are "ADDRESS TYPE NAME", by address. False unless the anchor is where it was. */
-static bool parse_table(struct kallsyms *kallsyms)
+/* Takes a line "ADDRESS TYPE NAME"; they come by address. False if out of memory. */
+static bool take_line(struct kallsyms *kallsyms, char *line)
 {
 	struct symbol_list *list = &kallsyms->symbols;
-	char *rest = (char *)buf_string(&kallsyms->table), *line;
-	bool anchored = false;
+	struct symbol *last = list->n ? &list->at[list->n - 1] : NULL;
+	const uint64_t address = strtoull(line, &line, 16);
+	const size_t len = strcspn(line, "\t\n");
+	char *name;
 
-	while (kallsyms->table.len && (line = strsep(&rest, "\n"))) {
-		uint64_t address = strtoull(line, &line, 16);
-		struct symbol *last = list->n ? &list->at[list->n - 1] : NULL;
+	if (len < 4 || line[len] == '\t' || (last && address < last->span.start))
+		return true;
+	line[len] = '\0';
+	if (streq(line + 3, kallsyms->anchor))
+		kallsyms->anchored = address && address == kallsyms->anchor_address;
+	if (last && !last->span.end && address > last->span.start)
+		last->span.end = address;
+	if (!strchr("tTwW", line[1]))
+		return true;
 
-		if (strlen(line) < 4 || strchr(line, '\t') || (last && address < last->span.start))
-			continue;
-		if (streq(line + 3, kallsyms->anchor))
-			anchored = address && address == kallsyms->anchor_address;
-		if (last && !last->span.end && address > last->span.start)
-			last->span.end = address;
-		if (!strchr("tTwW", line[1]))
-			continue;
+	name = store_alloc(kallsyms->store, len - 2);
+	if (!name)
+		return false;
+	/* Of aliases, perf shows the last. */
+	if (last && address == last->span.start)
+		list->n--;
+	else if (array_grow(&list->at, list->n) < 0)
+		return false;
+	list->at[list->n++] =
+		(struct symbol){ .span.start = address, .name = memcpy(name, line + 3, len - 2) };
+	return true;
+}
 
-		/* Of aliases, perf shows the last. */
-		if (last && address == last->span.start)
-			list->n--;
-		else if (array_grow(&list->at, list->n) < 0)
-			return false;
-		list->at[list->n++] = (struct symbol){ .span.start = address, .name = line + 3 };
-	}
-	return anchored;
+/* The kernel is slow to write the table, so this reads only to the anchor and past @address. */
+static void read_past(struct kallsyms *kallsyms, uint64_t address)
+{
+	const struct symbol_list *list = &kallsyms->symbols;
+	char line[LINE_ROOM];
+
+	while (kallsyms->table &&
+	       !(kallsyms->anchored && list->n && list->at[list->n - 1].span.start > address))
+		if (!fgets(line, sizeof(line), kallsyms->table) || !take_line(kallsyms, line))
+			fclose(STEAL(kallsyms->table));
 }
 
 static void kallsyms_load(struct kallsyms *kallsyms)
@@ -105,8 +119,11 @@ static void kallsyms_load(struct kallsyms *kallsyms)
 			      kallsyms->id.build_id_len ? "changed" : "unchecked",
 			      "the input does not have the running kernel's build id; read it on "
 			      "the machine that made it");
-	} else if (file_read(AT_FDCWD, "/proc/kallsyms", TABLE_BYTES_MAX, &kallsyms->table) < 0 ||
-		   !parse_table(kallsyms)) {
+		return;
+	}
+	kallsyms->table = fopen("/proc/kallsyms", "re");
+	read_past(kallsyms, 0);
+	if (!kallsyms->anchored) {
 		kallsyms->symbols.n = 0;
 		store_problem(store, "[kernel]", "unreadable",
 			      "/proc/kallsyms hides its addresses, or they have moved with a "
@@ -141,6 +158,7 @@ const struct code *kallsyms_code(struct kallsyms *kallsyms, uint64_t address)
 		return code;
 	if (!kallsyms->tried)
 		kallsyms_load(kallsyms);
+	read_past(kallsyms, address);
 
 	symbol = spans_find(kallsyms->symbols.at, kallsyms->symbols.n, sizeof(*symbol), address);
 	function = symbol ? symbol_function(kallsyms->store, symbol) : NULL;
