@@ -55,6 +55,7 @@ class Terminal:
         """Returns the exit status, once the terminal is as it was."""
         os.write(self.master, keys.encode())
         rig.wait_for(lambda: self.read() and self.process.poll() is not None, "top to leave")
+        self.read()
         assert termios.tcgetattr(self.slave) == self.modes
         return self.process.returncode
 
