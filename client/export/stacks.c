@@ -9,6 +9,7 @@ void stacks_done(struct stacks *stacks)
 {
 	table_done_free(&stacks->by_hash);
 	table_done(&stacks->known_events);
+	table_done(&stacks->levels);
 	text_pool_done(&stacks->texts);
 	free(stacks->all);
 	free(stacks->events);
@@ -48,6 +49,26 @@ static struct stack *stacks_get(struct stacks *stacks, const struct stack_labels
 	return stacks->all[stacks->n++] = stack;
 }
 
+/* As the reports call it: a miss in L1 is no access to L1, and remote RAM is not RAM. */
+static int stacks_level(struct stacks *stacks, uint64_t raw, const char **ret)
+{
+	const struct text *name = table_get(&stacks->levels, raw);
+
+	if (!name) {
+		const struct mem_source mem = mem_describe(raw);
+		char text[64] = "";
+
+		if (mem.level)
+			snprintf(text, sizeof(text), "%s%s%s", mem.remote ? "remote " : "",
+				 mem.level, mem.hit ? "" : " miss");
+		name = text_pool_get(&stacks->texts, text, strlen(text));
+		if (!name || table_put(&stacks->levels, raw, (void *)name) < 0)
+			return -ENOMEM;
+	}
+	*ret = name->len ? name->str : NULL;
+	return 0;
+}
+
 static int stacks_label(struct stacks *stacks, struct symbols *symbols,
 			const struct process *process, const struct sample *sample,
 			struct stack_labels *labels)
@@ -60,8 +81,9 @@ static int stacks_label(struct stacks *stacks, struct symbols *symbols,
 	    !(labels->comm = text_pool_get(&stacks->texts, sample->comm->str, sample->comm->len)))
 		return -ENOMEM;
 
-	if (stacks->by_data && (sample->has & HAS(MEM)))
-		labels->level = mem_describe(sample->mem).level;
+	if (stacks->by_data && (sample->has & HAS(MEM)) &&
+	    stacks_level(stacks, sample->mem, &labels->level) < 0)
+		return -ENOMEM;
 	if (stacks->by_data && (sample->has & (HAS(ADDR) | HAS(OBJECT))))
 		labels->object = symbols_sample_data(symbols, process, sample).object;
 	return 0;

@@ -28,6 +28,7 @@ struct stacks {
 	uint64_t totals[WEIGHT_COUNT];
 
 	struct table by_hash, known_events;
+	struct table levels; /* their names, by data source word */
 	struct text_pool texts;
 };
 

@@ -11,6 +11,7 @@ import pytest
 import exports
 import perfdata
 import rig
+import subject
 
 FORMATS = ("pprof", "folded", "perf", "html")
 HOSTILE = "a;b\n\x1b[2J 7"
@@ -181,3 +182,10 @@ def test_binary_data_is_not_sent_to_a_terminal(tools):
     for end in ends:
         os.close(end)
     assert run.returncode == 2 and b"give -o FILE" in run.stderr
+
+
+def test_pprof_tells_misses_and_remote_levels_from_hits(tools):
+    sources = perfdata.L1, perfdata.L1 ^ 0b110 << 5, perfdata.REMOTE_HITM
+    recording = subject.recording(subject.sample(mem={"raw": hex(raw)}) for raw in sources)
+    profile = exports.Profile(export(tools, "pprof", "-", input=recording))
+    assert profile.sums("samples", by="level") == {"L1": 1, "L1 miss": 1, "remote cache": 1}
