@@ -11,6 +11,8 @@ void stacks_done(struct stacks *stacks)
 	table_done(&stacks->known_events);
 	table_done(&stacks->levels);
 	text_pool_done(&stacks->texts);
+	cast_done(&stacks->cast);
+	buf_done(&stacks->frames);
 	free(stacks->all);
 	free(stacks->events);
 }
@@ -89,6 +91,33 @@ static int stacks_label(struct stacks *stacks, struct symbols *symbols,
 	return 0;
 }
 
+/* A data breakpoint traps after the access. Puts the access itself at the head of @frames. */
+static const struct code *const *stacks_step_back(struct stacks *stacks, struct hit *hit,
+						  const struct code *const *frames, size_t depth)
+{
+	const struct code **copy;
+
+	if (cast_identify(&stacks->cast, hit) < 0)
+		return NULL;
+	if (!hit->event->watch)
+		return frames;
+	copy = (void *)buf_reserve(&stacks->frames, depth * sizeof(*frames));
+	if (!copy)
+		return NULL;
+	memcpy(copy, frames, depth * sizeof(*frames));
+	copy[0] = hit_code(hit);
+	return copy;
+}
+
+static int stacks_configure(struct stacks *stacks, const struct record *config)
+{
+	int r = cast_take(&stacks->cast, config);
+
+	for (const struct cast_event *event = stacks->cast.events; event; event = event->next)
+		stacks->has_watches |= event->watch != WATCH_NONE;
+	return r;
+}
+
 int stacks_add(struct stacks *stacks, struct symbols *symbols, const struct process *process,
 	       const struct record *record, struct error *err)
 {
@@ -99,6 +128,8 @@ int stacks_add(struct stacks *stacks, struct symbols *symbols, const struct proc
 	struct stack *stack;
 	size_t depth = 1;
 
+	if (record->type == RECORD_CONFIG && stacks_configure(stacks, record) < 0)
+		return error_oom(err);
 	if (!record_is_sample(record))
 		return 0;
 	if (stacks_label(stacks, symbols, process, sample, &labels) < 0)
@@ -108,7 +139,11 @@ int stacks_add(struct stacks *stacks, struct symbols *symbols, const struct proc
 		source = symbols_code(symbols, process, sample->from);
 	else
 		frames = symbols_sample_stack(symbols, process, sample, &depth);
-	stack = stacks_get(stacks, &labels, frames, depth);
+	if (stacks->has_watches && record->type == RECORD_SAMPLE)
+		frames = stacks_step_back(stacks,
+					  &(struct hit){ sample, process, .symbols = symbols },
+					  frames, depth);
+	stack = frames ? stacks_get(stacks, &labels, frames, depth) : NULL;
 	if (!stack)
 		return error_oom(err);
 

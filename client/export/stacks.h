@@ -3,6 +3,7 @@
 #pragma once
 
 #include "export/export.h"
+#include "report/cast.h"
 
 /* What tells stacks apart besides their frames. Unknown members are NULL. */
 struct stack_labels {
@@ -30,6 +31,9 @@ struct stacks {
 	struct table by_hash, known_events;
 	struct table levels; /* their names, by data source word */
 	struct text_pool texts;
+	struct cast cast; /* to know the data breakpoints */
+	bool has_watches;
+	struct buf frames;
 };
 
 void stacks_done(struct stacks *stacks);

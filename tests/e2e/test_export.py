@@ -189,3 +189,10 @@ def test_pprof_tells_misses_and_remote_levels_from_hits(tools):
     recording = subject.recording(subject.sample(mem={"raw": hex(raw)}) for raw in sources)
     profile = exports.Profile(export(tools, "pprof", "-", input=recording))
     assert profile.sums("samples", by="level") == {"L1": 1, "L1 miss": 1, "remote cache": 1}
+
+
+def test_a_breakpoint_counts_for_the_access(daemon, scratch):
+    program = subject.Program(scratch / "atomics", source="atomics.cc", compiler="g++")
+    stacks = exports.read_folded(export(daemon, "folded", "-e", "mem:ends[0]:w:u", "--",
+                                        program.path))
+    assert {frames[-1].split("::")[-1]: n for frames, n in stacks.items()} == {"fetch_add": 20}
