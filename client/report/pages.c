@@ -61,6 +61,7 @@ static int pages_take(void *state, const struct hit *hit)
 	const uint64_t size = page_size(sample) ?: PAGE_BYTES;
 	struct hit plain = *hit;
 	struct tally *region, *page;
+	const struct object *object;
 	const struct code *code;
 	struct place place;
 	uint64_t window;
@@ -77,16 +78,20 @@ static int pages_take(void *state, const struct hit *hit)
 	region = tally_count(tallies, &tallies->root, FACET_REGION, place.space,
 			     place.address & -MAX(size, REGION_BYTES), &plain);
 	page = tally_count(tallies, region, FACET_PAGE, place.address & -size, size, &plain);
+	object = symbols_sample_data(hit->symbols, hit->process, sample).object;
 	if (!page->page.object) {
-		page->page.object = symbols_sample_data(hit->symbols, hit->process, sample).object;
+		page->page.object = object;
 		page->page.address = sample->addr & -size;
 	}
+	/* Most pages have one object, so the first needs no tally of its own. */
+	if (object != page->page.object)
+		tally_count(tallies, page, FACET_OBJECT, (uintptr_t)object, 0, &plain);
 	page->page.windows |= window;
 	region->page.address = region->page.address ?: sample->addr & -MAX(size, REGION_BYTES);
 	tally_site(tallies, page, FACET_SITE, code, &plain);
 	tally_site(tallies, region, FACET_SITE, code, &plain);
 	tally_thread(tallies, region, &plain);
-	tally_count(tallies, region, FACET_OBJECT, (uintptr_t)page->page.object, 0, &plain);
+	tally_count(tallies, region, FACET_OBJECT, (uintptr_t)object, 0, &plain);
 	if (sample->has & HAS(NODE)) {
 		tally_count(tallies, page, FACET_NODE, sample->node, 0, &plain);
 		tally_count(tallies, region, FACET_NODE, sample->node, 0, &plain);
@@ -111,10 +116,23 @@ static void describe_object(struct answer *answer, const struct tally *part,
 	json_set_string(json, "object", ((const struct object *)tally_key(part))->name->str);
 }
 
+static const struct object *busiest_object(const struct tally *page)
+{
+	const struct tally *best = NULL;
+	uint64_t of_first = page->samples;
+
+	tally_for_each(other, page, FACET_OBJECT) {
+		of_first -= other->samples;
+		if (!best || other->samples >= best->samples)
+			best = other;
+	}
+	return best && best->samples > of_first ? tally_key(best) : page->page.object;
+}
+
 static void describe_page(struct answer *answer, const struct tally *page, struct json_object *json)
 {
 	json_set_uint(json, "size", page->key[1]);
-	json_set_string(json, "object", page->page.object->name->str);
+	json_set_string(json, "object", busiest_object(page)->name->str);
 }
 
 static void describe_region(struct answer *answer, const struct tally *region,

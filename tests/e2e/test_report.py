@@ -231,6 +231,15 @@ def test_pages_regions_nodes_and_the_working_set(tools):
         assert 0 <= (5 + second) * 10**9 - window["time"] < working["window_ns"]
 
 
+def test_a_page_is_named_after_its_busiest_object(tools):
+    answer = report(tools, "pages", input=subject.recording(
+        subject.sample(addr=0x1000 + 8 * i, object=name)
+        for i, name in enumerate(["cold", "hot", "hot", "warm", "hot", "warm"])))
+    assert rows(answer, "pages", "object", "samples") == [("hot", 6)]
+    assert rows(answer["regions"][0], "objects", "object", "samples") == [
+        ("hot", 3), ("warm", 2), ("cold", 1)]
+
+
 def test_every_report_ends_with_its_limits(tools):
     def state(name, active, **more):
         return {"type": "state", "state": name, "active": active, **more}
