@@ -214,12 +214,25 @@ static const struct code *own_code(struct symbols *symbols, const struct process
 	return sample->has & HAS(DSO) ? placeholder(symbols, own_text(symbols, sample->dso)) : code;
 }
 
+/* A perf.data tells where the kernel was. A recording has the daemon's names, or none. */
+static void check_kernel_names(struct symbols *symbols, const struct sample *sample)
+{
+	symbols->kernel_seen = true;
+	if (!symbols->store.live && !symbols->kallsyms && (sample->has & HAS(IP)) &&
+	    !(sample->has & HAS(SYM)))
+		store_problem(&symbols->store, "[kernel]", "missing",
+			      "the input has none; record with --symbols, as root or in the group "
+			      "dsd");
+}
+
 const struct code *symbols_sample_code(struct symbols *symbols, const struct process *process,
 				       const struct sample *sample)
 {
 	const struct code *code = own_code(symbols, process, sample);
 	struct given given;
 
+	if (unlikely(!symbols->kernel_seen && code->function->dso == symbols->kernel_dso))
+		check_kernel_names(symbols, sample);
 	if (!(sample->has & HAS(SYM)) || agrees(code, sample))
 		return code;
 

@@ -41,6 +41,7 @@ struct symbols {
 	struct table given; /* what samples carried, by its texts */
 	struct table outside_headers; /* struct code by the one that it is made from */
 	struct kallsyms *kallsyms;
+	bool kernel_seen; /* in a sample */
 	uint64_t time; /* of the current sample, or 0 */
 
 	const struct text *kernel_dso;

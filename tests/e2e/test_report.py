@@ -240,6 +240,15 @@ def test_a_page_is_named_after_its_busiest_object(tools):
         ("hot", 3), ("warm", 2), ("cold", 1)]
 
 
+def test_a_recording_without_kernel_names_says_how_to_get_them(tools):
+    def told(**more):
+        records = [subject.sample(0xffffffff81000000, mode="kernel", **more)]
+        return limits(report(tools, "code", input=subject.recording(records))).get("symbols", "")
+
+    assert "record with --symbols" in told()
+    assert told(sym="schedule") == ""
+
+
 def test_every_report_ends_with_its_limits(tools):
     def state(name, active, **more):
         return {"type": "state", "state": name, "active": active, **more}
