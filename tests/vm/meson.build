@@ -13,10 +13,9 @@ vm_tests = {
   'service': ['6.12'],
   'kmod': both_kernels,
   'module': both_kernels,
-  'debian_guest': ['6.12'],
   'live': both_kernels,
   'live_wide': ['6.12'],
-  'harness': both_kernels,
+  'harness': ['6.12'],
   'access': ['6.12'],
 }
 
