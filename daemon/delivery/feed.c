@@ -1,6 +1,10 @@
 /* SPDX-License-Identifier: MIT */
 #include "delivery/feed.h"
 
+/* A small batch stays in the cache. But each costs a system call for every watcher. */
+#define CROWD 8
+#define CROWD_BATCH (5 * FEED_BATCH)
+
 struct feed *feed_free(struct feed *feed)
 {
 	if (!feed)
@@ -26,6 +30,7 @@ int feed_new(struct feed **ret, struct daemon *daemon, const struct feed_request
 		return error_oom(err);
 
 	feed->daemon = daemon;
+	feed->batch = FEED_BATCH;
 	list_init(&feed->watchers);
 	stream_init(&feed->stream, &request->view, eager);
 	feed->stream.vital = &feed->vital;
@@ -76,6 +81,8 @@ void feed_flush(struct feed *feed)
 		.upstream = feed->upstream,
 	};
 	const bool failed = stream->out.failed || feed->vital.failed;
+	const bool roomy = feed->daemon->config->limits.queue_size >= 8 * CROWD_BATCH;
+	size_t n_watchers = 0;
 
 	if (!stream->out.len && !stream->filtered && !failed)
 		return;
@@ -90,7 +97,9 @@ void feed_flush(struct feed *feed)
 		feed->daemon->stats.lost[STAGE_CLIENT] += lost;
 		if (feed->dropped)
 			*feed->dropped += lost;
+		n_watchers++;
 	}
+	feed->batch = roomy && n_watchers >= CROWD ? CROWD_BATCH : FEED_BATCH;
 	parcel_done(&batch.all);
 	parcel_done(&batch.vital);
 	feed_reset(feed);

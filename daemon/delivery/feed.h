@@ -21,6 +21,7 @@ struct feed {
 	char *where;
 	struct kallsyms *kallsyms; /* if it names kernel code */
 	uint64_t gen;
+	size_t batch; /* the bytes at which samples are flushed */
 	struct balance upstream; /* since the last flush, as are the stream's counts */
 	uint64_t *dropped; /* if set, counts what its watchers lose */
 	struct buf vital, frames;
@@ -46,7 +47,7 @@ static inline void feed_sample(struct feed *feed, const struct tasks *tasks,
 		feed_sample_named(feed, tasks, process, record);
 	else
 		stream_sample(&feed->stream, tasks, process, record);
-	if (unlikely(feed->stream.out.len >= FEED_BATCH))
+	if (unlikely(feed->stream.out.len >= feed->batch))
 		feed_flush(feed);
 }
 

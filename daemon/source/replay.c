@@ -6,6 +6,8 @@
 
 #include "replay/reader.h"
 
+#define READER_STEPS 4 /* in one turn, after which every watcher is written to */
+
 struct replay {
 	struct tap tap;
 	struct lane lane, *lanes[1];
@@ -51,8 +53,10 @@ static uint64_t replay_begin(struct lane *lane)
 static uint64_t replay_step(struct lane *lane)
 {
 	struct replay *replay = container_of(lane, struct replay, lane);
-	int r = reader_step(replay->reader, lane->sink, &replay->tap.fault);
+	int r = 1;
 
+	for (int i = 0; i < READER_STEPS && r > 0; i++)
+		r = reader_step(replay->reader, lane->sink, &replay->tap.fault);
 	replay->allowed = false;
 	if (r <= 0) {
 		replay->tap.health = TAP_FINISHED;
