@@ -43,9 +43,11 @@ def symbols(bench: Bench) -> Iterator[Figure]:
 
 
 def reports(bench: Bench) -> Iterator[Figure]:
-    for kind, file, verb in (("code", bench.file("faults", 0.5), ["report"]),
-                             ("mem", bench.file("memory"), ["mem", "report"])):
-        yield race(bench, f"`report {kind}`, speed beside `perf {' '.join(verb)}`", file,
+    loads, pages = bench.file("memory"), bench.file("faults", 0.5)
+    for kind, what, file, verb in (("mem", "memory samples", loads, ["mem", "report"]),
+                                   ("code", "memory samples", loads, ["report"]),
+                                   ("code", "page faults, with symbols", pages, ["report"])):
+        yield race(bench, f"`report {kind}` of {what}, speed beside `perf {' '.join(verb)}`", file,
                    [DSCTL, "report", kind, file.path],
                    ["perf", *verb, "-f", "--stdio", "-i", file.path], 3)
 
