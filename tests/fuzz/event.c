@@ -52,7 +52,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		r = spec_check(&spec, &err) ?: plan_new(&plan, &spec, machine, &context, &err);
 	}
 	check_refusal(r, &err);
-	if (r >= 0)
+	CHECK(!plan == (r < 0));
+	if (plan)
 		check_plan(plan, machine);
 	return 0;
 }

@@ -10,15 +10,15 @@
 #define AUX_SIZE (4 * KIB)
 
 static const struct {
-	unsigned int machine;
 	const char *event, *regs;
+	unsigned int machine;
 	bool stack, lbr, phys;
 } sessions[] = {
-	{ 4, "page-faults" },
-	{ 4, "{page-faults,cpu-clock}:S", .stack = true },
-	{ 1, "mem-loads", "ax,sp,ip", .stack = true, .lbr = true, .phys = true },
-	{ 0, "bts" },
-	{ 0, "cycles/freq=1000/pp", .lbr = true },
+	{ "page-faults", NULL, 4 },
+	{ "{page-faults,cpu-clock}:S", NULL, 4, .stack = true },
+	{ "mem-loads", "ax,sp,ip", 1, .stack = true, .lbr = true, .phys = true },
+	{ "bts", NULL, 0 },
+	{ "cycles/freq=1000/pp", NULL, 0, .lbr = true },
 };
 
 static struct tap *taps[ARRAY_SIZE(sessions)];
