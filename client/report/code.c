@@ -9,6 +9,8 @@ struct route {
 	const struct cast_event *event;
 	const struct cast_thread *thread;
 	const struct code *code, *caller;
+	uint64_t samples; /* these three sums are not yet in the tallies */
+	double weight, wait;
 	struct tally *rows[2]; /* the function and the line */
 	struct tally *others[5]; /* the event's, then the rows' threads and callers; or NULL */
 };
@@ -54,14 +56,25 @@ static void route_find(struct route *route, struct tallies *tallies, const struc
 	}
 }
 
-static void route_follow(const struct route *route, struct tallies *tallies, const struct hit *hit)
+static void route_add_to(const struct route *route, struct tally *tally)
 {
-	tallies->root.samples++;
+	tally->samples += route->samples;
+	tally->weight += route->weight;
+	tally->wait += route->wait;
+}
+
+static void route_settle(struct route *route, struct tallies *tallies)
+{
+	if (!route->samples)
+		return;
+	tallies->root.samples += route->samples;
 	for (size_t i = 0; i < ARRAY_SIZE(route->rows); i++)
-		tally_add(route->rows[i], hit);
+		route_add_to(route, route->rows[i]);
 	for (size_t i = 0; i < ARRAY_SIZE(route->others); i++)
 		if (route->others[i])
-			tally_add(route->others[i], hit);
+			route_add_to(route, route->others[i]);
+	route->samples = 0;
+	route->weight = route->wait = 0;
 }
 
 static int code_take(void *state, const struct hit *hit)
@@ -84,8 +97,11 @@ static int code_take(void *state, const struct hit *hit)
 	route = &own->routes[hash * UINT64_C(0x9e3779b97f4a7c15) >> (64 - ROUTE_BITS)];
 	if (likely(route->code == code && route->caller == caller && route->thread == hit->thread &&
 		   route->event == hit->event)) {
-		route_follow(route, &own->tallies, hit);
+		route->samples++;
+		route->weight += (double)hit->weight;
+		route->wait += hit->wait;
 	} else {
+		route_settle(route, &own->tallies);
 		*route = (struct route){ hit->event, hit->thread, code, caller };
 		route_find(route, &own->tallies, hit);
 	}
@@ -112,10 +128,12 @@ static void code_answer(void *state, struct answer *answer)
 						     describe_row };
 	static const struct event_rows lines = { "lines", FACET_SITE, FACET_FUNCTION,
 						 describe_row };
-	const struct code_state *own = state;
-	struct json_object *first =
-		tallies_answer(&own->tallies, answer, answer->query->by_line ? &lines : &functions);
+	struct code_state *own = state;
+	struct json_object *first;
 
+	for (size_t i = 0; i < ARRAY_SIZE(own->routes); i++)
+		route_settle(&own->routes[i], &own->tallies);
+	first = tallies_answer(&own->tallies, answer, answer->query->by_line ? &lines : &functions);
 	answer_used(answer, own->tallies.root.samples, "sampled instruction");
 	if (!first) {
 		buf_puts(&answer->summary,

@@ -65,12 +65,22 @@ static bool is_running_kernel(const struct file_id *id)
 	return build_id_equal(id, &running);
 }
 
+/* strtoull() would take as long as the rest of a line's parsing. Advances *@s. */
+static uint64_t take_hex(char **s)
+{
+	uint64_t value = 0;
+
+	for (; **s >= '0'; ++*s)
+		value = value << 4 | (uint64_t)((**s & 0xf) + 9 * (**s > '9'));
+	return value;
+}
+
 /* Takes a line "ADDRESS TYPE NAME"; they come by address. False if out of memory. */
 static bool take_line(struct kallsyms *kallsyms, char *line)
 {
 	struct symbol_list *list = &kallsyms->symbols;
 	struct symbol *last = list->n ? &list->at[list->n - 1] : NULL;
-	const uint64_t address = strtoull(line, &line, 16);
+	const uint64_t address = take_hex(&line);
 	const size_t len = strcspn(line, "\t\n");
 	char *name;
 
@@ -105,7 +115,8 @@ static void read_past(struct kallsyms *kallsyms, uint64_t address)
 
 	while (kallsyms->table &&
 	       !(kallsyms->anchored && list->n && list->at[list->n - 1].span.start > address))
-		if (!fgets(line, sizeof(line), kallsyms->table) || !take_line(kallsyms, line))
+		if (!fgets_unlocked(line, sizeof(line), kallsyms->table) ||
+		    !take_line(kallsyms, line))
 			fclose(STEAL(kallsyms->table));
 }
 
