@@ -17,6 +17,7 @@ struct sharing {
 	uint64_t pruned_at; /* n_lines then */
 	uint64_t snooped, stores, watched; /* samples */
 	uint64_t unplaced_hitm, watched_reads;
+	uint64_t telling; /* samples that could show sharing */
 };
 
 struct finding {
@@ -156,6 +157,7 @@ static int sharing_take(void *state, const struct hit *hit)
 
 	if (!traffic.samples)
 		return 0;
+	sharing->telling++;
 	if (!(hit->sample->has & HAS(ADDR))) {
 		sharing->unplaced_hitm += traffic.hitm;
 		return 0;
@@ -438,6 +440,9 @@ static void summarize_none(const struct sharing *sharing, struct buf *out)
 
 static void sharing_add_limits(const struct sharing *sharing, struct answer *answer, bool found)
 {
+	if (sharing->telling)
+		answer_used(answer, sharing->telling + sharing->watched_reads,
+			    "data source or watched write");
 	if (sharing->watched)
 		limit_add(answer->limits, "method",
 			  "Breakpoints see only writes to the watched bytes, and not what they "

@@ -120,6 +120,12 @@ def test_the_summary_names_data_of_different_threads(tools):
     assert "]+0x40 and [anon:0x10000000]+0x60: threads" in answer["summary"]
 
 
+def test_samples_that_cannot_show_sharing_are_told_of(tools):
+    answer = report(tools, "sharing", input=subject.recording([
+        subject.sample(addr=LINE, mem={"raw": hex(pd.L1)}), subject.sample(addr=LINE + 8)]))
+    assert limits(answer)["partial"].startswith("1 of 2 samples have no data source")
+
+
 def test_the_worst_line_is_first(tools):
     answer = report(tools, "sharing", input=made_up([
         (1, 0, pd.HITM, 5), (2, 8, pd.HITM, 5), (1, 0, pd.L1, 100),
