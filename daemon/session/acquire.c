@@ -197,9 +197,9 @@ static int try_sources(struct tap **ret, struct session *session, const struct t
 static int acquire_in(struct tap **ret, struct scope *scope, struct session *session,
 		      const struct spec *spec, struct error *err)
 {
-	struct spec steered = *spec;
 	const struct tap_request request = {
-		.spec = &steered,
+		.spec = spec,
+		.stretch = { session->steering.floor, session->steering.period },
 		.machine = session->daemon->hub.machine,
 		.scope = scope,
 		.per_task = spec->n_pids,
@@ -209,10 +209,6 @@ static int acquire_in(struct tap **ret, struct scope *scope, struct session *ses
 		.file = session->configured.file,
 	};
 
-	if (session->steering.period) {
-		steered.period = session->steering.period;
-		steered.frequency = 0;
-	}
 	return try_sources(ret, session, &request, err);
 }
 

@@ -282,6 +282,8 @@ int session_set(struct session *session, const struct spec *spec, enum cause cau
 		return r;
 	}
 
+	session->steering.charged = session->balance.produced;
+	session->steering.repaid = 0;
 	old = session->spec;
 	session->spec = next;
 	next = old;

@@ -82,8 +82,10 @@ struct session {
 	uint64_t reviewed, reviewed_produced, missed_ns, epoch;
 	struct table offline; /* CPU to the time since when */
 	struct steering {
-		uint64_t period; /* in place of the spec's, or 0 */
+		/* Of the first event that is steered; the others keep their ratio to it. */
+		uint64_t period; /* in place of `floor`, or 0 */
 		uint64_t floor, since, produced;
+		uint64_t charged, repaid; /* that many samples are within the budget at that time */
 	} steering;
 };
 

@@ -3,6 +3,8 @@
  * It goes up at once and comes down slowly, and aims below the budget, so that a steady load needs
  * no further barrier. It never goes below the period that the session began with: an idle machine
  * would take it to the shortest, and the next burst would cost far more than the budget.
+ * Nor does it come down before the budget has paid for the last burst, or bursts a few seconds
+ * apart would each meet the shortest period.
  */
 #include "session/steer.h"
 
@@ -34,6 +36,18 @@ uint64_t steer_period(uint64_t period, uint64_t floor, uint64_t budget, uint64_t
 	return next > 16 ? (uint64_t)next | 1 : (uint64_t)next;
 }
 
+uint64_t steer_charge(uint64_t repaid, uint64_t budget, uint64_t samples, uint64_t now)
+{
+	const double cost = (double)samples * NS_PER_S / (double)budget;
+
+	return MIN(MAX(repaid, now) + (uint64_t)MIN(cost, (double)BIT(62)), BIT(63));
+}
+
+uint64_t steer_least(uint64_t period, uint64_t floor, uint64_t repaid, uint64_t now)
+{
+	return repaid > now + WINDOW ? period : floor;
+}
+
 static const struct plan_event *steered_event(const struct plan *plan)
 {
 	for (size_t i = 0; i < plan->n_events; i++)
@@ -49,7 +63,7 @@ void steer(struct session *session)
 	const struct steering before = session->steering;
 	struct steering *steering = &session->steering;
 	const uint64_t now = now_ns();
-	uint64_t period;
+	uint64_t period, least;
 	struct error err;
 
 	if (!event || now <= steering->since)
@@ -57,8 +71,13 @@ void steer(struct session *session)
 	if (!steering->period)
 		steering->floor = event->attr.sample_period;
 
+	steering->repaid = steer_charge(steering->repaid, session->spec.max_rate,
+					session->balance.produced - steering->charged, now);
+	steering->charged = session->balance.produced;
+
+	least = steer_least(event->attr.sample_period, steering->floor, steering->repaid, now);
 	period =
-		steer_period(event->attr.sample_period, steering->floor, session->spec.max_rate,
+		steer_period(event->attr.sample_period, least, session->spec.max_rate,
 			     session->balance.produced - steering->produced, now - steering->since);
 	if (!period)
 		return;

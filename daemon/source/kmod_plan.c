@@ -87,7 +87,8 @@ static int plan_for_device(struct plan **ret, const struct kmod_device *device,
 	machine->online = request->machine->online;
 	machine->flags |= request->machine->flags & MACHINE_RTM;
 
-	r = plan_new(ret, request->spec, machine, &(struct plan_context){}, err);
+	r = plan_new(ret, request->spec, machine,
+		     &(struct plan_context){ .stretch = request->stretch }, err);
 	/* The kernel may know names that this machine lacks; if not, perf says so as well. */
 	if (r < 0 && r != -ENOMEM && request->spec->source == SOURCE_AUTO)
 		err->reason = REASON_UNSUPPORTED;

@@ -268,6 +268,7 @@ static uint64_t perf_ring_size(const struct tap_request *request)
 static int perf_new(struct tap **ret, const struct tap_request *request, struct error *err)
 {
 	const struct plan_context context = {
+		.stretch = request->stretch,
 		.per_task = request->per_task,
 		.user_only = hub_user_only(request->scope->hub),
 		.no_perf_clock = !perf_clock_is_usable(),

@@ -51,6 +51,7 @@ struct tap_request {
 	bool may_watch_cpus; /* the owner may have a CPU-wide source serve a per-task request */
 	bool raw; /* also send the rings' content as RECORD_RAW: together, a DS dump */
 	const char *file; /* for replay */
+	struct plan_stretch stretch; /* by --max-rate */
 };
 
 /* What a tap holds, for the quotas. */

@@ -63,10 +63,16 @@ struct plan {
 	size_t n_notices;
 };
 
+/* Makes each period that is not an event's own @to / @from times as long; with a @to of 0, none. */
+struct plan_stretch {
+	uint64_t from, to;
+};
+
 struct plan_context {
 	bool per_task; /* the events will follow tasks, with inherit set */
 	bool user_only; /* the daemon may not sample the kernel: narrow with a notice, refuse :k */
 	bool no_perf_clock; /* perf's clock cannot be converted here, so nothing is batched */
+	struct plan_stretch stretch;
 };
 
 int plan_new(struct plan **ret, const struct spec *spec, const struct machine *machine,

@@ -242,6 +242,7 @@ static int choose_period(struct planner *planner, const struct request *request,
 			 struct error *err)
 {
 	const struct spec *spec = planner->spec;
+	const struct plan_stretch stretch = planner->context->stretch;
 	uint64_t step = limit_period(resolved, event), limit = planner->machine->max_sample_rate;
 	bool own = request->period || request->frequency;
 	uint64_t frequency = own ? request->frequency : spec->frequency;
@@ -267,11 +268,18 @@ static int choose_period(struct planner *planner, const struct request *request,
 	period = asked ?: default_period(resolved);
 	period = MIN(MAX(period, event->min_period), event->max_period);
 	period -= period % step;
-	if (asked && period != asked && (own || !spec->max_rate))
+	if (asked && period != asked)
 		planner_notice(planner,
 			       "the period of %s is %" PRIu64 ", not %" PRIu64
 			       ", which this machine cannot do",
 			       event->name, period, asked);
+	if (!own && stretch.to) {
+		const unsigned __int128 longer =
+			(unsigned __int128)period * stretch.to / stretch.from;
+
+		period = (uint64_t)MIN(longer, (unsigned __int128)event->max_period);
+		period -= period % step;
+	}
 	event->attr.sample_period = period;
 	return 0;
 }

@@ -139,6 +139,51 @@ def test_max_rate_steers_up_under_load_and_back_when_idle(daemon):
             {config["events"][0]["period"]}
 
 
+def test_max_rate_holds_a_steady_load_to_the_budget(daemon):
+    faulter = Faulter(daemon, "thread", "run 50000")
+    watcher = live.start(daemon, faulter, max_rate=200)
+
+    def settled():
+        """A busy machine changes the load, and so may call for more than one step."""
+        for config, members in live.generations(watcher.so_far()):
+            samples = rig.of_type(members, "sample")
+            seconds = (samples[-1]["time"] - config["time"]) / 1e9 if samples else 0
+            if config["cause"] == "max-rate" and seconds > 1.5:
+                if 100 <= len(samples) / seconds <= 200:
+                    return True
+        return False
+
+    rig.wait_for(lambda: len(rig.of_type(watcher.so_far(), "config")) > 1, "a step")
+    rig.wait_for(settled, "a period that gives between half the budget and all of it")
+    live.stop(daemon, watcher)
+
+
+def test_max_rate_pays_for_a_burst_before_the_period_falls(daemon):
+    faulter = Faulter(daemon)
+    watcher = live.start(daemon, faulter, max_rate=500)
+    with live.frozen(daemon):
+        faulter("touch 1600")
+    rig.wait_for(lambda: (status := live.status(daemon))["gen"] > 2
+                 and status["events"][0]["period"] == 1, "the first period again")
+    records = live.stop(daemon, watcher)
+
+    samples = rig.of_type(records, "sample")
+    _, rise, fall, *_ = rig.of_type(records, "config")
+    assert fall["events"][0]["period"] < rise["events"][0]["period"]
+    assert 1600 <= len(samples) <= 500 * ((fall["time"] - samples[0]["time"]) / 1e9 + 1)
+
+
+def test_max_rate_keeps_the_ratio_of_the_periods(daemon):
+    faulter = Faulter(daemon, "thread", "run 50000")
+    watcher = live.start(daemon, faulter, max_rate=100,
+                         event=["page-faults", "cpu-clock", "major-faults/period=7/"])
+    rig.wait_for(lambda: live.status(daemon)["gen"] > 1, "a step")
+    first, *steps = ([event["period"] for event in config["events"]]
+                     for config in rig.of_type(live.stop(daemon, watcher), "config"))
+    assert first[0] == 1 and steps[0][0] > 1
+    assert steps == [[step[0], step[0] * first[1], 7] for step in steps]
+
+
 def test_max_rate_is_set_and_lifted_on_a_running_session(daemon):
     faulter = Faulter(daemon, "thread", "run 50000")
     live.start(daemon, faulter, event="cpu-clock", period=200_000)

@@ -13,7 +13,7 @@
 
 struct loop {
 	uint64_t period, floor, budget, steps;
-	uint64_t elapsed;
+	uint64_t elapsed, now, repaid;
 	double events; /* since the last decision */
 };
 
@@ -23,12 +23,17 @@ static double run(struct loop *loop, double rate, int ticks)
 	double taken = 0;
 
 	while (ticks--) {
-		uint64_t next;
+		uint64_t next, least;
 
 		loop->events += rate / 10;
 		loop->elapsed += TICK;
 		taken += rate / 10 / (double)loop->period;
-		next = steer_period(loop->period, loop->floor, loop->budget,
+		loop->now += TICK;
+		loop->repaid =
+			steer_charge(loop->repaid, loop->budget,
+				     (uint64_t)(rate / 10 / (double)loop->period), loop->now);
+		least = steer_least(loop->period, loop->floor, loop->repaid, loop->now);
+		next = steer_period(loop->period, least, loop->budget,
 				    (uint64_t)(loop->events / (double)loop->period), loop->elapsed);
 		if (!next)
 			continue;
@@ -60,6 +65,21 @@ static void test_a_steady_load_settles_within_the_budget(void **state)
 	}
 }
 
+static void test_bursts_stay_within_the_budget_on_average(void **state)
+{
+	static const int lengths[] = { 1, 3, 20 }, pauses[] = { 2, 15, 35, 100, 600 };
+
+	for (size_t i = 0; i < ARRAY_SIZE(lengths) * ARRAY_SIZE(pauses); i++) {
+		struct loop loop = { 1, 1, 2000 };
+		double taken = 0;
+
+		for (int burst = 0; burst < 100; burst++)
+			taken += run(&loop, 400000, lengths[i % 3]) + run(&loop, 0, pauses[i / 3]);
+		/* The last burst may be yet unpaid. */
+		assert_true(taken <= 2000.0 * (double)loop.now / NS_PER_S + 45000);
+	}
+}
+
 static void test_a_burst_is_answered_at_the_first_look(void **state)
 {
 	assert_int_equal(steer_period(1, 1, 1000, 40000, TICK), 501);
@@ -87,12 +107,14 @@ static void test_extremes_do_not_overflow(void **state)
 {
 	assert_int_equal(steer_period(BIT(59), 1, 1, UINT64_MAX, 1), BIT(60) + 1);
 	assert_int_equal(steer_period(5, 5, UINT64_MAX, 1, UINT64_MAX), 5);
+	assert_int_equal(steer_charge(BIT(63), 1, UINT64_MAX, 1), BIT(63));
 }
 
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(test_a_steady_load_settles_within_the_budget),
+		cmocka_unit_test(test_bursts_stay_within_the_budget_on_average),
 		cmocka_unit_test(test_a_burst_is_answered_at_the_first_look),
 		cmocka_unit_test(test_a_few_samples_prove_nothing),
 		cmocka_unit_test(test_an_idle_target_brings_it_down_by_steps_to_the_floor),
