@@ -43,6 +43,7 @@ static void daemon_reload(int number, short what, void *context)
 	struct daemon *daemon = context;
 	CLEANUP(config_freep) struct config *config = NULL;
 	struct error err;
+	bool whole;
 
 	if (daemon->stopping)
 		return;
@@ -58,10 +59,10 @@ static void daemon_reload(int number, short what, void *context)
 	config_free(daemon->config);
 	daemon->config = STEAL(config);
 	connections_review(daemon);
-	configured_apply(daemon);
-	metrics_note_config(daemon->metrics, true);
-	log_line(LOG_INFO, "reloaded the config");
-	notify_ready(daemon->notify, NULL);
+	whole = configured_apply(daemon, &err) >= 0;
+	metrics_note_config(daemon->metrics, whole);
+	log_line(LOG_INFO, "reloaded the config%s", whole ? "" : ", but not all of its sessions");
+	notify_ready(daemon->notify, whole ? NULL : err.message);
 }
 
 static void daemon_trim(int fd, short what, void *context)
@@ -179,7 +180,7 @@ int daemon_start(struct daemon *daemon, const struct options *options, struct er
 	if (r < 0)
 		return r;
 
-	configured_apply(daemon);
+	configured_apply(daemon, NULL);
 	saved_restore(daemon->saved);
 	metrics_note_config(daemon->metrics, true);
 	log_line(LOG_INFO, "listening on %s", socket);

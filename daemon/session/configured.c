@@ -79,9 +79,10 @@ static int configured_change(struct session *session, const struct session_confi
 	return 0;
 }
 
-void configured_apply(struct daemon *daemon)
+int configured_apply(struct daemon *daemon, struct error *err)
 {
 	const struct config *config = daemon->config;
+	int r = 0;
 
 	/* First those that go, so that their counters are free. */
 	list_for_each(struct session, session, &daemon->sessions, in_daemon) {
@@ -98,12 +99,16 @@ void configured_apply(struct daemon *daemon)
 
 	for (size_t i = 0; i < config->n_sessions; i++) {
 		struct session *session = session_find_configured(daemon, config->sessions[i].name);
-		struct error err;
+		struct error why;
 
-		if (!session)
+		if (!session) {
 			configured_start(daemon, &config->sessions[i]);
-		else if (configured_change(session, &config->sessions[i], &err) < 0)
+		} else if (configured_change(session, &config->sessions[i], &why) < 0) {
 			session_log(session, LOG_ERR, "error", "runs on as it was: %s",
-				    err.message);
+				    why.message);
+			r = error_set(err, -EIO, why.reason, "session %s runs on as it was: %s",
+				      session->name, why.message);
+		}
 	}
+	return r;
 }

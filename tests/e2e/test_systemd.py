@@ -12,7 +12,7 @@ import time
 import pytest
 
 import rig
-from scraping import METRICS, Page
+from scraping import METRICS, Page, fetch, port_of
 
 UNITS = [rig.BUILD / "systemd/dsd.service", rig.BUILD / "systemd/dsd-kmod.service",
          rig.SOURCE / "systemd/dsd.socket"]
@@ -59,6 +59,19 @@ def test_readiness_status_reload_and_stop(manager, start_daemon):
     assert notice(manager) == {"READY": "1", "STATUS": "Sessions: 1 paused"}
     daemon.stop()
     assert notice(manager)["STOPPING"] == "1"
+
+
+def test_a_section_that_cannot_be_applied_fails_the_reload(manager, start_daemon):
+    daemon = start_daemon(METRICS, env={"NOTIFY_SOCKET": manager.getsockname()})
+    section = f"[session s]\npid = {daemon.spawn('pages', 'serve').pid}\nevent = "
+    for event, whole in ("page-faults", 1), ("no-such-event", 0), ("page-faults", 1):
+        daemon.configure(METRICS + section + event)
+        daemon.process.send_signal(signal.SIGHUP)
+        while "RELOADING" not in notice(manager):
+            pass
+        trouble = "reload failed: session s runs on as it was: event 'no-such-event'"
+        assert (trouble not in notice(manager)["STATUS"]) == whole
+        assert f"dsd_config_last_reload_successful {whole}" in fetch(port_of(daemon))[1]
 
 
 def test_the_watchdog_is_fed(manager, start_daemon):
