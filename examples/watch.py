@@ -29,4 +29,7 @@ def watch(name: str) -> None:
 if __name__ == "__main__":
     if len(sys.argv) != 2:
         sys.exit(__doc__)
-    watch(sys.argv[1])
+    try:
+        watch(sys.argv[1])
+    except OSError as error:
+        sys.exit(f"cannot watch {sys.argv[1]}: {error.strerror}")

@@ -143,3 +143,16 @@ def test_an_example_prints_latencies(scratch, language):
     with Scripted(scratch, stream(SAMPLE, end(delivered=1))) as daemon:
         said = output(*EXAMPLES[language], "s", env=at(daemon.path))
     assert said == "0xffffffffffffffff 212\nproduced 1\n"
+
+
+@pytest.mark.parametrize("language", EXAMPLES)
+def test_an_example_fails_plainly_without_an_end_or_a_daemon(scratch, language):
+    def run(path):
+        return subprocess.run([*EXAMPLES[language], "s"], env=at(path), capture_output=True,
+                              timeout=rig.TIMEOUT)
+
+    with Scripted(scratch, stream(SAMPLE)) as daemon:
+        cut = run(daemon.path)
+    assert cut.returncode == 1 and b"went away before the end" in cut.stderr
+    absent = run(daemon.path)
+    assert absent.returncode == 1 and absent.stderr and b"Traceback" not in absent.stderr
