@@ -16,12 +16,16 @@ enum {
 static void print_outcome(const struct verb *verb, struct json_object *status)
 {
 	const char *name = json_get_string(status, "name") ?: "-";
+	const char *state = json_get_string(status, "state") ?: "running";
 	struct balance balance = balance_from_json(status);
 
 	if (verb == &verb_stop || verb == &verb_flush)
 		print_line("%s: %s; %" PRIu64 " produced, %" PRIu64 " lost", name,
 			   verb == &verb_stop ? "stopped" : "flushed", balance.produced,
 			   balance_lost(&balance));
+	else if (verb == &verb_set && !streq(state, "running")) /* its events are the old ones */
+		print_line("%s: %s; the change is stored, and takes effect when it resumes", name,
+			   state);
 	else
 		status_print_line(status);
 }

@@ -94,10 +94,10 @@ int session_check_live(const struct session *session, struct error *err)
 {
 	if (session->state == STATE_ENDED)
 		return error_set(
-			err, -ESRCH, REASON_NOT_FOUND, "session %s has ended (%s); %s",
+			err, -ESRCH, REASON_NOT_FOUND, "session %s has ended (%s); %s%s",
 			session->name, session->reason ?: "stopped",
-			session->history	     ? "`watch --last` still reads its history"
-			: session_is_replay(session) ? "a replay plays once for each start of dsd"
+			session->history ? "`watch --last` still reads its history; " : "",
+			session_is_replay(session) ? "a replay plays once for each start of dsd"
 			: session->kind == SESSION_CONFIG ? "it begins again when dsd is reloaded"
 							  : "start it again");
 	if (!session->scope)

@@ -278,6 +278,14 @@ def test_a_named_session_from_start_to_stop(daemon, toucher):
     assert daemon.dsctl("status").stdout.startswith(b"No sessions.")
 
 
+def test_set_on_a_paused_session_does_not_answer_with_the_old_period(daemon, toucher):
+    daemon.dsctl("start", "s", "-e", "page-faults", "-c", 77, "-p", toucher.pid)
+    daemon.dsctl("pause", "s")
+    assert daemon.dsctl("set", "s", "-c", 5).stdout == \
+        b"s: paused; the change is stored, and takes effect when it resumes\n"
+    assert b"every 5," in daemon.dsctl("resume", "s").stdout
+
+
 def test_ctrl_c_in_watch_leaves_the_session_running(daemon, toucher):
     daemon.dsctl("start", "s", *FAULTS, "-p", toucher.pid)
     watcher = daemon.spawn("dsctl", "watch", "s")

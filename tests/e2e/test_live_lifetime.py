@@ -69,6 +69,16 @@ def test_a_bad_config_keeps_the_old_one(daemon):
     assert live.pages(members) == list(touched)
 
 
+def test_a_stopped_config_session_says_how_it_begins_again(daemon):
+    config = section("s", Faulter(daemon), "keep = 1m")
+    reload(daemon, config)
+    daemon.call("session.stop", name="s")
+    _, message = daemon.refusal("session.resume", name="s")
+    assert "watch --last" in message and "reloaded" in message
+    reload(daemon, config)
+    assert live.status(daemon)["state"] == "running"
+
+
 def test_sigterm_drains_and_ends_every_stream_with_its_balance(daemon):
     faulter = Faulter(daemon)
     spec = {"pid": faulter.pid, "event": "page-faults", "max_delay": "10s"}
