@@ -167,9 +167,15 @@ static bool review_quotas(struct session *session, uint64_t now)
 				     "max-queue-memory; sample fewer processes, or have it raised");
 
 	/* A session that is below an even share of the rate is not the one to stop. */
-	if (wait && session->tap &&
-	    (double)samples * (double)usage.sessions * NS_PER_S >=
-		    (double)limits->max_sample_rate * (double)elapsed) {
+	if (!wait || !session->tap ||
+	    (double)samples * (double)usage.sessions * NS_PER_S <
+		    (double)limits->max_sample_rate * (double)elapsed)
+		return true;
+
+	/* Else it would come back at the period that broke the quota. */
+	if (session->spec.max_rate)
+		steer(session);
+	if (session->tap) {
 		session->throttled_until = now + wait;
 		session_suspend(
 			session, STATE_THROTTLED,

@@ -129,6 +129,23 @@ def test_sample_rate(start_daemon):
     assert not rig.of_type(live.stop(daemon, unlimited, user=ROOT), "state")
 
 
+def test_a_session_with_a_budget_is_steered_before_it_is_throttled(start_daemon):
+    """Else it would come back at the period that broke the quota, again and again."""
+    daemon = start_daemon("max-sample-rate = 2000\n")
+    faulter = Faulter(daemon, user=NOBODY)
+    watcher = live.start(daemon, faulter, user=NOBODY, max_rate=20)
+    with live.frozen(daemon):
+        faulter("touch 2500")
+
+    def resumed():
+        return [config for config in rig.of_type(watcher.so_far(), "config")
+                if config["cause"] == "quota"]
+
+    rig.wait_for(resumed, "the throttling to pass")
+    assert resumed()[0]["events"][0]["period"] > 1
+    live.stop(daemon, watcher, user=NOBODY)
+
+
 def test_the_defaults_leave_room_for_ordinary_use(daemon):
     quotas = daemon.call("daemon.info")["quotas"]
     assert quotas["sample_rate"] > 16 * 420_000
