@@ -298,7 +298,7 @@ static int run_selftest(const struct args *args, struct error *err)
 const struct verb verb_selftest = {
 	.name = "selftest",
 	.usage = "[--source kmod|perf] [--json]",
-	.summary = "check sampling against workloads with known answers",
+	.summary = "Check sampling against workloads with known answers",
 	.details =
 		"Runs a pointer chase, stores and a branch loop through each source, and checks\n"
 		"instructions, addresses, levels, latencies and counts. Exits 1 if a check "
@@ -306,6 +306,6 @@ const struct verb verb_selftest = {
 		"or if nothing could be run. On a hybrid CPU, choose the cores with taskset.\n",
 	.takes = TAKES_JSON,
 	.options =
-		(const struct verb_option[]){ { "source", 0, "NAME", "try only this source" }, {} },
+		(const struct verb_option[]){ { "source", 0, "NAME", "Try only this source" }, {} },
 	.run = run_selftest,
 };
