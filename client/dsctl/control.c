@@ -24,8 +24,8 @@ static void print_outcome(const struct verb *verb, struct json_object *status)
 			   verb == &verb_stop ? "stopped" : "flushed", balance.produced,
 			   balance_lost(&balance));
 	else if (verb == &verb_set && !streq(state, "running")) /* its events are the old ones */
-		print_line("%s: %s; the change is stored, and takes effect when it resumes", name,
-			   state);
+		print_line("%s: stored; it takes effect when the session resumes (it is now: %s)",
+			   name, state);
 	else
 		status_print_line(status);
 }

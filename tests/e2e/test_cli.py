@@ -282,7 +282,7 @@ def test_set_on_a_paused_session_does_not_answer_with_the_old_period(daemon, tou
     daemon.dsctl("start", "s", "-e", "page-faults", "-c", 77, "-p", toucher.pid)
     daemon.dsctl("pause", "s")
     assert daemon.dsctl("set", "s", "-c", 5).stdout == \
-        b"s: paused; the change is stored, and takes effect when it resumes\n"
+        b"s: stored; it takes effect when the session resumes (it is now: paused)\n"
     assert b"every 5," in daemon.dsctl("resume", "s").stdout
 
 
