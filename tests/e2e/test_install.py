@@ -44,7 +44,7 @@ def test_an_install_works_without_its_source(fetch, tools, scratch):
         "-Dtests=false", cwd=source)
     run("meson", "install", "-C", "build", cwd=source)
     installed = re.findall(r"(?m)^/.*", (source / "build/meson-logs/install-log.txt").read_text())
-    assert installed and all(path.startswith(f"{prefix}/") for path in installed)
+    assert installed and all(f"{path}/".startswith(f"{prefix}/") for path in installed)
     shutil.copy(source / "examples/watch.c", scratch)
     shutil.rmtree(source)
 
