@@ -140,21 +140,21 @@ static void read_source(const struct reading *reading)
 }
 
 #define TWINS(name, what, read)                                                            \
-	{ METRIC_COUNTER, name "_samples", what ", as sampled.", read },                   \
+	{ METRIC_COUNTER, false, name "_samples", what ", as sampled.", read },            \
 	{                                                                                  \
-		METRIC_COUNTER, name "_weighted", what ", weighted by period.", read, true \
+		METRIC_COUNTER, true, name "_weighted", what ", weighted by period.", read \
 	}
 
 static const struct family {
 	enum metric_type type;
+	bool weighted;
 	const char *name, *help;
 	void (*read)(const struct reading *reading);
-	bool weighted;
 } families[] = {
-	{ METRIC_INFO, "dsd_session", "Where a session's samples come from.", read_source },
-	{ METRIC_COUNTER, "dsd_session_samples_lost", "Samples lost before they could be counted.",
-	  read_lost },
-	{ METRIC_COUNTER, "dsd_session_samples_unweighted", "Samples that had no period.",
+	{ METRIC_INFO, false, "dsd_session", "Where a session's samples come from.", read_source },
+	{ METRIC_COUNTER, false, "dsd_session_samples_lost",
+	  "Samples lost before they could be counted.", read_lost },
+	{ METRIC_COUNTER, false, "dsd_session_samples_unweighted", "Samples that had no period.",
 	  read_unweighted },
 	TWINS("dsd_event", "Events", read_events),
 	TWINS("dsd_memory", "Memory accesses", read_accesses),
@@ -163,10 +163,10 @@ static const struct family {
 	TWINS("dsd_tlb_miss", "Accesses that missed the TLB", read_tlb_misses),
 	TWINS("dsd_branch", "Branches with a known prediction", read_branches),
 	TWINS("dsd_mispredict", "Mispredicted branches", read_mispredicts),
-	{ METRIC_HISTOGRAM, "dsd_load_latency_cycles", "Latency of loads, as sampled.",
+	{ METRIC_HISTOGRAM, false, "dsd_load_latency_cycles", "Latency of loads, as sampled.",
 	  read_latencies },
-	{ METRIC_HISTOGRAM, "dsd_load_latency_weighted_cycles",
-	  "Latency of loads, weighted by period.", read_latencies, true },
+	{ METRIC_HISTOGRAM, true, "dsd_load_latency_weighted_cycles",
+	  "Latency of loads, weighted by period.", read_latencies },
 };
 
 static void write_states(struct page *page, struct daemon *daemon)
