@@ -37,6 +37,12 @@ struct event *timer_new(struct event_base *base, event_callback_fn callback, voi
 	return timer;
 }
 
+void timer_kick(struct event *timer)
+{
+	if (!(timer->ev_evcallback.evcb_flags & EVLIST_ACTIVE))
+		timer_arm(timer, 0);
+}
+
 struct event *event_drop(struct event *event)
 {
 	if (!event)

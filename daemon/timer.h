@@ -14,6 +14,12 @@ static inline void timer_arm(struct event *timer, uint64_t ns)
 	evtimer_add(timer, &after);
 }
 
+/*
+ * Fires in this turn if it is due, else in the next. To arm a timer that is due puts it off, so
+ * requests that armed it in every turn would keep it from ever firing.
+ */
+void timer_kick(struct event *timer);
+
 /* A timer that can always be armed, or NULL. A process has one event loop. */
 struct event *timer_new(struct event_base *base, event_callback_fn callback, void *context);
 /* Frees a timer or any other event. */

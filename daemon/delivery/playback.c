@@ -125,7 +125,7 @@ static void playback_wake(int fd, short what, void *context)
 void playback_kick(struct playback *playback)
 {
 	if (!playback->watcher->ended && watcher_is_hungry(playback->watcher))
-		timer_arm(playback->timer, 0);
+		timer_kick(playback->timer);
 }
 
 void playback_start(struct playback *playback, struct watcher *watcher, const struct buf *opening)

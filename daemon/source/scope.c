@@ -272,7 +272,7 @@ static void scope_wake(int fd, short what, void *context)
 
 void scope_kick(struct scope *scope)
 {
-	timer_arm(scope->timer, 0);
+	timer_kick(scope->timer);
 }
 
 /* One drain serves all the rings that woke in this turn. */

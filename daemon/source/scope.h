@@ -138,7 +138,7 @@ static inline void scope_drain(struct scope *scope)
 
 /* Drains one slice, if one is due at @now. */
 void scope_breathe(struct scope *scope, uint64_t now);
-/* Has the event loop drain and review the scope in its next turn. */
+/* Has the event loop drain and review the scope in this turn or the next. */
 void scope_kick(struct scope *scope);
 /* Learns from a task or map record, and tells every listener of it, or of any other record. */
 void scope_announce(struct scope *scope, struct record *record);
