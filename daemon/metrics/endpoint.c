@@ -146,12 +146,20 @@ static void endpoint_starve(struct evconnlistener *listener, void *http)
 
 static void endpoint_serve(struct evhttp_request *request, void *context)
 {
+	struct bufferevent *buffers =
+		evhttp_connection_get_bufferevent(evhttp_request_get_connection(request));
 	struct endpoint *endpoint = context;
 
 	/* Else libevent answers HTTP/1.0's keep-alive in kind. */
 	evhttp_remove_header(evhttp_request_get_input_headers(request), "Connection");
 	evhttp_add_header(evhttp_request_get_output_headers(request), "Connection", "close");
+
+	/* It also reads on as it replies, and would cut the reply at the end of the client's input.
+	 */
+	bufferevent_incref(buffers);
 	endpoint->handler(request, endpoint->context);
+	bufferevent_disable(buffers, EV_READ);
+	bufferevent_decref(buffers);
 }
 
 static int listen_on(const struct addrinfo *at)

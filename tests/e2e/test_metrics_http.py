@@ -9,8 +9,9 @@ import subprocess
 
 import pytest
 
+import live
 import rig
-from scraping import METRICS, Page, fetch, port_of
+from scraping import METRICS, Page, fetch, port_of, replay_section, write_mixture
 
 GET = b"GET /metrics HTTP/1.1\r\nHost: x\r\n"
 MOST_CONNECTIONS = 64
@@ -61,6 +62,17 @@ def test_methods_and_paths(daemon):
         reply = exchange(port, request)
         assert reply == b"" and len(request) > 16384 or b" %d " % status in reply[:20], request[:30]
         assert b"<b>" not in reply
+
+
+def test_a_client_that_has_closed_its_half_gets_the_whole_page(start_daemon, scratch):
+    path = write_mixture(scratch / "perf.data")
+    daemon = start_daemon(METRICS + "".join(replay_section(f"s{i}", path) for i in range(8)))
+    rig.wait_for(lambda: len(Page(daemon).text) > 65536, "a page of several writes")
+    with connect(port_of(daemon)) as client, client.makefile("rb") as reply:
+        with live.frozen(daemon):
+            client.sendall(GET + b"Accept: application/openmetrics-text\r\n\r\n")
+            client.shutdown(socket.SHUT_WR)
+        assert reply.read().endswith(b"# EOF\n")
 
 
 def test_idle_slow_and_oversized_requests_hold_nothing_up(daemon):
