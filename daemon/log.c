@@ -4,14 +4,15 @@
 #include <inttypes.h>
 #include <poll.h>
 #include <stdarg.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
-#include <systemd/sd-journal.h>
+#include <sys/un.h>
 
 #include "base/text.h"
 
-#define FIELDS_MAX 10
+#define JOURNAL_BUFFER (8 << 20) /* as far as net.core.wmem_max allows */
 
-static bool to_journal;
+static int journal = -1;
 
 void log_open(void)
 {
@@ -22,7 +23,10 @@ void log_open(void)
 	if (!stream || fstat(STDERR_FILENO, &st) < 0)
 		return;
 	snprintf(own, sizeof(own), "%ju:%ju", (uintmax_t)st.st_dev, (uintmax_t)st.st_ino);
-	to_journal = streq(stream, own);
+	if (streq(stream, own))
+		journal = socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+	if (journal >= 0)
+		setsockopt(journal, SOL_SOCKET, SO_SNDBUF, &(int){ JOURNAL_BUFFER }, sizeof(int));
 }
 
 /* A reader of stderr that has stalled loses lines; it must not stop the drains. */
@@ -47,31 +51,35 @@ static void add_field(struct buf *fields, const char *name, const char *value)
 		return;
 	buf_printf(fields, "%s=", name);
 	buf_add_printable(fields, value);
-	buf_add(fields, "", 1);
+	buf_puts(fields, "\n");
 }
 
+/*
+ * sd_journal_sendv() waits for as long as journald does not read. Its protocol is a datagram with a
+ * line for each field, given that no value holds a newline.
+ */
 static int write_journal(int priority, const struct audit *audit, const char *message)
 {
+	static const struct sockaddr_un to = { AF_UNIX, "/run/systemd/journal/socket" };
 	CLEANUP(buf_done) struct buf fields = { 0 };
-	struct iovec parts[FIELDS_MAX];
-	int n = 0;
 
-	buf_printf(&fields, "MESSAGE=%s%cPRIORITY=%d%c", message, 0, priority, 0);
+	buf_printf(&fields, "MESSAGE=%s\nPRIORITY=%d\n", message, priority);
 	add_field(&fields, "SYSLOG_IDENTIFIER", "dsd");
 	add_field(&fields, "DSD_ACTION", audit->action);
 	add_field(&fields, "DSD_SESSION", audit->session);
 	add_field(&fields, "DSD_METHOD", audit->method);
 	add_field(&fields, "DSD_REASON", audit->reason);
 	if (audit->has_client)
-		buf_printf(&fields, "DSD_CLIENT_UID=%u%c", audit->uid, 0);
+		buf_printf(&fields, "DSD_CLIENT_UID=%u\n", audit->uid);
 	if (audit->pid)
-		buf_printf(&fields, "DSD_CLIENT_PID=%d%c", audit->pid, 0);
+		buf_printf(&fields, "DSD_CLIENT_PID=%d\n", audit->pid);
 	if (fields.failed)
 		return -ENOMEM;
 
-	for (size_t at = 0; at < fields.len; at += parts[n++].iov_len + 1)
-		parts[n] = (struct iovec){ fields.data + at, strlen(fields.data + at) };
-	return sd_journal_sendv(parts, n);
+	if (sendto(journal, fields.data, fields.len, MSG_NOSIGNAL, (const struct sockaddr *)&to,
+		   sizeof(to)) < 0)
+		return -errno;
+	return 0;
 }
 
 PRINTF(3, 0)
@@ -84,7 +92,7 @@ static void log_write(int priority, const struct audit *audit, const char *forma
 	buf_add_printable(&message, text);
 	if (message.failed)
 		write_stderr("out of memory for a log line");
-	else if (!to_journal || write_journal(priority, audit, buf_string(&message)) < 0)
+	else if (journal < 0 || write_journal(priority, audit, buf_string(&message)) < 0)
 		write_stderr(buf_string(&message));
 }
 

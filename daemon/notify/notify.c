@@ -2,6 +2,7 @@
 #include "notify/notify.h"
 
 #include <inttypes.h>
+#include <sys/eventfd.h>
 #include <systemd/sd-daemon.h>
 
 #include "daemon.h"
@@ -14,11 +15,17 @@
 struct notify {
 	struct daemon *daemon;
 	bool supervised;
+	int spare; /* sd_notify() opens a socket each time, and there may be no other descriptor */
 	struct event *watchdog, *update;
 	uint64_t interval; /* between two signs of life */
 	uint64_t told[STATE_COUNT]; /* sessions, as of the last status */
 	struct buf trouble;
 };
+
+static void notify_hold_spare(struct notify *notify)
+{
+	notify->spare = notify->supervised ? eventfd(0, EFD_CLOEXEC) : -1;
+}
 
 static void count_sessions(struct daemon *daemon, uint64_t ret[STATE_COUNT])
 {
@@ -37,8 +44,10 @@ static void notify_send(struct notify *notify, const char *assignments)
 			buf_printf(&status, "%s%" PRIu64 " %s",
 				   status.len ? ", " : "Sessions: ", notify->told[state],
 				   session_state_names[state]);
+	closep(&notify->spare);
 	sd_notifyf(0, "%sSTATUS=%s%s", assignments,
 		   status.len ? buf_string(&status) : "No sessions", buf_string(&notify->trouble));
+	notify_hold_spare(notify);
 }
 
 static void notify_update(int fd, short what, void *context)
@@ -49,9 +58,13 @@ static void notify_update(int fd, short what, void *context)
 static void notify_alive(int fd, short what, void *context)
 {
 	struct notify *notify = context;
+	int r;
 
-	sd_notify(0, "WATCHDOG=1");
-	timer_arm(notify->watchdog, notify->interval);
+	closep(&notify->spare);
+	r = sd_notify(0, "WATCHDOG=1");
+	notify_hold_spare(notify);
+	/* After a sign that was lost, a whole interval would be too late. */
+	timer_arm(notify->watchdog, r < 0 ? notify->interval / 8 : notify->interval);
 }
 
 void notify_turn(struct notify *notify)
@@ -94,6 +107,7 @@ struct notify *notify_free(struct notify *notify)
 		return NULL;
 	event_drop(notify->watchdog);
 	event_drop(notify->update);
+	closep(&notify->spare);
 	buf_done(&notify->trouble);
 	free(notify);
 	return NULL;
@@ -110,6 +124,7 @@ int notify_new(struct notify **ret, struct daemon *daemon, struct error *err)
 		return error_oom(err);
 	notify->daemon = daemon;
 	notify->supervised = getenv("NOTIFY_SOCKET");
+	notify_hold_spare(notify);
 	notify->watchdog = timer_new(daemon->base, notify_alive, notify);
 	notify->update = timer_new(daemon->base, notify_update, notify);
 	if (!notify->watchdog || !notify->update)

@@ -3,6 +3,8 @@
 import os
 import pathlib
 import re
+import resource
+import select
 import shutil
 import signal
 import socket
@@ -79,6 +81,47 @@ def test_the_watchdog_is_fed(manager, start_daemon):
     assert "READY" in notice(manager)
     assert [notice(manager) for _ in range(3)] == [{"WATCHDOG": "1"}] * 3
     manager.close()
+
+
+def test_the_watchdog_is_fed_when_no_descriptor_is_left(manager, start_daemon):
+    daemon = start_daemon(env={"NOTIFY_SOCKET": manager.getsockname(), "WATCHDOG_USEC": "100000"})
+    pid = daemon.process.pid
+    limits = resource.prlimit(pid, resource.RLIMIT_NOFILE)
+    resource.prlimit(pid, resource.RLIMIT_NOFILE, (len(os.listdir(f"/proc/{pid}/fd")), limits[1]))
+    with daemon.connect() as first, daemon.connect() as second:
+        for connection in first, second:
+            connection.request("session.status")
+        while select.select([manager], [], [], 0)[0]:
+            notice(manager)
+        assert [notice(manager) for _ in range(3)] == [{"WATCHDOG": "1"}] * 3
+    resource.prlimit(pid, resource.RLIMIT_NOFILE, limits)
+    manager.close()
+
+
+def test_a_journal_that_stalls_holds_nothing_up(manager, daemon):
+    """In a mount namespace of the daemon's own, `manager` stands in for the journal."""
+    if subprocess.run(["unshare", "--mount", "true"]).returncode:
+        pytest.skip("a mount namespace needs CAP_SYS_ADMIN")
+    script = ("mount -t tmpfs none /run && mkdir -p /run/systemd/journal && "
+              'ln -s "$0" /run/systemd/journal/socket && '
+              'JOURNAL_STREAM=$(stat -Lc %d:%i /proc/$$/fd/2) exec "$@"')
+    daemon.stop()
+    daemon.argv = ["unshare", "--mount", "sh", "-c", script, manager.getsockname(), *daemon.argv]
+    daemon.start()
+    assert manager.recv(4096).decode().startswith(
+        f"MESSAGE=listening on {daemon.socket}\nPRIORITY=6\nSYSLOG_IDENTIFIER=dsd\n")
+    daemon.call("session.start", name="s", pid=daemon.spawn("pages", "serve").pid)
+    assert {"DSD_ACTION": "start", "DSD_CLIENT_PID": str(os.getpid())}.items() <= dict(
+        line.split("=", 1) for line in manager.recv(4096).decode().splitlines()).items()
+
+    def overflows():
+        for period in range(1, 20):
+            daemon.call("session.set", name="s", period=period)
+        return "set root/s" in daemon.log()
+
+    daemon.call("session.pause", name="s")
+    with manager:
+        rig.wait_for(overflows, "the log to go to stderr")
 
 
 def test_an_idle_daemon_has_no_timer_and_never_wakes(manager, start_daemon):
