@@ -121,7 +121,9 @@ def test_everything_that_is_published_has_a_row():
         return set(schema["properties"])
 
     records, replies = schemas.RECORD["$defs"], schemas.OPENRPC["components"]["schemas"]
-    assert set(METHODS) == set(schemas.METHODS)
+    table = (rig.SOURCE / "daemon/rpc/methods.c").read_text()
+    served = re.findall(r'(?m)^\t\{ "(\w+\.\w+)",', table)
+    assert set(METHODS) == set(schemas.METHODS) == set(served)
     assert {"sample", "branch", *RECORD_FIELDS} == {
         kind for case in schemas.RECORD["allOf"] for test in [case["if"]["properties"]["type"]]
         for kind in test.get("enum") or [test["const"]]}
@@ -151,6 +153,13 @@ def test_methods(daemon, who):
 
     access = ask(daemon, who, "daemon.info")["result"]["access"]
     assert access == {"root": "root", "member": "group"}.get(who, "user")
+
+
+@pytest.mark.parametrize("who", sorted(set(USERS) - ROOT))
+def test_a_user_may_sample_their_own_process(daemon, who):
+    """So the refusals of the next test are for what it adds."""
+    own = {"pid": pages.Server(daemon, USERS[who]).pid, **FAULTS}
+    assert allowed(ask(daemon, who, "session.record", **own, regs="ax", where="addr > 0"))
 
 
 @pytest.mark.parametrize("who", sorted(EVERYONE - ROOT))

@@ -25,6 +25,11 @@ def request(method, **params):
     return json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}).encode()
 
 
+def sockets(daemon):
+    """Their links, and those of pipes, have no name."""
+    return pages.holdings(daemon)[""]
+
+
 def be_rude(connection, manner):
     connection.socket.setblocking(False)
     if manner == "half-written":
@@ -83,6 +88,7 @@ def test_a_crowd_starves_nobody_and_memory_stays_within_the_bound(start_daemon):
     touched.extend(honest("touch 2000"))
     assert daemon.call("session.start", name="r", pid=honest.pid)["state"] == "running"
     records = live.stop(daemon, watcher, user=rig.NOBODY)
+    assert sockets(daemon) > len(crowd) + len(streams)
     assert live.pages(records) == touched and not any(records[-1]["lost"].values())
 
     # docs/security.md: the daemon, rings, queues with their reserve, and each connection.
@@ -93,5 +99,4 @@ def test_a_crowd_starves_nobody_and_memory_stays_within_the_bound(start_daemon):
 
     for connection in crowd + streams:
         connection.close()
-    rig.wait_for(lambda: pages.holdings(daemon)["socket"] + pages.holdings(daemon)[""] < 10,
-                 "the connections to go")
+    rig.wait_for(lambda: sockets(daemon) < 10, "the connections to go")

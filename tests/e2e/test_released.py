@@ -36,7 +36,7 @@ def test_a_recording_opens_whole(tools, release, name):
     run = tools.dsctl("decode", release / name)
     records = rig.parse(run.stdout)
     assert rig.check_balance(records) == stored[-1]
-    for kind in "sample", "branch", "config", "lost", "state":
+    for kind in "sample", "branch", "config", "task", "map", "lost", "state":
         assert includes(rig.of_type(records, kind), rig.of_type(stored, kind)), kind
 
 
