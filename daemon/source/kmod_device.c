@@ -16,10 +16,8 @@ static struct obstacle device_obstacle(int code)
 {
 	switch (code) {
 	case -ENOENT:
-		return (struct obstacle){
-			REASON_UNSUPPORTED, "dsd.ko is not loaded",
-			"to use it, run `systemctl start dsd-kmod` and restart dsd"
-		};
+		return (struct obstacle){ REASON_UNSUPPORTED, "dsd.ko is not loaded",
+					  "to use it, run `systemctl start dsd-kmod`" };
 	case -EACCES:
 		return (struct obstacle){ REASON_DENIED,
 					  "the daemon's user may not open " DSD_DEVICE_PATH,
