@@ -3,6 +3,8 @@
 
 #include "source/scope.h"
 
+#define OVERDUE (12 * NS_PER_MS) /* more than the timer of a watched session */
+
 void hub_done(struct hub *hub)
 {
 	hub->machine = machine_free(hub->machine);
@@ -31,6 +33,18 @@ void hub_breathe(struct hub *hub)
 {
 	uint64_t now = now_ns();
 
+	if (now - hub->work_began < SCOPE_BREATH)
+		return;
 	list_for_each(struct scope, scope, &hub->scopes, in_hub)
 		scope_breathe(scope, now);
+}
+
+void hub_begin_work(struct hub *hub)
+{
+	uint64_t now = now_ns();
+
+	list_for_each(struct scope, scope, &hub->scopes, in_hub)
+		if (now - scope->drained >= OVERDUE)
+			scope_breathe(scope, now);
+	hub->work_began = now_ns();
 }

@@ -15,6 +15,7 @@ struct hub {
 	struct machine *machine; /* as of the last hub_survey() */
 	uint64_t surveyed; /* when that was */
 	struct numa numa;
+	uint64_t work_began;
 	bool may_monitor; /* CAP_PERFMON or CAP_SYS_ADMIN */
 	bool may_lock; /* CAP_IPC_LOCK */
 };
@@ -26,6 +27,8 @@ int hub_survey(struct hub *hub, struct error *err);
 int hub_refresh(struct hub *hub, struct error *err);
 /* Drains every scope that is due. Long work calls it, so that no ring waits for a request. */
 void hub_breathe(struct hub *hub);
+/* A request begins. A short one is answered without waiting for a drain, unless one is overdue. */
+void hub_begin_work(struct hub *hub);
 
 /* Whether the kernel refuses this daemon samples of kernel mode. */
 static inline bool hub_user_only(const struct hub *hub)
