@@ -44,11 +44,15 @@ static void herald_tell(struct herald *herald, const struct tasks *tasks,
 void herald_introduce(struct herald *herald, const struct tasks *tasks,
 		      const struct process *process)
 {
-	if (!herald->kernel_told)
+	static uint64_t last_id;
+
+	if (!herald->id) {
+		herald->id = __atomic_add_fetch(&last_id, 1, __ATOMIC_RELAXED);
 		herald_tell(herald, tasks, tasks_process(tasks, KERNEL_PID));
-	herald->kernel_told = true;
+	}
 	herald_tell(herald, tasks, process);
 	herald->recent = process->serial;
+	((struct process *)process)->heralded = herald->id;
 }
 
 /* Whether @record, with what the reader has, says all that is known of a process new to it. */

@@ -12,7 +12,7 @@ struct herald {
 	bool eager; /* pass on every process, sampled or not */
 	struct table told; /* pid to the serial of its process */
 	uint64_t recent; /* a serial that is in it */
-	bool kernel_told;
+	uint64_t id; /* never used twice; 0 until its first sample */
 };
 
 void herald_done(struct herald *herald);
@@ -23,7 +23,8 @@ void herald_introduce(struct herald *herald, const struct tasks *tasks,
 static inline void herald_sample(struct herald *herald, const struct tasks *tasks,
 				 const struct process *process)
 {
-	if (process && unlikely(process->serial != herald->recent))
+	if (process && unlikely(process->serial != herald->recent) &&
+	    (!herald->id || process->heralded != herald->id))
 		herald_introduce(herald, tasks, process);
 }
 
