@@ -15,6 +15,8 @@
 #define FIRST_CENSUS (50 * NS_PER_MS)
 #define TURN_STEPS 4096 /* of the merge in one turn of the event loop: about a millisecond */
 #define SLICE (4 * NS_PER_MS) /* that a guarded scope may merge, however few steps that is */
+#define BEHIND (16 * NS_PER_MS) /* the age of a backlog that is merged in runs */
+#define RUN (2 * NS_PER_MS)
 #define SLICE_STEPS 64 /* between two looks at the clock */
 /* A read of a counter takes about a microsecond, and there is one for each thread and CPU. */
 #define FLUSH_REST (4 * NS_PER_US) /* between two drains, for each counter that they read */
@@ -117,12 +119,38 @@ static inline void scope_look_ahead(const struct scope *scope, struct scope_lane
 	tasks_prefetch_trail(&soon->trail);
 }
 
+/* The time of the next task or mapping, which no run may pass. */
+static uint64_t scope_fence(const struct scope *scope, size_t n)
+{
+	uint64_t fence = scope->horizon;
+
+	for (size_t i = 0; i < n; i++)
+		if (((struct scope_lane *)scope->heap[i].lane)->tap->sink.put == tracker_put)
+			fence = MIN(fence, scope->heap[i].time);
+	return fence;
+}
+
+/*
+ * To catch up with many rings, it stays on one for a while, where the same task goes on and the
+ * heap is spared. That keeps the order of each CPU, and gives up that between CPUs.
+ */
+static inline uint64_t scope_run(const struct scope_lane *lane, uint64_t time, uint64_t until,
+				 size_t *steps)
+{
+	for (; time<until && * steps> 1; --*steps) {
+		lane->tap->time = time;
+		time = lane->lane->ops->step(lane->lane);
+	}
+	return time;
+}
+
 /* Merges the lanes of @only, or with NULL of every tap. Returns whether it got to @horizon. */
 static bool scope_merge(struct scope *scope, const struct tap *only, uint64_t horizon, size_t steps)
 {
 	const uint64_t deadline = scope->guard.on && !only ? now_ns() + SLICE : 0;
 	struct merge_item *heap = scope->heap;
 	size_t n_lanes = 0, n = 0;
+	uint64_t fence = 0;
 
 	scope->pass++;
 	scope->horizon = horizon;
@@ -138,17 +166,25 @@ static bool scope_merge(struct scope *scope, const struct tap *only, uint64_t ho
 			n_lanes++;
 		}
 
-	for (merge_build(heap, n); n && steps; steps--) {
+	merge_build(heap, n);
+	if (n >= MANY_LANES && !deadline && heap[0].time + BEHIND < now_ns())
+		fence = scope_fence(scope, n);
+
+	for (; n && steps; steps--) {
 		struct scope_lane *first = heap[0].lane;
 		uint64_t time;
 
 		first->tap->time = heap[0].time;
 		time = first->lane->ops->step(first->lane);
+		if (fence && first->tap->has_runs)
+			time = scope_run(first, time, MIN(fence, heap[0].time + RUN), &steps);
 		if (time < horizon)
 			merge_replace(heap, n, 0,
 				      (struct merge_item){ time, heap[0].rank, heap[0].lane });
 		else
 			n = merge_pop(heap, n);
+		if (fence && first->tap->sink.put == tracker_put)
+			fence = scope_fence(scope, n);
 		if (n >= MANY_LANES)
 			scope_look_ahead(scope, first);
 		if (deadline && steps % SLICE_STEPS == 1 && now_ns() > deadline)
@@ -347,6 +383,10 @@ int tap_open(struct tap *tap, const struct tap_request *request, struct error *e
 			return error_oom(err);
 	}
 
+	/* Software events are matched across taps by their order, and so are two rings of a CPU. */
+	tap->has_runs = tap->plan && tap->n_lanes == cpuset_count(&tap->cpus);
+	for (size_t i = 0; tap->plan && i < tap->plan->n_events; i++)
+		tap->has_runs &= tap->plan->events[i].hardware;
 	list_append(&scope->taps, &tap->in_scope);
 	return tap->per_task && tap->ops->follow ? follow_attach(tap, err) : 0;
 }

@@ -94,6 +94,7 @@ struct tap {
 	uint64_t buffer; /* as asked for */
 	int cgroup_fd;
 	bool per_task, shareable, stopped;
+	bool has_runs; /* a lane may get ahead of the others when the scope is behind */
 };
 
 struct tap_ops {

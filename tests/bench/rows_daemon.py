@@ -2,6 +2,7 @@
 """The rows that load the daemon from a file or from synthetic rings."""
 import contextlib
 import dataclasses
+import os
 import time
 from typing import Iterator
 
@@ -70,12 +71,25 @@ def watchers(bench: Bench) -> Iterator[Figure]:
 
 
 @contextlib.contextmanager
+def spare_core() -> Iterator[set[int]]:
+    """Keeps this process, and what it starts, off one core, and gives that core."""
+    cores = os.sched_getaffinity(0)
+    spare = {min(cores)}
+    os.sched_setaffinity(0, cores - spare or spare)
+    try:
+        yield spare
+    finally:
+        os.sched_setaffinity(0, cores)
+
+
+@contextlib.contextmanager
 def server(bench: Bench, cpus: int) -> Iterator[Daemon]:
     """A synthetic server whose session `server` streams to a `dsctl watch`."""
-    with serve(bench, program=SYNTHETIC) as daemon:
+    with spare_core() as core, serve(bench, program=SYNTHETIC) as daemon:
         period = round(cpus * 1e9 / (SERVER_RATE * min(bench.size, 1)))
         daemon.call("session.start", name="server", event="mem-loads", period=period,
                     cpus=f"0-{cpus - 1}")
+        os.sched_setaffinity(int(daemon.proc.name), core)
         with (bench.folder / "watchers.log").open("w") as log, \
                 background(daemon.dsctl("watch", "server"), stderr=log) as client:
             wait_for(lambda: daemon.status("server")["watchers"], "the watcher")

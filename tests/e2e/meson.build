@@ -14,6 +14,7 @@ e2e_tests = [
   'access',
   'machine',
   'load',
+  'many_rings',
   'released',
   'metrics',
   'metrics_http',
