@@ -49,6 +49,8 @@ def protocol():
     for method in document["methods"]:
         name, result = f"method {method['name']}", method["result"]["schema"]
         for param in method["params"]:
+            if not param.get("required"):
+                yield f"{name} does without {param['name']}"
             kinds = param["schema"].get("type", "value")
             for kind in [kinds] if isinstance(kinds, str) else kinds:
                 yield f"{name} takes {param['name']} as {kind}"
@@ -80,6 +82,13 @@ def config_keys():
         listed = re.search(table + r"\[\] = \{(.*?)\}", source, re.S)[1]
         yield from (f"config {section} {key}" for key in re.findall(r'"(.*?)"', listed))
     yield from (f"config daemon {key}" for key in re.findall(r'LIMIT\("(.*?)"', source))
+
+
+def service():
+    units = (path.name.removesuffix(".in") for path in (rig.SOURCE / "systemd").iterdir())
+    yield from (f"unit {name}" for name in units if name.endswith((".service", ".socket")))
+    fields = re.findall(r'"(DSD_[A-Z_]+)', (rig.SOURCE / "daemon/log.c").read_text())
+    yield from (f"journal {name}" for name in fields)
 
 
 def metrics(tools, folder):
@@ -128,7 +137,7 @@ def library():
 
 
 def promises(tools, folder):
-    lines = [*protocol(), *config_keys(), *metrics(tools, folder), *library(),
+    lines = [*protocol(), *config_keys(), *service(), *metrics(tools, folder), *library(),
              *header(rig.SOURCE / "client/libdsd/dsd.h", folder),
              *header(rig.SOURCE / "proto/abi/dsd_abi.h", folder)]
     return sorted({*lines, *commands(tools)})

@@ -14,6 +14,7 @@ import urllib.request
 
 import pytest
 
+import interface
 import live
 import pages
 import rig
@@ -81,6 +82,27 @@ REPLY_FIELDS = {
 }
 # These go to everyone, and say nothing of another user.
 INFO_FIELDS = "version pid uid capabilities kernel cpu paranoid access group quotas usage checks"
+# The members of those, which go with their parent.
+NESTED_FIELDS = {
+    "checks": "detail id ok remedy title",
+    "counters": "attr cgroup counter cpu event group id more tid",
+    "cpu": "family model name stepping vendor",
+    "data": "reason",
+    "events": "available batched breakpoint description frequency group kind name period precise "
+              "reason",
+    "history": "asked_ns bytes held_ns keep_ns shortened",
+    "lbr": "cycles from mispredicted to",
+    "lost": "client hardware kernel",
+    "mem": "blocked hit hops level locked op raw snoop tlb",
+    "request": "all_cpus buffer cgroup cpus event frequency lbr max_delay max_rate period phys "
+               "pid pinned regs source stack",
+    "spec": "all_cpus buffer cgroup cpus event frequency lbr max_delay max_rate period phys pid "
+            "pinned regs source stack",
+    "trackers": "attr cgroup counter cpu event group id more tid",
+    "tsx": "code raw",
+    "unsampled_ns": "error gap multiplexed paused throttled",
+    "view": "fields where",
+}
 METRIC_LABELS = ("version mem_loads mem_stores precise bts kmod capability stage cause reason "
                  "state le")
 
@@ -132,6 +154,14 @@ def test_everything_that_is_published_has_a_row():
         for name, fields in table.items():
             assert set(fields.split()) == members(source[name]), name
     assert set(INFO_FIELDS.split()) == members(schemas.METHODS["daemon.info"]["result"]["schema"])
+
+
+def test_every_nested_member_has_a_row():
+    paths = (re.fullmatch(r".*?[a-z]((?:\.\w+)+) is \w+", re.sub(r"\[\]|method \w+\.", "", line))
+             for line in interface.protocol())
+    nested = {tuple(path[1].split(".")[-2:]) for path in paths if path and path[1].count(".") > 1}
+    assert nested == {(parent, name) for parent, names in NESTED_FIELDS.items()
+                      for name in names.split()}
 
 
 @pytest.mark.parametrize("who", sorted(EVERYONE))

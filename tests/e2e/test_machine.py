@@ -226,6 +226,9 @@ class Walk:
 @pytest.mark.parametrize("seed", range(int(os.environ.get("DSD_WALKS", 6))))
 def test_a_random_walk_keeps_the_balance_the_barrier_and_the_error(start_daemon, scratch, seed):
     walk = Walk(*faults.start_faulty(start_daemon, scratch), seed)
+    reached = set()
     for _ in range(STEPS):
         walk.step()
+        reached.update(session.state for session in walk.sessions)
+    assert seed >= 6 or reached >= {"running", "paused", "error"}
     walk.restart(None)
