@@ -18,8 +18,8 @@ struct call {
 
 struct method {
 	const char *name;
-	unsigned int takes;
 	int (*run)(struct call *call, struct error *err);
+	unsigned int takes;
 	bool only_asks; /* it changes nothing, so a doubtful result can be withheld */
 };
 

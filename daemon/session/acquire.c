@@ -113,7 +113,7 @@ static int open_tap(struct tap **tap, struct session *session, const struct tap_
 		    struct error *err)
 {
 	const struct plan *plan = (*tap)->plan;
-	const bool contends = holds_alone(session) && tap_is_scarce(*tap);
+	const bool contends = plan && holds_alone(session) && tap_is_scarce(*tap);
 	struct tap *twin = plan && !request->per_task && !request->raw ? find_twin(*tap) : NULL;
 	struct hub *hub = &session->daemon->hub;
 	int r;

@@ -81,7 +81,7 @@ int kmod_device_probe(struct kmod_device *device, unsigned int cpu)
 
 int kmod_device_survey(struct kmod_device *device, const struct cpuset *present, struct error *err)
 {
-	device->cpus = calloc(device->driver.nr_cpus, sizeof(*device->cpus));
+	device->cpus = calloc(device->driver.nr_cpus ?: 1, sizeof(*device->cpus));
 	if (!device->cpus)
 		return error_oom(err);
 

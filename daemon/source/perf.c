@@ -224,7 +224,7 @@ uint64_t perf_find_cut_off(struct tap *tap, struct cpuset *cpus)
 
 	for (size_t i = 0; i < perf->n_counters; i++) {
 		struct counter *counter = &perf->counters[i];
-		struct reading before, after;
+		struct reading before = { 0 }, after = { 0 };
 
 		if (counter_read(perf, counter, &before) <= 0 ||
 		    counter_read(perf, counter, &after) <= 0)
