@@ -169,6 +169,9 @@ def test_a_stream_from_its_request_to_its_end(faulty, kind, times):
     if kind != "record":
         daemon.call("session.start", name="s", pid=faulter.pid, keep=600, **SPEC)
     kept = faulter("touch 3")
+    if kind != "record":
+        # Or their drain could meet a failure, and the history would begin again without them.
+        daemon.call("session.flush", name="s")
     held, count = live.holdings(daemon), len(sessions(daemon))
     message = {"record": request("session.record", pid=faulter.pid, **SPEC, **VIEW, duration=600),
                "watch": request("session.watch", name="s", **VIEW, duration=600),
