@@ -105,8 +105,7 @@ static int plan_tap(struct tap **ret, const struct tap_ops *source, struct sessi
 
 static bool holds_alone(const struct session *session)
 {
-	return session->tap && session->tap->subscribers.next == session->tap->subscribers.prev &&
-	       tap_is_scarce(session->tap);
+	return session->tap && !tap_is_shared(session->tap) && tap_is_scarce(session->tap);
 }
 
 static int open_tap(struct tap **tap, struct session *session, const struct tap_request *request,

@@ -125,7 +125,7 @@ void barrier_join(struct session *session, struct tap *tap, enum cause cause, ui
 static struct tap *barrier_cut(struct session *session, uint64_t cut)
 {
 	struct tap *tap = session->tap;
-	const bool last = tap->subscribers.next == tap->subscribers.prev;
+	const bool last = !tap_is_shared(tap);
 
 	if (last)
 		tap_stop(tap);

@@ -32,12 +32,6 @@ static void configured_start(struct daemon *daemon, const struct session_config 
 	}
 }
 
-static bool same_pids(const struct spec *a, const struct spec *b)
-{
-	return a->n_pids == b->n_pids &&
-	       (!a->n_pids || !memcmp(a->pids, b->pids, a->n_pids * sizeof(pid_t)));
-}
-
 /* Whether the session cannot become @section by a barrier. */
 static bool needs_restart(const struct session *session, const struct session_config *section)
 {
@@ -47,7 +41,7 @@ static bool needs_restart(const struct session *session, const struct session_co
 		return !old->file || !section->file || !streq(old->file, section->file) ||
 		       old->wait != section->wait ||
 		       (!session->scope && session->state != STATE_ENDED);
-	return !session->scope || !same_pids(&old->spec, &section->spec);
+	return !session->scope || !spec_same_pids(&old->spec, &section->spec);
 }
 
 static int configured_change(struct session *session, const struct session_config *section,

@@ -246,9 +246,7 @@ static int session_check_spec(const struct session *session, const struct spec *
 			"the history of %s holds as many names of events as it can; stop it "
 			"and start it again",
 			session->name);
-	if (spec->n_pids != old->n_pids ||
-	    (spec->n_pids && memcmp(spec->pids, old->pids, spec->n_pids * sizeof(pid_t)) != 0) ||
-	    spec_is_wide(spec) != spec_is_wide(old))
+	if (!spec_same_pids(spec, old) || spec_is_wide(spec) != spec_is_wide(old))
 		return error_set(err, -EOPNOTSUPP, REASON_UNSUPPORTED,
 				 "a session cannot change which processes it follows; stop %s and "
 				 "start another",

@@ -68,9 +68,7 @@ static void add_books(struct json_object *status, const struct session *session)
 		list_for_each(struct watcher, watcher, &feed->watchers, in_feed)
 			watchers++;
 	json_set_uint(status, "watchers", watchers);
-	json_set_bool(status, "shared",
-		      session->tap &&
-			      session->tap->subscribers.next != session->tap->subscribers.prev);
+	json_set_bool(status, "shared", session->tap && tap_is_shared(session->tap));
 	json_set_uint(status, "produced", session->balance.produced);
 	json_set_uint(status, "filtered", session->balance.filtered);
 	lost = json_set(status, "lost", json_object_new_object());

@@ -140,6 +140,12 @@ struct tap_ops {
 
 /* Adds a sentence to the plan's notices. */
 PRINTF(2, 3) void tap_notice(struct tap *tap, const char *format, ...);
+/* Whether more than one session takes its records. */
+static inline bool tap_is_shared(const struct tap *tap)
+{
+	return tap->subscribers.next != tap->subscribers.prev;
+}
+
 /* Whether it holds counters or debug registers, of which there are only so many. */
 bool tap_is_scarce(const struct tap *tap);
 

@@ -532,7 +532,7 @@ static bool spec_key_equal(const struct spec *a, const struct spec *b, enum spec
 
 bool spec_equal(const struct spec *a, const struct spec *b)
 {
-	if (a->n_events != b->n_events || a->n_pids != b->n_pids || a->source != b->source)
+	if (a->n_events != b->n_events || a->source != b->source)
 		return false;
 	for (size_t i = 0; i < a->n_events; i++)
 		if (!streq(a->events[i], b->events[i]))
@@ -540,5 +540,5 @@ bool spec_equal(const struct spec *a, const struct spec *b)
 	for (enum spec_key key = 0; key < SPEC_KEY_COUNT; key++)
 		if (!spec_key_equal(a, b, key))
 			return false;
-	return !a->n_pids || !memcmp(a->pids, b->pids, a->n_pids * sizeof(*a->pids));
+	return spec_same_pids(a, b);
 }

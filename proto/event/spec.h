@@ -91,6 +91,12 @@ int spec_update(struct spec *spec, const struct spec *change);
 /* Whether both have the same values, given or not. */
 bool spec_equal(const struct spec *a, const struct spec *b);
 
+static inline bool spec_same_pids(const struct spec *a, const struct spec *b)
+{
+	return a->n_pids == b->n_pids &&
+	       (!a->n_pids || !memcmp(a->pids, b->pids, a->n_pids * sizeof(*a->pids)));
+}
+
 /* Whether the events watch CPUs, and not tasks. */
 static inline bool spec_is_wide(const struct spec *spec)
 {

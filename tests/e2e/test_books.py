@@ -1,23 +1,12 @@
 # SPDX-License-Identifier: MIT
 """The books balance, and `produced` is the kernel's own count of the target's faults."""
-import contextlib
 import os
-import signal
 import threading
 
+import live
 import pages
 import rig
 from pages import FAULTS
-
-
-@contextlib.contextmanager
-def stopped(daemon):
-    daemon.process.send_signal(signal.SIGSTOP)
-    os.waitid(os.P_PID, daemon.process.pid, os.WSTOPPED)
-    try:
-        yield
-    finally:
-        daemon.process.send_signal(signal.SIGCONT)
 
 
 def test_the_books_balance_with_a_tiny_buffer(daemon):
@@ -26,7 +15,7 @@ def test_the_books_balance_with_a_tiny_buffer(daemon):
     with daemon.stream("session.record", user=rig.NOBODY, pid=target.pid, buffer="4K",
                        **FAULTS) as stream:
         target.order(20000)
-        with stopped(daemon):
+        with live.frozen(daemon):
             target.order(1000)
         touch = target.order(20000)
         target.kill()
@@ -42,7 +31,7 @@ def test_the_books_balance_when_the_target_exits_on_a_full_ring(daemon):
     before = target.faults()
     with daemon.stream("session.record", user=rig.NOBODY, pid=target.pid, buffer="16K",
                        **FAULTS) as stream:
-        with stopped(daemon):
+        with live.frozen(daemon):
             target.order(5000)
             target.kill()
         end = rig.check_balance(stream.read_all())
