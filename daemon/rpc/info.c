@@ -1,24 +1,13 @@
 /* SPDX-License-Identifier: MIT */
 #include "rpc/info.h"
 
+#include "check.h"
 #include "privilege.h"
 #include "session/saved.h"
 #include "session/status.h"
 #include "source/cgroup.h"
 #include "source/kmod.h"
 #include "source/perf.h"
-
-static void add_check(struct json_object *checks, const char *id, const char *title, bool ok,
-		      const char *detail, const char *remedy)
-{
-	struct json_object *check = json_append(checks, json_object_new_object());
-
-	json_set_string(check, "id", id);
-	json_set_string(check, "title", title);
-	json_set_bool(check, "ok", ok);
-	json_set_string(check, "detail", detail);
-	json_set_string(check, "remedy", ok ? NULL : remedy);
-}
 
 /* An error is "what failed and why; what to try". */
 static void add_failed_check(struct json_object *checks, const char *id, const char *title,

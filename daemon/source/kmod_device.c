@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/ioctl.h>
 
+#include "check.h"
 #include "ds/refusal.h"
 #include "source/kmod.h"
 
@@ -105,18 +106,6 @@ const struct dsd_cpu_info *kmod_device_first_cpu(const struct kmod_device *devic
 		if (ds_cpu_is_known(&device->cpus[cpu]))
 			return &device->cpus[cpu];
 	return NULL;
-}
-
-static void add_check(struct json_object *checks, const char *id, const char *title, bool ok,
-		      const char *detail, const char *remedy)
-{
-	struct json_object *check = json_append(checks, json_object_new_object());
-
-	json_set_string(check, "id", id);
-	json_set_string(check, "title", title);
-	json_set_bool(check, "ok", ok);
-	json_set_string(check, "detail", detail);
-	json_set_string(check, "remedy", remedy);
 }
 
 static void check_blocker(const struct kmod_device *device, unsigned int code,
