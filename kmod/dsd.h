@@ -104,7 +104,7 @@ struct dsd_cpu {
 	bool pmi_owed; /* an interrupt may be on its way for records that are already drained */
 	struct dsd_halt halt; /* the last one */
 	u32 saved_lvtpc;
-	u64 saved_global_ctrl, saved_data_cfg;
+	u64 saved_global_ctrl, saved_data_cfg, saved_ds_area;
 
 	struct dsd_link *links[DSD_ABI_MAX_SESSIONS];
 	struct dsd_event *events[DSD_COUNTER_FIXED + 1]; /* by counter */

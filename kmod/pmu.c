@@ -202,6 +202,7 @@ static void pmu_take(struct dsd_cpu *cpu, const struct dsd_cpu_info *info)
 {
 	cpu->info = *info;
 	cpu->saved_global_ctrl = dsd_hw->read_msr(REG_GLOBAL_CTRL);
+	cpu->saved_ds_area = dsd_hw->read_msr(REG_DS_AREA);
 	cpu->saved_lvtpc = dsd_hw->read_lvtpc();
 	if (pmu_has_data_cfg(cpu))
 		cpu->saved_data_cfg = dsd_hw->read_msr(REG_DATA_CFG);
@@ -225,7 +226,7 @@ static void pmu_give_back(struct dsd_cpu *cpu)
 	if (pmu_has_data_cfg(cpu) && dsd_hw->read_msr(REG_DATA_CFG) == cpu->groups)
 		dsd_hw->write_msr(REG_DATA_CFG, cpu->saved_data_cfg);
 	if (pmu_area_is_ours(cpu))
-		dsd_hw->write_msr(REG_DS_AREA, 0);
+		dsd_hw->write_msr(REG_DS_AREA, cpu->saved_ds_area);
 	WRITE_ONCE(cpu->owned, false);
 	dsd_hw->write_lvtpc(cpu->saved_lvtpc);
 	dsd_hw->write_msr(REG_GLOBAL_CTRL, cpu->saved_global_ctrl);

@@ -218,6 +218,7 @@ static void probe_pebs(struct dsd_cpu_info *info, bool has_capabilities)
 	probe_block(info, DSD_REFUSAL_ERRATUM, probe_pebs_broken(info));
 }
 
+/* DS_AREA says nothing: Linux sets it at boot and leaves it set. */
 static bool probe_pmu_in_use(const struct dsd_cpu_info *info)
 {
 	unsigned int counter;
@@ -226,8 +227,7 @@ static bool probe_pmu_in_use(const struct dsd_cpu_info *info)
 	dsd_for_each_counter(counter, info->counters & (BIT_ULL(DSD_MAX_GP) - 1), rest)
 		if (dsd_hw->read_msr(dsd_select_msr(info, counter)) & SELECT_ENABLE)
 			return true;
-	return dsd_hw->read_msr(REG_DS_AREA) ||
-	       dsd_hw->read_msr(REG_FIXED_CTRL) & FIXED_ANY_ENABLED ||
+	return dsd_hw->read_msr(REG_FIXED_CTRL) & FIXED_ANY_ENABLED ||
 	       dsd_hw->read_msr(REG_DEBUGCTL) & (DEBUGCTL_TRACE | DEBUGCTL_FREEZE_ON_PMI);
 }
 

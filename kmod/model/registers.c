@@ -263,7 +263,7 @@ static u64 read_msr(struct pmu *pmu, u32 msr)
 		return knobs.foreign ? FOREIGN_DS_AREA : (u64)pmu->ds;
 	default:
 		if (counter >= 0)
-			return pmu->select[counter];
+			return pmu->select[counter] | (knobs.foreign ? EVT_EN : 0);
 		counter = count_at(pmu, msr);
 		if (counter >= 0)
 			return pmu->count[counter];
