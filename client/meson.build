@@ -5,8 +5,9 @@ dsctl_sources = []
 dsctl_deps = [proto]
 
 subdir('libdsd')
+subdir('ui')
 subdir('symbols')
-subdir('selftest')
-subdir('dsctl')
+subdir('input')
+subdir('analysis')
 subdir('export')
-subdir('report')
+subdir('dsctl')

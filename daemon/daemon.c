@@ -6,17 +6,17 @@
 #include <signal.h>
 #include <sys/resource.h>
 
-#include "loop_memory.h"
+#include "core/loop_memory.h"
 #include "metrics/meter.h"
 #include "metrics/metrics.h"
-#include "notify/notify.h"
-#include "privilege.h"
+#include "notify.h"
+#include "core/privilege.h"
 #include "rpc/connection.h"
 #include "rpc/server.h"
 #include "session/configured.h"
 #include "session/saved.h"
 #include "session/session.h"
-#include "timer.h"
+#include "core/timer.h"
 
 #define DEFAULT_CONFIG "/etc/dsd/dsd.conf"
 #define DEFAULT_SOCKET "/run/dsd/dsd.sock"

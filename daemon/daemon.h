@@ -2,9 +2,9 @@
 /* The daemon: one thread, one event loop, and everything that hangs off it. */
 #pragma once
 
-#include "config.h"
-#include "log.h"
-#include "source/hub.h"
+#include "core/config.h"
+#include "core/log.h"
+#include "target/poller.h"
 
 struct options {
 	const char *config; /* NULL for the default, which may be missing */

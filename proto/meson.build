@@ -4,13 +4,14 @@ proto_sources = []
 proto_deps = [json_c]
 
 subdir('base')
-subdir('ds')
-subdir('event')
-subdir('perf')
-subdir('record')
 subdir('schema')
-subdir('replay')
+subdir('record')
+subdir('filter')
+subdir('spec')
+subdir('pmu')
+subdir('decode')
 subdir('stream')
+subdir('file')
 
 proto_includes = include_directories('.')
 proto = declare_dependency(

@@ -6,7 +6,7 @@
 
 #include "base/units.h"
 #include "dsctl/checks.h"
-#include "event/plan.h"
+#include "pmu/plan.h"
 
 void check_add(struct json_object *checks, const char *id, const char *title, bool ok,
 	       const char *remedy, const char *detail, ...)

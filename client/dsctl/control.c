@@ -2,9 +2,9 @@
 /* The verbs that change a named session. Each is the method of the same name. */
 #include <inttypes.h>
 
-#include "dsctl/grid.h"
-#include "dsctl/narrator.h"
-#include "dsctl/rpc.h"
+#include "ui/grid.h"
+#include "input/warnings.h"
+#include "input/rpc.h"
 #include "dsctl/status.h"
 #include "dsctl/verb.h"
 #include "symbols/breakpoint.h"

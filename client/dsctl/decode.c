@@ -5,10 +5,10 @@
 #include <sys/stat.h>
 
 #include "base/json.h"
-#include "dsctl/namer.h"
-#include "dsctl/output.h"
+#include "input/symbolizer.h"
+#include "ui/output.h"
 #include "dsctl/verb.h"
-#include "replay/reader.h"
+#include "file/reader.h"
 #include "stream/balance.h"
 #include "stream/stream.h"
 

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "dsctl/checks.h"
-#include "dsctl/grid.h"
-#include "dsctl/rpc.h"
+#include "ui/grid.h"
+#include "input/rpc.h"
 #include "dsctl/verb.h"
 
 #define ANSWER_WITHIN_MS 10000

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
-#include "dsctl/grid.h"
-#include "dsctl/rpc.h"
+#include "ui/grid.h"
+#include "input/rpc.h"
 #include "dsctl/verb.h"
 
 static bool event_matches(struct json_object *event, const char *word)

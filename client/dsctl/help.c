@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-#include "dsctl/grid.h"
+#include "ui/grid.h"
 #include "dsctl/verb.h"
 #include "record/fields.h"
 

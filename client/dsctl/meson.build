@@ -1,25 +1,24 @@
 # SPDX-License-Identifier: MIT
-dsctl_deps += dependency('libzstd')
+dsctl_deps += dependency('ncursesw')
+selftest_trials = files('selftest/tally.c', 'selftest/trial.c')
+dsctl_sources += selftest_trials
 dsctl_sources += files(
   'args.c',
   'checks.c',
-  'command.c',
   'control.c',
   'decode.c',
-  'diag.c',
+  'details.c',
   'doctor.c',
   'events.c',
-  'grid.c',
   'help.c',
-  'input.c',
-  'interrupt.c',
-  'live.c',
   'main.c',
-  'namer.c',
-  'narrator.c',
-  'output.c',
   'record.c',
   'relay.c',
-  'rpc.c',
+  'report.c',
+  'report_run.c',
+  'screen.c',
+  'selftest/selftest.c',
   'status.c',
+  'top.c',
+  'views.c',
 )

@@ -7,13 +7,13 @@
 #include <inttypes.h>
 #include <poll.h>
 
-#include "dsctl/namer.h"
-#include "dsctl/narrator.h"
-#include "dsctl/output.h"
+#include "input/symbolizer.h"
+#include "input/warnings.h"
+#include "ui/output.h"
 #include "dsctl/relay.h"
 #include "record/encode.h"
 #include "record/parse.h"
-#include "record/where.h"
+#include "filter/where.h"
 
 #define FLUSH_MS 500 /* the longest that a compressor keeps lines to itself */
 #define SAMPLE_PREFIX "{\"type\":\"sample\""

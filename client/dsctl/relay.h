@@ -2,7 +2,7 @@
 /* What `record` and `watch` share: the daemon's lines go to stdout or a file. */
 #pragma once
 
-#include "dsctl/live.h"
+#include "input/live.h"
 #include "dsctl/verb.h"
 
 /*

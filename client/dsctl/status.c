@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT
 #include <inttypes.h>
 
-#include "dsctl/grid.h"
-#include "dsctl/rpc.h"
+#include "ui/grid.h"
+#include "input/rpc.h"
 #include "dsctl/status.h"
 #include "dsctl/verb.h"
 #include "stream/balance.h"

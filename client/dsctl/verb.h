@@ -2,8 +2,8 @@
 /* The verbs of dsctl. Each is a row of VERBS and a `struct verb`; both drive parsing and help. */
 #pragma once
 
-#include "dsctl/diag.h"
-#include "event/spec.h"
+#include "ui/diag.h"
+#include "spec/spec.h"
 
 /* X(name) stands for `const struct verb verb_name`, in the order of help. */
 /* clang-format off */

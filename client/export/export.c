@@ -2,8 +2,8 @@
 #include "export/export.h"
 
 #include "base/json.h"
-#include "dsctl/input.h"
-#include "dsctl/namer.h"
+#include "input/input.h"
+#include "input/symbolizer.h"
 #include "dsctl/verb.h"
 
 #define DRAIN_SIZE (256 * KIB)

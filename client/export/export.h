@@ -2,7 +2,7 @@
 /* `dsctl export`: a format takes every record, and writes its file once the input has ended. */
 #pragma once
 
-#include "dsctl/output.h"
+#include "ui/output.h"
 #include "export/build_ids.h"
 #include "symbols/symbols.h"
 

@@ -4,7 +4,7 @@
 #include "export/flame.h"
 #include "export/heat.h"
 #include "export/latencies.h"
-#include "report/report.h"
+#include "analysis/report.h"
 
 #define SHARING_LINES 20
 

@@ -10,8 +10,8 @@ dsctl_sources += files(
   'latencies.c',
   'perf.c',
   'perf_file.c',
+  'perfdata_tmp.c',
   'pprof.c',
-  'spool.c',
   'stacks.c',
 )
 

@@ -5,9 +5,9 @@
 #include <sys/mman.h>
 
 #include "base/json.h"
-#include "dsctl/diag.h"
+#include "ui/diag.h"
 #include "export/perf_file.h"
-#include "stream/view.h"
+#include "filter/view.h"
 
 /* With these a sample stays below the 64 KiB of a record. */
 #define FRAMES_MAX 2048

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "export/export.h"
-#include "export/spool.h"
+#include "export/perfdata_tmp.h"
 
 #define PERF_KERNEL_PATH "[kernel.kallsyms]"
 

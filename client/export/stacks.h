@@ -3,7 +3,7 @@
 #pragma once
 
 #include "export/export.h"
-#include "report/cast.h"
+#include "analysis/identities.h"
 
 /* What tells stacks apart besides their frames. Unknown members are NULL. */
 struct stack_labels {

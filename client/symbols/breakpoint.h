@@ -2,7 +2,7 @@
 /* Breakpoints by name: `mem:stats.rx:w` becomes `mem:0x55d0c1a04048/8:w`, for the daemon. */
 #pragma once
 
-#include "event/spec.h"
+#include "spec/spec.h"
 
 /* Whether any event of @spec is a breakpoint with a name in place of its address. */
 bool breakpoints_named(const struct spec *spec);

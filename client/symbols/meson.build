@@ -25,7 +25,6 @@ symbols_sources = files(
   'store.c',
   'symbols.c',
   'symtab.c',
-  'tether.c',
 )
 
 symbols = declare_dependency(

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "daemon.h"
-#include "source/tap.h"
+#include "source/sampler.h"
 
 struct session;
 

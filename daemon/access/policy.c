@@ -3,7 +3,7 @@
 
 #include <linux/capability.h>
 
-#include "privilege.h"
+#include "core/privilege.h"
 #include "session/session.h"
 
 static int needs_group(const struct config *config, const char *what, const char *instead,

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "daemon.h"
-#include "event/plan.h"
-#include "stream/view.h"
+#include "pmu/plan.h"
+#include "filter/view.h"
 
 struct session;
 

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "access/account.h"
-#include "stream/herald.h"
+#include "stream/task_announcer.h"
 
 /* Immutable up to its length, so a playback shares it. */
 struct block {

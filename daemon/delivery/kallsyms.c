@@ -5,7 +5,7 @@
  */
 #include "delivery/kallsyms.h"
 
-#include "stream/view.h"
+#include "filter/view.h"
 
 #define KALLSYMS "/proc/kallsyms"
 #define FUNCTION_MAX (128 * KIB)

@@ -3,7 +3,7 @@
 
 #include <sys/socket.h>
 
-#include "timer.h"
+#include "core/timer.h"
 
 #define WRITE_PARTS 64
 #define PIECE_OVERHEAD 96

@@ -2,7 +2,7 @@
 #include "delivery/playback.h"
 
 #include "delivery/pack.h"
-#include "timer.h"
+#include "core/timer.h"
 
 #define BLOCKS_PER_TURN 4
 

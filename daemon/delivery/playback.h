@@ -2,7 +2,7 @@
 /* Plays a history, as it was when asked for, to one watcher at that watcher's pace. */
 #pragma once
 
-#include "delivery/feed.h"
+#include "delivery/view_stream.h"
 #include "delivery/history.h"
 
 struct playback;

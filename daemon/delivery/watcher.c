@@ -2,7 +2,7 @@
 #include "delivery/watcher.h"
 
 #include "record/encode.h"
-#include "timer.h"
+#include "core/timer.h"
 
 #define RESERVE (8 * MIB)
 #define FULL_RESERVE (256 * KIB) /* while its user is at the quota */

@@ -13,7 +13,7 @@
 #include <netdb.h>
 
 #include "base/list.h"
-#include "timer.h"
+#include "core/timer.h"
 
 #define VISITS_MAX 64
 #define VISIT_TIME (30 * NS_PER_S)

@@ -5,7 +5,7 @@
 #include "base/file.h"
 #include "base/json.h"
 #include "metrics/families.h"
-#include "privilege.h"
+#include "core/privilege.h"
 #include "session/session.h"
 
 static bool can_plan(const struct daemon *daemon, const char *event)

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "base/list.h"
-#include "config.h"
+#include "core/config.h"
 #include "record/mem.h"
 #include "record/record.h"
 

@@ -14,7 +14,7 @@
 #include "rpc/dispatch.h"
 #include "rpc/message.h"
 #include "session/watch.h"
-#include "timer.h"
+#include "core/timer.h"
 
 #define READ_SIZE (16 * KIB)
 #define SEND_BUFFER (1 << 20) /* as far as net.core.wmem_max allows */

@@ -1,13 +1,13 @@
 /* SPDX-License-Identifier: MIT */
 #include "rpc/info.h"
 
-#include "check.h"
-#include "privilege.h"
+#include "core/check.h"
+#include "core/privilege.h"
 #include "session/saved.h"
 #include "session/status.h"
-#include "source/cgroup.h"
-#include "source/kmod.h"
-#include "source/perf.h"
+#include "target/cgroup.h"
+#include "source/kmod/kmod.h"
+#include "source/perf/perf.h"
 
 /* An error is "what failed and why; what to try". */
 static void add_failed_check(struct json_object *checks, const char *id, const char *title,

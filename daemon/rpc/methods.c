@@ -8,7 +8,7 @@
 #include "schema/openrpc.h"
 #include "session/names.h"
 #include "session/status.h"
-#include "source/kmod.h"
+#include "source/kmod/kmod.h"
 
 void call_begin_stream(struct call *call)
 {

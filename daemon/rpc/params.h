@@ -2,7 +2,7 @@
 /* The parameters of every method, read and checked in one place. */
 #pragma once
 
-#include "event/spec.h"
+#include "spec/spec.h"
 
 /* What a method takes. */
 enum takes {

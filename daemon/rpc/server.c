@@ -11,7 +11,7 @@
 
 #include "rpc/connection.h"
 #include "rpc/message.h"
-#include "timer.h"
+#include "core/timer.h"
 
 #define ACCEPTS_PER_TURN 16
 #define LINGER_MAX 32

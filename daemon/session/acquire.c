@@ -4,7 +4,7 @@
 #include "access/policy.h"
 #include "session/barrier.h"
 #include "session/names.h"
-#include "source/cgroup.h"
+#include "target/cgroup.h"
 
 #define HOLDERS_NAMED 6
 

@@ -14,7 +14,7 @@
 
 #include "base/cpuset.h"
 #include "session/acquire.h"
-#include "session/intake.h"
+#include "session/fanout.h"
 #include "source/replay.h"
 
 #define GUARD (100 * NS_PER_US)

@@ -13,7 +13,7 @@
 #include "base/file.h"
 #include "session/names.h"
 #include "session/saved_format.h"
-#include "timer.h"
+#include "core/timer.h"
 
 #define FILE_NAME "sessions.json"
 #define NEW_NAME "sessions.json.new"

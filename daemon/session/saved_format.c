@@ -3,7 +3,7 @@
 
 #include <inttypes.h>
 
-#include "config.h"
+#include "core/config.h"
 
 struct json_object *saved_session_to_json(const struct saved_session *session)
 {

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "access/peer.h"
-#include "event/spec.h"
+#include "spec/spec.h"
 
 #define SAVED_FORMAT 1
 #define SAVED_SIZE_MAX (64 * MIB)

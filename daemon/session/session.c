@@ -5,14 +5,14 @@
 #include <stdarg.h>
 #include <sys/pidfd.h>
 
-#include "access/own.h"
+#include "access/ptrace_access.h"
 #include "access/policy.h"
 #include "session/acquire.h"
 #include "session/barrier.h"
-#include "session/intake.h"
+#include "session/fanout.h"
 #include "session/names.h"
 #include "session/saved.h"
-#include "timer.h"
+#include "core/timer.h"
 
 #define HISTORY_NAMES_MAX (256 * KIB) /* they are kept for as long as the history is */
 

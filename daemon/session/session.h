@@ -11,9 +11,9 @@
 #pragma once
 
 #include "access/account.h"
-#include "delivery/feed.h"
+#include "delivery/view_stream.h"
 #include "delivery/history.h"
-#include "source/scope.h"
+#include "target/target.h"
 
 enum session_kind {
 	SESSION_RECORD,

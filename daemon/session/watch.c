@@ -3,9 +3,9 @@
 
 #include "access/policy.h"
 #include "session/barrier.h"
-#include "session/intake.h"
+#include "session/fanout.h"
 #include "session/status.h"
-#include "timer.h"
+#include "core/timer.h"
 
 void watch_done(struct watch *watch)
 {

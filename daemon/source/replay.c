@@ -4,7 +4,7 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
-#include "replay/reader.h"
+#include "file/reader.h"
 
 #define READER_STEPS 4 /* in one turn, after which every watcher is written to */
 

@@ -2,7 +2,7 @@
 /* The replay source, beyond its tap_ops. Each drain reads one step of the file. */
 #pragma once
 
-#include "source/tap.h"
+#include "source/sampler.h"
 
 /* The file's own header record; borrowed. */
 struct json_object *replay_header(const struct tap *tap);

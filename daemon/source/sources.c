@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include <stdarg.h>
 
-#include "source/kmod.h"
+#include "source/kmod/kmod.h"
 
 const struct tap_ops *const sources[] = { &kmod_source, &perf_source, NULL };
 

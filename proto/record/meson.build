@@ -8,8 +8,4 @@ proto_sources += files(
   'parse_sample.c',
   'record.c',
   'scan.c',
-  'where.c',
-  'where_glob.c',
-  'where_match.c',
-  'where_test.c',
 )

@@ -1,8 +1,7 @@
 # SPDX-License-Identifier: MIT
 proto_sources += files(
   'balance.c',
-  'herald.c',
   'stream.c',
+  'task_announcer.c',
   'tasks.c',
-  'view.c',
 )

@@ -6,8 +6,8 @@
 #pragma once
 
 #include "record/encode.h"
-#include "stream/herald.h"
-#include "stream/view.h"
+#include "stream/task_announcer.h"
+#include "filter/view.h"
 
 struct stream {
 	struct view view;

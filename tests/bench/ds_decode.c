@@ -7,7 +7,7 @@
 
 #include "base/buf.h"
 #include "base/units.h"
-#include "ds/cursor.h"
+#include "decode/ds/cursor.h"
 
 #define FRAME_RECORDS 64
 #define BTS UINT_MAX

@@ -14,8 +14,8 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
-#include "source/perf.h"
-#include "source/scope.h"
+#include "source/perf/perf.h"
+#include "target/target.h"
 #include "tree.h"
 
 #define SERVER "[sys/devices/system/cpu]\npresent = 0-255\nonline = 0-255"

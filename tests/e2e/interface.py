@@ -77,7 +77,7 @@ def commands(tools):
 
 
 def config_keys():
-    source = (rig.SOURCE / "daemon/config.c").read_text()
+    source = (rig.SOURCE / "daemon/core/config.c").read_text()
     for section, table in ("daemon", "daemon_keys"), ("session", "session_keys"):
         listed = re.search(table + r"\[\] = \{(.*?)\}", source, re.S)[1]
         yield from (f"config {section} {key}" for key in re.findall(r'"(.*?)"', listed))
@@ -87,7 +87,7 @@ def config_keys():
 def service():
     units = (path.name.removesuffix(".in") for path in (rig.SOURCE / "systemd").iterdir())
     yield from (f"unit {name}" for name in units if name.endswith((".service", ".socket")))
-    fields = re.findall(r'"(DSD_[A-Z_]+)', (rig.SOURCE / "daemon/log.c").read_text())
+    fields = re.findall(r'"(DSD_[A-Z_]+)', (rig.SOURCE / "daemon/core/log.c").read_text())
     yield from (f"journal {name}" for name in fields)
 
 

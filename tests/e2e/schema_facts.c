@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* Prints the tables that the schemas must agree with, and a sample with every field. */
 #include "base/json.h"
-#include "event/spec.h"
+#include "spec/spec.h"
 #include "record/encode.h"
 #include "record/mem.h"
 #include "schema/openrpc.h"

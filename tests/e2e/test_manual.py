@@ -79,7 +79,7 @@ def test_dsd_8_has_every_option(tools):
 
 
 def test_dsd_conf_5_has_every_key(helps):
-    source = (rig.SOURCE / "daemon/config.c").read_text()
+    source = (rig.SOURCE / "daemon/core/config.c").read_text()
     keys = re.findall(r'LIMIT\("([a-z-]+)"', source)
     keys += re.findall(r'"([a-z-]+)"', "".join(re.findall(r"_keys\[\] = \{ (.*?)\}", source, re.S)))
     keys += [option[2:] for option in options_in(helps["start"].split("SPEC:")[1].split("\n\n")[0])]

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /* BTS records: raw, at any alignment, and then as the frames of the module's ring. */
-#include "ds/cursor.h"
+#include "decode/ds/cursor.h"
 #include "fuzz.h"
-#include "perf/decode.h"
+#include "decode/perf.h"
 
 static void decode_raw(const uint8_t *data, size_t size, struct sink *sink)
 {

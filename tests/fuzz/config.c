@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* A config file. */
-#include "config.h"
+#include "core/config.h"
 
 #include "fuzz.h"
 

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* A byte for the machine, one for the context, then lines of `OPTION VALUE`; all is planned. */
-#include "event/plan.h"
+#include "pmu/plan.h"
 #include "fuzz.h"
 
 static int read_spec(struct bytes *bytes, struct spec *spec, struct error *err)

@@ -2,8 +2,8 @@
 /* What the fuzz targets share. Besides crashes and leaks, they check what must always hold. */
 #pragma once
 
-#include "event/machine.h"
-#include "event/spec.h"
+#include "pmu/machine.h"
+#include "spec/spec.h"
 #include "record/parse.h"
 #include "stream/stream.h"
 

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* A struct setup, and then the content of a PEBS buffer. */
-#include "ds/pebs.h"
+#include "decode/ds/pebs.h"
 
 #include "fuzz.h"
 

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* A perf.data, a DS dump or a recording, as the seeds decide. A third come through a pipe. */
-#include "replay/reader.h"
+#include "file/reader.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>

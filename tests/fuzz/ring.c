@@ -4,7 +4,7 @@
  * of a perf ring. The same bytes fill the AUX area. The events have the ids 1, 2, ...
  */
 #include "fuzz.h"
-#include "source/perf.h"
+#include "source/perf/perf.h"
 
 #define RING_SIZE (16 * KIB)
 #define AUX_SIZE (4 * KIB)

@@ -13,7 +13,7 @@
 #include "fuzz.h"
 #include "rpc/connection.h"
 #include "session/session.h"
-#include "source/perf.h"
+#include "source/perf/perf.h"
 
 #define TURNS_MAX 1000000
 

@@ -216,7 +216,7 @@ def words_in(*patterns):
 
 
 JSON = {"null", "true", "1e308", "-1", "18446744073709551615", "\\u0000", "\\ud800", "[]", "{}"}
-SPEC = words_in("proto/event/*.c", "proto/base/units.c")
+SPEC = words_in("proto/pmu/*.c", "proto/spec/*.c", "proto/base/units.c")
 RECORD = words_in("proto/record/*.c") | set(SAMPLE) | set(BRANCH)
 
 # For each target: its program, its seeds and its dictionary.
@@ -224,12 +224,12 @@ TARGETS = {
     "rpc": ("rpc", rpc, JSON | SPEC | words_in("daemon/rpc/*.c") | set(EVENTS)),
     "event": ("event", event, SPEC | set(EVENTS)),
     "where": ("where", where, RECORD | {" and ", " or ", "not ", "[!", "[]"}),
-    "config": ("config", config, SPEC | words_in("daemon/config*.c") | {"[session ", " = "}),
+    "config": ("config", config, SPEC | words_in("daemon/core/config*.c") | {"[session ", " = "}),
     "perfdata": ("reader", perfdata, {"PERFILE2", "intel_bts", "//anon", "[kernel.kallsyms]"}),
     "ring": ("ring", ring, {"//anon", "[heap]", " (deleted)"}),
     "pebs": ("pebs", pebs, set()),
     "bts": ("bts", bts, set()),
-    "dump": ("reader", dump, JSON | RECORD | words_in("proto/ds/dump_read.c")),
-    "recording": ("reader", recording, JSON | RECORD | words_in("proto/replay/recording.c")),
+    "dump": ("reader", dump, JSON | RECORD | words_in("proto/decode/ds/dump_read.c")),
+    "recording": ("reader", recording, JSON | RECORD | words_in("proto/file/recording.c")),
     "saved": ("saved", saved, JSON | SPEC | words_in("daemon/session/saved_format.c")),
 }

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* A line for --where, one for --fields, and then records to try the filter on. */
-#include "record/where.h"
+#include "filter/where.h"
 
 #include "fuzz.h"
 

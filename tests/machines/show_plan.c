@@ -5,7 +5,7 @@
  */
 #include <err.h>
 
-#include "event/plan.h"
+#include "pmu/plan.h"
 #include "tree.h"
 
 static void add_plan(struct json_object *result, const struct plan *plan)

@@ -5,7 +5,7 @@
 #include <setjmp.h>
 #include <stdarg.h>
 
-#include "ds/pebs.h"
+#include "decode/ds/pebs.h"
 
 #include <cmocka.h>
 

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* Frames, written from the ABI header, through a dump and the cursor to JSON lines. */
 #include "cpus.h"
-#include "ds/dump.h"
+#include "decode/ds/dump.h"
 #include "record/encode.h"
 
 struct fixture {

@@ -4,7 +4,7 @@
 
 #include "base/json.h"
 #include "cpus.h"
-#include "selftest/trial.h"
+#include "dsctl/selftest/trial.h"
 
 #define MEMORY UINT64_C(0x7f0000000000)
 #define L1_LOAD 0x10268100142

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "../seeded.h"
-#include "event/plan.h"
+#include "pmu/plan.h"
 #include "tree.h"
 
 /* The machine and the context of the calls below. */

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 #include "../seeded.h"
-#include "event/spec.h"
+#include "spec/spec.h"
 
 /* Sets every member of a JSON object, written with ' for ". */
 static int apply(struct spec *spec, const char *text, struct error *err)

@@ -3,7 +3,7 @@
 #include <sys/mman.h>
 
 #include "../seeded.h"
-#include "perf/decode.h"
+#include "decode/perf.h"
 
 #define PAIR(low, high) ((uint64_t)(low) | (uint64_t)(high) << 32)
 #define BRANCH_COUNTERS BIT(19)

@@ -4,9 +4,9 @@
 
 #include "../seeded.h"
 #include "base/file.h"
-#include "replay/feed.h"
-#include "replay/perf/bytes.h"
-#include "replay/reader.h"
+#include "file/byte_reader.h"
+#include "file/perf/bytes.h"
+#include "file/reader.h"
 
 #define SAMPLES 400000 /* more than the reader keeps in memory */
 

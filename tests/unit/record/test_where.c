@@ -3,8 +3,8 @@
 
 #include "../seeded.h"
 #include "random_record.h"
-#include "record/where.h"
-#include "record/where_glob.h"
+#include "filter/where.h"
+#include "filter/where_glob.h"
 
 static bool passes(const char *text, const struct record *record)
 {

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
 unit_tests += {
-  'session_steer': [files('test_steer.c'), [daemon]],
+  'session_rate_control': [files('test_rate_control.c'), [daemon]],
 }
 unit_tests += {'session_timer': [files('test_timer.c'), daemon]}

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 #include "../seeded.h"
-#include "timer.h"
+#include "core/timer.h"
 
 static bool no_memory;
 

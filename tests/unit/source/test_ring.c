@@ -7,7 +7,7 @@
 
 #include <cmocka.h>
 
-#include "source/ring.h"
+#include "source/perf/ring.h"
 
 #define PAGE 4096
 #define ID 7

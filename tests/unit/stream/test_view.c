@@ -3,7 +3,7 @@
 #include "../seeded.h"
 #include "base/json.h"
 #include "stream/balance.h"
-#include "stream/view.h"
+#include "filter/view.h"
 
 #define KERNEL "0xffffffff81000000"
 

@@ -1,0 +1,159 @@
+// SPDX-License-Identifier: MIT
+/* Samples by function and by line, with their callers. */
+#include "analysis/tally.h"
+
+#define ROUTE_BITS 12
+
+/* The tallies that samples of one event, thread, instruction and caller go to. */
+struct route {
+	const struct cast_event *event;
+	const struct cast_thread *thread;
+	const struct code *code, *caller;
+	uint64_t samples; /* these three sums are not yet in the tallies */
+	double weight, wait;
+	struct tally *rows[2]; /* the function and the line */
+	struct tally *others[5]; /* the event's, then the rows' threads and callers; or NULL */
+};
+
+struct code_state {
+	struct tallies tallies;
+	struct route routes[BIT(ROUTE_BITS)]; /* a cache */
+	bool has_stacks;
+};
+
+static void code_done(void *state)
+{
+	tallies_done(&((struct code_state *)state)->tallies);
+}
+
+static const struct code *hit_caller(const struct hit *hit)
+{
+	struct sample shallow = *hit->sample;
+	const struct code *const *frames;
+	size_t n;
+
+	/* The kernel's names may stand for any number of the addresses. */
+	if ((shallow.has & (HAS(STACK) | HAS(KERNEL_STACK))) == HAS(STACK))
+		shallow.stack.n = MIN(shallow.stack.n, 2);
+	frames = symbols_sample_stack(hit->symbols, hit->process, &shallow, &n);
+	return n > 1 ? frames[1] : NULL;
+}
+
+/* Counts @hit the long way, and notes that way in @route, which has its keys. */
+static void route_find(struct route *route, struct tallies *tallies, const struct hit *hit)
+{
+	struct tally **other = route->others;
+
+	*other++ = tally_event(tallies, hit);
+	route->rows[0] = tally_count(tallies, route->others[0], FACET_FUNCTION,
+				     (uintptr_t)route->code->function, 0, hit);
+	route->rows[1] = tally_site(tallies, route->rows[0], FACET_SITE, route->code, hit);
+	for (size_t i = 0; i < ARRAY_SIZE(route->rows); i++) {
+		*other++ = tally_thread(tallies, route->rows[i], hit);
+		if (route->caller)
+			*other++ = tally_site(tallies, route->rows[i], FACET_CALLER, route->caller,
+					      hit);
+	}
+}
+
+static void route_add_to(const struct route *route, struct tally *tally)
+{
+	tally->samples += route->samples;
+	tally->weight += route->weight;
+	tally->wait += route->wait;
+}
+
+static void route_settle(struct route *route, struct tallies *tallies)
+{
+	if (!route->samples)
+		return;
+	tallies->root.samples += route->samples;
+	for (size_t i = 0; i < ARRAY_SIZE(route->rows); i++)
+		route_add_to(route, route->rows[i]);
+	for (size_t i = 0; i < ARRAY_SIZE(route->others); i++)
+		if (route->others[i])
+			route_add_to(route, route->others[i]);
+	route->samples = 0;
+	route->weight = route->wait = 0;
+}
+
+static int code_take(void *state, const struct hit *hit)
+{
+	struct code_state *own = state;
+	const struct code *code, *caller = NULL;
+	struct route *route;
+	uint64_t hash;
+
+	if (hit->is_branch)
+		return 0;
+	code = hit_code(hit);
+	if (hit->sample->has & (HAS(STACK) | HAS(KERNEL_STACK))) {
+		own->has_stacks = true;
+		caller = hit_caller(hit);
+	}
+
+	hash = (uintptr_t)code + 3 * (uintptr_t)caller + 5 * (uintptr_t)hit->thread +
+	       7 * (uintptr_t)hit->event;
+	route = &own->routes[hash * UINT64_C(0x9e3779b97f4a7c15) >> (64 - ROUTE_BITS)];
+	if (likely(route->code == code && route->caller == caller && route->thread == hit->thread &&
+		   route->event == hit->event)) {
+		route->samples++;
+		route->weight += (double)hit->weight;
+		route->wait += hit->wait;
+	} else {
+		route_settle(route, &own->tallies);
+		*route = (struct route){ hit->event, hit->thread, code, caller };
+		route_find(route, &own->tallies, hit);
+	}
+	for (size_t i = 0; (hit->sample->has & HAS(LATENCY)) && i < ARRAY_SIZE(route->rows); i++)
+		tally_time(&own->tallies, route->rows[i], hit);
+	return tallies_result(&own->tallies);
+}
+
+static void describe_row(struct answer *answer, const struct tally *row, struct json_object *json)
+{
+	if (row->facet == FACET_SITE) {
+		code_to_json(row->code, json);
+	} else {
+		function_to_json(tally_key(row), json);
+		tally_list_sites(answer, row, FACET_SITE, json, "lines");
+	}
+	tally_list_sites(answer, row, FACET_CALLER, json, "callers");
+	tally_list_threads(answer, row, json);
+}
+
+static void code_answer(void *state, struct answer *answer)
+{
+	static const struct event_rows functions = { "functions", FACET_FUNCTION, FACET_EVENT,
+						     describe_row };
+	static const struct event_rows lines = { "lines", FACET_SITE, FACET_FUNCTION,
+						 describe_row };
+	struct code_state *own = state;
+	struct json_object *first;
+
+	for (size_t i = 0; i < ARRAY_SIZE(own->routes); i++)
+		route_settle(&own->routes[i], &own->tallies);
+	first = tallies_answer(&own->tallies, answer, answer->query->by_line ? &lines : &functions);
+	answer_used(answer, own->tallies.root.samples, "sampled instruction");
+	if (!first) {
+		buf_puts(&answer->summary,
+			 "These records are branches; `dsctl report branches` reads them.");
+		return;
+	}
+	buf_add_code(&answer->summary, first);
+	buf_puts(&answer->summary, " has ");
+	buf_add_share(&answer->summary, first);
+	buf_puts(&answer->summary, ".");
+	if (startswith(json_get_string(first, "event") ?: "", "page-faults"))
+		buf_puts(&answer->summary, " For where the time goes, sample with -e cpu-clock.");
+	if (!own->has_stacks)
+		limit_add(answer->limits, "method", "The samples have no callers; -g adds them.");
+}
+
+const struct analysis analysis_code = {
+	.size = sizeof(struct code_state),
+	.names_code = true,
+	.take = code_take,
+	.answer = code_answer,
+	.done = code_done,
+};

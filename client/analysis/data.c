@@ -1,0 +1,90 @@
+// SPDX-License-Identifier: MIT
+/* Samples by the object that they touch. */
+#include "analysis/source.h"
+
+/* A larger global is an array, whose every element would be a member. */
+#define MEMBERS_SIZE_MAX (4 * KIB)
+
+static void data_done(void *state)
+{
+	tallies_done(state);
+}
+
+static int data_take(void *state, const struct hit *hit)
+{
+	struct tallies *tallies = state;
+	struct tally *object;
+	struct datum datum;
+
+	if (!(hit->sample->has & (HAS(ADDR) | HAS(OBJECT))))
+		return 0;
+	datum = symbols_sample_data(hit->symbols, hit->process, hit->sample);
+	object = tally_count(tallies, tally_event(tallies, hit), FACET_OBJECT,
+			     (uintptr_t)datum.object, 0, hit);
+	tally_time(tallies, object, hit);
+	tally_site(tallies, object, FACET_SITE, hit_access(hit), hit);
+	tally_thread(tallies, object, hit);
+	if (source_is_known(hit->sample))
+		tally_level(tallies, object, hit);
+	if (datum.object->kind == OBJECT_GLOBAL && datum.has_offset && datum.object->size &&
+	    datum.object->size <= MEMBERS_SIZE_MAX)
+		tally_count(tallies, object, FACET_MEMBER, (uintptr_t)datum.object, datum.offset,
+			    hit);
+	return tallies_result(tallies);
+}
+
+static void describe_member(struct answer *answer, const struct tally *member,
+			    struct json_object *json)
+{
+	datum_to_json(answer->symbols, (struct datum){ tally_key(member), member->key[1], true },
+		      json, "member");
+	json_set_uint(json, "offset", member->key[1]);
+}
+
+static void describe_object(struct answer *answer, const struct tally *row,
+			    struct json_object *json)
+{
+	const struct object *object = tally_key(row);
+
+	json_set_string(json, "object", object->name->str);
+	json_set_string(json, "kind", object_kind_names[object->kind]);
+	if (object->size)
+		json_set_uint(json, "size", object->size);
+	if (object->dso)
+		json_set_string(json, "dso", object->dso->str);
+	if (object->declared)
+		json_set_string(json, "declared", object->declared->text->str);
+	if (object->pid)
+		json_set_uint(json, "pid", object->pid);
+	tally_list_sites(answer, row, FACET_SITE, json, "code");
+	tally_list(answer, row, FACET_MEMBER, describe_member, json, "members");
+	tally_list(answer, row, FACET_LEVEL, level_to_json, json, "levels");
+	tally_list_threads(answer, row, json);
+}
+
+static void data_answer(void *state, struct answer *answer)
+{
+	const struct tallies *tallies = state;
+	struct json_object *first = tallies_answer(
+		tallies, answer,
+		&(struct event_rows){ "objects", FACET_OBJECT, FACET_EVENT, describe_object });
+
+	answer_used(answer, tallies->root.samples, "data address");
+	if (!first) {
+		buf_puts(&answer->summary, NO_ADDRESSES);
+		return;
+	}
+	buf_printf(&answer->summary, "%s has ", short_path(json_get_string(first, "object")));
+	buf_add_share(&answer->summary, first);
+	buf_puts(&answer->summary, "; the largest part is from ");
+	buf_add_code(&answer->summary, json_first(first, "code"));
+	buf_puts(&answer->summary, ".");
+}
+
+const struct analysis analysis_data = {
+	.size = sizeof(struct tallies),
+	.names_code = true,
+	.take = data_take,
+	.answer = data_answer,
+	.done = data_done,
+};

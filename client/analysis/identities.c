@@ -1,0 +1,260 @@
+// SPDX-License-Identifier: MIT
+#include "analysis/identities.h"
+
+#define KERNEL_SPACE 0
+#define SHARED_SPACE BIT(63) /* with a hash of the file's identity */
+
+void cast_done(struct cast *cast)
+{
+	for (struct cast_event *event = cast->events, *next; event; event = next) {
+		next = event->next;
+		text_unref(event->name);
+		text_unref(event->alias);
+		free(event);
+	}
+	for (struct cast_thread *thread = cast->threads, *next; thread; thread = next) {
+		next = thread->next;
+		text_unref(thread->comm);
+		free(thread);
+	}
+	table_done(&cast->threads_by_tid);
+	table_done(&cast->spaces_by_pid);
+}
+
+static enum watch watch_of_access(const char *access, size_t len)
+{
+	if (memchr(access, 'x', len))
+		return WATCH_NONE;
+	return memchr(access, 'r', len) ? WATCH_ACCESSES : WATCH_WRITES;
+}
+
+/*
+ * Where no `config` tells the access, reads it out of mem:TARGET[/LEN][:ACCESS][:MODIFIERS]. A C++
+ * target may hold "::".
+ */
+static enum watch watch_of(const char *name)
+{
+	const char *rest = startswith(name, "mem:");
+
+	if (!rest)
+		return WATCH_NONE;
+	while ((rest = strchr(rest, ':'))) {
+		size_t colons = strspn(rest, ":"), len = strspn(rest + colons, "rwx");
+
+		rest += colons;
+		if (colons == 1 && len && strchr(":/#", rest[len]))
+			return watch_of_access(rest, len);
+	}
+	return WATCH_ACCESSES;
+}
+
+static struct cast_event *cast_event(struct cast *cast, const char *name)
+{
+	struct cast_event **link = &cast->events, *event;
+
+	for (; *link; link = &(*link)->next)
+		if (streq((*link)->name->str, name))
+			return *link;
+
+	event = calloc(1, sizeof(*event));
+	if (!event)
+		return NULL;
+	event->name = text_new(name, strlen(name));
+	if (!event->name) {
+		free(event);
+		return NULL;
+	}
+	event->watch = watch_of(name);
+	return *link = event;
+}
+
+static int cast_configure(struct cast *cast, struct json_object *config)
+{
+	struct json_object *events = json_get(config, "events", json_type_array);
+
+	for (struct cast_event *event = cast->events; event; event = event->next)
+		if (!event->samples)
+			event->period = event->frequency = 0;
+	for (size_t i = 0; i < json_length(events); i++) {
+		struct json_object *entry = json_object_array_get_idx(events, i);
+		struct cast_event *event = cast_event(cast, json_get_string(entry, "name") ?: "");
+		const char *access = json_get_string(entry, "breakpoint");
+
+		if (!event)
+			return -ENOMEM;
+		event->watch = access ? watch_of_access(access, strlen(access))
+				      : watch_of(event->name->str);
+		event->period = json_get_uint(entry, "period");
+		event->frequency = json_get_uint(entry, "frequency");
+	}
+	return 0;
+}
+
+int cast_take(struct cast *cast, const struct record *record)
+{
+	const struct task_record *task = &record->task;
+	struct cast_thread *thread;
+
+	if (record->type == RECORD_CONFIG)
+		return cast_configure(cast, record->json);
+	if (record->type != RECORD_TASK || (task->change != TASK_FORK && task->change != TASK_EXEC))
+		return 0;
+
+	/* The id now means another thread, or one in another program. */
+	thread = table_remove(&cast->threads_by_tid, task->tid);
+	if (thread == cast->recent_thread)
+		cast->recent_thread = NULL;
+	if (task->change == TASK_EXEC || task->pid == task->tid)
+		table_remove(&cast->spaces_by_pid, task->pid);
+	return 0;
+}
+
+static struct cast_thread *cast_thread(struct cast *cast, uint32_t pid, uint32_t tid)
+{
+	struct cast_thread *thread = table_get(&cast->threads_by_tid, tid);
+	uint64_t space;
+
+	if (thread && thread->pid == pid)
+		return thread;
+	space = (uintptr_t)table_get(&cast->spaces_by_pid, pid) ?: ++cast->n_spaces;
+	thread = malloc(sizeof(*thread));
+	if (!thread)
+		return NULL;
+	*thread = (struct cast_thread){ pid, tid, .space = space, .next = cast->threads };
+	cast->threads = thread;
+	if (table_put(&cast->spaces_by_pid, pid, (void *)(uintptr_t)space) < 0 ||
+	    table_put(&cast->threads_by_tid, tid, thread) < 0)
+		return NULL;
+	return thread;
+}
+
+static struct cast_thread *cast_thread_of(struct cast *cast, const struct sample *sample)
+{
+	struct cast_thread *thread = cast->recent_thread;
+	uint32_t pid, tid;
+
+	if (!(sample->has & (HAS(PID) | HAS(TID))))
+		return &cast->nobody;
+	pid = sample->has & HAS(PID) ? (uint32_t)sample->pid : 0;
+	tid = sample->has & HAS(TID) ? (uint32_t)sample->tid : pid;
+	if (!thread || thread->tid != tid || thread->pid != pid)
+		thread = cast->recent_thread = cast_thread(cast, pid, tid);
+	if (thread && (sample->has & HAS(COMM)) && thread->comm != sample->comm) {
+		text_unref(thread->comm);
+		thread->comm = text_ref(sample->comm);
+	}
+	return thread;
+}
+
+static struct cast_event *cast_event_of(struct cast *cast, const struct hit *hit)
+{
+	struct cast_event *event = cast->events;
+
+	if (!(hit->sample->has & HAS(EVENT))) {
+		if (hit->is_branch)
+			return cast_event(cast, "bts");
+		return event && !event->next ? event : cast_event(cast, "[unknown]");
+	}
+	for (; event; event = event->next)
+		if (event->alias == hit->sample->event)
+			return event;
+
+	event = cast_event(cast, hit->sample->event->str);
+	if (event) {
+		text_unref(event->alias);
+		event->alias = text_ref(hit->sample->event);
+	}
+	return event;
+}
+
+int cast_identify(struct cast *cast, struct hit *hit)
+{
+	const struct sample *sample = hit->sample;
+
+	hit->event = cast_event_of(cast, hit);
+	hit->thread = cast_thread_of(cast, sample);
+	if (!hit->event || !hit->thread)
+		return -ENOMEM;
+	hit->event->fields |= sample->has;
+	hit->weight = (sample->has & HAS(PERIOD) ? sample->period : hit->event->period) ?: 1;
+	hit->event->uneven =
+		hit->event->samples && (hit->event->uneven || hit->weight != hit->event->weight);
+	hit->event->weight = hit->weight;
+	hit->event->samples++;
+	hit->wait = sample->has & HAS(LATENCY) ? (double)hit->weight * (double)sample->latency : 0;
+	return 0;
+}
+
+const struct code *hit_code(const struct hit *hit)
+{
+	const struct sample *sample = hit->sample;
+
+	/* A data breakpoint traps after the access, and the next instruction may be of any line. */
+	if (hit->event->watch && (sample->has & HAS(IP))) {
+		const struct code *code = symbols_caller(hit->symbols, hit->process, sample->ip);
+
+		if (code->function->name || !(sample->has & HAS(SYM)))
+			return code;
+	}
+	return symbols_sample_code(hit->symbols, hit->process, sample);
+}
+
+const struct code *hit_access(const struct hit *hit)
+{
+	return symbols_outside_headers(hit->symbols, hit_code(hit));
+}
+
+struct place hit_place(const struct hit *hit)
+{
+	const uint64_t address = hit->sample->addr;
+	const struct mapping *mapping;
+	const struct file_id *id;
+
+	if (address >> 63)
+		return (struct place){ KERNEL_SPACE, address };
+	mapping = process_find(hit->process, address);
+	if (!mapping || !(mapping->what->prot & MAP_IS_SHARED) || !mapping->what->id.inode)
+		return (struct place){ hit->thread->space, address };
+
+	id = &mapping->what->id;
+	return (struct place){
+		SHARED_SPACE | hash_bytes((uint64_t[]){ id->inode, id->major, id->minor },
+					  3 * sizeof(uint64_t)),
+		address - mapping->start + mapping->offset,
+	};
+}
+
+void thread_to_json(const struct cast_thread *thread, struct json_object *json)
+{
+	if (!thread->space)
+		return;
+	json_set_uint(json, "pid", thread->pid);
+	json_set_uint(json, "tid", thread->tid);
+	if (thread->comm)
+		json_set_string(json, "comm", thread->comm->str);
+}
+
+void function_to_json(const struct function *function, struct json_object *json)
+{
+	json_set_string(json, "function", function->label->str);
+	if (function->dso)
+		json_set_string(json, "dso", function->dso->str);
+}
+
+void code_to_json(const struct code *code, struct json_object *json)
+{
+	function_to_json(code->function, json);
+	if (code->line)
+		json_set_string(json, "line", code->line->text->str);
+	if (code->n_inlined)
+		json_set_string(json, "inlined", code->inlined[0].function->label->str);
+}
+
+void datum_to_json(struct symbols *symbols, struct datum datum, struct json_object *json,
+		   const char *key)
+{
+	CLEANUP(buf_done) struct buf name = { 0 };
+
+	symbols_describe(symbols, datum, &name);
+	json_set(json, key, name.failed ? NULL : json_string(buf_string(&name)));
+}

@@ -1,0 +1,198 @@
+// SPDX-License-Identifier: MIT
+#include "analysis/analysis.h"
+
+static const struct analysis *const analyses[REPORT_KIND_COUNT] = {
+	[REPORT_MEM] = &analysis_mem,	      [REPORT_DATA] = &analysis_data,
+	[REPORT_SHARING] = &analysis_sharing, [REPORT_PAGES] = &analysis_pages,
+	[REPORT_CODE] = &analysis_code,	      [REPORT_BRANCHES] = &analysis_branches,
+};
+
+struct report {
+	struct symbols *symbols;
+	struct cast cast;
+	struct limits limits;
+	struct json_object *config; /* the current one */
+	void *states[REPORT_KIND_COUNT]; /* NULL for a kind that is not gathered */
+	uint64_t samples, inexact;
+	uint64_t first_time, last_time;
+	bool failed;
+};
+
+int report_new(struct report **ret, struct symbols *symbols, uint64_t kinds)
+{
+	CLEANUP(report_freep) struct report *report = calloc(1, sizeof(*report));
+
+	if (!report)
+		return -ENOMEM;
+	report->symbols = symbols;
+	for (size_t kind = 0; kind < REPORT_KIND_COUNT; kind++) {
+		if (!(kinds & BIT(kind)))
+			continue;
+		report->states[kind] = calloc(1, analyses[kind]->size);
+		if (!report->states[kind])
+			return -ENOMEM;
+	}
+	*ret = STEAL(report);
+	return 0;
+}
+
+void report_clear(struct report *report)
+{
+	for (size_t kind = 0; kind < REPORT_KIND_COUNT; kind++)
+		if (report->states[kind]) {
+			analyses[kind]->done(report->states[kind]);
+			memset(report->states[kind], 0, analyses[kind]->size);
+		}
+	for (struct cast_event *event = report->cast.events; event; event = event->next)
+		event->samples = 0;
+	limits_clear(&report->limits);
+	report->samples = report->inexact = report->first_time = report->last_time = 0;
+}
+
+struct report *report_free(struct report *report)
+{
+	if (!report)
+		return NULL;
+	report_clear(report);
+	for (size_t kind = 0; kind < REPORT_KIND_COUNT; kind++)
+		free(report->states[kind]);
+	cast_done(&report->cast);
+	limits_done(&report->limits);
+	json_object_put(report->config);
+	free(report);
+	return NULL;
+}
+
+/* Whether the event is one of the CPU's, whose interrupt comes some instructions late. */
+static bool hit_may_skid(const struct hit *hit)
+{
+	return (hit->sample->has & HAS(EXACT)) && !hit->sample->exact && !hit->event->watch &&
+	       (hit->sample->has & HAS(MEM));
+}
+
+static int report_take_sample(struct report *report, struct hit *hit)
+{
+	const struct sample *sample = hit->sample;
+	int r = cast_identify(&report->cast, hit) ?: limits_count(&report->limits, hit);
+
+	if (r < 0)
+		return r;
+	report->samples++;
+	report->inexact += hit_may_skid(hit);
+	if (sample->has & HAS(TIME)) {
+		if (!report->last_time || sample->time < report->first_time)
+			report->first_time = sample->time;
+		report->last_time = MAX(report->last_time, sample->time);
+	}
+	for (size_t kind = 0; kind < REPORT_KIND_COUNT && r >= 0; kind++)
+		if (report->states[kind])
+			r = analyses[kind]->take(report->states[kind], hit);
+	return r;
+}
+
+void report_take(struct report *report, const struct process *process, const struct record *record)
+{
+	if (unlikely(report->failed))
+		return;
+	if (likely(record_is_sample(record))) {
+		struct hit hit = { .sample = &record->sample,
+				   .process = process,
+				   .symbols = report->symbols,
+				   .is_branch = record->type == RECORD_BRANCH };
+
+		report->failed = report_take_sample(report, &hit) < 0;
+		return;
+	}
+	if (record->type == RECORD_CONFIG) {
+		json_object_put(report->config);
+		report->config = json_object_get(record->json);
+	}
+	report->failed =
+		cast_take(&report->cast, record) < 0 || limits_take(&report->limits, record) < 0;
+}
+
+static void report_describe(const struct report *report, struct json_object *json)
+{
+	struct json_object *events;
+
+	json_set_uint(json, "samples", report->samples);
+	if (report->last_time)
+		json_set_uint(json, "duration_ns", report->last_time - report->first_time);
+	events = json_set(json, "events", json_object_new_array());
+	for (const struct cast_event *event = report->cast.events; event; event = event->next) {
+		struct json_object *entry = json_append(events, json_object_new_object());
+
+		json_set_string(entry, "name", event->name->str);
+		json_set_uint(entry, "samples", event->samples);
+		if (event->period)
+			json_set_uint(entry, "period", event->period);
+		if (event->frequency)
+			json_set_uint(entry, "frequency", event->frequency);
+	}
+}
+
+static void report_add_limits(const struct report *report, struct answer *answer)
+{
+	struct json_object *list = json_set(answer->json, "limits", json_object_new_array());
+
+	limits_to_json(&report->limits, &report->cast, answer->query->filtered, list);
+	for (size_t i = 0; i < json_length(answer->limits); i++)
+		json_append(list, json_object_get(json_object_array_get_idx(answer->limits, i)));
+	if (answer->names_code && report->inexact)
+		limit_add(list, "skid",
+			  "In %" PRIu64 " of %" PRIu64 " samples, the code is a little past the "
+			  "access that caused them.",
+			  report->inexact, report->samples);
+	if (answer->names_code)
+		limits_of_symbols(report->symbols, list);
+}
+
+struct json_object *report_to_json(struct report *report, enum report_kind kind,
+				   const struct report_query *query)
+{
+	const uint64_t failures = json_failures();
+	CLEANUP(json_object_putp) struct json_object *json = json_object_new_object();
+	CLEANUP(json_object_putp) struct json_object *limits = json_object_new_array();
+	struct answer answer = { query, &report->cast, report->symbols,
+				 json,	limits,	       .samples = report->samples };
+
+	if (report->failed)
+		return NULL;
+	answer.names_code = analyses[kind]->names_code;
+	report_describe(report, json);
+	analyses[kind]->answer(report->states[kind], &answer);
+	json_set_uint(json, "omitted", answer.omitted);
+	json_set_string(json, "summary",
+			report->samples ? buf_string(&answer.summary) : "There are no samples.");
+	report_add_limits(report, &answer);
+
+	answer.failed |= answer.summary.failed || json_failures() != failures;
+	buf_done(&answer.summary);
+	return answer.failed ? NULL : STEAL(json);
+}
+
+enum report_kind report_best_kind(const struct report *report)
+{
+	uint64_t fields = 0;
+
+	for (const struct cast_event *event = report->cast.events; event; event = event->next)
+		fields |= event->fields;
+	if (fields & (HAS(LBR) | HAS(FROM)))
+		return REPORT_BRANCHES;
+	return !fields || (fields & HAS(ADDR)) ? REPORT_DATA : REPORT_CODE;
+}
+
+uint64_t report_rate(const struct report *report, bool *ret_is_frequency)
+{
+	struct json_object *events = json_get(report->config, "events", json_type_array);
+
+	for (size_t i = 0; i < json_length(events); i++) {
+		struct json_object *event = json_object_array_get_idx(events, i);
+		uint64_t rate = json_get_uint(event, "frequency") ?: json_get_uint(event, "period");
+
+		*ret_is_frequency = json_get_uint(event, "frequency");
+		if (rate)
+			return rate;
+	}
+	return 0;
+}

@@ -1,0 +1,326 @@
+// SPDX-License-Identifier: MIT
+#include "analysis/tally.h"
+
+/* Longer latencies are rounded down to this many bits, which bounds their tables. */
+#define LATENCY_BITS 12
+
+static bool facet_is_timed(enum facet facet)
+{
+	return facet == FACET_LEVEL || facet == FACET_OBJECT || facet == FACET_FUNCTION ||
+	       facet == FACET_SITE;
+}
+
+void tallies_done(struct tallies *tallies)
+{
+	table_for_each(slot, &tallies->all) {
+		struct tally *tally = slot->value;
+
+		if (facet_is_timed(tally->facet))
+			table_done(&tally->latencies);
+	}
+	table_done_free(&tallies->all);
+}
+
+static NOINLINE struct tally *tally_new(struct tallies *tallies, uint64_t hash,
+					const struct tally *model)
+{
+	struct tally *tally = tallies->failed ? NULL : malloc(sizeof(*tally));
+
+	if (!tally || table_put(&tallies->all, hash, tally) < 0) {
+		free(tally);
+		tallies->failed = true;
+		return &tallies->spare;
+	}
+	*tally = *model;
+	tally->serial = tallies->all.count;
+	tally->next = tally->parent->first;
+	return tally->parent->first = tally;
+}
+
+struct tally *tally_get(struct tallies *tallies, struct tally *parent, enum facet facet,
+			uint64_t key, uint64_t key2)
+{
+	uint64_t hash = ((uintptr_t)parent + facet) * UINT64_C(0xff51afd7ed558ccd);
+	struct tally *tally;
+
+	hash = ((hash >> 29) ^ hash ^ key) * UINT64_C(0xc4ceb9fe1a85ec53);
+	hash = (hash >> 29) ^ hash ^ key2;
+	/* What collides takes the next free hash. */
+	for (; (tally = table_get(&tallies->all, hash)); hash++)
+		if (likely(tally->parent == parent && tally->facet == facet &&
+			   tally->key[0] == key && tally->key[1] == key2))
+			return tally;
+	return tally_new(tallies, hash,
+			 &(struct tally){ .parent = parent, .key = { key, key2 }, .facet = facet });
+}
+
+void tally_time(struct tallies *tallies, struct tally *tally, const struct hit *hit)
+{
+	uint64_t cycles;
+	uintptr_t count;
+
+	if (!(hit->sample->has & HAS(LATENCY)) || tallies->failed)
+		return;
+	cycles = hit->sample->latency;
+	if (cycles >> LATENCY_BITS)
+		cycles &= -BIT(64 - __builtin_clzll(cycles) - LATENCY_BITS);
+	count = (uintptr_t)table_get(&tally->latencies, cycles);
+	tallies->failed = table_put(&tally->latencies, cycles, (void *)(count + 1)) < 0;
+}
+
+struct tally *tally_event(struct tallies *tallies, const struct hit *hit)
+{
+	tallies->root.samples++;
+	return tally_count(tallies, &tallies->root, FACET_EVENT, (uintptr_t)hit->event, 0, hit);
+}
+
+struct tally *tally_thread(struct tallies *tallies, struct tally *parent, const struct hit *hit)
+{
+	if (!hit->thread->space)
+		return NULL;
+	return tally_count(tallies, parent, FACET_THREAD, (uintptr_t)hit->thread, 0, hit);
+}
+
+struct tally *tally_site(struct tallies *tallies, struct tally *parent, enum facet facet,
+			 const struct code *code, const struct hit *hit)
+{
+	struct tally *site = tally_count(tallies, parent, facet, (uintptr_t)code->function,
+					 (uintptr_t)code->line, hit);
+
+	site->code = site->code ?: code;
+	return site;
+}
+
+size_t tally_parts(const struct tally *whole, enum facet facet)
+{
+	size_t n = 0;
+
+	tally_for_each(part, whole, facet)
+		n++;
+	return n;
+}
+
+static int slot_compare(const void *left, const void *right)
+{
+	const struct table_slot *a = left, *b = right;
+
+	return (a->key > b->key) - (a->key < b->key);
+}
+
+struct percentiles {
+	uint64_t samples, median, p99, max;
+};
+
+/* By nearest rank, so each is a latency that occurred. */
+static struct percentiles tally_percentiles(struct answer *answer, const struct tally *tally)
+{
+	CLEANUP(freep) struct table_slot *sorted = NULL;
+	struct percentiles result = { 0 };
+	uint64_t below = 0;
+	size_t n = 0;
+
+	if (!facet_is_timed(tally->facet) || !tally->latencies.count)
+		return result;
+	sorted = calloc(tally->latencies.count, sizeof(*sorted));
+	if (!sorted) {
+		answer->failed = true;
+		return result;
+	}
+	table_for_each(slot, &tally->latencies) {
+		sorted[n++] = *slot;
+		result.samples += (uintptr_t)slot->value;
+	}
+	qsort(sorted, n, sizeof(*sorted), slot_compare);
+	for (size_t i = 0; i < n; below += (uintptr_t)sorted[i++].value) {
+		if (below * 2 < result.samples)
+			result.median = sorted[i].key;
+		if (below * 100 < result.samples * 99)
+			result.p99 = sorted[i].key;
+		result.max = sorted[i].key;
+	}
+	return result;
+}
+
+void ranking_done(struct ranking *ranking)
+{
+	free(ranking->at);
+}
+
+void ranking_add(struct ranking *ranking, struct answer *answer, const struct tally *whole,
+		 enum facet facet)
+{
+	tally_for_each(part, whole, facet) {
+		if (array_grow(&ranking->at, ranking->n) < 0)
+			answer->failed = true;
+		else
+			ranking->at[ranking->n++] = (struct ranked){ part };
+	}
+}
+
+static const char *tally_name(const struct tally *tally)
+{
+	switch (tally->facet) {
+	case FACET_OBJECT:
+		return short_path(((const struct object *)tally_key(tally))->name->str);
+	case FACET_FUNCTION:
+	case FACET_SITE:
+		return ((const struct function *)tally_key(tally))->label->str;
+	case FACET_EDGE:
+		return ((const struct tally *)tally_key(tally))->code->function->label->str;
+	default:
+		return "";
+	}
+}
+
+static double tally_value(struct answer *answer, const struct tally *tally, enum report_sort sort)
+{
+	switch (sort) {
+	case SORT_SAMPLES:
+		return (double)tally->samples;
+	case SORT_LATENCY:
+		return (double)tally_percentiles(answer, tally).median;
+	case SORT_MISPREDICTS:
+		return tally->facet == FACET_EDGE ? (double)tally->edge.mispredicted : 0;
+	case SORT_NAME:
+		return tally->facet == FACET_PAGE || tally->facet == FACET_REGION
+			       ? -(double)tally->page.address
+			       : 0;
+	default:
+		return tally->facet == FACET_EDGE ? 0 : tally->wait;
+	}
+}
+
+static int ranked_compare(const void *left, const void *right)
+{
+	const struct ranked *a = left, *b = right;
+	const int by_name = a->name ? strcmp(a->name, b->name) : 0;
+
+	if (by_name)
+		return by_name;
+	if (a->value != b->value)
+		return a->value < b->value ? 1 : -1;
+	if (a->tally->weight != b->tally->weight)
+		return a->tally->weight < b->tally->weight ? 1 : -1;
+	return a->tally->serial < b->tally->serial ? -1 : 1;
+}
+
+void ranking_sort(struct ranking *ranking, struct answer *answer, enum report_sort sort)
+{
+	if (!ranking->n)
+		return;
+	for (struct ranked *each = ranking->at; each < ranking->at + ranking->n; each++) {
+		each->value = tally_value(answer, each->tally, sort);
+		each->name = sort == SORT_NAME ? tally_name(each->tally) : NULL;
+	}
+	qsort(ranking->at, ranking->n, sizeof(*ranking->at), ranked_compare);
+}
+
+void tally_to_json(struct answer *answer, const struct tally *tally, const struct tally *whole,
+		   struct json_object *json)
+{
+	const struct percentiles percentiles = tally_percentiles(answer, tally);
+	struct json_object *latency;
+
+	json_set_uint(json, "samples", tally->samples);
+	json_set_share(json, "share", tally->weight, whole->weight);
+	if (tally->wait > 0)
+		json_set_share(json, "latency_share", tally->wait, whole->wait);
+	if (!percentiles.samples)
+		return;
+	latency = json_set(json, "latency", json_object_new_object());
+	json_set_uint(latency, "median", percentiles.median);
+	json_set_uint(latency, "p99", percentiles.p99);
+	json_set_uint(latency, "max", percentiles.max);
+}
+
+void tally_list(struct answer *answer, const struct tally *whole, enum facet facet,
+		void (*describe)(struct answer *answer, const struct tally *part,
+				 struct json_object *json),
+		struct json_object *json, const char *key)
+{
+	CLEANUP(ranking_done) struct ranking ranking = { 0 };
+	struct json_object *list;
+
+	ranking_add(&ranking, answer, whole, facet);
+	if (!ranking.n)
+		return;
+	ranking_sort(&ranking, answer, SORT_COST);
+	list = json_set(json, key, json_object_new_array());
+	for (size_t i = 0; i < MIN(ranking.n, answer->query->details ?: ranking.n); i++) {
+		struct json_object *entry = json_append(list, json_object_new_object());
+
+		describe(answer, ranking.at[i].tally, entry);
+		tally_to_json(answer, ranking.at[i].tally, whole, entry);
+	}
+}
+
+static void describe_thread(struct answer *answer, const struct tally *part,
+			    struct json_object *json)
+{
+	thread_to_json(tally_key(part), json);
+}
+
+void tally_list_threads(struct answer *answer, const struct tally *whole, struct json_object *json)
+{
+	tally_list(answer, whole, FACET_THREAD, describe_thread, json, "threads");
+}
+
+static void describe_site(struct answer *answer, const struct tally *part, struct json_object *json)
+{
+	code_to_json(part->code, json);
+}
+
+void tally_list_sites(struct answer *answer, const struct tally *whole, enum facet facet,
+		      struct json_object *json, const char *key)
+{
+	tally_list(answer, whole, facet, describe_site, json, key);
+}
+
+static void event_answer(const struct tally *event, struct answer *answer,
+			 const struct event_rows *rows, struct json_object *list)
+{
+	CLEANUP(ranking_done) struct ranking ranking = { 0 };
+	const size_t n_events = tally_parts(event->parent, FACET_EVENT);
+
+	if (rows->within == FACET_EVENT)
+		ranking_add(&ranking, answer, event, rows->facet);
+	tally_for_each(part, event, rows->within)
+		ranking_add(&ranking, answer, part, rows->facet);
+	ranking_sort(&ranking, answer, answer->query->sort);
+
+	for (size_t i = 0, n = answer_rows(answer, ranking.n, n_events); ranking.at && i < n; i++) {
+		struct json_object *row = answer_row(list, ranking.at[i].tally);
+
+		json_set_string(row, "event",
+				((const struct cast_event *)tally_key(event))->name->str);
+		tally_to_json(answer, ranking.at[i].tally, event, row);
+		rows->describe(answer, ranking.at[i].tally, row);
+	}
+}
+
+struct json_object *tallies_answer(const struct tallies *tallies, struct answer *answer,
+				   const struct event_rows *rows)
+{
+	struct json_object *list = json_set(answer->json, rows->key, json_object_new_array());
+	bool uneven = false;
+
+	for (const struct cast_event *each = answer->cast->events; each; each = each->next)
+		tally_for_each(event, &tallies->root, FACET_EVENT)
+			if (tally_key(event) == each) {
+				event_answer(event, answer, rows, list);
+				uneven |= each->uneven;
+			}
+	if (uneven)
+		limit_add(answer->limits, "method",
+			  "The period varied, so shares weigh each sample by its own.");
+	return json_first(answer->json, rows->key);
+}
+
+void buf_add_share(struct buf *out, struct json_object *row)
+{
+	const bool timed = json_has(row, "latency_share");
+
+	buf_printf(out, "%.1f%% of %s%s",
+		   100 * json_get_share(row, timed ? "latency_share" : "share"),
+		   timed ? "the latency of " : "", json_get_string(row, "event") ?: "");
+}

@@ -1,0 +1,152 @@
+/* SPDX-License-Identifier: MIT */
+/* Sums in a tree: under each thing, the parts that it was split into in various ways. */
+#pragma once
+
+#include "analysis/analysis.h"
+
+/* A way to split, and what the keys of its parts are. */
+enum facet {
+	FACET_EVENT, /* struct cast_event */
+	FACET_LEVEL, /* see source.h */
+	FACET_SOURCE, /* a data source word */
+	FACET_OBJECT, /* struct object */
+	FACET_MEMBER, /* struct object, offset */
+	FACET_THREAD, /* struct cast_thread */
+	FACET_FUNCTION, /* struct function */
+	FACET_SITE, /* struct function, struct source_line */
+	FACET_CALLER, /* likewise */
+	FACET_REGION, /* space, address */
+	FACET_PAGE, /* address, size */
+	FACET_NODE, /* its number */
+	FACET_END, /* a file or a space, and an offset in it */
+	FACET_EDGE, /* two ends */
+};
+
+struct tally {
+	struct tally *parent, *first, *next;
+	uint64_t key[2];
+	enum facet facet;
+	uint64_t serial; /* breaks ties, so that equal input gives equal output */
+	uint64_t samples;
+	double weight; /* the sum of periods */
+	double wait; /* the sum of periods times latencies */
+	union {
+		struct table latencies; /* cycles to samples, if it is counted by tally_time() */
+		struct {
+			uint64_t address;
+			bool has_address;
+		} end;
+		struct {
+			uint64_t judged, mispredicted, timed;
+		} edge;
+		struct {
+			const struct object *object; /* of its first sample */
+			uint64_t address; /* in that sample's process */
+			uint64_t windows; /* the bits of those with a sample */
+		} page;
+	};
+	const struct code *code; /* of a site, a caller or an end: its first */
+};
+
+/* Zeroed is empty. */
+struct tallies {
+	struct tally root;
+	struct table all;
+	struct tally spare; /* takes the counts when memory has run out */
+	bool failed;
+};
+
+struct ranked {
+	const struct tally *tally;
+	double value;
+	const char *name;
+};
+
+/* Zeroed is empty. */
+struct ranking {
+	struct ranked *at;
+	size_t n;
+};
+
+void tallies_done(struct tallies *tallies);
+
+/* The part of @parent with that key, made at need. Never NULL: see tallies_result(). */
+struct tally *tally_get(struct tallies *tallies, struct tally *parent, enum facet facet,
+			uint64_t key, uint64_t key2);
+
+static inline struct tally *tally_add(struct tally *tally, const struct hit *hit)
+{
+	tally->samples++;
+	tally->weight += (double)hit->weight;
+	tally->wait += hit->wait;
+	return tally;
+}
+
+/* The part of @parent with that key, with @hit counted. */
+static inline struct tally *tally_count(struct tallies *tallies, struct tally *parent,
+					enum facet facet, uint64_t key, uint64_t key2,
+					const struct hit *hit)
+{
+	return tally_add(tally_get(tallies, parent, facet, key, key2), hit);
+}
+
+/* Keeps @hit's latency for the percentiles of @tally. */
+void tally_time(struct tallies *tallies, struct tally *tally, const struct hit *hit);
+
+/* These count @hit under the root by its event, and under @parent by its thread or its code.
+ * A sample that names no thread gives NULL. */
+struct tally *tally_event(struct tallies *tallies, const struct hit *hit);
+struct tally *tally_thread(struct tallies *tallies, struct tally *parent, const struct hit *hit);
+struct tally *tally_site(struct tallies *tallies, struct tally *parent, enum facet facet,
+			 const struct code *code, const struct hit *hit);
+
+static inline int tallies_result(const struct tallies *tallies)
+{
+	return tallies->failed ? -ENOMEM : 0;
+}
+
+static inline const void *tally_key(const struct tally *tally)
+{
+	return (const void *)(uintptr_t)tally->key[0];
+}
+
+/* Declares @part. */
+#define tally_for_each(part, whole, wanted)                                \
+	for (struct tally *part = (whole)->first; part; part = part->next) \
+		if (part->facet != (wanted)) {                             \
+		} else
+
+size_t tally_parts(const struct tally *whole, enum facet facet);
+
+void ranking_done(struct ranking *ranking);
+/* Adds the parts of @whole. */
+void ranking_add(struct ranking *ranking, struct answer *answer, const struct tally *whole,
+		 enum facet facet);
+void ranking_sort(struct ranking *ranking, struct answer *answer, enum report_sort sort);
+
+/* Sets samples, share and, where known, latency_share and latency. */
+void tally_to_json(struct answer *answer, const struct tally *tally, const struct tally *whole,
+		   struct json_object *json);
+/* Sets @key to the costliest parts of @whole, each named by @describe. */
+void tally_list(struct answer *answer, const struct tally *whole, enum facet facet,
+		void (*describe)(struct answer *answer, const struct tally *part,
+				 struct json_object *json),
+		struct json_object *json, const char *key);
+/* The same for threads, and for FACET_SITE or FACET_CALLER. */
+void tally_list_threads(struct answer *answer, const struct tally *whole, struct json_object *json);
+void tally_list_sites(struct answer *answer, const struct tally *whole, enum facet facet,
+		      struct json_object *json, const char *key);
+
+/* A list of rows in which each event has its own, since their samples cannot be compared. */
+struct event_rows {
+	const char *key;
+	enum facet facet;
+	enum facet within; /* the rows are parts of these; FACET_EVENT for the event's own */
+	void (*describe)(struct answer *answer, const struct tally *row, struct json_object *json);
+};
+
+/* Returns the list's first row, or NULL. */
+struct json_object *tallies_answer(const struct tallies *tallies, struct answer *answer,
+				   const struct event_rows *rows);
+/* Appends "41% of the latency of mem-loads", or without latencies "41% of page-faults". */
+void buf_add_share(struct buf *out, struct json_object *row);

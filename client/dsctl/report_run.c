@@ -1,0 +1,160 @@
+// SPDX-License-Identifier: MIT
+#include "base/units.h"
+#include "analysis/analysis.h"
+#include "dsctl/report_run.h"
+
+#define DETAILS_SHOWN 10
+
+void study_done(struct study *study)
+{
+	input_free(study->input);
+	report_free(study->report);
+	symbols_free(study->symbols);
+}
+
+int study_find_kind(const char *name, enum report_kind *ret, struct error *err)
+{
+	struct suggestion near = { name };
+
+	for (enum report_kind kind = 0; kind < REPORT_KIND_COUNT; kind++) {
+		if (streq(name, view_kinds[kind].name)) {
+			*ret = kind;
+			return 0;
+		}
+		suggestion_offer(&near, view_kinds[kind].name);
+	}
+	/* A file's name in place of the kind is no misspelling of it. */
+	if (near.best && !strpbrk(name, "./"))
+		return error_usage(err, "there is no report '%s'; did you mean '%s'?", name,
+				   near.best);
+	return error_usage(
+		err, "there is no report '%s'; give mem, data, sharing, pages, code or branches",
+		name);
+}
+
+static int read_sort(const char *name, enum report_kind kind, enum report_sort *ret,
+		     struct error *err)
+{
+	CLEANUP(buf_done) struct buf choices = { 0 };
+
+	for (enum report_sort sort = 0; sort < SORT_COUNT; sort++) {
+		if (kind < REPORT_KIND_COUNT && !(view_kinds[kind].sorts & BIT(sort)))
+			continue;
+		if (streq(name, sort_names[sort])) {
+			*ret = sort;
+			return 0;
+		}
+		buf_printf(&choices, "%s%s", choices.len ? ", " : "", sort_names[sort]);
+	}
+	return error_usage(err, "--sort: this report has no key '%s'; give one of %s", name,
+			   buf_string(&choices));
+}
+
+int study_read_options(struct study *study, const struct args *args, enum report_kind kind,
+		       struct error *err)
+{
+	const char *by = args->own[OPTION_BY], *sort = args->own[OPTION_SORT];
+	uint64_t rows = 0;
+
+	if (by && !streq(by, "line") && !streq(by, "function"))
+		return error_usage(err, "--by: '%s' is not function or line", by);
+	if (by && kind != REPORT_CODE && kind != REPORT_KIND_COUNT)
+		return error_usage(err, "--by is for the report `code`");
+	study->limited = args->own[OPTION_LIMIT];
+	if (study->limited && parse_uint(args->own[OPTION_LIMIT], "--limit", &rows, err) < 0)
+		return -EUSAGE;
+	study->query = (struct report_query){
+		.rows = rows,
+		.by_line = by && streq(by, "line"),
+		.filtered = args->where,
+	};
+	return sort ? read_sort(sort, kind, &study->query.sort, err) : 0;
+}
+
+static void study_take(struct consumer *consumer, const struct tasks *tasks,
+		       const struct process *process, struct record *record)
+{
+	struct study *study = container_of(consumer, struct study, consumer);
+
+	symbols_observe(study->symbols, tasks, record);
+	report_take(study->report, process, record);
+}
+
+int study_begin(struct study *study, struct input_options *options, uint64_t kinds,
+		struct error *err)
+{
+	const struct symbols_options symbols = {
+		.symfs = options->symfs,
+		.live = !options->file,
+		.recording = options->file && !streq(options->file, "-") ? options->file : NULL,
+	};
+	int r = symbols_new(&study->symbols, &symbols, err);
+
+	if (r < 0)
+		return r;
+	if (report_new(&study->report, study->symbols, kinds) < 0)
+		return error_oom(err);
+	study->consumer.take = study_take;
+	options->symbols = true;
+	return input_new(&study->input, options, err);
+}
+
+static int print_answer(const struct study *study, enum report_kind kind,
+			struct json_object *answer)
+{
+	CLEANUP(buf_done) struct buf line = { 0 };
+	const uint64_t failures = json_failures();
+	struct json_object *list;
+	size_t n;
+	const struct symbols_problem *problems = symbols_problems(study->symbols, &n);
+
+	json_set_string(answer, "report", view_kinds[kind].name);
+	list = json_set(answer, "symbol_problems", json_object_new_array());
+	for (size_t i = 0; i < n; i++) {
+		struct json_object *problem = json_append(list, json_object_new_object());
+
+		json_set_string(problem, "path", problems[i].path->str);
+		json_set_string(problem, "kind", problems[i].kind);
+		json_set_string(problem, "why", problems[i].why);
+	}
+	buf_add_json(&line, answer);
+	if (line.failed || json_failures() != failures)
+		return -ENOMEM;
+	fwrite(line.data, 1, line.len, stdout);
+	return 0;
+}
+
+static int print_text(enum report_kind kind, struct json_object *answer, bool details)
+{
+	CLEANUP(sheet_done) struct sheet sheet = { SHEET_WIDTH };
+	const uint64_t omitted = json_get_uint(answer, "omitted");
+
+	draw_summary(&sheet, answer);
+	draw_tables(&sheet, kind, answer);
+	if (omitted)
+		sheet_text(&sheet, LINE_PLAIN, "",
+			   "(%" PRIu64 " more row%s; --limit 0 shows all%s)", omitted,
+			   plural(omitted), details ? "" : ", --details each in full");
+	for (size_t i = 0, n = sheet.n_lines; details && i < n; i++)
+		if (sheet.lines[i].row)
+			draw_details(&sheet, sheet.lines[i].row);
+	draw_limits(&sheet, answer);
+	return sheet_print(&sheet, stdout);
+}
+
+int study_print(struct study *study, enum report_kind kind, bool json, bool details,
+		struct error *err)
+{
+	CLEANUP(json_object_putp) struct json_object *answer = NULL;
+	struct report_query query = study->query;
+
+	if (!json && !study->limited)
+		query.rows = view_kinds[kind].rows;
+	if (!json && query.rows)
+		query.details = DETAILS_SHOWN;
+	answer = report_to_json(study->report, kind, &query);
+	if (!answer ||
+	    (json ? print_answer(study, kind, answer) : print_text(kind, answer, details)) < 0)
+		return error_oom(err);
+	return 0;
+}

@@ -1,0 +1,48 @@
+/* SPDX-License-Identifier: MIT */
+/* What `report` and `top` have in common: an input that feeds a report, and their options. */
+#pragma once
+
+#include "input/input.h"
+#include "dsctl/verb.h"
+#include "dsctl/views.h"
+
+/* Both verbs begin their own options with these. */
+enum {
+	OPTION_SORT,
+	OPTION_LIMIT,
+	OPTION_BY,
+	STUDY_OPTION_COUNT,
+};
+
+/* clang-format off */
+#define STUDY_OPTIONS \
+	[OPTION_SORT] = { "sort", 's', "KEY", \
+			  "cost (default), samples, latency, mispredicts or name" }, \
+	[OPTION_LIMIT] = { "limit", 'n', "ROWS", \
+			   "How many rows, or 0 for all; default: a screenful" }, \
+	[OPTION_BY] = { "by", 0, "WHAT", "The rows of code: function (default) or line" }
+/* clang-format on */
+
+/* Start zeroed. */
+struct study {
+	struct consumer consumer;
+	struct input *input;
+	struct symbols *symbols;
+	struct report *report;
+	struct report_query query;
+	bool limited; /* the user chose query.rows */
+};
+
+void study_done(struct study *study);
+
+/* Errors of these two are usage errors. @kind may be REPORT_KIND_COUNT, for any. */
+int study_find_kind(const char *name, enum report_kind *ret, struct error *err);
+int study_read_options(struct study *study, const struct args *args, enum report_kind kind,
+		       struct error *err);
+
+/* Opens the input. Step it with study->consumer. */
+int study_begin(struct study *study, struct input_options *options, uint64_t kinds,
+		struct error *err);
+/* Writes the report so far to stdout, as text or as one line of JSON. */
+int study_print(struct study *study, enum report_kind kind, bool json, bool details,
+		struct error *err);

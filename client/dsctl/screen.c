@@ -1,0 +1,484 @@
+// SPDX-License-Identifier: MIT
+#include <curses.h>
+#include <inttypes.h>
+#include <locale.h>
+#include <poll.h>
+#include <termcap.h>
+
+#include "ui/interrupt.h"
+#include "dsctl/screen.h"
+
+#define ROWS_MAX 200
+#define PAGES_ROWS_MAX 10 /* it has two tables, and the second should be in sight */
+#define DETAILS_MAX 50
+#define WIDTH_MIN 20
+#define ESCAPE 27
+#define ESCAPE_DELAY_MS 50
+#define CONTROL(letter) ((letter)&0x1f)
+#define MESSAGE_NS (8 * NS_PER_S)
+
+static const char *const help_lines[][2] = {
+	{ "1 to 6", "mem, data, sharing, pages, code, branches; also Tab, Left and Right" },
+	{ "Up, Down", "choose a row; also k, j, Page Up, Page Down, Home and End" },
+	{ "Enter", "that row in full; Esc goes back" },
+	{ "s", "sort by the next key" },
+	{ "l", "code by line, or by function" },
+	{ "+, -", "double or halve the period; a named session changes for all its watchers" },
+	{ "z", "forget the samples so far" },
+	{ "Space", "hold the screen still, while sampling goes on" },
+	{ "?", "this help" },
+	{ "q", "quit" },
+};
+
+struct screen {
+	struct study *study;
+	FILE *keyboard; /* if that is not stdin */
+	SCREEN *terminal;
+	int interrupt; /* borrowed */
+	uint64_t interval, due; /* of painting */
+
+	enum report_kind kind;
+	struct json_object *answer;
+	struct json_object *opened; /* the row that is shown in full, as last seen; or NULL */
+	struct sheet head, body, foot;
+	size_t cursor; /* among the body's rows */
+	const void *chosen; /* the identity of the row that the user moved to; or NULL */
+	size_t scroll;
+
+	char message[1024];
+	uint64_t message_until;
+	bool kind_chosen, helping, held, ended, leaving;
+	bool stale; /* the answer must be made anew, even if the screen is held */
+};
+
+static void screen_done(struct screen *screen)
+{
+	diag_divert(NULL, NULL);
+	if (screen->terminal) {
+		endwin();
+		delscreen(screen->terminal);
+	}
+	fclosep(&screen->keyboard);
+	sheet_done(&screen->head);
+	sheet_done(&screen->body);
+	sheet_done(&screen->foot);
+	json_object_put(screen->opened);
+	json_object_put(screen->answer);
+}
+
+static void screen_say(const char *line, void *context)
+{
+	struct screen *screen = context;
+
+	snprintf(screen->message, sizeof(screen->message), "%s", line);
+	screen->message_until = now_ns() + MESSAGE_NS;
+}
+
+/* The body's line that has the row at @index; past the last row, n_lines. */
+static size_t screen_line_of(const struct screen *screen, size_t index)
+{
+	size_t line = 0;
+
+	while (line < screen->body.n_lines && (!screen->body.lines[line].row || index--))
+		line++;
+	return line;
+}
+
+static struct json_object *screen_row(const struct screen *screen, size_t index)
+{
+	const size_t line = screen_line_of(screen, index);
+
+	return line < screen->body.n_lines ? screen->body.lines[line].row : NULL;
+}
+
+/* Keeps the cursor, and what is open, on their row as it moves. */
+static void screen_follow(struct screen *screen)
+{
+	size_t n = 0;
+
+	for (size_t i = 0; i < screen->body.n_lines; i++) {
+		struct json_object *row = screen->body.lines[i].row;
+
+		if (row && json_object_get_userdata(row) == screen->chosen) {
+			screen->cursor = n;
+			if (screen->opened) {
+				json_object_get(row);
+				json_object_put(screen->opened);
+				screen->opened = row;
+			}
+		}
+		n += !!row;
+	}
+	screen->cursor = MIN(screen->cursor, MAX(n, 1) - 1);
+}
+
+static void screen_compose(struct screen *screen)
+{
+	struct sheet *sheets[] = { &screen->head, &screen->body, &screen->foot };
+
+	for (size_t i = 0; i < ARRAY_SIZE(sheets); i++) {
+		sheet_done(sheets[i]);
+		sheets[i]->width = (size_t)MAX(COLS, WIDTH_MIN);
+	}
+	draw_summary(&screen->head, screen->answer);
+	draw_tables(&screen->body, screen->kind, screen->answer);
+	screen_follow(screen);
+	if (screen->helping || screen->opened)
+		sheet_done(&screen->body);
+	if (screen->helping)
+		for (size_t i = 0; i < ARRAY_SIZE(help_lines); i++)
+			sheet_text(&screen->body, LINE_PLAIN, "  ", "%-10s%s", help_lines[i][0],
+				   help_lines[i][1]);
+	else if (screen->opened)
+		draw_details(&screen->body, screen->opened);
+
+	if (now_ns() < screen->message_until)
+		sheet_text(&screen->foot, LINE_STRONG, "", "%s", screen->message);
+	draw_limits(&screen->foot, screen->answer);
+}
+
+static void paint_line(int y, const struct sheet_line *line, bool is_cursor)
+{
+	static const attr_t styles[] = { A_NORMAL, A_BOLD, A_UNDERLINE };
+
+	attrset(is_cursor ? A_REVERSE : styles[line->style]);
+	move(y, 0);
+	clrtoeol();
+	addstr(line->text);
+	attrset(A_NORMAL);
+}
+
+static void paint_tabs(const struct screen *screen)
+{
+	move(0, 0);
+	for (enum report_kind kind = 0; kind < REPORT_KIND_COUNT; kind++) {
+		attrset(kind == screen->kind ? A_REVERSE : A_NORMAL);
+		printw(kind == screen->kind ? "[%d %s]" : " %d %s ", kind + 1,
+		       view_kinds[kind].name);
+	}
+	attrset(A_NORMAL);
+	printw("  by %s%s%s", sort_names[screen->study->query.sort], screen->held ? ", held" : "",
+	       screen->ended ? ", ended" : "");
+}
+
+static void screen_scroll(struct screen *screen, size_t room)
+{
+	const size_t n = screen->body.n_lines, line = screen_line_of(screen, screen->cursor);
+
+	if (line < n) {
+		/* The lines after a row may belong to it, and those before the first are titles. */
+		const size_t next = screen_line_of(screen, screen->cursor + 1);
+
+		screen->scroll = MAX(screen->scroll, next - MIN(next, room));
+		screen->scroll = MIN(screen->scroll, screen->cursor || line >= room ? line : 0);
+	}
+	screen->scroll = MIN(screen->scroll, n - MIN(n, room));
+}
+
+static void screen_paint(struct screen *screen)
+{
+	const size_t height = (size_t)MAX(LINES - 2, 0);
+	const size_t head = MIN(screen->head.n_lines, height / 3);
+	const size_t foot = MIN(screen->foot.n_lines, height / 3);
+	const size_t room = height - head - foot - (height > 2);
+	const size_t cursor = screen_line_of(screen, screen->cursor);
+
+	screen_scroll(screen, room);
+	erase();
+	paint_tabs(screen);
+	for (size_t i = 0; i < head; i++)
+		paint_line((int)(1 + i), &screen->head.lines[i], false);
+	for (size_t i = 0, at = screen->scroll; i < room && at < screen->body.n_lines; i++, at++)
+		paint_line((int)(2 + head + i), &screen->body.lines[at], at == cursor);
+	for (size_t i = 0; i < foot; i++)
+		paint_line((int)(1 + height - foot + i), &screen->foot.lines[i], false);
+	attrset(A_REVERSE);
+	mvaddnstr(LINES - 1, 0,
+		  " 1-6 view  s sort  Enter details  Esc back  +/- period  z zero  ? help  q quit ",
+		  COLS);
+	attrset(A_NORMAL);
+	refresh();
+}
+
+static int screen_update(struct screen *screen, bool due)
+{
+	if (screen->stale || (due && !screen->held)) {
+		struct report_query query = screen->study->query;
+
+		if (!screen->kind_chosen)
+			screen->kind = report_best_kind(screen->study->report);
+		if (!screen->study->limited)
+			query.rows = screen->kind == REPORT_PAGES ? PAGES_ROWS_MAX : ROWS_MAX;
+		query.details = DETAILS_MAX;
+		json_object_put(screen->answer);
+		screen->answer = report_to_json(screen->study->report, screen->kind, &query);
+		screen->stale = false;
+	}
+	if (!screen->answer)
+		return -ENOMEM;
+	screen_compose(screen);
+	if (screen->head.failed || screen->body.failed || screen->foot.failed)
+		return -ENOMEM;
+	screen_paint(screen);
+	return 0;
+}
+
+static void screen_close_row(struct screen *screen)
+{
+	json_object_put(STEAL(screen->opened));
+	screen->helping = false;
+	screen->scroll = 0;
+}
+
+/* Starts at the top of a new answer. */
+static void screen_reset(struct screen *screen)
+{
+	screen_close_row(screen);
+	screen->cursor = 0;
+	screen->chosen = NULL;
+	screen->stale = true;
+}
+
+static void screen_switch(struct screen *screen, int kind)
+{
+	screen->kind = (enum report_kind)((kind + REPORT_KIND_COUNT) % REPORT_KIND_COUNT);
+	screen->kind_chosen = true;
+	if (!(view_kinds[screen->kind].sorts & BIT(screen->study->query.sort)))
+		screen->study->query.sort = SORT_COST;
+	screen_reset(screen);
+}
+
+static void screen_sort(struct screen *screen)
+{
+	enum report_sort *sort = &screen->study->query.sort;
+
+	do
+		*sort = (*sort + 1) % SORT_COUNT;
+	while (!(view_kinds[screen->kind].sorts & BIT(*sort)));
+	screen_reset(screen);
+}
+
+static void screen_move(struct screen *screen, long steps)
+{
+	size_t *place = screen->opened || screen->helping ? &screen->scroll : &screen->cursor;
+	struct json_object *row;
+
+	*place = (size_t)MAX((long)*place + steps, 0);
+	if (place == &screen->scroll)
+		return;
+	row = screen_row(screen, screen->cursor);
+	screen->chosen = row ? json_object_get_userdata(row) : NULL;
+}
+
+static void screen_open_row(struct screen *screen)
+{
+	struct json_object *row = screen_row(screen, screen->cursor);
+
+	if (!row)
+		return;
+	screen->opened = json_object_get(row);
+	screen->chosen = json_object_get_userdata(row);
+	screen->kind_chosen = true;
+	screen->scroll = 0;
+}
+
+static void screen_change_period(struct screen *screen, bool longer)
+{
+	CLEANUP(spec_done) struct spec change = { 0 };
+	bool is_frequency = false;
+	uint64_t rate = report_rate(screen->study->report, &is_frequency);
+	struct error err;
+	char number[24];
+
+	if (!input_is_live(screen->study->input) || screen->ended || !rate) {
+		diag("there is no period to change: nothing is being sampled by one");
+		return;
+	}
+	rate = longer != is_frequency ? MIN(rate, INT64_MAX / 2) * 2 : MAX(rate / 2, 1);
+	snprintf(number, sizeof(number), "%" PRIu64, rate);
+	if (spec_set(&change, is_frequency ? SPEC_FREQUENCY : SPEC_PERIOD, number, &err) < 0 ||
+	    input_set(screen->study->input, &change, &err) < 0)
+		diag("%s", err.message);
+	else
+		diag("asked for a %s of %s", is_frequency ? "frequency" : "period", number);
+}
+
+/* Returns whether @key was one of those that move. */
+static bool screen_press_motion(struct screen *screen, int key)
+{
+	const struct {
+		int key, letter;
+		long steps;
+	} motions[] = {
+		{ KEY_UP, 'k', -1 },
+		{ KEY_DOWN, 'j', 1 },
+		{ KEY_PPAGE, CONTROL('b'), -LINES / 2 },
+		{ KEY_NPAGE, CONTROL('f'), LINES / 2 },
+		{ KEY_HOME, 'g', -(long)screen->body.n_lines },
+		{ KEY_END, 'G', (long)screen->body.n_lines },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(motions); i++)
+		if (key == motions[i].key || key == motions[i].letter) {
+			screen_move(screen, motions[i].steps);
+			return true;
+		}
+	return false;
+}
+
+static void screen_press(struct screen *screen, int key)
+{
+	if (screen_press_motion(screen, key))
+		return;
+	switch (key) {
+	case '1' ... '0' + REPORT_KIND_COUNT:
+		screen_switch(screen, key - '1');
+		break;
+	case '\t':
+	case KEY_RIGHT:
+		screen_switch(screen, (int)screen->kind + 1);
+		break;
+	case KEY_BTAB:
+	case KEY_LEFT:
+		screen_switch(screen, (int)screen->kind - 1);
+		break;
+	case '\n':
+	case KEY_ENTER:
+		screen_open_row(screen);
+		break;
+	case ESCAPE:
+	case KEY_BACKSPACE:
+		screen_close_row(screen);
+		break;
+	case 's':
+		screen_sort(screen);
+		break;
+	case 'l':
+		screen->study->query.by_line = !screen->study->query.by_line;
+		screen_switch(screen, REPORT_CODE);
+		break;
+	case '+':
+	case '=':
+	case '-':
+		screen_change_period(screen, key != '-');
+		break;
+	case 'z':
+		report_clear(screen->study->report);
+		screen_reset(screen);
+		break;
+	case ' ':
+		screen->held = !screen->held;
+		break;
+	case '?':
+	case 'h':
+		screen->helping = !screen->helping;
+		break;
+	case CONTROL('l'):
+		clearok(curscr, true);
+		break;
+	case 'q':
+		screen->leaving = true;
+		break;
+	default:
+		break;
+	}
+}
+
+/*
+ * Paints if that is due, and takes keys. Returns whether @fd is readable, after waiting for that
+ * until the next painting if @patient.
+ */
+static int screen_attend(struct screen *screen, int fd, bool patient, struct error *err)
+{
+	struct pollfd fds[] = {
+		{ fileno(screen->keyboard ?: stdin), POLLIN },
+		{ screen->interrupt, POLLIN },
+		{ fd, POLLIN },
+	};
+	int key, ready;
+
+	if (screen->stale || now_ns() >= screen->due) {
+		if (screen_update(screen, !screen->ended) < 0)
+			return error_oom(err);
+		screen->due = now_ns() + screen->interval;
+	}
+	ready = poll(fds, ARRAY_SIZE(fds), patient ? MIN(ms_until(screen->due), 1000) : 0);
+	screen->leaving =
+		interrupt_requested() || (fds[0].revents & (POLLHUP | POLLERR | POLLNVAL));
+	/* A new size of the window comes as a signal, and then as a key. */
+	while (!screen->leaving && (ready <= 0 || fds[0].revents) && (key = getch()) != ERR) {
+		screen_press(screen, key);
+		if (screen_update(screen, false) < 0)
+			return error_oom(err);
+	}
+	return !!fds[2].revents;
+}
+
+static int screen_wait_for_pipe(int fd, void *context, struct error *err)
+{
+	struct screen *screen = context;
+	int r = 0;
+
+	while (!r && !screen->leaving)
+		r = screen_attend(screen, fd, true, err);
+	return screen->leaving ? error_set(err, -ECANCELED, REASON_FAILED, "top was left")
+			       : MIN(r, 0);
+}
+
+static int screen_step(struct screen *screen, struct error *err)
+{
+	struct input *input = screen->study->input;
+	const bool reading_file = !screen->ended && !input_is_live(input);
+	int r = screen_attend(screen, screen->ended ? -1 : input_fd(input), !reading_file, err);
+
+	if (r < 0 || screen->leaving || (!r && !reading_file))
+		return MIN(r, 0);
+	r = input_step(input, &screen->study->consumer, err);
+	screen->ended = screen->stale = !r;
+	return screen->leaving ? 0 : r;
+}
+
+static int screen_open(struct screen *screen, struct error *err)
+{
+	/* newterm() would tell too, but leaks when it fails. */
+	if (tgetent(NULL, getenv("TERM") ?: "") != 1)
+		return -ENOTTY;
+	setlocale(LC_CTYPE, "");
+	/* Before ncurses, which takes the signals that nobody has. */
+	screen->interrupt = interrupt_catch();
+	if (screen->interrupt < 0)
+		return error_set(err, screen->interrupt, REASON_FAILED, "cannot catch signals: %s",
+				 strerror(-screen->interrupt));
+	if (!isatty(STDIN_FILENO))
+		screen->keyboard = fopen("/dev/tty", "re");
+	if (isatty(STDIN_FILENO) || screen->keyboard)
+		screen->terminal = newterm(NULL, stdout, screen->keyboard ?: stdin);
+	if (!screen->terminal)
+		return -ENOTTY;
+
+	cbreak();
+	noecho();
+	curs_set(0);
+	keypad(stdscr, true);
+	nodelay(stdscr, true);
+	set_escdelay(ESCAPE_DELAY_MS);
+	diag_divert(screen_say, screen);
+	return 0;
+}
+
+int screen_run(struct study *study, enum report_kind kind, uint64_t interval_ns, struct error *err)
+{
+	CLEANUP(screen_done)
+	struct screen screen = { .study = study,
+				 .interval = interval_ns,
+				 .kind = kind,
+				 .kind_chosen = kind < REPORT_KIND_COUNT,
+				 .stale = true };
+	int r = screen_open(&screen, err);
+
+	input_set_waiter(study->input, (struct feed_waiter){ screen_wait_for_pipe, &screen });
+	while (r >= 0 && !screen.leaving)
+		r = screen_step(&screen, err);
+	input_set_waiter(study->input, (struct feed_waiter){ 0 });
+	return MIN(r, 0);
+}

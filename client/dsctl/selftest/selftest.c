@@ -1,0 +1,311 @@
+// SPDX-License-Identifier: MIT
+/*
+ * Each workload runs in a fork, so its code and memory have the addresses that they have here. It
+ * waits on a pipe until its session runs, and the session ends when it exits.
+ */
+#include <fcntl.h>
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+#include "base/text.h"
+#include "ui/grid.h"
+#include "input/input.h"
+#include "ui/interrupt.h"
+#include "input/rpc.h"
+#include "dsctl/verb.h"
+#include "dsctl/selftest/trial.h"
+
+#define TRIAL_LIMIT (120 * NS_PER_S)
+#define MODEL_TRACE_FACTOR 1000 /* the model sees only a loop that runs for some of its ticks */
+
+static const char *const source_names[] = { "kmod", "perf" };
+static const char *const verdict_names[VERDICT_COUNT] = { "passed", "failed", "skipped" };
+
+struct run {
+	struct consumer consumer;
+	struct tally tally;
+	struct json_object *result;
+	void *memory;
+	int gate; /* takes the number of rounds */
+	pid_t child;
+};
+
+static void run_done(struct run *run)
+{
+	closep(&run->gate);
+	if (run->child > 0) {
+		kill(run->child, SIGKILL);
+		waitpid(run->child, NULL, 0);
+	}
+	if (run->memory != MAP_FAILED)
+		munmap(run->memory, run->tally.bytes);
+}
+
+static int run_fork(struct run *run, struct error *err)
+{
+	struct tally *tally = &run->tally;
+	uint64_t rounds;
+	int ends[2];
+
+	tally->bytes = trial_bytes(tally->trial);
+	run->memory = mmap(NULL, tally->bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS,
+			   -1, 0);
+	if (run->memory == MAP_FAILED || pipe2(ends, O_CLOEXEC) < 0)
+		return error_set(err, -errno, REASON_FAILED, "cannot prepare the workload: %s",
+				 strerror(errno));
+	/* A huge page is one fault for many rounds; to a chase it spares misses of the TLB. */
+	madvise(run->memory, tally->bytes,
+		tally->trial->hardware ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
+
+	run->gate = ends[1];
+	run->child = fork();
+	if (run->child == 0) {
+		close(ends[1]);
+		prctl(PR_SET_NAME, "dsd-selftest");
+		if (read(ends[0], &rounds, sizeof(rounds)) == sizeof(rounds))
+			trial_run(tally->trial, run->memory, tally->bytes, rounds);
+		_exit(0);
+	}
+	close(ends[0]);
+	if (run->child < 0)
+		return error_set(err, -errno, REASON_FAILED, "cannot start the workload: %s",
+				 strerror(errno));
+	tally->pid = (uint64_t)run->child;
+	tally->memory = (uintptr_t)run->memory;
+	return 0;
+}
+
+static void run_take(struct consumer *consumer, const struct tasks *tasks,
+		     const struct process *process, struct record *record)
+{
+	struct run *run = container_of(consumer, struct run, consumer);
+	const struct trial *trial = run->tally.trial;
+
+	if (record->type == RECORD_HEADER) {
+		const char *source = json_get_string(record->json, "source");
+
+		run->tally.modelled = source && streq(source, "model");
+		json_set_string(run->result, "source", source);
+	} else if (record->type == RECORD_CONFIG && run->gate >= 0) {
+		const bool longer = run->tally.modelled && (trial->expects & EXPECT_BRANCH);
+		const uint64_t rounds = trial->rounds * (longer ? MODEL_TRACE_FACTOR : 1);
+
+		/* If the workload is gone, the session ends without samples and fails. */
+		if (write(run->gate, &rounds, sizeof(rounds)) < 0)
+			diag("cannot release the workload: %s", strerror(errno));
+		closep(&run->gate);
+	}
+	tally_add(&run->tally, record);
+}
+
+static int run_sample(struct run *run, const char *socket, const char *source, struct error *err)
+{
+	const struct trial *trial = run->tally.trial;
+	CLEANUP(spec_done) struct spec spec = {};
+	CLEANUP(input_freep) struct input *input = NULL;
+	char pid[32], period[32];
+	int r;
+
+	snprintf(pid, sizeof(pid), "%d", run->child);
+	snprintf(period, sizeof(period), "%llu", (unsigned long long)trial->period);
+	r = spec_set(&spec, SPEC_EVENT, trial->event, err)
+		    ?: spec_set(&spec, SPEC_PERIOD, period, err)
+		       ?: spec_set(&spec, SPEC_PID, pid, err)
+			  ?: spec_set(&spec, SPEC_SOURCE, source, err);
+	if (r >= 0)
+		r = input_new(&input,
+			      &(struct input_options){
+				      .socket = socket, .spec = spec, .duration = TRIAL_LIMIT },
+			      err);
+	return r < 0 ? r : input_run(input, &run->consumer, err);
+}
+
+static void keep_notice(const char *line, void *notices)
+{
+	json_append(notices, json_string(startswith(line, "dsctl: ") ?: line));
+}
+
+static enum verdict add_findings(const struct tally *tally, struct json_object *result)
+{
+	struct json_object *checks = json_set(result, "checks", json_object_new_array());
+	struct finding findings[FINDINGS_MAX];
+	const size_t n = tally_judge(tally, findings);
+	enum verdict verdict = VERDICT_PASSED;
+
+	for (size_t i = 0; i < n; i++) {
+		struct json_object *check = json_append(checks, json_object_new_object());
+
+		json_set_string(check, "check", findings[i].check);
+		json_set_string(check, "verdict", verdict_names[findings[i].verdict]);
+		json_set_string(check, "detail", findings[i].detail);
+		if (findings[i].verdict == VERDICT_FAILED)
+			verdict = VERDICT_FAILED;
+	}
+	return verdict;
+}
+
+/* A session that is refused for a reason is skipped; one that breaks has failed. */
+static enum verdict try(const struct trial *trial, const char *socket, const char *source,
+			struct json_object *result)
+{
+	CLEANUP(run_done)
+	struct run run = { { run_take }, { trial }, result, MAP_FAILED, .gate = -1 };
+	struct error err = {};
+	int r;
+
+	json_set_string(result, "source", source);
+	json_set_string(result, "workload", trial->name);
+	json_set_string(result, "event", trial->event);
+	diag_divert(keep_notice, json_set(result, "notices", json_object_new_array()));
+	r = run_fork(&run, &err) ?: run_sample(&run, socket, source, &err);
+	diag_divert(NULL, NULL);
+
+	if (r >= 0)
+		return add_findings(&run.tally, result);
+	json_set_string(result, "reason", err.message);
+	return err.reason == REASON_FAILED || err.reason == REASON_INVALID ? VERDICT_FAILED
+									   : VERDICT_SKIPPED;
+}
+
+static const char *member(struct json_object *json, const char *key)
+{
+	return json_get_string(json, key) ?: "?";
+}
+
+static void print_machine(struct json_object *info)
+{
+	struct json_object *cpu = json_get(info, "cpu", json_type_object);
+	struct json_object *checks = json_get(info, "checks", json_type_array);
+
+	print_line("dsd %s on Linux %s, access %s", member(info, "version"), member(info, "kernel"),
+		   member(info, "access"));
+	print_line("%s (family %u, model 0x%x, stepping %u)", member(cpu, "name"),
+		   (unsigned int)json_get_uint(cpu, "family"),
+		   (unsigned int)json_get_uint(cpu, "model"),
+		   (unsigned int)json_get_uint(cpu, "stepping"));
+	for (size_t i = 0; i < json_length(checks); i++) {
+		struct json_object *check = json_object_array_get_idx(checks, i);
+
+		if (strstr(member(check, "id"), "kmod"))
+			print_wrapped("module: ", member(check, "detail"));
+	}
+}
+
+static void print_result(struct json_object *result)
+{
+	struct json_object *checks = json_get(result, "checks", json_type_array);
+	struct json_object *notices = json_get(result, "notices", json_type_array);
+
+	print_line("%s", "");
+	print_line("%s %s (%s): %s", member(result, "source"), member(result, "workload"),
+		   member(result, "event"), member(result, "verdict"));
+	if (json_has(result, "reason"))
+		print_wrapped("  ", member(result, "reason"));
+	for (size_t i = 0; i < json_length(checks); i++) {
+		struct json_object *check = json_object_array_get_idx(checks, i);
+
+		print_line("  %-8s %-12s %s", member(check, "verdict"), member(check, "check"),
+			   member(check, "detail"));
+	}
+	for (size_t i = 0; i < json_length(notices); i++)
+		print_wrapped("  note: ",
+			      json_object_get_string(json_object_array_get_idx(notices, i)));
+	fflush(stdout);
+}
+
+struct score {
+	unsigned int verdicts[VERDICT_COUNT];
+	bool hardware; /* some trial sampled through a real PMU */
+};
+
+static void try_source(const struct args *args, const char *source, struct json_object *results,
+		       struct score *score)
+{
+	for (const struct trial *trial = trials; trial->name && !interrupt_requested(); trial++) {
+		CLEANUP(json_object_putp) struct json_object *result = NULL;
+		enum verdict verdict;
+
+		if (!trial->hardware && streq(source, "kmod"))
+			continue;
+		result = json_object_new_object();
+		verdict = try(trial, args->socket, source, result);
+		if (interrupt_requested())
+			return;
+		json_set_string(result, "verdict", verdict_names[verdict]);
+		score->verdicts[verdict]++;
+		score->hardware |= trial->hardware && json_has(result, "checks") &&
+				   !streq(member(result, "source"), "model");
+		if (!args->json)
+			print_result(result);
+		json_append(results, STEAL(result));
+	}
+}
+
+static void print_score(const struct score *score)
+{
+	print_line("%s", "");
+	print_line("%u passed, %u failed, %u skipped.", score->verdicts[VERDICT_PASSED],
+		   score->verdicts[VERDICT_FAILED], score->verdicts[VERDICT_SKIPPED]);
+	print_wrapped("",
+		      score->hardware
+			      ? "Please send us this report, whatever it says: dsd's PEBS and BTS "
+				"sampling has not been checked on real hardware. It holds no "
+				"address, and names no host or user."
+			      : "No PEBS or BTS hardware was tested; `dsctl doctor` says what is "
+				"missing.");
+}
+
+static int run_selftest(const struct args *args, struct error *err)
+{
+	CLEANUP(json_object_putp) struct json_object *info = NULL, *report = NULL;
+	const char *only = args->own[0];
+	struct json_object *results;
+	struct score score = {};
+	int r;
+
+	if (only && !streq(only, "kmod") && !streq(only, "perf"))
+		return error_usage(err, "--source takes kmod or perf here, not '%s'", only);
+	r = rpc_call(args->socket, "daemon.info", NULL, &info, err);
+	if (r < 0)
+		return r;
+
+	report = json_object_new_object();
+	json_object_object_foreach(info, key, value)
+		if (streq(key, "version") || streq(key, "kernel") || streq(key, "cpu") ||
+		    streq(key, "access") || streq(key, "checks"))
+			json_set(report, key, json_object_get(value));
+	results = json_set(report, "results", json_object_new_array());
+	if (!args->json)
+		print_machine(info);
+	for (size_t i = 0; i < ARRAY_SIZE(source_names); i++)
+		if (!only || streq(only, source_names[i]))
+			try_source(args, source_names[i], results, &score);
+	if (interrupt_requested())
+		return error_set(err, -EINTR, REASON_FAILED, "the self-test was interrupted");
+
+	for (size_t i = 0; i < VERDICT_COUNT; i++)
+		json_set_uint(report, verdict_names[i], score.verdicts[i]);
+	json_set_bool(report, "hardware", score.hardware);
+	if (args->json)
+		r = print_json(report, err);
+	else
+		print_score(&score);
+	return r < 0 ? r : score.verdicts[VERDICT_FAILED] || !score.verdicts[VERDICT_PASSED];
+}
+
+const struct verb verb_selftest = {
+	.name = "selftest",
+	.usage = "[--source kmod|perf] [--json]",
+	.summary = "Check sampling against workloads with known answers",
+	.details =
+		"Runs a pointer chase, stores and a branch loop through each source, and checks\n"
+		"instructions, addresses, levels, latencies and counts. Exits 1 if a check "
+		"failed,\n"
+		"or if nothing could be run. On a hybrid CPU, choose the cores with taskset.\n",
+	.takes = TAKES_JSON,
+	.options =
+		(const struct verb_option[]){ { "source", 0, "NAME", "Try only this source" }, {} },
+	.run = run_selftest,
+};

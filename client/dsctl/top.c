@@ -1,0 +1,158 @@
+// SPDX-License-Identifier: MIT
+#include <poll.h>
+#include <sys/stat.h>
+
+#include "base/units.h"
+#include "dsctl/screen.h"
+
+#define INTERVAL_MIN_NS (10 * NS_PER_MS)
+#define INTERVAL_MAX_NS (3600 * NS_PER_S)
+
+enum {
+	OPTION_VIEW = STUDY_OPTION_COUNT,
+	OPTION_INTERVAL,
+};
+
+struct top {
+	struct study study;
+	enum report_kind kind; /* REPORT_KIND_COUNT for whichever suits the samples */
+	uint64_t interval, due;
+	bool json;
+};
+
+static void top_done(struct top *top)
+{
+	study_done(&top->study);
+}
+
+static int top_read_options(struct top *top, const struct args *args, struct error *err)
+{
+	const char *interval = args->own[OPTION_INTERVAL];
+
+	if (args->own[OPTION_VIEW] && study_find_kind(args->own[OPTION_VIEW], &top->kind, err) < 0)
+		return -EUSAGE;
+	if (interval && parse_duration(interval, "--interval", &top->interval, err) < 0)
+		return -EUSAGE;
+	if (top->interval < INTERVAL_MIN_NS || top->interval > INTERVAL_MAX_NS)
+		return error_usage(err, "--interval: %s is not from 10ms to 1h", interval);
+	return study_read_options(&top->study, args, top->kind, err);
+}
+
+/* The operand is a file if there is one by that name. With no target, the whole system is one. */
+static int top_choose_input(struct input_options *ret, const struct args *given, struct error *err)
+{
+	const char *operand = given->operands[0];
+	struct args args = *given;
+	struct stat status;
+
+	if (operand && !args.session && !streq(operand, "-") &&
+	    (stat(operand, &status) < 0 || S_ISDIR(status.st_mode)))
+		args.session = STEAL(operand);
+	if (!operand && !args.session && !args.command && !args.spec.n_pids &&
+	    !spec_is_wide(&args.spec)) {
+		args.spec.all_cpus = true;
+		args.spec.given |= BIT(SPEC_ALL_CPUS);
+	}
+	return input_options_from_args(ret, &args, operand, err);
+}
+
+static int top_print(struct top *top, struct error *err)
+{
+	const enum report_kind kind =
+		top->kind < REPORT_KIND_COUNT ? top->kind : report_best_kind(top->study.report);
+	int r = study_print(&top->study, kind, top->json, false, err);
+
+	if (r >= 0 && !top->json)
+		putchar('\n');
+	if (r >= 0 && (fflush(stdout) || ferror(stdout)))
+		return error_set(err, errno == EPIPE ? -EPIPE : -EIO, REASON_FAILED,
+				 "cannot write to stdout: %s", strerror(errno));
+	return r;
+}
+
+/* Prints the report so far after each interval, until @fd is readable. */
+static int top_wait(int fd, void *context, struct error *err)
+{
+	struct top *top = context;
+
+	do {
+		if (now_ns() >= top->due) {
+			int r = top_print(top, err);
+
+			if (r < 0)
+				return r;
+			top->due = now_ns() + top->interval;
+		}
+	} while (poll(&(struct pollfd){ fd, POLLIN }, 1, ms_until(top->due)) <= 0);
+	return 0;
+}
+
+/* Prints while a live input or a pipe lasts, and at the end of any. */
+static int top_run_plain(struct top *top, struct error *err)
+{
+	struct input *input = top->study.input;
+	int r;
+
+	top->due = now_ns() + top->interval;
+	input_set_waiter(input, (struct feed_waiter){ top_wait, top });
+	while ((r = input_step(input, &top->study.consumer, err)) > 0)
+		if (input_is_live(input) && (r = top_wait(input_fd(input), top, err)) < 0)
+			break;
+	return r < 0 ? r : top_print(top, err);
+}
+
+static int run_top(const struct args *args, struct error *err)
+{
+	CLEANUP(top_done)
+	struct top top = { .kind = REPORT_KIND_COUNT, .interval = NS_PER_S, .json = args->json };
+	const bool on_screen =
+		!args->json && isatty(STDOUT_FILENO) && !streq(getenv("TERM") ?: "dumb", "dumb");
+	struct input_options options;
+	uint64_t kinds = BIT(REPORT_KIND_COUNT) - 1;
+	int r = top_read_options(&top, args, err) ?: top_choose_input(&options, args, err);
+
+	if (r < 0)
+		return r;
+	options.silence_command = on_screen;
+	/* Unlike `report --json`, this prints again and again. */
+	if (args->json && !top.study.limited)
+		top.study.query.rows = top.study.query.details = 20;
+	if (!on_screen)
+		kinds = top.kind < REPORT_KIND_COUNT
+				? BIT(top.kind)
+				: BIT(REPORT_DATA) | BIT(REPORT_CODE) | BIT(REPORT_BRANCHES);
+	r = study_begin(&top.study, &options, kinds, err);
+	if (r < 0)
+		return r;
+
+	r = on_screen ? screen_run(&top.study, top.kind, top.interval, err) : -ENOTTY;
+	if (r == -ENOTTY) {
+		r = top_run_plain(&top, err);
+	} else if (r >= 0 && input_is_live(top.study.input)) {
+		input_stop(top.study.input);
+		r = input_run(top.study.input, &top.study.consumer, err);
+	}
+	return r < 0 ? r : input_exit_status(top.study.input);
+}
+
+const struct verb verb_top = {
+	.name = "top",
+	.usage = "[NAME | FILE | SPEC [-- COMMAND]]",
+	.summary = "Show the reports live",
+	.details = "With no target it samples the whole system. Keys: 1 to 6 switch the view, s "
+		   "sorts,\n"
+		   "Enter shows a row in full, + and - change the period, ? lists all, q quits.\n"
+		   "When stdout is no terminal, it prints the report so far after each interval.\n",
+	.takes = TAKES_INPUT | TAKES_JSON | TAKES_SYMFS,
+	.options =
+		(const struct verb_option[]){
+			STUDY_OPTIONS,
+			[OPTION_VIEW] = { "view", 0, "KIND",
+					  "mem, data, sharing, pages, code or branches" },
+			[OPTION_INTERVAL] = { "interval", 0, "TIME",
+					      "Between updates; default: 1s" },
+			{ NULL },
+		},
+	.max_operands = 1,
+	.run = run_top,
+};

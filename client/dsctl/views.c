@@ -1,0 +1,393 @@
+// SPDX-License-Identifier: MIT
+#include "ui/grid.h"
+#include "analysis/analysis.h"
+#include "analysis/contention.h"
+#include "dsctl/views.h"
+
+#define COST_TITLES ">SHARE|>SAMPLES|>WAIT|>MEDIAN|>P99|"
+#define CHART_HEIGHT 3
+#define OFFSETS_SHOWN 4
+
+#define SORTS_COMMON (BIT(SORT_COST) | BIT(SORT_SAMPLES))
+#define SORTS_NAMED (SORTS_COMMON | BIT(SORT_LATENCY) | BIT(SORT_NAME))
+
+const char *const sort_names[SORT_COUNT] = { "cost", "samples", "latency", "mispredicts", "name" };
+
+static size_t list_length(struct json_object *json, const char *key)
+{
+	return json_length(json_get(json, key, json_type_array));
+}
+
+static struct json_object *list_at(struct json_object *json, const char *key, size_t i)
+{
+	return json_object_array_get_idx(json_get(json, key, json_type_array), i);
+}
+
+static void cell_from(struct sheet *sheet, struct buf *text)
+{
+	sheet->failed |= text->failed;
+	sheet_cell(sheet, "%s", buf_string(text));
+}
+
+static void cell_path(struct sheet *sheet, struct json_object *json, const char *key)
+{
+	sheet_cell(sheet, "%s", short_path(json_get_string(json, key)));
+}
+
+static void cell_size(struct sheet *sheet, struct json_object *json, const char *key)
+{
+	sheet_cell(sheet, "%s", json_has(json, key) ? round_size(json_get_uint(json, key)).s : "");
+}
+
+/* Says how much of its row @part is, unless it is all. */
+static void add_part(struct buf *out, struct json_object *part)
+{
+	const char *key = json_has(part, "latency_share") ? "latency_share" : "share";
+
+	if (json_has(part, key) && json_get_share(part, key) < 0.995)
+		buf_printf(out, " %.0f%%", 100 * json_get_share(part, key));
+}
+
+static void cell_code(struct sheet *sheet, struct json_object *code)
+{
+	CLEANUP(buf_done) struct buf text = { 0 };
+
+	buf_add_code(&text, code);
+	add_part(&text, code);
+	cell_from(sheet, &text);
+}
+
+/* The member @key of the first in the row's @list. */
+static void cell_first(struct sheet *sheet, struct json_object *row, const char *list,
+		       const char *key)
+{
+	CLEANUP(buf_done) struct buf text = { 0 };
+	struct json_object *first = json_first(row, list), *value;
+
+	if (json_object_object_get_ex(first, key, &value)) {
+		buf_puts(&text, short_path(json_object_get_string(value)));
+		add_part(&text, first);
+	}
+	cell_from(sheet, &text);
+}
+
+static void cells_cost(struct sheet *sheet, struct json_object *row)
+{
+	struct json_object *latency = json_get(row, "latency", json_type_object);
+
+	sheet_percent(sheet, row, "share");
+	sheet_count(sheet, row, "samples");
+	sheet_percent(sheet, row, "latency_share");
+	sheet_count(sheet, latency, "median");
+	sheet_count(sheet, latency, "p99");
+}
+
+/* A table for each event that has rows in the list @key. */
+static void draw_events(struct sheet *sheet, struct json_object *answer, const char *key,
+			const char *titles, void (*cells)(struct sheet *, struct json_object *))
+{
+	const char *event = NULL;
+
+	for (size_t i = 0; i < list_length(answer, key); i++) {
+		struct json_object *row = list_at(answer, key, i);
+
+		if (!event || !streq(event, json_get_string(row, "event"))) {
+			event = json_get_string(row, "event");
+			sheet_table_end(sheet);
+			sheet_space(sheet);
+			sheet_text(sheet, LINE_PLAIN, "", "%s%s", event,
+				   json_has(row, "latency")
+					   ? " (WAIT: share of all latency; MEDIAN, P99: cycles)"
+					   : "");
+			sheet_table(sheet, titles);
+		}
+		sheet_row(sheet, row);
+		cells_cost(sheet, row);
+		cells(sheet, row);
+	}
+	sheet_table_end(sheet);
+}
+
+static void cells_object(struct sheet *sheet, struct json_object *row)
+{
+	cell_path(sheet, row, "object");
+	if (json_has(row, "levels"))
+		sheet_string(sheet, json_first(row, "levels"), "level");
+	else
+		sheet_cell(sheet, "%s", "");
+	cell_size(sheet, row, "size");
+	cell_code(sheet, json_first(row, "code"));
+}
+
+static void draw_data(struct sheet *sheet, struct json_object *answer)
+{
+	draw_events(sheet, answer, "objects", COST_TITLES "~OBJECT|LEVEL|>SIZE|~TOUCHED BY",
+		    cells_object);
+}
+
+static void cells_level(struct sheet *sheet, struct json_object *row)
+{
+	static const char *const counts[] = { "tlb_misses", "locked", "remote", "hitm" };
+
+	sheet_string(sheet, row, "level");
+	sheet_string(sheet, row, "op");
+	for (size_t i = 0; i < ARRAY_SIZE(counts); i++)
+		sheet_count(sheet, row, counts[i]);
+}
+
+static void draw_mem(struct sheet *sheet, struct json_object *answer)
+{
+	draw_events(sheet, answer, "levels", COST_TITLES "LEVEL|OP|>TLB MISS|>LOCKED|>REMOTE|>HITM",
+		    cells_level);
+	draw_data(sheet, answer);
+}
+
+static void cells_code(struct sheet *sheet, struct json_object *row)
+{
+	sheet_string(sheet, row, "function");
+	if (json_has(row, "line"))
+		cell_path(sheet, row, "line");
+	else if (json_has(json_first(row, "lines"), "line"))
+		cell_first(sheet, row, "lines", "line");
+	else
+		cell_path(sheet, row, "dso");
+	cell_code(sheet, json_first(row, "callers"));
+}
+
+static void draw_code(struct sheet *sheet, struct json_object *answer)
+{
+	draw_events(sheet, answer, json_has(answer, "lines") ? "lines" : "functions",
+		    COST_TITLES "~FUNCTION|~WHERE|~CALLED FROM", cells_code);
+}
+
+static uint64_t offset_traffic(struct json_object *offset)
+{
+	return json_get_uint(offset, "loads") + json_get_uint(offset, "writes");
+}
+
+/* Beside any other verdict than true sharing, a thread that was hardly there would only puzzle. */
+static size_t threads_worth_naming(struct json_object *offset)
+{
+	const uint64_t most = offset_traffic(json_first(offset, "threads"));
+	size_t n = list_length(offset, "threads");
+
+	if (!streq(json_get_string(offset, "verdict"), verdict_names[VERDICT_TRUE]))
+		while (n > 1 && offset_traffic(list_at(offset, "threads", n - 1)) * 10 <= most)
+			n--;
+	return n;
+}
+
+static void cell_threads(struct sheet *sheet, struct json_object *offset)
+{
+	CLEANUP(buf_done) struct buf text = { 0 };
+	const size_t n = threads_worth_naming(offset);
+
+	for (size_t i = 0; i < MIN(n, 2); i++) {
+		struct json_object *thread = list_at(offset, "threads", i);
+		const char *comm = json_get_string(thread, "comm");
+
+		if (n == 1 && comm)
+			buf_printf(&text, "%s/", comm);
+		if (json_has(thread, "tid"))
+			buf_printf(&text, "%s%" PRIu64, i ? "," : "", json_get_uint(thread, "tid"));
+	}
+	if (n > 2)
+		buf_printf(&text, " +%zu", n - 2);
+	cell_from(sheet, &text);
+}
+
+/* Whether fewer than OFFSETS_SHOWN offsets of @line are busier than that at @index. */
+static bool offset_is_shown(struct json_object *line, size_t index)
+{
+	const uint64_t own = offset_traffic(list_at(line, "offsets", index));
+	size_t busier = 0;
+
+	for (size_t i = 0; i < list_length(line, "offsets"); i++)
+		busier += offset_traffic(list_at(line, "offsets", i)) + (i < index) > own;
+	return busier < OFFSETS_SHOWN;
+}
+
+static void cells_traffic(struct sheet *sheet, struct json_object *json)
+{
+	sheet_string(sheet, json, "verdict");
+	sheet_count(sheet, json, "hitm");
+	sheet_count(sheet, json, "writes");
+}
+
+static void draw_sharing(struct sheet *sheet, struct json_object *answer)
+{
+	sheet_space(sheet);
+	sheet_table(sheet, "LINE|VERDICT|>HITM|>WRITES|~DATA|~THREADS|~CODE");
+	for (size_t i = 0; i < list_length(answer, "lines"); i++) {
+		struct json_object *line = list_at(answer, "lines", i);
+		const size_t n = list_length(line, "offsets");
+
+		sheet_row(sheet, line);
+		sheet_string(sheet, line, "addr");
+		cells_traffic(sheet, line);
+		if (n > OFFSETS_SHOWN)
+			sheet_cell(sheet, "%d of %zu offsets:", OFFSETS_SHOWN, n);
+		for (size_t k = 0; k < n; k++) {
+			struct json_object *offset = list_at(line, "offsets", k);
+
+			if (!offset_is_shown(line, k))
+				continue;
+			sheet_row(sheet, NULL);
+			sheet_cell(sheet, "  +%" PRIu64, json_get_uint(offset, "offset"));
+			cells_traffic(sheet, offset);
+			cell_path(sheet, offset, "object");
+			cell_threads(sheet, offset);
+			cell_code(sheet, json_first(offset, "code"));
+		}
+	}
+	sheet_table_end(sheet);
+}
+
+/* Each line of the chart has two steps: a dot, then a full mark. */
+static void draw_working_set(struct sheet *sheet, struct json_object *set)
+{
+	const uint64_t peak = json_get_uint(set, "peak_bytes");
+	const size_t n = list_length(set, "windows");
+
+	if (!peak)
+		return;
+	sheet_space(sheet);
+	sheet_text(sheet, LINE_PLAIN, "", "Working set over time, %s a column",
+		   round_duration(json_get_uint(set, "window_ns")).s);
+	for (size_t level = CHART_HEIGHT; level--;) {
+		CLEANUP(buf_done) struct buf bars = { 0 };
+		char lead[40];
+
+		for (size_t i = 0; i < n; i++) {
+			double steps = (double)json_get_uint(list_at(set, "windows", i), "bytes") /
+					       (double)peak * 2 * CHART_HEIGHT -
+				       2 * (double)level;
+
+			buf_puts(&bars, steps > 1 ? "#" : steps > 0 ? "." : " ");
+		}
+		snprintf(lead, sizeof(lead), "%6s ",
+			 level + 1 == CHART_HEIGHT ? round_size(peak).s
+			 : level		   ? ""
+						   : "0");
+		sheet_text(sheet, LINE_PLAIN, lead, "|%.*s", (int)MIN(n, sheet->width - 8),
+			   buf_string(&bars));
+	}
+}
+
+static void draw_places(struct sheet *sheet, struct json_object *answer, const char *key,
+			const char *titles)
+{
+	sheet_space(sheet);
+	sheet_table(sheet, titles);
+	for (size_t i = 0; i < list_length(answer, key); i++) {
+		struct json_object *row = list_at(answer, key, i);
+
+		sheet_row(sheet, row);
+		sheet_percent(sheet, row, "share");
+		sheet_count(sheet, row, "samples");
+		sheet_string(sheet, row, "addr");
+		cell_size(sheet, row, json_has(row, "bytes") ? "bytes" : "size");
+		cell_first(sheet, row, "nodes", "node");
+		if (json_has(row, "object"))
+			cell_path(sheet, row, "object");
+		else
+			cell_first(sheet, row, "objects", "object");
+		cell_code(sheet, json_first(row, "code"));
+	}
+	sheet_table_end(sheet);
+}
+
+static void draw_pages(struct sheet *sheet, struct json_object *answer)
+{
+	draw_working_set(sheet, json_get(answer, "working_set", json_type_object));
+	draw_places(sheet, answer, "regions",
+		    ">SHARE|>SAMPLES|REGION (2M)|>USED|NODE|~OBJECT|~TOUCHED BY");
+	draw_places(sheet, answer, "pages", ">SHARE|>SAMPLES|PAGE|>SIZE|NODE|~OBJECT|~TOUCHED BY");
+}
+
+/* Without a line, only the address tells the branches of one function apart. */
+static void cell_end(struct sheet *sheet, struct json_object *edge, const char *key)
+{
+	CLEANUP(buf_done) struct buf text = { 0 };
+	struct json_object *end = json_get(edge, key, json_type_object);
+	const char *place = json_get_string(end, "offset") ?: json_get_string(end, "addr");
+
+	buf_add_code(&text, end);
+	if (place && !json_has(end, "line"))
+		buf_printf(&text, " %s", place);
+	cell_from(sheet, &text);
+}
+
+static void draw_branches(struct sheet *sheet, struct json_object *answer)
+{
+	sheet_space(sheet);
+	sheet_table(sheet, ">SHARE|>COUNT|>MISPREDICTED|>CYCLES|~FROM|~TO");
+	for (size_t i = 0; i < list_length(answer, "edges"); i++) {
+		struct json_object *edge = list_at(answer, "edges", i);
+
+		sheet_row(sheet, edge);
+		sheet_percent(sheet, edge, "share");
+		sheet_count(sheet, edge, "count");
+		sheet_percent(sheet, edge, "mispredicted_share");
+		if (json_has(edge, "cycles"))
+			sheet_cell(sheet, "%.1f", json_get_share(edge, "cycles"));
+		else
+			sheet_cell(sheet, "%s", "");
+		cell_end(sheet, edge, "from");
+		cell_end(sheet, edge, "to");
+	}
+	sheet_table_end(sheet);
+}
+
+const struct view_kind view_kinds[REPORT_KIND_COUNT] = {
+	[REPORT_MEM] = { "mem", SORTS_COMMON | BIT(SORT_LATENCY), 20, draw_mem },
+	[REPORT_DATA] = { "data", SORTS_NAMED, 12, draw_data },
+	[REPORT_SHARING] = { "sharing", SORTS_COMMON, 4, draw_sharing },
+	[REPORT_PAGES] = { "pages", BIT(SORT_COST) | BIT(SORT_NAME), 4, draw_pages },
+	[REPORT_CODE] = { "code", SORTS_NAMED, 12, draw_code },
+	[REPORT_BRANCHES] = { "branches", BIT(SORT_COST) | BIT(SORT_MISPREDICTS) | BIT(SORT_NAME),
+			      12, draw_branches },
+};
+
+void draw_summary(struct sheet *sheet, struct json_object *answer)
+{
+	CLEANUP(buf_done) struct buf line = { 0 };
+	const uint64_t samples = json_get_uint(answer, "samples");
+	const char *joint = " of ";
+
+	buf_printf(&line, "%" PRIu64 " sample%s", samples, plural(samples));
+	for (size_t i = 0; i < list_length(answer, "events"); i++) {
+		struct json_object *event = list_at(answer, "events", i);
+
+		if (samples && !json_get_uint(event, "samples"))
+			continue;
+		buf_printf(&line, "%s%s", joint, json_get_string(event, "name"));
+		if (json_get_uint(event, "period") > 1)
+			buf_printf(&line, " (period %" PRIu64 ")", json_get_uint(event, "period"));
+		else if (json_has(event, "frequency"))
+			buf_printf(&line, " (%" PRIu64 " Hz)", json_get_uint(event, "frequency"));
+		joint = ", ";
+	}
+	if (json_get_uint(answer, "duration_ns"))
+		buf_printf(&line, " in %s", round_duration(json_get_uint(answer, "duration_ns")).s);
+	sheet->failed |= line.failed;
+	sheet_text(sheet, LINE_PLAIN, "", "%s", buf_string(&line));
+	sheet_text(sheet, LINE_STRONG, "", "%s", json_get_string(answer, "summary"));
+}
+
+void draw_tables(struct sheet *sheet, enum report_kind kind, struct json_object *answer)
+{
+	view_kinds[kind].draw(sheet, answer);
+}
+
+void draw_limits(struct sheet *sheet, struct json_object *answer)
+{
+	const size_t n = list_length(answer, "limits");
+
+	sheet_space(sheet);
+	if (!n)
+		sheet_text(sheet, LINE_PLAIN, "Limits: ", "none: no loss, throttling or gap.");
+	for (size_t i = 0; i < n; i++)
+		sheet_text(sheet, LINE_PLAIN, i ? "      - " : "Limits: ", "%s",
+			   json_get_string(list_at(answer, "limits", i), "text"));
+}

@@ -1,0 +1,24 @@
+/* SPDX-License-Identifier: MIT */
+/* The answers of report.h, drawn for people. */
+#pragma once
+
+#include "analysis/report.h"
+#include "ui/sheet.h"
+
+struct view_kind {
+	const char *name;
+	uint64_t sorts; /* BIT(sort) of those that apply */
+	size_t rows; /* that leave the whole on one screen */
+	void (*draw)(struct sheet *sheet, struct json_object *answer);
+};
+
+extern const struct view_kind view_kinds[REPORT_KIND_COUNT];
+extern const char *const sort_names[SORT_COUNT];
+
+/* A whole report is these three in this order. */
+void draw_summary(struct sheet *sheet, struct json_object *answer);
+void draw_tables(struct sheet *sheet, enum report_kind kind, struct json_object *answer);
+void draw_limits(struct sheet *sheet, struct json_object *answer);
+
+/* Everything about the @row of a line of those tables. */
+void draw_details(struct sheet *sheet, struct json_object *row);

@@ -1,0 +1,134 @@
+/* SPDX-License-Identifier: MIT */
+#include "input/exec_stop.h"
+
+#include <elf.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <sys/ptrace.h>
+#include <sys/user.h>
+#include <sys/wait.h>
+
+#include "base/file.h"
+
+#define INT3 0xcc
+#define CODE_SEGMENT_32 0x23
+
+static int ptrace_error(struct error *err)
+{
+	return error_set(
+		err, -errno, REASON_FAILED,
+		"cannot hold the command to look up a breakpoint's name: ptrace: %s; start "
+		"it yourself and use -p",
+		strerror(errno));
+}
+
+int tether_attach(struct tether *tether, pid_t pid, struct error *err)
+{
+	if (ptrace(PTRACE_SEIZE, pid, 0, PTRACE_O_TRACEEXEC | PTRACE_O_EXITKILL) < 0)
+		return ptrace_error(err);
+	*tether = (struct tether){ .pid = pid };
+	return 0;
+}
+
+/* Runs to the next exec or SIGTRAP, passing other signals on. Returns the ptrace event, if any. */
+static int tether_run(struct tether *tether, struct error *err)
+{
+	int status, event;
+
+	for (long number = 0;; number = event ? 0 : WSTOPSIG(status)) {
+		if (tether->stopped && ptrace(PTRACE_CONT, tether->pid, 0, number) < 0 &&
+		    errno != ESRCH)
+			return ptrace_error(err);
+		if (TEMP_FAILURE_RETRY(waitpid(tether->pid, &status, __WALL)) < 0 ||
+		    !WIFSTOPPED(status)) {
+			*tether = (struct tether){ 0 };
+			return error_set(err, -ECHILD, REASON_FAILED,
+					 "the command ended before its program began");
+		}
+
+		tether->stopped = true;
+		event = status >> 16;
+		if (event == PTRACE_EVENT_EXEC || (!event && WSTOPSIG(status) == SIGTRAP))
+			return event;
+	}
+}
+
+int tether_await_exec(struct tether *tether, struct error *err)
+{
+	int r;
+
+	while ((r = tether_run(tether, err)) == 0)
+		;
+	return MIN(r, 0);
+}
+
+/* 0 if unknown. */
+static uint64_t entry_point(pid_t pid, size_t word_size)
+{
+	CLEANUP(buf_done) struct buf auxv = { 0 };
+	uint64_t key = 0, value = 0;
+	char path[32];
+
+	snprintf(path, sizeof(path), "/proc/%d/auxv", pid);
+	if (file_read(AT_FDCWD, path, 64 * KIB, &auxv) < 0)
+		return 0;
+	for (size_t at = 0; key != AT_ENTRY && at + 2 * word_size <= auxv.len;
+	     at += 2 * word_size) {
+		memcpy(&key, auxv.data + at, word_size);
+		memcpy(&value, auxv.data + at + word_size, word_size);
+	}
+	return key == AT_ENTRY ? value : 0;
+}
+
+/* With int3: a debug register, once used by ptrace, would stay taken from the four that there are.
+ */
+int tether_await_entry(struct tether *tether, struct error *err)
+{
+	struct user_regs_struct regs;
+	pid_t pid = tether->pid;
+	uint64_t entry;
+	long word;
+	int r;
+
+	if (ptrace(PTRACE_GETREGS, pid, 0, &regs) < 0)
+		return ptrace_error(err);
+	entry = entry_point(pid, regs.cs == CODE_SEGMENT_32 ? 4 : 8);
+	errno = 0;
+	word = ptrace(PTRACE_PEEKTEXT, pid, entry, 0);
+	if (errno || ptrace(PTRACE_POKETEXT, pid, entry, (word & ~0xffL) | INT3) < 0)
+		return ptrace_error(err);
+
+	do {
+		r = tether_run(tether, err);
+		if (r !=
+		    0) /* after another exec the trap is gone, and it is stopped all the same */
+			return MIN(r, 0);
+		if (ptrace(PTRACE_GETREGS, pid, 0, &regs) < 0)
+			return ptrace_error(err);
+	} while (regs.rip != entry + 1);
+
+	regs.rip = entry;
+	if (ptrace(PTRACE_POKETEXT, pid, entry, word) < 0 ||
+	    ptrace(PTRACE_SETREGS, pid, 0, &regs) < 0)
+		return ptrace_error(err);
+	return 0;
+}
+
+void tether_release(struct tether *tether)
+{
+	if (tether->pid && ptrace(PTRACE_DETACH, tether->pid, 0, 0) == 0)
+		*tether = (struct tether){ 0 };
+}
+
+/* Its parent can reap it only after we have seen it die. */
+void tether_done(struct tether *tether)
+{
+	int status;
+
+	if (!tether->pid)
+		return;
+	kill(tether->pid, SIGKILL);
+	while (TEMP_FAILURE_RETRY(waitpid(tether->pid, &status, __WALL)) > 0 && WIFSTOPPED(status))
+		;
+	*tether = (struct tether){ 0 };
+}

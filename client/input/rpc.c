@@ -1,0 +1,61 @@
+// SPDX-License-Identifier: MIT
+#include "input/rpc.h"
+#include "ui/diag.h"
+
+int rpc_error(const struct dsd_client *client, int code, struct error *err)
+{
+	enum reason reason = reason_from_name(dsd_client_error_reason(client));
+
+	return error_set(err, reason == REASON_INVALID ? -EUSAGE : code, reason, "%s",
+			 dsd_client_error(client));
+}
+
+int rpc_connect(struct dsd_client **ret, const char *socket, struct error *err)
+{
+	CLEANUP(dsd_client_freep) struct dsd_client *client = NULL;
+	int r;
+
+	if (dsd_client_new(&client) < 0)
+		return error_oom(err);
+	r = dsd_client_connect(client, socket);
+	if (r < 0)
+		return rpc_error(client, r, err);
+	*ret = STEAL(client);
+	return 0;
+}
+
+int rpc_params(struct json_object *params, struct buf *out, struct error *err)
+{
+	if (params)
+		buf_add_json(out, params);
+	else
+		buf_puts(out, "{}");
+	return out->failed || json_failures() ? error_oom(err) : 0;
+}
+
+int rpc_call(const char *socket, const char *method, struct json_object *params,
+	     struct json_object **ret, struct error *err)
+{
+	CLEANUP(dsd_client_freep) struct dsd_client *client = NULL;
+	CLEANUP(buf_done) struct buf text = {};
+	const char *result;
+	int r = rpc_params(params, &text, err) ?: rpc_connect(&client, socket, err);
+
+	if (r < 0)
+		return r;
+	r = dsd_client_call(client, method, buf_string(&text), &result);
+	if (r < 0)
+		return rpc_error(client, r, err);
+	return ret ? json_parse(result, strlen(result), ret, err) : 0;
+}
+
+int print_json(struct json_object *json, struct error *err)
+{
+	CLEANUP(buf_done) struct buf line = {};
+
+	buf_add_json(&line, json);
+	if (line.failed || json_failures())
+		return error_oom(err);
+	fputs(buf_string(&line), stdout);
+	return 0;
+}

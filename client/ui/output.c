@@ -1,0 +1,301 @@
+// SPDX-License-Identifier: MIT
+#include <fcntl.h>
+#include <inttypes.h>
+#include <poll.h>
+#include <sys/stat.h>
+#include <zstd.h>
+
+#include "ui/output.h"
+
+#define ZSTD_LEVEL 1 /* a live stream must not wait for the compressor */
+#define LINKS_MAX 40
+
+struct output {
+	int fd;
+	const char *name; /* for messages */
+	char *path; /* the file to replace, past any symbolic links */
+	char *draft; /* the new file's name until it is committed */
+	bool unnamed; /* it has none yet, so that nothing is left if dsctl is killed */
+	bool overwrite; /* the earlier file itself is open, and not yet emptied */
+	bool committed, is_stdout;
+	mode_t widest; /* of a file that we make */
+	ZSTD_CCtx *zstd;
+	char packed[128 * KIB];
+};
+
+static int output_error(const struct output *output, int code, struct error *err)
+{
+	bool full = code == -ENOSPC || code == -EDQUOT || code == -EFBIG;
+
+	return error_set(err, code, REASON_FAILED, "cannot write to %s: %s%s", output->name,
+			 strerror(-code), full ? "; make room, or write elsewhere with -o" : "");
+}
+
+static size_t folder_length(const char *path)
+{
+	const char *slash = strrchr(path, '/');
+
+	return slash ? (size_t)(slash + 1 - path) : 0;
+}
+
+/* Unlike realpath(), also follows a link to a file that is not there yet. */
+static char *follow_links(const char *name)
+{
+	char *path = strdup(name), *next, target[4096];
+	ssize_t len;
+
+	for (int i = 0; path && i < LINKS_MAX; i++) {
+		len = readlink(path, target, sizeof(target));
+		if (len <= 0)
+			break;
+		if (asprintf(&next, "%.*s%.*s", *target == '/' ? 0 : (int)folder_length(path), path,
+			     (int)len, target) < 0)
+			next = NULL;
+		free(path);
+		path = next;
+	}
+	return path;
+}
+
+static mode_t new_file_mode(void)
+{
+	mode_t mask = umask(0);
+
+	umask(mask);
+	return 0666 & ~mask;
+}
+
+/* The path of @name in the folder of the file to replace; NULL when out of memory. */
+static char *output_sibling(const struct output *output, const char *name)
+{
+	char *path;
+
+	if (asprintf(&path, "%.*s%s", (int)folder_length(output->path), output->path, name) < 0)
+		return NULL;
+	return path;
+}
+
+static int output_open_draft(struct output *output, mode_t mode)
+{
+	CLEANUP(freep) char *folder = NULL, *draft = NULL;
+	int fd = -1;
+
+	mode &= output->widest;
+	output->path = follow_links(output->name);
+	if (!output->path || !(folder = output_sibling(output, ".")) ||
+	    !(draft = output_sibling(output, ".dsctl-XXXXXX")))
+		return -ENOMEM;
+	if (!access("/proc/self/fd", X_OK))
+		fd = open(folder, O_TMPFILE | O_WRONLY | O_CLOEXEC, mode);
+	output->unnamed = fd >= 0;
+	if (fd < 0) {
+		fd = mkostemp(draft, O_CLOEXEC);
+		if (fd < 0)
+			return -errno;
+		output->draft = STEAL(draft);
+	}
+	(void)fchmod(fd, mode); /* some file systems have no modes */
+	closep(&output->fd);
+	output->fd = fd;
+	return 0;
+}
+
+/* A link cannot replace a file, so an unnamed one gets a draft's name first. */
+static int output_name_draft(struct output *output, struct error *err)
+{
+	CLEANUP(freep) char *draft = NULL;
+	char self[32], name[64];
+
+	if (!output->unnamed)
+		return 0;
+	snprintf(self, sizeof(self), "/proc/self/fd/%d", output->fd);
+	snprintf(name, sizeof(name), ".dsctl-%d-%" PRIx64, getpid(), now_ns());
+	draft = output_sibling(output, name);
+	if (!draft)
+		return error_oom(err);
+	if (linkat(AT_FDCWD, self, AT_FDCWD, draft, AT_SYMLINK_FOLLOW) < 0)
+		return output_error(output, -errno, err);
+	output->draft = STEAL(draft);
+	output->unnamed = false;
+	return 0;
+}
+
+static int output_open_stdout(struct output *output)
+{
+	closep(&output->fd);
+	output->is_stdout = true;
+	output->fd = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0);
+	return output->fd < 0 ? -errno : 0;
+}
+
+static int output_open_file(struct output *output)
+{
+	struct stat file, out;
+	int r;
+
+	output->fd = open(output->name, O_WRONLY | O_CLOEXEC | O_NOCTTY);
+	if (output->fd < 0)
+		return errno == ENOENT ? output_open_draft(output, new_file_mode()) : -errno;
+	if (fstat(output->fd, &file) < 0)
+		return -errno;
+	if (!fstat(STDOUT_FILENO, &out) && file.st_dev == out.st_dev && file.st_ino == out.st_ino)
+		return output_open_stdout(output);
+	if (!S_ISREG(file.st_mode))
+		return 0;
+
+	/* A file that is another's, has no name, or lies in a closed folder is written in place. */
+	r = file.st_uid == geteuid() && file.st_nlink
+		    ? output_open_draft(output, file.st_mode & 0777)
+		    : -EACCES;
+	output->overwrite = r == -EACCES || r == -EROFS;
+	return output->overwrite ? 0 : r;
+}
+
+static int output_open(struct output **ret, const char *path, mode_t widest, struct error *err)
+{
+	CLEANUP(output_freep) struct output *output = calloc(1, sizeof(*output));
+	bool named = path && !streq(path, "-");
+	int r;
+
+	if (!output)
+		return error_oom(err);
+	output->fd = -1;
+	output->widest = widest;
+	output->name = named ? path : "stdout";
+	r = named ? output_open_file(output) : output_open_stdout(output);
+	if (r < 0)
+		return output_error(output, r, err);
+
+	if (named && streq(strrchr(path, '.') ?: "", ".zst")) {
+		output->zstd = ZSTD_createCCtx();
+		if (!output->zstd)
+			return error_oom(err);
+		ZSTD_CCtx_setParameter(output->zstd, ZSTD_c_compressionLevel, ZSTD_LEVEL);
+		ZSTD_CCtx_setParameter(output->zstd, ZSTD_c_checksumFlag, 1);
+	}
+	*ret = STEAL(output);
+	return 0;
+}
+
+int output_new(struct output **ret, const char *path, struct error *err)
+{
+	return output_open(ret, path, 0777, err);
+}
+
+int output_new_private(struct output **ret, const char *path, struct error *err)
+{
+	return output_open(ret, path, 0700, err);
+}
+
+struct output *output_free(struct output *output)
+{
+	if (!output)
+		return NULL;
+	if (output->draft)
+		unlink(output->draft);
+	closep(&output->fd);
+	ZSTD_freeCCtx(output->zstd);
+	free(output->draft);
+	free(output->path);
+	free(output);
+	return NULL;
+}
+
+static int output_put(struct output *output, const char *data, size_t len, struct error *err)
+{
+	if (output->overwrite && ftruncate(output->fd, 0) < 0)
+		return output_error(output, -errno, err);
+	output->overwrite = false;
+
+	while (len) {
+		ssize_t n = write(output->fd, data, len);
+
+		if (n >= 0) {
+			data += n;
+			len -= (size_t)n;
+		} else if (errno == EAGAIN) { /* whoever shares stdout made it non-blocking */
+			poll(&(struct pollfd){ .fd = output->fd, .events = POLLOUT }, 1, -1);
+		} else if (errno != EINTR) {
+			return output_error(output, errno == ECONNRESET ? -EPIPE : -errno, err);
+		}
+	}
+	return 0;
+}
+
+static int output_compress(struct output *output, const void *data, size_t len,
+			   ZSTD_EndDirective how, struct error *err)
+{
+	ZSTD_inBuffer in = { data, len, 0 };
+	size_t pending;
+	int r;
+
+	do {
+		ZSTD_outBuffer out = { output->packed, sizeof(output->packed), 0 };
+
+		pending = ZSTD_compressStream2(output->zstd, &out, &in, how);
+		if (ZSTD_isError(pending))
+			return error_set(err, -EIO, REASON_FAILED, "cannot compress %s: %s",
+					 output->name, ZSTD_getErrorName(pending));
+		r = output_put(output, output->packed, out.pos, err);
+	} while (r >= 0 && (how == ZSTD_e_continue ? in.pos < in.size : pending > 0));
+	return r;
+}
+
+int output_write(struct output *output, const void *data, size_t len, struct error *err)
+{
+	return output->zstd ? output_compress(output, data, len, ZSTD_e_continue, err)
+			    : output_put(output, data, len, err);
+}
+
+int output_flush(struct output *output, struct error *err)
+{
+	return output->zstd ? output_compress(output, NULL, 0, ZSTD_e_flush, err) : 0;
+}
+
+static int output_rename(struct output *output, struct error *err)
+{
+	if (output->draft && rename(output->draft, output->path) < 0)
+		return output_error(output, -errno, err);
+	free(STEAL(output->draft));
+	output->committed = true;
+	return 0;
+}
+
+int output_commit(struct output *output, struct error *err)
+{
+	int r;
+
+	if (output->committed)
+		return 0;
+	r = output_flush(output, err) ?: output_name_draft(output, err);
+	return r < 0 ? r : output_rename(output, err);
+}
+
+int output_finish(struct output *output, struct error *err)
+{
+	int r = output->zstd ? output_compress(output, NULL, 0, ZSTD_e_end, err)
+			     : output_put(output, NULL, 0, err);
+
+	if (r >= 0)
+		r = output_name_draft(output, err);
+	if (r < 0)
+		return r;
+	if (close(STEAL_FD(output->fd)) < 0)
+		return output_error(output, -errno, err);
+	return output_rename(output, err);
+}
+
+bool output_is_committed(const struct output *output)
+{
+	return output->committed;
+}
+
+bool output_is_stdout(const struct output *output)
+{
+	return output->is_stdout;
+}
+
+int output_fd(const struct output *output)
+{
+	return output->fd;
+}

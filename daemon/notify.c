@@ -1,0 +1,139 @@
+/* SPDX-License-Identifier: MIT */
+#include "notify.h"
+
+#include <inttypes.h>
+#include <sys/eventfd.h>
+#include <systemd/sd-daemon.h>
+
+#include "daemon.h"
+#include "session/session.h"
+#include "core/timer.h"
+
+/* So that clients who come and go cannot flood PID 1. */
+#define STATUS_DELAY (250 * NS_PER_MS)
+
+struct notify {
+	struct daemon *daemon;
+	bool supervised;
+	int spare; /* sd_notify() opens a socket each time, and there may be no other descriptor */
+	struct event *watchdog, *update;
+	uint64_t interval; /* between two signs of life */
+	uint64_t told[STATE_COUNT]; /* sessions, as of the last status */
+	struct buf trouble;
+};
+
+static void notify_hold_spare(struct notify *notify)
+{
+	notify->spare = notify->supervised ? eventfd(0, EFD_CLOEXEC) : -1;
+}
+
+static void count_sessions(struct daemon *daemon, uint64_t ret[STATE_COUNT])
+{
+	memset(ret, 0, STATE_COUNT * sizeof(*ret));
+	list_for_each(struct session, session, &daemon->sessions, in_daemon)
+		ret[session->state]++;
+}
+
+static void notify_send(struct notify *notify, const char *assignments)
+{
+	CLEANUP(buf_done) struct buf status = { 0 };
+
+	count_sessions(notify->daemon, notify->told);
+	for (size_t state = 0; state < STATE_COUNT; state++)
+		if (notify->told[state])
+			buf_printf(&status, "%s%" PRIu64 " %s",
+				   status.len ? ", " : "Sessions: ", notify->told[state],
+				   session_state_names[state]);
+	closep(&notify->spare);
+	sd_notifyf(0, "%sSTATUS=%s%s", assignments,
+		   status.len ? buf_string(&status) : "No sessions", buf_string(&notify->trouble));
+	notify_hold_spare(notify);
+}
+
+static void notify_update(int fd, short what, void *context)
+{
+	notify_send(context, "");
+}
+
+static void notify_alive(int fd, short what, void *context)
+{
+	struct notify *notify = context;
+	int r;
+
+	closep(&notify->spare);
+	r = sd_notify(0, "WATCHDOG=1");
+	notify_hold_spare(notify);
+	/* After a sign that was lost, a whole interval would be too late. */
+	timer_arm(notify->watchdog, r < 0 ? notify->interval / 8 : notify->interval);
+}
+
+void notify_turn(struct notify *notify)
+{
+	uint64_t now[STATE_COUNT];
+
+	if (!notify->supervised || notify->daemon->stopping ||
+	    evtimer_pending(notify->update, NULL))
+		return;
+	count_sessions(notify->daemon, now);
+	if (memcmp(now, notify->told, sizeof(now)) != 0)
+		timer_arm(notify->update, STATUS_DELAY);
+}
+
+void notify_ready(struct notify *notify, const char *trouble)
+{
+	notify->trouble.len = 0;
+	if (trouble) {
+		buf_puts(&notify->trouble, ". The last reload failed: ");
+		buf_add_printable(&notify->trouble, trouble);
+	}
+	notify_send(notify, "READY=1\n");
+}
+
+/* The time is for Type=notify-reload, which systemd has from version 253. */
+void notify_reloading(struct notify *notify)
+{
+	sd_notifyf(0, "RELOADING=1\nMONOTONIC_USEC=%" PRIu64, now_ns() / NS_PER_US);
+}
+
+void notify_stopping(struct notify *notify)
+{
+	evtimer_del(notify->update);
+	sd_notify(0, "STOPPING=1\nSTATUS=Ending the streams");
+}
+
+struct notify *notify_free(struct notify *notify)
+{
+	if (!notify)
+		return NULL;
+	event_drop(notify->watchdog);
+	event_drop(notify->update);
+	closep(&notify->spare);
+	buf_done(&notify->trouble);
+	free(notify);
+	return NULL;
+}
+
+DEFINE_CLEANUP(struct notify, notify_free)
+
+int notify_new(struct notify **ret, struct daemon *daemon, struct error *err)
+{
+	CLEANUP(notify_freep) struct notify *notify = calloc(1, sizeof(*notify));
+	uint64_t patience_us;
+
+	if (!notify)
+		return error_oom(err);
+	notify->daemon = daemon;
+	notify->supervised = getenv("NOTIFY_SOCKET");
+	notify_hold_spare(notify);
+	notify->watchdog = timer_new(daemon->base, notify_alive, notify);
+	notify->update = timer_new(daemon->base, notify_update, notify);
+	if (!notify->watchdog || !notify->update)
+		return error_oom(err);
+
+	if (sd_watchdog_enabled(false, &patience_us) > 0) {
+		notify->interval = patience_us / 2 * NS_PER_US;
+		timer_arm(notify->watchdog, notify->interval);
+	}
+	*ret = STEAL(notify);
+	return 0;
+}

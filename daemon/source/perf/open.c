@@ -1,0 +1,538 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * A ring belongs to a dummy event on the daemon's own task, so it is there before the first counter
+ * and outlives the threads that write into it. Only intel_bts must own its ring. A batched event
+ * gets a ring to itself, since its records arrive late and would break another's order. So does
+ * each event after the first whose samples cannot be told by their id; see ring.c.
+ */
+#include <inttypes.h>
+#include <sys/ioctl.h>
+#include <sys/syscall.h>
+
+#include "base/units.h"
+#include "target/attach.h"
+#include "source/perf/perf.h"
+#include "target/target.h"
+
+#define RING_SIZE_MIN (16 * KIB) /* that a default is halved to */
+#define BTS_DATA_SIZE (64 * KIB) /* beside an AUX area */
+#define UNEXPECTED_FIELDS (PERF_SAMPLE_ID | PERF_SAMPLE_STREAM_ID | PERF_SAMPLE_CPU)
+
+int perf_event_open(const struct perf_event_attr *attr, pid_t pid, int cpu, int group,
+		    unsigned long flags)
+{
+	long fd = syscall(SYS_perf_event_open, attr, pid, cpu, group, flags | PERF_FLAG_FD_CLOEXEC);
+
+	return fd < 0 ? -errno : (int)fd;
+}
+
+struct perf_event_attr perf_dummy_attr(bool perf_clock)
+{
+	return (struct perf_event_attr){
+		.type = PERF_TYPE_SOFTWARE,
+		.size = sizeof(struct perf_event_attr),
+		.config = PERF_COUNT_SW_DUMMY,
+		.sample_type = PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_TID | PERF_SAMPLE_TIME,
+		.sample_id_all = 1,
+		.exclude_kernel = 1,
+		.exclude_hv = 1,
+		.use_clockid = !perf_clock,
+		.clockid = perf_clock ? 0 : CLOCK_MONOTONIC,
+	};
+}
+
+static bool event_writes(const struct plan_event *event)
+{
+	return event->output != OUTPUT_COUNT && event->output != OUTPUT_NONE;
+}
+
+/* The timers fire each for itself. */
+static bool event_borrows(const struct plan_event *event)
+{
+	return event->output == OUTPUT_SAMPLES && event->attr.type == PERF_TYPE_SOFTWARE &&
+	       event->attr.config > PERF_COUNT_SW_TASK_CLOCK &&
+	       event->attr.config != PERF_COUNT_SW_DUMMY;
+}
+
+static bool event_arrives_late(const struct plan_event *event)
+{
+	return event_writes(event) && (event->batched || event->output != OUTPUT_SAMPLES);
+}
+
+static int event_ring_key(const struct plan *plan, size_t index)
+{
+	const struct plan_event *event = &plan->events[index];
+
+	for (size_t i = 0; event_borrows(event) && i < index; i++)
+		if (event_borrows(&plan->events[i]))
+			return (int)index;
+	return event_arrives_late(event) ? (int)index : -1;
+}
+
+static struct perf_ring *perf_find_ring(const struct perf_tap *perf, unsigned int cpu, int key)
+{
+	size_t low = 0, high = perf->tap.n_lanes;
+
+	while (low < high) {
+		size_t middle = low + (high - low) / 2;
+
+		if (perf->rings[middle].ring.cpu < cpu)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	for (; low < perf->tap.n_lanes && perf->rings[low].ring.cpu == cpu; low++)
+		if (perf->rings[low].key == key)
+			return &perf->rings[low];
+	return NULL;
+}
+
+static const struct text *perf_count_name(const struct perf_layout *layout, size_t position,
+					  uint64_t id)
+{
+	const struct ring_event *event = container_of(layout, struct ring_event, layout);
+
+	if (!(layout->attr.read_format & PERF_FORMAT_GROUP))
+		return layout->name;
+	return position < event->n_members ? event->members[position] : NULL;
+}
+
+static int perf_list_members(struct perf_tap *perf, size_t index)
+{
+	const struct plan *plan = perf->tap.plan;
+	struct ring_event *event = &perf->events[index];
+
+	for (size_t i = 0; i < plan->n_events; i++) {
+		if (plan->events[i].leader != plan->events[index].leader)
+			continue;
+		if (array_grow(&event->members, event->n_members) < 0)
+			return -ENOMEM;
+		event->members[event->n_members++] =
+			plan->events[i].output == OUTPUT_NONE ? NULL : perf->events[i].layout.name;
+	}
+	return 0;
+}
+
+static int perf_describe_events(struct perf_tap *perf, struct error *err)
+{
+	const struct plan *plan = perf->tap.plan;
+
+	perf->events = calloc(plan->n_events, sizeof(*perf->events));
+	for (size_t i = 0; perf->events && i < plan->n_events; i++) {
+		const struct plan_event *event = &plan->events[i];
+		const size_t time_word = 3 + !!(event->attr.sample_type & PERF_SAMPLE_IP);
+
+		perf->events[i].index = (uint32_t)i;
+		perf->events[i].borrows = event_borrows(event);
+		perf->events[i].layout = (struct perf_layout){
+			.attr = event->attr,
+			.name = text_new(event->name, strlen(event->name)),
+			.bts = event->output == OUTPUT_BTS_SAMPLES,
+			.count_name = perf_count_name,
+		};
+		if (!perf->events[i].layout.name)
+			return error_oom(err);
+
+		/* The kernel also books the missed periods of a timer as lost. */
+		perf->needs_polling |= event->attr.pinned || event->hardware ||
+				       (event->attr.type == PERF_TYPE_SOFTWARE &&
+					event->attr.config <= PERF_COUNT_SW_TASK_CLOCK);
+		/* The older BTS route drains only when it is disabled, which would leave a hole. */
+		perf->needs_flush |=
+			event_arrives_late(event) && event->output != OUTPUT_BTS_SAMPLES;
+		if (event->output == OUTPUT_BTS_AUX)
+			perf->shared.bts_name = perf->events[i].layout.name;
+		else if (event_writes(event) && !perf->shared.time_word)
+			perf->shared.time_word = time_word;
+
+		if (event_writes(event) &&
+		    ((event->attr.sample_type & UNEXPECTED_FIELDS) ||
+		     (event->output != OUTPUT_BTS_AUX && time_word != perf->shared.time_word)))
+			return error_set(err, -EINVAL, REASON_FAILED,
+					 "the records of '%s' were planned in a layout that dsd "
+					 "cannot read; please report this",
+					 event->name);
+	}
+	for (size_t i = 0; i < plan->n_events; i++)
+		if (!perf->events || perf_list_members(perf, i) < 0)
+			return error_oom(err);
+	return 0;
+}
+
+static int perf_lay_out_rings(struct perf_tap *perf)
+{
+	struct tap *tap = &perf->tap;
+
+	cpuset_for_each(cpu, &tap->cpus)
+		for (size_t i = 0; i < tap->plan->n_events; i++) {
+			const struct plan_event *event = &tap->plan->events[i];
+			const int key = event_ring_key(tap->plan, i);
+
+			if (!cpuset_has(&event->cpus, cpu))
+				continue;
+			tap->cost.descriptors += !tap->per_task;
+			if (!event_writes(event) || perf_find_ring(perf, cpu, key))
+				continue;
+			if (array_grow(&perf->rings, tap->n_lanes) < 0)
+				return -ENOMEM;
+			perf->rings[tap->n_lanes] = (struct perf_ring){
+				.ring = { .lane.fd = -1,
+					  .cpu = cpu,
+					  .index = (uint32_t)tap->n_lanes,
+					  .bts = event->output != OUTPUT_SAMPLES },
+				.anchor = -1,
+				.key = key,
+			};
+			tap->n_lanes++;
+		}
+
+	tap->cost.descriptors += tap->n_lanes;
+	tap->cost.memory = tap->n_lanes * perf->ring_size;
+	tap->lanes = calloc(tap->n_lanes + 1, sizeof(struct lane *));
+	for (size_t i = 0; tap->lanes && i < tap->n_lanes; i++)
+		tap->lanes[i] = &perf->rings[i].ring.lane;
+	return tap->lanes ? 0 : -ENOMEM;
+}
+
+static int perf_tap_init(struct perf_tap *perf, const struct tap_request *request,
+			 struct error *err)
+{
+	struct tap *tap = &perf->tap;
+	int r;
+
+	for (size_t i = 0; i < tap->plan->n_events; i++)
+		cpuset_or(&tap->cpus, &tap->plan->events[i].cpus);
+	/* Events on a task wait for an offline CPU; those on a CPU cannot be opened. */
+	if (!tap->per_task)
+		cpuset_and(&tap->cpus, &request->machine->online);
+	if (!cpuset_count(&tap->cpus))
+		return error_set(
+			err, -ENODEV, REASON_UNSUPPORTED,
+			"none of those CPUs is online; see /sys/devices/system/cpu/online");
+
+	r = perf_describe_events(perf, err);
+	if (r < 0)
+		return r;
+	perf->cgroup = request->spec->cgroup ? strdup(request->spec->cgroup) : NULL;
+	if ((request->spec->cgroup && !perf->cgroup) || perf_lay_out_rings(perf) < 0)
+		return error_oom(err);
+	return 0;
+}
+
+int perf_tap_new(struct tap **ret, struct plan *plan, const struct tap_request *request,
+		 uint64_t ring_size, struct error *err)
+{
+	struct perf_tap *perf = calloc(1, sizeof(*perf));
+	int r;
+
+	if (!perf) {
+		plan_free(plan);
+		return error_oom(err);
+	}
+
+	perf->tap.source = "perf";
+	perf->tap.plan = plan;
+	perf->tap.per_task = request->per_task;
+	perf->ring_size = ring_size;
+	perf->fixed_size = request->spec->buffer;
+	perf->on_exec = request->on_exec;
+	perf->shared.tap = &perf->tap;
+	perf->shared.n_events = plan->n_events;
+	perf->shared.perf_clock = plan->perf_clock;
+	r = perf_tap_init(perf, request, err);
+	if (r < 0) {
+		perf_free(&perf->tap);
+		plan_free(plan);
+		return r;
+	}
+	*ret = &perf->tap;
+	return 0;
+}
+
+static void perf_close_counters(struct perf_tap *perf, size_t keep)
+{
+	while (perf->n_counters > keep) {
+		struct counter *counter = &perf->counters[--perf->n_counters];
+
+		if (table_get(&perf->shared.events, counter->id))
+			table_put(&perf->shared.events, counter->id, &perf->shared.closed);
+		close(counter->fd);
+		perf->tap.cost.descriptors -= perf->tap.per_task;
+		if (perf->n_counters % 64 == 63)
+			hub_breathe(perf->tap.scope->hub);
+	}
+}
+
+static void perf_close_rings(struct perf_tap *perf)
+{
+	for (size_t i = 0; i < perf->tap.n_lanes; i++) {
+		ring_unmap(&perf->rings[i].ring);
+		closep(&perf->rings[i].anchor);
+	}
+}
+
+void perf_free(struct tap *tap)
+{
+	struct perf_tap *perf = perf_of(tap);
+
+	perf_close_counters(perf, 0);
+	perf_close_rings(perf);
+	for (size_t i = 0; perf->events && i < tap->plan->n_events; i++) {
+		text_unref((struct text *)perf->events[i].layout.name);
+		free(perf->events[i].members);
+	}
+	table_done(&perf->shared.events);
+	perf_scratch_done(&perf->shared.scratch);
+	free(perf->events);
+	free(perf->rings);
+	free(perf->counters);
+	free(perf->cgroup);
+	free(tap->lanes);
+	free(perf);
+}
+
+static int perf_map_failed(const struct perf_tap *perf, unsigned int cpu, int code,
+			   struct error *err)
+{
+	if (code == -EPERM)
+		return error_set(
+			err, code, REASON_QUOTA,
+			"cannot lock a ring of %s for CPU %u: the daemon is at its limit of "
+			"locked memory; use a smaller --buffer, or raise `ulimit -l` for dsd",
+			format_size(perf->ring_size).s, cpu);
+	return error_set(err, code, REASON_FAILED, "cannot map a ring of %s for CPU %u: %s%s",
+			 format_size(perf->ring_size).s, cpu, strerror(-code),
+			 code == -ENOMEM ? "; try a smaller --buffer" : "");
+}
+
+static bool ring_is_aux(const struct perf_tap *perf, const struct perf_ring *ring)
+{
+	return ring->key >= 0 && perf->tap.plan->events[ring->key].output == OUTPUT_BTS_AUX;
+}
+
+/* Returns -EAGAIN if the kernel will not lock that much. */
+static int perf_open_rings(struct perf_tap *perf, struct error *err)
+{
+	struct hub *hub = perf->tap.scope->hub;
+	struct perf_event_attr attr = perf_dummy_attr(perf->shared.perf_clock);
+
+	attr.disabled = 1;
+	attr.watermark = 1;
+	attr.wakeup_watermark = (uint32_t)MIN(perf->ring_size / 4, 256 * KIB);
+
+	for (size_t i = 0; i < perf->tap.n_lanes; i++) {
+		struct perf_ring *ring = &perf->rings[i];
+		int r;
+
+		if (ring_is_aux(perf, ring))
+			continue;
+		r = perf_event_open(&attr, 0, (int)ring->ring.cpu, -1, 0);
+		if (r < 0) {
+			struct plan_event dummy = { .name = "dummy", .attr = attr };
+
+			return plan_explain(&dummy, &attr, ring->ring.cpu, r, hub->machine, err);
+		}
+		ring->anchor = ring->ring.lane.fd = r;
+		r = ring_map(&ring->ring, &perf->shared, ring->anchor, perf->ring_size, 0);
+		if (r < 0) {
+			perf_map_failed(perf, ring->ring.cpu, r, err);
+			return r == -EPERM ? -EAGAIN : r;
+		}
+		hub_breathe(hub);
+	}
+	return 0;
+}
+
+static int counter_connect(struct perf_tap *perf, struct counter *counter, struct error *err)
+{
+	struct perf_ring *ring =
+		perf_find_ring(perf, counter->cpu, event_ring_key(perf->tap.plan, counter->event));
+	int r;
+
+	counter->ring = &ring->ring;
+	if (perf->events[counter->event].borrows)
+		ring->ring.borrower = &perf->events[counter->event];
+	if (table_put(&perf->shared.events, counter->id, &perf->events[counter->event]) < 0)
+		return error_oom(err);
+
+	if (ring->ring.page) {
+		if (ioctl(counter->fd, PERF_EVENT_IOC_SET_OUTPUT, ring->ring.lane.fd) == 0)
+			return 0;
+		return error_set(err, -errno, REASON_FAILED,
+				 "cannot connect an event to the ring of CPU %u: %s", counter->cpu,
+				 strerror(errno));
+	}
+
+	ring->ring.lane.fd = counter->fd;
+	r = ring_map(&ring->ring, &perf->shared, counter->fd, BTS_DATA_SIZE, perf->ring_size);
+	if (r < 0)
+		return perf_map_failed(perf, counter->cpu, r, err);
+	/* It could not start without its AUX area. */
+	if (!perf->on_exec)
+		ioctl(counter->fd, PERF_EVENT_IOC_ENABLE, 0);
+	return 0;
+}
+
+/* Lowers the precision as far as the request allows, until the kernel agrees. */
+static int counter_open_fd(struct perf_tap *perf, const struct counter *counter, int group,
+			   struct error *err)
+{
+	struct tap *tap = &perf->tap;
+	struct plan_event *event = &tap->plan->events[counter->event];
+	const bool in_cgroup = tap->cgroup_fd >= 0, waits = perf->on_exec && group < 0;
+	struct perf_event_attr attr = event->attr;
+	int fd;
+
+	attr.inherit = tap->per_task;
+	attr.enable_on_exec = waits;
+	attr.disabled =
+		waits || (event->output == OUTPUT_BTS_AUX &&
+			  !perf_find_ring(perf, counter->cpu, (int)counter->event)->ring.page);
+	for (;; attr.precise_ip--) {
+		fd = perf_event_open(&attr, in_cgroup ? tap->cgroup_fd : counter->tid,
+				     (int)counter->cpu, group,
+				     in_cgroup ? PERF_FLAG_PID_CGROUP : 0);
+		if ((fd != -EOPNOTSUPP && fd != -EINVAL) || attr.precise_ip <= event->min_precise)
+			break;
+	}
+	if (fd == -ESRCH)
+		return error_set(err, fd, REASON_NOT_FOUND, "thread %d has exited", counter->tid);
+	if (fd < 0)
+		return plan_explain(event, &attr, counter->cpu, fd, tap->scope->hub->machine, err);
+
+	event->attr.precise_ip = perf->events[counter->event].layout.attr.precise_ip =
+		attr.precise_ip;
+	return fd;
+}
+
+static int counter_open(struct perf_tap *perf, int32_t tid, unsigned int cpu, size_t index,
+			struct error *err)
+{
+	struct tap *tap = &perf->tap;
+	const struct plan_event *event = &tap->plan->events[index];
+	struct counter counter = { .tid = tid, .event = (uint32_t)index, .cpu = cpu };
+	int group = -1;
+
+	if (tap->per_task && tap->cost.descriptors >= tap->allowance.descriptors)
+		return error_set(
+			err, -EMFILE, REASON_QUOTA,
+			"sampling these threads on every CPU takes more than the %" PRIu64
+			" descriptors left of your quota; name fewer CPUs with -C, or have "
+			"max-descriptors raised",
+			tap->allowance.descriptors);
+	if (array_grow(&perf->counters, perf->n_counters) < 0)
+		return error_oom(err);
+
+	for (size_t i = perf->n_counters; event->leader != index && group < 0 && i--;)
+		if (perf->counters[i].event == event->leader) {
+			group = perf->counters[i].fd;
+			counter.leader_id = perf->counters[i].id;
+		}
+
+	counter.fd = counter_open_fd(perf, &counter, group, err);
+	/* The kernel refuses a thread a second copy of intel_bts: this one has inherited ours. */
+	if (counter.fd == -EBUSY && event->output == OUTPUT_BTS_AUX && tap->follow &&
+	    follow_saw_birth(tap->follow, (uint32_t)tid))
+		return 0;
+	if (counter.fd < 0)
+		return counter.fd;
+	counter.opened = now_ns();
+	if (ioctl(counter.fd, PERF_EVENT_IOC_ID, &counter.id) < 0) {
+		int r = error_set(err, -errno, REASON_FAILED, "cannot identify %s on CPU %u: %s",
+				  event->name, cpu, strerror(errno));
+
+		close(counter.fd);
+		return r;
+	}
+	counter.leader_id = counter.leader_id ?: counter.id;
+	tap->cost.descriptors += tap->per_task;
+	perf->counters[perf->n_counters++] = counter;
+	return event_writes(event)
+		       ? counter_connect(perf, &perf->counters[perf->n_counters - 1], err)
+		       : 0;
+}
+
+static int perf_open_counters(struct perf_tap *perf, int32_t tid, struct error *err)
+{
+	const struct plan *plan = perf->tap.plan;
+
+	cpuset_for_each(cpu, &perf->tap.cpus) {
+		for (size_t i = 0; i < plan->n_events; i++) {
+			int r = cpuset_has(&plan->events[i].cpus, cpu)
+					? counter_open(perf, tid, cpu, i, err)
+					: 0;
+
+			if (r < 0)
+				return r;
+		}
+		if (tid < 0)
+			hub_breathe(perf->tap.scope->hub);
+	}
+	return 0;
+}
+
+/* The AUX area needs an event of its PMU, and that needs a task: the daemon lends itself. */
+static int perf_open_aux_anchors(struct perf_tap *perf, struct error *err)
+{
+	for (size_t i = 0; i < perf->tap.n_lanes; i++) {
+		struct perf_ring *ring = &perf->rings[i];
+		const struct plan_event *event;
+		struct perf_event_attr attr;
+		int r;
+
+		if (!ring_is_aux(perf, ring))
+			continue;
+		event = &perf->tap.plan->events[ring->key];
+		attr = event->attr;
+		attr.disabled = 1;
+		r = perf_event_open(&attr, 0, (int)ring->ring.cpu, -1, 0);
+		if (r < 0)
+			return plan_explain(event, &attr, ring->ring.cpu, r,
+					    perf->tap.scope->hub->machine, err);
+		ring->anchor = ring->ring.lane.fd = r;
+		r = ring_map(&ring->ring, &perf->shared, r, BTS_DATA_SIZE, perf->ring_size);
+		if (r < 0)
+			return perf_map_failed(perf, ring->ring.cpu, r, err);
+	}
+	return 0;
+}
+
+int perf_open(struct tap *tap, const struct tap_request *request, struct error *err)
+{
+	struct perf_tap *perf = perf_of(tap);
+	const uint64_t wanted = perf->ring_size;
+	int r;
+
+	while ((r = perf_open_rings(perf, err)) == -EAGAIN && !perf->fixed_size &&
+	       perf->ring_size > RING_SIZE_MIN) {
+		perf_close_rings(perf);
+		perf->ring_size /= 2;
+	}
+	if (r < 0)
+		return r;
+
+	tap->cost.memory = tap->n_lanes * perf->ring_size;
+	if (perf->ring_size != wanted)
+		tap_notice(tap, "rings have %s and not %s, for the daemon's limit of locked memory",
+			   format_size(perf->ring_size).s, format_size(wanted).s);
+	return tap->per_task ? perf_open_aux_anchors(perf, err) : perf_open_counters(perf, -1, err);
+}
+
+int perf_follow(struct tap *tap, uint32_t tid, struct error *err)
+{
+	struct perf_tap *perf = perf_of(tap);
+	int r;
+
+	perf->n_before_follow = perf->n_counters;
+	r = perf_open_counters(perf, (int32_t)tid, err);
+	/* Only the process that is held waits for an exec. */
+	perf->on_exec = false;
+	return r;
+}
+
+void perf_unfollow(struct tap *tap)
+{
+	struct perf_tap *perf = perf_of(tap);
+
+	perf_close_counters(perf, perf->n_before_follow);
+}

@@ -1,0 +1,337 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * A LOST record comes only with the next record that fits, and PERF_FORMAT_LOST only when it is
+ * read. Both count the same loss from the start, so the larger of the two is the truth so far.
+ */
+#include "source/perf/perf.h"
+
+#include <poll.h>
+#include <sys/ioctl.h>
+
+#include "base/units.h"
+#include "source/perf/clock.h"
+#include "target/target.h"
+
+#define GROUP_MAX (SPEC_EVENTS_MAX * 2) /* with companions */
+#define DUMP_MAX 2048 /* counters of one tap */
+#define READ_FORMAT                                                                         \
+	(PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING | PERF_FORMAT_ID | \
+	 PERF_FORMAT_LOST)
+
+struct reading {
+	uint64_t enabled, running, lost;
+};
+
+/* 1, 0 for a pinned group in its error state, or -errno. */
+static int counter_read(const struct perf_tap *perf, const struct counter *counter,
+			struct reading *ret)
+{
+	const bool grouped =
+		perf->tap.plan->events[counter->event].attr.read_format & PERF_FORMAT_GROUP;
+	uint64_t words[3 + 3 * GROUP_MAX];
+	ssize_t len = read(counter->fd, words, sizeof(words));
+
+	if (len < 5 * 8)
+		return len < 0 ? -errno : 0;
+
+	/* value or count, enabled, running; then id and lost, with a value before each in a group.
+	 */
+	*ret = (struct reading){ words[1], words[2], grouped ? 0 : words[4] };
+	for (size_t at = 3; grouped && at + 3 <= (size_t)len / 8; at += 3)
+		if (words[at + 1] == counter->id)
+			ret->lost = words[at + 2];
+	return 1;
+}
+
+static void perf_flush(struct tap *tap)
+{
+	struct perf_tap *perf = perf_of(tap);
+	struct reading reading;
+
+	if (perf->shared.perf_clock)
+		perf_clock_offset(perf->rings[0].ring.page, &perf->shared.clock_offset);
+	if (!perf->needs_flush)
+		return;
+
+	tap->flushed = tap->per_task ? perf->n_counters : 0;
+	for (size_t i = 0; i < perf->n_counters; i++) {
+		const struct counter *counter = &perf->counters[i];
+		const struct plan_event *event = &tap->plan->events[counter->event];
+
+		if (event->batched) {
+			counter_read(perf, counter, &reading);
+		} else if (event->output == OUTPUT_BTS_AUX) {
+			/* It drains only when it stops. This stops and starts it in one go. */
+			ioctl(counter->fd, PERF_EVENT_IOC_PERIOD, &event->attr.sample_period);
+			if (counter->ring->aux_stopped)
+				ioctl(counter->fd, PERF_EVENT_IOC_ENABLE, 0);
+		}
+	}
+	for (size_t i = 0; i < tap->n_lanes; i++)
+		perf->rings[i].ring.aux_stopped = false;
+}
+
+/* The time without a counter: of the worst CPU, or summed over the threads. */
+struct shortfall {
+	int32_t tid;
+	uint64_t enabled, running, total;
+};
+
+static void shortfall_close(struct shortfall *shortfall)
+{
+	if (shortfall->enabled > shortfall->running)
+		shortfall->total += shortfall->enabled - shortfall->running;
+	shortfall->enabled = shortfall->running = 0;
+}
+
+/* A task's event is enabled wherever the task runs, and running only on its own CPU. */
+static void shortfall_add(struct shortfall *shortfall, const struct counter *counter,
+			  const struct reading *reading)
+{
+	if (counter->tid < 0) {
+		shortfall->total = MAX(shortfall->total, reading->enabled - reading->running);
+		return;
+	}
+	if (shortfall->tid != counter->tid) {
+		shortfall_close(shortfall);
+		shortfall->tid = counter->tid;
+		shortfall->enabled = reading->enabled;
+	}
+	shortfall->enabled = MIN(shortfall->enabled, reading->enabled);
+	shortfall->running += reading->running;
+}
+
+static void perf_poll_counters(struct perf_tap *perf)
+{
+	struct tap *tap = &perf->tap;
+	const size_t n_events = tap->plan->n_events;
+	CLEANUP(freep) struct shortfall *shortfalls = calloc(n_events, sizeof(*shortfalls));
+
+	for (size_t i = 0; i < perf->n_counters; i++) {
+		const struct counter *counter = &perf->counters[i];
+		const struct plan_event *event = &tap->plan->events[counter->event];
+		struct reading reading = { 0 };
+		int r = counter_read(perf, counter, &reading);
+
+		if (r == 0)
+			tap_fail(tap, TAP_ERROR, "the pinned event '%s' got no counter on CPU %u",
+				 event->name, counter->cpu);
+		if (r <= 0)
+			continue;
+		if (counter->ring)
+			container_of(counter->ring, struct perf_ring, ring)->lost_read +=
+				reading.lost;
+		if (shortfalls && event->hardware)
+			shortfall_add(&shortfalls[counter->event], counter, &reading);
+	}
+
+	for (size_t i = 0; shortfalls && i < n_events; i++) {
+		/* Time on a CPU that the event does not serve would look the same. */
+		if (tap->per_task &&
+		    !cpuset_equal(&tap->plan->events[i].cpus, &tap->scope->hub->machine->present))
+			continue;
+		shortfall_close(&shortfalls[i]);
+		if (tap->health == TAP_WELL)
+			tap->missed_ns = MAX(tap->missed_ns, shortfalls[i].total);
+	}
+}
+
+/* In a group's read, the kernel overwrites the loss with that of an inherited copy, which is 0. */
+static bool perf_reads_lose_loss(const struct tap *tap)
+{
+	for (size_t i = 0; tap->per_task && i < tap->plan->n_events; i++)
+		if (tap->plan->events[i].attr.read_format & PERF_FORMAT_GROUP)
+			return true;
+	return false;
+}
+
+static void perf_check(struct tap *tap)
+{
+	struct perf_tap *perf = perf_of(tap);
+	bool due = perf->needs_polling || tap->stopped;
+
+	for (size_t i = 0; i < tap->n_lanes; i++) {
+		due |= perf->rings[i].ring.crowded;
+		perf->rings[i].ring.crowded = false;
+		perf->rings[i].lost_read = 0;
+	}
+	if (due)
+		perf_poll_counters(perf);
+
+	for (size_t i = 0; i < tap->n_lanes; i++) {
+		struct ring *ring = &perf->rings[i].ring;
+		const uint64_t lost = perf->rings[i].lost_read;
+
+		ring_tell_lost(ring, lost);
+		if (tap->stopped && ring->overflowed && !lost && perf_reads_lose_loss(tap))
+			ring_tell_possible_loss(ring, STAGE_KERNEL);
+		ring_tell_throttled(ring, tap->stopped);
+	}
+}
+
+static void perf_stop(struct tap *tap)
+{
+	struct perf_tap *perf = perf_of(tap);
+
+	for (size_t i = 0; i < perf->n_counters; i++)
+		if (perf->counters[i].id == perf->counters[i].leader_id)
+			ioctl(perf->counters[i].fd, PERF_EVENT_IOC_DISABLE, 0);
+}
+
+static void perf_dump(const struct tap *tap, struct json_object *events, bool full)
+{
+	const struct perf_tap *perf = perf_of(tap);
+
+	for (size_t i = 0; i < MIN(perf->n_counters, DUMP_MAX); i++) {
+		const struct counter *counter = &perf->counters[i];
+		const struct plan_event *event = &tap->plan->events[counter->event];
+		struct json_object *json = json_append(events, json_object_new_object());
+		struct perf_event_attr attr = event->attr;
+
+		attr.inherit = tap->per_task;
+		if (!full && attr.type == PERF_TYPE_BREAKPOINT)
+			attr.bp_addr = 0;
+		json_set_string(json, "event", event->name);
+		json_set_uint(json, "id", counter->id);
+		json_set_uint(json, "cpu", counter->cpu);
+		if (counter->tid >= 0)
+			json_set_int(json, "tid", counter->tid);
+		json_set_string(json, "cgroup", perf->cgroup);
+		json_set_uint(json, "group", counter->leader_id);
+		json_set(json, "attr", attr_to_json(&attr));
+		if (i == DUMP_MAX - 1 && perf->n_counters > DUMP_MAX)
+			json_set_uint(json, "more", perf->n_counters - DUMP_MAX);
+	}
+}
+
+bool perf_has_hung_up(const struct tap *tap)
+{
+	const struct perf_tap *perf = perf_of(tap);
+
+	for (size_t i = 0; i < perf->n_counters; i++) {
+		struct pollfd state = { perf->counters[i].fd };
+
+		if (poll(&state, 1, 0) < 0 || !(state.revents & POLLHUP))
+			return false;
+	}
+	return true;
+}
+
+uint64_t perf_find_cut_off(struct tap *tap, struct cpuset *cpus)
+{
+	struct perf_tap *perf = perf_of(tap);
+	uint64_t first = 0;
+
+	for (size_t i = 0; i < perf->n_counters; i++) {
+		struct counter *counter = &perf->counters[i];
+		struct reading before = { 0 }, after = { 0 };
+
+		if (counter_read(perf, counter, &before) <= 0 ||
+		    counter_read(perf, counter, &after) <= 0)
+			continue;
+		/* A coarse clock can stand still between two reads, but not near the present. */
+		if (before.enabled != after.enabled ||
+		    now_ns() - counter->opened < after.enabled + NS_PER_MS)
+			continue;
+		cpuset_add(cpus, counter->cpu);
+		if (counter->enabled != after.enabled)
+			first = MIN(first ?: UINT64_MAX, counter->opened + after.enabled);
+		counter->enabled = after.enabled;
+	}
+	return first;
+}
+
+/* A power of two between @least and @most, so that the rings of all CPUs take about @total. */
+static uint64_t share_per_cpu(const struct machine *machine, uint64_t total, uint64_t least,
+			      uint64_t most)
+{
+	uint64_t size = most;
+
+	while (size > least && size * cpuset_count(&machine->present) > total)
+		size /= 2;
+	return size;
+}
+
+static uint64_t perf_ring_size(const struct tap_request *request)
+{
+	uint64_t size = (uint64_t)getpagesize();
+
+	if (!request->spec->buffer && !request->scope->hub->may_lock)
+		return share_per_cpu(request->machine, 2 * MIB, 128 * KIB, MIB);
+	if (!request->spec->buffer)
+		return share_per_cpu(request->machine, 64 * MIB, 256 * KIB, 4 * MIB);
+	while (size < request->spec->buffer && size < BIT(40))
+		size *= 2;
+	return size;
+}
+
+static int perf_new(struct tap **ret, const struct tap_request *request, struct error *err)
+{
+	const struct plan_context context = {
+		.stretch = request->stretch,
+		.per_task = request->per_task,
+		.user_only = hub_user_only(request->scope->hub),
+		.no_perf_clock = !perf_clock_is_usable(),
+	};
+	const uint64_t size = perf_ring_size(request);
+	struct plan *plan;
+	int r;
+
+	if (request->raw)
+		return error_set(err, -EOPNOTSUPP, REASON_UNSUPPORTED,
+				 "only the kmod source has raw Debug Store data; load dsd.ko, and "
+				 "ask for events that it serves");
+
+	r = plan_new(&plan, request->spec, request->machine, &context, err);
+	if (r >= 0)
+		r = perf_tap_new(ret, plan, request, size, err);
+	if (r < 0)
+		return r;
+
+	if (request->spec->buffer && size != request->spec->buffer)
+		tap_notice(*ret, "the buffer is rounded up to %s", format_size(size).s);
+	if (plan->bts && !request->per_task)
+		tap_notice(*ret, "perf does not say whose branch it is when it traces a CPU, "
+				 "so branches have no pid");
+	return 0;
+}
+
+static int tracker_new(struct tap **ret, const struct tap_request *request, struct error *err)
+{
+	CLEANUP(plan_freep) struct plan *plan = calloc(1, sizeof(*plan));
+	struct plan_event *event = plan ? calloc(1, sizeof(*event)) : NULL;
+	const uint64_t size = request->scope->hub->may_lock
+				      ? share_per_cpu(request->machine, 32 * MIB, 128 * KIB, MIB)
+				      : share_per_cpu(request->machine, MIB, 64 * KIB, 256 * KIB);
+
+	if (!event)
+		return error_oom(err);
+	plan->events = event;
+	plan->n_events = 1;
+	event->name = strdup("task and mapping records");
+	if (!event->name)
+		return error_oom(err);
+
+	event->cpus = request->machine->present;
+	event->attr = perf_dummy_attr(false);
+	event->attr.read_format = READ_FORMAT;
+	event->attr.task = event->attr.comm = event->attr.comm_exec = 1;
+	event->attr.mmap = event->attr.mmap2 = event->attr.mmap_data = event->attr.build_id = 1;
+	return perf_tap_new(ret, STEAL(plan), request, size, err);
+}
+
+static int perf_probe(struct error *err)
+{
+	if (access("/proc/sys/kernel/perf_event_paranoid", F_OK) == 0)
+		return 0;
+	return error_set(err, -ENOSYS, REASON_UNSUPPORTED,
+			 "this kernel has no perf events; boot one with CONFIG_PERF_EVENTS");
+}
+
+#define PERF_OPS                                                                                  \
+	.probe = perf_probe, .open = perf_open, .follow = perf_follow, .unfollow = perf_unfollow, \
+	.flush = perf_flush, .check = perf_check, .stop = perf_stop, .dump = perf_dump,           \
+	.free = perf_free
+
+const struct tap_ops perf_source = { .name = "perf", .new = perf_new, PERF_OPS };
+const struct tap_ops perf_tracker = { .name = "tracker", .new = tracker_new, PERF_OPS };

@@ -1,0 +1,62 @@
+/* SPDX-License-Identifier: MIT */
+/* The perf source, beyond its tap_ops. perf_open.c opens a tap, and perf.c runs it. */
+#pragma once
+
+#include "source/perf/ring.h"
+
+/* The side-band events of a scope: a tap whose records are tasks and mappings. */
+extern const struct tap_ops perf_tracker;
+
+/* Whether every task that a per-task tap had, by inheritance too, is gone. */
+bool perf_has_hung_up(const struct tap *tap);
+/* Adds the CPUs whose events the kernel has detached. Returns when the first was, or 0. */
+uint64_t perf_find_cut_off(struct tap *tap, struct cpuset *cpus);
+
+/* One descriptor. Those of one thread are adjacent, and a group's leader comes first. */
+struct counter {
+	int fd;
+	int32_t tid; /* -1 if CPU-wide */
+	uint32_t event, cpu;
+	struct ring *ring; /* NULL if it writes nothing */
+	uint64_t id, leader_id;
+	uint64_t opened; /* when */
+	uint64_t enabled; /* as last read by perf_find_cut_off() */
+};
+
+struct perf_ring {
+	struct ring ring;
+	int anchor; /* the event that the ring belongs to, or -1 if that is a counter */
+	int key; /* the event that has it to itself, or -1 */
+	uint64_t lost_read;
+};
+
+struct perf_tap {
+	struct tap tap;
+	struct ring_event *events; /* as in the plan */
+	struct perf_ring *rings; /* by CPU, then by key */
+	struct counter *counters;
+	size_t n_counters, n_before_follow;
+	uint64_t ring_size;
+	bool fixed_size, on_exec, needs_flush, needs_polling;
+	char *cgroup;
+	struct ring_shared shared;
+};
+
+static inline struct perf_tap *perf_of(const struct tap *tap)
+{
+	return container_of(tap, struct perf_tap, tap);
+}
+
+/* Takes @plan, also on failure. */
+int perf_tap_new(struct tap **ret, struct plan *plan, const struct tap_request *request,
+		 uint64_t ring_size, struct error *err);
+int perf_open(struct tap *tap, const struct tap_request *request, struct error *err);
+int perf_follow(struct tap *tap, uint32_t tid, struct error *err);
+void perf_unfollow(struct tap *tap);
+void perf_free(struct tap *tap);
+
+/* An event that counts nothing and writes records in the layout of the planner's. */
+struct perf_event_attr perf_dummy_attr(bool perf_clock);
+/* A descriptor, or -errno. */
+int perf_event_open(const struct perf_event_attr *attr, pid_t pid, int cpu, int group,
+		    unsigned long flags);

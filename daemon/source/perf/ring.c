@@ -1,0 +1,380 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Records are whole words, so a single word never lies across the ring's end. Every event here has
+ * IDENTIFIER, TID and TIME, and neither ID, STREAM_ID nor CPU: a sample begins with the event's id,
+ * and any other record ends with the task, the time and the id.
+ *
+ * Some kernels, 6.12 among them but not 6.1, fill in one sample for all the software events that
+ * a fault or a task switch overflows. Each then bears the id and the time of the first, which may
+ * be another generation's, session's or program's, and is sized for the data of both. So a ring has
+ * at most one such event, its borrower, which gets every sample that is not plainly another's.
+ */
+#include "source/perf/ring.h"
+
+#include <sys/mman.h>
+
+#include "base/json.h"
+#include "target/attach.h"
+#include "target/target.h"
+
+#define TRAILER_WORDS 3
+
+static inline uint64_t ring_word(const struct ring *ring, size_t word)
+{
+	return *(const uint64_t *)(const void *)(ring->data +
+						 ((ring->tail + 8 * word) & (ring->size - 1)));
+}
+
+static inline const struct perf_event_header *ring_header(const struct ring *ring)
+{
+	return (const void *)(ring->data + (ring->tail & (ring->size - 1)));
+}
+
+static uint64_t ring_break(struct ring *ring, const char *what)
+{
+	const struct perf_event_header *header = ring_header(ring);
+
+	tap_fail(ring->shared->tap, TAP_BROKEN,
+		 "the ring of CPU %u holds %s (type %u, size %u); please report this", ring->cpu,
+		 what, header->type, header->size);
+	ring_tell_possible_loss(ring, STAGE_KERNEL);
+	ring->tail = ring->head;
+	return LANE_EMPTY;
+}
+
+static inline uint64_t ring_peek(struct ring *ring)
+{
+	const struct ring_shared *shared = ring->shared;
+	const struct perf_event_header *header = ring_header(ring);
+	size_t words, time_word;
+	uint64_t time;
+
+	if (ring->tail == ring->head)
+		return LANE_EMPTY;
+
+	words = header->size / 8;
+	time_word = likely(header->type == PERF_RECORD_SAMPLE) ? shared->time_word : words - 2;
+	if (unlikely(header->size % 8 || header->size > ring->head - ring->tail ||
+		     words <= TRAILER_WORDS || time_word >= words))
+		return ring_break(ring, "a record of impossible size");
+
+	__builtin_prefetch(ring->data + ((ring->tail + 512) & (ring->size - 1)));
+	if (shared->tap->n_lanes >= MANY_LANES &&
+	    ring_word(ring, time_word - 1) != ring->recent_ids)
+		tasks_expect(shared->tap->scope->tasks,
+			     (uint32_t)(ring_word(ring, time_word - 1) >> 32));
+	ring->lane.next = header;
+	/* An NMI can come between a record's stamp and its place, and the offset moves a little. */
+	time = ring_word(ring, time_word) + shared->clock_offset;
+	ring->time = MAX(ring->time, time);
+	return ring->time;
+}
+
+static uint64_t ring_begin(struct lane *lane)
+{
+	struct ring *ring = container_of(lane, struct ring, lane);
+
+	/* It moves only after the record that tells of the data, so it is read first. */
+	if (ring->aux)
+		ring->aux_head = __atomic_load_n(&ring->page->aux_head, __ATOMIC_ACQUIRE);
+	ring->head = __atomic_load_n(&ring->page->data_head, __ATOMIC_ACQUIRE);
+	return ring_peek(ring);
+}
+
+static void ring_end(struct lane *lane)
+{
+	struct ring *ring = container_of(lane, struct ring, lane);
+	uint64_t was = ring->page->data_tail, head;
+
+	/* Data whose record was lost would fill the area for good. */
+	if (ring->aux && ring->tail == ring->head && ring->page->aux_tail < ring->aux_head) {
+		__atomic_store_n(&ring->page->aux_tail, ring->aux_head, __ATOMIC_SEQ_CST);
+		ring->aux_stopped |= ring->lost_told > 0;
+	}
+	if (was == ring->tail)
+		return;
+	__atomic_store_n(&ring->page->data_tail, ring->tail, __ATOMIC_SEQ_CST);
+	head = __atomic_load_n(&ring->page->data_head, __ATOMIC_ACQUIRE);
+	ring->crowded |= head - was >= ring->size / 2;
+	ring->overflowed |= head - was + MIN(ring->size / 2, 4 * KIB) >= ring->size;
+}
+
+static void ring_put_lost(struct ring *ring, enum stage stage, uint64_t count)
+{
+	struct record record = {
+		.type = RECORD_LOST,
+		.lost = { .cpu = (int)ring->cpu, .stage = stage, .count = count },
+	};
+
+	ring->lane.sink->put(ring->lane.sink, &record);
+}
+
+void ring_tell_possible_loss(struct ring *ring, enum stage stage)
+{
+	ring_put_lost(ring, stage, 0);
+}
+
+void ring_tell_lost(struct ring *ring, uint64_t total)
+{
+	if (total <= ring->lost_told)
+		return;
+	ring_put_lost(ring, STAGE_KERNEL, ring->bts ? 0 : total - ring->lost_told);
+	ring->aux_stopped |= ring->aux != NULL; /* the record that said so may be among them */
+	ring->lost_told = total;
+}
+
+static void ring_put_throttled(struct ring *ring, bool active, uint64_t time)
+{
+	struct json_object *state = record_state_new(
+		"throttled", active, time, "the rate is above kernel.perf_event_max_sample_rate");
+
+	json_set_uint(state, "cpu", ring->cpu);
+	if (!active)
+		json_set_uint(state, "duration_ns", ring->throttled_ns);
+	sink_put_json(ring->lane.sink, RECORD_STATE, state);
+	ring->throttle_told = active;
+}
+
+/* It can happen at every timer tick, so the spells between two checks are told as one. */
+static void ring_take_throttle(struct ring *ring, bool active)
+{
+	if (active && !ring->throttle_told)
+		ring_put_throttled(ring, true, ring->time);
+	if (!active && ring->throttled_since)
+		ring->throttled_ns += ring->time - ring->throttled_since;
+	ring->throttled_since = active ? ring->throttled_since ?: ring->time : 0;
+}
+
+void ring_tell_throttled(struct ring *ring, bool last)
+{
+	uint64_t now = now_ns();
+	bool goes_on = ring->throttled_since && !last;
+
+	if (!ring->throttle_told || (goes_on && !ring->throttled_ns))
+		return;
+	if (last && ring->throttled_since && now > ring->throttled_since)
+		ring->throttled_ns += now - ring->throttled_since;
+	ring_put_throttled(ring, false, now);
+	ring->throttled_ns = 0;
+	if (goes_on)
+		ring_put_throttled(ring, true, now);
+}
+
+/* Only a per-task trace is cut at every task switch, so only there is the task known. */
+static void ring_take_aux(struct ring *ring, const uint64_t *body, uint64_t ids)
+{
+	const uint64_t offset = body[0], size = body[1], flags = body[2];
+	const uint64_t task = ring->shared->tap->per_task ? HAS(PID) | HAS(TID) : 0;
+
+	for (uint64_t at = 0; size <= ring->aux_size && at + BTS_RECORD_SIZE <= size;
+	     at += BTS_RECORD_SIZE) {
+		size_t start = (offset + at) & (ring->aux_size - 1);
+		size_t first = MIN(BTS_RECORD_SIZE, ring->aux_size - start);
+		char raw[BTS_RECORD_SIZE];
+		struct record record;
+
+		memcpy(raw, ring->aux + start, first);
+		memcpy(raw + first, ring->aux, sizeof(raw) - first);
+		record.type = RECORD_BRANCH;
+		record.sample.has = HAS(EVENT) | HAS(CPU) | task;
+		record.sample.event = ring->shared->bts_name;
+		record.sample.cpu = ring->cpu;
+		record.sample.pid = (uint32_t)ids;
+		record.sample.tid = ids >> 32;
+		if (bts_decode(raw, &record.sample))
+			ring->lane.sink->put(ring->lane.sink, &record);
+	}
+	__atomic_store_n(&ring->page->aux_tail, offset + size, __ATOMIC_SEQ_CST);
+
+	if (flags & PERF_AUX_FLAG_TRUNCATED) {
+		ring->aux_stopped = true;
+		ring_tell_possible_loss(ring, STAGE_HARDWARE);
+	}
+}
+
+/* The event that wrote a record, or NULL if it is closed or the thread's second copy. */
+static inline const struct ring_event *ring_event(struct ring *ring, uint64_t id, uint64_t ids)
+{
+	const struct ring_shared *shared = ring->shared;
+	const struct ring_event *event;
+	bool borrowed;
+
+	if (likely(id == ring->recent_id && ids == ring->recent_ids))
+		return ring->recent_event;
+
+	event = table_get(&shared->events, id);
+	if (event == &shared->closed)
+		return NULL;
+	borrowed = !event || (event->borrows && event != ring->borrower);
+	event = borrowed ? ring->borrower : event;
+	if (!event)
+		return NULL;
+	if (shared->tap->follow && !borrowed &&
+	    !follow_claim(shared->tap->follow, (uint32_t)(ids >> 32),
+			  (uint32_t)(ring->index * shared->n_events + event->index), id))
+		return NULL;
+
+	ring->recent_id = id;
+	ring->recent_ids = ids;
+	ring->recent_event = event;
+	return event;
+}
+
+static int ring_take_other(struct ring *ring, const struct perf_event_header *header)
+{
+	const uint64_t *words = (const void *)header, *body = words + 1;
+	const uint64_t *trailer = words + header->size / 8 - TRAILER_WORDS;
+	const struct ring_event *event;
+	struct record record;
+	int r;
+
+	switch (header->type) {
+	case PERF_RECORD_LOST:
+		ring->lost_in_records += body[1];
+		ring->overflowed = false;
+		ring_tell_lost(ring, ring->lost_in_records);
+		return 0;
+	case PERF_RECORD_LOST_SAMPLES:
+		if (body[0])
+			ring_put_lost(ring, STAGE_HARDWARE, body[0]);
+		return 0;
+	case PERF_RECORD_THROTTLE:
+	case PERF_RECORD_UNTHROTTLE:
+		ring_take_throttle(ring, header->type == PERF_RECORD_THROTTLE);
+		return 0;
+	case PERF_RECORD_AUX:
+		if (ring->aux)
+			ring_take_aux(ring, body, trailer[0]);
+		return 0;
+	default:
+		break;
+	}
+
+	event = ring_event(ring, trailer[2], trailer[0]);
+	r = event ? perf_decode_change(&event->layout, header, &ring->shared->scratch, &record) : 0;
+	if (r > 0)
+		ring->lane.sink->put(ring->lane.sink, &record);
+	return r;
+}
+
+/*
+ * Where samples are borrowed, a thread's two copies of an event write the same one twice, under
+ * either's id. Returns the borrower for one of the two, given what ring_event() has said.
+ */
+static inline const struct ring_event *ring_take_once(struct ring *ring, const uint64_t *words,
+						      size_t n_words,
+						      const struct ring_event *event)
+{
+	const size_t at = ring->shared->time_word;
+	const bool has_addr =
+		(ring->borrower->layout.attr.sample_type & PERF_SAMPLE_ADDR) && at + 1 < n_words;
+	const struct ring_hit hit = { words[1], words[at - 1], words[at],
+				      has_addr ? words[at + 1] : 0, event };
+	struct ring_hit *last = &ring->hit;
+
+	if (likely(hit.time != last->time) || hit.id != last->id || hit.ids != last->ids ||
+	    hit.addr != last->addr) {
+		*last = hit;
+		return event;
+	}
+	event = last->taken ? NULL : ring->borrower;
+	last->taken = true;
+	return event;
+}
+
+static inline int ring_take_sample(struct ring *ring, const struct perf_event_header *header)
+{
+	struct ring_shared *shared = ring->shared;
+	const uint64_t *words = (const void *)header;
+	const struct ring_event *event = ring_event(ring, words[1], words[shared->time_word - 1]);
+	struct record record;
+	int r;
+
+	if (ring->borrower && shared->tap->follow && (!event || event->borrows))
+		event = ring_take_once(ring, words, header->size / 8, event);
+	if (unlikely(!event))
+		return 0;
+	r = perf_decode_sample(&event->layout, header, &shared->scratch, &record);
+	/* The kernel has cut it to the size of a sample with fewer registers. */
+	if (unlikely(r < 0) && event->borrows &&
+	    (event->layout.attr.sample_type & (PERF_SAMPLE_REGS_INTR | PERF_SAMPLE_REGS_USER))) {
+		ring_put_lost(ring, STAGE_KERNEL, 1);
+		return 0;
+	}
+	if (unlikely(r < 0))
+		return r;
+
+	record.sample.time = ring->time;
+	record.sample.cpu = ring->cpu;
+	record.sample.has |= HAS(CPU);
+	/* On a CPU, the older BTS route gives a whole batch to the task that runs at its drain. */
+	if (unlikely(ring->bts) && !shared->tap->per_task)
+		record.sample.has &= ~(HAS(PID) | HAS(TID));
+	ring->lane.sink->put(ring->lane.sink, &record);
+	return 0;
+}
+
+static uint64_t ring_step(struct lane *lane)
+{
+	struct ring *ring = container_of(lane, struct ring, lane);
+	const struct perf_event_header *header = ring_header(ring);
+	const size_t size = header->size, to_end = ring->size - (ring->tail & (ring->size - 1));
+	int r;
+
+	if (unlikely(size > to_end)) {
+		memcpy(mempcpy(ring->shared->wrapped, header, to_end), ring->data, size - to_end);
+		header = (const void *)ring->shared->wrapped;
+	}
+
+	r = likely(header->type == PERF_RECORD_SAMPLE) ? ring_take_sample(ring, header)
+						       : ring_take_other(ring, header);
+	if (unlikely(r == -ENOMEM))
+		ring_put_lost(ring, STAGE_KERNEL, 1);
+	else if (unlikely(r < 0))
+		return ring_break(ring, "a record that does not fit its event");
+
+	ring->tail += size;
+	return ring_peek(ring);
+}
+
+static const struct lane_ops ring_lane_ops = { ring_begin, ring_step, ring_end };
+
+void ring_init(struct ring *ring, struct ring_shared *shared, void *page, uint64_t size)
+{
+	ring->lane.ops = &ring_lane_ops;
+	ring->shared = shared;
+	ring->page = page;
+	ring->data = (const char *)page + getpagesize();
+	ring->size = size;
+}
+
+int ring_map(struct ring *ring, struct ring_shared *shared, int fd, uint64_t size,
+	     uint64_t aux_size)
+{
+	const uint64_t total = (uint64_t)getpagesize() + size;
+	void *map = mmap(NULL, total, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+
+	if (map == MAP_FAILED)
+		return -errno;
+	ring_init(ring, shared, map, size);
+	if (!aux_size)
+		return 0;
+
+	/* Writable, so that the kernel stops at our tail and does not overwrite. */
+	ring->page->aux_offset = total;
+	ring->page->aux_size = aux_size;
+	map = mmap(NULL, aux_size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, (off_t)total);
+	if (map == MAP_FAILED)
+		return -errno;
+	ring->aux = map;
+	ring->aux_size = aux_size;
+	return 0;
+}
+
+void ring_unmap(struct ring *ring)
+{
+	if (ring->aux)
+		munmap((void *)STEAL(ring->aux), ring->aux_size);
+	if (ring->page)
+		munmap(STEAL(ring->page), (uint64_t)getpagesize() + ring->size);
+}

@@ -1,0 +1,72 @@
+/* SPDX-License-Identifier: MIT */
+/* One of the kernel's perf rings, as a lane. */
+#pragma once
+
+#include "decode/perf.h"
+#include "source/sampler.h"
+
+#define PERF_RECORD_MAX (64 * KIB)
+
+/* One event of a tap, as its records are decoded. */
+struct ring_event {
+	struct perf_layout layout;
+	uint32_t index; /* in the plan */
+	bool borrows; /* its samples may bear the id of another event; see ring.c */
+	const struct text *
+		*members; /* of its group, in the order of a read; NULL ones are hidden */
+	size_t n_members;
+};
+
+/* What the rings of one tap have in common. */
+struct ring_shared {
+	struct tap *tap;
+	struct table events; /* the kernel's id to a struct ring_event */
+	struct ring_event closed; /* stands there for an event that was closed early */
+	size_t n_events;
+	size_t time_word; /* of a sample, counting its header; the ids come just before */
+	bool perf_clock;
+	uint64_t clock_offset; /* from perf's clock to CLOCK_MONOTONIC */
+	const struct text *bts_name;
+	struct perf_scratch scratch;
+	uint64_t wrapped[PERF_RECORD_MAX / 8]; /* a record that lay across the ring's end */
+};
+
+struct ring {
+	struct lane lane;
+	struct ring_shared *shared;
+	const char *data;
+	uint64_t size, head, tail;
+	uint64_t time; /* of the record at the tail */
+	uint64_t recent_id, recent_ids; /* of the last record that was taken: event, pid and tid */
+	const struct ring_event *recent_event;
+	const struct ring_event *borrower; /* its one event that borrows, or NULL */
+	struct ring_hit {
+		uint64_t id, ids, time, addr;
+		bool taken;
+	} hit; /* the borrower's last */
+	uint32_t cpu, index;
+
+	struct perf_event_mmap_page *page;
+	const char *aux; /* raw BTS records, or NULL */
+	uint64_t aux_size, aux_head;
+	uint64_t lost_in_records, lost_told;
+	uint64_t throttled_since, throttled_ns;
+	bool bts; /* of either route: what the kernel counts as one loss is many branches */
+	bool throttle_told;
+	bool crowded; /* it has been nearly full since its losses were last read */
+	bool overflowed; /* ... and no LOST record has come since */
+	bool aux_stopped; /* the kernel may have disabled the event, for lack of AUX space */
+};
+
+/* Makes a lane of a mapping that has a header page and then @size bytes. */
+void ring_init(struct ring *ring, struct ring_shared *shared, void *page, uint64_t size);
+/* Maps the ring of @fd, and with an @aux_size its AUX area. */
+int ring_map(struct ring *ring, struct ring_shared *shared, int fd, uint64_t size,
+	     uint64_t aux_size);
+void ring_unmap(struct ring *ring);
+
+/* Says what the ring has lost beyond what it has said before, given a lower bound on all of it. */
+void ring_tell_lost(struct ring *ring, uint64_t total);
+/* Says for how long the kernel throttled the CPU's events, once that is over or with @last. */
+void ring_tell_throttled(struct ring *ring, bool last);
+void ring_tell_possible_loss(struct ring *ring, enum stage stage);

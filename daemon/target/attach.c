@@ -1,0 +1,313 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * A child inherits the events that its parent had when the fork began, but we hear of it only when
+ * the fork is over. So a thread is covered if we opened on it, or if it was born of a covered one;
+ * but the first child of a thread that was busy when we opened on it is in doubt, and we open on
+ * that too. For a grandchild to be missed as well, the same narrow race must be lost again, so
+ * doubt is handed down only DOUBT_DEPTH times. Else a chain of threads could be chased for ever.
+ */
+#include "target/attach.h"
+
+#include "access/ptrace_access.h"
+#include "target/task_tracker.h"
+#include "target/owner_check.h"
+#include "target/procfs.h"
+
+#define DOUBT_DEPTH 3
+#define DOUBT_TIME NS_PER_S /* no fork takes longer */
+#define ATTACH_TIME (500 * NS_PER_MS) /* after the first pass */
+#define SETTLE_FIRST (20 * NS_PER_MS)
+#define SETTLE_LATER (5 * NS_PER_MS)
+#define SETTLE_STEP (250 * NS_PER_US)
+
+struct claim {
+	uint32_t slot;
+	uint64_t id;
+};
+
+struct followed {
+	bool covered, exited;
+	bool doubted; /* its next child may lack the events */
+	unsigned int depth;
+	uint32_t pid;
+	uint64_t born, opened; /* 0 if unknown, and if it inherited */
+	struct claim *claims;
+	size_t n_claims;
+};
+
+struct follow {
+	struct table threads; /* by tid */
+	bool attached;
+	bool behind; /* some thread is not covered */
+};
+
+static void followed_free(struct followed *thread)
+{
+	free(thread->claims);
+	free(thread);
+}
+
+void follow_free(struct follow *follow)
+{
+	if (!follow)
+		return;
+	table_for_each(slot, &follow->threads)
+		followed_free(slot->value);
+	table_done(&follow->threads);
+	free(follow);
+}
+
+static struct followed *follow_get(struct follow *follow, uint32_t tid)
+{
+	struct followed *thread = table_get(&follow->threads, tid);
+
+	if (thread)
+		return thread;
+	thread = calloc(1, sizeof(*thread));
+	if (thread && table_put(&follow->threads, tid, thread) < 0)
+		free(STEAL(thread));
+	return thread;
+}
+
+bool follow_claim(struct follow *follow, uint32_t tid, uint32_t slot, uint64_t id)
+{
+	struct followed *thread = follow_get(follow, tid);
+
+	for (size_t i = 0; thread && i < thread->n_claims; i++)
+		if (thread->claims[i].slot == slot)
+			return thread->claims[i].id == id;
+	if (thread && array_grow(&thread->claims, thread->n_claims) == 0)
+		thread->claims[thread->n_claims++] = (struct claim){ slot, id };
+	return true;
+}
+
+bool follow_saw_birth(const struct follow *follow, uint32_t tid)
+{
+	const struct followed *thread = table_get(&follow->threads, tid);
+
+	return thread && thread->born;
+}
+
+static void follow_fork(struct follow *follow, const struct task_record *fork)
+{
+	struct followed *parent = table_get(&follow->threads, fork->ptid);
+	struct followed *child = follow_get(follow, fork->tid);
+	bool inherits = parent && parent->covered && fork->time > parent->opened;
+	unsigned int depth = parent ? parent->depth : 0;
+
+	if (inherits && parent->doubted) {
+		parent->doubted = false;
+		inherits = fork->time - parent->opened > DOUBT_TIME;
+		depth++;
+	}
+	follow->behind |= !inherits;
+	/* We may have found it in /proc and opened on it before this record was read. */
+	if (!child || (child->covered && !child->exited))
+		return;
+
+	free(child->claims);
+	*child = (struct followed){ .covered = inherits, .depth = depth, .born = fork->time };
+}
+
+void follow_change(struct follow *follow, const struct task_record *task)
+{
+	struct followed *thread = table_get(&follow->threads, task->tid);
+
+	if (task->change == TASK_FORK) {
+		follow_fork(follow, task);
+	} else if (thread && task->change == TASK_EXIT) {
+		thread->exited = true;
+		thread->doubted = false;
+	} else if (task->change == TASK_EXEC && (thread = follow_get(follow, task->tid))) {
+		/* Another thread may have taken this tid, and brought its own events along. */
+		thread->covered |= follow->attached || thread->exited;
+		thread->n_claims = thread->exited ? 0 : thread->n_claims;
+		thread->exited = false;
+	}
+}
+
+static bool drop_exited(uint64_t tid, void *value, void *context)
+{
+	if (!((struct followed *)value)->exited)
+		return false;
+	followed_free(value);
+	return true;
+}
+
+void follow_prune(struct follow *follow)
+{
+	table_prune(&follow->threads, drop_exited, NULL);
+}
+
+static void follow_tell_late(struct tap *tap, uint32_t tid, const struct followed *thread)
+{
+	uint64_t now = now_ns();
+	struct json_object *state;
+
+	/* A sample proves that it had inherited. */
+	if (!tap->follow->attached || tap == tap->scope->tracker || thread->n_claims ||
+	    !thread->born)
+		return;
+	state = record_state_new("unsampled", false, now,
+				 "the thread was born while the events were being opened");
+	json_set_uint(state, "tid", tid);
+	json_set_uint(state, "duration_ns", now - thread->born);
+	sink_put_json(&tap->sink, RECORD_STATE, state);
+}
+
+static int follow_open(struct tap *tap, uint32_t pid, uint32_t tid, struct error *err)
+{
+	struct scope *scope = tap->scope;
+	struct followed *thread = follow_get(tap->follow, tid);
+	struct thread_facts facts = { 0 };
+	int r;
+
+	if (!thread)
+		return error_oom(err);
+
+	r = tap->ops->follow(tap, tid, err);
+	follow_tell_late(tap, tid, thread);
+	if (r == -ESRCH) {
+		/* Its exit record, if there is one, is still to be read. */
+		thread->exited = true;
+		return 0;
+	}
+	if (r < 0)
+		return r;
+	thread->opened = now_ns();
+
+	/* The kernel has checked the daemon's rights, and a tid can change hands. */
+	r = own_check(scope->guard.on ? &scope->guard.owner : NULL, pid, tid, &facts, err);
+	if (r == -EACCES && !list_empty(&scope->listeners)) {
+		tap->ops->unfollow(tap);
+		thread->exited = true;
+		guard_detach(scope, pid, err->message);
+		return 0;
+	}
+	if (r < 0 && r != -ESRCH)
+		return r;
+
+	thread->pid = pid;
+	thread->covered = true;
+	thread->doubted = (facts.busy || r == -ESRCH) && thread->depth < DOUBT_DEPTH;
+	return 0;
+}
+
+/* Opens on every thread that is not covered, and returns how many there were. */
+static int follow_pass(struct tap *tap, struct error *err)
+{
+	CLEANUP(id_list_done) struct id_list tids = { 0 };
+	struct scope *scope = tap->scope;
+	int n = 0;
+
+	tap->follow->behind = false;
+	table_for_each(slot, &scope->tasks->threads) {
+		const struct followed *known = table_get(&tap->follow->threads, slot->key);
+
+		if (!((struct thread *)slot->value)->exited && !(known && known->covered) &&
+		    id_list_add(&tids, (uint32_t)slot->key) < 0)
+			return error_oom(err);
+	}
+
+	for (size_t i = 0; i < tids.n; i++) {
+		const struct thread *thread = tasks_thread(scope->tasks, tids.ids[i]);
+		const struct followed *known = table_get(&tap->follow->threads, tids.ids[i]);
+		int r;
+
+		if (!thread || thread->exited || (known && known->covered))
+			continue;
+		n++;
+		/* It was gone in the last pass, and the drain since has brought no exit record. */
+		if (known && known->exited) {
+			census_bury(scope, thread->process->pid, thread->tid);
+			continue;
+		}
+		r = follow_open(tap, thread->process->pid, thread->tid, err);
+		if (r < 0)
+			return r;
+		if (i % 16 == 15)
+			hub_breathe(scope->hub);
+	}
+	return n;
+}
+
+/* Whether any thread may still be in a fork that began before we opened on it. */
+static bool follow_has_doubts(struct follow *follow)
+{
+	table_for_each(slot, &follow->threads) {
+		struct followed *thread = slot->value;
+		struct thread_facts facts;
+
+		if (!thread->doubted)
+			continue;
+		if (own_check(NULL, thread->pid, (uint32_t)slot->key, &facts, NULL) == 0 &&
+		    facts.busy)
+			return true;
+	}
+	return false;
+}
+
+/* Goes on until two passes find nothing, and up to @settle longer while there are doubts. */
+static int follow_cover(struct tap *tap, uint64_t settle, struct error *err)
+{
+	struct scope *scope = tap->scope;
+	uint64_t start = 0;
+
+	for (int quiet = 0; quiet < 2;) {
+		bool waiting = start && now_ns() - start < settle && follow_has_doubts(tap->follow);
+		int r;
+
+		if (waiting) {
+			nanosleep(&(struct timespec){ .tv_nsec = SETTLE_STEP }, NULL);
+			hub_breathe(scope->hub);
+		}
+		/* No record tells of the children of a thread that lacks the tracker. */
+		r = tap == scope->tracker ? census_threads(scope, err) : 0;
+		if (r < 0)
+			return r;
+		scope_drain(scope);
+		r = follow_pass(tap, err);
+		if (r < 0)
+			return r;
+
+		quiet = r || waiting ? 0 : quiet + 1;
+		start = start ?: now_ns();
+		if (r && now_ns() - start > ATTACH_TIME)
+			return error_set(err, -EAGAIN, REASON_FAILED,
+					 "the target's threads come and go too fast to attach to; "
+					 "try again, or start it under `dsctl record`");
+	}
+	return 0;
+}
+
+int follow_attach(struct tap *tap, struct error *err)
+{
+	const struct scope *scope = tap->scope;
+	uint64_t settle = 0;
+	int r;
+
+	if (list_empty(&scope->listeners))
+		settle = scope->census.on_exec ? 0 : SETTLE_FIRST;
+	else if (now_ns() - scope->census.forked < DOUBT_TIME)
+		settle = SETTLE_LATER;
+
+	tap->follow = calloc(1, sizeof(*tap->follow));
+	if (!tap->follow)
+		return error_oom(err);
+	r = follow_cover(tap, settle, err);
+	/* A process that is held before its exec is not forking. */
+	if (list_empty(&scope->listeners) && scope->census.on_exec) {
+		table_for_each(slot, &tap->follow->threads)
+			((struct followed *)slot->value)->doubted = false;
+	}
+	tap->follow->attached = true;
+	return r;
+}
+
+void follow_catch_up(struct tap *tap)
+{
+	struct error err;
+
+	if (tap->follow->behind && tap->health == TAP_WELL && follow_cover(tap, 0, &err) < 0)
+		tap_fail(tap, TAP_ERROR, "%s", err.message);
+}

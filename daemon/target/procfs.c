@@ -1,0 +1,142 @@
+/* SPDX-License-Identifier: MIT */
+#include "target/procfs.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include "base/file.h"
+
+#define MAPS_MAX (32 * MIB)
+#define FIRST_PID_NAMESPACE 0xeffffffcU
+
+DEFINE_CLEANUP(DIR, closedir)
+
+void id_list_done(struct id_list *list)
+{
+	free(list->ids);
+	*list = (struct id_list){ 0 };
+}
+
+int id_list_add(struct id_list *list, uint32_t id)
+{
+	if (array_grow(&list->ids, list->n) < 0)
+		return -ENOMEM;
+	list->ids[list->n++] = id;
+	return 0;
+}
+
+static int procfs_list(const char *path, struct id_list *list)
+{
+	CLEANUP(closedirp) DIR *dir = opendir(path);
+
+	if (!dir)
+		return -errno;
+	for (const struct dirent *entry; (entry = readdir(dir));) {
+		uint32_t id = (uint32_t)strtoul(entry->d_name, NULL, 10);
+
+		if (id && id_list_add(list, id) < 0)
+			return -ENOMEM;
+	}
+	return 0;
+}
+
+int procfs_processes(struct id_list *list)
+{
+	return procfs_list("/proc", list);
+}
+
+int procfs_threads(uint32_t pid, struct id_list *list)
+{
+	char path[32];
+
+	snprintf(path, sizeof(path), "/proc/%u/task", pid);
+	return procfs_list(path, list);
+}
+
+int procfs_comm(uint32_t pid, uint32_t tid, char comm[static PROCFS_COMM_MAX])
+{
+	CLEANUP(closep) int fd = -1;
+	char path[48];
+	ssize_t len;
+
+	snprintf(path, sizeof(path), "/proc/%u/task/%u/comm", pid, tid);
+	fd = open(path, O_RDONLY | O_CLOEXEC);
+	len = fd < 0 ? -1 : read(fd, comm, PROCFS_COMM_MAX);
+	if (len <= 0)
+		return len ? -errno : -ESRCH;
+	comm[len - 1] = '\0';
+	return 0;
+}
+
+int procfs_read_maps(uint32_t pid, uint32_t tid, struct buf *text)
+{
+	char path[48];
+
+	snprintf(path, sizeof(path), "/proc/%u/task/%u/maps", pid, tid);
+	return file_read(AT_FDCWD, path, MAPS_MAX, text);
+}
+
+/* Reads a number and the character after it, which must be @then; else clears *@at. */
+static uint64_t maps_number(char **at, int base, char then)
+{
+	uint64_t value = *at ? strtoull(*at, at, base) : 0;
+
+	*at = *at && **at == then ? *at + 1 : NULL;
+	return value;
+}
+
+/* A newline is the one character that the kernel escapes there. */
+static void maps_unescape(char *path)
+{
+	while ((path = strstr(path, "\\012"))) {
+		*path++ = '\n';
+		memmove(path, path + 3, strlen(path + 3) + 1);
+	}
+}
+
+/* START-END rwxp OFFSET MAJOR:MINOR INODE PATH */
+static bool maps_parse_line(char *at, struct map_record *map)
+{
+	map->start = maps_number(&at, 16, '-');
+	map->end = maps_number(&at, 16, ' ');
+	if (!at || strnlen(at, 5) < 5)
+		return false;
+	map->prot = MAP_PROT_KNOWN | (at[0] == 'r' ? MAP_READ : 0) |
+		    (at[1] == 'w' ? MAP_WRITE : 0) | (at[2] == 'x' ? MAP_EXEC : 0) |
+		    (at[3] == 's' ? MAP_IS_SHARED : 0);
+	at += 5;
+	map->offset = maps_number(&at, 16, ' ');
+	map->id.major = (uint32_t)maps_number(&at, 16, ':');
+	map->id.minor = (uint32_t)maps_number(&at, 16, ' ');
+	map->id.inode = maps_number(&at, 10, ' ');
+	if (!at)
+		return false;
+
+	at += strspn(at, " ");
+	maps_unescape(at);
+	map->path = *at ? at : PATH_ANONYMOUS;
+	return map->start < BIT(63); /* [vsyscall] is the kernel's */
+}
+
+void procfs_parse_maps(struct buf *text, uint32_t pid, struct sink *sink)
+{
+	char *rest = NULL;
+
+	if (!*buf_string(text))
+		return;
+	for (char *line = strtok_r(text->data, "\n", &rest); line;
+	     line = strtok_r(NULL, "\n", &rest)) {
+		struct record record = { .type = RECORD_MAP, .map = { .pid = pid } };
+
+		if (maps_parse_line(line, &record.map))
+			sink->put(sink, &record);
+	}
+}
+
+bool procfs_sees_all(void)
+{
+	struct stat st;
+
+	return stat("/proc/self/ns/pid", &st) == 0 && st.st_ino == FIRST_PID_NAMESPACE;
+}

@@ -1,0 +1,11 @@
+# SPDX-License-Identifier: MIT
+proto_sources += files(
+  'ds/cursor.c',
+  'ds/dump_read.c',
+  'ds/dump_write.c',
+  'ds/memory.c',
+  'ds/pebs.c',
+  'ds/refusal.c',
+  'perf.c',
+  'sideband.c',
+)

@@ -1,0 +1,382 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Samples. Every word is read through a cursor that yields 0 past the record's end and remembers
+ * it, so the layout reads straight down and is judged once. The kernel writes 0 for what an event
+ * does not supply; where 0 is no possible value, the field is left absent.
+ */
+#include "decode/perf.h"
+
+#define BRANCH_SAMPLE_COUNTERS BIT(19) /* Linux 6.8 */
+#define BTS_PREDICTED BIT(4)
+
+/* What only some events carry, in the two runs in which it comes. */
+#define SAMPLE_LISTS                                                                             \
+	(PERF_SAMPLE_READ | PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_RAW | PERF_SAMPLE_BRANCH_STACK | \
+	 PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER)
+#define SAMPLE_TAIL                                                                \
+	(PERF_SAMPLE_TRANSACTION | PERF_SAMPLE_REGS_INTR | PERF_SAMPLE_PHYS_ADDR | \
+	 PERF_SAMPLE_CGROUP | PERF_SAMPLE_AUX | PERF_SAMPLE_DATA_PAGE_SIZE |       \
+	 PERF_SAMPLE_CODE_PAGE_SIZE)
+
+struct cursor {
+	const uint64_t *at, *end;
+	bool overrun;
+};
+
+static inline uint64_t cursor_word(struct cursor *cursor)
+{
+	if (likely(cursor->at < cursor->end))
+		return *cursor->at++;
+	cursor->overrun = true;
+	return 0;
+}
+
+/* The next @n items of @width words each, or NULL. */
+static inline const uint64_t *cursor_array(struct cursor *cursor, uint64_t n, size_t width)
+{
+	const uint64_t *start = cursor->at;
+
+	if (unlikely(n > UINT16_MAX || n * width > (size_t)(cursor->end - start))) {
+		cursor->overrun = true;
+		return NULL;
+	}
+	cursor->at += n * width;
+	return start;
+}
+
+static inline void cursor_skip_bytes(struct cursor *cursor, uint64_t len)
+{
+	cursor_array(cursor, len / 8 + !!(len % 8), 1);
+}
+
+#define SET(sample, id, member, value) ((sample)->member = (value), (sample)->has |= HAS(id))
+#define SET_UNLESS(sample, id, member, value, none) \
+	((sample)->member = (value), (sample)->has |= (sample)->member != (none) ? HAS(id) : 0)
+
+void perf_scratch_done(struct perf_scratch *scratch)
+{
+	buf_done(&scratch->stack);
+	buf_done(&scratch->counts);
+	buf_done(&scratch->lbr);
+}
+
+/* A fault always has an address, so there 0 is the null pointer. */
+static bool event_is_fault(const struct perf_event_attr *attr)
+{
+	return attr->type == PERF_TYPE_SOFTWARE && (attr->config == PERF_COUNT_SW_PAGE_FAULTS ||
+						    attr->config == PERF_COUNT_SW_PAGE_FAULTS_MIN ||
+						    attr->config == PERF_COUNT_SW_PAGE_FAULTS_MAJ);
+}
+
+static ALWAYS_INLINE void
+sample_read_head(struct sample *sample, const struct perf_event_attr *attr, struct cursor *cursor)
+{
+	const uint64_t type = attr->sample_type;
+
+	if (type & PERF_SAMPLE_IDENTIFIER)
+		cursor_word(cursor);
+	if (type & PERF_SAMPLE_IP)
+		SET(sample, IP, ip, cursor_word(cursor));
+	if (type & PERF_SAMPLE_TID) {
+		uint64_t ids = cursor_word(cursor);
+
+		SET_UNLESS(sample, PID, pid, (uint32_t)ids, UINT32_MAX);
+		SET_UNLESS(sample, TID, tid, ids >> 32, UINT32_MAX);
+	}
+	if (type & PERF_SAMPLE_TIME)
+		SET(sample, TIME, time, cursor_word(cursor));
+	if (type & PERF_SAMPLE_ADDR) {
+		sample->addr = cursor_word(cursor);
+		sample->has |= sample->addr || event_is_fault(attr) ? HAS(ADDR) : 0;
+	}
+	if (type & PERF_SAMPLE_ID)
+		cursor_word(cursor);
+	if (type & PERF_SAMPLE_STREAM_ID)
+		cursor_word(cursor);
+	if (type & PERF_SAMPLE_CPU)
+		SET_UNLESS(sample, CPU, cpu, (uint32_t)cursor_word(cursor), UINT32_MAX);
+	if (type & PERF_SAMPLE_PERIOD)
+		SET(sample, PERIOD, period, cursor_word(cursor));
+	else if (!attr->freq)
+		SET_UNLESS(sample, PERIOD, period, attr->sample_period, 0);
+}
+
+static int sample_read_counts(struct sample *sample, const struct perf_layout *layout,
+			      struct cursor *cursor, struct buf *room)
+{
+	const uint64_t format = layout->attr.read_format;
+	const size_t times = !!(format & PERF_FORMAT_TOTAL_TIME_ENABLED) +
+			     !!(format & PERF_FORMAT_TOTAL_TIME_RUNNING);
+	size_t width = 1 + !!(format & PERF_FORMAT_ID) + !!(format & PERF_FORMAT_LOST);
+	size_t id_at = 1, n = 0;
+	const uint64_t *values;
+	struct count *counts;
+	uint64_t members = 1;
+
+	if (format & PERF_FORMAT_GROUP) {
+		members = cursor_word(cursor);
+		cursor_array(cursor, times, 1);
+	} else {
+		width += times;
+		id_at += times;
+	}
+	values = cursor_array(cursor, members, width);
+	if (!values || !layout->count_name)
+		return 0;
+
+	counts = (void *)buf_reserve(room, members * sizeof(*counts));
+	if (!counts)
+		return -ENOMEM;
+	for (size_t i = 0; i < members; i++, values += width) {
+		uint64_t id = format & PERF_FORMAT_ID ? values[id_at] : 0;
+
+		counts[n] = (struct count){ layout->count_name(layout, i, id), values[0] };
+		n += !!counts[n].event;
+	}
+	if (n)
+		SET(sample, COUNTS, counts, ((struct sample_counts){ n, counts }));
+	return 0;
+}
+
+static int sample_read_stack(struct sample *sample, struct cursor *cursor, struct buf *room)
+{
+	const uint64_t depth = cursor_word(cursor);
+	const uint64_t *frames = cursor_array(cursor, depth, 1);
+	uint64_t *kept;
+	size_t n = 0;
+
+	if (!frames)
+		return 0;
+	kept = (void *)buf_reserve(room, depth * sizeof(*kept));
+	if (!kept)
+		return -ENOMEM;
+	for (size_t i = 0; i < depth; i++) {
+		kept[n] = frames[i];
+		n += frames[i] < (uint64_t)PERF_CONTEXT_MAX;
+	}
+	if (n)
+		SET(sample, STACK, stack, ((struct sample_stack){ n, kept }));
+	return 0;
+}
+
+/* Entries are lent as they are, unless a newer kernel has used the flag bits that we took. */
+static int sample_set_lbr(struct sample *sample, const struct lbr_entry *entries, size_t n,
+			  struct buf *room)
+{
+	uint64_t addresses = 0, flags = 0;
+
+	for (size_t i = 0; i < n; i++) {
+		addresses |= entries[i].from | entries[i].to;
+		flags |= entries[i].flags;
+	}
+	if (unlikely(flags & (LBR_NO_FROM | LBR_NO_TO))) {
+		struct lbr_entry *copy = (void *)buf_reserve(room, n * sizeof(*copy));
+
+		if (!copy)
+			return -ENOMEM;
+		for (size_t i = 0; i < n; i++) {
+			copy[i] = entries[i];
+			copy[i].flags &= ~(LBR_NO_FROM | LBR_NO_TO);
+		}
+		entries = copy;
+	}
+	if (addresses)
+		SET(sample, LBR, lbr, ((struct sample_lbr){ n, entries }));
+	return 0;
+}
+
+/* With @lean, without the parts that the kernel omits when the PMU did not provide them. */
+static int sample_read_lbr(struct sample *sample, const struct perf_event_attr *attr,
+			   struct cursor *cursor, struct buf *room, bool lean)
+{
+	const uint64_t n = cursor_word(cursor);
+	const void *entries;
+
+	if ((attr->branch_sample_type & PERF_SAMPLE_BRANCH_HW_INDEX) && (n || !lean))
+		cursor_word(cursor);
+	entries = cursor_array(cursor, n, sizeof(struct lbr_entry) / 8);
+	if ((attr->branch_sample_type & BRANCH_SAMPLE_COUNTERS) && !lean)
+		cursor_array(cursor, n, 1);
+	return entries ? sample_set_lbr(sample, entries, n, room) : 0;
+}
+
+static inline void sample_read_regs(struct sample *sample, uint64_t mask, struct cursor *cursor,
+				    bool keep)
+{
+	const uint64_t *values;
+
+	if (cursor_word(cursor) == PERF_SAMPLE_REGS_ABI_NONE)
+		return;
+	values = cursor_array(cursor, (uint64_t)__builtin_popcountll(mask), 1);
+	if (values && mask && keep)
+		SET(sample, REGS, regs, ((struct sample_regs){ mask, values }));
+}
+
+static int sample_read_lists(struct sample *sample, const struct perf_layout *layout,
+			     struct cursor *cursor, struct perf_scratch *scratch, bool lean)
+{
+	const struct perf_event_attr *attr = &layout->attr;
+	const uint64_t type = attr->sample_type;
+
+	if ((type & PERF_SAMPLE_READ) &&
+	    sample_read_counts(sample, layout, cursor, &scratch->counts) < 0)
+		return -ENOMEM;
+	if ((type & PERF_SAMPLE_CALLCHAIN) &&
+	    sample_read_stack(sample, cursor, &scratch->stack) < 0)
+		return -ENOMEM;
+	if (type & PERF_SAMPLE_RAW) {
+		uint32_t len = (uint32_t)cursor_word(cursor); /* shares its word with the data */
+
+		cursor_skip_bytes(cursor, MAX(len, 4) - 4);
+	}
+	if ((type & PERF_SAMPLE_BRANCH_STACK) &&
+	    sample_read_lbr(sample, attr, cursor, &scratch->lbr, lean) < 0)
+		return -ENOMEM;
+	/* User registers are those of the sampled instruction only if it ran in user mode. */
+	if (type & PERF_SAMPLE_REGS_USER)
+		sample_read_regs(sample, attr->sample_regs_user, cursor,
+				 !layout->foreign_regs && sample->mode == MODE_USER);
+	if (type & PERF_SAMPLE_STACK_USER) {
+		uint64_t len = cursor_word(cursor);
+
+		cursor_skip_bytes(cursor, len);
+		if (len)
+			cursor_word(cursor);
+	}
+	return 0;
+}
+
+/* An event that measures no latency reports the cycles of the last transaction in its place. */
+static void sample_set_tsx(struct sample *sample, uint64_t word)
+{
+	bool is_load = (sample->has & HAS(MEM)) && (sample->mem & PERF_MEM_OP_LOAD);
+
+	SET(sample, TSX, tsx, word);
+	if ((sample->has & HAS(LATENCY)) && !is_load) {
+		sample->has &= ~HAS(LATENCY);
+		SET(sample, TSX_CYCLES, tsx_cycles, sample->latency);
+	}
+}
+
+static ALWAYS_INLINE void sample_read_memory(struct sample *sample, uint64_t type,
+					     struct cursor *cursor)
+{
+	if (type & PERF_SAMPLE_WEIGHT_STRUCT) {
+		const uint64_t word = cursor_word(cursor);
+
+		SET_UNLESS(sample, LATENCY, latency, (uint32_t)word, 0);
+		SET_UNLESS(sample, INSTR_LATENCY, instr_latency, (uint16_t)(word >> 32), 0);
+		SET_UNLESS(sample, RETIRE_LATENCY, retire_latency, word >> 48, 0);
+	} else if (type & PERF_SAMPLE_WEIGHT) {
+		SET_UNLESS(sample, LATENCY, latency, cursor_word(cursor), 0);
+	}
+	if (type & PERF_SAMPLE_DATA_SRC)
+		SET(sample, MEM, mem, cursor_word(cursor));
+}
+
+static void sample_read_tail(struct sample *sample, const struct perf_layout *layout,
+			     struct cursor *cursor)
+{
+	const uint64_t type = layout->attr.sample_type;
+	uint64_t word;
+
+	if ((type & PERF_SAMPLE_TRANSACTION) && (word = cursor_word(cursor)))
+		sample_set_tsx(sample, word);
+	if (type & PERF_SAMPLE_REGS_INTR)
+		sample_read_regs(sample, layout->attr.sample_regs_intr, cursor,
+				 !layout->foreign_regs);
+	if (type & PERF_SAMPLE_PHYS_ADDR)
+		SET_UNLESS(sample, PHYS, phys, cursor_word(cursor), 0);
+	if (type & PERF_SAMPLE_CGROUP)
+		cursor_word(cursor);
+	if (type & PERF_SAMPLE_DATA_PAGE_SIZE)
+		SET_UNLESS(sample, PAGE_SIZE, page_size, cursor_word(cursor), 0);
+	if (type & PERF_SAMPLE_CODE_PAGE_SIZE)
+		cursor_word(cursor);
+	if (type & PERF_SAMPLE_AUX)
+		cursor_skip_bytes(cursor, cursor_word(cursor));
+}
+
+/* Such a sample has the time and mode of the buffer's drain, which are not the branch's. */
+static void sample_to_branch(struct record *record, uint64_t type)
+{
+	struct sample *sample = &record->sample;
+
+	record->type = RECORD_BRANCH;
+	sample->has &= HAS(EVENT) | HAS(CPU) | HAS(PID) | HAS(TID);
+	if (type & PERF_SAMPLE_IP)
+		SET(sample, FROM, from, sample->ip);
+	if (type & PERF_SAMPLE_ADDR)
+		SET(sample, TO, to, sample->addr);
+}
+
+static ALWAYS_INLINE struct cursor sample_begin(struct sample *sample,
+						const struct perf_layout *layout,
+						const struct perf_event_header *header)
+{
+	const uint64_t mode = header->misc & PERF_RECORD_MISC_CPUMODE_MASK;
+	const uint64_t *words = (const void *)header;
+	struct cursor cursor = { words + 1, words + MAX(header->size / 8, 1) };
+
+	sample->has = mode && mode < MODE_COUNT ? HAS(MODE) : 0;
+	sample->mode = mode;
+	SET_UNLESS(sample, EVENT, event, layout->name, NULL);
+	if (layout->attr.precise_ip && (layout->attr.sample_type & PERF_SAMPLE_IP))
+		SET(sample, EXACT, exact, !!(header->misc & PERF_RECORD_MISC_EXACT_IP));
+	sample_read_head(sample, &layout->attr, &cursor);
+	return cursor;
+}
+
+static NOINLINE int sample_read_any(struct sample *sample, const struct perf_layout *layout,
+				    const struct perf_event_header *header,
+				    struct perf_scratch *scratch)
+{
+	for (bool lean = false;; lean = true) {
+		struct cursor cursor = sample_begin(sample, layout, header);
+
+		if (sample_read_lists(sample, layout, &cursor, scratch, lean) < 0)
+			return -ENOMEM;
+		sample_read_memory(sample, layout->attr.sample_type, &cursor);
+		sample_read_tail(sample, layout, &cursor);
+
+		if (likely(!cursor.overrun))
+			return 0;
+		if (lean || !(layout->attr.sample_type & PERF_SAMPLE_BRANCH_STACK))
+			return -EBADMSG;
+	}
+}
+
+int perf_decode_sample(const struct perf_layout *layout, const struct perf_event_header *header,
+		       struct perf_scratch *scratch, struct record *restrict ret)
+{
+	const uint64_t type = layout->attr.sample_type;
+	int r;
+
+	ret->type = RECORD_SAMPLE;
+	if (likely(!(type & (SAMPLE_LISTS | SAMPLE_TAIL)) && !layout->bts)) {
+		struct cursor cursor = sample_begin(&ret->sample, layout, header);
+
+		sample_read_memory(&ret->sample, type, &cursor);
+		return unlikely(cursor.overrun) ? -EBADMSG : 0;
+	}
+
+	r = sample_read_any(&ret->sample, layout, header, scratch);
+	if (unlikely(layout->bts) && !r)
+		sample_to_branch(ret, type);
+	return r;
+}
+
+bool bts_decode(const void *data, struct sample *branch)
+{
+	uint64_t words[BTS_RECORD_SIZE / 8];
+
+	memcpy(words, data, sizeof(words));
+	if (!words[0] && !words[1])
+		return false;
+
+	/* The first record of a trace has no source. */
+	SET_UNLESS(branch, FROM, from, words[0], 0);
+	SET(branch, TO, to, words[1]);
+	SET(branch, MISPREDICTED, mispredicted, !(words[2] & BTS_PREDICTED));
+	return true;
+}

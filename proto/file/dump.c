@@ -1,0 +1,61 @@
+// SPDX-License-Identifier: MIT
+/* DS dumps as an input of the reader. */
+#include "decode/ds/dump.h"
+#include "file/format.h"
+
+struct dump_file {
+	struct ds_dump_input input;
+	struct feed *feed;
+	struct ds_dump *dump;
+};
+
+static bool dump_claims(const char *data, size_t len)
+{
+	return !memcmp(data, DS_TAG_DESCRIPTION, MIN(len, strlen(DS_TAG_DESCRIPTION)));
+}
+
+static ssize_t dump_read(struct ds_dump_input *input, void *to, size_t len, struct error *err)
+{
+	struct feed *feed = container_of(input, struct dump_file, input)->feed;
+	int r = feed_fill(feed, len, err);
+
+	if (r < 0)
+		return r;
+	len = MIN(len, feed_len(feed));
+	if (len)
+		memcpy(to, feed_data(feed), len);
+	feed_consume(feed, len);
+	return (ssize_t)len;
+}
+
+static int dump_open(void **ret, struct feed *feed, struct format_facts *facts, struct error *err)
+{
+	CLEANUP(freep) struct dump_file *file = calloc(1, sizeof(*file));
+	int r;
+
+	if (!file)
+		return error_oom(err);
+	file->input = (struct ds_dump_input){ dump_read, feed->name };
+	file->feed = feed;
+	r = ds_dump_new(&file->dump, &file->input, err);
+	if (r < 0)
+		return r;
+
+	json_object_put(facts->header);
+	facts->header = json_object_get(ds_dump_header(file->dump));
+	*ret = STEAL(file);
+	return 0;
+}
+
+static int dump_step(void *state, struct sink *sink, struct error *err)
+{
+	return ds_dump_step(((struct dump_file *)state)->dump, sink, err);
+}
+
+static void dump_free(void *state)
+{
+	ds_dump_free(((struct dump_file *)state)->dump);
+	free(state);
+}
+
+const struct format format_dump = { dump_claims, dump_open, dump_step, dump_free };

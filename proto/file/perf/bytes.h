@@ -1,0 +1,95 @@
+/* SPDX-License-Identifier: MIT */
+/* What perf adds to the kernel's records, and a way to read it at any alignment. */
+#pragma once
+
+#include "decode/perf.h"
+
+/* The record types of the perf tool. */
+enum {
+	TOOL_FIRST = 64,
+	TOOL_ATTR = 64,
+	TOOL_EVENT_TYPE = 65,
+	TOOL_TRACING_DATA = 66,
+	TOOL_BUILD_ID = 67,
+	TOOL_FINISHED_ROUND = 68,
+	TOOL_AUXTRACE_INFO = 70,
+	TOOL_AUXTRACE = 71,
+	TOOL_EVENT_UPDATE = 78,
+	TOOL_FEATURE = 80,
+	TOOL_COMPRESSED = 81,
+	TOOL_FINISHED_INIT = 82,
+	TOOL_COMPRESSED2 = 83,
+};
+
+/* A cursor that yields zeros past its end, and remembers that it did. */
+struct bytes {
+	const char *at;
+	size_t len;
+	bool overrun;
+};
+
+static inline struct bytes bytes_take(struct bytes *bytes, uint64_t len)
+{
+	struct bytes taken = { bytes->at, len };
+
+	if (len > bytes->len) {
+		bytes->overrun = true;
+		bytes->len = 0;
+		return (struct bytes){ bytes->at, 0, true };
+	}
+	bytes->at += len;
+	bytes->len -= len;
+	return taken;
+}
+
+static inline uint64_t bytes_number(struct bytes *bytes, size_t size)
+{
+	struct bytes taken = bytes_take(bytes, size);
+	uint64_t value = 0;
+
+	if (!taken.overrun)
+		memcpy(&value, taken.at, size);
+	return value;
+}
+
+static inline uint32_t bytes_u32(struct bytes *bytes)
+{
+	return (uint32_t)bytes_number(bytes, sizeof(uint32_t));
+}
+
+static inline uint64_t bytes_u64(struct bytes *bytes)
+{
+	return bytes_number(bytes, sizeof(uint64_t));
+}
+
+/* A string with its length in front. */
+static inline struct bytes bytes_string(struct bytes *bytes)
+{
+	struct bytes string = bytes_take(bytes, bytes_u32(bytes));
+
+	string.len = strnlen(string.at, string.len);
+	return string;
+}
+
+static inline struct perf_event_header header_at(const void *record)
+{
+	struct perf_event_header header;
+
+	memcpy(&header, record, sizeof(header));
+	return header;
+}
+
+static inline uint64_t word_at(const void *record, size_t index)
+{
+	uint64_t word;
+
+	memcpy(&word, (const char *)record + index * sizeof(word), sizeof(word));
+	return word;
+}
+
+static inline struct bytes body_of(const void *record)
+{
+	const size_t head = sizeof(struct perf_event_header);
+
+	return (struct bytes){ (const char *)record + head, header_at(record).size - head };
+}

@@ -1,0 +1,188 @@
+// SPDX-License-Identifier: MIT
+#include "file/perf/file.h"
+
+#define PIPE_HEAD_SIZE 16
+#define ATTR_SIZE_MAX 4096
+
+struct section {
+	uint64_t offset, size;
+};
+
+struct file_head {
+	char magic[8];
+	uint64_t size;
+	uint64_t attr_size; /* with the section of its ids */
+	struct section attrs, data, event_types;
+	uint64_t features[4];
+};
+
+static int head_cut(const struct perf_file *file, struct error *err)
+{
+	return error_set(err, -ENODATA, REASON_INVALID,
+			 "%s is truncated: it is cut short within its header, before any record; "
+			 "copy or record it again",
+			 file->feed->name);
+}
+
+static bool section_is_there(const struct perf_file *file, struct section section)
+{
+	const uint64_t total = file->feed->total;
+
+	return !section.size || (section.offset <= total && section.size <= total - section.offset);
+}
+
+static int section_read(const struct perf_file *file, struct section section, struct buf *room,
+			struct bytes *ret, struct error *err)
+{
+	char *to;
+
+	if (!section_is_there(file, section))
+		return head_cut(file, err);
+	if (section.size > FEATURE_SIZE_MAX)
+		return perf_file_corrupt(file, section.offset,
+					 "a section of the header is larger than 64 MiB", err);
+	to = buf_reserve(room, section.size);
+	if (!to)
+		return error_oom(err);
+	*ret = (struct bytes){ to, section.size };
+	return feed_read_at(file->feed, section.offset, to, section.size, err);
+}
+
+static struct section bytes_section(struct bytes *bytes)
+{
+	const uint64_t offset = bytes_u64(bytes);
+
+	return (struct section){ offset, bytes_u64(bytes) };
+}
+
+static int head_read_events(struct perf_file *file, const struct file_head *head, struct error *err)
+{
+	CLEANUP(buf_done) struct buf attrs_room = { 0 };
+	CLEANUP(buf_done) struct buf ids_room = { 0 };
+	struct bytes attrs = { 0 };
+	uint64_t id_bytes = 0;
+	int r;
+
+	if (head->attr_size < PERF_ATTR_SIZE_VER0 + sizeof(struct section) ||
+	    head->attr_size > ATTR_SIZE_MAX || head->attrs.size < head->attr_size)
+		return perf_file_corrupt(file, offsetof(struct file_head, attr_size),
+					 "the header lists no events, or gives them a wrong size",
+					 err);
+
+	r = section_read(file, head->attrs, &attrs_room, &attrs, err);
+	while (r >= 0 && attrs.len >= head->attr_size) {
+		const uint64_t offset = head->attrs.offset + head->attrs.size - attrs.len;
+		struct bytes attr = bytes_take(&attrs, head->attr_size - sizeof(struct section));
+		struct bytes ids = { 0 };
+
+		r = section_read(file, bytes_section(&attrs), &ids_room, &ids, err);
+		id_bytes += ids.len;
+		if (r >= 0 && id_bytes > file->feed->total)
+			r = perf_file_corrupt(file, offset, "the events' ids overlap", err);
+		if (r >= 0)
+			r = perf_file_add_event(file, offset, attr, ids, err);
+	}
+	return r;
+}
+
+static int head_read_feature(struct perf_file *file, uint64_t feature, struct section entry,
+			     struct error *err)
+{
+	CLEANUP(buf_done) struct buf room = { 0 };
+	struct bytes data = { 0 };
+	struct section section;
+	int r;
+
+	if (!section_is_there(file, entry)) {
+		file->tail_cut = true;
+		return 0;
+	}
+	r = feed_read_at(file->feed, entry.offset, &section, sizeof(section), err);
+	if (r < 0)
+		return r;
+	if (!section_is_there(file, section)) {
+		file->tail_cut = true;
+		return 0;
+	}
+	if (!feature_is_read(feature))
+		return 0;
+	if (section.size > FEATURE_SIZE_MAX) {
+		file->features.damaged = true;
+		return 0;
+	}
+	r = section_read(file, section, &room, &data, err);
+	if (r < 0)
+		return r;
+	return features_add(&file->features, feature, data) < 0 ? error_oom(err) : 0;
+}
+
+static int head_read_features(struct perf_file *file, const struct file_head *head,
+			      struct error *err)
+{
+	struct section entry = { file->data_end, sizeof(entry) };
+
+	for (uint64_t feature = 0; feature < 8 * sizeof(head->features); feature++) {
+		int r;
+
+		if (!(head->features[feature / 64] & BIT(feature % 64)))
+			continue;
+		r = head_read_feature(file, feature, entry, err);
+		if (r < 0)
+			return r;
+		entry.offset += entry.size;
+	}
+	if (file->features.is_folder)
+		return error_set(err, -EBADMSG, REASON_UNSUPPORTED,
+				 "%s is part of a folder from `perf record --threads`; read it "
+				 "with `perf inject -i FOLDER | dsctl decode`",
+				 file->feed->name);
+	return 0;
+}
+
+static int head_read_file(struct perf_file *file, uint64_t size, struct error *err)
+{
+	struct file_head head = { 0 };
+	int r = feed_make_seekable(file->feed, err);
+
+	if (r < 0)
+		return r;
+	size = MIN(size, sizeof(head));
+	if (file->feed->total < size)
+		return head_cut(file, err);
+	r = feed_read_at(file->feed, 0, &head, size, err);
+	if (r < 0)
+		return r;
+	if (head.data.offset < size || head.data.offset > INT64_MAX || head.data.size > INT64_MAX)
+		return perf_file_corrupt(file, offsetof(struct file_head, data),
+					 "the header puts the records where none can be", err);
+	r = head_read_events(file, &head, err);
+	if (r < 0)
+		return r;
+
+	feed_seek(file->feed, head.data.offset);
+	file->unfinished = !head.data.size;
+	if (file->unfinished)
+		return 0;
+	file->data_end = head.data.offset + head.data.size;
+	return head_read_features(file, &head, err);
+}
+
+int perf_file_read_head(struct perf_file *file, struct error *err)
+{
+	int r = feed_fill(file->feed, PIPE_HEAD_SIZE, err);
+	uint64_t size;
+
+	if (r <= 0)
+		return r ?: head_cut(file, err);
+
+	file->data_end = UINT64_MAX;
+	size = word_at(feed_data(file->feed), 1);
+	if (size == PIPE_HEAD_SIZE) {
+		feed_consume(file->feed, PIPE_HEAD_SIZE);
+		return 0;
+	}
+	if (size < offsetof(struct file_head, features) || size > 4 * KIB)
+		return perf_file_corrupt(file, offsetof(struct file_head, size),
+					 "the header has a wrong size", err);
+	return head_read_file(file, size, err);
+}

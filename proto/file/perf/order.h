@@ -1,0 +1,82 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Puts a perf.data's records in time order. perf copies one CPU's ring after another, so the file
+ * is made of runs that are each in order, and those are merged. Past a small budget, a run that can
+ * be read again is only noted, and loaded when its time has come.
+ */
+#pragma once
+
+#include "file/byte_reader.h"
+#include "file/perf/events.h"
+#include "stream/merge.h"
+
+#define RUN_SIZE (32 * KIB) /* a run ends with the record that passes this */
+#define ORDER_CACHE (4 * MIB)
+#define ORDER_MEMORY_MAX (48 * MIB)
+
+/* A record of our own: a struct branches, and BTS records to its end. */
+#define ORDER_BRANCHES UINT32_MAX
+
+struct branches {
+	struct perf_event_header header;
+	uint64_t time; /* for the order only */
+	uint32_t pid, tid, cpu; /* UINT32_MAX if unknown */
+	uint32_t unused;
+};
+
+struct run {
+	uint64_t offset; /* in the input; of the record that held it, unless `in_file` */
+	char *data; /* NULL until it is loaded */
+	uint32_t len, at;
+	bool in_file;
+};
+
+/* Zeroed is empty, but set the first two. */
+struct order {
+	const struct events *events;
+	const struct feed *feed;
+	struct merge_item *heap;
+	size_t n, capacity;
+	uint64_t rank;
+	size_t held; /* bytes of memory */
+	uint64_t latest; /* the highest time that was added */
+	uint64_t limit; /* records up to this time are due */
+	uint64_t round; /* `latest` when the last round ended */
+	bool due; /* some may be */
+};
+
+/* One record on its way out, 8-byte aligned. */
+struct ordered {
+	const struct perf_event_header *header;
+	const struct file_event *event;
+	uint64_t time;
+	uint64_t offset;
+};
+
+struct order_taker {
+	int (*take)(struct order_taker *taker, const struct ordered *record, struct error *err);
+};
+
+void order_done(struct order *order);
+/*
+ * Adds whole records whose times rise from @first to @last, and of which only the last may have a
+ * size that is no multiple of 8.
+ */
+int order_add(struct order *order, const void *data, size_t len, uint64_t first, uint64_t last,
+	      uint64_t offset, bool in_file);
+/* perf has been round all rings: nothing older than its previous round can follow. */
+void order_end_round(struct order *order);
+void order_end(struct order *order);
+
+/* Hands over up to @max records that are due. */
+int order_take(struct order *order, int max, struct order_taker *taker, struct error *err);
+
+static inline bool order_is_full(const struct order *order)
+{
+	return order->held > ORDER_MEMORY_MAX;
+}
+
+static inline bool order_has_work(const struct order *order)
+{
+	return order->n && (order->due || order_is_full(order));
+}

@@ -1,0 +1,336 @@
+// SPDX-License-Identifier: MIT
+/*
+ * Records come from the input or, under `perf record -z`, from one zstd stream that is spread over
+ * many records and cut without regard to those inside it. AUX and tracing data follow their record
+ * and are not in its size.
+ */
+#include <inttypes.h>
+
+#include "file/perf/file.h"
+
+#define HEADER_SIZE sizeof(struct perf_event_header)
+#define UPDATE_NAME 2
+
+/* Records that lie in memory, from the input itself or unpacked. */
+struct span {
+	const char *data;
+	size_t len;
+	bool unpacked;
+};
+
+static uint64_t span_offset(const struct perf_file *file, const struct span *span, size_t at)
+{
+	return span->unpacked ? file->record_offset : file->feed->offset + at;
+}
+
+static int scan_attr(struct perf_file *file, struct bytes body, struct error *err)
+{
+	struct bytes peek = body, attr;
+
+	bytes_u32(&peek);
+	attr = bytes_take(&body, bytes_u32(&peek) ?: PERF_ATTR_SIZE_VER0);
+	return perf_file_add_event(file, file->record_offset, attr, body, err);
+}
+
+static int scan_update(struct perf_file *file, struct bytes body)
+{
+	const uint64_t what = bytes_u64(&body);
+	struct file_event *event = table_get(&file->events.by_id, bytes_u64(&body));
+
+	return event && what == UPDATE_NAME ? event_set_name(event, body) : 0;
+}
+
+/* How perf named events before it wrote their descriptions: by their config. */
+static int scan_event_type(struct perf_file *file, struct bytes body)
+{
+	const uint64_t config = bytes_u64(&body);
+
+	for (size_t i = 0; i < file->events.n; i++)
+		if (!file->events.all[i]->given_name &&
+		    file->events.all[i]->layout.attr.config == config)
+			return event_set_name(file->events.all[i], body);
+	return 0;
+}
+
+/* Returns the bytes of the record that precede the compressed ones. */
+static ssize_t scan_compressed(struct perf_file *file, struct perf_event_header header,
+			       const char *record, struct error *err)
+{
+	const size_t head = HEADER_SIZE + (header.type == TOOL_COMPRESSED2 ? sizeof(uint64_t) : 0);
+	const uint64_t room = header.size - head;
+
+	if (header.size < head || (head > HEADER_SIZE && word_at(record, 1) > room))
+		return perf_file_corrupt(file, file->record_offset,
+					 "a compressed record is shorter than its data", err);
+	file->packed_left = head > HEADER_SIZE ? word_at(record, 1) : room;
+	file->packed_padding = room - file->packed_left;
+	file->unpacked_len = 0;
+	if (!file->unpacker)
+		file->unpacker = unpacker_new();
+	return file->unpacker ? (ssize_t)head : error_oom(err);
+}
+
+static int scan_tool_record(struct perf_file *file, const char *record, struct error *err)
+{
+	const struct perf_event_header header = header_at(record);
+	struct bytes body = body_of(record);
+	uint64_t feature;
+	int r = 0;
+
+	switch (header.type) {
+	case TOOL_ATTR:
+		return scan_attr(file, body, err);
+	case TOOL_EVENT_TYPE:
+		r = scan_event_type(file, body);
+		break;
+	case TOOL_EVENT_UPDATE:
+		r = scan_update(file, body);
+		break;
+	case TOOL_FEATURE:
+		feature = bytes_u64(&body);
+		r = features_add(&file->features, feature, body);
+		break;
+	case TOOL_BUILD_ID:
+		r = features_add_build_ids(&file->features, (struct bytes){ record, header.size });
+		break;
+	case TOOL_TRACING_DATA:
+		file->skip_left = bytes_u32(&body);
+		break;
+	case TOOL_AUXTRACE_INFO:
+		trace_set_kind(&file->trace, body);
+		break;
+	case TOOL_AUXTRACE:
+		file->begun = true;
+		if (trace_begin(&file->trace, body) < 0)
+			return perf_file_corrupt(file, file->record_offset,
+						 "an AUX record has a wrong size", err);
+		break;
+	case TOOL_FINISHED_ROUND:
+		order_end_round(&file->order);
+		file->begun = true;
+		break;
+	default:
+		break;
+	}
+	return r < 0 ? error_oom(err) : 0;
+}
+
+static int scan_side_record(struct perf_file *file, const struct file_event *event,
+			    const char *record)
+{
+	const struct perf_event_header header = header_at(record);
+
+	if ((header.type == PERF_RECORD_MMAP || header.type == PERF_RECORD_MMAP2) &&
+	    (header.misc & PERF_RECORD_MISC_CPUMODE_MASK) == MODE_KERNEL &&
+	    header.size >= 5 * sizeof(uint64_t)) {
+		/* An old perf starts the kernel at 0, and gives its address as the offset. */
+		const uint64_t start = word_at(record, 2) ?: word_at(record, 4);
+
+		if (start && (!file->lowest_kernel_address || start < file->lowest_kernel_address))
+			file->lowest_kernel_address = start;
+	}
+	return file->trace.kind == TRACE_BTS ? trace_learn(&file->trace, event, record) : 0;
+}
+
+/* Takes the kernel's records from the start of @span, as far as they are whole and in order. */
+static ssize_t scan_run(struct perf_file *file, const struct span *span, struct error *err)
+{
+	const struct events *events = &file->events;
+	uint64_t first = 0, last = 0;
+	size_t at = 0;
+
+	if (!events->n)
+		return perf_file_corrupt(file, span_offset(file, span, 0),
+					 "a record comes before any event is described", err);
+
+	while (at < RUN_SIZE && span->len - at >= HEADER_SIZE && !(at % 8)) {
+		const char *record = span->data + at;
+		const struct perf_event_header header = header_at(record);
+		const struct file_event *event;
+		uint64_t time;
+
+		if (header.type >= TOOL_FIRST || header.size < HEADER_SIZE ||
+		    header.size > span->len - at)
+			break;
+		event = events_find(events, record, header);
+		if (unlikely(!event))
+			break;
+		time = events->timed ? event_time(event, record, header) : 0;
+		if (time < last)
+			break;
+
+		if (likely(header.type == PERF_RECORD_SAMPLE))
+			file->begun = true;
+		else if (scan_side_record(file, event, record) < 0)
+			return error_oom(err);
+		first = at ? first : time;
+		last = time;
+		at += header.size;
+	}
+
+	if (!at)
+		return perf_file_corrupt(file, span_offset(file, span, 0),
+					 "a sample belongs to none of the events", err);
+	if (order_add(&file->order, span->data, at, first, last, span_offset(file, span, 0),
+		      !span->unpacked && file->feed->seekable) < 0)
+		return error_oom(err);
+	return (ssize_t)at;
+}
+
+static bool is_compressed(uint32_t type)
+{
+	return type == TOOL_COMPRESSED || type == TOOL_COMPRESSED2;
+}
+
+/* How many bytes of the record at the start of @span must be there to take it. */
+static size_t span_need(const struct span *span)
+{
+	struct perf_event_header header;
+
+	if (span->len < HEADER_SIZE)
+		return HEADER_SIZE;
+	header = header_at(span->data);
+	return is_compressed(header.type) ? MIN(header.size, 2 * HEADER_SIZE) : header.size;
+}
+
+static ssize_t scan_span(struct perf_file *file, const struct span *span, struct error *err)
+{
+	const struct perf_event_header header = header_at(span->data);
+	int r;
+
+	file->record_offset = span_offset(file, span, 0);
+	if (header.size < HEADER_SIZE)
+		return perf_file_corrupt(file, file->record_offset,
+					 "a record is shorter than its own header", err);
+	if (header.type < TOOL_FIRST)
+		return scan_run(file, span, err);
+
+	if (span->unpacked && (is_compressed(header.type) || header.type == TOOL_AUXTRACE ||
+			       header.type == TOOL_TRACING_DATA))
+		return perf_file_corrupt(file, file->record_offset,
+					 "a compressed record holds one that cannot be there", err);
+	if (is_compressed(header.type))
+		return scan_compressed(file, header, span->data, err);
+	r = scan_tool_record(file, span->data, err);
+	return r < 0 ? r : header.size;
+}
+
+static ssize_t scan_packed(struct perf_file *file, const struct span *span, struct error *err)
+{
+	const char *why = NULL;
+	size_t before;
+	ssize_t n;
+
+	buf_consume(&file->unpacked, file->unpacked_at);
+	file->unpacked_at = 0;
+	before = file->unpacked.len;
+	n = unpacker_run(file->unpacker, span->data, MIN(span->len, file->packed_left),
+			 &file->unpacked, &why);
+	if (n == -ENOMEM)
+		return error_oom(err);
+	if (n < 0) {
+		char text[128];
+
+		snprintf(text, sizeof(text), "a record cannot be decompressed (%s)", why);
+		return perf_file_corrupt(file, file->record_offset, text, err);
+	}
+	file->unpacked_len += file->unpacked.len - before;
+	if (file->unpacked_len > PERF_UNPACKED_MAX)
+		return perf_file_corrupt(file, file->record_offset,
+					 "a record decompresses to more than 256 MiB", err);
+	file->packed_left -= (uint64_t)n;
+	return n;
+}
+
+static ssize_t scan_trace(struct perf_file *file, const struct span *span, struct error *err)
+{
+	const ssize_t n = trace_read(&file->trace, span->data, span->len, &file->order);
+
+	if (n > 0 && file->trace.kind != TRACE_BTS)
+		file->skipped_trace += (uint64_t)n;
+	return n < 0 ? error_oom(err) : n;
+}
+
+static ssize_t scan_skip(uint64_t *left, const struct span *span)
+{
+	const uint64_t n = MIN(*left, span->len);
+
+	*left -= n;
+	return (ssize_t)n;
+}
+
+static int scan_cut(const struct perf_file *file, const char *how, struct error *err)
+{
+	const struct feed *feed = file->feed;
+
+	return error_set(err, -ENODATA, REASON_INVALID,
+			 "%s is truncated: it is cut short at byte %" PRIu64
+			 ", %s; every record before the cut was read",
+			 feed->name, feed->seekable ? feed->total : feed->offset + feed_len(feed),
+			 how);
+}
+
+/* Nothing more can be taken. @within: in the middle of a record. */
+static int scan_end(struct perf_file *file, bool within, struct error *err)
+{
+	const struct feed *feed = file->feed;
+	const bool all_there = feed->offset + feed_len(feed) >= file->data_end;
+
+	within |= file->unpacked.len > file->unpacked_at;
+	file->scanned = true;
+	if (file->unfinished)
+		return scan_cut(file, "where perf was stopped before it could finish the file",
+				err);
+	if (within && all_there)
+		return perf_file_corrupt(file, feed->offset,
+					 "the last record runs past the end of the data", err);
+	if (within)
+		return scan_cut(file, "within a record", err);
+	if (!all_there && (file->data_end != UINT64_MAX || feed->cut))
+		return scan_cut(file, "before its last record", err);
+	return file->tail_cut ? scan_cut(file, "after its last record", err) : 0;
+}
+
+static struct span scan_window(const struct perf_file *file)
+{
+	const struct feed *feed = file->feed;
+
+	return (struct span){ feed_data(feed), MIN(feed_len(feed), file->data_end - feed->offset) };
+}
+
+int perf_file_scan(struct perf_file *file, struct error *err)
+{
+	const bool in_payload =
+		file->packed_left || file->packed_padding || file->skip_left || file->trace.left;
+	struct span span = { NULL, file->unpacked.len - file->unpacked_at, true };
+	size_t need;
+	ssize_t n;
+
+	span.data = span.len ? file->unpacked.data + file->unpacked_at : NULL;
+	if (span.len && span.len >= span_need(&span)) {
+		n = scan_span(file, &span, err);
+		file->unpacked_at += (size_t)MAX(n, 0);
+		return (int)MIN(n, 0);
+	}
+
+	span = scan_window(file);
+	need = in_payload ? MAX(MIN(file->trace.left, BTS_RECORD_SIZE), 1) : span_need(&span);
+	if (span.len < need) {
+		if (file->feed->ended ||
+		    feed_len(file->feed) >= file->data_end - file->feed->offset)
+			return scan_end(file, in_payload || span.len, err);
+		n = feed_fill(file->feed, need, err);
+		return (int)MIN(n, 0);
+	}
+
+	if (file->packed_left)
+		n = scan_packed(file, &span, err);
+	else if (file->trace.left)
+		n = scan_trace(file, &span, err);
+	else if (in_payload)
+		n = scan_skip(file->skip_left ? &file->skip_left : &file->packed_padding, &span);
+	else
+		n = scan_span(file, &span, err);
+	feed_consume(file->feed, (size_t)MAX(n, 0));
+	return (int)MIN(n, 0);
+}

@@ -1,0 +1,183 @@
+// SPDX-License-Identifier: MIT
+#include "file/reader.h"
+
+#include <stdarg.h>
+
+#include "base/json.h"
+#include "file/format.h"
+
+static const struct format *const formats[] = {
+	&format_perf,
+	&format_dump,
+	&format_recording,
+};
+
+/* What people mistake for something that we read. */
+static const struct {
+	const char *magic, *advice;
+} strangers[] = {
+	{ "\x1f\x8b", "is compressed with gzip; pipe it through `zcat`" },
+	{ "\3757zXZ", "is compressed with xz; pipe it through `xzcat`" },
+	{ "BZh", "is compressed with bzip2; pipe it through `bzcat`" },
+	{ "PK\3\4", "is a zip archive; unpack it first" },
+	{ "\xff\xfe", "is UTF-16 text; convert it with `iconv -f utf-16 -t utf-8`" },
+	{ "\xfe\xff", "is UTF-16 text; convert it with `iconv -f utf-16 -t utf-8`" },
+	{ "2ELIFREP", "is the perf.data of a big-endian machine; use `perf script` on it" },
+	{ "PERFFILE", "is a perf.data from before Linux 3.3; use `perf script` on it" },
+};
+
+struct reader {
+	char *name;
+	struct feed feed;
+	struct format_facts facts;
+	const struct format *format;
+	void *state;
+	int status; /* of the last step; 0 and errors are final */
+	struct error fault;
+};
+
+void format_note(struct format_facts *facts, const char *format, ...)
+{
+	struct json_object *notices = json_get(facts->header, "notices", json_type_array);
+	char text[512];
+	va_list args;
+
+	va_start(args, format);
+	vsnprintf(text, sizeof(text), format, args);
+	va_end(args);
+	json_append(notices ?: json_set(facts->header, "notices", json_object_new_array()),
+		    json_string(text));
+}
+
+void format_notice(struct sink *sink, uint64_t time, const char *format, ...)
+{
+	char text[512];
+	va_list args;
+
+	va_start(args, format);
+	vsnprintf(text, sizeof(text), format, args);
+	va_end(args);
+	sink_put_json(sink, RECORD_STATE, record_state_new("notice", true, time, text));
+}
+
+struct json_object *format_config_new(uint64_t gen)
+{
+	struct json_object *config = record_json_new(RECORD_CONFIG);
+
+	json_set_uint(config, "gen", gen);
+	json_set_string(config, "cause", gen == 1 ? "start" : "set");
+	json_set_string(config, "source", "replay");
+	json_set(config, "events", json_object_new_array());
+	return config;
+}
+
+static int reader_recognise(struct reader *reader, struct error *err)
+{
+	const char *data = feed_data(&reader->feed);
+	const size_t len = MIN(feed_len(&reader->feed), FORMAT_MAGIC_MAX);
+
+	if (!len)
+		return error_set(err, -ENODATA, REASON_INVALID,
+				 "%s is %s; check the program that wrote it", reader->name,
+				 reader->feed.cut ? "cut short before its first record" : "empty");
+
+	for (size_t i = 0; i < ARRAY_SIZE(formats); i++) {
+		if (formats[i]->claims(data, len)) {
+			reader->format = formats[i];
+			return 0;
+		}
+	}
+	for (size_t i = 0; i < ARRAY_SIZE(strangers); i++) {
+		size_t n = strlen(strangers[i].magic);
+
+		if (n <= len && !memcmp(data, strangers[i].magic, n))
+			return error_set(err, -EBADMSG, REASON_UNSUPPORTED, "%s %s", reader->name,
+					 strangers[i].advice);
+	}
+	return error_set(err, -EBADMSG, REASON_INVALID,
+			 "%s is not a perf.data, a DS dump or a recording (line 1 is no JSON "
+			 "object); make one with `dsctl record -o FILE` or `perf record`",
+			 reader->name);
+}
+
+int reader_new(struct reader **ret, int fd, const char *name, struct error *err)
+{
+	CLEANUP(reader_freep) struct reader *reader = calloc(1, sizeof(*reader));
+	int r;
+
+	if (!reader) {
+		close(fd);
+		return error_oom(err);
+	}
+	reader->feed.fd = fd;
+	reader->status = 1;
+	reader->name = strdup(name);
+	reader->facts.kernel_start = BIT(63);
+	reader->facts.header = record_json_new(RECORD_HEADER);
+	if (!reader->name || !reader->facts.header)
+		return error_oom(err);
+	json_set_uint(reader->facts.header, "format", RECORD_FORMAT);
+	json_set_string(reader->facts.header, "source", "replay");
+	json_set_string(reader->facts.header, "version", DSD_VERSION);
+
+	r = feed_init(&reader->feed, fd, reader->name, err);
+	if (r >= 0)
+		r = feed_fill(&reader->feed, FORMAT_MAGIC_MAX, err);
+	if (r >= 0)
+		r = reader_recognise(reader, err);
+	if (r >= 0)
+		r = reader->format->open(&reader->state, &reader->feed, &reader->facts, err);
+	if (r < 0)
+		return r;
+
+	*ret = STEAL(reader);
+	return 0;
+}
+
+struct reader *reader_free(struct reader *reader)
+{
+	if (!reader)
+		return NULL;
+	if (reader->state)
+		reader->format->free(reader->state);
+	feed_done(&reader->feed);
+	json_object_put(reader->facts.header);
+	free(reader->name);
+	free(reader);
+	return NULL;
+}
+
+struct json_object *reader_header(const struct reader *reader)
+{
+	return reader->facts.header;
+}
+
+uint64_t reader_kernel_start(const struct reader *reader)
+{
+	return reader->facts.kernel_start;
+}
+
+bool reader_is_recording(const struct reader *reader)
+{
+	return reader->facts.recorded;
+}
+
+void reader_progress(const struct reader *reader, uint64_t *ret_done, uint64_t *ret_total)
+{
+	*ret_done = reader->feed.taken;
+	*ret_total = reader->feed.total;
+}
+
+void reader_set_waiter(struct reader *reader, struct feed_waiter waiter)
+{
+	reader->feed.waiter = waiter;
+}
+
+int reader_step(struct reader *reader, struct sink *sink, struct error *err)
+{
+	if (reader->status > 0)
+		reader->status = reader->format->step(reader->state, sink, &reader->fault);
+	if (reader->status < 0 && err)
+		*err = reader->fault;
+	return reader->status;
+}

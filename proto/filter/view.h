@@ -1,0 +1,39 @@
+/* SPDX-License-Identifier: MIT */
+/* What one reader gets to see: first what it may, then what it asked for. */
+#pragma once
+
+#include "filter/where.h"
+
+#define KERNEL_START BIT(63)
+/* What only root sees, wherever it points. */
+#define FIELDS_PHYSICAL (HAS(PHYS) | HAS(NODE))
+
+struct view {
+	uint64_t allowed; /* fields that exist for this reader, for its filter too */
+	uint64_t kernel_start; /* addresses from here up are withheld; 0 withholds none */
+	uint64_t fields; /* fields to print */
+	struct where *where; /* borrowed; NULL passes everything */
+	bool raw; /* takes RECORD_RAW */
+};
+
+#define VIEW_ALL ((struct view){ .allowed = FIELDS_ALL, .fields = FIELDS_ALL })
+
+/* Room for the arrays of a cut sample. Zeroed is ready. */
+struct view_scratch {
+	struct buf stack, lbr;
+	struct record record;
+};
+
+void view_scratch_done(struct view_scratch *scratch);
+
+/* Whether view_sample() can change or drop anything. */
+static inline bool view_cuts(const struct view *view)
+{
+	return view->kernel_start || view->where || view->allowed != FIELDS_ALL;
+}
+
+/* @record as the reader may see it: itself, or a copy in @scratch. NULL if it fails the filter. */
+const struct record *view_sample(const struct view *view, const struct record *record,
+				 struct view_scratch *scratch);
+/* Whether the reader may see a record that is no sample. */
+bool view_allows(const struct view *view, const struct record *record);

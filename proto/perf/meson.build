@@ -1,5 +1,0 @@
-# SPDX-License-Identifier: MIT
-proto_sources += files(
-  'decode.c',
-  'sideband.c',
-)

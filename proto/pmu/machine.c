@@ -1,0 +1,360 @@
+/* SPDX-License-Identifier: MIT */
+#include "pmu/machine.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <strings.h>
+
+#include "base/file.h"
+#include "pmu/core.h"
+
+#define FILE_MAX (64 * KIB)
+#define DEVICES "sys/bus/event_source/devices"
+
+DEFINE_CLEANUP(DIR, closedir)
+
+/* A file without its last newline, or NULL. Valid until @text changes. */
+static const char *read_text(int dir, const char *path, struct buf *text)
+{
+	if (file_read(dir, path, FILE_MAX, text) < 0)
+		return NULL;
+	while (text->len && text->data[text->len - 1] == '\n')
+		text->len--;
+	return buf_string(text);
+}
+
+static long read_number(int dir, const char *path, long absent)
+{
+	CLEANUP(buf_done) struct buf text = { 0 };
+	const char *s = read_text(dir, path, &text);
+
+	return s && *s ? strtol(s, NULL, 10) : absent;
+}
+
+static bool read_cpus(int dir, const char *path, struct cpuset *ret)
+{
+	CLEANUP(buf_done) struct buf text = { 0 };
+	const char *s = read_text(dir, path, &text);
+
+	return s && cpuset_parse(s, ret, NULL) >= 0;
+}
+
+static DIR *open_folder(int dir, const char *path)
+{
+	CLEANUP(closep) int fd = openat(dir, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	DIR *folder = fd < 0 ? NULL : fdopendir(fd);
+
+	if (folder)
+		fd = -1;
+	return folder;
+}
+
+static int pmu_list_add(struct pmu_list *list, const char *name, const char *value)
+{
+	struct pmu_entry *entry;
+
+	if (array_grow(&list->entries, list->n) < 0)
+		return -ENOMEM;
+	entry = &list->entries[list->n++];
+	*entry = (struct pmu_entry){ strdup(name), strdup(value) };
+	return entry->name && entry->value ? 0 : -ENOMEM;
+}
+
+static void pmu_list_done(struct pmu_list *list)
+{
+	for (size_t i = 0; i < list->n; i++) {
+		free(list->entries[i].name);
+		free(list->entries[i].value);
+	}
+	free(list->entries);
+}
+
+static int entry_compare(const void *a, const void *b)
+{
+	return strcmp(((const struct pmu_entry *)a)->name, ((const struct pmu_entry *)b)->name);
+}
+
+static int pmu_list_read(struct pmu_list *list, int dir, const char *path)
+{
+	CLEANUP(closedirp) DIR *folder = open_folder(dir, path);
+	CLEANUP(buf_done) struct buf text = { 0 };
+
+	if (!folder)
+		return errno == ENOENT ? 0 : -errno;
+	for (struct dirent *entry; (entry = readdir(folder));) {
+		/* NAME.scale and NAME.unit are no events. */
+		if (strchr(entry->d_name, '.'))
+			continue;
+		errno = 0;
+		if (!read_text(dirfd(folder), entry->d_name, &text)) {
+			if (errno == EMFILE || errno == ENFILE)
+				return -errno;
+			continue;
+		}
+		if (pmu_list_add(list, entry->d_name, buf_string(&text)) < 0)
+			return -ENOMEM;
+	}
+	if (list->n)
+		qsort(list->entries, list->n, sizeof(*list->entries), entry_compare);
+	return 0;
+}
+
+const char *pmu_list_find(const struct pmu_list *list, const char *name)
+{
+	for (size_t i = 0; i < list->n; i++)
+		if (!strcasecmp(list->entries[i].name, name))
+			return list->entries[i].value;
+	return NULL;
+}
+
+static struct pmu *machine_add_pmu(struct machine *machine, const char *name, uint32_t type)
+{
+	struct pmu *pmu;
+
+	if (array_grow(&machine->pmus, machine->n_pmus) < 0)
+		return NULL;
+	pmu = &machine->pmus[machine->n_pmus++];
+	*pmu = (struct pmu){ .type = type, .cpus = machine->present };
+	snprintf(pmu->name, sizeof(pmu->name), "%s", name);
+	pmu->is_core = streq(name, "cpu") || streq(name, "cpu_core") || streq(name, "cpu_atom");
+	if (pmu->is_core && machine_is_intel(machine))
+		pmu->core = core_find(machine->family, machine->model, streq(name, "cpu_atom"));
+	return pmu;
+}
+
+static int machine_read_pmu(struct machine *machine, int devices, const char *name)
+{
+	CLEANUP(closep) int dir = openat(devices, name, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	long type = dir < 0 ? -1 : read_number(dir, "type", -1);
+	struct pmu *pmu;
+	int r;
+
+	if (type < 0)
+		return errno == EMFILE || errno == ENFILE ? -errno : 0;
+	pmu = machine_add_pmu(machine, name, (uint32_t)type);
+	if (!pmu)
+		return -ENOMEM;
+	pmu->is_uncore = !pmu->is_core && !faccessat(dir, "cpumask", F_OK, 0);
+	if (pmu->is_uncore)
+		return 0;
+	read_cpus(dir, "cpus", &pmu->cpus);
+	pmu->max_precise = (unsigned int)read_number(dir, "caps/max_precise", 0);
+	pmu->branches = (unsigned int)read_number(dir, "caps/branches", 0);
+	r = pmu_list_read(&pmu->formats, dir, "format");
+	r = r ?: pmu_list_read(&pmu->events, dir, "events");
+	/* A kernel that is older than a hybrid part has one PMU for both types, whose codes differ.
+	 */
+	if (streq(name, "cpu") && pmu->core != core_find(machine->family, machine->model, true) &&
+	    !pmu_list_find(&pmu->events, "mem-loads"))
+		pmu->core = NULL;
+	return r;
+}
+
+/* By type, which puts P-cores before E-cores. */
+static int pmu_compare(const void *a, const void *b)
+{
+	uint32_t x = ((const struct pmu *)a)->type, y = ((const struct pmu *)b)->type;
+
+	return (x > y) - (x < y);
+}
+
+static int machine_read_pmus(struct machine *machine, int root)
+{
+	CLEANUP(closedirp) DIR *devices = open_folder(root, DEVICES);
+	int r = 0;
+
+	/* A sandbox may hide the folder; software events need nothing from it. */
+	if (!devices)
+		return errno == ENOENT || errno == EACCES ? 0 : -errno;
+	for (struct dirent *entry; !r && (entry = readdir(devices));) {
+		errno = 0;
+		if (entry->d_name[0] != '.')
+			r = machine_read_pmu(machine, dirfd(devices), entry->d_name);
+	}
+	if (machine->n_pmus)
+		qsort(machine->pmus, machine->n_pmus, sizeof(*machine->pmus), pmu_compare);
+	return r;
+}
+
+static unsigned int parse_flags(char *list)
+{
+	static const struct {
+		const char *name;
+		enum machine_flag flag;
+	} names[] = {
+		{ "hypervisor", MACHINE_HYPERVISOR },
+		{ "bts", MACHINE_BTS },
+		{ "pti", MACHINE_PTI },
+		{ "rtm", MACHINE_RTM },
+		{ "la57", MACHINE_LA57 },
+	};
+	unsigned int flags = 0;
+
+	for (char *word; (word = strsep(&list, " "));)
+		for (size_t i = 0; i < ARRAY_SIZE(names); i++)
+			if (streq(word, names[i].name))
+				flags |= names[i].flag;
+	return flags;
+}
+
+/* Only the first CPU's part: the kernel makes the rest on demand, and slowly. */
+static void machine_read_cpuinfo(struct machine *machine, int root)
+{
+	CLEANUP(closep) int fd = openat(root, "proc/cpuinfo", O_RDONLY | O_CLOEXEC);
+	char text[8192], *rest = text, *line;
+	ssize_t len = fd < 0 ? 0 : read(fd, text, sizeof(text) - 1);
+
+	text[MAX(len, 0)] = '\0';
+	while ((line = strsep(&rest, "\n")) && *line) {
+		char *value = strstr(line, ": ");
+
+		if (!value)
+			continue;
+		line[strcspn(line, "\t:")] = '\0';
+		value += 2;
+		if (streq(line, "vendor_id"))
+			snprintf(machine->vendor, sizeof(machine->vendor), "%s", value);
+		else if (streq(line, "model name"))
+			snprintf(machine->cpu_name, sizeof(machine->cpu_name), "%s", value);
+		else if (streq(line, "cpu family"))
+			machine->family = (unsigned int)strtoul(value, NULL, 10);
+		else if (streq(line, "model"))
+			machine->model = (unsigned int)strtoul(value, NULL, 10);
+		else if (streq(line, "stepping"))
+			machine->stepping = (unsigned int)strtoul(value, NULL, 10);
+		else if (streq(line, "flags"))
+			machine->flags = parse_flags(value);
+	}
+}
+
+static void machine_read_kernel(struct machine *machine, int root)
+{
+	CLEANUP(buf_done) struct buf text = { 0 };
+	const char *release = read_text(root, "proc/sys/kernel/osrelease", &text);
+	const char *dot = release ? strchr(release, '.') : NULL;
+
+	if (dot)
+		machine->kernel = (unsigned int)KERNEL(strtoul(release, NULL, 10),
+						       strtoul(dot + 1, NULL, 10));
+	/* Where they are hidden, the kernel's defaults. */
+	machine->paranoid = (int)read_number(root, "proc/sys/kernel/perf_event_paranoid", 2);
+	machine->max_sample_rate =
+		(uint64_t)read_number(root, "proc/sys/kernel/perf_event_max_sample_rate", 100000);
+	machine->watchdog = read_number(root, "proc/sys/kernel/nmi_watchdog", 0) > 0;
+}
+
+int machine_new(struct machine **ret, const char *root, struct error *err)
+{
+	CLEANUP(machine_freep) struct machine *machine = calloc(1, sizeof(*machine));
+	const uint64_t failures = memory_failures;
+	CLEANUP(closep) int dir = open(*root ? root : "/", O_PATH | O_DIRECTORY | O_CLOEXEC);
+	int r;
+
+	if (!machine)
+		return error_oom(err);
+	errno = dir < 0 ? errno : EINVAL;
+	if (dir < 0 || !read_cpus(dir, "sys/devices/system/cpu/online", &machine->online)) {
+		r = -(errno ?: EINVAL);
+		return error_set(err, r, REASON_FAILED,
+				 "cannot read the list of CPUs in %s/sys/devices/system/cpu: %s%s",
+				 root, strerror(-r), r == -ENOENT ? "; mount sysfs" : "");
+	}
+	read_cpus(dir, "sys/devices/system/cpu/present", &machine->present);
+	cpuset_or(&machine->present, &machine->online);
+	machine_read_cpuinfo(machine, dir);
+	machine_read_kernel(machine, dir);
+
+	r = machine_read_pmus(machine, dir);
+	if (r < 0)
+		return error_set(err, r, REASON_FAILED, "cannot read %s/" DEVICES ": %s", root,
+				 strerror(-r));
+	/* What could not be read would pass for absent. */
+	if (memory_failures != failures)
+		return error_oom(err);
+	*ret = STEAL(machine);
+	return 0;
+}
+
+static int machine_add_core(struct machine *machine, const char *name, const struct cpuset *cpus)
+{
+	static const char *const formats[][2] = {
+		{ "cmask", "config:24-31" }, { "edge", "config:18" },
+		{ "event", "config:0-7" },   { "inv", "config:23" },
+		{ "ldlat", "config1:0-15" }, { "umask", "config:8-15" },
+	};
+	struct pmu *pmu = machine_add_pmu(machine, name, PERF_TYPE_RAW);
+
+	if (!pmu)
+		return -ENOMEM;
+	pmu->cpus = *cpus;
+	pmu->max_precise = pmu->core ? pmu->core->max_precise : 2;
+	for (size_t i = 0; i < ARRAY_SIZE(formats); i++)
+		if (pmu_list_add(&pmu->formats, formats[i][0], formats[i][1]) < 0)
+			return -ENOMEM;
+	return 0;
+}
+
+int machine_new_intel(struct machine **ret, unsigned int family, unsigned int model,
+		      const struct cpuset *cpus, const struct cpuset *atoms, struct error *err)
+{
+	CLEANUP(machine_freep) struct machine *machine = malloc(sizeof(*machine));
+	struct cpuset big = *cpus, small = atoms ? *atoms : (struct cpuset){ 0 };
+	bool hybrid;
+
+	if (!machine)
+		return error_oom(err);
+	*machine = (struct machine){
+		.vendor = "GenuineIntel",
+		.family = family,
+		.model = model,
+		.present = *cpus,
+		.online = *cpus,
+		.max_sample_rate = 100000,
+		.flags = MACHINE_BTS,
+		.direct = true,
+	};
+	snprintf(machine->cpu_name, sizeof(machine->cpu_name), "Intel family %u model 0x%x", family,
+		 model);
+
+	cpuset_and(&small, cpus);
+	cpuset_for_each(cpu, &small)
+		cpuset_remove(&big, cpu);
+	hybrid = cpuset_count(&small);
+	if ((cpuset_count(&big) &&
+	     machine_add_core(machine, hybrid ? "cpu_core" : "cpu", &big) < 0) ||
+	    (hybrid && machine_add_core(machine, "cpu_atom", &small) < 0) ||
+	    !machine_add_pmu(machine, "intel_bts", PERF_TYPE_MAX))
+		return error_oom(err);
+	*ret = STEAL(machine);
+	return 0;
+}
+
+struct machine *machine_free(struct machine *machine)
+{
+	if (!machine)
+		return NULL;
+	for (size_t i = 0; i < machine->n_pmus; i++) {
+		pmu_list_done(&machine->pmus[i].formats);
+		pmu_list_done(&machine->pmus[i].events);
+	}
+	free(machine->pmus);
+	free(machine);
+	return NULL;
+}
+
+const struct pmu *machine_find_pmu(const struct machine *machine, const char *name)
+{
+	for (size_t i = 0; i < machine->n_pmus; i++)
+		if (!strcasecmp(machine->pmus[i].name, name))
+			return &machine->pmus[i];
+	return NULL;
+}
+
+const struct pmu *machine_next_core(const struct machine *machine, const struct pmu *previous)
+{
+	for (size_t i = previous ? (size_t)(previous - machine->pmus) + 1 : 0; i < machine->n_pmus;
+	     i++)
+		if (machine->pmus[i].is_core)
+			return &machine->pmus[i];
+	return NULL;
+}

@@ -1,0 +1,4 @@
+# SPDX-License-Identifier: MIT
+proto_sources += files(
+  'spec.c',
+)
