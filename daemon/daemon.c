@@ -109,7 +109,7 @@ static int daemon_make_loop(struct daemon *daemon, struct error *err)
 	event_config_set_flag(wish, EVENT_BASE_FLAG_NOLOCK | EVENT_BASE_FLAG_IGNORE_ENV |
 					    EVENT_BASE_FLAG_PRECISE_TIMER |
 					    EVENT_BASE_FLAG_NO_CACHE_TIME);
-	daemon->hub.base = daemon->base = event_base_new_with_config(wish);
+	daemon->poller.base = daemon->base = event_base_new_with_config(wish);
 	daemon->deadline = daemon->base ? timer_new(daemon->base, daemon_give_up, daemon) : NULL;
 	daemon->tidy = daemon->base ? timer_new(daemon->base, daemon_trim, NULL) : NULL;
 	if (!daemon->deadline || !daemon->tidy)
@@ -144,12 +144,12 @@ int daemon_start(struct daemon *daemon, const struct options *options, struct er
 	const char *state_dir = options->state_dir;
 	int r;
 
-	*daemon = (struct daemon){ .options = *options, .hub.stats = &daemon->stats };
+	*daemon = (struct daemon){ .options = *options, .poller.stats = &daemon->stats };
 	list_init(&daemon->sessions);
 	list_init(&daemon->watchers);
 	list_init(&daemon->connections);
 	list_init(&daemon->meters);
-	list_init(&daemon->hub.scopes);
+	list_init(&daemon->poller.targets);
 	daemon->max_descriptors = raise_limit(RLIMIT_NOFILE);
 	raise_limit(RLIMIT_MEMLOCK);
 	/* glibc aborts if memory is short at its first look-up, so that is not left to a request.
@@ -162,7 +162,7 @@ int daemon_start(struct daemon *daemon, const struct options *options, struct er
 
 	r = daemon_load_config(options, &daemon->config, err);
 	if (r >= 0)
-		r = hub_survey(&daemon->hub, err);
+		r = poller_survey(&daemon->poller, err);
 	if (r >= 0)
 		r = daemon_make_loop(daemon, err);
 	if (r >= 0)
@@ -217,6 +217,6 @@ void daemon_done(struct daemon *daemon)
 	if (daemon->base)
 		event_base_free(daemon->base);
 	table_done_free(&daemon->accounts);
-	hub_done(&daemon->hub);
+	poller_done(&daemon->poller);
 	config_free(daemon->config);
 }

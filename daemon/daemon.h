@@ -17,7 +17,7 @@ struct daemon {
 	struct options options;
 	struct config *config;
 	struct event_base *base;
-	struct hub hub;
+	struct poller poller;
 	struct stats stats;
 
 	struct list sessions, watchers, connections;

@@ -10,7 +10,7 @@
 /* An answer in the making. */
 struct answer {
 	const struct report_query *query;
-	const struct cast *cast;
+	const struct identities *identities;
 	struct symbols *symbols;
 	struct json_object *json;
 	struct json_object *limits; /* the kind's own, for limit_add() */

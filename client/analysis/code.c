@@ -6,8 +6,8 @@
 
 /* The tallies that samples of one event, thread, instruction and caller go to. */
 struct route {
-	const struct cast_event *event;
-	const struct cast_thread *thread;
+	const struct known_event *event;
+	const struct known_thread *thread;
 	const struct code *code, *caller;
 	uint64_t samples; /* these three sums are not yet in the tallies */
 	double weight, wait;

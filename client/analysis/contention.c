@@ -18,14 +18,14 @@ const char *const verdict_names[VERDICT_COUNT] = {
 
 /* One thread at one offset. */
 struct party {
-	const struct cast_thread *thread;
+	const struct known_thread *thread;
 	uint32_t offset;
 	struct traffic traffic;
 };
 
 /* Enough of a set of threads to tell whether it has one that another set lacks. */
 struct crowd {
-	const struct cast_thread *one;
+	const struct known_thread *one;
 	bool several;
 };
 
@@ -44,7 +44,7 @@ void traffic_add(struct traffic *sum, const struct traffic *part)
 	sum->remote_hitm += part->remote_hitm;
 }
 
-static void crowd_add(struct crowd *crowd, const struct cast_thread *thread)
+static void crowd_add(struct crowd *crowd, const struct known_thread *thread)
 {
 	crowd->several |= crowd->one && crowd->one != thread;
 	crowd->one = thread;

@@ -26,7 +26,7 @@ struct traffic {
 /* What one thread did at one offset, from one place in the code. */
 struct touch {
 	const struct cache_line *line;
-	const struct cast_thread *thread;
+	const struct known_thread *thread;
 	const struct code *code;
 	struct datum datum;
 	struct traffic traffic;
@@ -42,7 +42,7 @@ struct cache_line {
 	uint64_t last_used; /* the newest line's serial, at this one's latest sample */
 	uint64_t hitm;
 	uint64_t handoffs; /* watched writes that followed one by another thread */
-	const struct cast_thread *writer;
+	const struct known_thread *writer;
 	bool sampled; /* by the CPU, and not only watched by breakpoints */
 	struct touch *touches; /* newest first */
 };

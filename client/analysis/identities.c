@@ -4,21 +4,21 @@
 #define KERNEL_SPACE 0
 #define SHARED_SPACE BIT(63) /* with a hash of the file's identity */
 
-void cast_done(struct cast *cast)
+void identities_done(struct identities *identities)
 {
-	for (struct cast_event *event = cast->events, *next; event; event = next) {
+	for (struct known_event *event = identities->events, *next; event; event = next) {
 		next = event->next;
 		text_unref(event->name);
 		text_unref(event->alias);
 		free(event);
 	}
-	for (struct cast_thread *thread = cast->threads, *next; thread; thread = next) {
+	for (struct known_thread *thread = identities->threads, *next; thread; thread = next) {
 		next = thread->next;
 		text_unref(thread->comm);
 		free(thread);
 	}
-	table_done(&cast->threads_by_tid);
-	table_done(&cast->spaces_by_pid);
+	table_done(&identities->threads_by_tid);
+	table_done(&identities->spaces_by_pid);
 }
 
 static enum watch watch_of_access(const char *access, size_t len)
@@ -48,9 +48,9 @@ static enum watch watch_of(const char *name)
 	return WATCH_ACCESSES;
 }
 
-static struct cast_event *cast_event(struct cast *cast, const char *name)
+static struct known_event *known_event(struct identities *identities, const char *name)
 {
-	struct cast_event **link = &cast->events, *event;
+	struct known_event **link = &identities->events, *event;
 
 	for (; *link; link = &(*link)->next)
 		if (streq((*link)->name->str, name))
@@ -68,16 +68,17 @@ static struct cast_event *cast_event(struct cast *cast, const char *name)
 	return *link = event;
 }
 
-static int cast_configure(struct cast *cast, struct json_object *config)
+static int identities_configure(struct identities *identities, struct json_object *config)
 {
 	struct json_object *events = json_get(config, "events", json_type_array);
 
-	for (struct cast_event *event = cast->events; event; event = event->next)
+	for (struct known_event *event = identities->events; event; event = event->next)
 		if (!event->samples)
 			event->period = event->frequency = 0;
 	for (size_t i = 0; i < json_length(events); i++) {
 		struct json_object *entry = json_object_array_get_idx(events, i);
-		struct cast_event *event = cast_event(cast, json_get_string(entry, "name") ?: "");
+		struct known_event *event =
+			known_event(identities, json_get_string(entry, "name") ?: "");
 		const char *access = json_get_string(entry, "breakpoint");
 
 		if (!event)
@@ -90,55 +91,56 @@ static int cast_configure(struct cast *cast, struct json_object *config)
 	return 0;
 }
 
-int cast_take(struct cast *cast, const struct record *record)
+int identities_take(struct identities *identities, const struct record *record)
 {
 	const struct task_record *task = &record->task;
-	struct cast_thread *thread;
+	struct known_thread *thread;
 
 	if (record->type == RECORD_CONFIG)
-		return cast_configure(cast, record->json);
+		return identities_configure(identities, record->json);
 	if (record->type != RECORD_TASK || (task->change != TASK_FORK && task->change != TASK_EXEC))
 		return 0;
 
 	/* The id now means another thread, or one in another program. */
-	thread = table_remove(&cast->threads_by_tid, task->tid);
-	if (thread == cast->recent_thread)
-		cast->recent_thread = NULL;
+	thread = table_remove(&identities->threads_by_tid, task->tid);
+	if (thread == identities->recent_thread)
+		identities->recent_thread = NULL;
 	if (task->change == TASK_EXEC || task->pid == task->tid)
-		table_remove(&cast->spaces_by_pid, task->pid);
+		table_remove(&identities->spaces_by_pid, task->pid);
 	return 0;
 }
 
-static struct cast_thread *cast_thread(struct cast *cast, uint32_t pid, uint32_t tid)
+static struct known_thread *known_thread(struct identities *identities, uint32_t pid, uint32_t tid)
 {
-	struct cast_thread *thread = table_get(&cast->threads_by_tid, tid);
+	struct known_thread *thread = table_get(&identities->threads_by_tid, tid);
 	uint64_t space;
 
 	if (thread && thread->pid == pid)
 		return thread;
-	space = (uintptr_t)table_get(&cast->spaces_by_pid, pid) ?: ++cast->n_spaces;
+	space = (uintptr_t)table_get(&identities->spaces_by_pid, pid) ?: ++identities->n_spaces;
 	thread = malloc(sizeof(*thread));
 	if (!thread)
 		return NULL;
-	*thread = (struct cast_thread){ pid, tid, .space = space, .next = cast->threads };
-	cast->threads = thread;
-	if (table_put(&cast->spaces_by_pid, pid, (void *)(uintptr_t)space) < 0 ||
-	    table_put(&cast->threads_by_tid, tid, thread) < 0)
+	*thread = (struct known_thread){ pid, tid, .space = space, .next = identities->threads };
+	identities->threads = thread;
+	if (table_put(&identities->spaces_by_pid, pid, (void *)(uintptr_t)space) < 0 ||
+	    table_put(&identities->threads_by_tid, tid, thread) < 0)
 		return NULL;
 	return thread;
 }
 
-static struct cast_thread *cast_thread_of(struct cast *cast, const struct sample *sample)
+static struct known_thread *identities_thread_of(struct identities *identities,
+						 const struct sample *sample)
 {
-	struct cast_thread *thread = cast->recent_thread;
+	struct known_thread *thread = identities->recent_thread;
 	uint32_t pid, tid;
 
 	if (!(sample->has & (HAS(PID) | HAS(TID))))
-		return &cast->nobody;
+		return &identities->nobody;
 	pid = sample->has & HAS(PID) ? (uint32_t)sample->pid : 0;
 	tid = sample->has & HAS(TID) ? (uint32_t)sample->tid : pid;
 	if (!thread || thread->tid != tid || thread->pid != pid)
-		thread = cast->recent_thread = cast_thread(cast, pid, tid);
+		thread = identities->recent_thread = known_thread(identities, pid, tid);
 	if (thread && (sample->has & HAS(COMM)) && thread->comm != sample->comm) {
 		text_unref(thread->comm);
 		thread->comm = text_ref(sample->comm);
@@ -146,20 +148,20 @@ static struct cast_thread *cast_thread_of(struct cast *cast, const struct sample
 	return thread;
 }
 
-static struct cast_event *cast_event_of(struct cast *cast, const struct hit *hit)
+static struct known_event *identities_event_of(struct identities *identities, const struct hit *hit)
 {
-	struct cast_event *event = cast->events;
+	struct known_event *event = identities->events;
 
 	if (!(hit->sample->has & HAS(EVENT))) {
 		if (hit->is_branch)
-			return cast_event(cast, "bts");
-		return event && !event->next ? event : cast_event(cast, "[unknown]");
+			return known_event(identities, "bts");
+		return event && !event->next ? event : known_event(identities, "[unknown]");
 	}
 	for (; event; event = event->next)
 		if (event->alias == hit->sample->event)
 			return event;
 
-	event = cast_event(cast, hit->sample->event->str);
+	event = known_event(identities, hit->sample->event->str);
 	if (event) {
 		text_unref(event->alias);
 		event->alias = text_ref(hit->sample->event);
@@ -167,12 +169,12 @@ static struct cast_event *cast_event_of(struct cast *cast, const struct hit *hit
 	return event;
 }
 
-int cast_identify(struct cast *cast, struct hit *hit)
+int identities_identify(struct identities *identities, struct hit *hit)
 {
 	const struct sample *sample = hit->sample;
 
-	hit->event = cast_event_of(cast, hit);
-	hit->thread = cast_thread_of(cast, sample);
+	hit->event = identities_event_of(identities, hit);
+	hit->thread = identities_thread_of(identities, sample);
 	if (!hit->event || !hit->thread)
 		return -ENOMEM;
 	hit->event->fields |= sample->has;
@@ -224,7 +226,7 @@ struct place hit_place(const struct hit *hit)
 	};
 }
 
-void thread_to_json(const struct cast_thread *thread, struct json_object *json)
+void thread_to_json(const struct known_thread *thread, struct json_object *json)
 {
 	if (!thread->space)
 		return;

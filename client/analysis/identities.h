@@ -11,7 +11,7 @@ enum watch {
 	WATCH_ACCESSES,
 };
 
-struct cast_event {
+struct known_event {
 	struct text *name;
 	struct text *alias; /* the same name as the latest sample had it, to compare pointers */
 	enum watch watch;
@@ -20,32 +20,32 @@ struct cast_event {
 	uint64_t weight; /* of its latest sample */
 	bool uneven; /* its samples have different periods */
 	uint64_t fields; /* that any sample had */
-	struct cast_event *next; /* in the order of their appearance */
+	struct known_event *next; /* in the order of their appearance */
 };
 
-struct cast_thread {
+struct known_thread {
 	uint32_t pid, tid;
 	struct text *comm; /* its latest name, or NULL */
 	uint64_t space; /* of its private memory, until the next exec */
-	struct cast_thread *next;
+	struct known_thread *next;
 };
 
 /* Zeroed is empty. */
-struct cast {
-	struct cast_event *events;
-	struct cast_thread *threads, *recent_thread;
+struct identities {
+	struct known_event *events;
+	struct known_thread *threads, *recent_thread;
 	struct table threads_by_tid;
 	struct table spaces_by_pid; /* the values are numbers */
 	uint64_t n_spaces;
-	struct cast_thread nobody; /* stands for the thread of a sample that names none */
+	struct known_thread nobody; /* stands for the thread of a sample that names none */
 };
 
 /* A sample, and what every analysis wants to know of it. */
 struct hit {
 	const struct sample *sample;
 	const struct process *process;
-	struct cast_event *event;
-	const struct cast_thread *thread;
+	struct known_event *event;
+	const struct known_thread *thread;
 	struct symbols *symbols;
 	uint64_t weight; /* the events that it stands for */
 	double wait; /* that times its latency; 0 without one */
@@ -57,11 +57,11 @@ struct place {
 	uint64_t space, address;
 };
 
-void cast_done(struct cast *cast);
+void identities_done(struct identities *identities);
 /* Takes every record that is no sample. */
-int cast_take(struct cast *cast, const struct record *record);
+int identities_take(struct identities *identities, const struct record *record);
 /* Completes @hit, which has its sample. */
-int cast_identify(struct cast *cast, struct hit *hit);
+int identities_identify(struct identities *identities, struct hit *hit);
 
 /* The instruction that caused @hit. */
 const struct code *hit_code(const struct hit *hit);
@@ -71,7 +71,7 @@ const struct code *hit_access(const struct hit *hit);
 struct place hit_place(const struct hit *hit);
 
 /* These add members to @json. */
-void thread_to_json(const struct cast_thread *thread, struct json_object *json);
+void thread_to_json(const struct known_thread *thread, struct json_object *json);
 void function_to_json(const struct function *function, struct json_object *json);
 void code_to_json(const struct code *code, struct json_object *json);
 /* Sets @key to the name of a byte, such as "stats.rx". */

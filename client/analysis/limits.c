@@ -214,13 +214,13 @@ static void tell_outages(const struct limits *limits, struct json_object *list)
 			  round_duration(limits->gap_ns).s, limits->gaps, plural(limits->gaps));
 }
 
-static void tell_period(const struct limits *limits, const struct cast *cast, bool filtered,
-			struct json_object *list)
+static void tell_period(const struct limits *limits, const struct identities *identities,
+			bool filtered, struct json_object *list)
 {
 	const uint64_t samples = limits->balance.delivered;
 	bool sparse = false;
 
-	for (const struct cast_event *event = cast->events; event; event = event->next)
+	for (const struct known_event *event = identities->events; event; event = event->next)
 		sparse |= (event->period > 1 || event->frequency) && (event->samples || !samples);
 	if (!sparse)
 		return;
@@ -237,7 +237,7 @@ static void tell_period(const struct limits *limits, const struct cast *cast, bo
 			  samples, plural(samples));
 }
 
-void limits_to_json(const struct limits *limits, const struct cast *cast, bool filtered,
+void limits_to_json(const struct limits *limits, const struct identities *identities, bool filtered,
 		    struct json_object *list)
 {
 	filtered |= json_has(json_get(limits->header, "view", json_type_object), "where");
@@ -253,7 +253,7 @@ void limits_to_json(const struct limits *limits, const struct cast *cast, bool f
 				  *text && text[strlen(text) - 1] == '.' ? "" : ".");
 		}
 	}
-	tell_period(limits, cast, filtered, list);
+	tell_period(limits, identities, filtered, list);
 }
 
 /* Most of a distribution's files are stripped, so any other problem is the one to name. */

@@ -26,7 +26,7 @@ struct limits {
 	struct outage outages[OUTAGE_KIND_COUNT];
 	uint64_t gaps, gap_ns;
 	struct table sampled; /* the living threads that have a sample, by tid */
-	const struct cast_thread *recent;
+	const struct known_thread *recent;
 	uint64_t exits, unsampled_exits;
 	struct json_object *notices; /* the keys are the sentences */
 	struct json_object *header, *end;
@@ -43,7 +43,7 @@ int limits_count(struct limits *limits, const struct hit *hit);
 /* Appends {"kind", "text"} to the array @list. */
 PRINTF(3, 4) void limit_add(struct json_object *list, const char *kind, const char *format, ...);
 /* Appends those of the stream. With @filtered, threads may lack samples for that reason. */
-void limits_to_json(const struct limits *limits, const struct cast *cast, bool filtered,
+void limits_to_json(const struct limits *limits, const struct identities *identities, bool filtered,
 		    struct json_object *list);
 /* Appends those of the files that gave no names. */
 void limits_of_symbols(struct symbols *symbols, struct json_object *list);

@@ -9,7 +9,7 @@ static const struct analysis *const analyses[REPORT_KIND_COUNT] = {
 
 struct report {
 	struct symbols *symbols;
-	struct cast cast;
+	struct identities identities;
 	struct limits limits;
 	struct json_object *config; /* the current one */
 	void *states[REPORT_KIND_COUNT]; /* NULL for a kind that is not gathered */
@@ -43,7 +43,7 @@ void report_clear(struct report *report)
 			analyses[kind]->done(report->states[kind]);
 			memset(report->states[kind], 0, analyses[kind]->size);
 		}
-	for (struct cast_event *event = report->cast.events; event; event = event->next)
+	for (struct known_event *event = report->identities.events; event; event = event->next)
 		event->samples = 0;
 	limits_clear(&report->limits);
 	report->samples = report->inexact = report->first_time = report->last_time = 0;
@@ -56,7 +56,7 @@ struct report *report_free(struct report *report)
 	report_clear(report);
 	for (size_t kind = 0; kind < REPORT_KIND_COUNT; kind++)
 		free(report->states[kind]);
-	cast_done(&report->cast);
+	identities_done(&report->identities);
 	limits_done(&report->limits);
 	json_object_put(report->config);
 	free(report);
@@ -73,7 +73,7 @@ static bool hit_may_skid(const struct hit *hit)
 static int report_take_sample(struct report *report, struct hit *hit)
 {
 	const struct sample *sample = hit->sample;
-	int r = cast_identify(&report->cast, hit) ?: limits_count(&report->limits, hit);
+	int r = identities_identify(&report->identities, hit) ?: limits_count(&report->limits, hit);
 
 	if (r < 0)
 		return r;
@@ -107,8 +107,8 @@ void report_take(struct report *report, const struct process *process, const str
 		json_object_put(report->config);
 		report->config = json_object_get(record->json);
 	}
-	report->failed =
-		cast_take(&report->cast, record) < 0 || limits_take(&report->limits, record) < 0;
+	report->failed = identities_take(&report->identities, record) < 0 ||
+			 limits_take(&report->limits, record) < 0;
 }
 
 static void report_describe(const struct report *report, struct json_object *json)
@@ -119,7 +119,8 @@ static void report_describe(const struct report *report, struct json_object *jso
 	if (report->last_time)
 		json_set_uint(json, "duration_ns", report->last_time - report->first_time);
 	events = json_set(json, "events", json_object_new_array());
-	for (const struct cast_event *event = report->cast.events; event; event = event->next) {
+	for (const struct known_event *event = report->identities.events; event;
+	     event = event->next) {
 		struct json_object *entry = json_append(events, json_object_new_object());
 
 		json_set_string(entry, "name", event->name->str);
@@ -135,7 +136,7 @@ static void report_add_limits(const struct report *report, struct answer *answer
 {
 	struct json_object *list = json_set(answer->json, "limits", json_object_new_array());
 
-	limits_to_json(&report->limits, &report->cast, answer->query->filtered, list);
+	limits_to_json(&report->limits, &report->identities, answer->query->filtered, list);
 	for (size_t i = 0; i < json_length(answer->limits); i++)
 		json_append(list, json_object_get(json_object_array_get_idx(answer->limits, i)));
 	if (answer->names_code && report->inexact)
@@ -153,8 +154,8 @@ struct json_object *report_to_json(struct report *report, enum report_kind kind,
 	const uint64_t failures = json_failures();
 	CLEANUP(json_object_putp) struct json_object *json = json_object_new_object();
 	CLEANUP(json_object_putp) struct json_object *limits = json_object_new_array();
-	struct answer answer = { query, &report->cast, report->symbols,
-				 json,	limits,	       .samples = report->samples };
+	struct answer answer = { query,	 &report->identities,	    report->symbols, json,
+				 limits, .samples = report->samples };
 
 	if (report->failed)
 		return NULL;
@@ -175,7 +176,8 @@ enum report_kind report_best_kind(const struct report *report)
 {
 	uint64_t fields = 0;
 
-	for (const struct cast_event *event = report->cast.events; event; event = event->next)
+	for (const struct known_event *event = report->identities.events; event;
+	     event = event->next)
 		fields |= event->fields;
 	if (fields & (HAS(LBR) | HAS(FROM)))
 		return REPORT_BRANCHES;

@@ -292,7 +292,7 @@ static void event_answer(const struct tally *event, struct answer *answer,
 		struct json_object *row = answer_row(list, ranking.at[i].tally);
 
 		json_set_string(row, "event",
-				((const struct cast_event *)tally_key(event))->name->str);
+				((const struct known_event *)tally_key(event))->name->str);
 		tally_to_json(answer, ranking.at[i].tally, event, row);
 		rows->describe(answer, ranking.at[i].tally, row);
 	}
@@ -304,7 +304,7 @@ struct json_object *tallies_answer(const struct tallies *tallies, struct answer 
 	struct json_object *list = json_set(answer->json, rows->key, json_object_new_array());
 	bool uneven = false;
 
-	for (const struct cast_event *each = answer->cast->events; each; each = each->next)
+	for (const struct known_event *each = answer->identities->events; each; each = each->next)
 		tally_for_each(event, &tallies->root, FACET_EVENT)
 			if (tally_key(event) == each) {
 				event_answer(event, answer, rows, list);

@@ -6,12 +6,12 @@
 
 /* A way to split, and what the keys of its parts are. */
 enum facet {
-	FACET_EVENT, /* struct cast_event */
+	FACET_EVENT, /* struct known_event */
 	FACET_LEVEL, /* see source.h */
 	FACET_SOURCE, /* a data source word */
 	FACET_OBJECT, /* struct object */
 	FACET_MEMBER, /* struct object, offset */
-	FACET_THREAD, /* struct cast_thread */
+	FACET_THREAD, /* struct known_thread */
 	FACET_FUNCTION, /* struct function */
 	FACET_SITE, /* struct function, struct source_line */
 	FACET_CALLER, /* likewise */

@@ -49,7 +49,7 @@ static int run_control(const struct args *args, struct error *err)
 {
 	CLEANUP(json_object_putp) struct json_object *params = json_object_new_object();
 	CLEANUP(json_object_putp) struct json_object *status = NULL;
-	CLEANUP(narrator_done) struct narrator narrator = {};
+	CLEANUP(warnings_done) struct warnings warnings = {};
 	const char *keep = args->verb == &verb_start ? args->own[OPTION_KEEP] : NULL;
 	char method[32];
 	uint64_t ns;
@@ -69,7 +69,7 @@ static int run_control(const struct args *args, struct error *err)
 		return r;
 
 	if (args->verb->takes & TAKES_SPEC)
-		narrator_notices(&narrator, status);
+		warnings_notices(&warnings, status);
 	if (args->json)
 		return print_json(status, err);
 	print_outcome(args->verb, status);

@@ -23,7 +23,7 @@ struct decoding {
 	struct where *where;
 	struct output *output;
 	struct tasks *tasks;
-	struct namer namer;
+	struct symbolizer symbolizer;
 	struct stream stream;
 	struct balance balance; /* of what the reader gave, before our filter */
 	struct json_object *end; /* the input's own */
@@ -35,7 +35,7 @@ static void decoding_done(struct decoding *decoding)
 {
 	stream_done(&decoding->stream);
 	json_object_put(decoding->end);
-	namer_done(&decoding->namer);
+	symbolizer_done(&decoding->symbolizer);
 	tasks_free(decoding->tasks);
 	output_free(decoding->output);
 	where_free(decoding->where);
@@ -64,7 +64,7 @@ static void decoding_control(struct decoding *decoding, struct record *record)
 		balance_add_lost(&decoding->balance, &record->lost);
 	if (tasks_apply(decoding->tasks, record) < 0 && !decoding->failure)
 		decoding->failure = error_oom(decoding->err);
-	namer_take(&decoding->namer, decoding->tasks, NULL, record);
+	symbolizer_take(&decoding->symbolizer, decoding->tasks, NULL, record);
 
 	if (decoding->recorded)
 		encode_control(record, &decoding->stream.out);
@@ -79,7 +79,7 @@ static void decoding_put(struct sink *sink, struct record *record)
 	if (likely(record_is_sample(record))) {
 		const struct process *process = tasks_name(decoding->tasks, &record->sample);
 
-		namer_take(&decoding->namer, decoding->tasks, process, record);
+		symbolizer_take(&decoding->symbolizer, decoding->tasks, process, record);
 		/* A recording has announced its processes itself. */
 		stream_sample(&decoding->stream, decoding->tasks,
 			      decoding->recorded ? NULL : process, record);
@@ -128,7 +128,7 @@ static int decoding_open(struct decoding *decoding, const struct args *args, str
 		return error_usage(err, "name a file, or pipe one in; usage: dsctl decode %s",
 				   args->verb->usage);
 
-	r = namer_init(&decoding->namer, args, is_stdin ? "/dev/stdin" : path, err);
+	r = symbolizer_init(&decoding->symbolizer, args, is_stdin ? "/dev/stdin" : path, err);
 	if (r < 0)
 		return r;
 
@@ -151,7 +151,7 @@ static int decoding_begin(struct decoding *decoding, const struct args *args, st
 	int r;
 
 	view.where = decoding->where;
-	view.fields = fields_from_header(header.json) | decoding->namer.fields;
+	view.fields = fields_from_header(header.json) | decoding->symbolizer.fields;
 	if (args->fields && fields_parse(args->fields, &view.fields, err) < 0)
 		return -EUSAGE;
 	if (tasks_new(&decoding->tasks) < 0)
@@ -238,7 +238,7 @@ static int decode_run(const struct args *args, struct error *err)
 	r = decoding.failure ?: output_finish(decoding.output, err);
 	if (r < 0)
 		return r;
-	symbols_tell_problems(decoding.namer.symbols);
+	symbols_tell_problems(decoding.symbolizer.symbols);
 	if (status < 0)
 		return error_set(err, status, fault.reason, "%s", fault.message);
 	return decoding_verdict(&decoding, args, err);

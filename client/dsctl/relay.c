@@ -27,13 +27,13 @@ struct relay {
 	struct live *live;
 	struct output *output, *dump;
 	struct parser *parser;
-	struct narrator narrator;
+	struct warnings warnings;
 	struct buf edited; /* the start of a batch in which a line was changed */
 	uint64_t flush_due; /* 0 if nothing was written since the last flush */
 
 	/* To add names we need whole samples, and apply the VIEW ourselves. */
 	const struct args *args;
-	struct namer namer;
+	struct symbolizer symbolizer;
 	struct tasks *tasks;
 	struct where *where; /* NULL if the daemon filters */
 	uint64_t fields, filtered;
@@ -46,10 +46,10 @@ static void relay_done(struct relay *relay)
 	output_free(relay->output);
 	output_free(relay->dump);
 	parser_free(relay->parser);
-	namer_done(&relay->namer);
+	symbolizer_done(&relay->symbolizer);
 	tasks_free(relay->tasks);
 	where_free(relay->where);
-	narrator_done(&relay->narrator);
+	warnings_done(&relay->warnings);
 	buf_done(&relay->edited);
 }
 
@@ -79,7 +79,8 @@ enum line_fate {
 
 static enum line_fate relay_name_sample(struct relay *relay, struct record *record)
 {
-	namer_take(&relay->namer, relay->tasks, tasks_name(relay->tasks, &record->sample), record);
+	symbolizer_take(&relay->symbolizer, relay->tasks, tasks_name(relay->tasks, &record->sample),
+			record);
 	if (!relay->where || where_match(relay->where, record))
 		return LINE_REWRITE;
 	relay->filtered++;
@@ -115,12 +116,12 @@ static int relay_take(struct relay *relay, struct record *record, struct error *
 			       ?: output_commit(relay->dump, err)
 			       ?: LINE_DROP;
 
-	changed = namer_identify(&relay->namer, record);
+	changed = symbolizer_identify(&relay->symbolizer, record);
 	if (relay->tasks && tasks_apply(relay->tasks, record) < 0)
 		return error_oom(err);
-	namer_take(&relay->namer, relay->tasks, NULL, record);
+	symbolizer_take(&relay->symbolizer, relay->tasks, NULL, record);
 	changed |= relay->tasks && relay_restate(relay, record);
-	narrator_take(&relay->narrator, record);
+	warnings_take(&relay->warnings, record);
 	return changed ? LINE_REWRITE : LINE_KEEP;
 }
 
@@ -229,19 +230,19 @@ static int relay_open(struct relay *relay, const char *path, const char *ds_dump
 static int relay_plan_view(struct relay *relay, struct live_request *request, struct error *err)
 {
 	const struct args *args = relay->args;
-	int r = namer_init(&relay->namer, args, NULL, err);
+	int r = symbolizer_init(&relay->symbolizer, args, NULL, err);
 
 	if (r < 0)
 		return r;
-	request->symbols = relay->namer.fields;
-	request->fields = relay->namer.fields ? NULL : args->fields;
-	request->where = relay->namer.filters ? NULL : args->where;
-	if (!relay->namer.fields)
+	request->symbols = relay->symbolizer.fields;
+	request->fields = relay->symbolizer.fields ? NULL : args->fields;
+	request->where = relay->symbolizer.filters ? NULL : args->where;
+	if (!relay->symbolizer.fields)
 		return 0;
 
 	relay->fields = FIELDS_ALL;
 	if ((args->fields && fields_parse(args->fields, &relay->fields, err) < 0) ||
-	    (relay->namer.filters && where_parse(&relay->where, args->where, err) < 0))
+	    (relay->symbolizer.filters && where_parse(&relay->where, args->where, err) < 0))
 		return -EUSAGE;
 	return tasks_new(&relay->tasks) < 0 ? error_oom(err) : 0;
 }
@@ -249,8 +250,8 @@ static int relay_plan_view(struct relay *relay, struct live_request *request, st
 int relay_run(const struct args *args, struct live_request *request, const char *ds_dump,
 	      struct error *err)
 {
-	CLEANUP(relay_done) struct relay relay = { .narrator.live = !args->last, .args = args };
-	const struct narrator *narrator = &relay.narrator;
+	CLEANUP(relay_done) struct relay relay = { .warnings.live = !args->last, .args = args };
+	const struct warnings *warnings = &relay.warnings;
 	int r = relay_plan_view(&relay, request, err)
 			?: relay_open(&relay, args->output, ds_dump, err);
 
@@ -271,12 +272,12 @@ int relay_run(const struct args *args, struct live_request *request, const char 
 	if (r < 0)
 		return r;
 
-	symbols_tell_problems(relay.namer.symbols);
+	symbols_tell_problems(relay.symbolizer.symbols);
 	if (!output_is_stdout(relay.output))
-		diag("wrote %" PRIu64 " sample%s to %s", narrator->balance.delivered,
-		     narrator->balance.delivered == 1 ? "" : "s", args->output);
-	r = live_finish(relay.live, narrator->reason);
-	if (narrator_failed(narrator) || (!r && args->fail_on_loss && narrator_saw_loss(narrator)))
+		diag("wrote %" PRIu64 " sample%s to %s", warnings->balance.delivered,
+		     warnings->balance.delivered == 1 ? "" : "s", args->output);
+	r = live_finish(relay.live, warnings->reason);
+	if (warnings_failed(warnings) || (!r && args->fail_on_loss && warnings_saw_loss(warnings)))
 		return EXIT_FAILURE;
 	return r;
 }

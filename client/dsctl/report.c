@@ -3,7 +3,7 @@
 #include "dsctl/report_run.h"
 
 enum {
-	OPTION_DETAILS = STUDY_OPTION_COUNT,
+	OPTION_DETAILS = REPORT_RUN_OPTION_COUNT,
 };
 
 static bool event_is_available(struct json_object *offer, const char *name)
@@ -55,7 +55,7 @@ static void say_nothing(const char *line, void *context)
 {
 }
 
-static int report_read(struct study *study, const struct args *args, enum report_kind kind,
+static int report_read(struct report_run *run, const struct args *args, enum report_kind kind,
 		       struct error *err)
 {
 	CLEANUP(spec_done) struct spec spec = { 0 };
@@ -72,7 +72,7 @@ static int report_read(struct study *study, const struct args *args, enum report
 		return r;
 	options.spec = spec;
 
-	r = study_begin(study, &options, BIT(kind), err);
+	r = report_run_begin(run, &options, BIT(kind), err);
 	if (r < 0 && kind == REPORT_BRANCHES && !options.file && err->reason == REASON_UNSUPPORTED)
 		return error_set(
 			err, r, err->reason,
@@ -87,21 +87,21 @@ static int report_read(struct study *study, const struct args *args, enum report
 	/* The limits say it all again, on the same screen. */
 	if (options.file && isatty(STDOUT_FILENO))
 		diag_divert(say_nothing, NULL);
-	r = input_run(study->input, &study->consumer, err);
+	r = input_run(run->input, &run->consumer, err);
 	diag_divert(NULL, NULL);
 	return r;
 }
 
 static int run_report(const struct args *args, struct error *err)
 {
-	CLEANUP(study_done) struct study study = { 0 };
+	CLEANUP(report_run_done) struct report_run run = { 0 };
 	enum report_kind kind = REPORT_MEM;
-	int r = study_find_kind(args->operands[0], &kind, err);
+	int r = report_run_find_kind(args->operands[0], &kind, err);
 
-	r = r ?: study_read_options(&study, args, kind, err);
-	r = r ?: report_read(&study, args, kind, err);
-	r = r ?: study_print(&study, kind, args->json, args->own[OPTION_DETAILS], err);
-	return r < 0 ? r : input_exit_status(study.input);
+	r = r ?: report_run_read_options(&run, args, kind, err);
+	r = r ?: report_read(&run, args, kind, err);
+	r = r ?: report_run_print(&run, kind, args->json, args->own[OPTION_DETAILS], err);
+	return r < 0 ? r : input_exit_status(run.input);
 }
 
 const struct verb verb_report = {
@@ -121,7 +121,7 @@ const struct verb verb_report = {
 	.takes = TAKES_INPUT | TAKES_JSON | TAKES_SYMFS,
 	.options =
 		(const struct verb_option[]){
-			STUDY_OPTIONS,
+			REPORT_RUN_OPTIONS,
 			[OPTION_DETAILS] = { "details", 0, NULL,
 					     "Each row in full: its code, threads, members, "
 					     "callers" },

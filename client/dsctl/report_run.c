@@ -5,14 +5,14 @@
 
 #define DETAILS_SHOWN 10
 
-void study_done(struct study *study)
+void report_run_done(struct report_run *run)
 {
-	input_free(study->input);
-	report_free(study->report);
-	symbols_free(study->symbols);
+	input_free(run->input);
+	report_free(run->report);
+	symbols_free(run->symbols);
 }
 
-int study_find_kind(const char *name, enum report_kind *ret, struct error *err)
+int report_run_find_kind(const char *name, enum report_kind *ret, struct error *err)
 {
 	struct suggestion near = { name };
 
@@ -50,8 +50,8 @@ static int read_sort(const char *name, enum report_kind kind, enum report_sort *
 			   buf_string(&choices));
 }
 
-int study_read_options(struct study *study, const struct args *args, enum report_kind kind,
-		       struct error *err)
+int report_run_read_options(struct report_run *run, const struct args *args, enum report_kind kind,
+			    struct error *err)
 {
 	const char *by = args->own[OPTION_BY], *sort = args->own[OPTION_SORT];
 	uint64_t rows = 0;
@@ -60,53 +60,53 @@ int study_read_options(struct study *study, const struct args *args, enum report
 		return error_usage(err, "--by: '%s' is not function or line", by);
 	if (by && kind != REPORT_CODE && kind != REPORT_KIND_COUNT)
 		return error_usage(err, "--by is for the report `code`");
-	study->limited = args->own[OPTION_LIMIT];
-	if (study->limited && parse_uint(args->own[OPTION_LIMIT], "--limit", &rows, err) < 0)
+	run->limited = args->own[OPTION_LIMIT];
+	if (run->limited && parse_uint(args->own[OPTION_LIMIT], "--limit", &rows, err) < 0)
 		return -EUSAGE;
-	study->query = (struct report_query){
+	run->query = (struct report_query){
 		.rows = rows,
 		.by_line = by && streq(by, "line"),
 		.filtered = args->where,
 	};
-	return sort ? read_sort(sort, kind, &study->query.sort, err) : 0;
+	return sort ? read_sort(sort, kind, &run->query.sort, err) : 0;
 }
 
-static void study_take(struct consumer *consumer, const struct tasks *tasks,
-		       const struct process *process, struct record *record)
+static void report_run_take(struct consumer *consumer, const struct tasks *tasks,
+			    const struct process *process, struct record *record)
 {
-	struct study *study = container_of(consumer, struct study, consumer);
+	struct report_run *run = container_of(consumer, struct report_run, consumer);
 
-	symbols_observe(study->symbols, tasks, record);
-	report_take(study->report, process, record);
+	symbols_observe(run->symbols, tasks, record);
+	report_take(run->report, process, record);
 }
 
-int study_begin(struct study *study, struct input_options *options, uint64_t kinds,
-		struct error *err)
+int report_run_begin(struct report_run *run, struct input_options *options, uint64_t kinds,
+		     struct error *err)
 {
 	const struct symbols_options symbols = {
 		.symfs = options->symfs,
 		.live = !options->file,
 		.recording = options->file && !streq(options->file, "-") ? options->file : NULL,
 	};
-	int r = symbols_new(&study->symbols, &symbols, err);
+	int r = symbols_new(&run->symbols, &symbols, err);
 
 	if (r < 0)
 		return r;
-	if (report_new(&study->report, study->symbols, kinds) < 0)
+	if (report_new(&run->report, run->symbols, kinds) < 0)
 		return error_oom(err);
-	study->consumer.take = study_take;
+	run->consumer.take = report_run_take;
 	options->symbols = true;
-	return input_new(&study->input, options, err);
+	return input_new(&run->input, options, err);
 }
 
-static int print_answer(const struct study *study, enum report_kind kind,
+static int print_answer(const struct report_run *run, enum report_kind kind,
 			struct json_object *answer)
 {
 	CLEANUP(buf_done) struct buf line = { 0 };
 	const uint64_t failures = json_failures();
 	struct json_object *list;
 	size_t n;
-	const struct symbols_problem *problems = symbols_problems(study->symbols, &n);
+	const struct symbols_problem *problems = symbols_problems(run->symbols, &n);
 
 	json_set_string(answer, "report", view_kinds[kind].name);
 	list = json_set(answer, "symbol_problems", json_object_new_array());
@@ -142,19 +142,19 @@ static int print_text(enum report_kind kind, struct json_object *answer, bool de
 	return sheet_print(&sheet, stdout);
 }
 
-int study_print(struct study *study, enum report_kind kind, bool json, bool details,
-		struct error *err)
+int report_run_print(struct report_run *run, enum report_kind kind, bool json, bool details,
+		     struct error *err)
 {
 	CLEANUP(json_object_putp) struct json_object *answer = NULL;
-	struct report_query query = study->query;
+	struct report_query query = run->query;
 
-	if (!json && !study->limited)
+	if (!json && !run->limited)
 		query.rows = view_kinds[kind].rows;
 	if (!json && query.rows)
 		query.details = DETAILS_SHOWN;
-	answer = report_to_json(study->report, kind, &query);
+	answer = report_to_json(run->report, kind, &query);
 	if (!answer ||
-	    (json ? print_answer(study, kind, answer) : print_text(kind, answer, details)) < 0)
+	    (json ? print_answer(run, kind, answer) : print_text(kind, answer, details)) < 0)
 		return error_oom(err);
 	return 0;
 }

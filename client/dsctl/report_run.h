@@ -11,11 +11,11 @@ enum {
 	OPTION_SORT,
 	OPTION_LIMIT,
 	OPTION_BY,
-	STUDY_OPTION_COUNT,
+	REPORT_RUN_OPTION_COUNT,
 };
 
 /* clang-format off */
-#define STUDY_OPTIONS \
+#define REPORT_RUN_OPTIONS \
 	[OPTION_SORT] = { "sort", 's', "KEY", \
 			  "cost (default), samples, latency, mispredicts or name" }, \
 	[OPTION_LIMIT] = { "limit", 'n', "ROWS", \
@@ -24,7 +24,7 @@ enum {
 /* clang-format on */
 
 /* Start zeroed. */
-struct study {
+struct report_run {
 	struct consumer consumer;
 	struct input *input;
 	struct symbols *symbols;
@@ -33,16 +33,16 @@ struct study {
 	bool limited; /* the user chose query.rows */
 };
 
-void study_done(struct study *study);
+void report_run_done(struct report_run *run);
 
 /* Errors of these two are usage errors. @kind may be REPORT_KIND_COUNT, for any. */
-int study_find_kind(const char *name, enum report_kind *ret, struct error *err);
-int study_read_options(struct study *study, const struct args *args, enum report_kind kind,
-		       struct error *err);
+int report_run_find_kind(const char *name, enum report_kind *ret, struct error *err);
+int report_run_read_options(struct report_run *run, const struct args *args, enum report_kind kind,
+			    struct error *err);
 
 /* Opens the input. Step it with study->consumer. */
-int study_begin(struct study *study, struct input_options *options, uint64_t kinds,
-		struct error *err);
+int report_run_begin(struct report_run *run, struct input_options *options, uint64_t kinds,
+		     struct error *err);
 /* Writes the report so far to stdout, as text or as one line of JSON. */
-int study_print(struct study *study, enum report_kind kind, bool json, bool details,
-		struct error *err);
+int report_run_print(struct report_run *run, enum report_kind kind, bool json, bool details,
+		     struct error *err);

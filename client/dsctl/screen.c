@@ -31,7 +31,7 @@ static const char *const help_lines[][2] = {
 };
 
 struct screen {
-	struct study *study;
+	struct report_run *run;
 	FILE *keyboard; /* if that is not stdin */
 	SCREEN *terminal;
 	int interrupt; /* borrowed */
@@ -157,7 +157,7 @@ static void paint_tabs(const struct screen *screen)
 		       view_kinds[kind].name);
 	}
 	attrset(A_NORMAL);
-	printw("  by %s%s%s", sort_names[screen->study->query.sort], screen->held ? ", held" : "",
+	printw("  by %s%s%s", sort_names[screen->run->query.sort], screen->held ? ", held" : "",
 	       screen->ended ? ", ended" : "");
 }
 
@@ -203,15 +203,15 @@ static void screen_paint(struct screen *screen)
 static int screen_update(struct screen *screen, bool due)
 {
 	if (screen->stale || (due && !screen->held)) {
-		struct report_query query = screen->study->query;
+		struct report_query query = screen->run->query;
 
 		if (!screen->kind_chosen)
-			screen->kind = report_best_kind(screen->study->report);
-		if (!screen->study->limited)
+			screen->kind = report_best_kind(screen->run->report);
+		if (!screen->run->limited)
 			query.rows = screen->kind == REPORT_PAGES ? PAGES_ROWS_MAX : ROWS_MAX;
 		query.details = DETAILS_MAX;
 		json_object_put(screen->answer);
-		screen->answer = report_to_json(screen->study->report, screen->kind, &query);
+		screen->answer = report_to_json(screen->run->report, screen->kind, &query);
 		screen->stale = false;
 	}
 	if (!screen->answer)
@@ -243,14 +243,14 @@ static void screen_switch(struct screen *screen, int kind)
 {
 	screen->kind = (enum report_kind)((kind + REPORT_KIND_COUNT) % REPORT_KIND_COUNT);
 	screen->kind_chosen = true;
-	if (!(view_kinds[screen->kind].sorts & BIT(screen->study->query.sort)))
-		screen->study->query.sort = SORT_COST;
+	if (!(view_kinds[screen->kind].sorts & BIT(screen->run->query.sort)))
+		screen->run->query.sort = SORT_COST;
 	screen_reset(screen);
 }
 
 static void screen_sort(struct screen *screen)
 {
-	enum report_sort *sort = &screen->study->query.sort;
+	enum report_sort *sort = &screen->run->query.sort;
 
 	do
 		*sort = (*sort + 1) % SORT_COUNT;
@@ -286,18 +286,18 @@ static void screen_change_period(struct screen *screen, bool longer)
 {
 	CLEANUP(spec_done) struct spec change = { 0 };
 	bool is_frequency = false;
-	uint64_t rate = report_rate(screen->study->report, &is_frequency);
+	uint64_t rate = report_rate(screen->run->report, &is_frequency);
 	struct error err;
 	char number[24];
 
-	if (!input_is_live(screen->study->input) || screen->ended || !rate) {
+	if (!input_is_live(screen->run->input) || screen->ended || !rate) {
 		diag("there is no period to change: nothing is being sampled by one");
 		return;
 	}
 	rate = longer != is_frequency ? MIN(rate, INT64_MAX / 2) * 2 : MAX(rate / 2, 1);
 	snprintf(number, sizeof(number), "%" PRIu64, rate);
 	if (spec_set(&change, is_frequency ? SPEC_FREQUENCY : SPEC_PERIOD, number, &err) < 0 ||
-	    input_set(screen->study->input, &change, &err) < 0)
+	    input_set(screen->run->input, &change, &err) < 0)
 		diag("%s", err.message);
 	else
 		diag("asked for a %s of %s", is_frequency ? "frequency" : "period", number);
@@ -354,7 +354,7 @@ static void screen_press(struct screen *screen, int key)
 		screen_sort(screen);
 		break;
 	case 'l':
-		screen->study->query.by_line = !screen->study->query.by_line;
+		screen->run->query.by_line = !screen->run->query.by_line;
 		screen_switch(screen, REPORT_CODE);
 		break;
 	case '+':
@@ -363,7 +363,7 @@ static void screen_press(struct screen *screen, int key)
 		screen_change_period(screen, key != '-');
 		break;
 	case 'z':
-		report_clear(screen->study->report);
+		report_clear(screen->run->report);
 		screen_reset(screen);
 		break;
 	case ' ':
@@ -427,13 +427,13 @@ static int screen_wait_for_pipe(int fd, void *context, struct error *err)
 
 static int screen_step(struct screen *screen, struct error *err)
 {
-	struct input *input = screen->study->input;
+	struct input *input = screen->run->input;
 	const bool reading_file = !screen->ended && !input_is_live(input);
 	int r = screen_attend(screen, screen->ended ? -1 : input_fd(input), !reading_file, err);
 
 	if (r < 0 || screen->leaving || (!r && !reading_file))
 		return MIN(r, 0);
-	r = input_step(input, &screen->study->consumer, err);
+	r = input_step(input, &screen->run->consumer, err);
 	screen->ended = screen->stale = !r;
 	return screen->leaving ? 0 : r;
 }
@@ -466,19 +466,20 @@ static int screen_open(struct screen *screen, struct error *err)
 	return 0;
 }
 
-int screen_run(struct study *study, enum report_kind kind, uint64_t interval_ns, struct error *err)
+int screen_run(struct report_run *run, enum report_kind kind, uint64_t interval_ns,
+	       struct error *err)
 {
 	CLEANUP(screen_done)
-	struct screen screen = { .study = study,
+	struct screen screen = { .run = run,
 				 .interval = interval_ns,
 				 .kind = kind,
 				 .kind_chosen = kind < REPORT_KIND_COUNT,
 				 .stale = true };
 	int r = screen_open(&screen, err);
 
-	input_set_waiter(study->input, (struct feed_waiter){ screen_wait_for_pipe, &screen });
+	input_set_waiter(run->input, (struct byte_waiter){ screen_wait_for_pipe, &screen });
 	while (r >= 0 && !screen.leaving)
 		r = screen_step(&screen, err);
-	input_set_waiter(study->input, (struct feed_waiter){ 0 });
+	input_set_waiter(run->input, (struct byte_waiter){ 0 });
 	return MIN(r, 0);
 }

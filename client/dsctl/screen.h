@@ -9,7 +9,8 @@
  * REPORT_KIND_COUNT for whichever suits the samples. -ENOTTY, with nothing done, if the terminal is
  * of an unknown type.
  */
-int screen_run(struct study *study, enum report_kind kind, uint64_t interval_ns, struct error *err);
+int screen_run(struct report_run *run, enum report_kind kind, uint64_t interval_ns,
+	       struct error *err);
 
 /* A timeout for poll() that ends at @due, which is at most an hour away. */
 static inline int ms_until(uint64_t due)

@@ -9,12 +9,12 @@
 #define INTERVAL_MAX_NS (3600 * NS_PER_S)
 
 enum {
-	OPTION_VIEW = STUDY_OPTION_COUNT,
+	OPTION_VIEW = REPORT_RUN_OPTION_COUNT,
 	OPTION_INTERVAL,
 };
 
 struct top {
-	struct study study;
+	struct report_run run;
 	enum report_kind kind; /* REPORT_KIND_COUNT for whichever suits the samples */
 	uint64_t interval, due;
 	bool json;
@@ -22,20 +22,21 @@ struct top {
 
 static void top_done(struct top *top)
 {
-	study_done(&top->study);
+	report_run_done(&top->run);
 }
 
 static int top_read_options(struct top *top, const struct args *args, struct error *err)
 {
 	const char *interval = args->own[OPTION_INTERVAL];
 
-	if (args->own[OPTION_VIEW] && study_find_kind(args->own[OPTION_VIEW], &top->kind, err) < 0)
+	if (args->own[OPTION_VIEW] &&
+	    report_run_find_kind(args->own[OPTION_VIEW], &top->kind, err) < 0)
 		return -EUSAGE;
 	if (interval && parse_duration(interval, "--interval", &top->interval, err) < 0)
 		return -EUSAGE;
 	if (top->interval < INTERVAL_MIN_NS || top->interval > INTERVAL_MAX_NS)
 		return error_usage(err, "--interval: %s is not from 10ms to 1h", interval);
-	return study_read_options(&top->study, args, top->kind, err);
+	return report_run_read_options(&top->run, args, top->kind, err);
 }
 
 /* The operand is a file if there is one by that name. With no target, the whole system is one. */
@@ -59,8 +60,8 @@ static int top_choose_input(struct input_options *ret, const struct args *given,
 static int top_print(struct top *top, struct error *err)
 {
 	const enum report_kind kind =
-		top->kind < REPORT_KIND_COUNT ? top->kind : report_best_kind(top->study.report);
-	int r = study_print(&top->study, kind, top->json, false, err);
+		top->kind < REPORT_KIND_COUNT ? top->kind : report_best_kind(top->run.report);
+	int r = report_run_print(&top->run, kind, top->json, false, err);
 
 	if (r >= 0 && !top->json)
 		putchar('\n');
@@ -90,12 +91,12 @@ static int top_wait(int fd, void *context, struct error *err)
 /* Prints while a live input or a pipe lasts, and at the end of any. */
 static int top_run_plain(struct top *top, struct error *err)
 {
-	struct input *input = top->study.input;
+	struct input *input = top->run.input;
 	int r;
 
 	top->due = now_ns() + top->interval;
-	input_set_waiter(input, (struct feed_waiter){ top_wait, top });
-	while ((r = input_step(input, &top->study.consumer, err)) > 0)
+	input_set_waiter(input, (struct byte_waiter){ top_wait, top });
+	while ((r = input_step(input, &top->run.consumer, err)) > 0)
 		if (input_is_live(input) && (r = top_wait(input_fd(input), top, err)) < 0)
 			break;
 	return r < 0 ? r : top_print(top, err);
@@ -115,24 +116,24 @@ static int run_top(const struct args *args, struct error *err)
 		return r;
 	options.silence_command = on_screen;
 	/* Unlike `report --json`, this prints again and again. */
-	if (args->json && !top.study.limited)
-		top.study.query.rows = top.study.query.details = 20;
+	if (args->json && !top.run.limited)
+		top.run.query.rows = top.run.query.details = 20;
 	if (!on_screen)
 		kinds = top.kind < REPORT_KIND_COUNT
 				? BIT(top.kind)
 				: BIT(REPORT_DATA) | BIT(REPORT_CODE) | BIT(REPORT_BRANCHES);
-	r = study_begin(&top.study, &options, kinds, err);
+	r = report_run_begin(&top.run, &options, kinds, err);
 	if (r < 0)
 		return r;
 
-	r = on_screen ? screen_run(&top.study, top.kind, top.interval, err) : -ENOTTY;
+	r = on_screen ? screen_run(&top.run, top.kind, top.interval, err) : -ENOTTY;
 	if (r == -ENOTTY) {
 		r = top_run_plain(&top, err);
-	} else if (r >= 0 && input_is_live(top.study.input)) {
-		input_stop(top.study.input);
-		r = input_run(top.study.input, &top.study.consumer, err);
+	} else if (r >= 0 && input_is_live(top.run.input)) {
+		input_stop(top.run.input);
+		r = input_run(top.run.input, &top.run.consumer, err);
 	}
-	return r < 0 ? r : input_exit_status(top.study.input);
+	return r < 0 ? r : input_exit_status(top.run.input);
 }
 
 const struct verb verb_top = {
@@ -146,7 +147,7 @@ const struct verb verb_top = {
 	.takes = TAKES_INPUT | TAKES_JSON | TAKES_SYMFS,
 	.options =
 		(const struct verb_option[]){
-			STUDY_OPTIONS,
+			REPORT_RUN_OPTIONS,
 			[OPTION_VIEW] = { "view", 0, "KIND",
 					  "mem, data, sharing, pages, code or branches" },
 			[OPTION_INTERVAL] = { "interval", 0, "TIME",

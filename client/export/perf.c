@@ -20,25 +20,25 @@
 #define VALUE_OR(sample, id, member, absent) ((sample)->has & HAS(id) ? (sample)->member : (absent))
 
 struct perf {
-	struct spool spool;
+	struct perfdata_tmp tmp;
 	struct json_object *config;
 	size_t recent; /* the event of the last sample */
 	uint64_t fields, cut; /* all that samples had; how many were too long */
 
 	/* The sample that is being built. */
-	uint64_t parts, *at, words[SPOOL_RECORD_WORDS];
+	uint64_t parts, *at, words[PERFDATA_TMP_RECORD_WORDS];
 };
 
 static int perf_begin(void *state, struct export *export, struct error *err)
 {
-	return spool_open(&((struct perf *)state)->spool, err);
+	return perfdata_tmp_open(&((struct perf *)state)->tmp, err);
 }
 
 static void perf_done(void *state)
 {
 	struct perf *perf = state;
 
-	spool_done(&perf->spool);
+	perfdata_tmp_done(&perf->tmp);
 	json_object_put(perf->config);
 }
 
@@ -109,19 +109,18 @@ static struct perf_event_attr perf_describe(const struct perf *perf, const char 
 
 static int perf_add_event(struct perf *perf, const char *name, bool branches, struct error *err)
 {
-	struct spool *spool = &perf->spool;
+	struct perfdata_tmp *tmp = &perf->tmp;
 	struct text *copy;
 
-	if (spool->n_events == SPOOL_EVENTS_MAX)
+	if (tmp->n_events == PERFDATA_TMP_EVENTS_MAX)
 		return error_set(err, -E2BIG, REASON_FAILED,
 				 "the input has more than %d events; choose some with --where",
-				 SPOOL_EVENTS_MAX);
-	if (array_grow(&spool->events, spool->n_events) < 0 ||
-	    !(copy = text_new(name, strlen(name))))
+				 PERFDATA_TMP_EVENTS_MAX);
+	if (array_grow(&tmp->events, tmp->n_events) < 0 || !(copy = text_new(name, strlen(name))))
 		return error_oom(err);
-	spool->events[spool->n_events] =
-		(struct spool_event){ copy, perf_describe(perf, name, branches) };
-	perf->recent = spool->n_events++;
+	tmp->events[tmp->n_events] =
+		(struct perfdata_tmp_event){ copy, perf_describe(perf, name, branches) };
+	perf->recent = tmp->n_events++;
 	return 0;
 }
 
@@ -135,15 +134,15 @@ static int perf_find_event(struct perf *perf, const struct record *record, struc
 						    : "samples";
 	const uint64_t regs = sample->has & HAS(REGS) ? sample->regs.mask : 0;
 
-	for (size_t tried = 0; tried < perf->spool.n_events; tried++) {
-		const struct spool_event *event = &perf->spool.events[perf->recent];
+	for (size_t tried = 0; tried < perf->tmp.n_events; tried++) {
+		const struct perfdata_tmp_event *event = &perf->tmp.events[perf->recent];
 
 		if (streq(event->name->str, name) &&
 		    branches == (event->attr.type == PERF_TYPE_HARDWARE) &&
 		    (!regs || !event->attr.sample_regs_intr ||
 		     regs == event->attr.sample_regs_intr))
 			return 0;
-		perf->recent = (perf->recent + 1) % perf->spool.n_events;
+		perf->recent = (perf->recent + 1) % perf->tmp.n_events;
 	}
 	return perf_add_event(perf, name, branches, err);
 }
@@ -238,13 +237,13 @@ static int perf_take_sample(struct perf *perf, const struct record *record, stru
 {
 	struct sample copy = record->sample, *sample = &copy;
 	int r = perf_find_event(perf, record, err);
-	struct spool_event *event;
+	struct perfdata_tmp_event *event;
 	struct lbr_entry branch;
 	uint64_t misc;
 
 	if (r < 0)
 		return r;
-	event = &perf->spool.events[perf->recent];
+	event = &perf->tmp.events[perf->recent];
 	if (record->type == RECORD_BRANCH)
 		branch_to_sample(sample, &branch);
 	perf->fields |= sample->has;
@@ -279,8 +278,8 @@ static int perf_take_sample(struct perf *perf, const struct record *record, stru
 	misc = VALUE_OR(sample, MODE, mode,
 			VALUE_OR(sample, IP, ip, 0) >= KERNEL_START ? MODE_KERNEL : MODE_USER);
 	misc |= VALUE_OR(sample, EXACT, exact, false) ? PERF_RECORD_MISC_EXACT_IP : 0;
-	return spool_sample(&perf->spool, event, (uint16_t)misc, perf->parts, perf->words,
-			    (size_t)(perf->at - perf->words), err);
+	return perfdata_tmp_sample(&perf->tmp, event, (uint16_t)misc, perf->parts, perf->words,
+				   (size_t)(perf->at - perf->words), err);
 }
 
 static int perf_take_task(struct perf *perf, const struct task_record *task, struct error *err)
@@ -302,7 +301,7 @@ static int perf_take_task(struct perf *perf, const struct task_record *task, str
 	/* Without a time, perf would end the task ahead of samples that it still has to sort. */
 	side.type = forked ? PERF_RECORD_FORK : PERF_RECORD_EXIT;
 	if (forked || (task->change == TASK_EXIT && task->time))
-		r = spool_side(&perf->spool, &side, err);
+		r = perfdata_tmp_side(&perf->tmp, &side, err);
 	if (r < 0 || !task->comm || task->change == TASK_EXIT)
 		return r;
 
@@ -311,7 +310,7 @@ static int perf_take_task(struct perf *perf, const struct task_record *task, str
 	side.body = ids;
 	side.size = sizeof(ids);
 	side.text = task->comm;
-	return spool_side(&perf->spool, &side, err);
+	return perfdata_tmp_side(&perf->tmp, &side, err);
 }
 
 struct mmap_body {
@@ -377,7 +376,7 @@ static int perf_take_map(struct perf *perf, const struct map_record *map, struct
 		side.text = PERF_KERNEL_PATH "_text";
 	if (map->prot & MAP_PROT_KNOWN)
 		mmap_add_details(&side, &body, map);
-	return spool_side(&perf->spool, &side, err);
+	return perfdata_tmp_side(&perf->tmp, &side, err);
 }
 
 static int perf_take_lost(struct perf *perf, const struct lost_record *lost, struct error *err)
@@ -392,7 +391,7 @@ static int perf_take_lost(struct perf *perf, const struct lost_record *lost, str
 		.size = sizeof(id_and_count) - hardware * sizeof(uint64_t),
 	};
 
-	return lost->count ? spool_side(&perf->spool, &side, err) : 0;
+	return lost->count ? perfdata_tmp_side(&perf->tmp, &side, err) : 0;
 }
 
 static int perf_take(void *state, struct export *export, const struct tasks *tasks,
@@ -422,7 +421,7 @@ static int perf_take(void *state, struct export *export, const struct tasks *tas
 static int perf_write(void *state, struct export *export, struct error *err)
 {
 	struct perf *perf = state;
-	int r = perf->spool.n_events ? 0 : perf_add_event(perf, "samples", false, err);
+	int r = perf->tmp.n_events ? 0 : perf_add_event(perf, "samples", false, err);
 
 	for (enum field_id id = 0; id < FIELD_COUNT; id++)
 		if (perf->fields & FIELDS_LEFT_OUT & BIT(id))
@@ -431,7 +430,7 @@ static int perf_write(void *state, struct export *export, struct error *err)
 		diag("%" PRIu64
 		     " stacks were cut to %d frames or %d branches, to fit perf's records",
 		     perf->cut, FRAMES_MAX, BRANCHES_MAX);
-	return r < 0 ? r : perf_file_write(export, &perf->spool, err);
+	return r < 0 ? r : perf_file_write(export, &perf->tmp, err);
 }
 
 const struct export_format export_perf = {

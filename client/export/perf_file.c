@@ -78,7 +78,7 @@ static void add_header(struct buf *out, uint32_t type, uint16_t misc, size_t siz
 	buf_add(out, &header, sizeof(header));
 }
 
-static void add_attr(struct buf *out, const struct spool_event *event)
+static void add_attr(struct buf *out, const struct perfdata_tmp_event *event)
 {
 	struct perf_event_attr attr = event->attr;
 
@@ -127,7 +127,7 @@ static void features_add_machine(struct features *features, struct json_object *
 }
 
 static int features_fill(struct features *features, struct export *export,
-			 const struct spool *spool)
+			 const struct perfdata_tmp *tmp)
 {
 	struct buf *events = features_add(features, FEATURE_EVENTS);
 
@@ -136,13 +136,13 @@ static int features_fill(struct features *features, struct export *export,
 		if (((struct build_id *)slot->value)->id.build_id_len)
 			add_build_id(features_add(features, FEATURE_BUILD_IDS), slot->value);
 
-	ADD(events, uint32_t, (uint32_t)spool->n_events, ATTR_SIZE);
-	for (size_t i = 0; i < spool->n_events; i++) {
-		add_attr(events, &spool->events[i]);
+	ADD(events, uint32_t, (uint32_t)tmp->n_events, ATTR_SIZE);
+	for (size_t i = 0; i < tmp->n_events; i++) {
+		add_attr(events, &tmp->events[i]);
 		ADD(events, uint32_t, 1);
-		add_string(events, spool->events[i].name->str);
+		add_string(events, tmp->events[i].name->str);
 		ADD(events, uint64_t, i + 1);
-		if (spool->events[i].attr.sample_type & PERF_SAMPLE_BRANCH_STACK)
+		if (tmp->events[i].attr.sample_type & PERF_SAMPLE_BRANCH_STACK)
 			features_add(features, FEATURE_BRANCH_STACK);
 	}
 
@@ -153,21 +153,21 @@ static int features_fill(struct features *features, struct export *export,
 }
 
 /* Returns where the records end. */
-static uint64_t add_file_head(struct buf *out, const struct spool *spool,
+static uint64_t add_file_head(struct buf *out, const struct perfdata_tmp *tmp,
 			      const struct features *features)
 {
-	const uint64_t n = spool->n_events, entry = ATTR_SIZE + 2 * sizeof(uint64_t);
+	const uint64_t n = tmp->n_events, entry = ATTR_SIZE + 2 * sizeof(uint64_t);
 	const uint64_t attrs = FILE_HEADER_SIZE + n * sizeof(uint64_t), data = attrs + n * entry;
 
-	ADD(out, uint64_t, FILE_HEADER_SIZE, entry, attrs, n * entry, data, spool_size(spool), 0, 0,
-	    features->present, 0, 0, 0);
+	ADD(out, uint64_t, FILE_HEADER_SIZE, entry, attrs, n * entry, data, perfdata_tmp_size(tmp),
+	    0, 0, features->present, 0, 0, 0);
 	for (size_t i = 0; i < n; i++)
 		ADD(out, uint64_t, i + 1);
 	for (size_t i = 0; i < n; i++) {
-		add_attr(out, &spool->events[i]);
+		add_attr(out, &tmp->events[i]);
 		ADD(out, uint64_t, FILE_HEADER_SIZE + i * sizeof(uint64_t), sizeof(uint64_t));
 	}
-	return data + spool_size(spool);
+	return data + perfdata_tmp_size(tmp);
 }
 
 static void add_file_tail(struct buf *out, const struct features *features, uint64_t at)
@@ -181,17 +181,17 @@ static void add_file_tail(struct buf *out, const struct features *features, uint
 }
 
 /* A record holds 64 KiB, so the two features that are lists go as a record for each entry. */
-static void add_pipe_head(struct buf *out, const struct spool *spool,
+static void add_pipe_head(struct buf *out, const struct perfdata_tmp *tmp,
 			  const struct features *features)
 {
 	ADD(out, uint64_t, 2 * sizeof(uint64_t));
-	for (size_t i = 0; i < spool->n_events; i++) {
+	for (size_t i = 0; i < tmp->n_events; i++) {
 		add_header(out, PIPE_ATTR, 0, ATTR_SIZE + sizeof(uint64_t));
-		add_attr(out, &spool->events[i]);
+		add_attr(out, &tmp->events[i]);
 		ADD(out, uint64_t, i + 1);
 	}
-	for (size_t i = 0; i < spool->n_events; i++) {
-		const char *name = spool->events[i].name->str;
+	for (size_t i = 0; i < tmp->n_events; i++) {
+		const char *name = tmp->events[i].name->str;
 
 		add_header(out, PIPE_EVENT_UPDATE, 0, 2 * sizeof(uint64_t) + padded_size(name));
 		ADD(out, uint64_t, UPDATE_NAME, i + 1);
@@ -214,27 +214,27 @@ static void add_pipe_head(struct buf *out, const struct spool *spool,
 	}
 }
 
-int perf_file_write(struct export *export, struct spool *spool, struct error *err)
+int perf_file_write(struct export *export, struct perfdata_tmp *tmp, struct error *err)
 {
 	CLEANUP(features_done) struct features features = { 0 };
 	struct stat file;
 	bool piped = !fstat(output_fd(export->output), &file) &&
 		     (S_ISFIFO(file.st_mode) || S_ISSOCK(file.st_mode));
 	uint64_t end = 0;
-	int r = spool_rewind(spool, err);
+	int r = perfdata_tmp_rewind(tmp, err);
 
 	if (r < 0)
 		return r;
-	if (features_fill(&features, export, spool) < 0)
+	if (features_fill(&features, export, tmp) < 0)
 		return error_oom(err);
 
 	buf_puts(&export->out, "PERFILE2");
 	if (piped)
-		add_pipe_head(&export->out, spool, &features);
+		add_pipe_head(&export->out, tmp, &features);
 	else
-		end = add_file_head(&export->out, spool, &features);
+		end = add_file_head(&export->out, tmp, &features);
 
-	while ((r = spool_next(spool, &export->out, err)) > 0)
+	while ((r = perfdata_tmp_next(tmp, &export->out, err)) > 0)
 		if ((r = export_drain(export, err)) < 0)
 			break;
 	if (!piped)

@@ -8,4 +8,4 @@
 #define PERF_KERNEL_PATH "[kernel.kallsyms]"
 
 /* Writes the file; to a pipe, the form that `perf record -o -` writes, since perf cannot seek. */
-int perf_file_write(struct export *export, struct spool *spool, struct error *err);
+int perf_file_write(struct export *export, struct perfdata_tmp *tmp, struct error *err);

@@ -37,66 +37,67 @@ static const struct part {
 	{ PERF_SAMPLE_DATA_PAGE_SIZE },
 };
 
-static int spool_error(const struct spool *spool, struct error *err)
+static int perfdata_tmp_error(const struct perfdata_tmp *tmp, struct error *err)
 {
 	int code = errno ?: EIO;
 
 	return error_set(err, -code, REASON_FAILED,
 			 "cannot keep a temporary file in %s: %s; set TMPDIR to a folder with room",
-			 spool->folder, strerror(code));
+			 tmp->folder, strerror(code));
 }
 
-int spool_open(struct spool *spool, struct error *err)
+int perfdata_tmp_open(struct perfdata_tmp *tmp, struct error *err)
 {
 	CLEANUP(freep) char *path = NULL;
 	CLEANUP(closep) int fd = -1;
 	const char *folder = getenv("TMPDIR");
 
 	/* /tmp is often in memory. */
-	spool->folder = folder && *folder ? folder : access("/var/tmp", W_OK) ? "/tmp" : "/var/tmp";
-	if (asprintf(&path, "%s/dsctl-XXXXXX", spool->folder) < 0) {
+	tmp->folder = folder && *folder ? folder : access("/var/tmp", W_OK) ? "/tmp" : "/var/tmp";
+	if (asprintf(&path, "%s/dsctl-XXXXXX", tmp->folder) < 0) {
 		path = NULL;
 		return error_oom(err);
 	}
 	fd = mkostemp(path, O_CLOEXEC);
-	if (fd < 0 || unlink(path) < 0 || !(spool->file = fdopen(fd, "w+")))
-		return spool_error(spool, err);
+	if (fd < 0 || unlink(path) < 0 || !(tmp->file = fdopen(fd, "w+")))
+		return perfdata_tmp_error(tmp, err);
 	fd = -1;
 	return 0;
 }
 
-void spool_done(struct spool *spool)
+void perfdata_tmp_done(struct perfdata_tmp *tmp)
 {
-	fclosep(&spool->file);
-	for (size_t i = 0; i < spool->n_events; i++)
-		text_unref(spool->events[i].name);
-	free(spool->events);
+	fclosep(&tmp->file);
+	for (size_t i = 0; i < tmp->n_events; i++)
+		text_unref(tmp->events[i].name);
+	free(tmp->events);
 }
 
-static void spool_add(struct spool *spool, const void *data, size_t size)
+static void perfdata_tmp_add(struct perfdata_tmp *tmp, const void *data, size_t size)
 {
-	fwrite_unlocked(data, 1, size, spool->file);
-	spool->bytes += size;
+	fwrite_unlocked(data, 1, size, tmp->file);
+	tmp->bytes += size;
 }
 
-static void spool_add_header(struct spool *spool, uint32_t type, uint16_t misc, size_t size)
+static void perfdata_tmp_add_header(struct perfdata_tmp *tmp, uint32_t type, uint16_t misc,
+				    size_t size)
 {
 	struct perf_event_header header = { type, misc, (uint16_t)(sizeof(header) + size) };
 
-	spool_add(spool, &header, sizeof(header));
+	perfdata_tmp_add(tmp, &header, sizeof(header));
 }
 
-static int spool_end_record(struct spool *spool, struct error *err)
+static int perfdata_tmp_end_record(struct perfdata_tmp *tmp, struct error *err)
 {
-	if (++spool->records % ROUND_RECORDS == 0)
-		spool_add_header(spool, RECORD_FINISHED_ROUND, 0, 0);
-	return ferror_unlocked(spool->file) ? spool_error(spool, err) : 0;
+	if (++tmp->records % ROUND_RECORDS == 0)
+		perfdata_tmp_add_header(tmp, RECORD_FINISHED_ROUND, 0, 0);
+	return ferror_unlocked(tmp->file) ? perfdata_tmp_error(tmp, err) : 0;
 }
 
-int spool_sample(struct spool *spool, struct spool_event *event, uint16_t misc, uint64_t parts,
-		 const uint64_t *words, size_t n_words, struct error *err)
+int perfdata_tmp_sample(struct perfdata_tmp *tmp, struct perfdata_tmp_event *event, uint16_t misc,
+			uint64_t parts, const uint64_t *words, size_t n_words, struct error *err)
 {
-	const uint64_t head[] = { (uint64_t)(event - spool->events) + 1, parts };
+	const uint64_t head[] = { (uint64_t)(event - tmp->events) + 1, parts };
 	uint64_t *type = (uint64_t *)&event->attr.sample_type;
 
 	/* A plain weight is also the first member of the three. */
@@ -105,15 +106,16 @@ int spool_sample(struct spool *spool, struct spool_event *event, uint16_t misc, 
 		*type &= ~(uint64_t)PERF_SAMPLE_WEIGHT;
 	event->samples++;
 	event->parts += (uint64_t)__builtin_popcountll(parts);
-	spool->untimed |= !(parts & PERF_SAMPLE_TIME);
+	tmp->untimed |= !(parts & PERF_SAMPLE_TIME);
 
-	spool_add_header(spool, PERF_RECORD_SAMPLE, misc, sizeof(head) + n_words * sizeof(*words));
-	spool_add(spool, head, sizeof(head));
-	spool_add(spool, words, n_words * sizeof(*words));
-	return spool_end_record(spool, err);
+	perfdata_tmp_add_header(tmp, PERF_RECORD_SAMPLE, misc,
+				sizeof(head) + n_words * sizeof(*words));
+	perfdata_tmp_add(tmp, head, sizeof(head));
+	perfdata_tmp_add(tmp, words, n_words * sizeof(*words));
+	return perfdata_tmp_end_record(tmp, err);
 }
 
-int spool_side(struct spool *spool, const struct side_record *record, struct error *err)
+int perfdata_tmp_side(struct perfdata_tmp *tmp, const struct side_record *record, struct error *err)
 {
 	static const char zeros[8];
 	const uint64_t trailer[SIDE_TRAILER_WORDS] = { record->pid | (uint64_t)record->tid << 32,
@@ -121,47 +123,48 @@ int spool_side(struct spool *spool, const struct side_record *record, struct err
 	size_t len = record->text ? strnlen(record->text, PATH_MAX - 1) : 0;
 	size_t padding = record->text ? 8 - len % 8 : 0;
 
-	spool->side_records++;
-	spool_add_header(spool, record->type, record->misc,
-			 record->size + len + padding + sizeof(trailer));
-	spool_add(spool, record->body, record->size);
-	spool_add(spool, record->text ?: "", len);
-	spool_add(spool, zeros, padding);
-	spool_add(spool, trailer, sizeof(trailer));
-	return spool_end_record(spool, err);
+	tmp->side_records++;
+	perfdata_tmp_add_header(tmp, record->type, record->misc,
+				record->size + len + padding + sizeof(trailer));
+	perfdata_tmp_add(tmp, record->body, record->size);
+	perfdata_tmp_add(tmp, record->text ?: "", len);
+	perfdata_tmp_add(tmp, zeros, padding);
+	perfdata_tmp_add(tmp, trailer, sizeof(trailer));
+	return perfdata_tmp_end_record(tmp, err);
 }
 
 /* Records that are no samples belong to the first event. */
-static bool spool_sides_have_cpu(const struct spool *spool)
+static bool perfdata_tmp_sides_have_cpu(const struct perfdata_tmp *tmp)
 {
-	return spool->events[0].attr.sample_type & PERF_SAMPLE_CPU;
+	return tmp->events[0].attr.sample_type & PERF_SAMPLE_CPU;
 }
 
-uint64_t spool_size(const struct spool *spool)
+uint64_t perfdata_tmp_size(const struct perfdata_tmp *tmp)
 {
-	uint64_t words = spool->bytes / 8 + (spool_sides_have_cpu(spool) ? spool->side_records : 0);
+	uint64_t words =
+		tmp->bytes / 8 + (perfdata_tmp_sides_have_cpu(tmp) ? tmp->side_records : 0);
 
 	/* A sample gains a word for each absent part. The identifier stands for the word it loses.
 	 */
-	for (const struct spool_event *event = spool->events;
-	     event < spool->events + spool->n_events; event++)
+	for (const struct perfdata_tmp_event *event = tmp->events;
+	     event < tmp->events + tmp->n_events; event++)
 		words += event->samples *
 				 ((uint64_t)__builtin_popcountll(event->attr.sample_type) - 2) -
 			 event->parts;
 	return words * 8;
 }
 
-int spool_rewind(struct spool *spool, struct error *err)
+int perfdata_tmp_rewind(struct perfdata_tmp *tmp, struct error *err)
 {
 	/* Also for perf to find a record in an empty file, which it would take for a broken one. */
-	spool_add_header(spool, RECORD_FINISHED_ROUND, 0, 0);
-	return fflush(spool->file) || fseeko(spool->file, 0, SEEK_SET) ? spool_error(spool, err)
-								       : 0;
+	perfdata_tmp_add_header(tmp, RECORD_FINISHED_ROUND, 0, 0);
+	return fflush(tmp->file) || fseeko(tmp->file, 0, SEEK_SET) ? perfdata_tmp_error(tmp, err)
+								   : 0;
 }
 
-static uint64_t *complete_sample(const struct spool *spool, const uint64_t *from, uint64_t *to)
+static uint64_t *complete_sample(const struct perfdata_tmp *tmp, const uint64_t *from, uint64_t *to)
 {
-	const struct perf_event_attr *attr = &spool->events[from[0] - 1].attr;
+	const struct perf_event_attr *attr = &tmp->events[from[0] - 1].attr;
 	const uint64_t parts = from[1];
 
 	*to++ = from[0];
@@ -184,36 +187,37 @@ static uint64_t *complete_sample(const struct spool *spool, const uint64_t *from
 	return to;
 }
 
-static uint64_t *complete_side(const struct spool *spool, const uint64_t *from, size_t n,
+static uint64_t *complete_side(const struct perfdata_tmp *tmp, const uint64_t *from, size_t n,
 			       uint64_t *to)
 {
 	to = mempcpy(to, from, n * sizeof(*to));
-	if (spool->untimed)
+	if (tmp->untimed)
 		to[-2] = 0;
-	to -= !spool_sides_have_cpu(spool);
+	to -= !perfdata_tmp_sides_have_cpu(tmp);
 	*to++ = 1;
 	return to;
 }
 
-int spool_next(struct spool *spool, struct buf *out, struct error *err)
+int perfdata_tmp_next(struct perfdata_tmp *tmp, struct buf *out, struct error *err)
 {
-	uint64_t *start = (void *)buf_reserve(out, UINT16_MAX), *end, words[SPOOL_RECORD_WORDS];
+	uint64_t *start = (void *)buf_reserve(out, UINT16_MAX), *end,
+		 words[PERFDATA_TMP_RECORD_WORDS];
 	struct perf_event_header header;
 	size_t n;
 
 	if (!start)
 		return error_oom(err);
 	errno = 0;
-	if (fread_unlocked(&header, sizeof(header), 1, spool->file) != 1)
-		return ferror_unlocked(spool->file) ? spool_error(spool, err) : 0;
+	if (fread_unlocked(&header, sizeof(header), 1, tmp->file) != 1)
+		return ferror_unlocked(tmp->file) ? perfdata_tmp_error(tmp, err) : 0;
 	n = header.size / 8 - 1;
-	if (fread_unlocked(words, sizeof(*words), n, spool->file) != n)
-		return spool_error(spool, err);
+	if (fread_unlocked(words, sizeof(*words), n, tmp->file) != n)
+		return perfdata_tmp_error(tmp, err);
 
 	if (header.type == PERF_RECORD_SAMPLE)
-		end = complete_sample(spool, words, start + 1);
+		end = complete_sample(tmp, words, start + 1);
 	else
-		end = n ? complete_side(spool, words, n, start + 1) : start + 1;
+		end = n ? complete_side(tmp, words, n, start + 1) : start + 1;
 	header.size = (uint16_t)((end - start) * 8);
 	memcpy(start, &header, sizeof(header));
 	buf_commit(out, (char *)end);

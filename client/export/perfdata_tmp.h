@@ -11,31 +11,31 @@
 #include "base/error.h"
 #include "base/text.h"
 
-#define SPOOL_EVENTS_MAX 4096
-#define SPOOL_RECORD_WORDS (UINT16_MAX / 8)
+#define PERFDATA_TMP_EVENTS_MAX 4096
+#define PERFDATA_TMP_RECORD_WORDS (UINT16_MAX / 8)
 
 /* Its id is its index plus 1. */
-struct spool_event {
+struct perfdata_tmp_event {
 	struct text *name;
 	struct perf_event_attr attr; /* sample_type grows with each sample */
 	uint64_t samples, parts; /* parts: summed over its samples */
 };
 
-struct spool {
+struct perfdata_tmp {
 	FILE *file;
 	const char *folder;
-	struct spool_event *events;
+	struct perfdata_tmp_event *events;
 	size_t n_events;
 	uint64_t bytes, side_records, records;
 	bool untimed; /* a sample had no time, so the file's order must stand */
 };
 
-int spool_open(struct spool *spool, struct error *err);
-void spool_done(struct spool *spool);
+int perfdata_tmp_open(struct perfdata_tmp *tmp, struct error *err);
+void perfdata_tmp_done(struct perfdata_tmp *tmp);
 
 /* @words holds the @parts (PERF_SAMPLE_...) after the identifier, in perf's order. */
-int spool_sample(struct spool *spool, struct spool_event *event, uint16_t misc, uint64_t parts,
-		 const uint64_t *words, size_t n_words, struct error *err);
+int perfdata_tmp_sample(struct perfdata_tmp *tmp, struct perfdata_tmp_event *event, uint16_t misc,
+			uint64_t parts, const uint64_t *words, size_t n_words, struct error *err);
 
 /* Another of the kernel's records. */
 struct side_record {
@@ -48,10 +48,11 @@ struct side_record {
 	const char *text; /* follows the body; or NULL */
 };
 
-int spool_side(struct spool *spool, const struct side_record *record, struct error *err);
+int perfdata_tmp_side(struct perfdata_tmp *tmp, const struct side_record *record,
+		      struct error *err);
 
 /* These need at least one event. Rewind first; the size is that of all completed records. */
-int spool_rewind(struct spool *spool, struct error *err);
-uint64_t spool_size(const struct spool *spool);
+int perfdata_tmp_rewind(struct perfdata_tmp *tmp, struct error *err);
+uint64_t perfdata_tmp_size(const struct perfdata_tmp *tmp);
 /* Appends the next completed record to @out. Returns 0 after the last. */
-int spool_next(struct spool *spool, struct buf *out, struct error *err);
+int perfdata_tmp_next(struct perfdata_tmp *tmp, struct buf *out, struct error *err);

@@ -11,7 +11,7 @@ void stacks_done(struct stacks *stacks)
 	table_done(&stacks->known_events);
 	table_done(&stacks->levels);
 	text_pool_done(&stacks->texts);
-	cast_done(&stacks->cast);
+	identities_done(&stacks->identities);
 	buf_done(&stacks->frames);
 	free(stacks->all);
 	free(stacks->events);
@@ -97,7 +97,7 @@ static const struct code *const *stacks_step_back(struct stacks *stacks, struct 
 {
 	const struct code **copy;
 
-	if (cast_identify(&stacks->cast, hit) < 0)
+	if (identities_identify(&stacks->identities, hit) < 0)
 		return NULL;
 	if (!hit->event->watch)
 		return frames;
@@ -111,9 +111,10 @@ static const struct code *const *stacks_step_back(struct stacks *stacks, struct 
 
 static int stacks_configure(struct stacks *stacks, const struct record *config)
 {
-	int r = cast_take(&stacks->cast, config);
+	int r = identities_take(&stacks->identities, config);
 
-	for (const struct cast_event *event = stacks->cast.events; event; event = event->next)
+	for (const struct known_event *event = stacks->identities.events; event;
+	     event = event->next)
 		stacks->has_watches |= event->watch != WATCH_NONE;
 	return r;
 }

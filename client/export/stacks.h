@@ -31,7 +31,7 @@ struct stacks {
 	struct table by_hash, known_events;
 	struct table levels; /* their names, by data source word */
 	struct text_pool texts;
-	struct cast cast; /* to know the data breakpoints */
+	struct identities identities; /* to know the data breakpoints */
 	bool has_watches;
 	struct buf frames;
 };

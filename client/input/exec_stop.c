@@ -22,42 +22,42 @@ static int ptrace_error(struct error *err)
 		strerror(errno));
 }
 
-int tether_attach(struct tether *tether, pid_t pid, struct error *err)
+int exec_stop_attach(struct exec_stop *stop, pid_t pid, struct error *err)
 {
 	if (ptrace(PTRACE_SEIZE, pid, 0, PTRACE_O_TRACEEXEC | PTRACE_O_EXITKILL) < 0)
 		return ptrace_error(err);
-	*tether = (struct tether){ .pid = pid };
+	*stop = (struct exec_stop){ .pid = pid };
 	return 0;
 }
 
 /* Runs to the next exec or SIGTRAP, passing other signals on. Returns the ptrace event, if any. */
-static int tether_run(struct tether *tether, struct error *err)
+static int exec_stop_run(struct exec_stop *stop, struct error *err)
 {
 	int status, event;
 
 	for (long number = 0;; number = event ? 0 : WSTOPSIG(status)) {
-		if (tether->stopped && ptrace(PTRACE_CONT, tether->pid, 0, number) < 0 &&
+		if (stop->stopped && ptrace(PTRACE_CONT, stop->pid, 0, number) < 0 &&
 		    errno != ESRCH)
 			return ptrace_error(err);
-		if (TEMP_FAILURE_RETRY(waitpid(tether->pid, &status, __WALL)) < 0 ||
+		if (TEMP_FAILURE_RETRY(waitpid(stop->pid, &status, __WALL)) < 0 ||
 		    !WIFSTOPPED(status)) {
-			*tether = (struct tether){ 0 };
+			*stop = (struct exec_stop){ 0 };
 			return error_set(err, -ECHILD, REASON_FAILED,
 					 "the command ended before its program began");
 		}
 
-		tether->stopped = true;
+		stop->stopped = true;
 		event = status >> 16;
 		if (event == PTRACE_EVENT_EXEC || (!event && WSTOPSIG(status) == SIGTRAP))
 			return event;
 	}
 }
 
-int tether_await_exec(struct tether *tether, struct error *err)
+int exec_stop_await_exec(struct exec_stop *stop, struct error *err)
 {
 	int r;
 
-	while ((r = tether_run(tether, err)) == 0)
+	while ((r = exec_stop_run(stop, err)) == 0)
 		;
 	return MIN(r, 0);
 }
@@ -82,10 +82,10 @@ static uint64_t entry_point(pid_t pid, size_t word_size)
 
 /* With int3: a debug register, once used by ptrace, would stay taken from the four that there are.
  */
-int tether_await_entry(struct tether *tether, struct error *err)
+int exec_stop_await_entry(struct exec_stop *stop, struct error *err)
 {
 	struct user_regs_struct regs;
-	pid_t pid = tether->pid;
+	pid_t pid = stop->pid;
 	uint64_t entry;
 	long word;
 	int r;
@@ -99,7 +99,7 @@ int tether_await_entry(struct tether *tether, struct error *err)
 		return ptrace_error(err);
 
 	do {
-		r = tether_run(tether, err);
+		r = exec_stop_run(stop, err);
 		if (r !=
 		    0) /* after another exec the trap is gone, and it is stopped all the same */
 			return MIN(r, 0);
@@ -114,21 +114,21 @@ int tether_await_entry(struct tether *tether, struct error *err)
 	return 0;
 }
 
-void tether_release(struct tether *tether)
+void exec_stop_release(struct exec_stop *stop)
 {
-	if (tether->pid && ptrace(PTRACE_DETACH, tether->pid, 0, 0) == 0)
-		*tether = (struct tether){ 0 };
+	if (stop->pid && ptrace(PTRACE_DETACH, stop->pid, 0, 0) == 0)
+		*stop = (struct exec_stop){ 0 };
 }
 
 /* Its parent can reap it only after we have seen it die. */
-void tether_done(struct tether *tether)
+void exec_stop_done(struct exec_stop *stop)
 {
 	int status;
 
-	if (!tether->pid)
+	if (!stop->pid)
 		return;
-	kill(tether->pid, SIGKILL);
-	while (TEMP_FAILURE_RETRY(waitpid(tether->pid, &status, __WALL)) > 0 && WIFSTOPPED(status))
+	kill(stop->pid, SIGKILL);
+	while (TEMP_FAILURE_RETRY(waitpid(stop->pid, &status, __WALL)) > 0 && WIFSTOPPED(status))
 		;
-	*tether = (struct tether){ 0 };
+	*stop = (struct exec_stop){ 0 };
 }

@@ -10,18 +10,18 @@
 #include "base/error.h"
 
 /* Zeroed holds nothing. */
-struct tether {
+struct exec_stop {
 	pid_t pid;
 	bool stopped;
 };
 
 /* Call while @pid, a descendant, waits to exec. */
-int tether_attach(struct tether *tether, pid_t pid, struct error *err);
+int exec_stop_attach(struct exec_stop *stop, pid_t pid, struct error *err);
 /* Waits until the kernel has mapped the program. */
-int tether_await_exec(struct tether *tether, struct error *err);
+int exec_stop_await_exec(struct exec_stop *stop, struct error *err);
 /* Lets it run on to the program's entry point: its libraries are then mapped and initialized. */
-int tether_await_entry(struct tether *tether, struct error *err);
+int exec_stop_await_entry(struct exec_stop *stop, struct error *err);
 /* Lets it go its way. */
-void tether_release(struct tether *tether);
+void exec_stop_release(struct exec_stop *stop);
 /* Kills it, unless it was released. */
-void tether_done(struct tether *tether);
+void exec_stop_done(struct exec_stop *stop);

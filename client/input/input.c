@@ -21,9 +21,9 @@ struct input {
 	struct parser *parser;
 
 	struct where *where; /* what the daemon does not filter */
-	struct namer namer; /* for build ids, and the names that `where` reads */
+	struct symbolizer symbolizer; /* for build ids, and the names that `where` reads */
 	struct tasks *tasks;
-	struct narrator narrator;
+	struct warnings warnings;
 	struct sink sink;
 	struct consumer *consumer; /* during a step */
 	struct balance seen; /* by our own count */
@@ -100,7 +100,7 @@ static void input_hand_over(struct input *input, struct record *record)
 {
 	if (record_is_json(record) || record->type == RECORD_LOST) {
 		progress_clear(input);
-		narrator_take(&input->narrator, record);
+		warnings_take(&input->warnings, record);
 	}
 	input->begun = true;
 	input->consumer->take(input->consumer, input->tasks, NULL, record);
@@ -112,10 +112,10 @@ static bool input_passes(struct input *input, const struct process *process,
 {
 	struct record named;
 
-	if (!input->namer.filters)
+	if (!input->symbolizer.filters)
 		return !input->where || where_match(input->where, record);
 	named = *record;
-	namer_take(&input->namer, input->tasks, process, &named);
+	symbolizer_take(&input->symbolizer, input->tasks, process, &named);
 	return where_match(input->where, &named);
 }
 
@@ -147,9 +147,9 @@ static void input_put(struct sink *sink, struct record *record)
 	}
 	if (record->type == RECORD_LOST)
 		balance_add_lost(&input->seen, &record->lost);
-	namer_identify(&input->namer, record);
+	symbolizer_identify(&input->symbolizer, record);
 	input->out_of_memory |= tasks_apply(input->tasks, record) == -ENOMEM;
-	namer_take(&input->namer, input->tasks, NULL, record);
+	symbolizer_take(&input->symbolizer, input->tasks, NULL, record);
 	input_hand_over(input, record);
 }
 
@@ -194,8 +194,8 @@ static int input_end(struct input *input, int code, struct error *err)
 	}
 	input_hand_over(input, &(struct record){ RECORD_END, .json = end });
 	if (input->live)
-		input->exit_status = live_finish(input->live, input->narrator.reason);
-	if (narrator_failed(&input->narrator))
+		input->exit_status = live_finish(input->live, input->warnings.reason);
+	if (warnings_failed(&input->warnings))
 		input->exit_status = EXIT_FAILURE;
 	return 0;
 }
@@ -223,16 +223,16 @@ static int input_open_live(struct input *input, const struct input_options *opti
 		.spec = &options->spec,
 		.command = options->command,
 		.command_io = options->silence_command ? COMMAND_IO_NULL : COMMAND_IO_STDERR,
-		.where = input->namer.filters ? NULL : options->where,
+		.where = input->symbolizer.filters ? NULL : options->where,
 		.symfs = options->symfs,
 		.duration = options->duration,
 		.last = options->last,
-		.symbols = options->symbols || input->namer.filters,
+		.symbols = options->symbols || input->symbolizer.filters,
 	};
 
 	if (parser_new(&input->parser) < 0)
 		return error_oom(err);
-	input->narrator.live = !options->last;
+	input->warnings.live = !options->last;
 	return live_new(&input->live, &request, err);
 }
 
@@ -247,10 +247,10 @@ int input_new(struct input **ret, const struct input_options *options, struct er
 	if (!input || tasks_new(&input->tasks) < 0)
 		return error_oom(err);
 	input->sink.put = input_put;
-	r = namer_init(&input->namer, &view, options->file, err);
+	r = symbolizer_init(&input->symbolizer, &view, options->file, err);
 	if (r < 0)
 		return r;
-	if (options->where && (options->file || input->namer.filters) &&
+	if (options->where && (options->file || input->symbolizer.filters) &&
 	    where_parse(&input->where, options->where, err) < 0)
 		return -EUSAGE;
 	r = options->file ? input_open_file(input, options, err)
@@ -269,9 +269,9 @@ struct input *input_free(struct input *input)
 	live_free(input->live);
 	parser_free(input->parser);
 	where_free(input->where);
-	namer_done(&input->namer);
+	symbolizer_done(&input->symbolizer);
 	tasks_free(input->tasks);
-	narrator_done(&input->narrator);
+	warnings_done(&input->warnings);
 	json_object_put(input->end);
 	free(input);
 	return NULL;
@@ -282,7 +282,7 @@ int input_fd(const struct input *input)
 	return input->live ? live_fd(input->live) : -1;
 }
 
-void input_set_waiter(struct input *input, struct feed_waiter waiter)
+void input_set_waiter(struct input *input, struct byte_waiter waiter)
 {
 	if (input->reader)
 		reader_set_waiter(input->reader, waiter);

@@ -47,7 +47,7 @@ DEFINE_CLEANUP(struct input, input_free)
 /* Readable when input_step() has work; -1 for a file, which always has. */
 int input_fd(const struct input *input);
 /* A pipe may keep input_step() waiting; @waiter then does the waiting, between two records. */
-void input_set_waiter(struct input *input, struct feed_waiter waiter);
+void input_set_waiter(struct input *input, struct byte_waiter waiter);
 /*
  * Hands over some records without waiting for the daemon. 1 if more may follow, 0 at the end.
  * Notices and loss are told through diag(). So is an input that broke off, which is no error here.

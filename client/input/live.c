@@ -91,20 +91,20 @@ static int live_listen(struct live *live, struct error *err)
 }
 
 /* Starts the command under @tether, and looks the names up in its program, else its libraries. */
-static int live_resolve_in_command(struct live *live, struct tether *tether, struct spec *spec,
+static int live_resolve_in_command(struct live *live, struct exec_stop *stop, struct spec *spec,
 				   const char *symfs, struct error *err)
 {
 	pid_t pid = command_pid(live->command);
 	struct breakpoint_scope scope = { &pid, 1, symfs, .program_only = true };
 	char number[16];
-	int r = tether_attach(tether, pid, err) ?: command_release(live->command, err) ?: tether_await_exec(tether, err);
+	int r = exec_stop_attach(stop, pid, err) ?: command_release(live->command, err) ?: exec_stop_await_exec(stop, err);
 
 	if (r < 0)
 		return r;
 	r = breakpoints_resolve(spec, &scope, err);
 	scope.program_only = false;
 	if (r == -ENOENT)
-		r = tether_await_entry(tether, err) ?: breakpoints_resolve(spec, &scope, err);
+		r = exec_stop_await_entry(stop, err) ?: breakpoints_resolve(spec, &scope, err);
 	if (r < 0 || spec_is_wide(spec))
 		return r;
 
@@ -126,7 +126,7 @@ static int live_start_named(struct live *live, const struct live_request *reques
 			    struct error *err)
 {
 	CLEANUP(spec_done) struct spec spec = { 0 };
-	CLEANUP(tether_done) struct tether tether = { 0 };
+	CLEANUP(exec_stop_done) struct exec_stop stop = { 0 };
 	const struct breakpoint_scope scope = { request->spec->pids, request->spec->n_pids,
 						request->symfs };
 	struct live_request resolved = *request;
@@ -136,7 +136,7 @@ static int live_start_named(struct live *live, const struct live_request *reques
 	if (spec_copy(&spec, request->spec) < 0)
 		return error_oom(err);
 	resolved.spec = &spec;
-	r = in_command ? live_resolve_in_command(live, &tether, &spec, request->symfs, err)
+	r = in_command ? live_resolve_in_command(live, &stop, &spec, request->symfs, err)
 		       : breakpoints_resolve(&spec, &scope, err);
 	if (r < 0)
 		return r > -EUSAGE && err->reason == REASON_INVALID ? -EUSAGE : r;
@@ -145,7 +145,7 @@ static int live_start_named(struct live *live, const struct live_request *reques
 
 	r = live_begin(live, &resolved, err) ?: live_listen(live, err);
 	if (r >= 0)
-		tether_release(&tether);
+		exec_stop_release(&stop);
 	return r;
 }
 

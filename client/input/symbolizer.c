@@ -11,7 +11,8 @@ struct identified {
 	char path[];
 };
 
-int namer_init(struct namer *namer, const struct args *args, const char *file, struct error *err)
+int symbolizer_init(struct symbolizer *symbolizer, const struct args *args, const char *file,
+		    struct error *err)
 {
 	const struct symbols_options options = { args->symfs, !file, file };
 	CLEANUP(where_freep) struct where *where = NULL;
@@ -25,51 +26,51 @@ int namer_init(struct namer *namer, const struct args *args, const char *file, s
 	filtered = where ? where_fields(where) & FIELDS_SYMBOLIC : 0;
 	if (filtered && !args->fields)
 		printed = FIELDS_ALL;
-	namer->fields = (printed | filtered) & FIELDS_SYMBOLIC;
-	namer->filters = filtered;
-	if (file && !namer->fields)
+	symbolizer->fields = (printed | filtered) & FIELDS_SYMBOLIC;
+	symbolizer->filters = filtered;
+	if (file && !symbolizer->fields)
 		return 0;
 
-	r = symbols_new(&namer->symbols, &options, err);
+	r = symbols_new(&symbolizer->symbols, &options, err);
 	return r < 0 && err->reason == REASON_INVALID ? -EUSAGE : r;
 }
 
-void namer_done(struct namer *namer)
+void symbolizer_done(struct symbolizer *symbolizer)
 {
-	namer->symbols = symbols_free(namer->symbols);
-	table_done_free(&namer->identified);
+	symbolizer->symbols = symbols_free(symbolizer->symbols);
+	table_done_free(&symbolizer->identified);
 }
 
 /*
  * A new watcher of a large machine is told of thousands of running processes at once, which map
  * the same few files. A file that is mapped anew, and so has a time, may have just been rebuilt.
  */
-bool namer_identify_map(struct namer *namer, struct map_record *map)
+bool symbolizer_identify_map(struct symbolizer *symbolizer, struct map_record *map)
 {
 	const size_t len = strlen(map->path);
 	const uint64_t key = hash_bytes(map->path, len) ^ map->id.inode;
 	struct identified *known;
 
 	if (map->time || !map->id.inode || map->id.build_id_len || !(map->prot & MAP_EXEC))
-		return symbols_identify(namer->symbols, map);
+		return symbols_identify(symbolizer->symbols, map);
 
-	if (now_ns() >= namer->identified_until) {
-		table_done_free(&namer->identified);
-		namer->identified_until = now_ns() + IDENTIFIED_TIME;
+	if (now_ns() >= symbolizer->identified_until) {
+		table_done_free(&symbolizer->identified);
+		symbolizer->identified_until = now_ns() + IDENTIFIED_TIME;
 	}
-	known = table_get(&namer->identified, key);
+	known = table_get(&symbolizer->identified, key);
 	if (known && known->id.inode == map->id.inode && known->id.major == map->id.major &&
 	    known->id.minor == map->id.minor && streq(known->path, map->path)) {
 		map->id = known->id;
 		return true;
 	}
-	if (!symbols_identify(namer->symbols, map))
+	if (!symbols_identify(symbolizer->symbols, map))
 		return false;
 
 	if (!known && (known = malloc(sizeof(*known) + len + 1))) {
 		known->id = map->id;
 		memcpy(known->path, map->path, len + 1);
-		if (table_put(&namer->identified, key, known) < 0)
+		if (table_put(&symbolizer->identified, key, known) < 0)
 			free(known);
 	}
 	return true;

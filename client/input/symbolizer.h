@@ -6,7 +6,7 @@
 #include "symbols/symbols.h"
 
 /* Zeroed does nothing. */
-struct namer {
+struct symbolizer {
 	struct symbols *symbols;
 	uint64_t fields; /* the symbolic ones that are printed or filtered on */
 	bool filters; /* --where reads one of them, so the daemon cannot apply it */
@@ -18,28 +18,29 @@ struct namer {
  * Takes VIEW from @args: --symfs, and a symbolic field in --fields or --where, imply --symbols.
  * @file is the input's path, or NULL for a live stream.
  */
-int namer_init(struct namer *namer, const struct args *args, const char *file, struct error *err);
-void namer_done(struct namer *namer);
+int symbolizer_init(struct symbolizer *symbolizer, const struct args *args, const char *file,
+		    struct error *err);
+void symbolizer_done(struct symbolizer *symbolizer);
 
-bool namer_identify_map(struct namer *namer, struct map_record *map);
+bool symbolizer_identify_map(struct symbolizer *symbolizer, struct map_record *map);
 
 /* Takes every record before anything else does. Returns whether it changed the record. */
-static inline bool namer_identify(struct namer *namer, struct record *record)
+static inline bool symbolizer_identify(struct symbolizer *symbolizer, struct record *record)
 {
-	return record->type == RECORD_MAP && namer->symbols &&
-	       namer_identify_map(namer, &record->map);
+	return record->type == RECORD_MAP && symbolizer->symbols &&
+	       symbolizer_identify_map(symbolizer, &record->map);
 }
 
 /* Takes every record after @tasks has; for a sample, with the @process that tasks_name() gave. */
-static inline void namer_take(struct namer *namer, const struct tasks *tasks,
-			      const struct process *process, struct record *record)
+static inline void symbolizer_take(struct symbolizer *symbolizer, const struct tasks *tasks,
+				   const struct process *process, struct record *record)
 {
 	/* The header tells whether a live stream is of this machine. */
-	if (!namer->fields && (record->type != RECORD_HEADER || !namer->symbols))
+	if (!symbolizer->fields && (record->type != RECORD_HEADER || !symbolizer->symbols))
 		return;
-	symbols_observe(namer->symbols, tasks, record);
+	symbols_observe(symbolizer->symbols, tasks, record);
 	if (record->type == RECORD_SAMPLE)
-		symbols_fill(namer->symbols, process, &record->sample, namer->fields);
+		symbols_fill(symbolizer->symbols, process, &record->sample, symbolizer->fields);
 }
 
 /* Adds the VIEW of @args, whose --fields are @fields, to the one that a stream was made with. */

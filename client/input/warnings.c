@@ -34,31 +34,31 @@ static const struct ending *ending_find(const char *reason)
 	return NULL;
 }
 
-void narrator_done(struct narrator *narrator)
+void warnings_done(struct warnings *warnings)
 {
-	table_done(&narrator->told);
+	table_done(&warnings->told);
 }
 
-static bool narrator_is_news(struct narrator *narrator, const char *key)
+static bool warnings_is_news(struct warnings *warnings, const char *key)
 {
 	uint64_t hash = hash_bytes(key, strlen(key));
 
-	if (narrator->told.count > TOLD_MAX || table_get(&narrator->told, hash))
+	if (warnings->told.count > TOLD_MAX || table_get(&warnings->told, hash))
 		return false;
-	table_put(&narrator->told, hash, narrator);
-	if (narrator->told.count > TOLD_MAX)
+	table_put(&warnings->told, hash, warnings);
+	if (warnings->told.count > TOLD_MAX)
 		diag("further notices are only in the stream");
-	return narrator->told.count <= TOLD_MAX;
+	return warnings->told.count <= TOLD_MAX;
 }
 
-void narrator_notices(struct narrator *narrator, struct json_object *json)
+void warnings_notices(struct warnings *warnings, struct json_object *json)
 {
 	struct json_object *notices = json_get(json, "notices", json_type_array);
 
 	for (size_t i = 0; i < json_length(notices); i++) {
 		const char *text = json_object_get_string(json_object_array_get_idx(notices, i));
 
-		if (text && narrator_is_news(narrator, text))
+		if (text && warnings_is_news(warnings, text))
 			diag("%s", text);
 	}
 }
@@ -71,7 +71,7 @@ static void tell_history(struct json_object *history)
 		     (double)json_get_uint(history, "asked_ns") / NS_PER_S);
 }
 
-static void tell_state(struct narrator *narrator, struct json_object *json)
+static void tell_state(struct warnings *warnings, struct json_object *json)
 {
 	const char *state = json_get_string(json, "state") ?: "";
 	const char *reason = json_get_string(json, "reason");
@@ -79,7 +79,7 @@ static void tell_state(struct narrator *narrator, struct json_object *json)
 	char text[1024], subject[64] = "";
 
 	if (streq(state, "notice")) {
-		if (reason && narrator_is_news(narrator, reason))
+		if (reason && warnings_is_news(warnings, reason))
 			diag("%s", reason);
 		return;
 	}
@@ -87,7 +87,7 @@ static void tell_state(struct narrator *narrator, struct json_object *json)
 	if (streq(state, "paused") || streq(state, "error")) {
 		if (!active)
 			diag("sampling goes on");
-		else if (narrator->live || narrator_is_news(narrator, state))
+		else if (warnings->live || warnings_is_news(warnings, state))
 			diag("sampling %s%s%s", streq(state, "paused") ? "is paused" : "has failed",
 			     reason ? ": " : "", reason ?: "");
 		return;
@@ -100,7 +100,7 @@ static void tell_state(struct narrator *narrator, struct json_object *json)
 		snprintf(subject, sizeof(subject), " (pid %" PRIu64 ")",
 			 json_get_uint(json, "pid"));
 	snprintf(text, sizeof(text), "%s%s", state, subject);
-	if (narrator_is_news(narrator, text))
+	if (warnings_is_news(warnings, text))
 		diag("%s%s%s", text, reason ? ": " : "", reason ?: "");
 }
 
@@ -121,57 +121,57 @@ static void tell_loss(const struct balance *balance)
 		diag("samples may have been lost; nobody could count them");
 }
 
-static void tell_end(struct narrator *narrator, struct json_object *json)
+static void tell_end(struct warnings *warnings, struct json_object *json)
 {
 	const struct ending *ending;
 
-	snprintf(narrator->reason, sizeof(narrator->reason), "%s",
+	snprintf(warnings->reason, sizeof(warnings->reason), "%s",
 		 json_get_string(json, "reason") ?: "finished");
-	narrator->balance = balance_from_json(json);
-	ending = ending_find(narrator->reason);
+	warnings->balance = balance_from_json(json);
+	ending = ending_find(warnings->reason);
 	if (ending && json_has(json, "message"))
 		diag("%s%s", ending->failure ? "the input is incomplete: " : "",
 		     json_get_string(json, "message") ?: ending->text);
 	else if (ending)
 		diag("the stream has ended: %s", ending->text);
-	if (balance_lost(&narrator->balance) || !narrator_failed(narrator))
-		tell_loss(&narrator->balance);
+	if (balance_lost(&warnings->balance) || !warnings_failed(warnings))
+		tell_loss(&warnings->balance);
 }
 
-void narrator_take(struct narrator *narrator, const struct record *record)
+void warnings_take(struct warnings *warnings, const struct record *record)
 {
 	switch (record->type) {
 	case RECORD_HEADER:
 		tell_history(json_get(record->json, "history", json_type_object));
-		narrator_notices(narrator, record->json);
+		warnings_notices(warnings, record->json);
 		break;
 	case RECORD_CONFIG:
-		narrator_notices(narrator, record->json);
+		warnings_notices(warnings, record->json);
 		break;
 	case RECORD_LOST:
-		if (narrator->live && narrator_is_news(narrator, stage_names[record->lost.stage]))
+		if (warnings->live && warnings_is_news(warnings, stage_names[record->lost.stage]))
 			diag("%s samples: %s", record->lost.count ? "losing" : "perhaps losing",
 			     stage_remedies[record->lost.stage]);
 		break;
 	case RECORD_STATE:
-		tell_state(narrator, record->json);
+		tell_state(warnings, record->json);
 		break;
 	case RECORD_END:
-		tell_end(narrator, record->json);
+		tell_end(warnings, record->json);
 		break;
 	default:
 		break;
 	}
 }
 
-bool narrator_failed(const struct narrator *narrator)
+bool warnings_failed(const struct warnings *warnings)
 {
-	const struct ending *ending = ending_find(narrator->reason);
+	const struct ending *ending = ending_find(warnings->reason);
 
 	return ending && ending->failure;
 }
 
-bool narrator_saw_loss(const struct narrator *narrator)
+bool warnings_saw_loss(const struct warnings *warnings)
 {
-	return balance_lost(&narrator->balance) || narrator->balance.inexact;
+	return balance_lost(&warnings->balance) || warnings->balance.inexact;
 }

@@ -54,10 +54,10 @@ const char *account_name(struct account *account)
 	return account->name;
 }
 
-static void cost_add(struct tap_cost *sum, const struct tap *tap)
+static void cost_add(struct sampler_cost *sum, const struct sampler *sampler)
 {
-	sum->descriptors += tap->cost.descriptors;
-	sum->memory += tap->cost.memory;
+	sum->descriptors += sampler->cost.descriptors;
+	sum->memory += sampler->cost.memory;
 }
 
 struct usage account_usage(const struct daemon *daemon, const struct account *account,
@@ -69,11 +69,11 @@ struct usage account_usage(const struct daemon *daemon, const struct account *ac
 		if (account ? session->account != account : session->account->unlimited)
 			continue;
 		usage.sessions++;
-		if (session->tap && session != except)
-			cost_add(&usage.cost, session->tap);
-		if (session->scope && session->scope->kind == SCOPE_TASKS) {
-			cost_add(&usage.cost, session->scope->tracker);
-			usage.tables += scope_memory(session->scope);
+		if (session->sampler && session != except)
+			cost_add(&usage.cost, session->sampler);
+		if (session->target && session->target->kind == TARGET_TASKS) {
+			cost_add(&usage.cost, session->target->tracker);
+			usage.tables += target_memory(session->target);
 		}
 	}
 	return usage;
@@ -88,17 +88,17 @@ static uint64_t left_of(uint64_t limit, uint64_t used)
  * Of the process's descriptors, all users' events get five eighths, one user's half of that, and
  * their connections a quarter. The rest is root's and the daemon's own.
  */
-struct tap_cost account_allowance(const struct account *account, const struct session *session)
+struct sampler_cost account_allowance(const struct account *account, const struct session *session)
 {
 	const struct daemon *daemon = account->daemon;
 	const struct limits *limits = &daemon->config->limits;
-	const struct tap_cost own = account_usage(daemon, account, session).cost;
-	const struct tap_cost all = account_usage(daemon, NULL, session).cost;
+	const struct sampler_cost own = account_usage(daemon, account, session).cost;
+	const struct sampler_cost all = account_usage(daemon, NULL, session).cost;
 	const uint64_t pool = daemon->max_descriptors / 8 * 5;
 
 	if (account->unlimited)
-		return (struct tap_cost){ UINT64_MAX, UINT64_MAX };
-	return (struct tap_cost){
+		return (struct sampler_cost){ UINT64_MAX, UINT64_MAX };
+	return (struct sampler_cost){
 		MIN(left_of(MIN(limits->max_descriptors, pool / 2), own.descriptors),
 		    left_of(pool, all.descriptors)),
 		MIN(left_of(limits->max_ring_memory, own.memory),
@@ -106,7 +106,7 @@ struct tap_cost account_allowance(const struct account *account, const struct se
 	};
 }
 
-int account_check_cost(struct tap_cost cost, struct tap_cost allowance, struct error *err)
+int account_check_cost(struct sampler_cost cost, struct sampler_cost allowance, struct error *err)
 {
 	if (cost.memory > allowance.memory)
 		return error_set(err, -EDQUOT, REASON_QUOTA,

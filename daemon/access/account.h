@@ -24,7 +24,7 @@ struct account {
 
 struct usage {
 	uint64_t sessions, tables; /* the bytes of its sessions' task tables */
-	struct tap_cost cost;
+	struct sampler_cost cost;
 };
 
 /* A new reference, or NULL without memory. */
@@ -33,12 +33,13 @@ struct account *account_unref(struct account *account);
 /* The user's name, or else the uid. */
 const char *account_name(struct account *account);
 
-/* Of @account's sessions, or with NULL of all that have limits. Leaves out the tap of @except. */
+/* Of @account's sessions, or with NULL of all that have limits. Leaves out the sampler of @except.
+ */
 struct usage account_usage(const struct daemon *daemon, const struct account *account,
 			   const struct session *except);
-/* What a new tap may cost, which is to replace that of @session (or NULL). */
-struct tap_cost account_allowance(const struct account *account, const struct session *session);
-int account_check_cost(struct tap_cost cost, struct tap_cost allowance, struct error *err);
+/* What a new sampler may cost, which is to replace that of @session (or NULL). */
+struct sampler_cost account_allowance(const struct account *account, const struct session *session);
+int account_check_cost(struct sampler_cost cost, struct sampler_cost allowance, struct error *err);
 int account_check_connection(const struct account *account, struct error *err);
 
 void account_charge(struct account *account, int64_t bytes);

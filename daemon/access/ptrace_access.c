@@ -65,14 +65,14 @@ static int own_failed(int code, uint32_t pid, struct error *err)
 			 strerror(-code));
 }
 
-static int own_refuse(uint32_t pid, const char *why, struct error *err)
+static int ptrace_access_refuse(uint32_t pid, const char *why, struct error *err)
 {
 	return error_set(err, -EACCES, REASON_DENIED, "process %u %s, so only root may sample it",
 			 pid, why);
 }
 
-int own_check(const struct peer *owner, uint32_t pid, uint32_t tid, struct thread_facts *ret,
-	      struct error *err)
+int ptrace_access_check(const struct peer *owner, uint32_t pid, uint32_t tid,
+			struct thread_facts *ret, struct error *err)
 {
 	CLEANUP(buf_done) struct buf text = { 0 };
 	CLEANUP(closep) int thread = -1;
@@ -102,16 +102,16 @@ int own_check(const struct peer *owner, uint32_t pid, uint32_t tid, struct threa
 		return 0;
 
 	if (!ids_equal(status_value(status, "\nUid:\t"), owner->uid))
-		return own_refuse(pid, "belongs to another user", err);
+		return ptrace_access_refuse(pid, "belongs to another user", err);
 	if (!ids_equal(status_value(status, "\nGid:\t"), owner->gid))
-		return own_refuse(pid, "runs with another group id than yours", err);
+		return ptrace_access_refuse(pid, "runs with another group id than yours", err);
 	if (strtoull(capabilities, NULL, 16))
-		return own_refuse(pid, "holds capabilities", err);
+		return ptrace_access_refuse(pid, "holds capabilities", err);
 	/* An exiting thread gives up its memory first, and its files then belong to root. */
 	if (!status_value(status, "\nVmSize:\t"))
 		return own_failed(-ESRCH, pid, err);
 	if (st.st_uid != owner->uid)
-		return own_refuse(pid, "is not dumpable", err);
+		return ptrace_access_refuse(pid, "is not dumpable", err);
 
 	r = in_user_namespace(thread, owner->user_ns);
 	/* The link of a thread that has just gone is refused, not missing. */
@@ -119,10 +119,10 @@ int own_check(const struct peer *owner, uint32_t pid, uint32_t tid, struct threa
 		r = -ESRCH;
 	if (r < 0)
 		return own_failed(r, pid, err);
-	return r ? 0 : own_refuse(pid, "is outside your user namespace", err);
+	return r ? 0 : ptrace_access_refuse(pid, "is outside your user namespace", err);
 }
 
-int own_recheck(const struct peer *owner, uint32_t pid, uint32_t tid, struct error *err)
+int ptrace_access_recheck(const struct peer *owner, uint32_t pid, uint32_t tid, struct error *err)
 {
 	struct thread_facts facts;
 	char path[64];
@@ -131,5 +131,5 @@ int own_recheck(const struct peer *owner, uint32_t pid, uint32_t tid, struct err
 	snprintf(path, sizeof(path), "/proc/%u/task/%u/status", pid, tid);
 	if (owner->uid && stat(path, &st) == 0 && st.st_uid == owner->uid)
 		return 0;
-	return own_check(owner, pid, tid, &facts, err);
+	return ptrace_access_check(owner, pid, tid, &facts, err);
 }

@@ -13,7 +13,7 @@ struct thread_facts {
  * Looks at thread @tid of @pid. Gives -ESRCH if it is gone or exiting, and -EACCES, with the
  * reason, if it is not @owner's. With a NULL @owner every thread passes.
  */
-int own_check(const struct peer *owner, uint32_t pid, uint32_t tid, struct thread_facts *ret,
-	      struct error *err);
+int ptrace_access_check(const struct peer *owner, uint32_t pid, uint32_t tid,
+			struct thread_facts *ret, struct error *err);
 /* The same for a process that has passed before; one system call while it stays dumpable. */
-int own_recheck(const struct peer *owner, uint32_t pid, uint32_t tid, struct error *err);
+int ptrace_access_recheck(const struct peer *owner, uint32_t pid, uint32_t tid, struct error *err);

@@ -32,7 +32,7 @@ static bool is_permitted(cap_t caps, cap_value_t value)
 /* Debian's paranoid level 3 and breakpoints on kernel addresses accept nothing less. */
 static bool needs_admin(const struct daemon *daemon, cap_t held)
 {
-	return daemon->hub.machine->paranoid > 2 || daemon->config->kernel_breakpoints ||
+	return daemon->poller.machine->paranoid > 2 || daemon->config->kernel_breakpoints ||
 	       !is_permitted(held, CAP_PERFMON);
 }
 
@@ -72,9 +72,9 @@ int privilege_drop(struct daemon *daemon, struct error *err)
 		return error_set(err, -errno, REASON_FAILED, "cannot drop capabilities: %s",
 				 strerror(errno));
 
-	daemon->hub.may_monitor =
+	daemon->poller.may_monitor =
 		privilege_has(daemon, CAP_PERFMON) || privilege_has(daemon, CAP_SYS_ADMIN);
-	daemon->hub.may_lock = privilege_has(daemon, CAP_IPC_LOCK);
+	daemon->poller.may_lock = privilege_has(daemon, CAP_IPC_LOCK);
 	return 0;
 }
 

@@ -140,14 +140,14 @@ static void history_put(struct sink *sink, struct record *record)
 void history_sample(struct history *history, const struct tasks *tasks,
 		    const struct process *process, const struct record *record, uint64_t time)
 {
-	herald_sample(&history->herald, tasks, process);
+	announcer_sample(&history->announcer, tasks, process);
 	history_add(history, record, time);
 }
 
 void history_control(struct history *history, const struct tasks *tasks, struct record *record)
 {
 	if (record->type == RECORD_TASK || record->type == RECORD_MAP)
-		herald_change(&history->herald, tasks, record);
+		announcer_change(&history->announcer, tasks, record);
 	else if (record->type == RECORD_LOST)
 		history_add(history, record, record->lost.time);
 	else if (record_is_json(record))
@@ -175,7 +175,7 @@ struct history *history_unref(struct history *history)
 	tasks_free(history->base);
 	json_object_put(history->base_config);
 	text_pool_done(&history->names);
-	herald_done(&history->herald);
+	announcer_done(&history->announcer);
 	buf_done(&history->scratch);
 	account_unref(history->account);
 	free(history);
@@ -194,7 +194,7 @@ int history_new(struct history **ret, struct account *account, uint64_t keep)
 		.account = account,
 		.keep = keep,
 		.since = now_ns(),
-		.herald.out = &history->sink,
+		.announcer.out = &history->sink,
 		.sink.put = history_put,
 	};
 	account->refs++;

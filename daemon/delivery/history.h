@@ -30,7 +30,7 @@ struct history {
 	struct tasks *base; /* as of the oldest block's start */
 	struct json_object *base_config;
 	struct text_pool names;
-	struct herald herald;
+	struct task_announcer announcer;
 	struct sink sink;
 	struct buf scratch;
 };

@@ -124,7 +124,7 @@ int kallsyms_get(struct kallsyms **ret, struct daemon *daemon, struct error *err
 		if (kallsyms_add(kallsyms, line) < 0)
 			return error_oom(err);
 		if (n % 1024 == 0)
-			hub_breathe(&daemon->hub);
+			poller_yield(&daemon->poller);
 	}
 	kallsyms_sort(kallsyms);
 	*ret = daemon->kallsyms = STEAL(kallsyms);

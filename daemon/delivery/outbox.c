@@ -26,9 +26,9 @@ static void chunk_unref(struct chunk *chunk)
 		free(chunk);
 }
 
-void parcel_done(struct parcel *parcel)
+void shared_buf_done(struct shared_buf *shared)
 {
-	chunk_unref(STEAL(parcel->copy));
+	chunk_unref(STEAL(shared->copy));
 }
 
 static void outbox_charge(struct outbox *outbox, int64_t bytes)
@@ -123,16 +123,16 @@ void outbox_kick(struct outbox *outbox)
 	event_active(outbox->writable, EV_WRITE, 0);
 }
 
-static int outbox_queue(struct outbox *outbox, struct parcel *parcel, size_t written)
+static int outbox_queue(struct outbox *outbox, struct shared_buf *shared, size_t written)
 {
 	struct piece *piece;
 
-	if (!parcel->copy) {
-		parcel->copy = malloc(sizeof(struct chunk) + parcel->len);
-		if (!parcel->copy)
+	if (!shared->copy) {
+		shared->copy = malloc(sizeof(struct chunk) + shared->len);
+		if (!shared->copy)
 			return -ENOMEM;
-		*parcel->copy = (struct chunk){ 1, parcel->len };
-		memcpy(parcel->copy->data, parcel->data, parcel->len);
+		*shared->copy = (struct chunk){ 1, shared->len };
+		memcpy(shared->copy->data, shared->data, shared->len);
 	}
 
 	piece = malloc(sizeof(*piece));
@@ -148,21 +148,21 @@ static int outbox_queue(struct outbox *outbox, struct parcel *parcel, size_t wri
 		if (kicked || outbox->broken)
 			outbox_kick(outbox);
 	}
-	*piece = (struct piece){ .chunk = parcel->copy, .written = written };
+	*piece = (struct piece){ .chunk = shared->copy, .written = written };
 	piece->chunk->refs++;
 	list_append(&outbox->queue, &piece->in_queue);
-	outbox_charge(outbox, (int64_t)(parcel->len + PIECE_OVERHEAD));
+	outbox_charge(outbox, (int64_t)(shared->len + PIECE_OVERHEAD));
 	return 0;
 }
 
-int outbox_put_parcel(struct outbox *outbox, struct parcel *parcel)
+int outbox_put_shared(struct outbox *outbox, struct shared_buf *shared)
 {
 	size_t written = 0;
 
-	if (!outbox->queued && !outbox->broken && parcel->len)
-		written = outbox_send(outbox, &(struct iovec){ (void *)parcel->data, parcel->len },
+	if (!outbox->queued && !outbox->broken && shared->len)
+		written = outbox_send(outbox, &(struct iovec){ (void *)shared->data, shared->len },
 				      1);
-	if (outbox->broken || written == parcel->len || outbox_queue(outbox, parcel, written) == 0)
+	if (outbox->broken || written == shared->len || outbox_queue(outbox, shared, written) == 0)
 		return 0;
 	if (!written)
 		return -ENOMEM;
@@ -172,9 +172,9 @@ int outbox_put_parcel(struct outbox *outbox, struct parcel *parcel)
 
 void outbox_put(struct outbox *outbox, const struct buf *data)
 {
-	CLEANUP(parcel_done) struct parcel parcel = { data->data, data->len };
+	CLEANUP(shared_buf_done) struct shared_buf shared = { data->data, data->len };
 
-	if (data->failed || outbox_put_parcel(outbox, &parcel) < 0)
+	if (data->failed || outbox_put_shared(outbox, &shared) < 0)
 		outbox_break(outbox);
 }
 

@@ -5,13 +5,13 @@
 #include "access/account.h"
 
 /* Bytes on offer to several outboxes. The first that must queue them makes a copy for all. */
-struct parcel {
+struct shared_buf {
 	const char *data;
 	size_t len;
 	struct chunk *copy;
 };
 
-void parcel_done(struct parcel *parcel);
+void shared_buf_done(struct shared_buf *shared);
 
 struct outbox {
 	int fd; /* borrowed */
@@ -30,7 +30,7 @@ int outbox_init(struct outbox *outbox, int fd, struct account *account,
 void outbox_done(struct outbox *outbox);
 
 /* Writes what the socket takes and queues the rest. -ENOMEM means that nothing was written. */
-int outbox_put_parcel(struct outbox *outbox, struct parcel *parcel);
+int outbox_put_shared(struct outbox *outbox, struct shared_buf *shared);
 /* The same for bytes that must not be left out: without memory, the outbox breaks. */
 void outbox_put(struct outbox *outbox, const struct buf *data);
 /* Writes as much of the queue as the socket takes. */

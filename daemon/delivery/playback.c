@@ -17,7 +17,7 @@ struct playback {
 	struct json_object *config; /* in force at @since, until it is sent */
 	struct tasks *tasks;
 	struct sink learn;
-	struct feed *feed;
+	struct view_stream *stream;
 	struct watcher *watcher;
 	struct event *timer;
 	bool failed;
@@ -33,7 +33,7 @@ struct playback *playback_free(struct playback *playback)
 	account_charge(playback->payer, -(int64_t)playback->charged);
 	json_object_put(playback->config);
 	tasks_free(playback->tasks);
-	feed_free(playback->feed);
+	view_stream_free(playback->stream);
 	event_drop(playback->timer);
 	history_unref(playback->history);
 	free(playback);
@@ -54,7 +54,7 @@ static void playback_send_config(struct playback *playback)
 	struct record record = { .type = RECORD_CONFIG, .json = STEAL(playback->config) };
 
 	if (record.json)
-		feed_control(playback->feed, playback->tasks, &record);
+		view_stream_control(playback->stream, playback->tasks, &record);
 	json_object_put(record.json);
 }
 
@@ -81,11 +81,11 @@ static void playback_take(struct playback *playback, const struct packed *packed
 	if (record_is_sample(&record)) {
 		const struct process *process = tasks_name(playback->tasks, &record.sample);
 
-		feed_sample(playback->feed, playback->tasks, process, &record);
+		view_stream_sample(playback->stream, playback->tasks, process, &record);
 		return;
 	}
 	playback_learn(&playback->learn, &record);
-	feed_control(playback->feed, playback->tasks, &record);
+	view_stream_control(playback->stream, playback->tasks, &record);
 	if (record_is_json(&record))
 		json_object_put(record.json);
 }
@@ -112,12 +112,12 @@ static void playback_wake(int fd, short what, void *context)
 		playback_play_block(playback);
 
 	if (playback->failed) {
-		feed_end(playback->feed, "error", "dsd ran out of memory");
+		view_stream_end(playback->stream, "error", "dsd ran out of memory");
 	} else if (playback->next == playback->n_blocks) {
 		playback_send_config(playback);
-		feed_end(playback->feed, "finished", NULL);
+		view_stream_end(playback->stream, "finished", NULL);
 	} else {
-		feed_flush(playback->feed);
+		view_stream_flush(playback->stream);
 		playback_kick(playback);
 	}
 }
@@ -133,12 +133,13 @@ void playback_start(struct playback *playback, struct watcher *watcher, const st
 	playback->watcher = watcher;
 	watcher->playback = playback;
 	watcher->paced = true;
-	feed_join(playback->feed, playback->tasks, watcher, opening);
+	view_stream_join(playback->stream, playback->tasks, watcher, opening);
 	playback_kick(playback);
 }
 
-int playback_new(struct playback **ret, struct history *history, const struct feed_request *request,
-		 uint64_t since, struct account *payer, struct error *err)
+int playback_new(struct playback **ret, struct history *history,
+		 const struct view_stream_request *request, uint64_t since, struct account *payer,
+		 struct error *err)
 {
 	CLEANUP(playback_freep) struct playback *playback = NULL;
 	int r;
@@ -156,7 +157,7 @@ int playback_new(struct playback **ret, struct history *history, const struct fe
 	history->refs++;
 
 	/* First, for it may drain, and so change the history. */
-	r = feed_new(&playback->feed, payer->daemon, request, false, err);
+	r = view_stream_new(&playback->stream, payer->daemon, request, false, err);
 	if (r < 0)
 		return r;
 	playback->timer = timer_new(payer->daemon->base, playback_wake, playback);

@@ -8,8 +8,9 @@
 struct playback;
 
 /* Of the records from @since on. It outlives the history's session. */
-int playback_new(struct playback **ret, struct history *history, const struct feed_request *request,
-		 uint64_t since, struct account *payer, struct error *err);
+int playback_new(struct playback **ret, struct history *history,
+		 const struct view_stream_request *request, uint64_t since, struct account *payer,
+		 struct error *err);
 struct playback *playback_free(struct playback *playback);
 
 /* Becomes watcher->playback, and begins with the lines of @opening. */

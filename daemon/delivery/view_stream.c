@@ -3,85 +3,85 @@
 
 /* A small batch stays in the cache. But each costs a system call for every watcher. */
 #define CROWD 8
-#define CROWD_BATCH (5 * FEED_BATCH)
+#define CROWD_BATCH (5 * VIEW_STREAM_BATCH)
 
-struct feed *feed_free(struct feed *feed)
+struct view_stream *view_stream_free(struct view_stream *view)
 {
-	if (!feed)
+	if (!view)
 		return NULL;
-	list_remove(&feed->in_session);
-	kallsyms_unref(feed->kallsyms);
-	where_free(feed->stream.view.where);
-	stream_done(&feed->stream);
-	buf_done(&feed->vital);
-	buf_done(&feed->frames);
-	free(feed->where);
-	free(feed);
+	list_remove(&view->in_session);
+	kallsyms_unref(view->kallsyms);
+	where_free(view->stream.view.where);
+	stream_done(&view->stream);
+	buf_done(&view->control_lines);
+	buf_done(&view->frames);
+	free(view->where);
+	free(view);
 	return NULL;
 }
 
-int feed_new(struct feed **ret, struct daemon *daemon, const struct feed_request *request,
-	     bool eager, struct error *err)
+int view_stream_new(struct view_stream **ret, struct daemon *daemon,
+		    const struct view_stream_request *request, bool eager, struct error *err)
 {
-	CLEANUP(feed_freep) struct feed *feed = calloc(1, sizeof(*feed));
+	CLEANUP(view_stream_freep) struct view_stream *view = calloc(1, sizeof(*view));
 	int r = 0;
 
-	if (!feed)
+	if (!view)
 		return error_oom(err);
 
-	feed->daemon = daemon;
-	feed->batch = FEED_BATCH;
-	list_init(&feed->watchers);
-	stream_init(&feed->stream, &request->view, eager);
-	feed->stream.vital = &feed->vital;
+	view->daemon = daemon;
+	view->batch = VIEW_STREAM_BATCH;
+	list_init(&view->watchers);
+	stream_init(&view->stream, &request->view, eager);
+	view->stream.control_lines = &view->control_lines;
 	if (request->where) {
-		feed->where = strdup(request->where);
-		r = feed->where ? where_parse(&feed->stream.view.where, feed->where, err)
+		view->where = strdup(request->where);
+		r = view->where ? where_parse(&view->stream.view.where, view->where, err)
 				: error_oom(err);
 	}
 	if (r >= 0 && request->symbols)
-		r = kallsyms_get(&feed->kallsyms, daemon, err);
+		r = kallsyms_get(&view->kallsyms, daemon, err);
 	if (r < 0)
 		return r;
 
-	*ret = STEAL(feed);
+	*ret = STEAL(view);
 	return 0;
 }
 
-bool feed_matches(const struct feed *feed, const struct feed_request *request)
+bool view_stream_matches(const struct view_stream *view, const struct view_stream_request *request)
 {
-	const struct view *a = &feed->stream.view, *b = &request->view;
+	const struct view *a = &view->stream.view, *b = &request->view;
 
 	return a->allowed == b->allowed && a->kernel_start == b->kernel_start &&
-	       a->fields == b->fields && a->raw == b->raw && !feed->kallsyms == !request->symbols &&
-	       streq(feed->where ?: "", request->where ?: "");
+	       a->fields == b->fields && a->raw == b->raw && !view->kallsyms == !request->symbols &&
+	       streq(view->where ?: "", request->where ?: "");
 }
 
-static void feed_reset(struct feed *feed)
+static void view_stream_reset(struct view_stream *view)
 {
-	struct stream *stream = &feed->stream;
+	struct stream *stream = &view->stream;
 
-	if (stream->out.failed || stream->out.size > 8 * FEED_BATCH)
+	if (stream->out.failed || stream->out.size > 8 * VIEW_STREAM_BATCH)
 		buf_done(&stream->out);
-	if (feed->vital.failed || feed->vital.size > 8 * FEED_BATCH)
-		buf_done(&feed->vital);
-	stream->out.len = feed->vital.len = 0;
+	if (view->control_lines.failed || view->control_lines.size > 8 * VIEW_STREAM_BATCH)
+		buf_done(&view->control_lines);
+	stream->out.len = view->control_lines.len = 0;
 	stream->passed = stream->filtered = 0;
-	feed->upstream = (struct balance){ 0 };
+	view->upstream = (struct balance){ 0 };
 }
 
-void feed_flush(struct feed *feed)
+void view_stream_flush(struct view_stream *view)
 {
-	const struct stream *stream = &feed->stream;
+	const struct stream *stream = &view->stream;
 	struct batch batch = {
 		.all = { stream->out.data, stream->out.len },
-		.vital = { feed->vital.data, feed->vital.len },
-		.gen = feed->gen,
+		.control_lines = { view->control_lines.data, view->control_lines.len },
+		.gen = view->gen,
 		.samples = stream->passed,
-		.upstream = feed->upstream,
+		.upstream = view->upstream,
 	};
-	const bool failed = stream->out.failed || feed->vital.failed;
-	const bool roomy = feed->daemon->config->limits.queue_size >= 8 * CROWD_BATCH;
+	const bool failed = stream->out.failed || view->control_lines.failed;
+	const bool roomy = view->daemon->config->limits.queue_size >= 8 * CROWD_BATCH;
 	size_t n_watchers = 0;
 
 	if (!stream->out.len && !stream->filtered && !failed)
@@ -89,95 +89,95 @@ void feed_flush(struct feed *feed)
 
 	batch.upstream.produced += stream->filtered;
 	batch.upstream.filtered += stream->filtered;
-	list_for_each(struct watcher, watcher, &feed->watchers, in_feed) {
+	list_for_each(struct watcher, watcher, &view->watchers, in_stream) {
 		uint64_t lost = failed ? 0 : watcher_offer(watcher, &batch);
 
 		if (failed)
 			watcher_end(watcher, "error", "dsd ran out of memory");
-		feed->daemon->stats.lost[STAGE_CLIENT] += lost;
-		if (feed->dropped)
-			*feed->dropped += lost;
+		view->daemon->stats.lost[STAGE_CLIENT] += lost;
+		if (view->dropped)
+			*view->dropped += lost;
 		n_watchers++;
 	}
-	feed->batch = roomy && n_watchers >= CROWD ? CROWD_BATCH : FEED_BATCH;
-	parcel_done(&batch.all);
-	parcel_done(&batch.vital);
-	feed_reset(feed);
+	view->batch = roomy && n_watchers >= CROWD ? CROWD_BATCH : VIEW_STREAM_BATCH;
+	shared_buf_done(&batch.all);
+	shared_buf_done(&batch.control_lines);
+	view_stream_reset(view);
 }
 
-static void feed_name_stack(struct feed *feed, struct sample *sample)
+static void view_stream_name_stack(struct view_stream *view, struct sample *sample)
 {
 	const struct text **names =
-		(void *)buf_reserve(&feed->frames, sample->stack.n * sizeof(struct text *));
+		(void *)buf_reserve(&view->frames, sample->stack.n * sizeof(struct text *));
 	size_t n = 0;
 
 	/* A return address may lie just past its caller. */
 	for (; names && n < sample->stack.n && sample->stack.at[n] >= KERNEL_START; n++)
-		names[n] = kallsyms_find(feed->kallsyms, sample->stack.at[n] - !!n)
-				   ?: kallsyms_unknown(feed->kallsyms);
+		names[n] = kallsyms_find(view->kallsyms, sample->stack.at[n] - !!n)
+				   ?: kallsyms_unknown(view->kallsyms);
 	sample->kernel_stack = (struct sample_texts){ n, names };
 	sample->has |= n ? HAS(KERNEL_STACK) : 0;
 }
 
-void feed_sample_named(struct feed *feed, const struct tasks *tasks, const struct process *process,
-		       const struct record *record)
+void view_stream_sample_named(struct view_stream *view, const struct tasks *tasks,
+			      const struct process *process, const struct record *record)
 {
 	struct record named;
 	struct sample *sample = &named.sample;
 
 	if (!(record->sample.has & HAS(MODE)) || record->sample.mode != MODE_KERNEL) {
-		stream_sample(&feed->stream, tasks, process, record);
+		stream_sample(&view->stream, tasks, process, record);
 		return;
 	}
 
 	named = *record;
-	sample->sym = sample->has & HAS(IP) ? kallsyms_find(feed->kallsyms, sample->ip) : NULL;
+	sample->sym = sample->has & HAS(IP) ? kallsyms_find(view->kallsyms, sample->ip) : NULL;
 	sample->has |= sample->sym ? HAS(SYM) : 0;
 	if (sample->has & HAS(STACK))
-		feed_name_stack(feed, sample);
-	stream_sample(&feed->stream, tasks, process, &named);
+		view_stream_name_stack(view, sample);
+	stream_sample(&view->stream, tasks, process, &named);
 }
 
-void feed_control(struct feed *feed, const struct tasks *tasks, struct record *record)
+void view_stream_control(struct view_stream *view, const struct tasks *tasks, struct record *record)
 {
 	if (record->type == RECORD_CONFIG) {
-		feed_flush(feed);
-		feed->gen = json_get_uint(record->json, "gen");
+		view_stream_flush(view);
+		view->gen = json_get_uint(record->json, "gen");
 	} else if (record->type == RECORD_LOST) {
-		balance_add_lost(&feed->upstream, &record->lost);
+		balance_add_lost(&view->upstream, &record->lost);
 	}
 
-	stream_control(&feed->stream, tasks, record);
-	if (feed->stream.out.len >= FEED_BATCH)
-		feed_flush(feed);
+	stream_control(&view->stream, tasks, record);
+	if (view->stream.out.len >= VIEW_STREAM_BATCH)
+		view_stream_flush(view);
 }
 
-void feed_join(struct feed *feed, const struct tasks *tasks, struct watcher *watcher,
-	       const struct buf *opening)
+void view_stream_join(struct view_stream *view, const struct tasks *tasks, struct watcher *watcher,
+		      const struct buf *opening)
 {
-	struct herald *herald = &feed->stream.herald;
+	struct task_announcer *announcer = &view->stream.announcer;
 
-	feed_flush(feed);
-	list_append(&feed->watchers, &watcher->in_feed);
-	watcher->untold_gen = feed->gen;
+	view_stream_flush(view);
+	list_append(&view->watchers, &watcher->in_stream);
+	watcher->untold_gen = view->gen;
 	watcher_put(watcher, opening);
 
-	if (herald->told.count) {
+	if (announcer->told.count) {
 		CLEANUP(buf_done) struct buf recap = { 0 };
 
-		stream_recap(&feed->stream, tasks, &recap);
+		stream_recap(&view->stream, tasks, &recap);
 		watcher_put(watcher, &recap);
-	} else if (herald->eager) {
+	} else if (announcer->eager) {
 		table_for_each(slot, &tasks->processes) {
-			herald_introduce(herald, tasks, slot->value);
-			feed_flush(feed);
+			announcer_introduce(announcer, tasks, slot->value);
+			view_stream_flush(view);
 		}
 	}
 }
 
-void feed_end(struct feed *feed, const char *reason, const char *message)
+void view_stream_end(struct view_stream *view, const char *reason, const char *message)
 {
-	feed_flush(feed);
-	list_for_each(struct watcher, watcher, &feed->watchers, in_feed)
+	view_stream_flush(view);
+	list_for_each(struct watcher, watcher, &view->watchers, in_stream)
 		watcher_end(watcher, reason, message);
 }

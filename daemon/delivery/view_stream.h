@@ -6,16 +6,16 @@
 #include "stream/stream.h"
 #include "delivery/watcher.h"
 
-#define FEED_BATCH (96 * KIB)
+#define VIEW_STREAM_BATCH (96 * KIB)
 
 /* What a watcher may see and has asked for. The view has no filter yet. */
-struct feed_request {
+struct view_stream_request {
 	struct view view;
 	const char *where; /* or NULL */
 	bool symbols; /* name kernel code */
 };
 
-struct feed {
+struct view_stream {
 	struct list in_session, watchers;
 	struct daemon *daemon;
 	char *where;
@@ -24,43 +24,44 @@ struct feed {
 	size_t batch; /* the bytes at which samples are flushed */
 	struct balance upstream; /* since the last flush, as are the stream's counts */
 	uint64_t *dropped; /* if set, counts what its watchers lose */
-	struct buf vital, frames;
+	struct buf control_lines, frames;
 	struct stream stream;
 };
 
-/* See struct herald for @eager. */
-int feed_new(struct feed **ret, struct daemon *daemon, const struct feed_request *request,
-	     bool eager, struct error *err);
-struct feed *feed_free(struct feed *feed);
-DEFINE_CLEANUP(struct feed, feed_free)
-bool feed_matches(const struct feed *feed, const struct feed_request *request);
+/* See struct task_announcer for @eager. */
+int view_stream_new(struct view_stream **ret, struct daemon *daemon,
+		    const struct view_stream_request *request, bool eager, struct error *err);
+struct view_stream *view_stream_free(struct view_stream *view);
+DEFINE_CLEANUP(struct view_stream, view_stream_free)
+bool view_stream_matches(const struct view_stream *view, const struct view_stream_request *request);
 
 /* Offers what has been encoded to every watcher. */
-void feed_flush(struct feed *feed);
-void feed_sample_named(struct feed *feed, const struct tasks *tasks, const struct process *process,
-		       const struct record *record);
+void view_stream_flush(struct view_stream *view);
+void view_stream_sample_named(struct view_stream *view, const struct tasks *tasks,
+			      const struct process *process, const struct record *record);
 
-static inline void feed_sample(struct feed *feed, const struct tasks *tasks,
-			       const struct process *process, const struct record *record)
+static inline void view_stream_sample(struct view_stream *view, const struct tasks *tasks,
+				      const struct process *process, const struct record *record)
 {
-	if (unlikely(feed->kallsyms))
-		feed_sample_named(feed, tasks, process, record);
+	if (unlikely(view->kallsyms))
+		view_stream_sample_named(view, tasks, process, record);
 	else
-		stream_sample(&feed->stream, tasks, process, record);
-	if (unlikely(feed->stream.out.len >= feed->batch))
-		feed_flush(feed);
+		stream_sample(&view->stream, tasks, process, record);
+	if (unlikely(view->stream.out.len >= view->batch))
+		view_stream_flush(view);
 }
 
 /* Any other record but a header or an end. @tasks has applied it. */
-void feed_control(struct feed *feed, const struct tasks *tasks, struct record *record);
+void view_stream_control(struct view_stream *view, const struct tasks *tasks,
+			 struct record *record);
 /* Books a sample that was dropped in the gap of a barrier. */
-static inline void feed_skip(struct feed *feed)
+static inline void view_stream_skip(struct view_stream *view)
 {
-	feed->stream.filtered++;
+	view->stream.filtered++;
 }
 
 /* Adds @watcher, and gives it @opening and then the tasks and mappings that the others know. */
-void feed_join(struct feed *feed, const struct tasks *tasks, struct watcher *watcher,
-	       const struct buf *opening);
+void view_stream_join(struct view_stream *view, const struct tasks *tasks, struct watcher *watcher,
+		      const struct buf *opening);
 /* Flushes, and ends every watcher's stream. */
-void feed_end(struct feed *feed, const char *reason, const char *message);
+void view_stream_end(struct view_stream *view, const char *reason, const char *message);

@@ -14,7 +14,7 @@ void watcher_init(struct watcher *watcher, struct outbox *outbox, const struct p
 
 	*watcher = (struct watcher){ .outbox = outbox, .peer = peer, .id = ++daemon->last_stream };
 	list_append(&daemon->watchers, &watcher->in_daemon);
-	list_init(&watcher->in_feed);
+	list_init(&watcher->in_stream);
 	outbox->account->watchers++;
 }
 
@@ -24,7 +24,7 @@ void watcher_done(struct watcher *watcher)
 		return;
 	watcher->outbox->account->watchers--;
 	list_remove(&watcher->in_daemon);
-	list_remove(&watcher->in_feed);
+	list_remove(&watcher->in_stream);
 	event_drop(watcher->timer);
 	*watcher = (struct watcher){ 0 };
 }
@@ -83,7 +83,7 @@ void watcher_end(struct watcher *watcher, const char *reason, const char *messag
 		return;
 
 	watcher->ended = true;
-	list_remove(&watcher->in_feed);
+	list_remove(&watcher->in_stream);
 	watcher->timer = event_drop(watcher->timer);
 	watcher_tell_lost(watcher);
 	end = balance_end(&watcher->balance, reason, message);
@@ -134,7 +134,7 @@ static bool watcher_takes_all(struct watcher *watcher, struct batch *batch)
 	    outbox->queued + batch->all.len > watcher_limit(watcher))
 		return false;
 	watcher_tell_lost(watcher);
-	return outbox_put_parcel(outbox, &batch->all) == 0;
+	return outbox_put_shared(outbox, &batch->all) == 0;
 }
 
 uint64_t watcher_offer(struct watcher *watcher, struct batch *batch)
@@ -152,13 +152,13 @@ uint64_t watcher_offer(struct watcher *watcher, struct batch *batch)
 	}
 
 	/* A stream that ends here ends before this batch, and its books with it. */
-	if (!watcher_has_reserve(watcher, batch->vital.len))
+	if (!watcher_has_reserve(watcher, batch->control_lines.len))
 		return 0;
 	balance_add(&watcher->balance, &batch->upstream);
 	watcher->balance.produced += batch->samples;
 	watcher->balance.lost[STAGE_CLIENT] += batch->samples;
 	watcher->untold += batch->samples;
-	if (outbox_put_parcel(watcher->outbox, &batch->vital) < 0)
+	if (outbox_put_shared(watcher->outbox, &batch->control_lines) < 0)
 		watcher_end(watcher, "error", "dsd ran out of memory");
 	return batch->samples;
 }

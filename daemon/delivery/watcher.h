@@ -9,7 +9,7 @@
 
 /* What a feed has encoded since its last flush. It is all of one generation. */
 struct batch {
-	struct parcel all, vital; /* every line; and those that are no samples */
+	struct shared_buf all, control_lines; /* every line; and those that are no samples */
 	uint64_t gen, samples;
 	struct balance upstream; /* what was filtered or lost before it */
 };
@@ -19,7 +19,7 @@ struct watcher {
 	struct outbox *outbox;
 	const struct peer *peer;
 	uint64_t id;
-	struct list in_daemon, in_feed;
+	struct list in_daemon, in_stream;
 	struct session *session; /* that it watches live, until its stream ends */
 	struct playback *playback; /* or whose history it reads */
 	struct event *timer; /* of its duration */

@@ -10,13 +10,13 @@
 
 static bool can_plan(const struct daemon *daemon, const char *event)
 {
-	const struct plan_context context = { .user_only = hub_user_only(&daemon->hub) };
+	const struct plan_context context = { .user_only = poller_user_only(&daemon->poller) };
 	CLEANUP(plan_freep) struct plan *plan = NULL;
 	CLEANUP(spec_done) struct spec spec = { 0 };
 	struct error err;
 
 	return spec_set(&spec, SPEC_EVENT, event, &err) >= 0 &&
-	       plan_new(&plan, &spec, daemon->hub.machine, &context, &err) >= 0;
+	       plan_new(&plan, &spec, daemon->poller.machine, &context, &err) >= 0;
 }
 
 void health_survey(struct health_facts *facts, const struct daemon *daemon)
@@ -27,7 +27,7 @@ void health_survey(struct health_facts *facts, const struct daemon *daemon)
 	facts->mem_stores = can_plan(daemon, "mem-stores");
 	facts->precise = can_plan(daemon, "cycles:pp");
 	facts->bts = can_plan(daemon, "bts");
-	for (const struct tap_ops *const *source = sources; *source; source++)
+	for (const struct sampler_ops *const *source = sources; *source; source++)
 		if (streq((*source)->name, "kmod"))
 			facts->kmod = (*source)->probe(&err) >= 0;
 }

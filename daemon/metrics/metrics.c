@@ -66,7 +66,7 @@ static void metrics_answer(struct evhttp_request *request, void *context)
 		return;
 	}
 
-	hub_begin_work(&metrics->daemon->hub);
+	poller_begin_work(&metrics->daemon->poller);
 	health_write(&page, metrics->daemon, &metrics->facts);
 	readings_write(&page, metrics->daemon);
 	page_end(&page);

@@ -188,7 +188,7 @@ void readings_write(struct page *page, struct daemon *daemon)
 	     family++) {
 		page_family(page, family->type, family->help, "%s", family->name);
 		list_for_each(struct meter, meter, &daemon->meters, in_daemon) {
-			hub_breathe(&daemon->hub);
+			poller_yield(&daemon->poller);
 			family->read(&(struct reading){ page, meter, family->weighted });
 		}
 	}

@@ -97,7 +97,7 @@ static void connection_dispatch(struct connection *connection, size_t len)
 	struct account *account = connection->account;
 	uint64_t start;
 
-	hub_begin_work(&connection->daemon->hub);
+	poller_begin_work(&connection->daemon->poller);
 	start = now_ns();
 	dispatch_line(connection, connection->in.data, len);
 	account->turn_ns += now_ns() - start;

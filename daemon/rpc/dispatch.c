@@ -100,7 +100,7 @@ static void dispatch_batch(struct connection *connection, struct json_object *ba
 		dispatch_request(connection, json_object_array_get_idx(batch, i), true, out);
 		if (!out->failed && out->data[out->len - 1] == '\n')
 			out->data[out->len - 1] = ',';
-		hub_breathe(&connection->daemon->hub);
+		poller_yield(&connection->daemon->poller);
 	}
 	if (!out->failed && --out->len)
 		buf_puts(out, "]\n");

@@ -21,15 +21,15 @@ static void add_failed_check(struct json_object *checks, const char *id, const c
 }
 
 /* Whether the kernel lets the daemon open an event, tried on one that counts nothing. */
-static int try_open(const struct hub *hub, bool wide, struct error *err)
+static int try_open(const struct poller *poller, bool wide, struct error *err)
 {
 	struct plan_event event = { .name = "dummy", .attr = perf_dummy_attr(false) };
-	const unsigned int cpu = cpuset_next(&hub->machine->online, 0);
+	const unsigned int cpu = cpuset_next(&poller->machine->online, 0);
 	CLEANUP(closep) int fd = -1;
 
 	event.attr.disabled = 1;
 	fd = perf_event_open(&event.attr, wide ? -1 : 0, (int)cpu, -1, 0);
-	return fd < 0 ? plan_explain(&event, &event.attr, cpu, fd, hub->machine, err) : 0;
+	return fd < 0 ? plan_explain(&event, &event.attr, cpu, fd, poller->machine, err) : 0;
 }
 
 static void check_rights(struct json_object *checks, const struct daemon *daemon,
@@ -40,22 +40,22 @@ static void check_rights(struct json_object *checks, const struct daemon *daemon
 	char text[256];
 	struct error err;
 
-	if (try_open(&daemon->hub, false, &err) < 0)
+	if (try_open(&daemon->poller, false, &err) < 0)
 		add_failed_check(checks, "own", own, &err);
-	else if (!daemon->hub.may_monitor && peer->uid != geteuid())
+	else if (!daemon->poller.may_monitor && peer->uid != geteuid())
 		add_check(checks, "own", own, false, "dsd runs as another user, without privileges",
 			  "use the system's dsd, or start one of your own");
 	else
 		add_check(checks, "own", own, peer->shares_pids,
 			  !peer->shares_pids ? "you are in another pid namespace than dsd"
-			  : hub_user_only(&daemon->hub)
+			  : poller_user_only(&daemon->poller)
 				  ? "in user mode only, as dsd has no privileges"
 				  : "page faults, clocks and breakpoints work",
 			  "run dsctl outside the container, or a dsd inside it");
 
 	snprintf(text, sizeof(text), "have root run `usermod -aG %s USER`, and log in again",
 		 daemon->config->group);
-	if (try_open(&daemon->hub, true, &err) < 0)
+	if (try_open(&daemon->poller, true, &err) < 0)
 		add_failed_check(checks, "system-wide", wide, &err);
 	else
 		add_check(checks, "system-wide", wide, peer->level != LEVEL_USER,
@@ -67,11 +67,12 @@ static void check_rights(struct json_object *checks, const struct daemon *daemon
 							  : text);
 
 	add_check(checks, "kernel-addresses", "See kernel and physical addresses",
-		  peer->level == LEVEL_ROOT && !hub_user_only(&daemon->hub),
-		  hub_user_only(&daemon->hub) ? "dsd has no privileges"
-		  : peer->level == LEVEL_ROOT ? "you are root"
-					      : "that is for root",
-		  hub_user_only(&daemon->hub) ? "run dsd and dsctl as root" : "run dsctl as root");
+		  peer->level == LEVEL_ROOT && !poller_user_only(&daemon->poller),
+		  poller_user_only(&daemon->poller) ? "dsd has no privileges"
+		  : peer->level == LEVEL_ROOT	    ? "you are root"
+						    : "that is for root",
+		  poller_user_only(&daemon->poller) ? "run dsd and dsctl as root"
+						    : "run dsctl as root");
 	if (peer->level != LEVEL_USER) {
 		bool readable = kallsyms_are_readable();
 
@@ -84,18 +85,18 @@ static void check_rights(struct json_object *checks, const struct daemon *daemon
 static void check_event(struct json_object *checks, const struct daemon *daemon, const char *id,
 			const char *title, const char *event)
 {
-	const struct plan_context context = { .user_only = hub_user_only(&daemon->hub) };
+	const struct plan_context context = { .user_only = poller_user_only(&daemon->poller) };
 	CLEANUP(plan_freep) struct plan *plan = NULL;
 	CLEANUP(spec_done) struct spec spec = { 0 };
 	struct error err;
 
-	if (kmod_offers(daemon->hub.machine, event)) {
+	if (kmod_offers(daemon->poller.machine, event)) {
 		error_format(&err, REASON_FAILED, "the module offers -e %s", event);
 		add_check(checks, id, title, true, err.message, NULL);
 		return;
 	}
 	if (spec_set(&spec, SPEC_EVENT, event, &err) < 0 ||
-	    plan_new(&plan, &spec, daemon->hub.machine, &context, &err) < 0) {
+	    plan_new(&plan, &spec, daemon->poller.machine, &context, &err) < 0) {
 		add_failed_check(checks, id, title, &err);
 		return;
 	}
@@ -108,7 +109,7 @@ static void check_sources(struct json_object *checks, const struct daemon *daemo
 	const char *const id = "source-perf", *const title = "Use the perf source";
 	struct error err;
 
-	kmod_checks(daemon->hub.machine, checks);
+	kmod_checks(daemon->poller.machine, checks);
 	if (perf_source.probe(&err) < 0)
 		add_failed_check(checks, id, title, &err);
 	else
@@ -144,8 +145,8 @@ struct json_object *info_new(struct daemon *daemon, const struct peer *peer,
 	json_set_int(info, "pid", getpid());
 	json_set_uint(info, "uid", geteuid());
 	json_set(info, "capabilities", privilege_to_json(daemon));
-	status_add_machine(info, daemon->hub.machine);
-	json_set_int(info, "paranoid", daemon->hub.machine->paranoid);
+	status_add_machine(info, daemon->poller.machine);
+	json_set_int(info, "paranoid", daemon->poller.machine->paranoid);
 	json_set_string(info, "access", level_names[peer->level]);
 	json_set_string(info, "group", daemon->config->group);
 	json_set(info, "quotas", limits_to_json(&daemon->config->limits));

@@ -13,7 +13,7 @@ static enum rpc_code request_fault(enum rpc_code code, const char *what, struct 
 			 what);
 }
 
-/* No reply could echo a string that is not UTF-8. */
+/* No reply could duplicate a string that is not UTF-8. */
 static bool id_is_valid(struct json_object *id)
 {
 	if (json_object_is_type(id, json_type_double))

@@ -288,7 +288,7 @@ static int method_dump(struct call *call, struct error *err)
 
 static int method_info(struct call *call, struct error *err)
 {
-	int r = hub_survey(&call->daemon->hub, err);
+	int r = poller_survey(&call->daemon->poller, err);
 
 	if (r >= 0)
 		call->result = info_new(call->daemon, call->peer, call->connection->account);
@@ -297,19 +297,19 @@ static int method_info(struct call *call, struct error *err)
 
 static int method_events(struct call *call, struct error *err)
 {
-	struct hub *hub = &call->daemon->hub;
+	struct poller *poller = &call->daemon->poller;
 	struct json_object *events;
-	int r = hub_survey(hub, err);
+	int r = poller_survey(poller, err);
 
 	if (r < 0)
 		return r;
 	call->result = json_object_new_object();
-	events = json_set(call->result, "events", machine_events_json(hub->machine));
+	events = json_set(call->result, "events", machine_events_json(poller->machine));
 	for (size_t i = 0; i < json_length(events); i++) {
 		struct json_object *event = json_object_array_get_idx(events, i);
 		const char *name = json_get_string(event, "name");
 
-		if (name && json_has(event, "reason") && kmod_offers(hub->machine, name)) {
+		if (name && json_has(event, "reason") && kmod_offers(poller->machine, name)) {
 			json_set_bool(event, "available", true);
 			json_object_object_del(event, "reason");
 		}

@@ -17,7 +17,7 @@ static void name_holders(const struct session *session, struct error *err)
 	size_t named = 0, others = 0;
 
 	list_for_each(struct session, other, &session->daemon->sessions, in_daemon) {
-		if (other == session || !other->tap || !tap_is_scarce(other->tap))
+		if (other == session || !other->sampler || !sampler_is_scarce(other->sampler))
 			continue;
 		if (named < HOLDERS_NAMED && policy_may_watch(&session->owner, other) &&
 		    !other->root_only)
@@ -48,117 +48,123 @@ static bool has_pinned(const struct plan *plan)
 	return false;
 }
 
-int acquire_check(const struct tap *tap, const struct session *session, struct error *err)
+int acquire_check(const struct sampler *sampler, const struct session *session, struct error *err)
 {
-	if (tap->health == TAP_WELL || tap->health == TAP_FINISHED)
+	if (sampler->health == SAMPLER_OK || sampler->health == SAMPLER_FINISHED)
 		return 0;
-	*err = tap->fault;
-	if (tap->health == TAP_ERROR && tap->plan && has_pinned(tap->plan))
+	*err = sampler->fault;
+	if (sampler->health == SAMPLER_ERROR && sampler->plan && has_pinned(sampler->plan))
 		name_holders(session, err);
 	return -EIO;
 }
 
-static struct tap *find_twin(const struct tap *tap)
+static struct sampler *find_twin(const struct sampler *sampler)
 {
-	list_for_each(struct tap, other, &tap->scope->taps, in_scope)
-		if (other->shareable && other->health == TAP_WELL && other->ops == tap->ops &&
-		    other->buffer == tap->buffer && cpuset_equal(&other->cpus, &tap->cpus) &&
-		    cgroup_equal(other->cgroup_fd, tap->cgroup_fd) &&
-		    plan_equal(other->plan, tap->plan))
+	list_for_each(struct sampler, other, &sampler->target->samplers, in_target)
+		if (other->shareable && other->health == SAMPLER_OK && other->ops == sampler->ops &&
+		    other->buffer == sampler->buffer &&
+		    cpuset_equal(&other->cpus, &sampler->cpus) &&
+		    cgroup_equal(other->cgroup_fd, sampler->cgroup_fd) &&
+		    plan_equal(other->plan, sampler->plan))
 			return other;
 	return NULL;
 }
 
-static int plan_tap(struct tap **ret, const struct tap_ops *source, struct session *session,
-		    const struct tap_request *request, struct error *err)
+static int plan_sampler(struct sampler **ret, const struct sampler_ops *source,
+			struct session *session, const struct sampler_request *request,
+			struct error *err)
 {
-	CLEANUP(tap_closep) struct tap *tap = NULL;
+	CLEANUP(sampler_closep) struct sampler *sampler = NULL;
 	int r = source->probe ? source->probe(err) : 0;
 
 	if (r >= 0)
-		r = tap_new(&tap, source, request, err);
+		r = sampler_new(&sampler, source, request, err);
 	/* Also if it cannot begin, its status shows the address. */
-	if (r >= 0 && tap->plan && !session->gen && session->owner.level == LEVEL_ROOT)
-		session->root_only |= tap->plan->kernel_breakpoint;
-	if (r >= 0 && tap->plan)
-		r = policy_check_plan(session->daemon, &session->owner, tap->plan, err);
-	if (r >= 0 && tap->plan && tap->plan->bts)
+	if (r >= 0 && sampler->plan && !session->gen && session->owner.level == LEVEL_ROOT)
+		session->root_only |= sampler->plan->kernel_breakpoint;
+	if (r >= 0 && sampler->plan)
+		r = policy_check_plan(session->daemon, &session->owner, sampler->plan, err);
+	if (r >= 0 && sampler->plan && sampler->plan->bts)
 		r = account_spend_bts(session->account, 0, err);
 	if (r >= 0 && request->spec->cgroup)
-		r = tap->cgroup_fd = cgroup_open(request->spec->cgroup, err);
+		r = sampler->cgroup_fd = cgroup_open(request->spec->cgroup, err);
 	if (r < 0)
 		return r;
 
 	/* Its watchers have been let in already. */
-	if (tap->plan && tap->plan->kernel_breakpoint && session->gen && !session->root_only)
+	if (sampler->plan && sampler->plan->kernel_breakpoint && session->gen &&
+	    !session->root_only)
 		return error_set(err, -EOPNOTSUPP, REASON_UNSUPPORTED,
 				 "others may watch session %s, so it cannot take a kernel "
 				 "breakpoint; start another",
 				 session->name);
-	tap->allowance = account_allowance(session->account, session);
-	r = account_check_cost(tap->cost, tap->allowance, err);
+	sampler->allowance = account_allowance(session->account, session);
+	r = account_check_cost(sampler->cost, sampler->allowance, err);
 	if (r < 0)
 		return r;
-	*ret = STEAL(tap);
+	*ret = STEAL(sampler);
 	return 0;
 }
 
 static bool holds_alone(const struct session *session)
 {
-	return session->tap && !tap_is_shared(session->tap) && tap_is_scarce(session->tap);
+	return session->sampler && !sampler_is_shared(session->sampler) &&
+	       sampler_is_scarce(session->sampler);
 }
 
-static int open_tap(struct tap **tap, struct session *session, const struct tap_request *request,
-		    struct error *err)
+static int open_sampler(struct sampler **sampler, struct session *session,
+			const struct sampler_request *request, struct error *err)
 {
-	const struct plan *plan = (*tap)->plan;
-	const bool contends = plan && holds_alone(session) && tap_is_scarce(*tap);
-	struct tap *twin = plan && !request->per_task && !request->raw ? find_twin(*tap) : NULL;
-	struct hub *hub = &session->daemon->hub;
+	const struct plan *plan = (*sampler)->plan;
+	const bool contends = plan && holds_alone(session) && sampler_is_scarce(*sampler);
+	struct sampler *twin =
+		plan && !request->per_task && !request->raw ? find_twin(*sampler) : NULL;
+	struct poller *poller = &session->daemon->poller;
 	int r;
 
 	if (twin) {
-		tap_close(*tap);
-		*tap = twin;
+		sampler_close(*sampler);
+		*sampler = twin;
 		return 0;
 	}
-	if (contends && (plan->exclusive || session->tap->plan->exclusive))
+	if (contends && (plan->exclusive || session->sampler->plan->exclusive))
 		return error_set(err, ACQUIRE_NEEDS_ROOM, REASON_BUSY,
 				 "the old events are in the way");
 
-	if (request->spec->phys && !hub->numa.block_size)
-		numa_read(&hub->numa, "");
-	r = tap_open(*tap, request, err);
+	if (request->spec->phys && !poller->numa.block_size)
+		numa_read(&poller->numa, "");
+	r = sampler_open(*sampler, request, err);
 	if (r < 0)
 		return contends && err->reason == REASON_BUSY ? ACQUIRE_NEEDS_ROOM : r;
 
-	(*tap)->shareable = plan && !request->per_task && !request->raw;
+	(*sampler)->shareable = plan && !request->per_task && !request->raw;
 	if (plan && request->per_task && has_pinned(plan))
-		tap_notice(*tap,
-			   "a pinned event that gets no counter shows as an error only on the "
-			   "threads that were there when it was opened, and only while they "
-			   "live; on a later thread it cannot be seen");
+		sampler_notice(*sampler,
+			       "a pinned event that gets no counter shows as an error only on the "
+			       "threads that were there when it was opened, and only while they "
+			       "live; on a later thread it cannot be seen");
 	return 0;
 }
 
 /* With a NULL @ret, only plans. */
-static int try_source(struct tap **ret, const struct tap_ops *source, struct session *session,
-		      const struct tap_request *request, struct error *err)
+static int try_source(struct sampler **ret, const struct sampler_ops *source,
+		      struct session *session, const struct sampler_request *request,
+		      struct error *err)
 {
-	struct tap *tap = NULL;
-	int r = plan_tap(&tap, source, session, request, err);
+	struct sampler *sampler = NULL;
+	int r = plan_sampler(&sampler, source, session, request, err);
 
 	if (r >= 0 && ret)
-		r = open_tap(&tap, session, request, err);
+		r = open_sampler(&sampler, session, request, err);
 	if (r < 0 || !ret)
-		tap_close(tap);
+		sampler_close(sampler);
 	else
-		*ret = tap;
+		*ret = sampler;
 	return r;
 }
 
-static int try_sources(struct tap **ret, struct session *session, const struct tap_request *request,
-		       struct error *err)
+static int try_sources(struct sampler **ret, struct session *session,
+		       const struct sampler_request *request, struct error *err)
 {
 	const enum spec_source wanted = request->spec->source;
 	struct error passed = { 0 };
@@ -168,7 +174,7 @@ static int try_sources(struct tap **ret, struct session *session, const struct t
 	if (wanted == SOURCE_REPLAY)
 		return try_source(ret, &replay_source, session, request, err);
 
-	for (const struct tap_ops *const *source = sources; *source; source++) {
+	for (const struct sampler_ops *const *source = sources; *source; source++) {
 		if (wanted != SOURCE_AUTO && !streq((*source)->name, source_names[wanted]))
 			continue;
 		if (wanted == SOURCE_AUTO && source[1] && (*source)->probe(NULL) == -ENOENT)
@@ -176,7 +182,7 @@ static int try_sources(struct tap **ret, struct session *session, const struct t
 
 		r = try_source(ret, *source, session, request, err);
 		if (r >= 0 && ret && passed.message[0] && list_empty(&(*ret)->subscribers))
-			tap_notice(*ret, "%s", passed.message);
+			sampler_notice(*ret, "%s", passed.message);
 		if (r >= 0 || r == ACQUIRE_NEEDS_ROOM)
 			return r;
 		if (wanted != SOURCE_AUTO || !source[1] || err->reason == REASON_QUOTA)
@@ -193,14 +199,14 @@ static int try_sources(struct tap **ret, struct session *session, const struct t
 	return r;
 }
 
-static int acquire_in(struct tap **ret, struct scope *scope, struct session *session,
+static int acquire_in(struct sampler **ret, struct target *target, struct session *session,
 		      const struct spec *spec, struct error *err)
 {
-	const struct tap_request request = {
+	const struct sampler_request request = {
 		.spec = spec,
-		.stretch = { session->steering.floor, session->steering.period },
-		.machine = session->daemon->hub.machine,
-		.scope = scope,
+		.stretch = { session->rate_control.floor, session->rate_control.period },
+		.machine = session->daemon->poller.machine,
+		.target = target,
 		.per_task = spec->n_pids,
 		.on_exec = session->targets_command && !session->gen,
 		.may_watch_cpus = session->owner.level != LEVEL_USER,
@@ -213,39 +219,40 @@ static int acquire_in(struct tap **ret, struct scope *scope, struct session *ses
 
 int acquire_preview(struct session *session, const struct spec *spec, struct error *err)
 {
-	struct scope empty = { .hub = &session->daemon->hub };
+	struct target empty = { .poller = &session->daemon->poller };
 
-	return acquire_in(NULL, session->scope ?: &empty, session, spec, err);
+	return acquire_in(NULL, session->target ?: &empty, session, spec, err);
 }
 
-int acquire(struct tap **ret, struct session *session, const struct spec *spec, struct error *err)
+int acquire(struct sampler **ret, struct session *session, const struct spec *spec,
+	    struct error *err)
 {
-	struct tap *tap;
-	int r = acquire_in(&tap, session->scope, session, spec, err);
+	struct sampler *sampler;
+	int r = acquire_in(&sampler, session->target, session, spec, err);
 
 	if (r < 0)
 		return r;
-	r = barrier_draft(session, tap, err);
+	r = barrier_draft(session, sampler, err);
 	if (r >= 0)
-		*ret = tap;
-	else if (list_empty(&tap->subscribers))
-		tap_close(tap);
+		*ret = sampler;
+	else if (list_empty(&sampler->subscribers))
+		sampler_close(sampler);
 	return r;
 }
 
-int acquire_working(struct tap **ret, struct session *session, const struct spec *spec,
+int acquire_working(struct sampler **ret, struct session *session, const struct spec *spec,
 		    struct error *err)
 {
-	struct tap *tap;
-	int r = acquire(&tap, session, spec, err);
+	struct sampler *sampler;
+	int r = acquire(&sampler, session, spec, err);
 
 	if (r < 0)
 		return r;
-	barrier_prepare(tap);
-	r = acquire_check(tap, session, err);
+	barrier_prepare(sampler);
+	r = acquire_check(sampler, session, err);
 	if (r >= 0)
-		*ret = tap;
-	else if (list_empty(&tap->subscribers))
-		tap_close(tap);
+		*ret = sampler;
+	else if (list_empty(&sampler->subscribers))
+		sampler_close(sampler);
 	return r;
 }

@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * The new events are opened, enabled, while the old ones still run. Then one instant is chosen: the
- * old tap's samples from before it are delivered, and the new tap's from a guard interval after it.
- * The two stamp one event separately, about a microsecond apart, so without the guard an event at
- * the cut could be delivered twice or never, unseen. With it, what falls between is counted as
- * filtered, and the interval is reported as the gap.
+ * old sampler's samples from before it are delivered, and the new sampler's from a guard interval
+ * after it. The two stamp one event separately, about a microsecond apart, so without the guard an
+ * event at the cut could be delivered twice or never, unseen. With it, what falls between is
+ * counted as filtered, and the interval is reported as the gap.
  *
  * Where both sets do not fit, the old one is closed first and the gap is as long as the opening.
  */
@@ -17,16 +17,16 @@
 #include "session/fanout.h"
 #include "source/replay.h"
 
-#define GUARD (100 * NS_PER_US)
-#define ECHO_TIME NS_PER_S /* the longest that a CPU can be kept between the two stamps */
+#define OWNER_CHECK (100 * NS_PER_US)
+#define DUPLICATE_TIME NS_PER_S /* the longest that a CPU can be kept between the two stamps */
 
-void barrier_prepare(struct tap *tap)
+void barrier_prepare(struct sampler *sampler)
 {
-	scope_drain(tap->scope);
-	tap->ops->check(tap);
+	target_drain(sampler->target);
+	sampler->ops->check(sampler);
 }
 
-int barrier_draft(struct session *session, const struct tap *tap, struct error *err)
+int barrier_draft(struct session *session, const struct sampler *sampler, struct error *err)
 {
 	const uint64_t failures = json_failures();
 	CLEANUP(json_object_putp) struct json_object *config = NULL;
@@ -43,14 +43,14 @@ int barrier_draft(struct session *session, const struct tap *tap, struct error *
 	json_set_uint(config, "gap_ns", 0);
 	json_set_string(config, "cause", cause_names[CAUSE_ROLLBACK]);
 
-	json_set(config, "events", plan_events_json(tap->plan));
-	json_set_string(config, "source", tap->source);
-	cpuset_format(&tap->cpus, &cpus);
+	json_set(config, "events", plan_events_json(sampler->plan));
+	json_set_string(config, "source", sampler->source);
+	cpuset_format(&sampler->cpus, &cpus);
 	json_set_string(config, "cpus", buf_string(&cpus));
-	notices =
-		tap->plan->n_notices ? json_set(config, "notices", json_object_new_array()) : NULL;
-	for (size_t i = 0; i < tap->plan->n_notices; i++)
-		json_append(notices, json_string(tap->plan->notices[i]));
+	notices = sampler->plan->n_notices ? json_set(config, "notices", json_object_new_array())
+					   : NULL;
+	for (size_t i = 0; i < sampler->plan->n_notices; i++)
+		json_append(notices, json_string(sampler->plan->notices[i]));
 	if (cpus.failed || json_failures() != failures)
 		return error_oom(err);
 
@@ -74,143 +74,144 @@ static struct json_object *config_from_draft(struct session *session, enum cause
 }
 
 /* Only software events and breakpoints fire for the very same access in both generations. */
-static void session_keep_echoes(struct session *session)
+static void session_keep_duplicates(struct session *session)
 {
-	const struct plan *plan = session->tap->plan;
+	const struct plan *plan = session->sampler->plan;
 	size_t n = 0;
 
 	for (size_t i = 0; i < plan->n_events; i++)
 		if (!plan->events[i].hardware &&
 		    (plan->events[i].attr.sample_type & PERF_SAMPLE_ADDR))
-			cpuset_for_each(cpu, &session->tap->cpus)
+			cpuset_for_each(cpu, &session->sampler->cpus)
 				n = MAX(n, cpu + 1);
-	if (n == session->n_echoes)
+	if (n == session->n_duplicates)
 		return;
-	free(session->echoes);
-	session->echoes = n ? calloc(n, sizeof(*session->echoes)) : NULL;
-	session->n_echoes = session->echoes ? n : 0;
+	free(session->duplicates);
+	session->duplicates = n ? calloc(n, sizeof(*session->duplicates)) : NULL;
+	session->n_duplicates = session->duplicates ? n : 0;
 }
 
-void barrier_join(struct session *session, struct tap *tap, enum cause cause, uint64_t from)
+void barrier_join(struct session *session, struct sampler *sampler, enum cause cause, uint64_t from)
 {
 	struct stats *stats = &session->daemon->stats;
 
-	session->tap = tap;
+	session->sampler = sampler;
 	session->until = UINT64_MAX;
-	list_append(&tap->subscribers, &session->listener.in_tap);
+	list_append(&sampler->subscribers, &session->listener.in_sampler);
 	if (session_is_replay(session)) {
-		session->kernel_start = replay_kernel_start(tap);
+		session->kernel_start = replay_kernel_start(sampler);
 		return;
 	}
 
 	session->gen++;
 	session->from = from;
-	session->root_only |= tap->plan->kernel_breakpoint;
-	session->missed_ns = tap->missed_ns;
-	session->epoch = session->scope->hotplug.epoch;
-	session->reviewed = session->steering.since = from;
-	session->steering.produced = session->balance.produced;
-	session_keep_echoes(session);
+	session->root_only |= sampler->plan->kernel_breakpoint;
+	session->missed_ns = sampler->missed_ns;
+	session->epoch = session->target->hotplug.epoch;
+	session->reviewed = session->rate_control.since = from;
+	session->rate_control.produced = session->balance.produced;
+	session_keep_duplicates(session);
 
 	stats->generations[cause]++;
 	if (session->stopped && cause != CAUSE_RESUME && cause != CAUSE_QUOTA) {
 		session_book_unsampled(session, UNSAMPLED_GAP, from - session->stopped);
 		durations_add(&stats->gaps, from - session->stopped);
 	}
-	intake_json(session, RECORD_CONFIG, config_from_draft(session, cause));
-	intake_settle(session);
+	fanout_json(session, RECORD_CONFIG, config_from_draft(session, cause));
+	fanout_settle(session);
 }
 
-/* Takes the tap's samples from before @cut, or with 0 all. Returns the tap if nobody needs it. */
-static struct tap *barrier_cut(struct session *session, uint64_t cut)
+/* Takes the sampler's samples from before @cut, or with 0 all. Returns the sampler if nobody needs
+ * it. */
+static struct sampler *barrier_cut(struct session *session, uint64_t cut)
 {
-	struct tap *tap = session->tap;
-	const bool last = !tap_is_shared(tap);
+	struct sampler *sampler = session->sampler;
+	const bool last = !sampler_is_shared(sampler);
 
 	if (last)
-		tap_stop(tap);
+		sampler_stop(sampler);
 	else if (!cut)
-		scope_drain(session->scope);
+		target_drain(session->target);
 
 	session->stopped = cut ?: now_ns();
 	session->until = cut ?: UINT64_MAX;
-	scope_drain_until(session->scope, session->stopped);
+	target_drain_until(session->target, session->stopped);
 	if (last)
-		tap_drain_rest(tap);
-	tap->ops->check(tap);
-	intake_book_missed(session);
-	intake_settle(session);
+		sampler_drain_rest(sampler);
+	sampler->ops->check(sampler);
+	fanout_book_missed(session);
+	fanout_settle(session);
 	/* The next review counts from the next generation's start. */
-	if (tap->plan && tap->plan->bts && session->stopped > session->reviewed)
+	if (sampler->plan && sampler->plan->bts && session->stopped > session->reviewed)
 		account_spend_bts(session->account, session->stopped - session->reviewed, NULL);
 
-	list_remove(&session->listener.in_tap);
-	session->tap = NULL;
-	return last ? tap : NULL;
+	list_remove(&session->listener.in_sampler);
+	session->sampler = NULL;
+	return last ? sampler : NULL;
 }
 
 void barrier_leave(struct session *session)
 {
-	tap_close(barrier_cut(session, 0));
+	sampler_close(barrier_cut(session, 0));
 }
 
 void barrier_suspend(struct session *session)
 {
-	scope_drain(session->scope);
-	tap_close(barrier_cut(session, now_ns()));
-	session->echo_until = 0;
+	target_drain(session->target);
+	sampler_close(barrier_cut(session, now_ns()));
+	session->duplicate_until = 0;
 }
 
 void barrier_flush(struct session *session)
 {
 	/* A record that has no time of its own gets that of its flush, past the first horizon. */
-	scope_drain(session->scope);
-	scope_drain(session->scope);
-	if (session->tap) {
-		session->tap->ops->check(session->tap);
-		intake_book_missed(session);
+	target_drain(session->target);
+	target_drain(session->target);
+	if (session->sampler) {
+		session->sampler->ops->check(session->sampler);
+		fanout_book_missed(session);
 	}
-	intake_settle(session);
+	fanout_settle(session);
 }
 
-static void barrier_swap(struct session *session, struct tap *tap, enum cause cause)
+static void barrier_swap(struct session *session, struct sampler *sampler, enum cause cause)
 {
-	struct tap *old = NULL;
+	struct sampler *old = NULL;
 	uint64_t cut = now_ns(), from = cut;
 
-	if (tap == session->tap) {
-		scope_drain_until(session->scope, cut);
-		intake_book_missed(session);
-		list_remove(&session->listener.in_tap);
+	if (sampler == session->sampler) {
+		target_drain_until(session->target, cut);
+		fanout_book_missed(session);
+		list_remove(&session->listener.in_sampler);
 		session->stopped = cut;
 	} else {
 		old = barrier_cut(session, cut);
-		from = cut + GUARD;
-		session->echo_until = from + ECHO_TIME;
+		from = cut + OWNER_CHECK;
+		session->duplicate_until = from + DUPLICATE_TIME;
 	}
 
-	barrier_join(session, tap, cause, from);
-	tap_close(old);
+	barrier_join(session, sampler, cause, from);
+	sampler_close(old);
 	/* Whatever the caller does after our reply is sampled. */
 	while (now_ns() < from)
 		continue;
 }
 
 static int barrier_move_in_place(struct session *session, const struct spec *spec, enum cause cause,
-				 const struct steering *before, struct error *err)
+				 const struct rate_control *before, struct error *err)
 {
 	struct error again;
-	struct tap *tap;
+	struct sampler *sampler;
 	int r;
 
 	barrier_suspend(session);
-	r = acquire_working(&tap, session, spec, err);
+	r = acquire_working(&sampler, session, spec, err);
 	if (r < 0) {
 		cause = CAUSE_ROLLBACK;
-		session->steering = *before;
+		session->rate_control = *before;
 	}
-	if (r >= 0 || acquire_working(&tap, session, &session->spec, &again) >= 0) {
-		barrier_join(session, tap, cause, now_ns());
+	if (r >= 0 || acquire_working(&sampler, session, &session->spec, &again) >= 0) {
+		barrier_join(session, sampler, cause, now_ns());
 		return r;
 	}
 
@@ -221,22 +222,22 @@ static int barrier_move_in_place(struct session *session, const struct spec *spe
 }
 
 int barrier_move(struct session *session, const struct spec *spec, enum cause cause,
-		 const struct steering *before, struct error *err)
+		 const struct rate_control *before, struct error *err)
 {
-	struct tap *tap;
+	struct sampler *sampler;
 	int r;
 
 	/* An error that is not yet latched must not slip away with the old events. */
-	session->tap->ops->check(session->tap);
-	if (acquire_check(session->tap, session, err) < 0)
+	session->sampler->ops->check(session->sampler);
+	if (acquire_check(session->sampler, session, err) < 0)
 		return -EIO;
 
-	r = acquire_working(&tap, session, spec, err);
+	r = acquire_working(&sampler, session, spec, err);
 	if (r == ACQUIRE_NEEDS_ROOM)
 		return barrier_move_in_place(session, spec, cause, before, err);
 	if (r < 0)
 		return r;
-	barrier_swap(session, tap, cause);
+	barrier_swap(session, sampler, cause);
 	return 0;
 }
 
@@ -249,30 +250,30 @@ static void barrier_renew_failed(struct session *session, const struct error *er
 
 void barrier_renew(struct session *session)
 {
-	const struct steering steering = session->steering;
-	struct list *listeners = &session->scope->listeners;
+	const struct rate_control rate_control = session->rate_control;
+	struct list *listeners = &session->target->listeners;
 	struct error err;
-	struct tap *tap;
+	struct sampler *sampler;
 
-	if (barrier_move(session, &session->spec, CAUSE_HOTPLUG, &steering, &err) >= 0 ||
-	    !session->tap)
+	if (barrier_move(session, &session->spec, CAUSE_HOTPLUG, &rate_control, &err) >= 0 ||
+	    !session->sampler)
 		return;
-	tap = session->tap;
-	if (err.reason != REASON_BUSY || tap->health != TAP_WELL) {
+	sampler = session->sampler;
+	if (err.reason != REASON_BUSY || sampler->health != SAMPLER_OK) {
 		barrier_renew_failed(session, &err);
 		return;
 	}
 
-	/* Only these are running without a tap. */
-	list_for_each(struct session, other, listeners, listener.in_scope)
-		if (other->tap == tap)
+	/* Only these are running without a sampler. */
+	list_for_each(struct session, other, listeners, listener.in_target)
+		if (other->sampler == sampler)
 			barrier_suspend(other);
-	list_for_each(struct session, other, listeners, listener.in_scope) {
-		if (other->tap || other->state != STATE_RUNNING)
+	list_for_each(struct session, other, listeners, listener.in_target) {
+		if (other->sampler || other->state != STATE_RUNNING)
 			continue;
-		if (acquire_working(&tap, other, &other->spec, &err) < 0)
+		if (acquire_working(&sampler, other, &other->spec, &err) < 0)
 			barrier_renew_failed(other, &err);
 		else
-			barrier_join(other, tap, CAUSE_HOTPLUG, now_ns());
+			barrier_join(other, sampler, CAUSE_HOTPLUG, now_ns());
 	}
 }

@@ -40,8 +40,8 @@ static bool needs_restart(const struct session *session, const struct session_co
 	if (old->file || section->file)
 		return !old->file || !section->file || !streq(old->file, section->file) ||
 		       old->wait != section->wait ||
-		       (!session->scope && session->state != STATE_ENDED);
-	return !session->scope || !spec_same_pids(&old->spec, &section->spec);
+		       (!session->target && session->state != STATE_ENDED);
+	return !session->target || !spec_same_pids(&old->spec, &section->spec);
 }
 
 static int configured_change(struct session *session, const struct session_config *section,

@@ -13,66 +13,70 @@ static struct session *session_of(struct listener *listener)
 }
 
 /*
- * Whether the new tap has yet to show the access that @echo is the old tap's sample of. A
- * breakpoint's hits are all alike, but there the older event always stamps first.
+ * Whether the new sampler has yet to show the access that @duplicate is the old sampler's sample
+ * of. A breakpoint's hits are all alike, but there the older event always stamps first.
  */
-static bool intake_awaits_echo(const struct tap *tap, const struct echo *echo, uint64_t cpu)
+static bool fanout_awaits_duplicate(const struct sampler *sampler,
+				    const struct duplicate *duplicate, uint64_t cpu)
 {
-	const struct tap_mark *mark = &tap->marks[cpu % TAP_MARKS];
+	const struct sampler_mark *mark = &sampler->marks[cpu % SAMPLER_MARKS];
 
-	return echo->time >= tap->opened &&
-	       (mark->addr != echo->addr || (tap_is_scarce(tap) && mark->time < echo->time));
+	return duplicate->time >= sampler->opened &&
+	       (mark->addr != duplicate->addr ||
+		(sampler_is_scarce(sampler) && mark->time < duplicate->time));
 }
 
 /* Whether the old generation delivered this very access, stamped before a long preemption. */
-static inline bool intake_is_echo(struct session *session, const struct sample *sample,
-				  uint64_t time)
+static inline bool fanout_is_duplicate(struct session *session, const struct sample *sample,
+				       uint64_t time)
 {
 	const uint64_t needs = HAS(CPU) | HAS(TID) | HAS(IP) | HAS(ADDR);
-	struct echo *echo;
+	struct duplicate *duplicate;
 	bool same;
 
-	if ((sample->has & needs) != needs || sample->cpu >= session->n_echoes)
+	if ((sample->has & needs) != needs || sample->cpu >= session->n_duplicates)
 		return false;
 
-	echo = &session->echoes[sample->cpu];
-	same = unlikely(echo->gen != session->gen) && time < session->echo_until &&
-	       echo->tid == sample->tid && echo->ip == sample->ip && echo->addr == sample->addr &&
-	       intake_awaits_echo(session->tap, echo, sample->cpu);
-	*echo = (struct echo){ session->gen, time, sample->tid, sample->ip, sample->addr };
+	duplicate = &session->duplicates[sample->cpu];
+	same = unlikely(duplicate->gen != session->gen) && time < session->duplicate_until &&
+	       duplicate->tid == sample->tid && duplicate->ip == sample->ip &&
+	       duplicate->addr == sample->addr &&
+	       fanout_awaits_duplicate(session->sampler, duplicate, sample->cpu);
+	*duplicate =
+		(struct duplicate){ session->gen, time, sample->tid, sample->ip, sample->addr };
 	return same;
 }
 
-static inline bool intake_is_outside(const struct session *session, const struct sample *sample,
+static inline bool fanout_is_outside(const struct session *session, const struct sample *sample,
 				     uint64_t time)
 {
-	/* What a stopped tap flushes without a time of its own was produced before the stop. */
-	return time < session->from ||
-	       (time >= session->until && ((sample->has & HAS(TIME)) || !session->tap->stopped));
+	/* What a stopped sampler flushes without a time of its own was produced before the stop. */
+	return time < session->from || (time >= session->until &&
+					((sample->has & HAS(TIME)) || !session->sampler->stopped));
 }
 
-static void intake_withhold(struct listener *listener)
+static void fanout_withhold(struct listener *listener)
 {
 	struct session *session = session_of(listener);
 
 	session->balance.produced++;
 	session->balance.filtered++;
-	list_for_each(struct feed, feed, &session->feeds, in_session)
-		feed_skip(feed);
+	list_for_each(struct view_stream, stream, &session->streams, in_session)
+		view_stream_skip(stream);
 }
 
-static void intake_sample(struct listener *listener, const struct process *process,
+static void fanout_sample(struct listener *listener, const struct process *process,
 			  struct record *record, uint64_t time)
 {
 	struct session *session = session_of(listener);
-	const struct tasks *tasks = session->scope->tasks;
+	const struct tasks *tasks = session->target->tasks;
 	struct sample *sample = &record->sample;
 
-	if (unlikely(intake_is_outside(session, sample, time)) ||
-	    unlikely(intake_is_echo(session, sample, time))) {
+	if (unlikely(fanout_is_outside(session, sample, time)) ||
+	    unlikely(fanout_is_duplicate(session, sample, time))) {
 		/* What came before the session began fell into no gap of its. */
 		if (session->stopped || time >= session->from)
-			intake_withhold(listener);
+			fanout_withhold(listener);
 		return;
 	}
 
@@ -83,11 +87,12 @@ static void intake_sample(struct listener *listener, const struct process *proce
 		meter_sample(session->meter, record, &session->configured.spec);
 	if (session->history)
 		history_sample(session->history, tasks, process, record, time);
-	for (struct list *at = session->feeds.next; at != &session->feeds; at = at->next)
-		feed_sample(container_of(at, struct feed, in_session), tasks, process, record);
+	for (struct list *at = session->streams.next; at != &session->streams; at = at->next)
+		view_stream_sample(container_of(at, struct view_stream, in_session), tasks, process,
+				   record);
 }
 
-static void intake_lost(struct session *session, struct lost_record *lost)
+static void fanout_lost(struct session *session, struct lost_record *lost)
 {
 	struct stats *stats = &session->daemon->stats;
 
@@ -99,18 +104,18 @@ static void intake_lost(struct session *session, struct lost_record *lost)
 		session->meter->lost[lost->stage] += lost->count;
 }
 
-/* The kernel's throttling comes as records of the tap, one CPU at a time. */
-static void intake_state(struct session *session, struct json_object *state)
+/* The kernel's throttling comes as records of the sampler, one CPU at a time. */
+static void fanout_state(struct session *session, struct json_object *state)
 {
 	if (json_has(state, "cpu") && streq(json_get_string(state, "state") ?: "", "throttled"))
 		session_book_unsampled(session, UNSAMPLED_THROTTLED,
 				       json_get_uint(state, "duration_ns"));
 }
 
-static void intake_control(struct listener *listener, struct record *record)
+static void fanout_control(struct listener *listener, struct record *record)
 {
 	struct session *session = session_of(listener);
-	const struct tasks *tasks = session->scope ? session->scope->tasks : NULL;
+	const struct tasks *tasks = session->target ? session->target->tasks : NULL;
 
 	switch (record->type) {
 	case RECORD_HEADER:
@@ -121,13 +126,13 @@ static void intake_control(struct listener *listener, struct record *record)
 		session->config = json_object_get(record->json);
 		session->gen = json_get_uint(record->json, "gen");
 		if (session->meter)
-			session->meter->source = session->tap->source;
+			session->meter->source = session->sampler->source;
 		break;
 	case RECORD_LOST:
-		intake_lost(session, &record->lost);
+		fanout_lost(session, &record->lost);
 		break;
 	case RECORD_STATE:
-		intake_state(session, record->json);
+		fanout_state(session, record->json);
 		break;
 	default:
 		break;
@@ -135,25 +140,25 @@ static void intake_control(struct listener *listener, struct record *record)
 
 	if (session->history)
 		history_control(session->history, tasks, record);
-	list_for_each(struct feed, feed, &session->feeds, in_session)
-		feed_control(feed, tasks, record);
+	list_for_each(struct view_stream, stream, &session->streams, in_session)
+		view_stream_control(stream, tasks, record);
 }
 
-void intake_json(struct session *session, enum record_type type, struct json_object *json)
+void fanout_json(struct session *session, enum record_type type, struct json_object *json)
 {
 	if (json) {
-		intake_control(&session->listener, &(struct record){ .type = type, .json = json });
+		fanout_control(&session->listener, &(struct record){ .type = type, .json = json });
 		json_object_put(json);
 		return;
 	}
 	/* No stream goes on without one of its barriers or states. */
-	list_for_each(struct feed, feed, &session->feeds, in_session)
-		feed_end(feed, "error", "dsd ran out of memory");
+	list_for_each(struct view_stream, stream, &session->streams, in_session)
+		view_stream_end(stream, "error", "dsd ran out of memory");
 }
 
-void intake_book_missed(struct session *session)
+void fanout_book_missed(struct session *session)
 {
-	const uint64_t missed = session->tap->missed_ns - session->missed_ns;
+	const uint64_t missed = session->sampler->missed_ns - session->missed_ns;
 	struct json_object *state;
 
 	if (missed < MISSED_LEAST)
@@ -162,21 +167,21 @@ void intake_book_missed(struct session *session)
 	session_book_unsampled(session, UNSAMPLED_MULTIPLEXED, missed);
 	state = record_state_new(
 		"multiplexed", false, now_ns(),
-		session->tap->missed_why
+		session->sampler->missed_why
 			?: "there are more events than counters, so they take turns");
 	json_set_uint(state, "duration_ns", missed);
-	intake_json(session, RECORD_STATE, state);
+	fanout_json(session, RECORD_STATE, state);
 }
 
-void intake_settle(struct session *session)
+void fanout_settle(struct session *session)
 {
 	session->daemon->stats.produced += session->balance.produced - session->booked;
 	session->booked = session->balance.produced;
-	list_for_each(struct feed, feed, &session->feeds, in_session)
-		feed_flush(feed);
+	list_for_each(struct view_stream, stream, &session->streams, in_session)
+		view_stream_flush(stream);
 }
 
-void intake_pace(struct session *session)
+void fanout_pace(struct session *session)
 {
 	uint64_t delay = session->spec.max_delay ?: DEFAULT_DELAY;
 
@@ -184,22 +189,22 @@ void intake_pace(struct session *session)
 	if (session->spec.max_delay)
 		delay = MAX(delay / 10 * 8, 200 * NS_PER_US);
 	/* An ordinary user's processes are checked at each drain, so theirs stay frequent. */
-	if (!session->spec.max_delay && list_empty(&session->feeds) &&
-	    !(session->scope && session->scope->guard.on))
-		delay = SCOPE_TICK;
-	session->listener.delay = session->tap ? delay : SCOPE_TICK;
+	if (!session->spec.max_delay && list_empty(&session->streams) &&
+	    !(session->target && session->target->owner_check.on))
+		delay = TARGET_TICK;
+	session->listener.delay = session->sampler ? delay : TARGET_TICK;
 }
 
-static void intake_drained(struct listener *listener)
+static void fanout_drained(struct listener *listener)
 {
-	intake_settle(session_of(listener));
+	fanout_settle(session_of(listener));
 }
 
-static void intake_review(struct listener *listener, bool tick)
+static void fanout_tick(struct listener *listener, bool tick)
 {
-	session_review(session_of(listener), tick);
+	session_tick(session_of(listener), tick);
 }
 
-const struct listener_ops intake_ops = {
-	intake_sample, intake_withhold, intake_control, intake_drained, intake_review,
+const struct listener_ops fanout_ops = {
+	fanout_sample, fanout_withhold, fanout_control, fanout_drained, fanout_tick,
 };

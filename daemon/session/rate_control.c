@@ -15,8 +15,8 @@
 #define LOW 0.5
 #define DOWN_MOST 16.0
 
-uint64_t steer_period(uint64_t period, uint64_t floor, uint64_t budget, uint64_t samples,
-		      uint64_t elapsed)
+uint64_t rate_control_period(uint64_t period, uint64_t floor, uint64_t budget, uint64_t samples,
+			     uint64_t elapsed)
 {
 	const double seconds = (double)MAX(elapsed, 1) / NS_PER_S;
 	const double load = (double)samples / seconds / (double)budget;
@@ -36,14 +36,14 @@ uint64_t steer_period(uint64_t period, uint64_t floor, uint64_t budget, uint64_t
 	return next > 16 ? (uint64_t)next | 1 : (uint64_t)next;
 }
 
-uint64_t steer_charge(uint64_t repaid, uint64_t budget, uint64_t samples, uint64_t now)
+uint64_t rate_control_charge(uint64_t repaid, uint64_t budget, uint64_t samples, uint64_t now)
 {
 	const double cost = (double)samples * NS_PER_S / (double)budget;
 
 	return MIN(MAX(repaid, now) + (uint64_t)MIN(cost, (double)BIT(62)), BIT(63));
 }
 
-uint64_t steer_least(uint64_t period, uint64_t floor, uint64_t repaid, uint64_t now)
+uint64_t rate_control_least(uint64_t period, uint64_t floor, uint64_t repaid, uint64_t now)
 {
 	return repaid > now + WINDOW ? period : floor;
 }
@@ -59,42 +59,44 @@ static const struct plan_event *steered_event(const struct plan *plan)
 
 void steer(struct session *session)
 {
-	const struct plan_event *event = steered_event(session->tap->plan);
-	const struct steering before = session->steering;
-	struct steering *steering = &session->steering;
+	const struct plan_event *event = steered_event(session->sampler->plan);
+	const struct rate_control before = session->rate_control;
+	struct rate_control *rate_control = &session->rate_control;
 	const uint64_t now = now_ns();
 	uint64_t period, least;
 	struct error err;
 
-	if (!event || now <= steering->since)
+	if (!event || now <= rate_control->since)
 		return;
-	if (!steering->period)
-		steering->floor = event->attr.sample_period;
+	if (!rate_control->period)
+		rate_control->floor = event->attr.sample_period;
 
-	steering->repaid = steer_charge(steering->repaid, session->spec.max_rate,
-					session->balance.produced - steering->charged, now);
-	steering->charged = session->balance.produced;
+	rate_control->repaid =
+		rate_control_charge(rate_control->repaid, session->spec.max_rate,
+				    session->balance.produced - rate_control->charged, now);
+	rate_control->charged = session->balance.produced;
 
-	least = steer_least(event->attr.sample_period, steering->floor, steering->repaid, now);
-	period =
-		steer_period(event->attr.sample_period, least, session->spec.max_rate,
-			     session->balance.produced - steering->produced, now - steering->since);
+	least = rate_control_least(event->attr.sample_period, rate_control->floor,
+				   rate_control->repaid, now);
+	period = rate_control_period(event->attr.sample_period, least, session->spec.max_rate,
+				     session->balance.produced - rate_control->produced,
+				     now - rate_control->since);
 	if (!period)
 		return;
 	period = MIN(period, event->max_period ?: UINT64_MAX);
-	if (period != event->attr.sample_period && period != steering->period) {
-		steering->period = period == steering->floor ? 0 : period;
+	if (period != event->attr.sample_period && period != rate_control->period) {
+		rate_control->period = period == rate_control->floor ? 0 : period;
 		if (barrier_move(session, &session->spec, CAUSE_MAX_RATE, &before, &err) >= 0)
 			return;
 
 		/* To run on would break the budget. */
-		*steering = before;
-		if (session->tap && period > before.period) {
+		*rate_control = before;
+		if (session->sampler && period > before.period) {
 			error_format(&err, REASON_FAILED, "cannot hold --max-rate: %s",
 				     err.message);
 			session_suspend(session, STATE_ERROR, err.message);
 		}
 	}
-	steering->since = now;
-	steering->produced = session->balance.produced;
+	rate_control->since = now;
+	rate_control->produced = session->balance.produced;
 }

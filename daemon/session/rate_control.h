@@ -8,11 +8,11 @@
  * The period for a session that has produced @samples in the last @elapsed ns at @period; or 0 to
  * go on measuring.
  */
-uint64_t steer_period(uint64_t period, uint64_t floor, uint64_t budget, uint64_t samples,
-		      uint64_t elapsed);
+uint64_t rate_control_period(uint64_t period, uint64_t floor, uint64_t budget, uint64_t samples,
+			     uint64_t elapsed);
 /* When the budget has paid for @samples at @now, and for what it still owes until @repaid. */
-uint64_t steer_charge(uint64_t repaid, uint64_t budget, uint64_t samples, uint64_t now);
+uint64_t rate_control_charge(uint64_t repaid, uint64_t budget, uint64_t samples, uint64_t now);
 /* The shortest period that may follow @period at @now. */
-uint64_t steer_least(uint64_t period, uint64_t floor, uint64_t repaid, uint64_t now);
+uint64_t rate_control_least(uint64_t period, uint64_t floor, uint64_t repaid, uint64_t now);
 /* Takes a step if one is due. */
 void steer(struct session *session);

@@ -141,7 +141,7 @@ static void saved_update(int fd, short what, void *context)
 /* A session that has begun takes the place of a dormant one of its name. */
 static void saved_supersede(struct saved *saved, const struct session *session)
 {
-	for (size_t i = json_length(saved->dormant); session->scope && i--;) {
+	for (size_t i = json_length(saved->dormant); session->target && i--;) {
 		struct json_object *entry = json_object_array_get_idx(saved->dormant, i);
 
 		if (json_get_uint(entry, "uid") == session->owner.uid &&

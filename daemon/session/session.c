@@ -74,17 +74,17 @@ static void session_enter(struct session *session, enum session_state state, con
 
 		json_set_uint(over, "duration_ns", time - session->state_since);
 		session_book_unsampled(session, causes[old], time - session->state_since);
-		intake_json(session, RECORD_STATE, over);
+		fanout_json(session, RECORD_STATE, over);
 	}
 	if (state_is_idle(state))
-		intake_json(session, RECORD_STATE,
+		fanout_json(session, RECORD_STATE,
 			    record_state_new(session_state_names[state], true, time, kept));
 
 	free(session->reason);
 	session->reason = kept;
 	session->state = state;
 	session->state_since = time;
-	intake_settle(session);
+	fanout_settle(session);
 	/* A session that is throttled is saved as running. */
 	if (state != STATE_THROTTLED && (old != STATE_THROTTLED || state != STATE_RUNNING))
 		saved_note(session);
@@ -100,7 +100,7 @@ int session_check_live(const struct session *session, struct error *err)
 			session_is_replay(session) ? "a replay plays once for each start of dsd"
 			: session->kind == SESSION_CONFIG ? "it begins again when dsd is reloaded"
 							  : "start it again");
-	if (!session->scope)
+	if (!session->target)
 		return error_set(err, -ESRCH, REASON_FAILED,
 				 "session %s has not begun: %s; `dsctl resume` tries again",
 				 session->name, session->reason ?: "it is paused");
@@ -121,9 +121,9 @@ void session_suspend(struct session *session, enum session_state state, const ch
 	uint64_t since = now_ns();
 	struct error copy;
 
-	/* The reason may be the tap's own. */
+	/* The reason may be the sampler's own. */
 	error_format(&copy, REASON_FAILED, "%s", reason ?: "");
-	if (session->tap && !session_is_replay(session))
+	if (session->sampler && !session_is_replay(session))
 		barrier_suspend(session);
 	if (session->state == STATE_RUNNING && session->stopped)
 		since = session->stopped;
@@ -144,10 +144,10 @@ int session_pause(struct session *session, struct error *err)
 	return 0;
 }
 
-static int session_get_scope(struct session *session, struct error *err)
+static int session_get_target(struct session *session, struct error *err)
 {
-	struct hub *hub = &session->daemon->hub;
-	const struct scope_target target = {
+	struct poller *poller = &session->daemon->poller;
+	const struct target_start start = {
 		.pids = session->spec.pids,
 		.n_pids = session->spec.n_pids,
 		.on_exec = session->targets_command,
@@ -156,62 +156,62 @@ static int session_get_scope(struct session *session, struct error *err)
 	};
 
 	if (session_is_replay(session))
-		return scope_new_replay(&session->scope, hub, err);
+		return target_new_replay(&session->target, poller, err);
 	if (spec_is_wide(&session->spec))
-		return scope_get_wide(&session->scope, hub, err);
-	return scope_new_tasks(&session->scope, hub, &target, err);
+		return target_get_wide(&session->target, poller, err);
+	return target_new_tasks(&session->target, poller, &start, err);
 }
 
-static void session_leave_scope(struct session *session)
+static void session_leave_target(struct session *session)
 {
-	list_remove(&session->listener.in_scope);
-	session->scope = scope_unref(session->scope);
+	list_remove(&session->listener.in_target);
+	session->target = target_unref(session->target);
 }
 
 int session_begin(struct session *session, struct error *err)
 {
-	struct tap *tap;
-	int r = hub_survey(&session->daemon->hub, err);
+	struct sampler *sampler;
+	int r = poller_survey(&session->daemon->poller, err);
 
 	if (r >= 0)
 		r = acquire_preview(session, &session->spec, err);
 	if (r >= 0)
-		r = session_get_scope(session, err);
+		r = session_get_target(session, err);
 	if (r >= 0)
-		r = acquire(&tap, session, &session->spec, err);
+		r = acquire(&sampler, session, &session->spec, err);
 	if (r < 0) {
-		session_leave_scope(session);
+		session_leave_target(session);
 		return r;
 	}
 
-	barrier_prepare(tap);
-	list_append(&session->scope->listeners, &session->listener.in_scope);
+	barrier_prepare(sampler);
+	list_append(&session->target->listeners, &session->listener.in_target);
 	session_enter(session, session_is_replay(session) ? STATE_WAITING : STATE_RUNNING, NULL,
 		      now_ns());
-	barrier_join(session, tap, CAUSE_START, now_ns());
+	barrier_join(session, sampler, CAUSE_START, now_ns());
 	if (session->state == STATE_WAITING && !session->configured.wait)
 		session_enter(session, STATE_RUNNING, NULL, now_ns());
-	if (acquire_check(tap, session, err) < 0)
+	if (acquire_check(sampler, session, err) < 0)
 		session_suspend(session, STATE_ERROR, err->message);
-	intake_pace(session);
-	scope_kick(session->scope);
+	fanout_pace(session);
+	target_kick(session->target);
 	return 0;
 }
 
 int session_resume(struct session *session, enum cause cause, struct error *err)
 {
-	struct tap *tap;
+	struct sampler *sampler;
 	int r;
 
 	if (session->state == STATE_ENDED)
 		return session_check_live(session, err);
 	if (session->state == STATE_RUNNING)
 		return 0;
-	if (!session->scope)
+	if (!session->target)
 		return session_begin(session, err);
 	if (session_is_replay(session)) {
 		session_enter(session, STATE_RUNNING, NULL, now_ns());
-		scope_kick(session->scope);
+		target_kick(session->target);
 		return 0;
 	}
 	if (session->state == STATE_THROTTLED && now_ns() < session->throttled_until)
@@ -220,15 +220,15 @@ int session_resume(struct session *session, enum cause cause, struct error *err)
 				 "resumes of itself; set a longer period",
 				 session->name);
 
-	r = hub_survey(&session->daemon->hub, err);
+	r = poller_survey(&session->daemon->poller, err);
 	if (r >= 0)
-		r = acquire_working(&tap, session, &session->spec, err);
+		r = acquire_working(&sampler, session, &session->spec, err);
 	if (r < 0)
 		return r;
 	session_enter(session, STATE_RUNNING, NULL, now_ns());
-	barrier_join(session, tap, cause, session->state_since);
-	intake_pace(session);
-	scope_kick(session->scope);
+	barrier_join(session, sampler, cause, session->state_since);
+	fanout_pace(session);
+	target_kick(session->target);
 	return 0;
 }
 
@@ -259,7 +259,7 @@ int session_set(struct session *session, const struct spec *spec, enum cause cau
 		struct error *err)
 {
 	CLEANUP(spec_done) struct spec next = { 0 };
-	const struct steering steering = session->steering;
+	const struct rate_control rate_control = session->rate_control;
 	struct spec old;
 	int r = session_check_changeable(session, err);
 
@@ -268,26 +268,26 @@ int session_set(struct session *session, const struct spec *spec, enum cause cau
 	if (r >= 0)
 		r = session_check_spec(session, &next, err);
 	if (r >= 0)
-		r = hub_refresh(&session->daemon->hub, err);
+		r = poller_refresh(&session->daemon->poller, err);
 	if (r < 0)
 		return r;
 
-	session->steering.period = 0;
-	r = session->tap ? barrier_move(session, &next, cause, &steering, err)
-			 : acquire_preview(session, &next, err);
+	session->rate_control.period = 0;
+	r = session->sampler ? barrier_move(session, &next, cause, &rate_control, err)
+			     : acquire_preview(session, &next, err);
 	if (r < 0) {
-		session->steering = steering;
+		session->rate_control = rate_control;
 		return r;
 	}
 
-	session->steering.charged = session->balance.produced;
-	session->steering.repaid = 0;
+	session->rate_control.charged = session->balance.produced;
+	session->rate_control.repaid = 0;
 	old = session->spec;
 	session->spec = next;
 	next = old;
-	intake_pace(session);
-	if (session->scope)
-		scope_kick(session->scope);
+	fanout_pace(session);
+	if (session->target)
+		target_kick(session->target);
 	saved_note(session);
 	return 0;
 }
@@ -319,8 +319,8 @@ static void session_release_watchers(struct session *session)
 	list_for_each(struct watcher, watcher, &session->daemon->watchers, in_daemon)
 		if (watcher->session == session)
 			watcher->session = NULL;
-	list_for_each(struct feed, feed, &session->feeds, in_session)
-		feed_free(feed);
+	list_for_each(struct view_stream, stream, &session->streams, in_session)
+		view_stream_free(stream);
 }
 
 void session_end(struct session *session, const char *reason, const char *message)
@@ -332,14 +332,14 @@ void session_end(struct session *session, const char *reason, const char *messag
 
 	error_format(&words, REASON_FAILED, "%s%s%s", reason, message ? ": " : "", message ?: "");
 	message = message ? words.message + MIN(strlen(reason) + 2, strlen(words.message)) : NULL;
-	if (session->tap)
+	if (session->sampler)
 		barrier_leave(session);
 	session_enter(session, STATE_ENDED, words.message, now_ns());
-	list_for_each(struct feed, feed, &session->feeds, in_session)
-		feed_end(feed, reason, message);
+	list_for_each(struct view_stream, stream, &session->streams, in_session)
+		view_stream_end(stream, reason, message);
 
 	session_release_watchers(session);
-	session_leave_scope(session);
+	session_leave_target(session);
 	session->command_exit = event_drop(session->command_exit);
 	closep(&session->command_fd);
 }
@@ -368,7 +368,7 @@ struct session *session_free(struct session *session)
 	session_config_done(&session->configured);
 	spec_done(&session->spec);
 	table_done(&session->offline);
-	free(session->echoes);
+	free(session->duplicates);
 	free(session->reason);
 	free(session->name);
 	free(session);
@@ -388,10 +388,11 @@ static void session_command_exited(int fd, short what, void *context)
 	struct session *session = context;
 
 	/* Its last records may say that it ran a setuid program. */
-	if (session->scope)
-		scope_drain(session->scope);
+	if (session->target)
+		target_drain(session->target);
 	session_finish(session,
-		       session->scope && session->scope->guard.lost_target ? "detached" : "exited",
+		       session->target && session->target->owner_check.lost_target ? "detached"
+										   : "exited",
 		       NULL);
 }
 
@@ -409,8 +410,8 @@ static int session_hold_command(struct session *session, struct error *err)
 			errno == ESRCH || errno == EINVAL || errno == ENOENT ? REASON_NOT_FOUND
 									     : REASON_FAILED,
 			"cannot hold on to the command, process %u: %s", pid, strerror(errno));
-	r = own_check(session->owner.level == LEVEL_ROOT ? NULL : &session->owner, pid, pid, &facts,
-		      err);
+	r = ptrace_access_check(session->owner.level == LEVEL_ROOT ? NULL : &session->owner, pid,
+				pid, &facts, err);
 	if (r < 0)
 		return r;
 
@@ -468,7 +469,7 @@ int session_new(struct session **ret, struct daemon *daemon, const struct sessio
 		return error_oom(err);
 
 	*session = (struct session){
-		.listener.ops = &intake_ops,
+		.listener.ops = &fanout_ops,
 		.daemon = daemon,
 		.kind = request->kind,
 		.owner = *request->owner,
@@ -478,7 +479,7 @@ int session_new(struct session **ret, struct daemon *daemon, const struct sessio
 		.kernel_start = KERNEL_START,
 		.state = STATE_PAUSED,
 	};
-	list_init(&session->feeds);
+	list_init(&session->streams);
 	session->account = account_get(daemon, request->owner);
 	session->name = request->name ? strdup(request->name) : session_make_name(daemon);
 	if (!session->account || !session->name || spec_copy(&session->spec, request->spec) < 0 ||

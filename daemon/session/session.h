@@ -1,12 +1,12 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A session: one state machine for every source. It holds a tap exactly while it is running or
+ * A session: one state machine for every source. It holds a sampler exactly while it is running or
  * waiting; any other state gives the counters back, and leaving that state is a new generation.
  *
- *   session.c   its life and states         barrier.c    moving from tap to tap
- *   acquire.c   getting a tap               intake.c     records on their way to the feeds
- *   review.c    what it does of itself      watch.c      watchers coming and going
- *   status.c    what it says of itself      steer.c      --max-rate
+ *   session.c   its life and states         barrier.c    moving from sampler to sampler
+ *   acquire.c   getting a sampler               fanout.c     records on their way to the feeds
+ *   tick.c      what it does of itself      watch.c      watchers coming and going
+ *   status.c    what it says of itself      rate_control.c --max-rate
  */
 #pragma once
 
@@ -35,7 +35,7 @@ enum session_state {
 extern const char *const session_state_names[STATE_COUNT];
 
 /* The last sample of a CPU, to recognise it if the next generation has it too. */
-struct echo {
+struct duplicate {
 	uint64_t gen, time, tid, ip, addr;
 };
 
@@ -60,18 +60,18 @@ struct session {
 	enum session_state state;
 	char *reason; /* for the state, or NULL */
 	uint64_t state_since, throttled_until;
-	struct scope *scope; /* until it ends */
-	struct tap *tap;
-	uint64_t from, until; /* the tap's samples that are its own */
-	uint64_t stopped; /* when it last left a tap */
+	struct target *target; /* until it ends */
+	struct sampler *sampler;
+	uint64_t from, until; /* the sampler's samples that are its own */
+	uint64_t stopped; /* when it last left a sampler */
 	uint64_t gen;
 	struct json_object *config, *draft; /* the last barrier, and the next */
 
-	struct echo *echoes; /* by CPU, or NULL */
-	size_t n_echoes;
-	uint64_t echo_until;
+	struct duplicate *duplicates; /* by CPU, or NULL */
+	size_t n_duplicates;
+	uint64_t duplicate_until;
 
-	struct list feeds;
+	struct list streams;
 	struct history *history; /* or NULL */
 	struct meter *meter; /* SESSION_CONFIG; borrowed from the daemon */
 	struct balance balance; /* lost.client is the sum over its watchers */
@@ -81,12 +81,12 @@ struct session {
 	/* As of the last review. */
 	uint64_t reviewed, reviewed_produced, missed_ns, epoch;
 	struct table offline; /* CPU to the time since when */
-	struct steering {
+	struct rate_control {
 		/* Of the first event that is steered; the others keep their ratio to it. */
 		uint64_t period; /* in place of `floor`, or 0 */
 		uint64_t floor, since, produced;
 		uint64_t charged, repaid; /* that many samples are within the budget at that time */
-	} steering;
+	} rate_control;
 };
 
 struct session_request {

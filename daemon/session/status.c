@@ -64,11 +64,11 @@ static void add_books(struct json_object *status, const struct session *session)
 	struct json_object *lost, *unsampled;
 	uint64_t watchers = 0;
 
-	list_for_each(struct feed, feed, &session->feeds, in_session)
-		list_for_each(struct watcher, watcher, &feed->watchers, in_feed)
+	list_for_each(struct view_stream, stream, &session->streams, in_session)
+		list_for_each(struct watcher, watcher, &stream->watchers, in_stream)
 			watchers++;
 	json_set_uint(status, "watchers", watchers);
-	json_set_bool(status, "shared", session->tap && tap_is_shared(session->tap));
+	json_set_bool(status, "shared", session->sampler && sampler_is_shared(session->sampler));
 	json_set_uint(status, "produced", session->balance.produced);
 	json_set_uint(status, "filtered", session->balance.filtered);
 	lost = json_set(status, "lost", json_object_new_object());
@@ -97,13 +97,13 @@ static void add_history(struct json_object *status, const struct session *sessio
 	json_set_bool(json, "shortened", shortened);
 }
 
-static void add_events(struct json_object *status, const char *key, const struct tap *tap,
+static void add_events(struct json_object *status, const char *key, const struct sampler *sampler,
 		       bool full)
 {
 	struct json_object *events = json_set(status, key, json_object_new_array());
 
-	if (tap)
-		tap->ops->dump(tap, events, full);
+	if (sampler)
+		sampler->ops->dump(sampler, events, full);
 }
 
 struct json_object *status_new(const struct session *session, const struct peer *peer, bool dump)
@@ -138,8 +138,8 @@ struct json_object *status_new(const struct session *session, const struct peer 
 	if (dump) {
 		const bool full = peer->level == LEVEL_ROOT || policy_owns(peer, session);
 
-		add_events(status, "counters", session->tap, full);
-		add_events(status, "trackers", session->scope ? session->scope->tracker : NULL,
+		add_events(status, "counters", session->sampler, full);
+		add_events(status, "trackers", session->target ? session->target->tracker : NULL,
 			   full);
 	}
 	return status;
@@ -162,7 +162,7 @@ struct json_object *status_list(struct daemon *daemon, const struct peer *peer, 
 			    json_length(json_get(status, "trackers", json_type_array));
 		if (dump && !room)
 			status_add_notice(status, "its counters are left out of so long a dump");
-		hub_breathe(&daemon->hub);
+		poller_yield(&daemon->poller);
 	}
 	return json;
 }
@@ -241,7 +241,7 @@ static void add_view(struct json_object *header, const struct watch_request *req
 
 static void add_file_facts(struct json_object *header, const struct session *session)
 {
-	struct json_object *file = replay_header(session->tap);
+	struct json_object *file = replay_header(session->sampler);
 	const char *origin = json_get_string(file, "source");
 
 	json_set_string(header, "source", "replay");
@@ -266,7 +266,7 @@ struct json_object *status_header(const struct session *session, const struct pe
 	} else {
 		copy_member(header, session->config, "source");
 		json_set_string(header, "clock", "monotonic");
-		status_add_machine(header, session->daemon->hub.machine);
+		status_add_machine(header, session->daemon->poller.machine);
 		copy_member(header, session->config, "events");
 		copy_notices(header, session->config);
 	}

@@ -11,90 +11,88 @@
 #include "target/cgroup.h"
 #include "source/replay.h"
 
-static bool review_finish(struct session *session, const char *reason, const char *message)
+static bool tick_finish(struct session *session, const char *reason, const char *message)
 {
 	session_finish(session, reason, message);
 	return false;
 }
 
-static bool review_broken(struct session *session, const char *message)
+static bool tick_broken(struct session *session, const char *message)
 {
 	session->daemon->stats.broken_invariants++;
 	status_log_dump(session->daemon, message);
-	return review_finish(session, "error", message);
+	return tick_finish(session, "error", message);
 }
 
-static void review_fail(struct session *session, const char *message)
+static void tick_fail(struct session *session, const char *message)
 {
 	session_suspend(session, STATE_ERROR, message);
 	session_log(session, LOG_WARNING, "error", "is in error until it is resumed: %s",
 		    session->reason ?: message);
 }
 
-static bool review_health(struct session *session)
+static bool tick_health(struct session *session)
 {
-	const struct tap *tracker = session->scope->tracker;
+	const struct sampler *tracker = session->target->tracker;
 	struct error err;
 
-	if (tracker && tracker->health == TAP_BROKEN)
-		return review_broken(session, tracker->fault.message);
-	if (tracker && tracker->health != TAP_WELL)
-		return review_finish(session, "error", tracker->fault.message);
-	if (!session->tap || acquire_check(session->tap, session, &err) >= 0)
+	if (tracker && tracker->health == SAMPLER_BROKEN)
+		return tick_broken(session, tracker->fault.message);
+	if (tracker && tracker->health != SAMPLER_OK)
+		return tick_finish(session, "error", tracker->fault.message);
+	if (!session->sampler || acquire_check(session->sampler, session, &err) >= 0)
 		return true;
-	if (session->tap->health == TAP_BROKEN)
-		return review_broken(session, err.message);
-	review_fail(session, err.message);
+	if (session->sampler->health == SAMPLER_BROKEN)
+		return tick_broken(session, err.message);
+	tick_fail(session, err.message);
 	return true;
 }
 
-static bool review_books(struct session *session)
+static bool tick_books(struct session *session)
 {
-	list_for_each(struct feed, feed, &session->feeds, in_session)
-		list_for_each(struct watcher, watcher, &feed->watchers, in_feed)
+	list_for_each(struct view_stream, stream, &session->streams, in_session)
+		list_for_each(struct watcher, watcher, &stream->watchers, in_stream)
 			if (!balance_holds(&watcher->balance))
-				return review_broken(session,
-						     "the books of a stream do not balance; "
-						     "please report this");
+				return tick_broken(session, "the books of a stream do not balance; "
+							    "please report this");
 	return true;
 }
 
-static void review_replay(struct session *session)
+static void tick_replay(struct session *session)
 {
-	struct tap *tap = session->tap;
+	struct sampler *sampler = session->sampler;
 
-	if (tap->health == TAP_FINISHED) {
-		session_finish(session, replay_outcome(tap),
-			       tap->fault.message[0] ? tap->fault.message : NULL);
+	if (sampler->health == SAMPLER_FINISHED) {
+		session_finish(session, replay_outcome(sampler),
+			       sampler->fault.message[0] ? sampler->fault.message : NULL);
 		return;
 	}
 	if (session->state != STATE_RUNNING)
 		return;
 
-	list_for_each(struct feed, feed, &session->feeds, in_session)
-		list_for_each(struct watcher, watcher, &feed->watchers, in_feed)
+	list_for_each(struct view_stream, stream, &session->streams, in_session)
+		list_for_each(struct watcher, watcher, &stream->watchers, in_stream)
 			if (!watcher_is_hungry(watcher))
 				return;
-	replay_allow_step(tap);
-	scope_kick(session->scope);
+	replay_allow_step(sampler);
+	target_kick(session->target);
 }
 
-static void review_tell_cpu(struct session *session, unsigned int cpu, uint64_t since,
-			    uint64_t until)
+static void tick_tell_cpu(struct session *session, unsigned int cpu, uint64_t since, uint64_t until)
 {
 	struct json_object *state = record_state_new("cpu-offline", !until, until ?: since, NULL);
 
 	json_set_uint(state, "cpu", cpu);
 	if (until)
 		json_set_uint(state, "duration_ns", until - since);
-	intake_json(session, RECORD_STATE, state);
+	fanout_json(session, RECORD_STATE, state);
 }
 
-static bool review_wants_cpu(const struct session *session, unsigned int cpu)
+static bool tick_wants_cpu(const struct session *session, unsigned int cpu)
 {
-	const struct plan *plan = session->tap->plan;
+	const struct plan *plan = session->sampler->plan;
 
-	if (cpuset_has(&session->tap->cpus, cpu))
+	if (cpuset_has(&session->sampler->cpus, cpu))
 		return true;
 	/* One that was offline from the start is worth a word only if it was asked for by number.
 	 */
@@ -104,32 +102,33 @@ static bool review_wants_cpu(const struct session *session, unsigned int cpu)
 	return false;
 }
 
-static void review_cpus_gone(struct session *session)
+static void tick_cpus_gone(struct session *session)
 {
-	const struct hotplug *hotplug = &session->scope->hotplug;
+	const struct hotplug *hotplug = &session->target->hotplug;
 
 	cpuset_for_each(cpu, &hotplug->down) {
 		uint64_t since = MAX(hotplug->down_since ?: now_ns(), session->from);
 
-		if (!table_get(&session->offline, cpu) && review_wants_cpu(session, cpu) &&
+		if (!table_get(&session->offline, cpu) && tick_wants_cpu(session, cpu) &&
 		    table_put(&session->offline, cpu, (void *)(uintptr_t)since) == 0)
-			review_tell_cpu(session, cpu, since, 0);
+			tick_tell_cpu(session, cpu, since, 0);
 	}
 }
 
-static void review_cpus(struct session *session)
+static void tick_cpus(struct session *session)
 {
-	const struct hotplug *hotplug = &session->scope->hotplug;
+	const struct hotplug *hotplug = &session->target->hotplug;
 	struct cpuset back = { 0 };
 
-	review_cpus_gone(session);
+	tick_cpus_gone(session);
 	if (session->epoch != hotplug->epoch) {
 		/* Those who share its events may move with it. */
-		list_for_each(struct session, other, &session->tap->subscribers, listener.in_tap)
-			review_cpus_gone(other);
+		list_for_each(struct session, other, &session->sampler->subscribers,
+			      listener.in_sampler)
+			tick_cpus_gone(other);
 		barrier_renew(session);
 	}
-	if (!session->tap)
+	if (!session->sampler)
 		return;
 
 	table_for_each(slot, &session->offline)
@@ -137,11 +136,11 @@ static void review_cpus(struct session *session)
 		    (uintptr_t)slot->value < session->from)
 			cpuset_add(&back, (unsigned int)slot->key);
 	cpuset_for_each(cpu, &back)
-		review_tell_cpu(session, cpu, (uintptr_t)table_remove(&session->offline, cpu),
-				session->from);
+		tick_tell_cpu(session, cpu, (uintptr_t)table_remove(&session->offline, cpu),
+			      session->from);
 }
 
-static bool review_quotas(struct session *session, uint64_t now)
+static bool tick_quotas(struct session *session, uint64_t now)
 {
 	const struct limits *limits = &session->daemon->config->limits;
 	struct account *account = session->account;
@@ -155,19 +154,19 @@ static bool review_quotas(struct session *session, uint64_t now)
 	session->reviewed_produced = session->balance.produced;
 	if (account->unlimited)
 		return true;
-	if (session->tap && session->tap->plan->bts &&
+	if (session->sampler && session->sampler->plan->bts &&
 	    account_spend_bts(account, elapsed, &err) < 0)
-		return review_finish(session, "quota", err.message);
+		return tick_finish(session, "quota", err.message);
 
 	usage = account_usage(session->daemon, account, NULL);
-	if (usage.tables > limits->max_queue_memory && session->scope->kind == SCOPE_TASKS &&
-	    scope_memory(session->scope) * usage.sessions >= usage.tables)
-		return review_finish(session, "quota",
-				     "the tasks and mappings of your sessions take more than "
-				     "max-queue-memory; sample fewer processes, or have it raised");
+	if (usage.tables > limits->max_queue_memory && session->target->kind == TARGET_TASKS &&
+	    target_memory(session->target) * usage.sessions >= usage.tables)
+		return tick_finish(session, "quota",
+				   "the tasks and mappings of your sessions take more than "
+				   "max-queue-memory; sample fewer processes, or have it raised");
 
 	/* A session that is below an even share of the rate is not the one to stop. */
-	if (!wait || !session->tap ||
+	if (!wait || !session->sampler ||
 	    (double)samples * (double)usage.sessions * NS_PER_S <
 		    (double)limits->max_sample_rate * (double)elapsed)
 		return true;
@@ -175,7 +174,7 @@ static bool review_quotas(struct session *session, uint64_t now)
 	/* Else it would come back at the period that broke the quota. */
 	if (session->spec.max_rate)
 		steer(session);
-	if (session->tap) {
+	if (session->sampler) {
 		session->throttled_until = now + wait;
 		session_suspend(
 			session, STATE_THROTTLED,
@@ -185,48 +184,50 @@ static bool review_quotas(struct session *session, uint64_t now)
 	return true;
 }
 
-static void review_tick(struct session *session)
+static void tick_periodic(struct session *session)
 {
 	const uint64_t now = now_ns();
 	struct error err;
 
 	if (session->history)
 		history_expire(session->history, now);
-	if (session->tap && session->tap->cgroup_fd >= 0 &&
-	    cgroup_is_removed(session->tap->cgroup_fd)) {
+	if (session->sampler && session->sampler->cgroup_fd >= 0 &&
+	    cgroup_is_removed(session->sampler->cgroup_fd)) {
 		session_finish(session, "cgroup-removed", NULL);
 		return;
 	}
-	if (!review_books(session) || !review_quotas(session, now))
+	if (!tick_books(session) || !tick_quotas(session, now))
 		return;
 
 	if (session->state == STATE_THROTTLED && now >= session->throttled_until &&
 	    session_resume(session, CAUSE_QUOTA, &err) < 0)
-		review_fail(session, err.message);
-	if (session->tap)
-		intake_book_missed(session);
-	if (session->tap && session->scope->kind == SCOPE_WIDE)
-		review_cpus(session);
-	if (session->tap && session->spec.max_rate)
+		tick_fail(session, err.message);
+	if (session->sampler)
+		fanout_book_missed(session);
+	if (session->sampler && session->target->kind == TARGET_WIDE)
+		tick_cpus(session);
+	if (session->sampler && session->spec.max_rate)
 		steer(session);
-	intake_pace(session);
-	intake_settle(session);
+	fanout_pace(session);
+	fanout_settle(session);
 }
 
-void session_review(struct session *session, bool tick)
+void session_tick(struct session *session, bool tick)
 {
-	const struct scope *scope = session->scope;
+	const struct target *target = session->target;
 
 	if (session_is_replay(session)) {
-		review_replay(session);
+		tick_replay(session);
 		return;
 	}
-	if (!review_health(session))
+	if (!tick_health(session))
 		return;
 
 	/* The stream of a command lasts until its exit, unless nothing more can come. */
-	if (scope_is_deserted(scope) && (!session->targets_command || scope->guard.lost_target))
-		session_finish(session, scope->guard.lost_target ? "detached" : "exited", NULL);
+	if (target_is_deserted(target) &&
+	    (!session->targets_command || target->owner_check.lost_target))
+		session_finish(session, target->owner_check.lost_target ? "detached" : "exited",
+			       NULL);
 	else if (tick)
-		review_tick(session);
+		tick_periodic(session);
 }

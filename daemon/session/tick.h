@@ -4,4 +4,4 @@
 #include "session/session.h"
 
 /* Acts on what the last drain has brought, and with @tick on the passing of time. May free it. */
-void session_review(struct session *session, bool tick);
+void session_tick(struct session *session, bool tick);

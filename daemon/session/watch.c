@@ -9,8 +9,8 @@
 
 void watch_done(struct watch *watch)
 {
-	if (watch->feed && list_empty(&watch->feed->watchers))
-		feed_free(watch->feed);
+	if (watch->stream && list_empty(&watch->stream->watchers))
+		view_stream_free(watch->stream);
 	playback_free(watch->playback);
 	event_drop(watch->timer);
 	buf_done(&watch->opening);
@@ -39,7 +39,7 @@ static void watch_detach(struct watcher *watcher)
 {
 	struct session *session = STEAL(watcher->session);
 
-	list_remove(&watcher->in_feed);
+	list_remove(&watcher->in_stream);
 	if (!session)
 		return;
 	if (watcher->owner) {
@@ -47,12 +47,12 @@ static void watch_detach(struct watcher *watcher)
 		return;
 	}
 
-	list_for_each(struct feed, feed, &session->feeds, in_session)
-		if (list_empty(&feed->watchers))
-			feed_free(feed);
-	intake_pace(session);
+	list_for_each(struct view_stream, stream, &session->streams, in_session)
+		if (list_empty(&stream->watchers))
+			view_stream_free(stream);
+	fanout_pace(session);
 	if (session_is_replay(session))
-		scope_kick(session->scope);
+		target_kick(session->target);
 }
 
 void watch_progress(struct watcher *watcher)
@@ -67,7 +67,7 @@ void watch_progress(struct watcher *watcher)
 	if (watcher->playback)
 		playback_kick(watcher->playback);
 	else if (watcher->paced && watcher_is_hungry(watcher))
-		scope_kick(watcher->session->scope);
+		target_kick(watcher->session->target);
 }
 
 void watch_leave(struct watcher *watcher)
@@ -79,7 +79,7 @@ void watch_leave(struct watcher *watcher)
 	watcher_done(watcher);
 }
 
-static int watch_check_where(const struct feed_request *wish, struct error *err)
+static int watch_check_where(const struct view_stream_request *wish, struct error *err)
 {
 	CLEANUP(where_freep) struct where *where = NULL;
 
@@ -96,7 +96,7 @@ static void add_json(struct buf *lines, struct json_object *json)
 
 static int watch_prepare_history(struct watch *watch, struct watcher *watcher,
 				 const struct watch_request *request,
-				 const struct feed_request *wish, struct error *err)
+				 const struct view_stream_request *wish, struct error *err)
 {
 	struct session *session = watch->session;
 	struct json_object *header, *facts;
@@ -110,11 +110,11 @@ static int watch_prepare_history(struct watch *watch, struct watcher *watcher,
 				 session->name);
 	if (!session->gen)
 		return session_check_live(session, err);
-	if (session->scope)
+	if (session->target)
 		barrier_flush(session);
 
 	/* The history of a session that has ended ends with it. */
-	now = session->scope ? now_ns() : session->state_since;
+	now = session->target ? now_ns() : session->state_since;
 	held = history_held(session->history, now, request->last, &shortened);
 	r = playback_new(&watch->playback, session->history, wish, now - held,
 			 watcher->outbox->account, err);
@@ -131,7 +131,7 @@ static int watch_prepare_history(struct watch *watch, struct watcher *watcher,
 					  "period, or have history-size raised");
 	else if (request->last > session->history->keep)
 		status_add_notice(header, "the session keeps less than was asked for");
-	if (session->scope && session->state != STATE_RUNNING &&
+	if (session->target && session->state != STATE_RUNNING &&
 	    session->state_since < now - held) {
 		struct error words;
 
@@ -160,8 +160,8 @@ static void watch_add_states(const struct session *session, struct buf *lines)
 }
 
 static int watch_prepare_live(struct watch *watch, struct watcher *watcher,
-			      const struct watch_request *request, const struct feed_request *wish,
-			      struct error *err)
+			      const struct watch_request *request,
+			      const struct view_stream_request *wish, struct error *err)
 {
 	struct session *session = watch->session;
 	int r = session_check_live(session, err);
@@ -169,12 +169,12 @@ static int watch_prepare_live(struct watch *watch, struct watcher *watcher,
 	if (r < 0)
 		return r;
 
-	list_for_each(struct feed, feed, &session->feeds, in_session)
-		if (feed_matches(feed, wish))
-			watch->feed = feed;
-	if (!watch->feed)
-		r = feed_new(&watch->feed, session->daemon, wish,
-			     session->scope->kind != SCOPE_WIDE, err);
+	list_for_each(struct view_stream, stream, &session->streams, in_session)
+		if (view_stream_matches(stream, wish))
+			watch->stream = stream;
+	if (!watch->stream)
+		r = view_stream_new(&watch->stream, session->daemon, wish,
+				    session->target->kind != TARGET_WIDE, err);
 	if (r < 0)
 		return r;
 
@@ -196,7 +196,7 @@ static int watch_prepare_live(struct watch *watch, struct watcher *watcher,
 int watch_prepare(struct watch *watch, struct session *session, struct watcher *watcher,
 		  const struct watch_request *request, struct error *err)
 {
-	struct feed_request wish = { policy_view(watcher->peer, session), request->where };
+	struct view_stream_request wish = { policy_view(watcher->peer, session), request->where };
 	int r;
 
 	wish.view.fields = request->fields;
@@ -215,7 +215,7 @@ int watch_prepare(struct watch *watch, struct session *session, struct watcher *
 void watch_begin(struct watch *watch, struct watcher *watcher)
 {
 	struct session *session = watch->session;
-	struct feed *feed = STEAL(watch->feed);
+	struct view_stream *stream = STEAL(watch->stream);
 
 	if (watch->playback) {
 		playback_start(STEAL(watch->playback), watcher, &watch->opening);
@@ -228,14 +228,14 @@ void watch_begin(struct watch *watch, struct watcher *watcher)
 	if (watcher->timer)
 		timer_arm(watcher->timer, watch->duration);
 
-	list_remove(&feed->in_session);
-	list_append(&session->feeds, &feed->in_session);
-	feed->gen = session->gen;
-	feed->dropped = &session->balance.lost[STAGE_CLIENT];
-	feed_join(feed, session->scope->tasks, watcher, &watch->opening);
+	list_remove(&stream->in_session);
+	list_append(&session->streams, &stream->in_session);
+	stream->gen = session->gen;
+	stream->dropped = &session->balance.lost[STAGE_CLIENT];
+	view_stream_join(stream, session->target->tasks, watcher, &watch->opening);
 
 	if (session->state == STATE_WAITING)
 		session_resume(session, CAUSE_START, NULL);
-	intake_pace(session);
-	scope_kick(session->scope);
+	fanout_pace(session);
+	target_kick(session->target);
 }

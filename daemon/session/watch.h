@@ -15,7 +15,7 @@ struct watch_request {
 /* A stream that is ready to begin, so that the reply can go out first. Zeroed is none. */
 struct watch {
 	struct session *session;
-	struct feed *feed; /* the session's, or if it is on no list a new one */
+	struct view_stream *stream; /* the session's, or if it is on no list a new one */
 	struct playback *playback;
 	struct event *timer;
 	uint64_t duration;

@@ -9,87 +9,89 @@
 #define READER_STEPS 4 /* in one turn, after which every watcher is written to */
 
 struct replay {
-	struct tap tap;
-	struct lane lane, *lanes[1];
+	struct sampler sampler;
+	struct ring_reader ring, *readers[1];
 	struct reader *reader;
 	const char *outcome;
 	bool allowed;
 };
 
-static struct replay *replay_of(const struct tap *tap)
+static struct replay *replay_of(const struct sampler *sampler)
 {
-	return container_of(tap, struct replay, tap);
+	return container_of(sampler, struct replay, sampler);
 }
 
-struct json_object *replay_header(const struct tap *tap)
+struct json_object *replay_header(const struct sampler *sampler)
 {
-	return reader_header(replay_of(tap)->reader);
+	return reader_header(replay_of(sampler)->reader);
 }
 
-uint64_t replay_kernel_start(const struct tap *tap)
+uint64_t replay_kernel_start(const struct sampler *sampler)
 {
-	return reader_kernel_start(replay_of(tap)->reader);
+	return reader_kernel_start(replay_of(sampler)->reader);
 }
 
-void replay_allow_step(struct tap *tap)
+void replay_allow_step(struct sampler *sampler)
 {
-	replay_of(tap)->allowed = true;
+	replay_of(sampler)->allowed = true;
 }
 
-const char *replay_outcome(const struct tap *tap)
+const char *replay_outcome(const struct sampler *sampler)
 {
-	return replay_of(tap)->outcome;
+	return replay_of(sampler)->outcome;
 }
 
-static uint64_t replay_begin(struct lane *lane)
+static uint64_t replay_begin(struct ring_reader *ring)
 {
-	const struct replay *replay = container_of(lane, struct replay, lane);
+	const struct replay *replay = container_of(ring, struct replay, ring);
 
-	return replay->allowed && replay->tap.health == TAP_WELL && !replay->tap.stopped
+	return replay->allowed && replay->sampler.health == SAMPLER_OK && !replay->sampler.stopped
 		       ? 0
-		       : LANE_EMPTY;
+		       : READER_EMPTY;
 }
 
-static uint64_t replay_step(struct lane *lane)
+static uint64_t replay_step(struct ring_reader *ring)
 {
-	struct replay *replay = container_of(lane, struct replay, lane);
+	struct replay *replay = container_of(ring, struct replay, ring);
 	int r = 1;
 
 	for (int i = 0; i < READER_STEPS && r > 0; i++)
-		r = reader_step(replay->reader, lane->sink, &replay->tap.fault);
+		r = reader_step(replay->reader, ring->sink, &replay->sampler.fault);
 	replay->allowed = false;
 	if (r <= 0) {
-		replay->tap.health = TAP_FINISHED;
+		replay->sampler.health = SAMPLER_FINISHED;
 		replay->outcome = r == 0 ? "finished" : r == -ENODATA ? "truncated" : "error";
 	}
 	if (r == 0)
-		replay->tap.fault.message[0] = '\0';
-	return LANE_EMPTY;
+		replay->sampler.fault.message[0] = '\0';
+	return READER_EMPTY;
 }
 
-static void replay_end(struct lane *lane)
+static void replay_end(struct ring_reader *ring)
 {
 }
 
-static const struct lane_ops replay_lane_ops = { replay_begin, replay_step, replay_end };
+static const struct ring_reader_ops replay_reader_ops = { replay_begin, replay_step, replay_end };
 
-static int replay_new(struct tap **ret, const struct tap_request *request, struct error *err)
+static int replay_new(struct sampler **ret, const struct sampler_request *request,
+		      struct error *err)
 {
 	struct replay *replay = calloc(1, sizeof(*replay));
 
 	if (!replay)
 		return error_oom(err);
 
-	replay->lane = (struct lane){ .ops = &replay_lane_ops, .fd = -1 };
-	replay->lanes[0] = &replay->lane;
-	replay->tap.source = "replay";
-	replay->tap.lanes = replay->lanes;
-	replay->tap.n_lanes = 1;
-	*ret = &replay->tap;
+	replay->ring = (struct ring_reader){ .ops = &replay_reader_ops, .fd = -1 };
+	replay->readers[0] = &replay->ring;
+	replay->sampler.source = "replay";
+	replay->sampler.readers = replay->readers;
+	replay->sampler.n_readers = 1;
+	*ret = &replay->sampler;
 	return 0;
 }
 
-static int replay_open(struct tap *tap, const struct tap_request *request, struct error *err)
+static int replay_open(struct sampler *sampler, const struct sampler_request *request,
+		       struct error *err)
 {
 	CLEANUP(closep) int fd = open(request->file, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
 	struct stat st;
@@ -102,25 +104,25 @@ static int replay_open(struct tap *tap, const struct tap_request *request, struc
 	if (!S_ISREG(st.st_mode))
 		return error_set(err, -EINVAL, REASON_INVALID,
 				 "%s is no regular file; save the capture in one", request->file);
-	return reader_new(&replay_of(tap)->reader, STEAL_FD(fd), request->file, err);
+	return reader_new(&replay_of(sampler)->reader, STEAL_FD(fd), request->file, err);
 }
 
 /* A file has no hardware to flush, check, stop or dump. */
-static void replay_idle(struct tap *tap)
+static void replay_idle(struct sampler *sampler)
 {
 }
 
-static void replay_dump(const struct tap *tap, struct json_object *events, bool full)
+static void replay_dump(const struct sampler *sampler, struct json_object *events, bool full)
 {
 }
 
-static void replay_free(struct tap *tap)
+static void replay_free(struct sampler *sampler)
 {
-	reader_free(replay_of(tap)->reader);
-	free(replay_of(tap));
+	reader_free(replay_of(sampler)->reader);
+	free(replay_of(sampler));
 }
 
-const struct tap_ops replay_source = {
+const struct sampler_ops replay_source = {
 	.name = "replay",
 	.new = replay_new,
 	.open = replay_open,

@@ -1,13 +1,13 @@
 /* SPDX-License-Identifier: MIT */
-/* The replay source, beyond its tap_ops. Each drain reads one step of the file. */
+/* The replay source, beyond its sampler_ops. Each drain reads one step of the file. */
 #pragma once
 
 #include "source/sampler.h"
 
 /* The file's own header record; borrowed. */
-struct json_object *replay_header(const struct tap *tap);
-uint64_t replay_kernel_start(const struct tap *tap);
+struct json_object *replay_header(const struct sampler *sampler);
+uint64_t replay_kernel_start(const struct sampler *sampler);
 /* Lets the next drain read on. Without this a drain gives nothing. */
-void replay_allow_step(struct tap *tap);
-/* Once its health is TAP_FINISHED, the reason for the `end`. tap->fault may say more. */
-const char *replay_outcome(const struct tap *tap);
+void replay_allow_step(struct sampler *sampler);
+/* Once its health is SAMPLER_FINISHED, the reason for the `end`. sampler->fault may say more. */
+const char *replay_outcome(const struct sampler *sampler);

@@ -3,11 +3,11 @@
 
 #include "source/kmod/kmod.h"
 
-const struct tap_ops *const sources[] = { &kmod_source, &perf_source, NULL };
+const struct sampler_ops *const sources[] = { &kmod_source, &perf_source, NULL };
 
-void tap_notice(struct tap *tap, const char *format, ...)
+void sampler_notice(struct sampler *sampler, const char *format, ...)
 {
-	struct plan *plan = tap->plan;
+	struct plan *plan = sampler->plan;
 	char **notices, *text;
 	va_list args;
 	int len;
@@ -27,10 +27,10 @@ void tap_notice(struct tap *tap, const char *format, ...)
 	notices[plan->n_notices++] = text;
 }
 
-bool tap_is_scarce(const struct tap *tap)
+bool sampler_is_scarce(const struct sampler *sampler)
 {
-	for (size_t i = 0; tap->plan && i < tap->plan->n_events; i++)
-		if (tap->plan->events[i].attr.type != PERF_TYPE_SOFTWARE)
+	for (size_t i = 0; sampler->plan && i < sampler->plan->n_events; i++)
+		if (sampler->plan->events[i].attr.type != PERF_TYPE_SOFTWARE)
 			return true;
 	return false;
 }

@@ -35,7 +35,7 @@ struct followed {
 	size_t n_claims;
 };
 
-struct follow {
+struct attachment {
 	struct table threads; /* by tid */
 	bool attached;
 	bool behind; /* some thread is not covered */
@@ -47,7 +47,7 @@ static void followed_free(struct followed *thread)
 	free(thread);
 }
 
-void follow_free(struct follow *follow)
+void attach_free(struct attachment *follow)
 {
 	if (!follow)
 		return;
@@ -57,7 +57,7 @@ void follow_free(struct follow *follow)
 	free(follow);
 }
 
-static struct followed *follow_get(struct follow *follow, uint32_t tid)
+static struct followed *attach_get(struct attachment *follow, uint32_t tid)
 {
 	struct followed *thread = table_get(&follow->threads, tid);
 
@@ -69,9 +69,9 @@ static struct followed *follow_get(struct follow *follow, uint32_t tid)
 	return thread;
 }
 
-bool follow_claim(struct follow *follow, uint32_t tid, uint32_t slot, uint64_t id)
+bool attach_claim(struct attachment *follow, uint32_t tid, uint32_t slot, uint64_t id)
 {
-	struct followed *thread = follow_get(follow, tid);
+	struct followed *thread = attach_get(follow, tid);
 
 	for (size_t i = 0; thread && i < thread->n_claims; i++)
 		if (thread->claims[i].slot == slot)
@@ -81,17 +81,17 @@ bool follow_claim(struct follow *follow, uint32_t tid, uint32_t slot, uint64_t i
 	return true;
 }
 
-bool follow_saw_birth(const struct follow *follow, uint32_t tid)
+bool attach_saw_birth(const struct attachment *follow, uint32_t tid)
 {
 	const struct followed *thread = table_get(&follow->threads, tid);
 
 	return thread && thread->born;
 }
 
-static void follow_fork(struct follow *follow, const struct task_record *fork)
+static void attach_fork(struct attachment *follow, const struct task_record *fork)
 {
 	struct followed *parent = table_get(&follow->threads, fork->ptid);
-	struct followed *child = follow_get(follow, fork->tid);
+	struct followed *child = attach_get(follow, fork->tid);
 	bool inherits = parent && parent->covered && fork->time > parent->opened;
 	unsigned int depth = parent ? parent->depth : 0;
 
@@ -109,16 +109,16 @@ static void follow_fork(struct follow *follow, const struct task_record *fork)
 	*child = (struct followed){ .covered = inherits, .depth = depth, .born = fork->time };
 }
 
-void follow_change(struct follow *follow, const struct task_record *task)
+void attach_change(struct attachment *follow, const struct task_record *task)
 {
 	struct followed *thread = table_get(&follow->threads, task->tid);
 
 	if (task->change == TASK_FORK) {
-		follow_fork(follow, task);
+		attach_fork(follow, task);
 	} else if (thread && task->change == TASK_EXIT) {
 		thread->exited = true;
 		thread->doubted = false;
-	} else if (task->change == TASK_EXEC && (thread = follow_get(follow, task->tid))) {
+	} else if (task->change == TASK_EXEC && (thread = attach_get(follow, task->tid))) {
 		/* Another thread may have taken this tid, and brought its own events along. */
 		thread->covered |= follow->attached || thread->exited;
 		thread->n_claims = thread->exited ? 0 : thread->n_claims;
@@ -134,39 +134,39 @@ static bool drop_exited(uint64_t tid, void *value, void *context)
 	return true;
 }
 
-void follow_prune(struct follow *follow)
+void attach_prune(struct attachment *follow)
 {
 	table_prune(&follow->threads, drop_exited, NULL);
 }
 
-static void follow_tell_late(struct tap *tap, uint32_t tid, const struct followed *thread)
+static void attach_tell_late(struct sampler *sampler, uint32_t tid, const struct followed *thread)
 {
 	uint64_t now = now_ns();
 	struct json_object *state;
 
 	/* A sample proves that it had inherited. */
-	if (!tap->follow->attached || tap == tap->scope->tracker || thread->n_claims ||
+	if (!sampler->follow->attached || sampler == sampler->target->tracker || thread->n_claims ||
 	    !thread->born)
 		return;
 	state = record_state_new("unsampled", false, now,
 				 "the thread was born while the events were being opened");
 	json_set_uint(state, "tid", tid);
 	json_set_uint(state, "duration_ns", now - thread->born);
-	sink_put_json(&tap->sink, RECORD_STATE, state);
+	sink_put_json(&sampler->sink, RECORD_STATE, state);
 }
 
-static int follow_open(struct tap *tap, uint32_t pid, uint32_t tid, struct error *err)
+static int attach_open(struct sampler *sampler, uint32_t pid, uint32_t tid, struct error *err)
 {
-	struct scope *scope = tap->scope;
-	struct followed *thread = follow_get(tap->follow, tid);
+	struct target *target = sampler->target;
+	struct followed *thread = attach_get(sampler->follow, tid);
 	struct thread_facts facts = { 0 };
 	int r;
 
 	if (!thread)
 		return error_oom(err);
 
-	r = tap->ops->follow(tap, tid, err);
-	follow_tell_late(tap, tid, thread);
+	r = sampler->ops->follow(sampler, tid, err);
+	attach_tell_late(sampler, tid, thread);
 	if (r == -ESRCH) {
 		/* Its exit record, if there is one, is still to be read. */
 		thread->exited = true;
@@ -177,11 +177,12 @@ static int follow_open(struct tap *tap, uint32_t pid, uint32_t tid, struct error
 	thread->opened = now_ns();
 
 	/* The kernel has checked the daemon's rights, and a tid can change hands. */
-	r = own_check(scope->guard.on ? &scope->guard.owner : NULL, pid, tid, &facts, err);
-	if (r == -EACCES && !list_empty(&scope->listeners)) {
-		tap->ops->unfollow(tap);
+	r = ptrace_access_check(target->owner_check.on ? &target->owner_check.owner : NULL, pid,
+				tid, &facts, err);
+	if (r == -EACCES && !list_empty(&target->listeners)) {
+		sampler->ops->unfollow(sampler);
 		thread->exited = true;
-		guard_detach(scope, pid, err->message);
+		owner_check_detach(target, pid, err->message);
 		return 0;
 	}
 	if (r < 0 && r != -ESRCH)
@@ -194,15 +195,15 @@ static int follow_open(struct tap *tap, uint32_t pid, uint32_t tid, struct error
 }
 
 /* Opens on every thread that is not covered, and returns how many there were. */
-static int follow_pass(struct tap *tap, struct error *err)
+static int attach_pass(struct sampler *sampler, struct error *err)
 {
 	CLEANUP(id_list_done) struct id_list tids = { 0 };
-	struct scope *scope = tap->scope;
+	struct target *target = sampler->target;
 	int n = 0;
 
-	tap->follow->behind = false;
-	table_for_each(slot, &scope->tasks->threads) {
-		const struct followed *known = table_get(&tap->follow->threads, slot->key);
+	sampler->follow->behind = false;
+	table_for_each(slot, &target->tasks->threads) {
+		const struct followed *known = table_get(&sampler->follow->threads, slot->key);
 
 		if (!((struct thread *)slot->value)->exited && !(known && known->covered) &&
 		    id_list_add(&tids, (uint32_t)slot->key) < 0)
@@ -210,8 +211,8 @@ static int follow_pass(struct tap *tap, struct error *err)
 	}
 
 	for (size_t i = 0; i < tids.n; i++) {
-		const struct thread *thread = tasks_thread(scope->tasks, tids.ids[i]);
-		const struct followed *known = table_get(&tap->follow->threads, tids.ids[i]);
+		const struct thread *thread = tasks_thread(target->tasks, tids.ids[i]);
+		const struct followed *known = table_get(&sampler->follow->threads, tids.ids[i]);
 		int r;
 
 		if (!thread || thread->exited || (known && known->covered))
@@ -219,20 +220,20 @@ static int follow_pass(struct tap *tap, struct error *err)
 		n++;
 		/* It was gone in the last pass, and the drain since has brought no exit record. */
 		if (known && known->exited) {
-			census_bury(scope, thread->process->pid, thread->tid);
+			task_tracker_remove(target, thread->process->pid, thread->tid);
 			continue;
 		}
-		r = follow_open(tap, thread->process->pid, thread->tid, err);
+		r = attach_open(sampler, thread->process->pid, thread->tid, err);
 		if (r < 0)
 			return r;
 		if (i % 16 == 15)
-			hub_breathe(scope->hub);
+			poller_yield(target->poller);
 	}
 	return n;
 }
 
 /* Whether any thread may still be in a fork that began before we opened on it. */
-static bool follow_has_doubts(struct follow *follow)
+static bool attach_has_doubts(struct attachment *follow)
 {
 	table_for_each(slot, &follow->threads) {
 		struct followed *thread = slot->value;
@@ -240,7 +241,8 @@ static bool follow_has_doubts(struct follow *follow)
 
 		if (!thread->doubted)
 			continue;
-		if (own_check(NULL, thread->pid, (uint32_t)slot->key, &facts, NULL) == 0 &&
+		if (ptrace_access_check(NULL, thread->pid, (uint32_t)slot->key, &facts, NULL) ==
+			    0 &&
 		    facts.busy)
 			return true;
 	}
@@ -248,25 +250,26 @@ static bool follow_has_doubts(struct follow *follow)
 }
 
 /* Goes on until two passes find nothing, and up to @settle longer while there are doubts. */
-static int follow_cover(struct tap *tap, uint64_t settle, struct error *err)
+static int attach_cover(struct sampler *sampler, uint64_t settle, struct error *err)
 {
-	struct scope *scope = tap->scope;
+	struct target *target = sampler->target;
 	uint64_t start = 0;
 
 	for (int quiet = 0; quiet < 2;) {
-		bool waiting = start && now_ns() - start < settle && follow_has_doubts(tap->follow);
+		bool waiting =
+			start && now_ns() - start < settle && attach_has_doubts(sampler->follow);
 		int r;
 
 		if (waiting) {
 			nanosleep(&(struct timespec){ .tv_nsec = SETTLE_STEP }, NULL);
-			hub_breathe(scope->hub);
+			poller_yield(target->poller);
 		}
 		/* No record tells of the children of a thread that lacks the tracker. */
-		r = tap == scope->tracker ? census_threads(scope, err) : 0;
+		r = sampler == target->tracker ? task_tracker_threads(target, err) : 0;
 		if (r < 0)
 			return r;
-		scope_drain(scope);
-		r = follow_pass(tap, err);
+		target_drain(target);
+		r = attach_pass(sampler, err);
 		if (r < 0)
 			return r;
 
@@ -280,34 +283,35 @@ static int follow_cover(struct tap *tap, uint64_t settle, struct error *err)
 	return 0;
 }
 
-int follow_attach(struct tap *tap, struct error *err)
+int attach_all(struct sampler *sampler, struct error *err)
 {
-	const struct scope *scope = tap->scope;
+	const struct target *target = sampler->target;
 	uint64_t settle = 0;
 	int r;
 
-	if (list_empty(&scope->listeners))
-		settle = scope->census.on_exec ? 0 : SETTLE_FIRST;
-	else if (now_ns() - scope->census.forked < DOUBT_TIME)
+	if (list_empty(&target->listeners))
+		settle = target->tracking.on_exec ? 0 : SETTLE_FIRST;
+	else if (now_ns() - target->tracking.forked < DOUBT_TIME)
 		settle = SETTLE_LATER;
 
-	tap->follow = calloc(1, sizeof(*tap->follow));
-	if (!tap->follow)
+	sampler->follow = calloc(1, sizeof(*sampler->follow));
+	if (!sampler->follow)
 		return error_oom(err);
-	r = follow_cover(tap, settle, err);
+	r = attach_cover(sampler, settle, err);
 	/* A process that is held before its exec is not forking. */
-	if (list_empty(&scope->listeners) && scope->census.on_exec) {
-		table_for_each(slot, &tap->follow->threads)
+	if (list_empty(&target->listeners) && target->tracking.on_exec) {
+		table_for_each(slot, &sampler->follow->threads)
 			((struct followed *)slot->value)->doubted = false;
 	}
-	tap->follow->attached = true;
+	sampler->follow->attached = true;
 	return r;
 }
 
-void follow_catch_up(struct tap *tap)
+void attach_catch_up(struct sampler *sampler)
 {
 	struct error err;
 
-	if (tap->follow->behind && tap->health == TAP_WELL && follow_cover(tap, 0, &err) < 0)
-		tap_fail(tap, TAP_ERROR, "%s", err.message);
+	if (sampler->follow->behind && sampler->health == SAMPLER_OK &&
+	    attach_cover(sampler, 0, &err) < 0)
+		sampler_fail(sampler, SAMPLER_ERROR, "%s", err.message);
 }

@@ -26,10 +26,10 @@ static int read_online(struct cpuset *ret)
 	return cpuset_parse(buf_string(&text), ret, NULL);
 }
 
-void hotplug_poll(struct scope *scope)
+void hotplug_poll(struct target *target)
 {
 	static struct log_limit limit;
-	struct hotplug *hotplug = &scope->hotplug;
+	struct hotplug *hotplug = &target->hotplug;
 	struct cpuset online, cut = { 0 };
 	uint64_t now = now_ns();
 	bool returned = false;
@@ -39,27 +39,27 @@ void hotplug_poll(struct scope *scope)
 		return;
 	if (now - hotplug->probed >= PROBE_INTERVAL || !cpuset_equal(&online, &hotplug->online)) {
 		hotplug->probed = now;
-		hotplug->down_since = perf_find_cut_off(scope->tracker, &cut);
+		hotplug->down_since = perf_find_cut_off(target->tracker, &cut);
 	}
 
 	hotplug->down = cut;
-	cpuset_for_each(cpu, &scope->hub->machine->present)
+	cpuset_for_each(cpu, &target->poller->machine->present)
 		if (!cpuset_has(&online, cpu))
 			cpuset_add(&hotplug->down, cpu);
 	cpuset_for_each(cpu, &online)
-		returned |= cpuset_has(&cut, cpu) || !cpuset_has(&scope->tracker->cpus, cpu);
+		returned |= cpuset_has(&cut, cpu) || !cpuset_has(&target->tracker->cpus, cpu);
 	hotplug->online = online;
 	if (!returned)
 		return;
 
-	if (hub_survey(scope->hub, &err) < 0 ||
-	    scope_track(scope, scope->tracker->allowance, &err) < 0) {
+	if (poller_survey(target->poller, &err) < 0 ||
+	    target_track(target, target->tracker->allowance, &err) < 0) {
 		if (log_limit_allows(&limit, 1, 60 * NS_PER_S))
 			log_line(LOG_WARNING, "cannot use a CPU that came online: %s", err.message);
 		return;
 	}
-	list_for_each(struct tap, tap, &scope->taps, in_scope)
-		tap->shareable = false;
-	scope->census.stale = scope->census.lossy = true;
+	list_for_each(struct sampler, sampler, &target->samplers, in_target)
+		sampler->shareable = false;
+	target->tracking.stale = target->tracking.lossy = true;
 	hotplug->epoch++;
 }

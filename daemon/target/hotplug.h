@@ -3,5 +3,5 @@
 
 #include "target/target.h"
 
-/* Brings scope->hotplug up to date, and the scope's tracker with it. */
-void hotplug_poll(struct scope *scope);
+/* Brings target->hotplug up to date, and the target's tracker with it. */
+void hotplug_poll(struct target *target);

@@ -10,9 +10,9 @@
 #define DENIED_AND_GONE 2 /* its last records may still be in a ring */
 #define ADMITTED 3
 
-static uintptr_t guard_verdict(const struct guard *guard, uint32_t pid)
+static uintptr_t owner_check_verdict(const struct owner_check *owner_check, uint32_t pid)
 {
-	return (uintptr_t)table_get(&guard->verdicts, pid);
+	return (uintptr_t)table_get(&owner_check->verdicts, pid);
 }
 
 static bool is_denial(uintptr_t verdict)
@@ -20,74 +20,76 @@ static bool is_denial(uintptr_t verdict)
 	return verdict == DENIED || verdict == DENIED_AND_GONE;
 }
 
-static void guard_deny(struct scope *scope, uint32_t pid)
+static void owner_check_deny(struct target *target, uint32_t pid)
 {
-	scope->guard.recent_pass = 0;
-	if (table_put(&scope->guard.verdicts, pid, (void *)DENIED) < 0 && scope->tracker)
-		tap_fail(scope->tracker, TAP_ERROR, "out of memory for the access checks");
-	tasks_forget(scope->tasks, pid);
+	target->owner_check.recent_pass = 0;
+	if (table_put(&target->owner_check.verdicts, pid, (void *)DENIED) < 0 && target->tracker)
+		sampler_fail(target->tracker, SAMPLER_ERROR, "out of memory for the access checks");
+	tasks_forget(target->tasks, pid);
 }
 
-void guard_detach(struct scope *scope, uint32_t pid, const char *why)
+void owner_check_detach(struct target *target, uint32_t pid, const char *why)
 {
 	struct json_object *state = record_state_new("detached", true, now_ns(), why);
 
 	json_set_uint(state, "pid", pid);
-	scope->guard.detached = true;
-	scope->guard.detach_pass = scope->pass;
-	guard_deny(scope, pid);
-	scope->guard.lost_target = scope->tasks->threads.count == scope->tasks->n_exited;
-	scope_announce_state(scope, state);
+	target->owner_check.detached = true;
+	target->owner_check.detach_pass = target->pass;
+	owner_check_deny(target, pid);
+	target->owner_check.lost_target = target->tasks->threads.count == target->tasks->n_exited;
+	target_announce_state(target, state);
 }
 
 /* If @tid is gone, any other thread will do. If all are, the process was the owner's last. */
-static int guard_look(struct scope *scope, uint32_t pid, uint32_t tid, struct error *err)
+static int owner_check_look(struct target *target, uint32_t pid, uint32_t tid, struct error *err)
 {
-	const struct process *process = tasks_process(scope->tasks, pid);
-	int r = own_recheck(&scope->guard.owner, pid, tid, err);
+	const struct process *process = tasks_process(target->tasks, pid);
+	int r = ptrace_access_recheck(&target->owner_check.owner, pid, tid, err);
 
 	if (r != -ESRCH)
 		return r;
 	if (process)
 		list_for_each(struct thread, thread, &process->threads, in_process)
 			if (r == -ESRCH && !thread->exited && thread->tid != tid)
-				r = own_recheck(&scope->guard.owner, pid, thread->tid, err);
+				r = ptrace_access_recheck(&target->owner_check.owner, pid,
+							  thread->tid, err);
 	return r == -ESRCH ? 0 : r;
 }
 
-bool guard_admits(struct scope *scope, uint32_t pid, uint32_t tid)
+bool owner_check_admits(struct target *target, uint32_t pid, uint32_t tid)
 {
-	struct guard *guard = &scope->guard;
-	uintptr_t verdict = guard_verdict(guard, pid);
+	struct owner_check *owner_check = &target->owner_check;
+	uintptr_t verdict = owner_check_verdict(owner_check, pid);
 	struct error err;
 
 	if (is_denial(verdict))
 		return false;
-	if (!guard->on)
+	if (!owner_check->on)
 		return true;
 
-	if (verdict != ADMITTED + scope->pass) {
-		if (guard_look(scope, pid, tid, &err) < 0) {
+	if (verdict != ADMITTED + target->pass) {
+		if (owner_check_look(target, pid, tid, &err) < 0) {
 			if (err.reason == REASON_DENIED)
 				error_format(&err, REASON_DENIED,
 					     "after a setuid exec or a change of its own, %s",
 					     err.message);
-			guard_detach(scope, pid, err.message);
+			owner_check_detach(target, pid, err.message);
 			return false;
 		}
-		table_put(&guard->verdicts, pid, (void *)(uintptr_t)(ADMITTED + scope->pass));
+		table_put(&owner_check->verdicts, pid,
+			  (void *)(uintptr_t)(ADMITTED + target->pass));
 	}
-	guard->recent_pid = pid;
-	guard->recent_pass = scope->pass;
+	owner_check->recent_pid = pid;
+	owner_check->recent_pass = target->pass;
 	return true;
 }
 
-void guard_fork(struct scope *scope, uint32_t parent, uint32_t pid)
+void owner_check_fork(struct target *target, uint32_t parent, uint32_t pid)
 {
-	if (is_denial(guard_verdict(&scope->guard, parent)))
-		guard_deny(scope, pid);
+	if (is_denial(owner_check_verdict(&target->owner_check, parent)))
+		owner_check_deny(target, pid);
 	else
-		table_remove(&scope->guard.verdicts, pid);
+		table_remove(&target->owner_check.verdicts, pid);
 }
 
 static bool is_spent(uint64_t pid, void *verdict, void *context)
@@ -95,10 +97,10 @@ static bool is_spent(uint64_t pid, void *verdict, void *context)
 	return (uintptr_t)verdict != DENIED;
 }
 
-void guard_prune(struct scope *scope)
+void owner_check_prune(struct target *target)
 {
-	table_prune(&scope->guard.verdicts, is_spent, NULL);
-	table_for_each(slot, &scope->guard.verdicts)
+	table_prune(&target->owner_check.verdicts, is_spent, NULL);
+	table_for_each(slot, &target->owner_check.verdicts)
 		if (kill((pid_t)slot->key, 0) < 0 && errno == ESRCH)
 			slot->value = (void *)DENIED_AND_GONE;
 }

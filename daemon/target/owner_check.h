@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Keeps a scope to its owner's own processes. The kernel says nothing when one turns non-dumpable,
+ * Keeps a target to its owner's own processes. The kernel says nothing when one turns non-dumpable,
  * so each is looked at again in every drain that has a record of it, after the rings' ends were
  * read. A process that fails is given up for good, and so are its children.
  */
@@ -9,21 +9,22 @@
 #include "target/target.h"
 
 /* Whether records of @pid may be passed on in this drain. @tid is one of its threads. */
-bool guard_admits(struct scope *scope, uint32_t pid, uint32_t tid);
+bool owner_check_admits(struct target *target, uint32_t pid, uint32_t tid);
 
-static inline bool guard_sample(struct scope *scope, const struct sample *sample)
+static inline bool owner_check_sample(struct target *target, const struct sample *sample)
 {
-	const struct guard *guard = &scope->guard;
+	const struct owner_check *owner_check = &target->owner_check;
 
 	if (unlikely(~sample->has & (HAS(PID) | HAS(TID))))
 		return false;
-	if (likely(guard->recent_pid == sample->pid && guard->recent_pass == scope->pass))
+	if (likely(owner_check->recent_pid == sample->pid &&
+		   owner_check->recent_pass == target->pass))
 		return true;
-	return guard_admits(scope, (uint32_t)sample->pid, (uint32_t)sample->tid);
+	return owner_check_admits(target, (uint32_t)sample->pid, (uint32_t)sample->tid);
 }
 
 /* Process @pid is new, and inherits the verdict on @parent. */
-void guard_fork(struct scope *scope, uint32_t parent, uint32_t pid);
+void owner_check_fork(struct target *target, uint32_t parent, uint32_t pid);
 /* Gives up @pid, and says so in the stream. */
-void guard_detach(struct scope *scope, uint32_t pid, const char *why);
-void guard_prune(struct scope *scope);
+void owner_check_detach(struct target *target, uint32_t pid, const char *why);
+void owner_check_prune(struct target *target);

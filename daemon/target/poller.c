@@ -5,46 +5,46 @@
 
 #define OVERDUE (12 * NS_PER_MS) /* more than the timer of a watched session */
 
-void hub_done(struct hub *hub)
+void poller_done(struct poller *poller)
 {
-	hub->machine = machine_free(hub->machine);
-	numa_done(&hub->numa);
+	poller->machine = machine_free(poller->machine);
+	numa_done(&poller->numa);
 }
 
-int hub_survey(struct hub *hub, struct error *err)
+int poller_survey(struct poller *poller, struct error *err)
 {
 	struct machine *machine;
 	int r = machine_new(&machine, "", err);
 
 	if (r < 0)
 		return r;
-	machine_free(hub->machine);
-	hub->machine = machine;
-	hub->surveyed = now_ns();
+	machine_free(poller->machine);
+	poller->machine = machine;
+	poller->surveyed = now_ns();
 	return 0;
 }
 
-int hub_refresh(struct hub *hub, struct error *err)
+int poller_refresh(struct poller *poller, struct error *err)
 {
-	return now_ns() - hub->surveyed < SCOPE_TICK ? 0 : hub_survey(hub, err);
+	return now_ns() - poller->surveyed < TARGET_TICK ? 0 : poller_survey(poller, err);
 }
 
-void hub_breathe(struct hub *hub)
+void poller_yield(struct poller *poller)
 {
 	uint64_t now = now_ns();
 
-	if (now - hub->work_began < SCOPE_BREATH)
+	if (now - poller->work_began < TARGET_SLICE)
 		return;
-	list_for_each(struct scope, scope, &hub->scopes, in_hub)
-		scope_breathe(scope, now);
+	list_for_each(struct target, target, &poller->targets, in_poller)
+		target_yield(target, now);
 }
 
-void hub_begin_work(struct hub *hub)
+void poller_begin_work(struct poller *poller)
 {
 	uint64_t now = now_ns();
 
-	list_for_each(struct scope, scope, &hub->scopes, in_hub)
-		if (now - scope->drained >= OVERDUE)
-			scope_breathe(scope, now);
-	hub->work_began = now_ns();
+	list_for_each(struct target, target, &poller->targets, in_poller)
+		if (now - target->drained >= OVERDUE)
+			target_yield(target, now);
+	poller->work_began = now_ns();
 }

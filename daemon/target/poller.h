@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* What all scopes share: the loop, and what is known of the machine and of the daemon's rights. */
+/* What all targets share: the loop, and what is known of the machine and of the daemon's rights. */
 #pragma once
 
 #include "base/list.h"
@@ -7,12 +7,12 @@
 #include "target/numa.h"
 #include "core/stats.h"
 
-struct hub {
+struct poller {
 	struct event_base *base;
 	struct stats *stats;
-	struct list scopes;
-	struct scope *wide; /* the one scope of all CPU-wide sessions, while there are any */
-	struct machine *machine; /* as of the last hub_survey() */
+	struct list targets;
+	struct target *wide; /* the one target of all CPU-wide sessions, while there are any */
+	struct machine *machine; /* as of the last poller_survey() */
 	uint64_t surveyed; /* when that was */
 	struct numa numa;
 	uint64_t work_began;
@@ -20,18 +20,18 @@ struct hub {
 	bool may_lock; /* CAP_IPC_LOCK */
 };
 
-void hub_done(struct hub *hub);
+void poller_done(struct poller *poller);
 /* Reads the machine anew. Call it only between requests: the old one is freed. */
-int hub_survey(struct hub *hub, struct error *err);
-/* The same, unless the last is younger than a scope's tick, by which hotplug is noticed anyway. */
-int hub_refresh(struct hub *hub, struct error *err);
-/* Drains every scope that is due. Long work calls it, so that no ring waits for a request. */
-void hub_breathe(struct hub *hub);
+int poller_survey(struct poller *poller, struct error *err);
+/* The same, unless the last is younger than a target's tick, by which hotplug is noticed anyway. */
+int poller_refresh(struct poller *poller, struct error *err);
+/* Drains every target that is due. Long work calls it, so that no ring waits for a request. */
+void poller_yield(struct poller *poller);
 /* A request begins. A short one is answered without waiting for a drain, unless one is overdue. */
-void hub_begin_work(struct hub *hub);
+void poller_begin_work(struct poller *poller);
 
 /* Whether the kernel refuses this daemon samples of kernel mode. */
-static inline bool hub_user_only(const struct hub *hub)
+static inline bool poller_user_only(const struct poller *poller)
 {
-	return !hub->may_monitor && hub->machine->paranoid > 1;
+	return !poller->may_monitor && poller->machine->paranoid > 1;
 }

@@ -12,9 +12,9 @@
 #include "source/perf/perf.h"
 #include "core/timer.h"
 
-#define FIRST_CENSUS (50 * NS_PER_MS)
+#define FIRST_PROC_SCAN (50 * NS_PER_MS)
 #define TURN_STEPS 4096 /* of the merge in one turn of the event loop: about a millisecond */
-#define SLICE (4 * NS_PER_MS) /* that a guarded scope may merge, however few steps that is */
+#define SLICE (4 * NS_PER_MS) /* that a guarded target may merge, however few steps that is */
 #define BEHIND (16 * NS_PER_MS) /* the age of a backlog that is merged in runs */
 #define RUN (2 * NS_PER_MS)
 #define SLICE_STEPS 64 /* between two looks at the clock */
@@ -22,111 +22,115 @@
 #define FLUSH_REST (4 * NS_PER_US) /* between two drains, for each counter that they read */
 #define CHECK_REST (10 * NS_PER_US) /* between two checks, for each descriptor */
 
-struct scope_lane {
-	struct lane *lane;
-	struct tap *tap;
-	const void *next; /* as in the lane */
+struct target_reader {
+	struct ring_reader *reader;
+	struct sampler *sampler;
+	const void *next; /* as in the ring reader */
 	struct tasks_trail trail; /* of its last sample */
 };
 
-void scope_announce(struct scope *scope, struct record *record)
+void target_announce(struct target *target, struct record *record)
 {
-	if (tasks_apply(scope->tasks, record) < 0)
-		scope->census.stale = scope->census.lossy = true;
-	list_for_each(struct listener, listener, &scope->listeners, in_scope)
+	if (tasks_apply(target->tasks, record) < 0)
+		target->tracking.stale = target->tracking.lossy = true;
+	list_for_each(struct listener, listener, &target->listeners, in_target)
 		listener->ops->control(listener, record);
 }
 
-void scope_announce_state(struct scope *scope, struct json_object *state)
+void target_announce_state(struct target *target, struct json_object *state)
 {
 	if (state)
-		scope_announce(scope, &(struct record){ .type = RECORD_STATE, .json = state });
+		target_announce(target, &(struct record){ .type = RECORD_STATE, .json = state });
 	json_object_put(state);
 }
 
-static inline void tap_put_sample(struct tap *tap, struct record *record)
+static inline void sampler_put_sample(struct sampler *sampler, struct record *record)
 {
 	struct sample *sample = &record->sample;
-	struct scope *scope = tap->scope;
+	struct target *target = sampler->target;
 	const struct process *process;
 
-	if (unlikely(scope->guard.on) && !guard_sample(scope, sample)) {
+	if (unlikely(target->owner_check.on) && !owner_check_sample(target, sample)) {
 		/* In later drains even the count would tell of a process that is not the owner's.
 		 */
-		list_for_each(struct listener, listener, &tap->subscribers, in_tap)
-			if (scope->guard.detach_pass == scope->pass || !(sample->has & HAS(PID)))
+		list_for_each(struct listener, listener, &sampler->subscribers, in_sampler)
+			if (target->owner_check.detach_pass == target->pass ||
+			    !(sample->has & HAS(PID)))
 				listener->ops->withhold(listener);
 		return;
 	}
 
-	process = tasks_name(scope->tasks, sample);
-	if (unlikely(!process) && (sample->has & HAS(PID)) && scope->kind != SCOPE_REPLAY) {
-		census_meet(scope, (uint32_t)sample->pid);
-		process = tasks_name(scope->tasks, sample);
+	process = tasks_name(target->tasks, sample);
+	if (unlikely(!process) && (sample->has & HAS(PID)) && target->kind != TARGET_REPLAY) {
+		task_tracker_add(target, (uint32_t)sample->pid);
+		process = tasks_name(target->tasks, sample);
 	}
-	if (unlikely(sample->has & HAS(PHYS)) && scope->kind != SCOPE_REPLAY) {
-		int node = numa_node(&scope->hub->numa, sample->phys);
+	if (unlikely(sample->has & HAS(PHYS)) && target->kind != TARGET_REPLAY) {
+		int node = numa_node(&target->poller->numa, sample->phys);
 
 		sample->node = (uint64_t)node;
 		sample->has |= node >= 0 ? HAS(NODE) : 0;
 	}
 
-	for (struct list *at = tap->subscribers.next; at != &tap->subscribers; at = at->next) {
-		struct listener *listener = container_of(at, struct listener, in_tap);
+	for (struct list *at = sampler->subscribers.next; at != &sampler->subscribers;
+	     at = at->next) {
+		struct listener *listener = container_of(at, struct listener, in_sampler);
 
-		listener->ops->sample(listener, process, record, tap->time);
+		listener->ops->sample(listener, process, record, sampler->time);
 	}
 }
 
-static void tap_put(struct sink *sink, struct record *record)
+static void sampler_put(struct sink *sink, struct record *record)
 {
-	struct tap *tap = container_of(sink, struct tap, sink);
+	struct sampler *sampler = container_of(sink, struct sampler, sink);
 
 	if (likely(record_is_sample(record))) {
-		if (likely(!list_empty(&tap->subscribers)))
-			tap_put_sample(tap, record);
+		if (likely(!list_empty(&sampler->subscribers)))
+			sampler_put_sample(sampler, record);
 		if ((record->sample.has & HAS(CPU)) && (record->sample.has & HAS(ADDR)))
-			tap->marks[record->sample.cpu % TAP_MARKS] =
-				(struct tap_mark){ tap->time, record->sample.addr };
+			sampler->marks[record->sample.cpu % SAMPLER_MARKS] =
+				(struct sampler_mark){ sampler->time, record->sample.addr };
 	} else if (record->type == RECORD_TASK || record->type == RECORD_MAP) {
-		scope_announce(tap->scope, record);
+		target_announce(sampler->target, record);
 	} else {
-		list_for_each(struct listener, listener, &tap->subscribers, in_tap)
+		list_for_each(struct listener, listener, &sampler->subscribers, in_sampler)
 			listener->ops->control(listener, record);
 	}
 }
 
 static void tracker_put(struct sink *sink, struct record *record)
 {
-	census_take(container_of(sink, struct tap, sink)->scope, record);
+	task_tracker_take(container_of(sink, struct sampler, sink)->target, record);
 }
 
 /*
- * With many lanes, a step would wait for memory six times in a row. So this notes what the last
- * step of @stepped has touched, and fetches the same for the lane whose turn is after the next.
+ * With many ring readers, a step would wait for memory six times in a row. So this notes what the
+ * last step of @stepped has touched, and fetches the same for the ring reader whose turn is after
+ * the next.
  */
-static inline void scope_look_ahead(const struct scope *scope, struct scope_lane *stepped)
+static inline void target_look_ahead(const struct target *target, struct target_reader *stepped)
 {
-	const struct merge_item *heap = scope->heap;
-	const struct scope_lane *soon = heap[1 + (heap[2].time < heap[1].time)].lane;
+	const struct merge_item *heap = target->heap;
+	const struct target_reader *soon = heap[1 + (heap[2].time < heap[1].time)].reader;
 
-	stepped->next = stepped->lane->next;
-	tasks_note_trail(scope->tasks, &stepped->trail);
+	stepped->next = stepped->reader->next;
+	tasks_note_trail(target->tasks, &stepped->trail);
 	for (size_t i = 3; i < 7; i++)
-		prefetch(heap[i].lane, sizeof(struct scope_lane));
-	prefetch(soon->lane, 192);
+		prefetch(heap[i].reader, sizeof(struct target_reader));
+	prefetch(soon->reader, 192);
 	prefetch(soon->next, 128);
 	tasks_prefetch_trail(&soon->trail);
 }
 
 /* The time of the next task or mapping, which no run may pass. */
-static uint64_t scope_fence(const struct scope *scope, size_t n)
+static uint64_t target_fence(const struct target *target, size_t n)
 {
-	uint64_t fence = scope->horizon;
+	uint64_t fence = target->horizon;
 
 	for (size_t i = 0; i < n; i++)
-		if (((struct scope_lane *)scope->heap[i].lane)->tap->sink.put == tracker_put)
-			fence = MIN(fence, scope->heap[i].time);
+		if (((struct target_reader *)target->heap[i].reader)->sampler->sink.put ==
+		    tracker_put)
+			fence = MIN(fence, target->heap[i].time);
 	return fence;
 }
 
@@ -134,446 +138,453 @@ static uint64_t scope_fence(const struct scope *scope, size_t n)
  * To catch up with many rings, it stays on one for a while, where the same task goes on and the
  * heap is spared. That keeps the order of each CPU, and gives up that between CPUs.
  */
-static inline uint64_t scope_run(const struct scope_lane *lane, uint64_t time, uint64_t until,
-				 size_t *steps)
+static inline uint64_t target_run(const struct target_reader *reader, uint64_t time, uint64_t until,
+				  size_t *steps)
 {
 	for (; time<until && * steps> 1; --*steps) {
-		lane->tap->time = time;
-		time = lane->lane->ops->step(lane->lane);
+		reader->sampler->time = time;
+		time = reader->reader->ops->step(reader->reader);
 	}
 	return time;
 }
 
-/* Merges the lanes of @only, or with NULL of every tap. Returns whether it got to @horizon. */
-static bool scope_merge(struct scope *scope, const struct tap *only, uint64_t horizon, size_t steps)
+/* Merges the ring readers of @only, or with NULL of every sampler. Returns whether it got to
+ * @horizon. */
+static bool target_merge(struct target *target, const struct sampler *only, uint64_t horizon,
+			 size_t steps)
 {
-	const uint64_t deadline = scope->guard.on && !only ? now_ns() + SLICE : 0;
-	struct merge_item *heap = scope->heap;
-	size_t n_lanes = 0, n = 0;
+	const uint64_t deadline = target->owner_check.on && !only ? now_ns() + SLICE : 0;
+	struct merge_item *heap = target->heap;
+	size_t n_readers = 0, n = 0;
 	uint64_t fence = 0;
 
-	scope->pass++;
-	scope->horizon = horizon;
-	list_for_each(struct tap, tap, &scope->taps, in_scope)
-		for (size_t i = 0; (!only || tap == only) && i < tap->n_lanes; i++) {
-			struct lane *lane = tap->lanes[i];
+	target->pass++;
+	target->horizon = horizon;
+	list_for_each(struct sampler, sampler, &target->samplers, in_target)
+		for (size_t i = 0; (!only || sampler == only) && i < sampler->n_readers; i++) {
+			struct ring_reader *reader = sampler->readers[i];
 
-			scope->lanes[n_lanes].lane = lane;
-			scope->lanes[n_lanes].tap = tap;
-			heap[n] = (struct merge_item){ lane->ops->begin(lane), n_lanes,
-						       &scope->lanes[n_lanes] };
+			target->readers[n_readers].reader = reader;
+			target->readers[n_readers].sampler = sampler;
+			heap[n] = (struct merge_item){ reader->ops->begin(reader), n_readers,
+						       &target->readers[n_readers] };
 			n += heap[n].time < horizon;
-			n_lanes++;
+			n_readers++;
 		}
 
 	merge_build(heap, n);
-	if (n >= MANY_LANES && !deadline && heap[0].time + BEHIND < now_ns())
-		fence = scope_fence(scope, n);
+	if (n >= MANY_READERS && !deadline && heap[0].time + BEHIND < now_ns())
+		fence = target_fence(target, n);
 
 	for (; n && steps; steps--) {
-		struct scope_lane *first = heap[0].lane;
+		struct target_reader *first = heap[0].reader;
 		uint64_t time;
 
-		first->tap->time = heap[0].time;
-		time = first->lane->ops->step(first->lane);
-		if (fence && first->tap->has_runs)
-			time = scope_run(first, time, MIN(fence, heap[0].time + RUN), &steps);
+		first->sampler->time = heap[0].time;
+		time = first->reader->ops->step(first->reader);
+		if (fence && first->sampler->has_runs)
+			time = target_run(first, time, MIN(fence, heap[0].time + RUN), &steps);
 		if (time < horizon)
 			merge_replace(heap, n, 0,
-				      (struct merge_item){ time, heap[0].rank, heap[0].lane });
+				      (struct merge_item){ time, heap[0].rank, heap[0].reader });
 		else
 			n = merge_pop(heap, n);
-		if (fence && first->tap->sink.put == tracker_put)
-			fence = scope_fence(scope, n);
-		if (n >= MANY_LANES)
-			scope_look_ahead(scope, first);
+		if (fence && first->sampler->sink.put == tracker_put)
+			fence = target_fence(target, n);
+		if (n >= MANY_READERS)
+			target_look_ahead(target, first);
 		if (deadline && steps % SLICE_STEPS == 1 && now_ns() > deadline)
 			break;
 	}
 
-	for (size_t i = 0; i < n_lanes; i++)
-		scope->lanes[i].lane->ops->end(scope->lanes[i].lane);
+	for (size_t i = 0; i < n_readers; i++)
+		target->readers[i].reader->ops->end(target->readers[i].reader);
 	return !n;
 }
 
-static void scope_settle(struct scope *scope)
+static void target_settle(struct target *target)
 {
-	list_for_each(struct listener, listener, &scope->listeners, in_scope)
+	list_for_each(struct listener, listener, &target->listeners, in_target)
 		listener->ops->drained(listener);
 }
 
 /* A drain that runs out of @steps is taken up again by a call with the same @horizon. */
-static void scope_drain_some(struct scope *scope, uint64_t horizon, size_t steps)
+static void target_drain_some(struct target *target, uint64_t horizon, size_t steps)
 {
 	uint64_t start = now_ns();
 
-	scope->rest = 0;
-	list_for_each(struct tap, tap, &scope->taps, in_scope) {
-		if (!tap->stopped && horizon != scope->unfinished)
-			tap->ops->flush(tap);
-		scope->rest += tap->flushed * FLUSH_REST;
+	target->rest = 0;
+	list_for_each(struct sampler, sampler, &target->samplers, in_target) {
+		if (!sampler->stopped && horizon != target->unfinished)
+			sampler->ops->flush(sampler);
+		target->rest += sampler->flushed * FLUSH_REST;
 	}
-	scope->unfinished = scope_merge(scope, NULL, horizon, steps) ? 0 : horizon;
-	scope_settle(scope);
+	target->unfinished = target_merge(target, NULL, horizon, steps) ? 0 : horizon;
+	target_settle(target);
 
-	scope->drained = now_ns();
-	durations_add(&scope->hub->stats->drains, scope->drained - start);
+	target->drained = now_ns();
+	durations_add(&target->poller->stats->drains, target->drained - start);
 }
 
-void scope_drain_until(struct scope *scope, uint64_t horizon)
+void target_drain_until(struct target *target, uint64_t horizon)
 {
-	scope->draining = true;
-	scope_drain_some(scope, horizon, SIZE_MAX);
-	while (scope->unfinished) {
-		hub_breathe(scope->hub);
-		scope_drain_some(scope, horizon, SIZE_MAX);
+	target->draining = true;
+	target_drain_some(target, horizon, SIZE_MAX);
+	while (target->unfinished) {
+		poller_yield(target->poller);
+		target_drain_some(target, horizon, SIZE_MAX);
 	}
-	scope->draining = false;
+	target->draining = false;
 }
 
-void scope_breathe(struct scope *scope, uint64_t now)
+void target_yield(struct target *target, uint64_t now)
 {
-	if (scope->kind != SCOPE_REPLAY && !scope->draining &&
-	    now - scope->drained >= MAX(SCOPE_BREATH, scope->rest))
-		scope_drain_some(scope, now_ns(), SIZE_MAX);
+	if (target->kind != TARGET_REPLAY && !target->draining &&
+	    now - target->drained >= MAX(TARGET_SLICE, target->rest))
+		target_drain_some(target, now_ns(), SIZE_MAX);
 }
 
-static void scope_arm(struct scope *scope)
+static void target_arm(struct target *target)
 {
-	uint64_t delay = scope->census.n_queued ? 0 : SCOPE_TICK;
+	uint64_t delay = target->tracking.n_queued ? 0 : TARGET_TICK;
 
-	if (scope->kind == SCOPE_REPLAY)
+	if (target->kind == TARGET_REPLAY)
 		return;
-	list_for_each(struct listener, listener, &scope->listeners, in_scope)
+	list_for_each(struct listener, listener, &target->listeners, in_target)
 		delay = MIN(delay, listener->delay);
-	timer_arm(scope->timer, scope->unfinished ? 0 : MAX(delay, scope->rest));
+	timer_arm(target->timer, target->unfinished ? 0 : MAX(delay, target->rest));
 }
 
-static void scope_tick(struct scope *scope)
+static void target_tick(struct target *target)
 {
-	scope->ticked = scope->drained;
-	if (scope->kind == SCOPE_WIDE)
-		hotplug_poll(scope);
-	list_for_each(struct tap, tap, &scope->taps, in_scope) {
-		if (scope->ticked - tap->checked >= tap->cost.descriptors * CHECK_REST) {
-			tap->checked = scope->ticked;
-			tap->ops->check(tap);
+	target->ticked = target->drained;
+	if (target->kind == TARGET_WIDE)
+		hotplug_poll(target);
+	list_for_each(struct sampler, sampler, &target->samplers, in_target) {
+		if (target->ticked - sampler->checked >= sampler->cost.descriptors * CHECK_REST) {
+			sampler->checked = target->ticked;
+			sampler->ops->check(sampler);
 		}
-		if (tap->follow && !scope->unfinished)
-			follow_prune(tap->follow);
+		if (sampler->follow && !target->unfinished)
+			attach_prune(sampler->follow);
 	}
 	/* A verdict must outlast the records of its process. */
-	if (!scope->unfinished)
-		guard_prune(scope);
+	if (!target->unfinished)
+		owner_check_prune(target);
 }
 
 /*
  * Drains in parts, so that requests and sockets are served in between, and returns whether it is
  * done. Records without a time can come without end, so a drain that is a tick old ends at once.
  */
-static bool scope_take_turn(struct scope *scope)
+static bool target_take_turn(struct target *target)
 {
-	const uint64_t now = now_ns(), horizon = scope->unfinished ?: now;
+	const uint64_t now = now_ns(), horizon = target->unfinished ?: now;
 
-	scope_drain_some(scope, horizon, now - horizon < SCOPE_TICK ? TURN_STEPS : SIZE_MAX);
-	return !scope->unfinished;
+	target_drain_some(target, horizon, now - horizon < TARGET_TICK ? TURN_STEPS : SIZE_MAX);
+	return !target->unfinished;
 }
 
-static void scope_wake(int fd, short what, void *context)
+static void target_wake(int fd, short what, void *context)
 {
-	CLEANUP(scope_unrefp) struct scope *scope = context;
+	CLEANUP(target_unrefp) struct target *target = context;
 	bool tick;
 
-	scope->refs++;
+	target->refs++;
 	/* A backlog must not put off the review, which enforces the quotas. */
-	if (!scope_take_turn(scope) &&
-	    (!scope->guard.on || scope->drained - scope->ticked < SCOPE_TICK)) {
-		scope_kick(scope);
+	if (!target_take_turn(target) &&
+	    (!target->owner_check.on || target->drained - target->ticked < TARGET_TICK)) {
+		target_kick(target);
 		return;
 	}
 
-	tick = scope->drained - scope->ticked >= SCOPE_TICK;
+	tick = target->drained - target->ticked >= TARGET_TICK;
 	if (tick)
-		scope_tick(scope);
-	census_work(scope, SCOPE_BREATH);
-	list_for_each(struct tap, tap, &scope->taps, in_scope)
-		if (tap->follow)
-			follow_catch_up(tap);
-	scope_settle(scope);
+		target_tick(target);
+	task_tracker_work(target, TARGET_SLICE);
+	list_for_each(struct sampler, sampler, &target->samplers, in_target)
+		if (sampler->follow)
+			attach_catch_up(sampler);
+	target_settle(target);
 
-	scope_arm(scope);
-	list_for_each(struct listener, listener, &scope->listeners, in_scope)
+	target_arm(target);
+	list_for_each(struct listener, listener, &target->listeners, in_target)
 		listener->ops->review(listener, tick);
 }
 
-void scope_kick(struct scope *scope)
+void target_kick(struct target *target)
 {
-	timer_kick(scope->timer);
+	timer_kick(target->timer);
 }
 
 /* One drain serves all the rings that woke in this turn. */
-static void scope_ring_woke(int fd, short what, void *context)
+static void target_ring_woke(int fd, short what, void *context)
 {
-	event_active(((struct scope *)context)->timer, EV_TIMEOUT, 0);
+	event_active(((struct target *)context)->timer, EV_TIMEOUT, 0);
 }
 
-int tap_new(struct tap **ret, const struct tap_ops *source, const struct tap_request *request,
-	    struct error *err)
+int sampler_new(struct sampler **ret, const struct sampler_ops *source,
+		const struct sampler_request *request, struct error *err)
 {
-	struct tap *tap;
-	int r = source->new (&tap, request, err);
+	struct sampler *sampler;
+	int r = source->new (&sampler, request, err);
 
 	if (r < 0)
 		return r;
 
-	tap->ops = source;
-	tap->scope = request->scope;
-	tap->sink.put = tap_put;
-	tap->allowance = (struct tap_cost){ UINT64_MAX, UINT64_MAX };
-	tap->buffer = request->spec->buffer;
-	tap->cgroup_fd = -1;
-	tap->per_task = request->per_task;
-	list_init(&tap->in_scope);
-	list_init(&tap->subscribers);
-	*ret = tap;
+	sampler->ops = source;
+	sampler->target = request->target;
+	sampler->sink.put = sampler_put;
+	sampler->allowance = (struct sampler_cost){ UINT64_MAX, UINT64_MAX };
+	sampler->buffer = request->spec->buffer;
+	sampler->cgroup_fd = -1;
+	sampler->per_task = request->per_task;
+	list_init(&sampler->in_target);
+	list_init(&sampler->subscribers);
+	*ret = sampler;
 	return 0;
 }
 
-static int scope_make_room(struct scope *scope, size_t more)
+static int target_make_room(struct target *target, size_t more)
 {
-	struct scope_lane *lanes;
+	struct target_reader *readers;
 	struct merge_item *heap;
 
-	list_for_each(struct tap, tap, &scope->taps, in_scope)
-		more += tap->n_lanes;
-	if (more <= scope->capacity)
+	list_for_each(struct sampler, sampler, &target->samplers, in_target)
+		more += sampler->n_readers;
+	if (more <= target->capacity)
 		return 0;
 
-	heap = reallocarray(scope->heap, more, sizeof(*heap));
-	scope->heap = heap ?: scope->heap;
-	lanes = reallocarray(scope->lanes, more, sizeof(*lanes));
-	scope->lanes = lanes ?: scope->lanes;
-	if (!heap || !lanes)
+	heap = reallocarray(target->heap, more, sizeof(*heap));
+	target->heap = heap ?: target->heap;
+	readers = reallocarray(target->readers, more, sizeof(*readers));
+	target->readers = readers ?: target->readers;
+	if (!heap || !readers)
 		return -ENOMEM;
-	memset(lanes + scope->capacity, 0, (more - scope->capacity) * sizeof(*lanes));
-	scope->capacity = more;
+	memset(readers + target->capacity, 0, (more - target->capacity) * sizeof(*readers));
+	target->capacity = more;
 	return 0;
 }
 
-int tap_open(struct tap *tap, const struct tap_request *request, struct error *err)
+int sampler_open(struct sampler *sampler, const struct sampler_request *request, struct error *err)
 {
-	struct scope *scope = tap->scope;
+	struct target *target = sampler->target;
 	int r;
 
-	tap->opened = now_ns();
-	r = tap->ops->open(tap, request, err);
+	sampler->opened = now_ns();
+	r = sampler->ops->open(sampler, request, err);
 	if (r < 0)
 		return r;
 
-	tap->wakeups = calloc(tap->n_lanes + 1, sizeof(struct event *));
-	if (!tap->wakeups || scope_make_room(scope, tap->n_lanes) < 0)
+	sampler->wakeups = calloc(sampler->n_readers + 1, sizeof(struct event *));
+	if (!sampler->wakeups || target_make_room(target, sampler->n_readers) < 0)
 		return error_oom(err);
-	for (size_t i = 0; i < tap->n_lanes; i++) {
-		tap->lanes[i]->sink = &tap->sink;
-		if (tap->lanes[i]->fd < 0)
+	for (size_t i = 0; i < sampler->n_readers; i++) {
+		sampler->readers[i]->sink = &sampler->sink;
+		if (sampler->readers[i]->fd < 0)
 			continue;
-		tap->wakeups[i] = event_watch(scope->hub->base, tap->lanes[i]->fd,
-					      EV_READ | EV_ET | EV_PERSIST, scope_ring_woke, scope);
-		if (!tap->wakeups[i])
+		sampler->wakeups[i] =
+			event_watch(target->poller->base, sampler->readers[i]->fd,
+				    EV_READ | EV_ET | EV_PERSIST, target_ring_woke, target);
+		if (!sampler->wakeups[i])
 			return error_oom(err);
 	}
 
-	/* Software events are matched across taps by their order, and so are two rings of a CPU. */
-	tap->has_runs = tap->plan && tap->n_lanes == cpuset_count(&tap->cpus);
-	for (size_t i = 0; tap->plan && i < tap->plan->n_events; i++)
-		tap->has_runs &= tap->plan->events[i].hardware;
-	list_append(&scope->taps, &tap->in_scope);
-	return tap->per_task && tap->ops->follow ? follow_attach(tap, err) : 0;
+	/* Software events are matched across samplers by their order, and so are two rings of a
+	 * CPU. */
+	sampler->has_runs = sampler->plan && sampler->n_readers == cpuset_count(&sampler->cpus);
+	for (size_t i = 0; sampler->plan && i < sampler->plan->n_events; i++)
+		sampler->has_runs &= sampler->plan->events[i].hardware;
+	list_append(&target->samplers, &sampler->in_target);
+	return sampler->per_task && sampler->ops->follow ? attach_all(sampler, err) : 0;
 }
 
-void tap_stop(struct tap *tap)
+void sampler_stop(struct sampler *sampler)
 {
-	tap->stopped = true;
-	tap->shareable = false;
-	tap->ops->stop(tap);
+	sampler->stopped = true;
+	sampler->shareable = false;
+	sampler->ops->stop(sampler);
 }
 
-void tap_drain_rest(struct tap *tap)
+void sampler_drain_rest(struct sampler *sampler)
 {
-	scope_merge(tap->scope, tap, LANE_EMPTY, SIZE_MAX);
+	target_merge(sampler->target, sampler, READER_EMPTY, SIZE_MAX);
 }
 
-struct tap *tap_close(struct tap *tap)
+struct sampler *sampler_close(struct sampler *sampler)
 {
 	struct plan *plan;
 
-	if (!tap)
+	if (!sampler)
 		return NULL;
 
-	list_remove(&tap->in_scope);
-	for (size_t i = 0; tap->wakeups && i < tap->n_lanes; i++)
-		event_drop(tap->wakeups[i]);
-	free(tap->wakeups);
-	follow_free(tap->follow);
-	closep(&tap->cgroup_fd);
+	list_remove(&sampler->in_target);
+	for (size_t i = 0; sampler->wakeups && i < sampler->n_readers; i++)
+		event_drop(sampler->wakeups[i]);
+	free(sampler->wakeups);
+	attach_free(sampler->follow);
+	closep(&sampler->cgroup_fd);
 
-	plan = tap->plan;
-	tap->ops->free(tap);
+	plan = sampler->plan;
+	sampler->ops->free(sampler);
 	plan_free(plan);
 	return NULL;
 }
 
-int scope_track(struct scope *scope, struct tap_cost allowance, struct error *err)
+int target_track(struct target *target, struct sampler_cost allowance, struct error *err)
 {
-	const struct tap_request request = {
+	const struct sampler_request request = {
 		.spec = &(struct spec){ 0 },
-		.machine = scope->hub->machine,
-		.scope = scope,
-		.per_task = scope->kind == SCOPE_TASKS,
+		.machine = target->poller->machine,
+		.target = target,
+		.per_task = target->kind == TARGET_TASKS,
 	};
-	CLEANUP(tap_closep) struct tap *tap = NULL;
-	struct tap *old = scope->tracker;
-	int r = tap_new(&tap, &perf_tracker, &request, err);
+	CLEANUP(sampler_closep) struct sampler *sampler = NULL;
+	struct sampler *old = target->tracker;
+	int r = sampler_new(&sampler, &perf_tracker, &request, err);
 
 	if (r < 0)
 		return r;
 
-	tap->sink.put = tracker_put;
-	tap->allowance = allowance;
-	scope->tracker = tap;
-	r = tap_open(tap, &request, err);
+	sampler->sink.put = tracker_put;
+	sampler->allowance = allowance;
+	target->tracker = sampler;
+	r = sampler_open(sampler, &request, err);
 	if (r < 0) {
-		scope->tracker = old;
+		target->tracker = old;
 		return r;
 	}
 
 	if (old) {
-		tap_stop(old);
-		scope_drain(scope);
+		sampler_stop(old);
+		target_drain(target);
 	}
-	tap = old;
+	sampler = old;
 	return 0;
 }
 
-struct scope *scope_unref(struct scope *scope)
+struct target *target_unref(struct target *target)
 {
-	if (!scope || --scope->refs)
+	if (!target || --target->refs)
 		return NULL;
 
-	if (scope->hub->wide == scope)
-		scope->hub->wide = NULL;
-	list_remove(&scope->in_hub);
-	tap_close(scope->tracker);
-	event_drop(scope->timer);
-	census_done(&scope->census);
-	table_done(&scope->guard.verdicts);
-	tasks_free(scope->tasks);
-	free(scope->heap);
-	free(scope->lanes);
-	free(scope);
+	if (target->poller->wide == target)
+		target->poller->wide = NULL;
+	list_remove(&target->in_poller);
+	sampler_close(target->tracker);
+	event_drop(target->timer);
+	task_tracker_done(&target->tracking);
+	table_done(&target->owner_check.verdicts);
+	tasks_free(target->tasks);
+	free(target->heap);
+	free(target->readers);
+	free(target);
 	return NULL;
 }
 
-static int scope_new(struct scope **ret, struct hub *hub, enum scope_kind kind, struct error *err)
+static int target_new(struct target **ret, struct poller *poller, enum target_kind kind,
+		      struct error *err)
 {
-	CLEANUP(scope_unrefp) struct scope *scope = calloc(1, sizeof(*scope));
+	CLEANUP(target_unrefp) struct target *target = calloc(1, sizeof(*target));
 
-	if (!scope)
+	if (!target)
 		return error_oom(err);
 
-	scope->hub = hub;
-	scope->refs = 1;
-	scope->kind = kind;
-	scope->ticked = now_ns();
-	list_init(&scope->taps);
-	list_init(&scope->listeners);
-	list_append(&hub->scopes, &scope->in_hub);
-	scope->timer = timer_new(hub->base, scope_wake, scope);
-	if (!scope->timer || tasks_new(&scope->tasks) < 0)
+	target->poller = poller;
+	target->refs = 1;
+	target->kind = kind;
+	target->ticked = now_ns();
+	list_init(&target->samplers);
+	list_init(&target->listeners);
+	list_append(&poller->targets, &target->in_poller);
+	target->timer = timer_new(poller->base, target_wake, target);
+	if (!target->timer || tasks_new(&target->tasks) < 0)
 		return error_oom(err);
 
-	*ret = STEAL(scope);
+	*ret = STEAL(target);
 	return 0;
 }
 
-int scope_get_wide(struct scope **ret, struct hub *hub, struct error *err)
+int target_get_wide(struct target **ret, struct poller *poller, struct error *err)
 {
-	CLEANUP(scope_unrefp) struct scope *scope = NULL;
+	CLEANUP(target_unrefp) struct target *target = NULL;
 	int r;
 
-	if (hub->wide) {
-		hub->wide->refs++;
-		*ret = hub->wide;
+	if (poller->wide) {
+		poller->wide->refs++;
+		*ret = poller->wide;
 		return 0;
 	}
 
-	r = scope_new(&scope, hub, SCOPE_WIDE, err);
+	r = target_new(&target, poller, TARGET_WIDE, err);
 	if (r < 0)
 		return r;
-	scope->hotplug.online = hub->machine->online;
-	scope->hotplug.probed = now_ns();
-	r = scope_track(scope, (struct tap_cost){ UINT64_MAX, UINT64_MAX }, err);
+	target->hotplug.online = poller->machine->online;
+	target->hotplug.probed = now_ns();
+	r = target_track(target, (struct sampler_cost){ UINT64_MAX, UINT64_MAX }, err);
 	if (r < 0)
 		return r;
 
-	census_queue(scope, false);
-	for (uint64_t end = now_ns() + FIRST_CENSUS; scope->census.n_queued && now_ns() < end;) {
-		census_work(scope, SCOPE_BREATH);
-		hub_breathe(hub);
+	task_tracker_queue(target, false);
+	for (uint64_t end = now_ns() + FIRST_PROC_SCAN;
+	     target->tracking.n_queued && now_ns() < end;) {
+		task_tracker_work(target, TARGET_SLICE);
+		poller_yield(poller);
 	}
-	*ret = hub->wide = STEAL(scope);
+	*ret = poller->wide = STEAL(target);
 	return 0;
 }
 
-int scope_new_tasks(struct scope **ret, struct hub *hub, const struct scope_target *target,
-		    struct error *err)
+int target_new_tasks(struct target **ret, struct poller *poller, const struct target_start *start,
+		     struct error *err)
 {
-	CLEANUP(scope_unrefp) struct scope *scope = NULL;
-	int r = scope_new(&scope, hub, SCOPE_TASKS, err);
+	CLEANUP(target_unrefp) struct target *target = NULL;
+	int r = target_new(&target, poller, TARGET_TASKS, err);
 
 	if (r < 0)
 		return r;
 
-	scope->census.on_exec = target->on_exec;
-	scope->guard.on = target->owner;
-	if (target->owner)
-		scope->guard.owner = *target->owner;
-	for (size_t i = 0; i < target->n_pids; i++) {
-		r = census_add_target(scope, (uint32_t)target->pids[i], err);
+	target->tracking.on_exec = start->on_exec;
+	target->owner_check.on = start->owner;
+	if (start->owner)
+		target->owner_check.owner = *start->owner;
+	for (size_t i = 0; i < start->n_pids; i++) {
+		r = task_tracker_add_target(target, (uint32_t)start->pids[i], err);
 		if (r < 0)
 			return r;
-		hub_breathe(hub);
+		poller_yield(poller);
 	}
 
-	r = scope_track(scope, target->allowance, err);
+	r = target_track(target, start->allowance, err);
 	if (r < 0)
 		return r;
 	/* Only now, so that every mapping is either in /proc or in a record. */
-	if (!target->on_exec)
-		census_queue(scope, true);
-	while (scope->census.n_queued) {
-		census_work(scope, SCOPE_BREATH);
-		hub_breathe(hub);
+	if (!start->on_exec)
+		task_tracker_queue(target, true);
+	while (target->tracking.n_queued) {
+		task_tracker_work(target, TARGET_SLICE);
+		poller_yield(poller);
 	}
 
-	*ret = STEAL(scope);
+	*ret = STEAL(target);
 	return 0;
 }
 
-int scope_new_replay(struct scope **ret, struct hub *hub, struct error *err)
+int target_new_replay(struct target **ret, struct poller *poller, struct error *err)
 {
-	return scope_new(ret, hub, SCOPE_REPLAY, err);
+	return target_new(ret, poller, TARGET_REPLAY, err);
 }
 
-bool scope_is_deserted(const struct scope *scope)
+bool target_is_deserted(const struct target *target)
 {
-	if (scope->kind != SCOPE_TASKS || scope->tasks->threads.count > scope->tasks->n_exited)
+	if (target->kind != TARGET_TASKS || target->tasks->threads.count > target->tasks->n_exited)
 		return false;
 	/* After a loss there may be tasks that we never heard of. */
-	return !scope->census.lossy || scope->guard.detached || perf_has_hung_up(scope->tracker);
+	return !target->tracking.lossy || target->owner_check.detached ||
+	       perf_has_hung_up(target->tracker);
 }
 
-size_t scope_memory(const struct scope *scope)
+size_t target_memory(const struct target *target)
 {
-	return tasks_memory(scope->tasks) + scope->guard.verdicts.count * 64;
+	return tasks_memory(target->tasks) + target->owner_check.verdicts.count * 64;
 }

@@ -10,39 +10,39 @@
 
 #define RECOUNT_INTERVAL NS_PER_S
 
-void census_done(struct census *census)
+void task_tracker_done(struct task_tracker *tracking)
 {
-	free(census->queue);
-	table_done(&census->execing);
+	free(tracking->queue);
+	table_done(&tracking->execing);
 }
 
-static void census_tell(struct scope *scope, enum task_change change, uint32_t pid, uint32_t tid,
-			const char *comm)
+static void task_tracker_announce(struct target *target, enum task_change change, uint32_t pid,
+				  uint32_t tid, const char *comm)
 {
 	struct record record = {
 		.type = RECORD_TASK,
 		.task = { .change = change, .pid = pid, .tid = tid, .comm = comm },
 	};
 
-	scope_announce(scope, &record);
+	target_announce(target, &record);
 }
 
-void census_bury(struct scope *scope, uint32_t pid, uint32_t tid)
+void task_tracker_remove(struct target *target, uint32_t pid, uint32_t tid)
 {
-	const struct thread *thread = tasks_thread(scope->tasks, tid);
+	const struct thread *thread = tasks_thread(target->tasks, tid);
 
 	if (thread && !thread->exited)
-		census_tell(scope, TASK_EXIT, pid, tid, NULL);
+		task_tracker_announce(target, TASK_EXIT, pid, tid, NULL);
 }
 
 /* Returns a live thread of @pid, 0 if there is none, or -errno. */
-static int census_read_threads(struct scope *scope, uint32_t pid, bool refresh)
+static int task_tracker_read_threads(struct target *target, uint32_t pid, bool refresh)
 {
 	CLEANUP(id_list_done) struct id_list tids = { 0 };
 	int live = 0, r = procfs_threads(pid, &tids);
 
 	for (size_t i = 0; i < tids.n; i++) {
-		const struct thread *known = tasks_thread(scope->tasks, tids.ids[i]);
+		const struct thread *known = tasks_thread(target->tasks, tids.ids[i]);
 		char comm[PROCFS_COMM_MAX];
 
 		known = known && known->process->pid == pid ? known : NULL;
@@ -53,8 +53,8 @@ static int census_read_threads(struct scope *scope, uint32_t pid, bool refresh)
 		if (procfs_comm(pid, tids.ids[i], comm) < 0)
 			continue;
 		if (!known || !known->comm || !streq(known->comm->str, comm))
-			census_tell(scope, TASK_PRESENT, pid, tids.ids[i], comm);
-		if (!tasks_thread(scope->tasks, tids.ids[i]))
+			task_tracker_announce(target, TASK_PRESENT, pid, tids.ids[i], comm);
+		if (!tasks_thread(target->tasks, tids.ids[i]))
 			return -ENOMEM;
 		live = live ?: (int)tids.ids[i];
 	}
@@ -63,27 +63,27 @@ static int census_read_threads(struct scope *scope, uint32_t pid, bool refresh)
 
 struct map_reader {
 	struct sink sink;
-	struct scope *scope;
+	struct target *target;
 };
 
-static void census_put_map(struct sink *sink, struct record *record)
+static void task_tracker_put_map(struct sink *sink, struct record *record)
 {
-	struct scope *scope = container_of(sink, struct map_reader, sink)->scope;
+	struct target *target = container_of(sink, struct map_reader, sink)->target;
 	const struct map_record *map = &record->map;
 	const struct mapping *known =
-		process_find(tasks_process(scope->tasks, map->pid), map->start);
+		process_find(tasks_process(target->tasks, map->pid), map->start);
 
 	/* What a record has told may have a build id, which /proc lacks. */
 	if (!known || known->start != map->start || known->end != map->end ||
 	    known->offset != map->offset || !streq(known->what->path->str, map->path))
-		scope_announce(scope, record);
+		target_announce(target, record);
 }
 
 /* Exit records may have been lost. A thread that was told of last may be the process's last. */
-static void census_bury_missing(struct scope *scope, uint32_t pid)
+static void task_tracker_remove_missing(struct target *target, uint32_t pid)
 {
 	CLEANUP(id_list_done) struct id_list gone = { 0 };
-	const struct process *process = tasks_process(scope->tasks, pid);
+	const struct process *process = tasks_process(target->tasks, pid);
 
 	if (process)
 		list_for_each(struct thread, thread, &process->threads, in_process)
@@ -91,59 +91,60 @@ static void census_bury_missing(struct scope *scope, uint32_t pid)
 			    errno == ESRCH)
 				id_list_add(&gone, thread->tid);
 	for (size_t i = 0; i < gone.n; i++)
-		census_bury(scope, pid, gone.ids[i]);
+		task_tracker_remove(target, pid, gone.ids[i]);
 }
 
-static void census_read(struct scope *scope, uint32_t pid)
+static void task_tracker_read(struct target *target, uint32_t pid)
 {
 	CLEANUP(buf_done) struct buf maps = { 0 };
-	struct map_reader reader = { { census_put_map }, scope };
+	struct map_reader reader = { { task_tracker_put_map }, target };
 	int tid;
 
-	if (!guard_admits(scope, pid, pid))
+	if (!owner_check_admits(target, pid, pid))
 		return;
 
-	tid = census_read_threads(scope, pid, true);
-	if (scope->census.lossy)
-		census_bury_missing(scope, pid);
+	tid = task_tracker_read_threads(target, pid, true);
+	if (target->tracking.lossy)
+		task_tracker_remove_missing(target, pid);
 	if (tid <= 0 || procfs_read_maps(pid, (uint32_t)tid, &maps) < 0)
 		return;
 
 	/* It may have stopped being the owner's while we read. */
-	scope->pass++;
-	if (guard_admits(scope, pid, (uint32_t)tid))
+	target->pass++;
+	if (owner_check_admits(target, pid, (uint32_t)tid))
 		procfs_parse_maps(&maps, pid, &reader.sink);
 }
 
-void census_meet(struct scope *scope, uint32_t pid)
+void task_tracker_add(struct target *target, uint32_t pid)
 {
-	if (tasks_process(scope->tasks, pid))
+	if (tasks_process(target->tasks, pid))
 		return;
 	if (!pid) {
-		census_tell(scope, TASK_PRESENT, 0, 0, procfs_sees_all() ? "swapper" : NULL);
+		task_tracker_announce(target, TASK_PRESENT, 0, 0,
+				      procfs_sees_all() ? "swapper" : NULL);
 		return;
 	}
 
-	census_read(scope, pid);
+	task_tracker_read(target, pid);
 	/* So that each of its other records does not send us to /proc again. */
-	if (!tasks_process(scope->tasks, pid) && guard_admits(scope, pid, pid)) {
-		census_tell(scope, TASK_PRESENT, pid, pid, NULL);
-		census_bury(scope, pid, pid);
+	if (!tasks_process(target->tasks, pid) && owner_check_admits(target, pid, pid)) {
+		task_tracker_announce(target, TASK_PRESENT, pid, pid, NULL);
+		task_tracker_remove(target, pid, pid);
 	}
 }
 
-int census_add_target(struct scope *scope, uint32_t pid, struct error *err)
+int task_tracker_add_target(struct target *target, uint32_t pid, struct error *err)
 {
-	const struct peer *owner = scope->guard.on ? &scope->guard.owner : NULL;
+	const struct peer *owner = target->owner_check.on ? &target->owner_check.owner : NULL;
 	CLEANUP(id_list_done) struct id_list tids = { 0 };
 	struct thread_facts facts;
-	int r = own_check(owner, pid, pid, &facts, err);
+	int r = ptrace_access_check(owner, pid, pid, &facts, err);
 
 	/* A process lives on after its first thread. */
 	if (r == -ESRCH)
 		procfs_threads(pid, &tids);
 	for (size_t i = 0; r == -ESRCH && i < tids.n; i++)
-		r = own_check(owner, pid, tids.ids[i], &facts, err);
+		r = ptrace_access_check(owner, pid, tids.ids[i], &facts, err);
 	if (r < 0)
 		return r;
 	if (facts.pid != pid)
@@ -152,74 +153,76 @@ int census_add_target(struct scope *scope, uint32_t pid, struct error *err)
 			"%u is a thread of process %u; sample that, with --where 'tid == %u'", pid,
 			facts.pid, pid);
 
-	r = census_read_threads(scope, pid, false);
+	r = task_tracker_read_threads(target, pid, false);
 	if (r < 0)
 		return error_set(err, r, REASON_FAILED, "cannot list the threads of %u: %s", pid,
 				 strerror(-r));
 	return 0;
 }
 
-static int census_list_known(const struct scope *scope, struct id_list *pids)
+static int task_tracker_list_known(const struct target *target, struct id_list *pids)
 {
-	table_for_each(slot, &scope->tasks->processes)
+	table_for_each(slot, &target->tasks->processes)
 		if (slot->key && ((const struct process *)slot->value)->alive &&
 		    id_list_add(pids, (uint32_t)slot->key) < 0)
 			return -ENOMEM;
 	return 0;
 }
 
-int census_threads(struct scope *scope, struct error *err)
+int task_tracker_threads(struct target *target, struct error *err)
 {
 	CLEANUP(id_list_done) struct id_list pids = { 0 };
-	int r = census_list_known(scope, &pids);
+	int r = task_tracker_list_known(target, &pids);
 
 	for (size_t i = 0; r >= 0 && i < pids.n; i++)
-		r = census_read_threads(scope, pids.ids[i], false);
+		r = task_tracker_read_threads(target, pids.ids[i], false);
 	if (r < 0)
 		return error_set(err, r, REASON_FAILED, "cannot list the threads to sample: %s",
 				 strerror(-r));
 	return 0;
 }
 
-void census_queue(struct scope *scope, bool refresh)
+void task_tracker_queue(struct target *target, bool refresh)
 {
-	struct census *census = &scope->census;
+	struct task_tracker *tracking = &target->tracking;
 	struct id_list pids = { 0 };
 
 	/* What does not get into the queue is read when a record needs it. */
 	if (refresh)
-		census_list_known(scope, &pids);
-	if (scope->kind == SCOPE_WIDE)
+		task_tracker_list_known(target, &pids);
+	if (target->kind == TARGET_WIDE)
 		procfs_processes(&pids);
 
-	free(census->queue);
-	census->queue = pids.ids;
-	census->n_queued = pids.n;
-	census->refresh = refresh;
+	free(tracking->queue);
+	tracking->queue = pids.ids;
+	tracking->n_queued = pids.n;
+	tracking->refresh = refresh;
 }
 
-void census_work(struct scope *scope, uint64_t ns)
+void task_tracker_work(struct target *target, uint64_t ns)
 {
-	struct census *census = &scope->census;
+	struct task_tracker *tracking = &target->tracking;
 	uint64_t now = now_ns();
 
-	if (census->stale && !census->n_queued && now - census->recounted >= RECOUNT_INTERVAL) {
-		census->stale = false;
-		census->recounted = now;
-		scope_announce_state(
-			scope, record_state_new("notice", true, now,
-						"records of tasks and mappings were lost, so names "
-						"around this time may be missing or out of date"));
-		if (scope->kind != SCOPE_REPLAY)
-			census_queue(scope, true);
+	if (tracking->stale && !tracking->n_queued &&
+	    now - tracking->recounted >= RECOUNT_INTERVAL) {
+		tracking->stale = false;
+		tracking->recounted = now;
+		target_announce_state(
+			target,
+			record_state_new("notice", true, now,
+					 "records of tasks and mappings were lost, so names "
+					 "around this time may be missing or out of date"));
+		if (target->kind != TARGET_REPLAY)
+			task_tracker_queue(target, true);
 	}
 
 	/* From the end: the youngest processes are the likeliest to be gone soon. */
-	while (census->n_queued && now_ns() - now < ns) {
-		uint32_t pid = census->queue[--census->n_queued];
+	while (tracking->n_queued && now_ns() - now < ns) {
+		uint32_t pid = tracking->queue[--tracking->n_queued];
 
-		if (census->refresh || !tasks_process(scope->tasks, pid))
-			census_read(scope, pid);
+		if (tracking->refresh || !tasks_process(target->tasks, pid))
+			task_tracker_read(target, pid);
 	}
 }
 
@@ -227,61 +230,62 @@ void census_work(struct scope *scope, uint64_t ns)
  * At the exec of a setuid or unreadable program the kernel detaches our events and writes an exit
  * record, after the new name and before the first mapping.
  */
-static bool census_sees_detach(struct scope *scope, const struct record *record)
+static bool task_tracker_sees_detach(struct target *target, const struct record *record)
 {
-	struct table *execing = &scope->census.execing;
+	struct table *execing = &target->tracking.execing;
 
 	if (record->type == RECORD_MAP)
 		table_remove(execing, record->map.pid);
 	else if (record->task.change == TASK_EXEC)
-		table_put(execing, record->task.pid, scope);
+		table_put(execing, record->task.pid, target);
 	else if (record->task.change == TASK_EXIT)
 		return table_remove(execing, record->task.tid);
 	return false;
 }
 
-static void census_take_followed(struct scope *scope, struct record *record)
+static void task_tracker_take_followed(struct target *target, struct record *record)
 {
 	const struct task_record *task = &record->task;
 	bool is_task = record->type == RECORD_TASK;
 	uint32_t pid = is_task ? task->pid : record->map.pid;
-	bool detached = census_sees_detach(scope, record);
+	bool detached = task_tracker_sees_detach(target, record);
 
-	if (is_task && task->change == TASK_EXEC && !scope->census.exec_time)
-		scope->census.exec_time = task->time;
+	if (is_task && task->change == TASK_EXEC && !target->tracking.exec_time)
+		target->tracking.exec_time = task->time;
 	if (is_task && task->change == TASK_FORK) {
-		scope->census.forked = task->time;
-		if (task->pid != task->ppid && guard_admits(scope, task->ppid, task->ptid))
-			census_meet(scope, task->ppid);
+		target->tracking.forked = task->time;
+		if (task->pid != task->ppid && owner_check_admits(target, task->ppid, task->ptid))
+			task_tracker_add(target, task->ppid);
 		if (task->pid != task->ppid)
-			guard_fork(scope, task->ppid, task->pid);
+			owner_check_fork(target, task->ppid, task->pid);
 	}
-	list_for_each(struct tap, tap, &scope->taps, in_scope)
-		if (is_task && tap->follow)
-			follow_change(tap->follow, task);
+	list_for_each(struct sampler, sampler, &target->samplers, in_target)
+		if (is_task && sampler->follow)
+			attach_change(sampler->follow, task);
 
-	if (!guard_admits(scope, pid, is_task ? task->tid : pid))
+	if (!owner_check_admits(target, pid, is_task ? task->tid : pid))
 		return;
 	if (detached) {
-		guard_detach(scope, pid,
-			     "it ran a setuid, privileged or unreadable program, where the kernel "
-			     "ends sampling");
+		owner_check_detach(
+			target, pid,
+			"it ran a setuid, privileged or unreadable program, where the kernel "
+			"ends sampling");
 		return;
 	}
 	if (!is_task || task->change == TASK_RENAME)
-		census_meet(scope, pid);
-	scope_announce(scope, record);
+		task_tracker_add(target, pid);
+	target_announce(target, record);
 }
 
-void census_take(struct scope *scope, struct record *record)
+void task_tracker_take(struct target *target, struct record *record)
 {
 	if (record->type == RECORD_LOST)
-		scope->census.stale = scope->census.lossy = true;
+		target->tracking.stale = target->tracking.lossy = true;
 	if (record->type != RECORD_TASK && record->type != RECORD_MAP)
 		return;
 
-	if (scope->kind == SCOPE_TASKS) {
-		census_take_followed(scope, record);
+	if (target->kind == TARGET_TASKS) {
+		task_tracker_take_followed(target, record);
 		return;
 	}
 
@@ -289,10 +293,10 @@ void census_take(struct scope *scope, struct record *record)
 	if (!(record->type == RECORD_MAP ? record->map.pid : record->task.pid))
 		return;
 	if (record->type == RECORD_MAP)
-		census_meet(scope, record->map.pid);
+		task_tracker_add(target, record->map.pid);
 	else if (record->task.change == TASK_FORK)
-		census_meet(scope, record->task.ppid);
+		task_tracker_add(target, record->task.ppid);
 	else if (record->task.change == TASK_RENAME)
-		census_meet(scope, record->task.pid);
-	scope_announce(scope, record);
+		task_tracker_add(target, record->task.pid);
+	target_announce(target, record);
 }

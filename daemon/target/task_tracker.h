@@ -1,23 +1,23 @@
 /* SPDX-License-Identifier: MIT */
-/* Keeps a scope's task table true: from side-band records, and from /proc for what came before. */
+/* Keeps a target's task table true: from side-band records, and from /proc for what came before. */
 #pragma once
 
 #include "target/target.h"
 
-void census_done(struct census *census);
-/* Takes a record of the scope's tracker. */
-void census_take(struct scope *scope, struct record *record);
+void task_tracker_done(struct task_tracker *tracking);
+/* Takes a record of the target's tracker. */
+void task_tracker_take(struct target *target, struct record *record);
 
 /* Checks that @pid is a process that the owner may sample, and adds its threads. */
-int census_add_target(struct scope *scope, uint32_t pid, struct error *err);
-/* Adds the threads of the scope's processes that it does not know yet. */
-int census_threads(struct scope *scope, struct error *err);
+int task_tracker_add_target(struct target *target, uint32_t pid, struct error *err);
+/* Adds the threads of the target's processes that it does not know yet. */
+int task_tracker_threads(struct target *target, struct error *err);
 /* Reads @pid from /proc now, unless it is known. */
-void census_meet(struct scope *scope, uint32_t pid);
+void task_tracker_add(struct target *target, uint32_t pid);
 /* Notes that a thread is gone, for which no exit record will come. */
-void census_bury(struct scope *scope, uint32_t pid, uint32_t tid);
+void task_tracker_remove(struct target *target, uint32_t pid, uint32_t tid);
 
-/* Queues all the scope's processes to be read; with @refresh, also those that are known. */
-void census_queue(struct scope *scope, bool refresh);
+/* Queues all the target's processes to be read; with @refresh, also those that are known. */
+void task_tracker_queue(struct target *target, bool refresh);
 /* Works on the queue for about @ns. */
-void census_work(struct scope *scope, uint64_t ns);
+void task_tracker_work(struct target *target, uint64_t ns);

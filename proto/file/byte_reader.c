@@ -61,9 +61,9 @@ ssize_t unpacker_run(struct unpacker *unpacker, const void *data, size_t len, st
 	return (ssize_t)from.pos;
 }
 
-static int feed_error(const struct feed *feed, int code, struct error *err)
+static int byte_reader_error(const struct byte_reader *in, int code, struct error *err)
 {
-	return error_set(err, code, REASON_FAILED, "cannot read %s: %s%s", feed->name,
+	return error_set(err, code, REASON_FAILED, "cannot read %s: %s%s", in->name,
 			 strerror(-code),
 			 code == -EISDIR ? "; name a file, or if `perf record` made it, try `perf "
 					   "inject -i FOLDER | dsctl decode`"
@@ -71,70 +71,71 @@ static int feed_error(const struct feed *feed, int code, struct error *err)
 }
 
 /* Appends what the descriptor has: 1, or 0 at its end. */
-static int feed_read(struct feed *feed, struct buf *out, struct error *err)
+static int byte_reader_read(struct byte_reader *in, struct buf *out, struct error *err)
 {
 	char *to = buf_reserve(out, READ_SIZE);
 	ssize_t n;
 
 	if (!to)
 		return error_oom(err);
-	if (feed->waiter.until_readable && !feed->total) {
-		int r = feed->waiter.until_readable(feed->fd, feed->waiter.context, err);
+	if (in->waiter.until_readable && !in->total) {
+		int r = in->waiter.until_readable(in->fd, in->waiter.context, err);
 
 		if (r < 0)
 			return r;
 	}
-	while ((n = read(feed->fd, to, READ_SIZE)) < 0) {
+	while ((n = read(in->fd, to, READ_SIZE)) < 0) {
 		if (errno == EAGAIN)
-			poll(&(struct pollfd){ .fd = feed->fd, .events = POLLIN }, 1, -1);
+			poll(&(struct pollfd){ .fd = in->fd, .events = POLLIN }, 1, -1);
 		else if (errno != EINTR)
-			return feed_error(feed, -errno, err);
+			return byte_reader_error(in, -errno, err);
 	}
 	out->len += (size_t)n;
-	feed->taken += (uint64_t)n;
+	in->taken += (uint64_t)n;
 	return n > 0;
 }
 
-static int feed_unpack(struct feed *feed, struct error *err)
+static int byte_reader_unpack(struct byte_reader *in, struct error *err)
 {
 	const char *why = NULL;
 	ssize_t n;
 
-	if (feed->packed_at == feed->packed.len) {
+	if (in->packed_at == in->packed.len) {
 		int r;
 
-		feed->packed_at = feed->packed.len = 0;
-		r = feed_read(feed, &feed->packed, err);
-		feed->cut = !r && feed->unpacker->wanted;
+		in->packed_at = in->packed.len = 0;
+		r = byte_reader_read(in, &in->packed, err);
+		in->cut = !r && in->unpacker->wanted;
 		if (r <= 0)
 			return r;
 	}
-	n = unpacker_run(feed->unpacker, feed->packed.data + feed->packed_at,
-			 feed->packed.len - feed->packed_at, &feed->window, &why);
+	n = unpacker_run(in->unpacker, in->packed.data + in->packed_at,
+			 in->packed.len - in->packed_at, &in->window, &why);
 	if (n == -ENOMEM)
 		return error_oom(err);
 	if (n < 0)
 		return error_set(err, -EBADMSG, REASON_INVALID,
-				 "cannot decompress %s: %s; check it with `zstd -t`", feed->name,
+				 "cannot decompress %s: %s; check it with `zstd -t`", in->name,
 				 why);
-	feed->packed_at += (size_t)n;
+	in->packed_at += (size_t)n;
 	return 1;
 }
 
-int feed_fill(struct feed *feed, size_t want, struct error *err)
+int byte_reader_fill(struct byte_reader *in, size_t want, struct error *err)
 {
-	while (feed_len(feed) < want && !feed->ended) {
+	while (byte_reader_len(in) < want && !in->ended) {
 		int r;
 
-		if (feed->at)
-			buf_consume(&feed->window, feed->at);
-		feed->at = 0;
-		r = feed->unpacker ? feed_unpack(feed, err) : feed_read(feed, &feed->window, err);
+		if (in->at)
+			buf_consume(&in->window, in->at);
+		in->at = 0;
+		r = in->unpacker ? byte_reader_unpack(in, err)
+				 : byte_reader_read(in, &in->window, err);
 		if (r < 0)
 			return r;
-		feed->ended = !r;
+		in->ended = !r;
 	}
-	return feed_len(feed) >= want;
+	return byte_reader_len(in) >= want;
 }
 
 static bool is_zstd(const char *data)
@@ -146,38 +147,38 @@ static bool is_zstd(const char *data)
 	       (magic & ZSTD_MAGIC_SKIPPABLE_MASK) == ZSTD_MAGIC_SKIPPABLE_START;
 }
 
-int feed_init(struct feed *feed, int fd, const char *name, struct error *err)
+int byte_reader_init(struct byte_reader *in, int fd, const char *name, struct error *err)
 {
 	const off_t base = lseek(fd, 0, SEEK_CUR);
 	struct stat status;
 	int r;
 
-	*feed = (struct feed){ .fd = fd, .name = name };
+	*in = (struct byte_reader){ .fd = fd, .name = name };
 	if (fstat(fd, &status) < 0)
-		return feed_error(feed, -errno, err);
+		return byte_reader_error(in, -errno, err);
 	if (S_ISREG(status.st_mode) && base >= 0 && status.st_size > base) {
-		feed->seekable = true;
-		feed->base = (uint64_t)base;
-		feed->total = (uint64_t)(status.st_size - base);
+		in->seekable = true;
+		in->base = (uint64_t)base;
+		in->total = (uint64_t)(status.st_size - base);
 	}
 
-	r = feed_fill(feed, sizeof(uint32_t), err);
-	if (r <= 0 || !is_zstd(feed_data(feed)))
+	r = byte_reader_fill(in, sizeof(uint32_t), err);
+	if (r <= 0 || !is_zstd(byte_reader_data(in)))
 		return MIN(r, 0);
 
-	feed->unpacker = unpacker_new();
-	feed->packed = feed->window;
-	feed->window = (struct buf){ 0 };
-	feed->seekable = false;
-	return feed->unpacker && buf_reserve(&feed->window, 1) ? 0 : error_oom(err);
+	in->unpacker = unpacker_new();
+	in->packed = in->window;
+	in->window = (struct buf){ 0 };
+	in->seekable = false;
+	return in->unpacker && buf_reserve(&in->window, 1) ? 0 : error_oom(err);
 }
 
-void feed_done(struct feed *feed)
+void byte_reader_done(struct byte_reader *in)
 {
-	closep(&feed->fd);
-	buf_done(&feed->window);
-	buf_done(&feed->packed);
-	feed->unpacker = unpacker_free(feed->unpacker);
+	closep(&in->fd);
+	buf_done(&in->window);
+	buf_done(&in->packed);
+	in->unpacker = unpacker_free(in->unpacker);
 }
 
 static int open_unnamed(const char *folder)
@@ -196,34 +197,34 @@ static int open_unnamed(const char *folder)
 	return fd;
 }
 
-static uint64_t feed_unpacked_max(const struct feed *feed)
+static uint64_t byte_reader_unpacked_max(const struct byte_reader *in)
 {
-	return unpacked_max(feed->taken - (feed->packed.len - feed->packed_at));
+	return unpacked_max(in->taken - (in->packed.len - in->packed_at));
 }
 
-int feed_make_seekable(struct feed *feed, struct error *err)
+int byte_reader_make_seekable(struct byte_reader *in, struct error *err)
 {
 	const char *folder = secure_getenv("TMPDIR");
 	CLEANUP(closep) int copy = -1;
 	int r;
 
-	if (feed->seekable)
+	if (in->seekable)
 		return 0;
 	if (!folder || !*folder)
 		folder = "/tmp";
 
 	r = copy = open_unnamed(folder);
-	while (r >= 0 && feed_len(feed)) {
-		r = file_write_all(copy, feed_data(feed), feed_len(feed));
+	while (r >= 0 && byte_reader_len(in)) {
+		r = file_write_all(copy, byte_reader_data(in), byte_reader_len(in));
 		if (r < 0)
 			break;
-		feed_consume(feed, feed_len(feed));
-		if (feed->unpacker && feed->offset > feed_unpacked_max(feed))
+		byte_reader_consume(in, byte_reader_len(in));
+		if (in->unpacker && in->offset > byte_reader_unpacked_max(in))
 			return error_set(err, -EFBIG, REASON_QUOTA,
 					 "%s unpacks to more than 16 GiB, or than 1,000 times its "
 					 "size; run `zstd -d` on it first",
-					 feed->name);
-		r = feed_fill(feed, 1, err);
+					 in->name);
+		r = byte_reader_fill(in, 1, err);
 		if (r < 0)
 			return r;
 	}
@@ -231,37 +232,37 @@ int feed_make_seekable(struct feed *feed, struct error *err)
 		return error_set(err, r, REASON_FAILED,
 				 "cannot copy %s to %s: %s; its index is at its end, so name the "
 				 "plain file itself, or set TMPDIR",
-				 feed->name, folder, strerror(-r));
+				 in->name, folder, strerror(-r));
 
-	closep(&feed->fd);
-	feed->fd = STEAL_FD(copy);
-	feed->unpacker = unpacker_free(feed->unpacker);
-	feed->seekable = true;
-	feed->base = 0;
-	feed->total = feed->offset;
-	feed_seek(feed, 0);
+	closep(&in->fd);
+	in->fd = STEAL_FD(copy);
+	in->unpacker = unpacker_free(in->unpacker);
+	in->seekable = true;
+	in->base = 0;
+	in->total = in->offset;
+	byte_reader_seek(in, 0);
 	return 0;
 }
 
-void feed_seek(struct feed *feed, uint64_t offset)
+void byte_reader_seek(struct byte_reader *in, uint64_t offset)
 {
-	feed->offset = feed->taken = MIN(offset, feed->total);
-	feed->at = feed->window.len = 0;
-	feed->ended = lseek(feed->fd, (off_t)(feed->base + feed->offset), SEEK_SET) < 0;
+	in->offset = in->taken = MIN(offset, in->total);
+	in->at = in->window.len = 0;
+	in->ended = lseek(in->fd, (off_t)(in->base + in->offset), SEEK_SET) < 0;
 }
 
-int feed_read_at(const struct feed *feed, uint64_t offset, void *data, size_t len,
-		 struct error *err)
+int byte_reader_read_at(const struct byte_reader *in, uint64_t offset, void *data, size_t len,
+			struct error *err)
 {
 	for (size_t done = 0; done < len;) {
-		ssize_t n = pread(feed->fd, (char *)data + done, len - done,
-				  (off_t)(feed->base + offset + done));
+		ssize_t n = pread(in->fd, (char *)data + done, len - done,
+				  (off_t)(in->base + offset + done));
 
 		if (n < 0 && errno != EINTR)
-			return feed_error(feed, -errno, err);
+			return byte_reader_error(in, -errno, err);
 		if (!n)
 			return error_set(err, -ENODATA, REASON_INVALID,
-					 "%s shrank while it was read; read a copy", feed->name);
+					 "%s shrank while it was read; read a copy", in->name);
 		done += (size_t)MAX(n, 0);
 	}
 	return 0;

@@ -5,7 +5,7 @@
 
 struct dump_file {
 	struct ds_dump_input input;
-	struct feed *feed;
+	struct byte_reader *in;
 	struct ds_dump *dump;
 };
 
@@ -16,27 +16,28 @@ static bool dump_claims(const char *data, size_t len)
 
 static ssize_t dump_read(struct ds_dump_input *input, void *to, size_t len, struct error *err)
 {
-	struct feed *feed = container_of(input, struct dump_file, input)->feed;
-	int r = feed_fill(feed, len, err);
+	struct byte_reader *in = container_of(input, struct dump_file, input)->in;
+	int r = byte_reader_fill(in, len, err);
 
 	if (r < 0)
 		return r;
-	len = MIN(len, feed_len(feed));
+	len = MIN(len, byte_reader_len(in));
 	if (len)
-		memcpy(to, feed_data(feed), len);
-	feed_consume(feed, len);
+		memcpy(to, byte_reader_data(in), len);
+	byte_reader_consume(in, len);
 	return (ssize_t)len;
 }
 
-static int dump_open(void **ret, struct feed *feed, struct format_facts *facts, struct error *err)
+static int dump_open(void **ret, struct byte_reader *in, struct format_facts *facts,
+		     struct error *err)
 {
 	CLEANUP(freep) struct dump_file *file = calloc(1, sizeof(*file));
 	int r;
 
 	if (!file)
 		return error_oom(err);
-	file->input = (struct ds_dump_input){ dump_read, feed->name };
-	file->feed = feed;
+	file->input = (struct ds_dump_input){ dump_read, in->name };
+	file->in = in;
 	r = ds_dump_new(&file->dump, &file->input, err);
 	if (r < 0)
 		return r;

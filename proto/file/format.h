@@ -19,8 +19,9 @@ struct format_facts {
 struct format {
 	/* By the first bytes: FORMAT_MAGIC_MAX of them, unless the input is shorter; never 0. */
 	bool (*claims)(const char *data, size_t len);
-	/* Nothing of @feed is consumed yet. It and @facts outlive the state. */
-	int (*open)(void **ret, struct feed *feed, struct format_facts *facts, struct error *err);
+	/* Nothing of @byte reader is consumed yet. It and @facts outlive the state. */
+	int (*open)(void **ret, struct byte_reader *in, struct format_facts *facts,
+		    struct error *err);
 	/*
 	 * As reader_step(); not called again after 0 or an error. It returns what it has sent
 	 * before it waits for more input.

@@ -28,7 +28,7 @@ static const struct {
 
 struct reader {
 	char *name;
-	struct feed feed;
+	struct byte_reader in;
 	struct format_facts facts;
 	const struct format *format;
 	void *state;
@@ -73,13 +73,13 @@ struct json_object *format_config_new(uint64_t gen)
 
 static int reader_recognise(struct reader *reader, struct error *err)
 {
-	const char *data = feed_data(&reader->feed);
-	const size_t len = MIN(feed_len(&reader->feed), FORMAT_MAGIC_MAX);
+	const char *data = byte_reader_data(&reader->in);
+	const size_t len = MIN(byte_reader_len(&reader->in), FORMAT_MAGIC_MAX);
 
 	if (!len)
 		return error_set(err, -ENODATA, REASON_INVALID,
 				 "%s is %s; check the program that wrote it", reader->name,
-				 reader->feed.cut ? "cut short before its first record" : "empty");
+				 reader->in.cut ? "cut short before its first record" : "empty");
 
 	for (size_t i = 0; i < ARRAY_SIZE(formats); i++) {
 		if (formats[i]->claims(data, len)) {
@@ -109,7 +109,7 @@ int reader_new(struct reader **ret, int fd, const char *name, struct error *err)
 		close(fd);
 		return error_oom(err);
 	}
-	reader->feed.fd = fd;
+	reader->in.fd = fd;
 	reader->status = 1;
 	reader->name = strdup(name);
 	reader->facts.kernel_start = BIT(63);
@@ -120,13 +120,13 @@ int reader_new(struct reader **ret, int fd, const char *name, struct error *err)
 	json_set_string(reader->facts.header, "source", "replay");
 	json_set_string(reader->facts.header, "version", DSD_VERSION);
 
-	r = feed_init(&reader->feed, fd, reader->name, err);
+	r = byte_reader_init(&reader->in, fd, reader->name, err);
 	if (r >= 0)
-		r = feed_fill(&reader->feed, FORMAT_MAGIC_MAX, err);
+		r = byte_reader_fill(&reader->in, FORMAT_MAGIC_MAX, err);
 	if (r >= 0)
 		r = reader_recognise(reader, err);
 	if (r >= 0)
-		r = reader->format->open(&reader->state, &reader->feed, &reader->facts, err);
+		r = reader->format->open(&reader->state, &reader->in, &reader->facts, err);
 	if (r < 0)
 		return r;
 
@@ -140,7 +140,7 @@ struct reader *reader_free(struct reader *reader)
 		return NULL;
 	if (reader->state)
 		reader->format->free(reader->state);
-	feed_done(&reader->feed);
+	byte_reader_done(&reader->in);
 	json_object_put(reader->facts.header);
 	free(reader->name);
 	free(reader);
@@ -164,13 +164,13 @@ bool reader_is_recording(const struct reader *reader)
 
 void reader_progress(const struct reader *reader, uint64_t *ret_done, uint64_t *ret_total)
 {
-	*ret_done = reader->feed.taken;
-	*ret_total = reader->feed.total;
+	*ret_done = reader->in.taken;
+	*ret_total = reader->in.total;
 }
 
-void reader_set_waiter(struct reader *reader, struct feed_waiter waiter)
+void reader_set_waiter(struct reader *reader, struct byte_waiter waiter)
 {
-	reader->feed.waiter = waiter;
+	reader->in.waiter = waiter;
 }
 
 int reader_step(struct reader *reader, struct sink *sink, struct error *err)

@@ -21,7 +21,7 @@ bool reader_is_recording(const struct reader *reader);
 /* Bytes of input used so far, and its size (0 if unknown). */
 void reader_progress(const struct reader *reader, uint64_t *ret_done, uint64_t *ret_total);
 /* From now on, @waiter is called before each read of a pipe. */
-void reader_set_waiter(struct reader *reader, struct feed_waiter waiter);
+void reader_set_waiter(struct reader *reader, struct byte_waiter waiter);
 
 /*
  * Sends the next records to @sink, at most about a thousand: config first, then sample, branch,

@@ -13,7 +13,7 @@
 #define BOM "\xef\xbb\xbf"
 
 struct recording {
-	struct feed *feed;
+	struct byte_reader *in;
 	struct parser *parser;
 	uint64_t line; /* lines taken */
 	uint64_t first_line; /* of the record at hand */
@@ -40,7 +40,7 @@ static bool recording_claims(const char *data, size_t len)
 static int recording_refuse(const struct recording *recording, const char *why, struct error *err)
 {
 	return error_set(err, -EBADMSG, REASON_INVALID, "%s, line %" PRIu64 ": %s",
-			 recording->feed->name, recording->first_line, why);
+			 recording->in->name, recording->first_line, why);
 }
 
 static int recording_cut(const struct recording *recording, const char *where, uint64_t line,
@@ -49,7 +49,7 @@ static int recording_cut(const struct recording *recording, const char *where, u
 	return error_set(err, -ENODATA, REASON_INVALID,
 			 "%s is incomplete: it is cut short %s line %" PRIu64
 			 " and has no end record; every whole record was read",
-			 recording->feed->name, where, line);
+			 recording->in->name, where, line);
 }
 
 static int recording_too_long(const struct recording *recording, struct error *err)
@@ -62,30 +62,30 @@ static int recording_too_long(const struct recording *recording, struct error *e
 static int recording_line(struct recording *recording, bool wait, const char **ret, size_t *ret_len,
 			  bool *ret_whole, struct error *err)
 {
-	struct feed *feed = recording->feed;
+	struct byte_reader *in = recording->in;
 	const char *newline;
 	size_t seen = 0;
 
 	if (!recording->joined.len)
 		recording->first_line = recording->line + 1;
-	while (!(newline = memchr(feed_data(feed) + seen, '\n', feed_len(feed) - seen)) &&
-	       !feed->ended) {
+	while (!(newline = memchr(byte_reader_data(in) + seen, '\n', byte_reader_len(in) - seen)) &&
+	       !in->ended) {
 		int r;
 
-		seen = feed_len(feed);
+		seen = byte_reader_len(in);
 		if (seen > RECORD_LINE_MAX)
 			return recording_too_long(recording, err);
-		r = wait ? feed_fill(feed, seen + 1, err) : -EAGAIN;
+		r = wait ? byte_reader_fill(in, seen + 1, err) : -EAGAIN;
 		if (r < 0)
 			return r;
 	}
-	if (!feed_len(feed))
+	if (!byte_reader_len(in))
 		return 0;
 
-	*ret = feed_data(feed);
-	*ret_len = newline ? (size_t)(newline - *ret) : feed_len(feed);
+	*ret = byte_reader_data(in);
+	*ret_len = newline ? (size_t)(newline - *ret) : byte_reader_len(in);
 	*ret_whole = newline;
-	feed_consume(feed, *ret_len + !!newline);
+	byte_reader_consume(in, *ret_len + !!newline);
 	recording->line++;
 	return 1;
 }
@@ -188,7 +188,7 @@ static int recording_begin(struct recording *recording, struct format_facts *fac
 	if (!r)
 		return error_set(err, -ENODATA, REASON_INVALID,
 				 "%s has no records; check the program that wrote it",
-				 recording->feed->name);
+				 recording->in->name);
 
 	facts->recorded = true;
 	if (recording->record.type != RECORD_HEADER) {
@@ -207,7 +207,7 @@ static int recording_begin(struct recording *recording, struct format_facts *fac
 		return error_set(err, -EBADMSG, REASON_UNSUPPORTED,
 				 "%s, line %" PRIu64 ": the recording has format %" PRIu64
 				 " and this dsd reads format %d; upgrade dsd",
-				 recording->feed->name, recording->first_line,
+				 recording->in->name, recording->first_line,
 				 json_get_uint(header, "format"), RECORD_FORMAT);
 	json_object_put(facts->header);
 	facts->header = json_object_get(header);
@@ -215,7 +215,7 @@ static int recording_begin(struct recording *recording, struct format_facts *fac
 	return 0;
 }
 
-static int recording_open(void **ret, struct feed *feed, struct format_facts *facts,
+static int recording_open(void **ret, struct byte_reader *in, struct format_facts *facts,
 			  struct error *err)
 {
 	struct recording *recording = calloc(1, sizeof(*recording));
@@ -224,7 +224,7 @@ static int recording_open(void **ret, struct feed *feed, struct format_facts *fa
 
 	if (!recording)
 		return error_oom(err);
-	recording->feed = feed;
+	recording->in = in;
 	recording->seen.inexact = true;
 	r = recording_begin(recording, facts, &fault);
 	if (r < 0) {
@@ -310,7 +310,7 @@ static int recording_finish(struct recording *recording, struct sink *sink, stru
 	recording_tell_skipped(recording, sink);
 	if (recording->end)
 		recording_send_end(recording, sink);
-	else if (recording->has_header || recording->feed->cut)
+	else if (recording->has_header || recording->in->cut)
 		return recording_cut(recording, "after", recording->line, err);
 	else
 		sink_put_json(sink, RECORD_END, balance_end(&recording->seen, "finished", NULL));

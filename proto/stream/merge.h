@@ -5,9 +5,9 @@
 #include "base/util.h"
 
 struct merge_item {
-	uint64_t time; /* of the lane's next record */
+	uint64_t time; /* of the reader's next record */
 	uint64_t rank;
-	void *lane;
+	void *reader;
 };
 
 static inline bool merge_before(const struct merge_item *a, const struct merge_item *b)

@@ -16,15 +16,15 @@ static void stream_encode(struct sink *sink, struct record *record)
 		return;
 
 	encode_control(record, &stream->out);
-	if (stream->vital && !stream->out.failed)
-		buf_add(stream->vital, stream->out.data + start, stream->out.len - start);
+	if (stream->control_lines && !stream->out.failed)
+		buf_add(stream->control_lines, stream->out.data + start, stream->out.len - start);
 }
 
 void stream_init(struct stream *stream, const struct view *view, bool eager)
 {
 	*stream = (struct stream){
 		.view = *view,
-		.herald = { .out = &stream->control, .eager = eager },
+		.announcer = { .out = &stream->control, .eager = eager },
 		.control = { stream_encode },
 	};
 }
@@ -32,14 +32,14 @@ void stream_init(struct stream *stream, const struct view *view, bool eager)
 void stream_done(struct stream *stream)
 {
 	buf_done(&stream->out);
-	herald_done(&stream->herald);
+	announcer_done(&stream->announcer);
 	view_scratch_done(&stream->scratch);
 }
 
 void stream_control(struct stream *stream, const struct tasks *tasks, struct record *record)
 {
 	if (record->type == RECORD_TASK || record->type == RECORD_MAP)
-		herald_change(&stream->herald, tasks, record);
+		announcer_change(&stream->announcer, tasks, record);
 	else
 		stream_encode(&stream->control, record);
 }
@@ -56,5 +56,5 @@ void stream_recap(const struct stream *stream, const struct tasks *tasks, struct
 {
 	struct recap recap = { { recap_encode }, &stream->view, out };
 
-	herald_recap(&stream->herald, tasks, &recap.sink);
+	announcer_recap(&stream->announcer, tasks, &recap.sink);
 }

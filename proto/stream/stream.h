@@ -12,15 +12,15 @@
 struct stream {
 	struct view view;
 	struct buf out; /* the lines; its owner empties it, and checks out.failed */
-	struct buf *vital; /* if set, also gets every line that is no sample */
+	struct buf *control_lines; /* if set, also gets every line that is no sample */
 	uint64_t passed, filtered; /* samples and branches */
-	struct herald herald;
+	struct task_announcer announcer;
 	struct sink control;
 	struct view_scratch scratch;
 	struct encoder encoder;
 };
 
-/* @stream must not move afterwards. See struct herald for @eager. */
+/* @stream must not move afterwards. See struct task_announcer for @eager. */
 void stream_init(struct stream *stream, const struct view *view, bool eager);
 void stream_done(struct stream *stream);
 
@@ -34,7 +34,7 @@ static inline void stream_sample(struct stream *stream, const struct tasks *task
 		stream->filtered++;
 		return;
 	}
-	herald_sample(&stream->herald, tasks, process);
+	announcer_sample(&stream->announcer, tasks, process);
 	encode_sample(&stream->encoder, record, stream->view.fields, &stream->out);
 	stream->passed++;
 }

@@ -7,7 +7,7 @@
 
 #include "stream/tasks.h"
 
-struct herald {
+struct task_announcer {
 	struct sink *out; /* takes the descriptions */
 	bool eager; /* pass on every process, sampled or not */
 	struct table told; /* pid to the serial of its process */
@@ -15,20 +15,22 @@ struct herald {
 	uint64_t id; /* never used twice; 0 until its first sample */
 };
 
-void herald_done(struct herald *herald);
-void herald_introduce(struct herald *herald, const struct tasks *tasks,
-		      const struct process *process);
+void announcer_done(struct task_announcer *announcer);
+void announcer_introduce(struct task_announcer *announcer, const struct tasks *tasks,
+			 const struct process *process);
 
 /* Call before passing on a sample of @process, which may be NULL. */
-static inline void herald_sample(struct herald *herald, const struct tasks *tasks,
-				 const struct process *process)
+static inline void announcer_sample(struct task_announcer *announcer, const struct tasks *tasks,
+				    const struct process *process)
 {
-	if (process && unlikely(process->serial != herald->recent) &&
-	    (!herald->id || process->heralded != herald->id))
-		herald_introduce(herald, tasks, process);
+	if (process && unlikely(process->serial != announcer->recent) &&
+	    (!announcer->id || process->announced != announcer->id))
+		announcer_introduce(announcer, tasks, process);
 }
 
 /* Takes a task or map record that @tasks has applied, and sends what the reader needs of it. */
-void herald_change(struct herald *herald, const struct tasks *tasks, struct record *record);
+void announcer_change(struct task_announcer *announcer, const struct tasks *tasks,
+		      struct record *record);
 /* Describes every process told so far to @sink, for a reader that joins. */
-void herald_recap(const struct herald *herald, const struct tasks *tasks, struct sink *sink);
+void announcer_recap(const struct task_announcer *announcer, const struct tasks *tasks,
+		     struct sink *sink);

@@ -30,7 +30,7 @@ struct process {
 	uint32_t alive; /* threads that have not exited */
 	uint64_t serial; /* tells processes with one pid apart; never 0 */
 	uint64_t version; /* changes with the mappings */
-	uint64_t heralded; /* a herald that has told of it, which spares that one a look-up */
+	uint64_t announced; /* a announcer that has told of it, which spares that one a look-up */
 	struct list threads;
 	struct mapping *mappings; /* sorted, disjoint */
 	size_t n_mappings, capacity;

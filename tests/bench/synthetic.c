@@ -117,30 +117,31 @@ static bool produce(struct ring *ring, uint64_t period, uint64_t now)
 	return true;
 }
 
-static void run_producer(struct perf_tap *perf)
+static void run_producer(struct perf_sampler *perf)
 {
-	const uint64_t period = perf->tap.plan->events[0].attr.sample_period, start = now_ns();
+	const uint64_t period = perf->sampler.plan->events[0].attr.sample_period, start = now_ns();
 
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
-	for (size_t i = 0; i < perf->tap.n_lanes; i++)
+	for (size_t i = 0; i < perf->sampler.n_readers; i++)
 		cpu_of(&perf->rings[i].ring)->next = start + random_word() % period;
 	for (;; usleep(1000)) {
 		const uint64_t now = now_ns();
 
-		for (size_t i = 0; i < perf->tap.n_lanes; i++)
+		for (size_t i = 0; i < perf->sampler.n_readers; i++)
 			if (produce(&perf->rings[i].ring, period, now))
 				eventfd_write(perf->rings[i].anchor, 1);
 	}
 }
 
-static void announce_task(struct scope *scope, uint32_t task)
+static void announce_task(struct target *target, uint32_t task)
 {
 	const uint32_t pid = FIRST_PID + task;
 	char name[64];
 
 	snprintf(name, sizeof(name), "worker-%u", task);
-	scope_announce(scope, &(struct record){ .type = RECORD_TASK,
-						.task = { .pid = pid, .tid = pid, .comm = name } });
+	target_announce(target,
+			&(struct record){ .type = RECORD_TASK,
+					  .task = { .pid = pid, .tid = pid, .comm = name } });
 	for (uint32_t i = 0; i < MAPPINGS; i++) {
 		const uint64_t file = random_word() % FILES;
 		struct map_record map = {
@@ -155,15 +156,15 @@ static void announce_task(struct scope *scope, uint32_t task)
 			 (unsigned int)file);
 		map.id.build_id_len = i % 2 ? 0 : BUILD_ID_MAX;
 		memcpy(map.id.build_id, &file, sizeof(file));
-		scope_announce(scope, &(struct record){ .type = RECORD_MAP, .map = map });
+		target_announce(target, &(struct record){ .type = RECORD_MAP, .map = map });
 	}
 }
 
 /* The rings have the sizes that the perf source would choose on a machine with that many CPUs. */
-static int model_new(struct tap **ret, const struct tap_request *request, struct error *err)
+static int model_new(struct sampler **ret, const struct sampler_request *request, struct error *err)
 {
 	CLEANUP(machine_freep) struct machine *machine = tree_machine("skylake", SERVER);
-	struct tap_request modelled = *request;
+	struct sampler_request modelled = *request;
 	CLEANUP(plan_freep) struct plan *plan = NULL;
 	uint64_t size = 4 * MIB;
 	int r = plan_new(&plan, request->spec, machine,
@@ -179,17 +180,18 @@ static int model_new(struct tap **ret, const struct tap_request *request, struct
 	while (size * cpuset_count(&plan->events[0].cpus) > 64 * MIB)
 		size /= 2;
 	modelled.machine = machine;
-	r = perf_tap_new(ret, STEAL(plan), &modelled, size, err);
+	r = perf_sampler_new(ret, STEAL(plan), &modelled, size, err);
 	if (r >= 0)
 		(*ret)->source = "model";
 	return r;
 }
 
-static int model_open(struct tap *tap, const struct tap_request *request, struct error *err)
+static int model_open(struct sampler *sampler, const struct sampler_request *request,
+		      struct error *err)
 {
-	struct perf_tap *perf = perf_of(tap);
+	struct perf_sampler *perf = perf_of(sampler);
 
-	for (size_t i = 0; i < tap->n_lanes; i++) {
+	for (size_t i = 0; i < sampler->n_readers; i++) {
 		struct perf_ring *ring = &perf->rings[i];
 		void *map = mmap(NULL, (uint64_t)getpagesize() + perf->ring_size,
 				 PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS | MAP_POPULATE,
@@ -198,12 +200,12 @@ static int model_open(struct tap *tap, const struct tap_request *request, struct
 		if (map == MAP_FAILED)
 			return error_oom(err);
 		ring_init(&ring->ring, &perf->shared, map, perf->ring_size);
-		ring->anchor = ring->ring.lane.fd = eventfd(0, EFD_CLOEXEC);
+		ring->anchor = ring->ring.reader.fd = eventfd(0, EFD_CLOEXEC);
 	}
 	if (table_put(&perf->shared.events, EVENT_ID, &perf->events[0]) < 0)
 		return error_oom(err);
 	for (uint32_t task = 0; task < TASKS; task++)
-		announce_task(tap->scope, task);
+		announce_task(sampler->target, task);
 
 	producer = fork();
 	if (!producer)
@@ -214,50 +216,52 @@ static int model_open(struct tap *tap, const struct tap_request *request, struct
 	return error_set(err, -errno, REASON_FAILED, "cannot fork: %s", strerror(errno));
 }
 
-static void model_idle(struct tap *tap)
+static void model_idle(struct sampler *sampler)
 {
 }
 
-static void model_check(struct tap *tap)
+static void model_check(struct sampler *sampler)
 {
-	for (size_t i = 0; i < tap->n_lanes; i++) {
-		struct ring *ring = &perf_of(tap)->rings[i].ring;
+	for (size_t i = 0; i < sampler->n_readers; i++) {
+		struct ring *ring = &perf_of(sampler)->rings[i].ring;
 
 		ring_tell_lost(ring, __atomic_load_n(&cpu_of(ring)->lost, __ATOMIC_RELAXED));
 	}
 }
 
-static void model_stop(struct tap *tap)
+static void model_stop(struct sampler *sampler)
 {
-	if (producer && tap->n_lanes && perf_of(tap)->rings[0].ring.page) {
+	if (producer && sampler->n_readers && perf_of(sampler)->rings[0].ring.page) {
 		kill(producer, SIGKILL);
 		waitpid(producer, NULL, 0);
 		producer = 0;
 	}
 }
 
-static void model_dump(const struct tap *tap, struct json_object *events, bool full)
+static void model_dump(const struct sampler *sampler, struct json_object *events, bool full)
 {
 }
 
-static void model_free(struct tap *tap)
+static void model_free(struct sampler *sampler)
 {
-	model_stop(tap);
-	perf_free(tap);
+	model_stop(sampler);
+	perf_free(sampler);
 }
 
 /* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's names */
-extern const struct tap_ops __real_perf_tracker;
+extern const struct sampler_ops __real_perf_tracker;
 
-static int tracker_new(struct tap **ret, const struct tap_request *request, struct error *err)
+static int tracker_new(struct sampler **ret, const struct sampler_request *request,
+		       struct error *err)
 {
 	return __real_perf_tracker.new(ret, request, err);
 }
 
 /* The real machine's tasks are none of the benchmark's business. */
-static int tracker_open(struct tap *tap, const struct tap_request *request, struct error *err)
+static int tracker_open(struct sampler *sampler, const struct sampler_request *request,
+			struct error *err)
 {
-	tap->n_lanes = 0;
+	sampler->n_readers = 0;
 	return 0;
 }
 
@@ -265,9 +269,9 @@ static int tracker_open(struct tap *tap, const struct tap_request *request, stru
 	.flush = model_idle, .check = model_check, .stop = model_stop, .dump = model_dump, \
 	.free = model_free
 
-static const struct tap_ops model = { "perf", .new = model_new, .open = model_open, MODEL_OPS };
+static const struct sampler_ops model = { "perf", .new = model_new, .open = model_open, MODEL_OPS };
 
-const struct tap_ops *const __wrap_sources[] = { &model, NULL };
-const struct tap_ops __wrap_perf_tracker = { "tracker", .new = tracker_new, .open = tracker_open,
-					     MODEL_OPS };
+const struct sampler_ops *const __wrap_sources[] = { &model, NULL };
+const struct sampler_ops __wrap_perf_tracker = { "tracker", .new = tracker_new,
+						 .open = tracker_open, MODEL_OPS };
 /* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */

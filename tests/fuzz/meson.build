@@ -13,7 +13,7 @@ endif
 
 # What would reach the kernel, or other processes, is replaced in rpc.c.
 rpc_wraps = []
-foreach name : ['hub_survey', 'open64', 'opendir', 'peer_identify', 'perf_event_open', 'perf_open',
+foreach name : ['poller_survey', 'open64', 'opendir', 'peer_identify', 'perf_event_open', 'perf_open',
     'pidfd_open', 'privilege_drop', 'server_new']
   rpc_wraps += '-Wl,--wrap=' + name
 endforeach

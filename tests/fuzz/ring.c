@@ -21,7 +21,7 @@ static const struct {
 	{ "cycles/freq=1000/pp", NULL, 0, .lbr = true },
 };
 
-static struct tap *taps[ARRAY_SIZE(sessions)];
+static struct sampler *samplers[ARRAY_SIZE(sessions)];
 
 int LLVMFuzzerInitialize(int *argc, char ***argv)
 {
@@ -32,19 +32,19 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
 			.lbr = sessions[i].lbr,
 			.phys = sessions[i].phys,
 		};
-		const struct tap_request request = { &spec, fuzz_machine(sessions[i].machine),
-						     .per_task = true };
+		const struct sampler_request request = { &spec, fuzz_machine(sessions[i].machine),
+							 .per_task = true };
 		const struct plan_context context = { .per_task = true };
-		struct perf_tap *perf;
+		struct perf_sampler *perf;
 		struct plan *plan;
 		struct error err;
 
 		if (spec_set(&spec, SPEC_EVENT, sessions[i].event, &err) < 0 ||
 		    (sessions[i].regs && spec_set(&spec, SPEC_REGS, sessions[i].regs, &err) < 0) ||
 		    plan_new(&plan, &spec, request.machine, &context, &err) < 0 ||
-		    perf_tap_new(&taps[i], plan, &request, RING_SIZE, &err) < 0)
+		    perf_sampler_new(&samplers[i], plan, &request, RING_SIZE, &err) < 0)
 			fuzz_fail("%s", err.message);
-		perf = perf_of(taps[i]);
+		perf = perf_of(samplers[i]);
 		for (size_t j = 0; j < plan->n_events; j++)
 			if (plan->events[j].attr.sample_type)
 				table_put(&perf->shared.events, perf->shared.events.count + 1,
@@ -56,17 +56,18 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	struct bytes bytes = { data, size };
-	struct perf_tap *perf = perf_of(taps[bytes_take_one(&bytes) % ARRAY_SIZE(taps)]);
+	struct perf_sampler *perf =
+		perf_of(samplers[bytes_take_one(&bytes) % ARRAY_SIZE(samplers)]);
 	const uint64_t start = RING_SIZE - 8 * (uint64_t)bytes_take_one(&bytes);
 	const size_t len = MIN(bytes.size - bytes.size % 8, RING_SIZE);
 	CLEANUP(freep) struct perf_event_mmap_page *page = calloc(1, getpagesize() + RING_SIZE);
 	CLEANUP(freep) char *aux = calloc(1, AUX_SIZE);
 	CLEANUP(pipeline_done) struct pipeline pipeline;
-	struct ring ring = { .lane.sink = &pipeline.sink, .tail = start };
+	struct ring ring = { .reader.sink = &pipeline.sink, .tail = start };
 	const size_t before_end = MIN(len, RING_SIZE - start);
 
 	pipeline_init(&pipeline, start & 8);
-	perf->tap.health = TAP_WELL;
+	perf->sampler.health = SAMPLER_OK;
 	ring_init(&ring, &perf->shared, page, RING_SIZE);
 	memcpy((char *)ring.data + start, bytes.data, before_end);
 	memcpy((char *)ring.data, bytes.data + before_end, len - before_end);
@@ -77,12 +78,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		ring.aux_size = AUX_SIZE;
 	}
 
-	for (uint64_t time = ring.lane.ops->begin(&ring.lane), next; time != LANE_EMPTY;
+	for (uint64_t time = ring.reader.ops->begin(&ring.reader), next; time != READER_EMPTY;
 	     time = next) {
-		next = ring.lane.ops->step(&ring.lane);
+		next = ring.reader.ops->step(&ring.reader);
 		CHECK(next >= time);
 	}
-	ring.lane.ops->end(&ring.lane);
+	ring.reader.ops->end(&ring.reader);
 	ring_tell_throttled(&ring, true);
 	CHECK(page->data_tail <= page->data_head);
 	return 0;

@@ -2,7 +2,7 @@
 /*
  * A byte for the client's rights and the machine, one for the size of its writes, and then all that
  * it sends to a real daemon. The linker's --wrap keeps that daemon to itself: it listens nowhere,
- * opens no file, event or process, and its taps get empty rings.
+ * opens no file, event or process, and its samplers get empty rings.
  */
 #include <dirent.h>
 #include <event2/event.h>
@@ -53,12 +53,12 @@ WRAP(int, perf_event_open, void)
 	return -EACCES;
 }
 
-WRAP(int, perf_open, struct tap *tap)
+WRAP(int, perf_open, struct sampler *sampler)
 {
 	const size_t page = (size_t)getpagesize();
-	struct perf_tap *perf = perf_of(tap);
+	struct perf_sampler *perf = perf_of(sampler);
 
-	for (size_t i = 0; i < tap->n_lanes; i++) {
+	for (size_t i = 0; i < sampler->n_readers; i++) {
 		void *map = mmap(NULL, 2 * page, PROT_READ | PROT_WRITE,
 				 MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
@@ -76,14 +76,14 @@ WRAP(int, peer_identify, struct peer *ret)
 	return 0;
 }
 
-WRAP(int, hub_survey, void)
+WRAP(int, poller_survey, void)
 {
 	return 0;
 }
 
 WRAP(int, privilege_drop, void)
 {
-	dsd.hub.may_monitor = dsd.hub.may_lock = true;
+	dsd.poller.may_monitor = dsd.poller.may_lock = true;
 	return 0;
 }
 
@@ -132,7 +132,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
 	confined = true;
 	level = choice % LEVEL_COUNT;
-	dsd.hub.machine = fuzz_machine(choice / LEVEL_COUNT);
+	dsd.poller.machine = fuzz_machine(choice / LEVEL_COUNT);
 	CHECK(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends) == 0);
 	CHECK(connection_new(&dsd, ends[1], &err) == 0);
 
@@ -155,6 +155,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	confined = false;
 
 	check_json_lines(replies.data, replies.len);
-	CHECK(!dsd.queued && !is_streaming() && list_empty(&dsd.hub.scopes));
+	CHECK(!dsd.queued && !is_streaming() && list_empty(&dsd.poller.targets));
 	return 0;
 }

@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: MIT
 /*
  * In a drain the driver writes all PEBS records and then all BTS records, so a ring with both is
- * two lanes, each in time order. Its space goes back once both, and the dump, are done with it.
+ * two ring readers, each in time order. Its space goes back once both, and the dump, are done with
+ * it.
  *
  * A record without a TSC is dated at the end of its task's turn. The turn that a flush cuts short
- * ends after the scope's horizon, though nearly all of it lay before; it counts as before, or a
+ * ends after the target's horizon, though nearly all of it lay before; it counts as before, or a
  * flush would hold it back, and a barrier would deliver its branches in both generations.
  */
 #include "source/kmod/kmod.h"
@@ -18,27 +19,27 @@
 
 #define FOLLOW_ROUNDS 8 /* generations of processes that can be born while we attach */
 
-struct kmod_lane {
-	struct lane lane;
+struct kmod_reader {
+	struct ring_reader reader;
 	struct ds_cursor cursor;
 	struct kmod_ring *ring;
 };
 
 struct kmod_ring {
-	struct kmod_tap *kmod;
+	struct kmod_sampler *kmod;
 	unsigned int cpu;
 	struct dsd_ring_header *header; /* NULL until it is mapped */
-	struct kmod_lane lanes[2];
+	struct kmod_reader readers[2];
 	uint64_t dumped; /* position */
 	bool described; /* the dump has its CPU as it is known now */
 };
 
-struct kmod_tap {
-	struct tap tap;
+struct kmod_sampler {
+	struct sampler sampler;
 	struct kmod_device device;
 	struct kmod_program program;
 	struct kmod_ring *rings;
-	size_t n_rings, lanes_per_ring;
+	size_t n_rings, readers_per_ring;
 	bool on_exec;
 	struct sink before_exec;
 
@@ -49,9 +50,9 @@ struct kmod_tap {
 	struct pebs_scratch scratch;
 };
 
-static struct kmod_tap *kmod_of(const struct tap *tap)
+static struct kmod_sampler *kmod_of(const struct sampler *sampler)
 {
-	return container_of(tap, struct kmod_tap, tap);
+	return container_of(sampler, struct kmod_sampler, sampler);
 }
 
 static const char *ring_data(const struct kmod_ring *ring)
@@ -61,9 +62,9 @@ static const char *ring_data(const struct kmod_ring *ring)
 
 static void ring_dump(struct kmod_ring *ring, uint64_t head)
 {
-	struct kmod_tap *kmod = ring->kmod;
+	struct kmod_sampler *kmod = ring->kmod;
 	const uint64_t size = kmod->program.config.ring_bytes;
-	struct sink *sink = &kmod->tap.sink;
+	struct sink *sink = &kmod->sampler.sink;
 
 	if (kmod->description) {
 		ds_dump_begin(&kmod->writer, kmod->description, &kmod->program.session, sink);
@@ -84,74 +85,75 @@ static void ring_dump(struct kmod_ring *ring, uint64_t head)
 	}
 }
 
-static inline uint64_t lane_time(const struct kmod_lane *lane, uint64_t time)
+static inline uint64_t reader_time(const struct kmod_reader *reader, uint64_t time)
 {
-	const uint64_t horizon = lane->ring->kmod->tap.scope->horizon;
+	const uint64_t horizon = reader->ring->kmod->sampler.target->horizon;
 
-	if (likely(time < horizon) || time == DS_CURSOR_EMPTY || ds_cursor_is_dated(&lane->cursor))
+	if (likely(time < horizon) || time == DS_CURSOR_EMPTY ||
+	    ds_cursor_is_dated(&reader->cursor))
 		return time;
 	return horizon - 1;
 }
 
-static uint64_t lane_begin(struct lane *base)
+static uint64_t reader_begin(struct ring_reader *base)
 {
-	struct kmod_lane *lane = container_of(base, struct kmod_lane, lane);
-	struct kmod_ring *ring = lane->ring;
-	struct ds_cursor *cursor = &lane->cursor;
+	struct kmod_reader *reader = container_of(base, struct kmod_reader, reader);
+	struct kmod_ring *ring = reader->ring;
+	struct ds_cursor *cursor = &reader->cursor;
 
 	cursor->head = __atomic_load_n(&ring->header->head, __ATOMIC_ACQUIRE);
 	if (unlikely(!ds_cpu_is_known(cursor->cpu)) && cursor->head != cursor->tail) {
 		kmod_device_probe(&ring->kmod->device, ring->cpu);
 		ring->described = false;
 	}
-	return lane_time(lane, ds_cursor_peek(cursor));
+	return reader_time(reader, ds_cursor_peek(cursor));
 }
 
 /* A command is sampled from its exec on; until then its process runs the client's code. */
 static void put_before_exec(struct sink *sink, struct record *record)
 {
-	struct tap *tap = &container_of(sink, struct kmod_tap, before_exec)->tap;
+	struct sampler *sampler = &container_of(sink, struct kmod_sampler, before_exec)->sampler;
 
 	if (!record_is_sample(record))
-		tap->sink.put(&tap->sink, record);
+		sampler->sink.put(&sampler->sink, record);
 }
 
-static uint64_t lane_step(struct lane *base)
+static uint64_t reader_step(struct ring_reader *base)
 {
-	struct kmod_lane *lane = container_of(base, struct kmod_lane, lane);
-	struct kmod_tap *kmod = lane->ring->kmod;
-	const struct census *census = &kmod->tap.scope->census;
+	struct kmod_reader *reader = container_of(base, struct kmod_reader, reader);
+	struct kmod_sampler *kmod = reader->ring->kmod;
+	const struct task_tracker *tracking = &kmod->sampler.target->tracking;
 	struct sink *sink = base->sink;
 
 	/* After a loss, the record of the exec may never come. */
 	if (kmod->on_exec &&
-	    (census->exec_time ? ds_cursor_earliest(&lane->cursor) < census->exec_time
-			       : !census->lossy))
+	    (tracking->exec_time ? ds_cursor_earliest(&reader->cursor) < tracking->exec_time
+				 : !tracking->lossy))
 		sink = &kmod->before_exec;
-	return lane_time(lane, ds_cursor_step(&lane->cursor, sink));
+	return reader_time(reader, ds_cursor_step(&reader->cursor, sink));
 }
 
-static void lane_end(struct lane *base)
+static void reader_end(struct ring_reader *base)
 {
-	struct kmod_lane *lane = container_of(base, struct kmod_lane, lane);
-	struct kmod_ring *ring = lane->ring;
-	struct kmod_tap *kmod = ring->kmod;
-	uint64_t tail =
-		MIN(ring->lanes[0].cursor.tail, ring->lanes[kmod->lanes_per_ring - 1].cursor.tail);
+	struct kmod_reader *reader = container_of(base, struct kmod_reader, reader);
+	struct kmod_ring *ring = reader->ring;
+	struct kmod_sampler *kmod = ring->kmod;
+	uint64_t tail = MIN(ring->readers[0].cursor.tail,
+			    ring->readers[kmod->readers_per_ring - 1].cursor.tail);
 
 	if (kmod->dumping) {
-		if (!list_empty(&kmod->tap.subscribers))
-			ring_dump(ring, lane->cursor.head);
+		if (!list_empty(&kmod->sampler.subscribers))
+			ring_dump(ring, reader->cursor.head);
 		tail = MIN(tail, ring->dumped);
 	}
 	__atomic_store_n(&ring->header->tail, tail, __ATOMIC_RELEASE);
 }
 
-static const struct lane_ops kmod_lane_ops = { lane_begin, lane_step, lane_end };
+static const struct ring_reader_ops kmod_reader_ops = { reader_begin, reader_step, reader_end };
 
-static void kmod_free(struct tap *tap)
+static void kmod_free(struct sampler *sampler)
 {
-	struct kmod_tap *kmod = kmod_of(tap);
+	struct kmod_sampler *kmod = kmod_of(sampler);
 
 	for (size_t i = 0; i < kmod->n_rings; i++)
 		if (kmod->rings[i].header)
@@ -162,21 +164,21 @@ static void kmod_free(struct tap *tap)
 	json_object_put(kmod->description);
 	ds_dump_writer_done(&kmod->writer);
 	free(kmod->rings);
-	free(tap->lanes);
+	free(sampler->readers);
 	free(kmod);
 }
 
-static void kmod_discard(struct kmod_tap *kmod)
+static void kmod_discard(struct kmod_sampler *kmod)
 {
-	plan_free(kmod->tap.plan);
-	kmod_free(&kmod->tap);
+	plan_free(kmod->sampler.plan);
+	kmod_free(&kmod->sampler);
 }
 
-DEFINE_CLEANUP(struct kmod_tap, kmod_discard)
+DEFINE_CLEANUP(struct kmod_sampler, kmod_discard)
 
-static int kmod_new(struct tap **ret, const struct tap_request *request, struct error *err)
+static int kmod_new(struct sampler **ret, const struct sampler_request *request, struct error *err)
 {
-	CLEANUP(kmod_discardp) struct kmod_tap *kmod = calloc(1, sizeof(*kmod));
+	CLEANUP(kmod_discardp) struct kmod_sampler *kmod = calloc(1, sizeof(*kmod));
 	struct kmod_device *device;
 	int r;
 
@@ -186,19 +188,20 @@ static int kmod_new(struct tap **ret, const struct tap_request *request, struct 
 	r = kmod_device_open(device, err)
 		    ?: kmod_device_survey(device, &request->machine->present, err);
 	if (r >= 0)
-		r = kmod_plan(&kmod->tap, &kmod->program, device, request, err);
+		r = kmod_plan(&kmod->sampler, &kmod->program, device, request, err);
 	if (r < 0)
 		return r;
 
-	kmod->tap.source = kmod_device_is_model(device) ? "model" : "kmod";
-	kmod->tap.missed_why = "a CPU stood still while another configuration joined or left it";
+	kmod->sampler.source = kmod_device_is_model(device) ? "model" : "kmod";
+	kmod->sampler.missed_why =
+		"a CPU stood still while another configuration joined or left it";
 	if (kmod_device_is_model(device))
-		tap_notice(&kmod->tap,
-			   "the hardware is a software model of %s: no record is a measurement",
-			   device->driver.hardware);
+		sampler_notice(&kmod->sampler,
+			       "the hardware is a software model of %s: no record is a measurement",
+			       device->driver.hardware);
 	if (device->driver.flags & DSD_INFO_TSC_UNSTABLE)
-		tap_notice(&kmod->tap, "the kernel distrusts the TSC, so times are rough");
-	*ret = &STEAL(kmod)->tap;
+		sampler_notice(&kmod->sampler, "the kernel distrusts the TSC, so times are rough");
+	*ret = &STEAL(kmod)->sampler;
 	return 0;
 }
 
@@ -206,16 +209,16 @@ bool kmod_offers(const struct machine *machine, const char *event)
 {
 	CLEANUP(spec_done) struct spec spec = { .all_cpus = true };
 	struct error err;
-	struct tap *tap;
+	struct sampler *sampler;
 
 	if (spec_set(&spec, SPEC_EVENT, event, &err) < 0 ||
-	    kmod_new(&tap, &(struct tap_request){ &spec, machine }, &err) < 0)
+	    kmod_new(&sampler, &(struct sampler_request){ &spec, machine }, &err) < 0)
 		return false;
-	kmod_discard(kmod_of(tap));
+	kmod_discard(kmod_of(sampler));
 	return true;
 }
 
-static int kmod_failed(const struct kmod_tap *kmod, int code, const struct dsd_refusal *refusal,
+static int kmod_failed(const struct kmod_sampler *kmod, int code, const struct dsd_refusal *refusal,
 		       struct error *err)
 {
 	if (refusal->code)
@@ -231,26 +234,27 @@ static int kmod_failed(const struct kmod_tap *kmod, int code, const struct dsd_r
 			 strerror(-code));
 }
 
-static int kmod_configure(struct kmod_tap *kmod, struct error *err)
+static int kmod_configure(struct kmod_sampler *kmod, struct error *err)
 {
 	struct dsd_session_config *config = &kmod->program.config;
 
-	config->cpus = (uintptr_t)kmod->tap.cpus.words;
-	config->cpus_bytes = sizeof(kmod->tap.cpus.words);
+	config->cpus = (uintptr_t)kmod->sampler.cpus.words;
+	config->cpus_bytes = sizeof(kmod->sampler.cpus.words);
 	if (ioctl(kmod->device.fd, DSD_IOC_CONFIGURE, config) < 0)
 		return kmod_failed(kmod, -errno, &config->refusal, err);
 	return 0;
 }
 
-static void ring_add_lane(struct kmod_ring *ring, struct kmod_lane *lane, uint64_t gives)
+static void ring_add_reader(struct kmod_ring *ring, struct kmod_reader *reader, uint64_t gives)
 {
-	struct kmod_tap *kmod = ring->kmod;
-	struct tap *tap = &kmod->tap;
+	struct kmod_sampler *kmod = ring->kmod;
+	struct sampler *sampler = &kmod->sampler;
 
-	lane->ring = ring;
+	reader->ring = ring;
 	/* The device is readable when any of its rings is. */
-	lane->lane = (struct lane){ &kmod_lane_ops, .fd = tap->n_lanes ? -1 : kmod->device.fd };
-	lane->cursor = (struct ds_cursor){
+	reader->reader = (struct ring_reader){ &kmod_reader_ops,
+					       .fd = sampler->n_readers ? -1 : kmod->device.fd };
+	reader->cursor = (struct ds_cursor){
 		.session = &kmod->program.session,
 		.cpu = &kmod->device.cpus[ring->cpu],
 		.scratch = &kmod->scratch,
@@ -258,22 +262,23 @@ static void ring_add_lane(struct kmod_ring *ring, struct kmod_lane *lane, uint64
 		.data = ring_data(ring),
 		.mask = kmod->program.config.ring_bytes - 1,
 	};
-	tap->lanes[tap->n_lanes++] = &lane->lane;
+	sampler->readers[sampler->n_readers++] = &reader->reader;
 }
 
-static int kmod_map(struct kmod_tap *kmod, struct error *err)
+static int kmod_map(struct kmod_sampler *kmod, struct error *err)
 {
 	const struct kmod_program *program = &kmod->program;
-	const size_t n_cpus = cpuset_count(&kmod->tap.cpus);
+	const size_t n_cpus = cpuset_count(&kmod->sampler.cpus);
 	const bool both = program->config.nr_events && program->bts;
 
-	kmod->lanes_per_ring = 1 + both;
+	kmod->readers_per_ring = 1 + both;
 	kmod->rings = calloc(n_cpus, sizeof(*kmod->rings));
-	kmod->tap.lanes = calloc(n_cpus * kmod->lanes_per_ring, sizeof(struct lane *));
-	if (!kmod->rings || !kmod->tap.lanes)
+	kmod->sampler.readers =
+		calloc(n_cpus * kmod->readers_per_ring, sizeof(struct ring_reader *));
+	if (!kmod->rings || !kmod->sampler.readers)
 		return error_oom(err);
 
-	cpuset_for_each(cpu, &kmod->tap.cpus) {
+	cpuset_for_each(cpu, &kmod->sampler.cpus) {
 		struct kmod_ring *ring = &kmod->rings[kmod->n_rings++];
 		void *map = mmap(NULL, DSD_RING_DATA + program->config.ring_bytes,
 				 PROT_READ | PROT_WRITE, MAP_SHARED, kmod->device.fd,
@@ -284,24 +289,24 @@ static int kmod_map(struct kmod_tap *kmod, struct error *err)
 					 "cannot map the module's ring of CPU %u: %s", cpu,
 					 strerror(errno));
 		*ring = (struct kmod_ring){ kmod, cpu, map };
-		ring_add_lane(ring, &ring->lanes[0],
-			      DS_GIVE_SAMPLES | DS_GIVE_LOSSES | (both ? 0 : DS_GIVE_BRANCHES));
+		ring_add_reader(ring, &ring->readers[0],
+				DS_GIVE_SAMPLES | DS_GIVE_LOSSES | (both ? 0 : DS_GIVE_BRANCHES));
 		if (both)
-			ring_add_lane(ring, &ring->lanes[1], DS_GIVE_BRANCHES);
+			ring_add_reader(ring, &ring->readers[1], DS_GIVE_BRANCHES);
 	}
 	return 0;
 }
 
 /* The driver follows what a followed process forks; a drain tells of what it forked before. */
-static int kmod_follow(struct kmod_tap *kmod, struct error *err)
+static int kmod_follow(struct kmod_sampler *kmod, struct error *err)
 {
-	struct scope *scope = kmod->tap.scope;
+	struct target *target = kmod->sampler.target;
 	uint64_t followed = 0;
 
 	for (int round = 0; round < FOLLOW_ROUNDS; round++) {
 		uint64_t newest = followed;
 
-		table_for_each(slot, &scope->tasks->processes) {
+		table_for_each(slot, &target->tasks->processes) {
 			const struct process *process = slot->value;
 			int32_t pid = (int32_t)process->pid;
 
@@ -316,29 +321,29 @@ static int kmod_follow(struct kmod_tap *kmod, struct error *err)
 		if (newest == followed)
 			break;
 		followed = newest;
-		scope_drain(scope);
+		target_drain(target);
 	}
 	return 0;
 }
 
-static struct json_object *kmod_describe(const struct kmod_tap *kmod,
-					 const struct tap_request *request)
+static struct json_object *kmod_describe(const struct kmod_sampler *kmod,
+					 const struct sampler_request *request)
 {
 	const struct dsd_cpu_info *first = kmod_device_first_cpu(&kmod->device);
 	const struct dsd_driver_info *driver = &kmod->device.driver;
-	const struct plan *plan = kmod->tap.plan;
+	const struct plan *plan = kmod->sampler.plan;
 	struct json_object *json = json_object_new_object(), *member;
 	CLEANUP(buf_done) struct buf cpus = {};
 	struct utsname system;
 
-	json_set_string(json, "source", kmod->tap.source);
+	json_set_string(json, "source", kmod->sampler.source);
 	json_set_string(json, "version", DSD_VERSION);
 	json_set_string(json, "kernel", uname(&system) ? NULL : system.release);
 	json_set_string(json, "hardware", driver->hardware);
 	json_set_uint(json, "tsc_khz", driver->tsc_khz);
 	json_set_uint(json, "time", now_ns());
 	json_set_uint(json, "buffer", kmod->program.config.pebs_bytes);
-	cpuset_format(&kmod->tap.cpus, &cpus);
+	cpuset_format(&kmod->sampler.cpus, &cpus);
 	json_set_text(json, "cpus", &cpus);
 
 	member = json_set(json, "cpu", json_object_new_object());
@@ -358,10 +363,11 @@ static struct json_object *kmod_describe(const struct kmod_tap *kmod,
 	return json;
 }
 
-static int kmod_open(struct tap *tap, const struct tap_request *request, struct error *err)
+static int kmod_open(struct sampler *sampler, const struct sampler_request *request,
+		     struct error *err)
 {
 	static uint32_t dump_parts;
-	struct kmod_tap *kmod = kmod_of(tap);
+	struct kmod_sampler *kmod = kmod_of(sampler);
 	struct dsd_refusal refusal = {};
 	int r = kmod_configure(kmod, err) ?: kmod_map(kmod, err);
 
@@ -384,21 +390,21 @@ static int kmod_open(struct tap *tap, const struct tap_request *request, struct 
 	return 0;
 }
 
-static void kmod_command(struct tap *tap, unsigned long command, const char *verb)
+static void kmod_command(struct sampler *sampler, unsigned long command, const char *verb)
 {
-	if (ioctl(kmod_of(tap)->device.fd, command, 0) < 0)
-		tap_fail(tap, TAP_BROKEN, "the module cannot %s the session: %s", verb,
-			 strerror(errno));
+	if (ioctl(kmod_of(sampler)->device.fd, command, 0) < 0)
+		sampler_fail(sampler, SAMPLER_BROKEN, "the module cannot %s the session: %s", verb,
+			     strerror(errno));
 }
 
-static void kmod_flush(struct tap *tap)
+static void kmod_flush(struct sampler *sampler)
 {
-	kmod_command(tap, DSD_IOC_FLUSH, "flush");
+	kmod_command(sampler, DSD_IOC_FLUSH, "flush");
 }
 
 static void ring_check_halt(struct kmod_ring *ring)
 {
-	struct kmod_tap *kmod = ring->kmod;
+	struct kmod_sampler *kmod = ring->kmod;
 	uint32_t reason;
 	struct error why;
 
@@ -406,55 +412,56 @@ static void ring_check_halt(struct kmod_ring *ring)
 		return;
 	reason = __atomic_load_n(&ring->header->reason, __ATOMIC_RELAXED);
 	ds_refusal_explain(reason, &kmod->device.cpus[ring->cpu], &why);
-	tap_fail(&kmod->tap, reason == DSD_REFUSAL_CORRUPT ? TAP_BROKEN : TAP_ERROR,
-		 "the module halted on CPU %u: %s", ring->cpu, why.message);
+	sampler_fail(&kmod->sampler, reason == DSD_REFUSAL_CORRUPT ? SAMPLER_BROKEN : SAMPLER_ERROR,
+		     "the module halted on CPU %u: %s", ring->cpu, why.message);
 }
 
-static void kmod_stop(struct tap *tap)
+static void kmod_stop(struct sampler *sampler)
 {
-	struct kmod_tap *kmod = kmod_of(tap);
+	struct kmod_sampler *kmod = kmod_of(sampler);
 
 	for (size_t i = 0; i < kmod->n_rings; i++)
 		ring_check_halt(&kmod->rings[i]);
-	kmod_command(tap, DSD_IOC_STOP, "stop");
+	kmod_command(sampler, DSD_IOC_STOP, "stop");
 }
 
 /* Returns whether the ring has stopped, and all of it has been read. */
 static bool ring_check(struct kmod_ring *ring)
 {
-	struct tap *tap = &ring->kmod->tap;
+	struct sampler *sampler = &ring->kmod->sampler;
 	const char *fault = NULL;
-	bool over = tap->stopped;
+	bool over = sampler->stopped;
 	uint64_t records = 0;
 
 	ring_check_halt(ring);
-	for (size_t i = 0; i < ring->kmod->lanes_per_ring; i++) {
-		const struct ds_cursor *cursor = &ring->lanes[i].cursor;
+	for (size_t i = 0; i < ring->kmod->readers_per_ring; i++) {
+		const struct ds_cursor *cursor = &ring->readers[i].cursor;
 
 		fault = fault ?: cursor->fault;
 		over &= cursor->fault || cursor->tail == ring->header->head;
 		records += cursor->records;
-		tap->missed_ns = MAX(tap->missed_ns, cursor->missed_ns);
+		sampler->missed_ns = MAX(sampler->missed_ns, cursor->missed_ns);
 	}
 	if (over && !fault && records != ring->header->written)
 		fault = "it holds another number of records than the driver wrote";
 	if (!fault)
 		return over;
 
-	if (tap->health == TAP_WELL)
-		tap->sink.put(&tap->sink,
-			      &(struct record){ RECORD_LOST, .lost = { .cpu = (int)ring->cpu,
-								       .stage = STAGE_KERNEL } });
-	tap_fail(tap, TAP_BROKEN,
-		 "cannot decode the ring of CPU %u: %s; please report it, with a dump from "
-		 "`dsctl record --ds-dump`",
-		 ring->cpu, fault);
+	if (sampler->health == SAMPLER_OK)
+		sampler->sink.put(
+			&sampler->sink,
+			&(struct record){ RECORD_LOST, .lost = { .cpu = (int)ring->cpu,
+								 .stage = STAGE_KERNEL } });
+	sampler_fail(sampler, SAMPLER_BROKEN,
+		     "cannot decode the ring of CPU %u: %s; please report it, with a dump from "
+		     "`dsctl record --ds-dump`",
+		     ring->cpu, fault);
 	return over;
 }
 
-static void kmod_check(struct tap *tap)
+static void kmod_check(struct sampler *sampler)
 {
-	struct kmod_tap *kmod = kmod_of(tap);
+	struct kmod_sampler *kmod = kmod_of(sampler);
 	bool over = true;
 
 	for (size_t i = 0; i < kmod->n_rings; i++)
@@ -465,9 +472,9 @@ static void kmod_check(struct tap *tap)
 	for (struct kmod_ring *ring = kmod->rings; ring < kmod->rings + kmod->n_rings; ring++) {
 		ring_dump(ring, ring->header->head);
 		ds_dump_put(&kmod->writer, DS_TAG_TOTALS, ring->cpu, ring->header,
-			    sizeof(*ring->header), &tap->sink);
+			    sizeof(*ring->header), &sampler->sink);
 	}
-	ds_dump_put(&kmod->writer, DS_TAG_END, 0, NULL, 0, &tap->sink);
+	ds_dump_put(&kmod->writer, DS_TAG_END, 0, NULL, 0, &sampler->sink);
 	kmod->dumping = false;
 }
 
@@ -482,14 +489,14 @@ static struct json_object *dump_event(const struct plan_event *event, unsigned i
 	return json;
 }
 
-static void kmod_dump(const struct tap *tap, struct json_object *events, bool full)
+static void kmod_dump(const struct sampler *sampler, struct json_object *events, bool full)
 {
-	const struct kmod_tap *kmod = kmod_of(tap);
+	const struct kmod_sampler *kmod = kmod_of(sampler);
 	const struct kmod_program *program = &kmod->program;
 
 	for (const struct kmod_ring *ring = kmod->rings; ring < kmod->rings + kmod->n_rings;
 	     ring++) {
-		const struct ds_counter *counters = ring->lanes[0].cursor.counters;
+		const struct ds_counter *counters = ring->readers[0].cursor.counters;
 
 		for (size_t i = 0; i < program->config.nr_events; i++) {
 			struct json_object *json;
@@ -512,7 +519,7 @@ static int kmod_probe(struct error *err)
 	return kmod_device_open(&device, err);
 }
 
-const struct tap_ops kmod_source = {
+const struct sampler_ops kmod_source = {
 	.name = "kmod",
 	.probe = kmod_probe,
 	.new = kmod_new,

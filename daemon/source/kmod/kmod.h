@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: MIT */
-/* The kmod source: PEBS and BTS through /dev/dsd. One tap is one open of the device. */
+/* The kmod source: PEBS and BTS through /dev/dsd. One sampler is one open of the device. */
 #pragma once
 
 #include "decode/ds/dump.h"
 #include "source/sampler.h"
 
-extern const struct tap_ops kmod_source;
+extern const struct sampler_ops kmod_source;
 
 /* Appends to daemon.info's `checks`: the module, and each thing that stands in its way. */
 void kmod_checks(const struct machine *machine, struct json_object *checks);
@@ -47,9 +47,10 @@ struct kmod_program {
 	struct text_pool names;
 };
 
-/* Fills a zeroed @program, and sets the plan, the CPUs and the cost of @tap. */
-int kmod_plan(struct tap *tap, struct kmod_program *program, const struct kmod_device *device,
-	      const struct tap_request *request, struct error *err);
+/* Fills a zeroed @program, and sets the plan, the CPUs and the cost of @sampler. */
+int kmod_plan(struct sampler *sampler, struct kmod_program *program,
+	      const struct kmod_device *device, const struct sampler_request *request,
+	      struct error *err);
 /* Words a refusal of the driver, and yields its errno. */
 int kmod_refuse(const struct kmod_program *program, const struct kmod_device *device,
 		const struct dsd_refusal *refusal, struct error *err);

@@ -52,7 +52,7 @@ static int check_cpu(const struct kmod_program *program, const struct kmod_devic
 	return kmod_refuse(program, device, &refusal, err);
 }
 
-static int check_request(const struct tap_request *request, struct error *err)
+static int check_request(const struct sampler_request *request, struct error *err)
 {
 	const struct spec *spec = request->spec;
 
@@ -69,7 +69,7 @@ static int check_request(const struct tap_request *request, struct error *err)
 }
 
 static int plan_for_device(struct plan **ret, const struct kmod_device *device,
-			   const struct dsd_cpu_info *first, const struct tap_request *request,
+			   const struct dsd_cpu_info *first, const struct sampler_request *request,
 			   struct error *err)
 {
 	CLEANUP(machine_freep) struct machine *machine = NULL;
@@ -203,16 +203,16 @@ static int add_bts(struct kmod_program *program, const struct plan_event *event,
 	return program->session.bts_name ? 0 : error_oom(err);
 }
 
-static int add_events(struct tap *tap, struct kmod_program *program, const struct dsd_cpu_info *cpu,
-		      struct error *err)
+static int add_events(struct sampler *sampler, struct kmod_program *program,
+		      const struct dsd_cpu_info *cpu, struct error *err)
 {
-	for (size_t i = 0; i < tap->plan->n_events; i++) {
-		struct plan_event *event = &tap->plan->events[i];
+	for (size_t i = 0; i < sampler->plan->n_events; i++) {
+		struct plan_event *event = &sampler->plan->events[i];
 		int r;
 
 		/* The driver adds it by itself. */
 		if (event->attr.type == PERF_TYPE_RAW && event->attr.config == EVENT_LOADS_AUX &&
-		    i + 1 < tap->plan->n_events && event[1].memory == MEMORY_LOAD_LATENCY)
+		    i + 1 < sampler->plan->n_events && event[1].memory == MEMORY_LOAD_LATENCY)
 			continue;
 		r = check_event(event, err);
 		if (r >= 0)
@@ -220,15 +220,15 @@ static int add_events(struct tap *tap, struct kmod_program *program, const struc
 							    : add_pebs(program, event, cpu, err);
 		if (r < 0)
 			return r;
-		cpuset_or(&tap->cpus, &event->cpus);
+		cpuset_or(&sampler->cpus, &event->cpus);
 	}
 	return 0;
 }
 
 /* --buffer is the hardware's buffer, as far as that goes. The ring is never smaller. */
-static void choose_sizes(struct tap *tap, struct dsd_session_config *config, uint64_t asked)
+static void choose_sizes(struct sampler *sampler, struct dsd_session_config *config, uint64_t asked)
 {
-	const uint64_t n_cpus = cpuset_count(&tap->cpus);
+	const uint64_t n_cpus = cpuset_count(&sampler->cpus);
 	const bool bts = config->flags & (DSD_SESSION_BTS_USER | DSD_SESSION_BTS_KERNEL);
 	const uint64_t least =
 		config->flags & DSD_SESSION_BTS_KERNEL ? DSD_BUFFER_DEFAULT : DSD_BUFFER_MIN;
@@ -244,16 +244,17 @@ static void choose_sizes(struct tap *tap, struct dsd_session_config *config, uin
 	config->pebs_bytes = config->bts_bytes = (uint32_t)buffer;
 	config->ring_bytes = (uint32_t)ring;
 	config->wakeup_bytes = (uint32_t)ring / RING_BUFFERS;
-	tap->cost.descriptors = 1;
-	tap->cost.memory = n_cpus * (DSD_RING_DATA + ring + buffers) +
-			   (config->flags & DSD_SESSION_FILTER ? FILTER_BYTES : 0);
+	sampler->cost.descriptors = 1;
+	sampler->cost.memory = n_cpus * (DSD_RING_DATA + ring + buffers) +
+			       (config->flags & DSD_SESSION_FILTER ? FILTER_BYTES : 0);
 	if (asked && asked != buffer)
-		tap_notice(tap, "each CPU has a Debug Store buffer of %s and a ring of %s",
-			   format_size(buffer).s, format_size(ring).s);
+		sampler_notice(sampler, "each CPU has a Debug Store buffer of %s and a ring of %s",
+			       format_size(buffer).s, format_size(ring).s);
 }
 
-int kmod_plan(struct tap *tap, struct kmod_program *program, const struct kmod_device *device,
-	      const struct tap_request *request, struct error *err)
+int kmod_plan(struct sampler *sampler, struct kmod_program *program,
+	      const struct kmod_device *device, const struct sampler_request *request,
+	      struct error *err)
 {
 	const uint64_t against_bts = DSD_REFUSAL_BIT(DSD_REFUSAL_NO_BTS);
 	const uint64_t against_pebs =
@@ -270,9 +271,9 @@ int kmod_plan(struct tap *tap, struct kmod_program *program, const struct kmod_d
 	if (r < 0)
 		return r;
 
-	r = plan_for_device(&tap->plan, device, first, request, err);
+	r = plan_for_device(&sampler->plan, device, first, request, err);
 	if (r >= 0)
-		r = add_events(tap, program, first, err);
+		r = add_events(sampler, program, first, err);
 	/* Where there is no PEBS, that says more than what the planner made of its absence. */
 	if (r == -EOPNOTSUPP || program->config.nr_events)
 		r = check_cpu(program, device, first, against_pebs, err) ?: r;
@@ -282,10 +283,10 @@ int kmod_plan(struct tap *tap, struct kmod_program *program, const struct kmod_d
 		return r;
 
 	/* The driver says when two sets of counters do not fit. Two traces would share branches. */
-	tap->plan->exclusive = program->bts;
+	sampler->plan->exclusive = program->bts;
 	program->config.version = DSD_ABI_VERSION;
 	if (request->per_task)
 		program->config.flags |= DSD_SESSION_FILTER | DSD_SESSION_INHERIT;
-	choose_sizes(tap, &program->config, request->spec->buffer);
+	choose_sizes(sampler, &program->config, request->spec->buffer);
 	return 0;
 }

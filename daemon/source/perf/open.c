@@ -69,9 +69,9 @@ static int event_ring_key(const struct plan *plan, size_t index)
 	return event_arrives_late(event) ? (int)index : -1;
 }
 
-static struct perf_ring *perf_find_ring(const struct perf_tap *perf, unsigned int cpu, int key)
+static struct perf_ring *perf_find_ring(const struct perf_sampler *perf, unsigned int cpu, int key)
 {
-	size_t low = 0, high = perf->tap.n_lanes;
+	size_t low = 0, high = perf->sampler.n_readers;
 
 	while (low < high) {
 		size_t middle = low + (high - low) / 2;
@@ -81,7 +81,7 @@ static struct perf_ring *perf_find_ring(const struct perf_tap *perf, unsigned in
 		else
 			high = middle;
 	}
-	for (; low < perf->tap.n_lanes && perf->rings[low].ring.cpu == cpu; low++)
+	for (; low < perf->sampler.n_readers && perf->rings[low].ring.cpu == cpu; low++)
 		if (perf->rings[low].key == key)
 			return &perf->rings[low];
 	return NULL;
@@ -97,9 +97,9 @@ static const struct text *perf_count_name(const struct perf_layout *layout, size
 	return position < event->n_members ? event->members[position] : NULL;
 }
 
-static int perf_list_members(struct perf_tap *perf, size_t index)
+static int perf_list_members(struct perf_sampler *perf, size_t index)
 {
-	const struct plan *plan = perf->tap.plan;
+	const struct plan *plan = perf->sampler.plan;
 	struct ring_event *event = &perf->events[index];
 
 	for (size_t i = 0; i < plan->n_events; i++) {
@@ -113,9 +113,9 @@ static int perf_list_members(struct perf_tap *perf, size_t index)
 	return 0;
 }
 
-static int perf_describe_events(struct perf_tap *perf, struct error *err)
+static int perf_describe_events(struct perf_sampler *perf, struct error *err)
 {
-	const struct plan *plan = perf->tap.plan;
+	const struct plan *plan = perf->sampler.plan;
 
 	perf->events = calloc(plan->n_events, sizeof(*perf->events));
 	for (size_t i = 0; perf->events && i < plan->n_events; i++) {
@@ -159,53 +159,53 @@ static int perf_describe_events(struct perf_tap *perf, struct error *err)
 	return 0;
 }
 
-static int perf_lay_out_rings(struct perf_tap *perf)
+static int perf_lay_out_rings(struct perf_sampler *perf)
 {
-	struct tap *tap = &perf->tap;
+	struct sampler *sampler = &perf->sampler;
 
-	cpuset_for_each(cpu, &tap->cpus)
-		for (size_t i = 0; i < tap->plan->n_events; i++) {
-			const struct plan_event *event = &tap->plan->events[i];
-			const int key = event_ring_key(tap->plan, i);
+	cpuset_for_each(cpu, &sampler->cpus)
+		for (size_t i = 0; i < sampler->plan->n_events; i++) {
+			const struct plan_event *event = &sampler->plan->events[i];
+			const int key = event_ring_key(sampler->plan, i);
 
 			if (!cpuset_has(&event->cpus, cpu))
 				continue;
-			tap->cost.descriptors += !tap->per_task;
+			sampler->cost.descriptors += !sampler->per_task;
 			if (!event_writes(event) || perf_find_ring(perf, cpu, key))
 				continue;
-			if (array_grow(&perf->rings, tap->n_lanes) < 0)
+			if (array_grow(&perf->rings, sampler->n_readers) < 0)
 				return -ENOMEM;
-			perf->rings[tap->n_lanes] = (struct perf_ring){
-				.ring = { .lane.fd = -1,
+			perf->rings[sampler->n_readers] = (struct perf_ring){
+				.ring = { .reader.fd = -1,
 					  .cpu = cpu,
-					  .index = (uint32_t)tap->n_lanes,
+					  .index = (uint32_t)sampler->n_readers,
 					  .bts = event->output != OUTPUT_SAMPLES },
 				.anchor = -1,
 				.key = key,
 			};
-			tap->n_lanes++;
+			sampler->n_readers++;
 		}
 
-	tap->cost.descriptors += tap->n_lanes;
-	tap->cost.memory = tap->n_lanes * perf->ring_size;
-	tap->lanes = calloc(tap->n_lanes + 1, sizeof(struct lane *));
-	for (size_t i = 0; tap->lanes && i < tap->n_lanes; i++)
-		tap->lanes[i] = &perf->rings[i].ring.lane;
-	return tap->lanes ? 0 : -ENOMEM;
+	sampler->cost.descriptors += sampler->n_readers;
+	sampler->cost.memory = sampler->n_readers * perf->ring_size;
+	sampler->readers = calloc(sampler->n_readers + 1, sizeof(struct ring_reader *));
+	for (size_t i = 0; sampler->readers && i < sampler->n_readers; i++)
+		sampler->readers[i] = &perf->rings[i].ring.reader;
+	return sampler->readers ? 0 : -ENOMEM;
 }
 
-static int perf_tap_init(struct perf_tap *perf, const struct tap_request *request,
-			 struct error *err)
+static int perf_sampler_init(struct perf_sampler *perf, const struct sampler_request *request,
+			     struct error *err)
 {
-	struct tap *tap = &perf->tap;
+	struct sampler *sampler = &perf->sampler;
 	int r;
 
-	for (size_t i = 0; i < tap->plan->n_events; i++)
-		cpuset_or(&tap->cpus, &tap->plan->events[i].cpus);
+	for (size_t i = 0; i < sampler->plan->n_events; i++)
+		cpuset_or(&sampler->cpus, &sampler->plan->events[i].cpus);
 	/* Events on a task wait for an offline CPU; those on a CPU cannot be opened. */
-	if (!tap->per_task)
-		cpuset_and(&tap->cpus, &request->machine->online);
-	if (!cpuset_count(&tap->cpus))
+	if (!sampler->per_task)
+		cpuset_and(&sampler->cpus, &request->machine->online);
+	if (!cpuset_count(&sampler->cpus))
 		return error_set(
 			err, -ENODEV, REASON_UNSUPPORTED,
 			"none of those CPUs is online; see /sys/devices/system/cpu/online");
@@ -219,10 +219,10 @@ static int perf_tap_init(struct perf_tap *perf, const struct tap_request *reques
 	return 0;
 }
 
-int perf_tap_new(struct tap **ret, struct plan *plan, const struct tap_request *request,
-		 uint64_t ring_size, struct error *err)
+int perf_sampler_new(struct sampler **ret, struct plan *plan, const struct sampler_request *request,
+		     uint64_t ring_size, struct error *err)
 {
-	struct perf_tap *perf = calloc(1, sizeof(*perf));
+	struct perf_sampler *perf = calloc(1, sizeof(*perf));
 	int r;
 
 	if (!perf) {
@@ -230,26 +230,26 @@ int perf_tap_new(struct tap **ret, struct plan *plan, const struct tap_request *
 		return error_oom(err);
 	}
 
-	perf->tap.source = "perf";
-	perf->tap.plan = plan;
-	perf->tap.per_task = request->per_task;
+	perf->sampler.source = "perf";
+	perf->sampler.plan = plan;
+	perf->sampler.per_task = request->per_task;
 	perf->ring_size = ring_size;
 	perf->fixed_size = request->spec->buffer;
 	perf->on_exec = request->on_exec;
-	perf->shared.tap = &perf->tap;
+	perf->shared.sampler = &perf->sampler;
 	perf->shared.n_events = plan->n_events;
 	perf->shared.perf_clock = plan->perf_clock;
-	r = perf_tap_init(perf, request, err);
+	r = perf_sampler_init(perf, request, err);
 	if (r < 0) {
-		perf_free(&perf->tap);
+		perf_free(&perf->sampler);
 		plan_free(plan);
 		return r;
 	}
-	*ret = &perf->tap;
+	*ret = &perf->sampler;
 	return 0;
 }
 
-static void perf_close_counters(struct perf_tap *perf, size_t keep)
+static void perf_close_counters(struct perf_sampler *perf, size_t keep)
 {
 	while (perf->n_counters > keep) {
 		struct counter *counter = &perf->counters[--perf->n_counters];
@@ -257,27 +257,27 @@ static void perf_close_counters(struct perf_tap *perf, size_t keep)
 		if (table_get(&perf->shared.events, counter->id))
 			table_put(&perf->shared.events, counter->id, &perf->shared.closed);
 		close(counter->fd);
-		perf->tap.cost.descriptors -= perf->tap.per_task;
+		perf->sampler.cost.descriptors -= perf->sampler.per_task;
 		if (perf->n_counters % 64 == 63)
-			hub_breathe(perf->tap.scope->hub);
+			poller_yield(perf->sampler.target->poller);
 	}
 }
 
-static void perf_close_rings(struct perf_tap *perf)
+static void perf_close_rings(struct perf_sampler *perf)
 {
-	for (size_t i = 0; i < perf->tap.n_lanes; i++) {
+	for (size_t i = 0; i < perf->sampler.n_readers; i++) {
 		ring_unmap(&perf->rings[i].ring);
 		closep(&perf->rings[i].anchor);
 	}
 }
 
-void perf_free(struct tap *tap)
+void perf_free(struct sampler *sampler)
 {
-	struct perf_tap *perf = perf_of(tap);
+	struct perf_sampler *perf = perf_of(sampler);
 
 	perf_close_counters(perf, 0);
 	perf_close_rings(perf);
-	for (size_t i = 0; perf->events && i < tap->plan->n_events; i++) {
+	for (size_t i = 0; perf->events && i < sampler->plan->n_events; i++) {
 		text_unref((struct text *)perf->events[i].layout.name);
 		free(perf->events[i].members);
 	}
@@ -287,11 +287,11 @@ void perf_free(struct tap *tap)
 	free(perf->rings);
 	free(perf->counters);
 	free(perf->cgroup);
-	free(tap->lanes);
+	free(sampler->readers);
 	free(perf);
 }
 
-static int perf_map_failed(const struct perf_tap *perf, unsigned int cpu, int code,
+static int perf_map_failed(const struct perf_sampler *perf, unsigned int cpu, int code,
 			   struct error *err)
 {
 	if (code == -EPERM)
@@ -305,22 +305,22 @@ static int perf_map_failed(const struct perf_tap *perf, unsigned int cpu, int co
 			 code == -ENOMEM ? "; try a smaller --buffer" : "");
 }
 
-static bool ring_is_aux(const struct perf_tap *perf, const struct perf_ring *ring)
+static bool ring_is_aux(const struct perf_sampler *perf, const struct perf_ring *ring)
 {
-	return ring->key >= 0 && perf->tap.plan->events[ring->key].output == OUTPUT_BTS_AUX;
+	return ring->key >= 0 && perf->sampler.plan->events[ring->key].output == OUTPUT_BTS_AUX;
 }
 
 /* Returns -EAGAIN if the kernel will not lock that much. */
-static int perf_open_rings(struct perf_tap *perf, struct error *err)
+static int perf_open_rings(struct perf_sampler *perf, struct error *err)
 {
-	struct hub *hub = perf->tap.scope->hub;
+	struct poller *poller = perf->sampler.target->poller;
 	struct perf_event_attr attr = perf_dummy_attr(perf->shared.perf_clock);
 
 	attr.disabled = 1;
 	attr.watermark = 1;
 	attr.wakeup_watermark = (uint32_t)MIN(perf->ring_size / 4, 256 * KIB);
 
-	for (size_t i = 0; i < perf->tap.n_lanes; i++) {
+	for (size_t i = 0; i < perf->sampler.n_readers; i++) {
 		struct perf_ring *ring = &perf->rings[i];
 		int r;
 
@@ -330,23 +330,23 @@ static int perf_open_rings(struct perf_tap *perf, struct error *err)
 		if (r < 0) {
 			struct plan_event dummy = { .name = "dummy", .attr = attr };
 
-			return plan_explain(&dummy, &attr, ring->ring.cpu, r, hub->machine, err);
+			return plan_explain(&dummy, &attr, ring->ring.cpu, r, poller->machine, err);
 		}
-		ring->anchor = ring->ring.lane.fd = r;
+		ring->anchor = ring->ring.reader.fd = r;
 		r = ring_map(&ring->ring, &perf->shared, ring->anchor, perf->ring_size, 0);
 		if (r < 0) {
 			perf_map_failed(perf, ring->ring.cpu, r, err);
 			return r == -EPERM ? -EAGAIN : r;
 		}
-		hub_breathe(hub);
+		poller_yield(poller);
 	}
 	return 0;
 }
 
-static int counter_connect(struct perf_tap *perf, struct counter *counter, struct error *err)
+static int counter_connect(struct perf_sampler *perf, struct counter *counter, struct error *err)
 {
-	struct perf_ring *ring =
-		perf_find_ring(perf, counter->cpu, event_ring_key(perf->tap.plan, counter->event));
+	struct perf_ring *ring = perf_find_ring(perf, counter->cpu,
+						event_ring_key(perf->sampler.plan, counter->event));
 	int r;
 
 	counter->ring = &ring->ring;
@@ -356,14 +356,14 @@ static int counter_connect(struct perf_tap *perf, struct counter *counter, struc
 		return error_oom(err);
 
 	if (ring->ring.page) {
-		if (ioctl(counter->fd, PERF_EVENT_IOC_SET_OUTPUT, ring->ring.lane.fd) == 0)
+		if (ioctl(counter->fd, PERF_EVENT_IOC_SET_OUTPUT, ring->ring.reader.fd) == 0)
 			return 0;
 		return error_set(err, -errno, REASON_FAILED,
 				 "cannot connect an event to the ring of CPU %u: %s", counter->cpu,
 				 strerror(errno));
 	}
 
-	ring->ring.lane.fd = counter->fd;
+	ring->ring.reader.fd = counter->fd;
 	r = ring_map(&ring->ring, &perf->shared, counter->fd, BTS_DATA_SIZE, perf->ring_size);
 	if (r < 0)
 		return perf_map_failed(perf, counter->cpu, r, err);
@@ -374,22 +374,22 @@ static int counter_connect(struct perf_tap *perf, struct counter *counter, struc
 }
 
 /* Lowers the precision as far as the request allows, until the kernel agrees. */
-static int counter_open_fd(struct perf_tap *perf, const struct counter *counter, int group,
+static int counter_open_fd(struct perf_sampler *perf, const struct counter *counter, int group,
 			   struct error *err)
 {
-	struct tap *tap = &perf->tap;
-	struct plan_event *event = &tap->plan->events[counter->event];
-	const bool in_cgroup = tap->cgroup_fd >= 0, waits = perf->on_exec && group < 0;
+	struct sampler *sampler = &perf->sampler;
+	struct plan_event *event = &sampler->plan->events[counter->event];
+	const bool in_cgroup = sampler->cgroup_fd >= 0, waits = perf->on_exec && group < 0;
 	struct perf_event_attr attr = event->attr;
 	int fd;
 
-	attr.inherit = tap->per_task;
+	attr.inherit = sampler->per_task;
 	attr.enable_on_exec = waits;
 	attr.disabled =
 		waits || (event->output == OUTPUT_BTS_AUX &&
 			  !perf_find_ring(perf, counter->cpu, (int)counter->event)->ring.page);
 	for (;; attr.precise_ip--) {
-		fd = perf_event_open(&attr, in_cgroup ? tap->cgroup_fd : counter->tid,
+		fd = perf_event_open(&attr, in_cgroup ? sampler->cgroup_fd : counter->tid,
 				     (int)counter->cpu, group,
 				     in_cgroup ? PERF_FLAG_PID_CGROUP : 0);
 		if ((fd != -EOPNOTSUPP && fd != -EINVAL) || attr.precise_ip <= event->min_precise)
@@ -398,28 +398,29 @@ static int counter_open_fd(struct perf_tap *perf, const struct counter *counter,
 	if (fd == -ESRCH)
 		return error_set(err, fd, REASON_NOT_FOUND, "thread %d has exited", counter->tid);
 	if (fd < 0)
-		return plan_explain(event, &attr, counter->cpu, fd, tap->scope->hub->machine, err);
+		return plan_explain(event, &attr, counter->cpu, fd,
+				    sampler->target->poller->machine, err);
 
 	event->attr.precise_ip = perf->events[counter->event].layout.attr.precise_ip =
 		attr.precise_ip;
 	return fd;
 }
 
-static int counter_open(struct perf_tap *perf, int32_t tid, unsigned int cpu, size_t index,
+static int counter_open(struct perf_sampler *perf, int32_t tid, unsigned int cpu, size_t index,
 			struct error *err)
 {
-	struct tap *tap = &perf->tap;
-	const struct plan_event *event = &tap->plan->events[index];
+	struct sampler *sampler = &perf->sampler;
+	const struct plan_event *event = &sampler->plan->events[index];
 	struct counter counter = { .tid = tid, .event = (uint32_t)index, .cpu = cpu };
 	int group = -1;
 
-	if (tap->per_task && tap->cost.descriptors >= tap->allowance.descriptors)
+	if (sampler->per_task && sampler->cost.descriptors >= sampler->allowance.descriptors)
 		return error_set(
 			err, -EMFILE, REASON_QUOTA,
 			"sampling these threads on every CPU takes more than the %" PRIu64
 			" descriptors left of your quota; name fewer CPUs with -C, or have "
 			"max-descriptors raised",
-			tap->allowance.descriptors);
+			sampler->allowance.descriptors);
 	if (array_grow(&perf->counters, perf->n_counters) < 0)
 		return error_oom(err);
 
@@ -431,8 +432,8 @@ static int counter_open(struct perf_tap *perf, int32_t tid, unsigned int cpu, si
 
 	counter.fd = counter_open_fd(perf, &counter, group, err);
 	/* The kernel refuses a thread a second copy of intel_bts: this one has inherited ours. */
-	if (counter.fd == -EBUSY && event->output == OUTPUT_BTS_AUX && tap->follow &&
-	    follow_saw_birth(tap->follow, (uint32_t)tid))
+	if (counter.fd == -EBUSY && event->output == OUTPUT_BTS_AUX && sampler->follow &&
+	    attach_saw_birth(sampler->follow, (uint32_t)tid))
 		return 0;
 	if (counter.fd < 0)
 		return counter.fd;
@@ -445,18 +446,18 @@ static int counter_open(struct perf_tap *perf, int32_t tid, unsigned int cpu, si
 		return r;
 	}
 	counter.leader_id = counter.leader_id ?: counter.id;
-	tap->cost.descriptors += tap->per_task;
+	sampler->cost.descriptors += sampler->per_task;
 	perf->counters[perf->n_counters++] = counter;
 	return event_writes(event)
 		       ? counter_connect(perf, &perf->counters[perf->n_counters - 1], err)
 		       : 0;
 }
 
-static int perf_open_counters(struct perf_tap *perf, int32_t tid, struct error *err)
+static int perf_open_counters(struct perf_sampler *perf, int32_t tid, struct error *err)
 {
-	const struct plan *plan = perf->tap.plan;
+	const struct plan *plan = perf->sampler.plan;
 
-	cpuset_for_each(cpu, &perf->tap.cpus) {
+	cpuset_for_each(cpu, &perf->sampler.cpus) {
 		for (size_t i = 0; i < plan->n_events; i++) {
 			int r = cpuset_has(&plan->events[i].cpus, cpu)
 					? counter_open(perf, tid, cpu, i, err)
@@ -466,15 +467,15 @@ static int perf_open_counters(struct perf_tap *perf, int32_t tid, struct error *
 				return r;
 		}
 		if (tid < 0)
-			hub_breathe(perf->tap.scope->hub);
+			poller_yield(perf->sampler.target->poller);
 	}
 	return 0;
 }
 
 /* The AUX area needs an event of its PMU, and that needs a task: the daemon lends itself. */
-static int perf_open_aux_anchors(struct perf_tap *perf, struct error *err)
+static int perf_open_aux_anchors(struct perf_sampler *perf, struct error *err)
 {
-	for (size_t i = 0; i < perf->tap.n_lanes; i++) {
+	for (size_t i = 0; i < perf->sampler.n_readers; i++) {
 		struct perf_ring *ring = &perf->rings[i];
 		const struct plan_event *event;
 		struct perf_event_attr attr;
@@ -482,14 +483,14 @@ static int perf_open_aux_anchors(struct perf_tap *perf, struct error *err)
 
 		if (!ring_is_aux(perf, ring))
 			continue;
-		event = &perf->tap.plan->events[ring->key];
+		event = &perf->sampler.plan->events[ring->key];
 		attr = event->attr;
 		attr.disabled = 1;
 		r = perf_event_open(&attr, 0, (int)ring->ring.cpu, -1, 0);
 		if (r < 0)
 			return plan_explain(event, &attr, ring->ring.cpu, r,
-					    perf->tap.scope->hub->machine, err);
-		ring->anchor = ring->ring.lane.fd = r;
+					    perf->sampler.target->poller->machine, err);
+		ring->anchor = ring->ring.reader.fd = r;
 		r = ring_map(&ring->ring, &perf->shared, r, BTS_DATA_SIZE, perf->ring_size);
 		if (r < 0)
 			return perf_map_failed(perf, ring->ring.cpu, r, err);
@@ -497,9 +498,9 @@ static int perf_open_aux_anchors(struct perf_tap *perf, struct error *err)
 	return 0;
 }
 
-int perf_open(struct tap *tap, const struct tap_request *request, struct error *err)
+int perf_open(struct sampler *sampler, const struct sampler_request *request, struct error *err)
 {
-	struct perf_tap *perf = perf_of(tap);
+	struct perf_sampler *perf = perf_of(sampler);
 	const uint64_t wanted = perf->ring_size;
 	int r;
 
@@ -511,16 +512,18 @@ int perf_open(struct tap *tap, const struct tap_request *request, struct error *
 	if (r < 0)
 		return r;
 
-	tap->cost.memory = tap->n_lanes * perf->ring_size;
+	sampler->cost.memory = sampler->n_readers * perf->ring_size;
 	if (perf->ring_size != wanted)
-		tap_notice(tap, "rings have %s and not %s, for the daemon's limit of locked memory",
-			   format_size(perf->ring_size).s, format_size(wanted).s);
-	return tap->per_task ? perf_open_aux_anchors(perf, err) : perf_open_counters(perf, -1, err);
+		sampler_notice(sampler,
+			       "rings have %s and not %s, for the daemon's limit of locked memory",
+			       format_size(perf->ring_size).s, format_size(wanted).s);
+	return sampler->per_task ? perf_open_aux_anchors(perf, err)
+				 : perf_open_counters(perf, -1, err);
 }
 
-int perf_follow(struct tap *tap, uint32_t tid, struct error *err)
+int perf_follow(struct sampler *sampler, uint32_t tid, struct error *err)
 {
-	struct perf_tap *perf = perf_of(tap);
+	struct perf_sampler *perf = perf_of(sampler);
 	int r;
 
 	perf->n_before_follow = perf->n_counters;
@@ -530,9 +533,9 @@ int perf_follow(struct tap *tap, uint32_t tid, struct error *err)
 	return r;
 }
 
-void perf_unfollow(struct tap *tap)
+void perf_unfollow(struct sampler *sampler)
 {
-	struct perf_tap *perf = perf_of(tap);
+	struct perf_sampler *perf = perf_of(sampler);
 
 	perf_close_counters(perf, perf->n_before_follow);
 }

@@ -13,7 +13,7 @@
 #include "target/target.h"
 
 #define GROUP_MAX (SPEC_EVENTS_MAX * 2) /* with companions */
-#define DUMP_MAX 2048 /* counters of one tap */
+#define DUMP_MAX 2048 /* counters of one sampler */
 #define READ_FORMAT                                                                         \
 	(PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING | PERF_FORMAT_ID | \
 	 PERF_FORMAT_LOST)
@@ -23,11 +23,11 @@ struct reading {
 };
 
 /* 1, 0 for a pinned group in its error state, or -errno. */
-static int counter_read(const struct perf_tap *perf, const struct counter *counter,
+static int counter_read(const struct perf_sampler *perf, const struct counter *counter,
 			struct reading *ret)
 {
 	const bool grouped =
-		perf->tap.plan->events[counter->event].attr.read_format & PERF_FORMAT_GROUP;
+		perf->sampler.plan->events[counter->event].attr.read_format & PERF_FORMAT_GROUP;
 	uint64_t words[3 + 3 * GROUP_MAX];
 	ssize_t len = read(counter->fd, words, sizeof(words));
 
@@ -43,9 +43,9 @@ static int counter_read(const struct perf_tap *perf, const struct counter *count
 	return 1;
 }
 
-static void perf_flush(struct tap *tap)
+static void perf_flush(struct sampler *sampler)
 {
-	struct perf_tap *perf = perf_of(tap);
+	struct perf_sampler *perf = perf_of(sampler);
 	struct reading reading;
 
 	if (perf->shared.perf_clock)
@@ -53,10 +53,10 @@ static void perf_flush(struct tap *tap)
 	if (!perf->needs_flush)
 		return;
 
-	tap->flushed = tap->per_task ? perf->n_counters : 0;
+	sampler->flushed = sampler->per_task ? perf->n_counters : 0;
 	for (size_t i = 0; i < perf->n_counters; i++) {
 		const struct counter *counter = &perf->counters[i];
-		const struct plan_event *event = &tap->plan->events[counter->event];
+		const struct plan_event *event = &sampler->plan->events[counter->event];
 
 		if (event->batched) {
 			counter_read(perf, counter, &reading);
@@ -67,7 +67,7 @@ static void perf_flush(struct tap *tap)
 				ioctl(counter->fd, PERF_EVENT_IOC_ENABLE, 0);
 		}
 	}
-	for (size_t i = 0; i < tap->n_lanes; i++)
+	for (size_t i = 0; i < sampler->n_readers; i++)
 		perf->rings[i].ring.aux_stopped = false;
 }
 
@@ -101,21 +101,22 @@ static void shortfall_add(struct shortfall *shortfall, const struct counter *cou
 	shortfall->running += reading->running;
 }
 
-static void perf_poll_counters(struct perf_tap *perf)
+static void perf_poll_counters(struct perf_sampler *perf)
 {
-	struct tap *tap = &perf->tap;
-	const size_t n_events = tap->plan->n_events;
+	struct sampler *sampler = &perf->sampler;
+	const size_t n_events = sampler->plan->n_events;
 	CLEANUP(freep) struct shortfall *shortfalls = calloc(n_events, sizeof(*shortfalls));
 
 	for (size_t i = 0; i < perf->n_counters; i++) {
 		const struct counter *counter = &perf->counters[i];
-		const struct plan_event *event = &tap->plan->events[counter->event];
+		const struct plan_event *event = &sampler->plan->events[counter->event];
 		struct reading reading = { 0 };
 		int r = counter_read(perf, counter, &reading);
 
 		if (r == 0)
-			tap_fail(tap, TAP_ERROR, "the pinned event '%s' got no counter on CPU %u",
-				 event->name, counter->cpu);
+			sampler_fail(sampler, SAMPLER_ERROR,
+				     "the pinned event '%s' got no counter on CPU %u", event->name,
+				     counter->cpu);
 		if (r <= 0)
 			continue;
 		if (counter->ring)
@@ -127,30 +128,30 @@ static void perf_poll_counters(struct perf_tap *perf)
 
 	for (size_t i = 0; shortfalls && i < n_events; i++) {
 		/* Time on a CPU that the event does not serve would look the same. */
-		if (tap->per_task &&
-		    !cpuset_equal(&tap->plan->events[i].cpus, &tap->scope->hub->machine->present))
+		if (sampler->per_task && !cpuset_equal(&sampler->plan->events[i].cpus,
+						       &sampler->target->poller->machine->present))
 			continue;
 		shortfall_close(&shortfalls[i]);
-		if (tap->health == TAP_WELL)
-			tap->missed_ns = MAX(tap->missed_ns, shortfalls[i].total);
+		if (sampler->health == SAMPLER_OK)
+			sampler->missed_ns = MAX(sampler->missed_ns, shortfalls[i].total);
 	}
 }
 
 /* In a group's read, the kernel overwrites the loss with that of an inherited copy, which is 0. */
-static bool perf_reads_lose_loss(const struct tap *tap)
+static bool perf_reads_lose_loss(const struct sampler *sampler)
 {
-	for (size_t i = 0; tap->per_task && i < tap->plan->n_events; i++)
-		if (tap->plan->events[i].attr.read_format & PERF_FORMAT_GROUP)
+	for (size_t i = 0; sampler->per_task && i < sampler->plan->n_events; i++)
+		if (sampler->plan->events[i].attr.read_format & PERF_FORMAT_GROUP)
 			return true;
 	return false;
 }
 
-static void perf_check(struct tap *tap)
+static void perf_check(struct sampler *sampler)
 {
-	struct perf_tap *perf = perf_of(tap);
-	bool due = perf->needs_polling || tap->stopped;
+	struct perf_sampler *perf = perf_of(sampler);
+	bool due = perf->needs_polling || sampler->stopped;
 
-	for (size_t i = 0; i < tap->n_lanes; i++) {
+	for (size_t i = 0; i < sampler->n_readers; i++) {
 		due |= perf->rings[i].ring.crowded;
 		perf->rings[i].ring.crowded = false;
 		perf->rings[i].lost_read = 0;
@@ -158,37 +159,37 @@ static void perf_check(struct tap *tap)
 	if (due)
 		perf_poll_counters(perf);
 
-	for (size_t i = 0; i < tap->n_lanes; i++) {
+	for (size_t i = 0; i < sampler->n_readers; i++) {
 		struct ring *ring = &perf->rings[i].ring;
 		const uint64_t lost = perf->rings[i].lost_read;
 
 		ring_tell_lost(ring, lost);
-		if (tap->stopped && ring->overflowed && !lost && perf_reads_lose_loss(tap))
+		if (sampler->stopped && ring->overflowed && !lost && perf_reads_lose_loss(sampler))
 			ring_tell_possible_loss(ring, STAGE_KERNEL);
-		ring_tell_throttled(ring, tap->stopped);
+		ring_tell_throttled(ring, sampler->stopped);
 	}
 }
 
-static void perf_stop(struct tap *tap)
+static void perf_stop(struct sampler *sampler)
 {
-	struct perf_tap *perf = perf_of(tap);
+	struct perf_sampler *perf = perf_of(sampler);
 
 	for (size_t i = 0; i < perf->n_counters; i++)
 		if (perf->counters[i].id == perf->counters[i].leader_id)
 			ioctl(perf->counters[i].fd, PERF_EVENT_IOC_DISABLE, 0);
 }
 
-static void perf_dump(const struct tap *tap, struct json_object *events, bool full)
+static void perf_dump(const struct sampler *sampler, struct json_object *events, bool full)
 {
-	const struct perf_tap *perf = perf_of(tap);
+	const struct perf_sampler *perf = perf_of(sampler);
 
 	for (size_t i = 0; i < MIN(perf->n_counters, DUMP_MAX); i++) {
 		const struct counter *counter = &perf->counters[i];
-		const struct plan_event *event = &tap->plan->events[counter->event];
+		const struct plan_event *event = &sampler->plan->events[counter->event];
 		struct json_object *json = json_append(events, json_object_new_object());
 		struct perf_event_attr attr = event->attr;
 
-		attr.inherit = tap->per_task;
+		attr.inherit = sampler->per_task;
 		if (!full && attr.type == PERF_TYPE_BREAKPOINT)
 			attr.bp_addr = 0;
 		json_set_string(json, "event", event->name);
@@ -204,9 +205,9 @@ static void perf_dump(const struct tap *tap, struct json_object *events, bool fu
 	}
 }
 
-bool perf_has_hung_up(const struct tap *tap)
+bool perf_has_hung_up(const struct sampler *sampler)
 {
-	const struct perf_tap *perf = perf_of(tap);
+	const struct perf_sampler *perf = perf_of(sampler);
 
 	for (size_t i = 0; i < perf->n_counters; i++) {
 		struct pollfd state = { perf->counters[i].fd };
@@ -217,9 +218,9 @@ bool perf_has_hung_up(const struct tap *tap)
 	return true;
 }
 
-uint64_t perf_find_cut_off(struct tap *tap, struct cpuset *cpus)
+uint64_t perf_find_cut_off(struct sampler *sampler, struct cpuset *cpus)
 {
-	struct perf_tap *perf = perf_of(tap);
+	struct perf_sampler *perf = perf_of(sampler);
 	uint64_t first = 0;
 
 	for (size_t i = 0; i < perf->n_counters; i++) {
@@ -252,11 +253,11 @@ static uint64_t share_per_cpu(const struct machine *machine, uint64_t total, uin
 	return size;
 }
 
-static uint64_t perf_ring_size(const struct tap_request *request)
+static uint64_t perf_ring_size(const struct sampler_request *request)
 {
 	uint64_t size = (uint64_t)getpagesize();
 
-	if (!request->spec->buffer && !request->scope->hub->may_lock)
+	if (!request->spec->buffer && !request->target->poller->may_lock)
 		return share_per_cpu(request->machine, 2 * MIB, 128 * KIB, MIB);
 	if (!request->spec->buffer)
 		return share_per_cpu(request->machine, 64 * MIB, 256 * KIB, 4 * MIB);
@@ -265,12 +266,12 @@ static uint64_t perf_ring_size(const struct tap_request *request)
 	return size;
 }
 
-static int perf_new(struct tap **ret, const struct tap_request *request, struct error *err)
+static int perf_new(struct sampler **ret, const struct sampler_request *request, struct error *err)
 {
 	const struct plan_context context = {
 		.stretch = request->stretch,
 		.per_task = request->per_task,
-		.user_only = hub_user_only(request->scope->hub),
+		.user_only = poller_user_only(request->target->poller),
 		.no_perf_clock = !perf_clock_is_usable(),
 	};
 	const uint64_t size = perf_ring_size(request);
@@ -284,23 +285,24 @@ static int perf_new(struct tap **ret, const struct tap_request *request, struct 
 
 	r = plan_new(&plan, request->spec, request->machine, &context, err);
 	if (r >= 0)
-		r = perf_tap_new(ret, plan, request, size, err);
+		r = perf_sampler_new(ret, plan, request, size, err);
 	if (r < 0)
 		return r;
 
 	if (request->spec->buffer && size != request->spec->buffer)
-		tap_notice(*ret, "the buffer is rounded up to %s", format_size(size).s);
+		sampler_notice(*ret, "the buffer is rounded up to %s", format_size(size).s);
 	if (plan->bts && !request->per_task)
-		tap_notice(*ret, "perf does not say whose branch it is when it traces a CPU, "
-				 "so branches have no pid");
+		sampler_notice(*ret, "perf does not say whose branch it is when it traces a CPU, "
+				     "so branches have no pid");
 	return 0;
 }
 
-static int tracker_new(struct tap **ret, const struct tap_request *request, struct error *err)
+static int tracker_new(struct sampler **ret, const struct sampler_request *request,
+		       struct error *err)
 {
 	CLEANUP(plan_freep) struct plan *plan = calloc(1, sizeof(*plan));
 	struct plan_event *event = plan ? calloc(1, sizeof(*event)) : NULL;
-	const uint64_t size = request->scope->hub->may_lock
+	const uint64_t size = request->target->poller->may_lock
 				      ? share_per_cpu(request->machine, 32 * MIB, 128 * KIB, MIB)
 				      : share_per_cpu(request->machine, MIB, 64 * KIB, 256 * KIB);
 
@@ -317,7 +319,7 @@ static int tracker_new(struct tap **ret, const struct tap_request *request, stru
 	event->attr.read_format = READ_FORMAT;
 	event->attr.task = event->attr.comm = event->attr.comm_exec = 1;
 	event->attr.mmap = event->attr.mmap2 = event->attr.mmap_data = event->attr.build_id = 1;
-	return perf_tap_new(ret, STEAL(plan), request, size, err);
+	return perf_sampler_new(ret, STEAL(plan), request, size, err);
 }
 
 static int perf_probe(struct error *err)
@@ -333,5 +335,5 @@ static int perf_probe(struct error *err)
 	.flush = perf_flush, .check = perf_check, .stop = perf_stop, .dump = perf_dump,           \
 	.free = perf_free
 
-const struct tap_ops perf_source = { .name = "perf", .new = perf_new, PERF_OPS };
-const struct tap_ops perf_tracker = { .name = "tracker", .new = tracker_new, PERF_OPS };
+const struct sampler_ops perf_source = { .name = "perf", .new = perf_new, PERF_OPS };
+const struct sampler_ops perf_tracker = { .name = "tracker", .new = tracker_new, PERF_OPS };

@@ -1,16 +1,16 @@
 /* SPDX-License-Identifier: MIT */
-/* The perf source, beyond its tap_ops. perf_open.c opens a tap, and perf.c runs it. */
+/* The perf source, beyond its sampler_ops. perf_open.c opens a sampler, and perf.c runs it. */
 #pragma once
 
 #include "source/perf/ring.h"
 
-/* The side-band events of a scope: a tap whose records are tasks and mappings. */
-extern const struct tap_ops perf_tracker;
+/* The side-band events of a target: a sampler whose records are tasks and mappings. */
+extern const struct sampler_ops perf_tracker;
 
-/* Whether every task that a per-task tap had, by inheritance too, is gone. */
-bool perf_has_hung_up(const struct tap *tap);
+/* Whether every task that a per-task sampler had, by inheritance too, is gone. */
+bool perf_has_hung_up(const struct sampler *sampler);
 /* Adds the CPUs whose events the kernel has detached. Returns when the first was, or 0. */
-uint64_t perf_find_cut_off(struct tap *tap, struct cpuset *cpus);
+uint64_t perf_find_cut_off(struct sampler *sampler, struct cpuset *cpus);
 
 /* One descriptor. Those of one thread are adjacent, and a group's leader comes first. */
 struct counter {
@@ -30,8 +30,8 @@ struct perf_ring {
 	uint64_t lost_read;
 };
 
-struct perf_tap {
-	struct tap tap;
+struct perf_sampler {
+	struct sampler sampler;
 	struct ring_event *events; /* as in the plan */
 	struct perf_ring *rings; /* by CPU, then by key */
 	struct counter *counters;
@@ -42,18 +42,18 @@ struct perf_tap {
 	struct ring_shared shared;
 };
 
-static inline struct perf_tap *perf_of(const struct tap *tap)
+static inline struct perf_sampler *perf_of(const struct sampler *sampler)
 {
-	return container_of(tap, struct perf_tap, tap);
+	return container_of(sampler, struct perf_sampler, sampler);
 }
 
 /* Takes @plan, also on failure. */
-int perf_tap_new(struct tap **ret, struct plan *plan, const struct tap_request *request,
-		 uint64_t ring_size, struct error *err);
-int perf_open(struct tap *tap, const struct tap_request *request, struct error *err);
-int perf_follow(struct tap *tap, uint32_t tid, struct error *err);
-void perf_unfollow(struct tap *tap);
-void perf_free(struct tap *tap);
+int perf_sampler_new(struct sampler **ret, struct plan *plan, const struct sampler_request *request,
+		     uint64_t ring_size, struct error *err);
+int perf_open(struct sampler *sampler, const struct sampler_request *request, struct error *err);
+int perf_follow(struct sampler *sampler, uint32_t tid, struct error *err);
+void perf_unfollow(struct sampler *sampler);
+void perf_free(struct sampler *sampler);
 
 /* An event that counts nothing and writes records in the layout of the planner's. */
 struct perf_event_attr perf_dummy_attr(bool perf_clock);

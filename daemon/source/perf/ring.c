@@ -34,12 +34,12 @@ static uint64_t ring_break(struct ring *ring, const char *what)
 {
 	const struct perf_event_header *header = ring_header(ring);
 
-	tap_fail(ring->shared->tap, TAP_BROKEN,
-		 "the ring of CPU %u holds %s (type %u, size %u); please report this", ring->cpu,
-		 what, header->type, header->size);
+	sampler_fail(ring->shared->sampler, SAMPLER_BROKEN,
+		     "the ring of CPU %u holds %s (type %u, size %u); please report this",
+		     ring->cpu, what, header->type, header->size);
 	ring_tell_possible_loss(ring, STAGE_KERNEL);
 	ring->tail = ring->head;
-	return LANE_EMPTY;
+	return READER_EMPTY;
 }
 
 static inline uint64_t ring_peek(struct ring *ring)
@@ -50,7 +50,7 @@ static inline uint64_t ring_peek(struct ring *ring)
 	uint64_t time;
 
 	if (ring->tail == ring->head)
-		return LANE_EMPTY;
+		return READER_EMPTY;
 
 	words = header->size / 8;
 	time_word = likely(header->type == PERF_RECORD_SAMPLE) ? shared->time_word : words - 2;
@@ -59,20 +59,20 @@ static inline uint64_t ring_peek(struct ring *ring)
 		return ring_break(ring, "a record of impossible size");
 
 	__builtin_prefetch(ring->data + ((ring->tail + 512) & (ring->size - 1)));
-	if (shared->tap->n_lanes >= MANY_LANES &&
+	if (shared->sampler->n_readers >= MANY_READERS &&
 	    ring_word(ring, time_word - 1) != ring->recent_ids)
-		tasks_expect(shared->tap->scope->tasks,
+		tasks_expect(shared->sampler->target->tasks,
 			     (uint32_t)(ring_word(ring, time_word - 1) >> 32));
-	ring->lane.next = header;
+	ring->reader.next = header;
 	/* An NMI can come between a record's stamp and its place, and the offset moves a little. */
 	time = ring_word(ring, time_word) + shared->clock_offset;
 	ring->time = MAX(ring->time, time);
 	return ring->time;
 }
 
-static uint64_t ring_begin(struct lane *lane)
+static uint64_t ring_begin(struct ring_reader *reader)
 {
-	struct ring *ring = container_of(lane, struct ring, lane);
+	struct ring *ring = container_of(reader, struct ring, reader);
 
 	/* It moves only after the record that tells of the data, so it is read first. */
 	if (ring->aux)
@@ -81,9 +81,9 @@ static uint64_t ring_begin(struct lane *lane)
 	return ring_peek(ring);
 }
 
-static void ring_end(struct lane *lane)
+static void ring_end(struct ring_reader *reader)
 {
-	struct ring *ring = container_of(lane, struct ring, lane);
+	struct ring *ring = container_of(reader, struct ring, reader);
 	uint64_t was = ring->page->data_tail, head;
 
 	/* Data whose record was lost would fill the area for good. */
@@ -106,7 +106,7 @@ static void ring_put_lost(struct ring *ring, enum stage stage, uint64_t count)
 		.lost = { .cpu = (int)ring->cpu, .stage = stage, .count = count },
 	};
 
-	ring->lane.sink->put(ring->lane.sink, &record);
+	ring->reader.sink->put(ring->reader.sink, &record);
 }
 
 void ring_tell_possible_loss(struct ring *ring, enum stage stage)
@@ -131,7 +131,7 @@ static void ring_put_throttled(struct ring *ring, bool active, uint64_t time)
 	json_set_uint(state, "cpu", ring->cpu);
 	if (!active)
 		json_set_uint(state, "duration_ns", ring->throttled_ns);
-	sink_put_json(ring->lane.sink, RECORD_STATE, state);
+	sink_put_json(ring->reader.sink, RECORD_STATE, state);
 	ring->throttle_told = active;
 }
 
@@ -164,7 +164,7 @@ void ring_tell_throttled(struct ring *ring, bool last)
 static void ring_take_aux(struct ring *ring, const uint64_t *body, uint64_t ids)
 {
 	const uint64_t offset = body[0], size = body[1], flags = body[2];
-	const uint64_t task = ring->shared->tap->per_task ? HAS(PID) | HAS(TID) : 0;
+	const uint64_t task = ring->shared->sampler->per_task ? HAS(PID) | HAS(TID) : 0;
 
 	for (uint64_t at = 0; size <= ring->aux_size && at + BTS_RECORD_SIZE <= size;
 	     at += BTS_RECORD_SIZE) {
@@ -182,7 +182,7 @@ static void ring_take_aux(struct ring *ring, const uint64_t *body, uint64_t ids)
 		record.sample.pid = (uint32_t)ids;
 		record.sample.tid = ids >> 32;
 		if (bts_decode(raw, &record.sample))
-			ring->lane.sink->put(ring->lane.sink, &record);
+			ring->reader.sink->put(ring->reader.sink, &record);
 	}
 	__atomic_store_n(&ring->page->aux_tail, offset + size, __ATOMIC_SEQ_CST);
 
@@ -209,8 +209,8 @@ static inline const struct ring_event *ring_event(struct ring *ring, uint64_t id
 	event = borrowed ? ring->borrower : event;
 	if (!event)
 		return NULL;
-	if (shared->tap->follow && !borrowed &&
-	    !follow_claim(shared->tap->follow, (uint32_t)(ids >> 32),
+	if (shared->sampler->follow && !borrowed &&
+	    !attach_claim(shared->sampler->follow, (uint32_t)(ids >> 32),
 			  (uint32_t)(ring->index * shared->n_events + event->index), id))
 		return NULL;
 
@@ -253,7 +253,7 @@ static int ring_take_other(struct ring *ring, const struct perf_event_header *he
 	event = ring_event(ring, trailer[2], trailer[0]);
 	r = event ? perf_decode_change(&event->layout, header, &ring->shared->scratch, &record) : 0;
 	if (r > 0)
-		ring->lane.sink->put(ring->lane.sink, &record);
+		ring->reader.sink->put(ring->reader.sink, &record);
 	return r;
 }
 
@@ -290,7 +290,7 @@ static inline int ring_take_sample(struct ring *ring, const struct perf_event_he
 	struct record record;
 	int r;
 
-	if (ring->borrower && shared->tap->follow && (!event || event->borrows))
+	if (ring->borrower && shared->sampler->follow && (!event || event->borrows))
 		event = ring_take_once(ring, words, header->size / 8, event);
 	if (unlikely(!event))
 		return 0;
@@ -308,15 +308,15 @@ static inline int ring_take_sample(struct ring *ring, const struct perf_event_he
 	record.sample.cpu = ring->cpu;
 	record.sample.has |= HAS(CPU);
 	/* On a CPU, the older BTS route gives a whole batch to the task that runs at its drain. */
-	if (unlikely(ring->bts) && !shared->tap->per_task)
+	if (unlikely(ring->bts) && !shared->sampler->per_task)
 		record.sample.has &= ~(HAS(PID) | HAS(TID));
-	ring->lane.sink->put(ring->lane.sink, &record);
+	ring->reader.sink->put(ring->reader.sink, &record);
 	return 0;
 }
 
-static uint64_t ring_step(struct lane *lane)
+static uint64_t ring_step(struct ring_reader *reader)
 {
-	struct ring *ring = container_of(lane, struct ring, lane);
+	struct ring *ring = container_of(reader, struct ring, reader);
 	const struct perf_event_header *header = ring_header(ring);
 	const size_t size = header->size, to_end = ring->size - (ring->tail & (ring->size - 1));
 	int r;
@@ -337,11 +337,11 @@ static uint64_t ring_step(struct lane *lane)
 	return ring_peek(ring);
 }
 
-static const struct lane_ops ring_lane_ops = { ring_begin, ring_step, ring_end };
+static const struct ring_reader_ops ring_reader_ops = { ring_begin, ring_step, ring_end };
 
 void ring_init(struct ring *ring, struct ring_shared *shared, void *page, uint64_t size)
 {
-	ring->lane.ops = &ring_lane_ops;
+	ring->reader.ops = &ring_reader_ops;
 	ring->shared = shared;
 	ring->page = page;
 	ring->data = (const char *)page + getpagesize();

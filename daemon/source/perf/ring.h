@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* One of the kernel's perf rings, as a lane. */
+/* One of the kernel's perf rings, as a ring reader. */
 #pragma once
 
 #include "decode/perf.h"
@@ -7,7 +7,7 @@
 
 #define PERF_RECORD_MAX (64 * KIB)
 
-/* One event of a tap, as its records are decoded. */
+/* One event of a sampler, as its records are decoded. */
 struct ring_event {
 	struct perf_layout layout;
 	uint32_t index; /* in the plan */
@@ -17,9 +17,9 @@ struct ring_event {
 	size_t n_members;
 };
 
-/* What the rings of one tap have in common. */
+/* What the rings of one sampler have in common. */
 struct ring_shared {
-	struct tap *tap;
+	struct sampler *sampler;
 	struct table events; /* the kernel's id to a struct ring_event */
 	struct ring_event closed; /* stands there for an event that was closed early */
 	size_t n_events;
@@ -32,7 +32,7 @@ struct ring_shared {
 };
 
 struct ring {
-	struct lane lane;
+	struct ring_reader reader;
 	struct ring_shared *shared;
 	const char *data;
 	uint64_t size, head, tail;
@@ -58,7 +58,7 @@ struct ring {
 	bool aux_stopped; /* the kernel may have disabled the event, for lack of AUX space */
 };
 
-/* Makes a lane of a mapping that has a header page and then @size bytes. */
+/* Makes a ring reader of a mapping that has a header page and then @size bytes. */
 void ring_init(struct ring *ring, struct ring_shared *shared, void *page, uint64_t size);
 /* Maps the ring of @fd, and with an @aux_size its AUX area. */
 int ring_map(struct ring *ring, struct ring_shared *shared, int fd, uint64_t size,

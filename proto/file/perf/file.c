@@ -12,7 +12,7 @@ int perf_file_corrupt(const struct perf_file *file, uint64_t offset, const char 
 {
 	return error_set(err, -EBADMSG, REASON_INVALID,
 			 "%s is corrupt at byte %" PRIu64 ": %s; copy or record it again",
-			 file->feed->name, offset, why);
+			 file->in->name, offset, why);
 }
 
 int perf_file_add_event(struct perf_file *file, uint64_t offset, struct bytes attr,
@@ -136,7 +136,7 @@ static void perf_file_describe(struct perf_file *file)
 			    file->features.arch);
 }
 
-static int perf_file_open(void **ret, struct feed *feed, struct format_facts *facts,
+static int perf_file_open(void **ret, struct byte_reader *in, struct format_facts *facts,
 			  struct error *err)
 {
 	CLEANUP(perf_file_freep) struct perf_file *file = calloc(1, sizeof(*file));
@@ -144,9 +144,9 @@ static int perf_file_open(void **ret, struct feed *feed, struct format_facts *fa
 
 	if (!file)
 		return error_oom(err);
-	file->feed = feed;
+	file->in = in;
 	file->facts = facts;
-	file->order = (struct order){ .events = &file->events, .feed = feed };
+	file->order = (struct order){ .events = &file->events, .in = in };
 
 	r = perf_file_read_head(file, err);
 	if (r < 0)
@@ -161,7 +161,7 @@ static int perf_file_open(void **ret, struct feed *feed, struct format_facts *fa
 		return error_set(err, -ENODATA, REASON_INVALID,
 				 "%s is truncated: it is cut short before its first event; check "
 				 "the perf command that wrote it",
-				 feed->name);
+				 in->name);
 
 	r = perf_file_configure(file, err);
 	if (r < 0)

@@ -13,7 +13,7 @@
 #define PERF_UNPACKED_MAX (256 * MIB) /* from one compressed record */
 
 struct perf_file {
-	struct feed *feed;
+	struct byte_reader *in;
 	struct format_facts *facts;
 	struct events events;
 	struct features features;
@@ -49,7 +49,7 @@ struct perf_file {
 	uint64_t late; /* samples that came after a later one */
 };
 
-/* Reads the header, and leaves the feed at the first record. */
+/* Reads the header, and leaves the byte reader at the first record. */
 int perf_file_read_head(struct perf_file *file, struct error *err);
 /* Takes some input, and waits for it only if there is none. Sets `scanned` at the end. */
 int perf_file_scan(struct perf_file *file, struct error *err);

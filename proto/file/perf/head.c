@@ -21,12 +21,12 @@ static int head_cut(const struct perf_file *file, struct error *err)
 	return error_set(err, -ENODATA, REASON_INVALID,
 			 "%s is truncated: it is cut short within its header, before any record; "
 			 "copy or record it again",
-			 file->feed->name);
+			 file->in->name);
 }
 
 static bool section_is_there(const struct perf_file *file, struct section section)
 {
-	const uint64_t total = file->feed->total;
+	const uint64_t total = file->in->total;
 
 	return !section.size || (section.offset <= total && section.size <= total - section.offset);
 }
@@ -45,7 +45,7 @@ static int section_read(const struct perf_file *file, struct section section, st
 	if (!to)
 		return error_oom(err);
 	*ret = (struct bytes){ to, section.size };
-	return feed_read_at(file->feed, section.offset, to, section.size, err);
+	return byte_reader_read_at(file->in, section.offset, to, section.size, err);
 }
 
 static struct section bytes_section(struct bytes *bytes)
@@ -77,7 +77,7 @@ static int head_read_events(struct perf_file *file, const struct file_head *head
 
 		r = section_read(file, bytes_section(&attrs), &ids_room, &ids, err);
 		id_bytes += ids.len;
-		if (r >= 0 && id_bytes > file->feed->total)
+		if (r >= 0 && id_bytes > file->in->total)
 			r = perf_file_corrupt(file, offset, "the events' ids overlap", err);
 		if (r >= 0)
 			r = perf_file_add_event(file, offset, attr, ids, err);
@@ -97,7 +97,7 @@ static int head_read_feature(struct perf_file *file, uint64_t feature, struct se
 		file->tail_cut = true;
 		return 0;
 	}
-	r = feed_read_at(file->feed, entry.offset, &section, sizeof(section), err);
+	r = byte_reader_read_at(file->in, entry.offset, &section, sizeof(section), err);
 	if (r < 0)
 		return r;
 	if (!section_is_there(file, section)) {
@@ -135,21 +135,21 @@ static int head_read_features(struct perf_file *file, const struct file_head *he
 		return error_set(err, -EBADMSG, REASON_UNSUPPORTED,
 				 "%s is part of a folder from `perf record --threads`; read it "
 				 "with `perf inject -i FOLDER | dsctl decode`",
-				 file->feed->name);
+				 file->in->name);
 	return 0;
 }
 
 static int head_read_file(struct perf_file *file, uint64_t size, struct error *err)
 {
 	struct file_head head = { 0 };
-	int r = feed_make_seekable(file->feed, err);
+	int r = byte_reader_make_seekable(file->in, err);
 
 	if (r < 0)
 		return r;
 	size = MIN(size, sizeof(head));
-	if (file->feed->total < size)
+	if (file->in->total < size)
 		return head_cut(file, err);
-	r = feed_read_at(file->feed, 0, &head, size, err);
+	r = byte_reader_read_at(file->in, 0, &head, size, err);
 	if (r < 0)
 		return r;
 	if (head.data.offset < size || head.data.offset > INT64_MAX || head.data.size > INT64_MAX)
@@ -159,7 +159,7 @@ static int head_read_file(struct perf_file *file, uint64_t size, struct error *e
 	if (r < 0)
 		return r;
 
-	feed_seek(file->feed, head.data.offset);
+	byte_reader_seek(file->in, head.data.offset);
 	file->unfinished = !head.data.size;
 	if (file->unfinished)
 		return 0;
@@ -169,16 +169,16 @@ static int head_read_file(struct perf_file *file, uint64_t size, struct error *e
 
 int perf_file_read_head(struct perf_file *file, struct error *err)
 {
-	int r = feed_fill(file->feed, PIPE_HEAD_SIZE, err);
+	int r = byte_reader_fill(file->in, PIPE_HEAD_SIZE, err);
 	uint64_t size;
 
 	if (r <= 0)
 		return r ?: head_cut(file, err);
 
 	file->data_end = UINT64_MAX;
-	size = word_at(feed_data(file->feed), 1);
+	size = word_at(byte_reader_data(file->in), 1);
 	if (size == PIPE_HEAD_SIZE) {
-		feed_consume(file->feed, PIPE_HEAD_SIZE);
+		byte_reader_consume(file->in, PIPE_HEAD_SIZE);
 		return 0;
 	}
 	if (size < offsetof(struct file_head, features) || size > 4 * KIB)

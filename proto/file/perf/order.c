@@ -14,7 +14,7 @@ static void run_free(struct order *order, struct run *run)
 void order_done(struct order *order)
 {
 	for (size_t i = 0; i < order->n; i++)
-		run_free(order, order->heap[i].lane);
+		run_free(order, order->heap[i].reader);
 	free(order->heap);
 }
 
@@ -77,7 +77,7 @@ void order_end(struct order *order)
 static int run_changed(const struct order *order, struct error *err)
 {
 	return error_set(err, -EBADMSG, REASON_INVALID, "%s changed while it was read; read a copy",
-			 order->feed->name);
+			 order->in->name);
 }
 
 static int run_load(struct order *order, struct run *run, struct error *err)
@@ -86,7 +86,7 @@ static int run_load(struct order *order, struct run *run, struct error *err)
 	if (!run->data)
 		return error_oom(err);
 	order->held += run->len;
-	return feed_read_at(order->feed, run->offset, run->data, run->len, err);
+	return byte_reader_read_at(order->in, run->offset, run->data, run->len, err);
 }
 
 /* Checked anew, since the file may have changed after the run was noted. */
@@ -123,7 +123,7 @@ static inline int order_take_run(struct order *order, int max, struct order_take
 	const uint64_t horizon = order_horizon(order);
 	struct merge_item top = order->heap[0];
 	struct ordered record = { .time = top.time };
-	struct run *run = top.lane;
+	struct run *run = top.reader;
 	int taken = 0;
 
 	if (unlikely(!run_peek(order, run, &record)))
@@ -161,7 +161,7 @@ int order_take(struct order *order, int max, struct order_taker *taker, struct e
 		if (taken >= max || !order_has_work(order))
 			return 0;
 
-		run = order->heap[0].lane;
+		run = order->heap[0].reader;
 		r = likely(run->data) ? 0 : run_load(order, run, err);
 		if (r >= 0)
 			r = order_take_run(order, max - taken, taker, err);

@@ -34,7 +34,7 @@ struct run {
 /* Zeroed is empty, but set the first two. */
 struct order {
 	const struct events *events;
-	const struct feed *feed;
+	const struct byte_reader *in;
 	struct merge_item *heap;
 	size_t n, capacity;
 	uint64_t rank;

@@ -20,7 +20,7 @@ struct span {
 
 static uint64_t span_offset(const struct perf_file *file, const struct span *span, size_t at)
 {
-	return span->unpacked ? file->record_offset : file->feed->offset + at;
+	return span->unpacked ? file->record_offset : file->in->offset + at;
 }
 
 static int scan_attr(struct perf_file *file, struct bytes body, struct error *err)
@@ -172,7 +172,7 @@ static ssize_t scan_run(struct perf_file *file, const struct span *span, struct 
 		return perf_file_corrupt(file, span_offset(file, span, 0),
 					 "a sample belongs to none of the events", err);
 	if (order_add(&file->order, span->data, at, first, last, span_offset(file, span, 0),
-		      !span->unpacked && file->feed->seekable) < 0)
+		      !span->unpacked && file->in->seekable) < 0)
 		return error_oom(err);
 	return (ssize_t)at;
 }
@@ -261,20 +261,20 @@ static ssize_t scan_skip(uint64_t *left, const struct span *span)
 
 static int scan_cut(const struct perf_file *file, const char *how, struct error *err)
 {
-	const struct feed *feed = file->feed;
+	const struct byte_reader *in = file->in;
 
 	return error_set(err, -ENODATA, REASON_INVALID,
 			 "%s is truncated: it is cut short at byte %" PRIu64
 			 ", %s; every record before the cut was read",
-			 feed->name, feed->seekable ? feed->total : feed->offset + feed_len(feed),
+			 in->name, in->seekable ? in->total : in->offset + byte_reader_len(in),
 			 how);
 }
 
 /* Nothing more can be taken. @within: in the middle of a record. */
 static int scan_end(struct perf_file *file, bool within, struct error *err)
 {
-	const struct feed *feed = file->feed;
-	const bool all_there = feed->offset + feed_len(feed) >= file->data_end;
+	const struct byte_reader *in = file->in;
+	const bool all_there = in->offset + byte_reader_len(in) >= file->data_end;
 
 	within |= file->unpacked.len > file->unpacked_at;
 	file->scanned = true;
@@ -282,20 +282,21 @@ static int scan_end(struct perf_file *file, bool within, struct error *err)
 		return scan_cut(file, "where perf was stopped before it could finish the file",
 				err);
 	if (within && all_there)
-		return perf_file_corrupt(file, feed->offset,
+		return perf_file_corrupt(file, in->offset,
 					 "the last record runs past the end of the data", err);
 	if (within)
 		return scan_cut(file, "within a record", err);
-	if (!all_there && (file->data_end != UINT64_MAX || feed->cut))
+	if (!all_there && (file->data_end != UINT64_MAX || in->cut))
 		return scan_cut(file, "before its last record", err);
 	return file->tail_cut ? scan_cut(file, "after its last record", err) : 0;
 }
 
 static struct span scan_window(const struct perf_file *file)
 {
-	const struct feed *feed = file->feed;
+	const struct byte_reader *in = file->in;
 
-	return (struct span){ feed_data(feed), MIN(feed_len(feed), file->data_end - feed->offset) };
+	return (struct span){ byte_reader_data(in),
+			      MIN(byte_reader_len(in), file->data_end - in->offset) };
 }
 
 int perf_file_scan(struct perf_file *file, struct error *err)
@@ -316,10 +317,10 @@ int perf_file_scan(struct perf_file *file, struct error *err)
 	span = scan_window(file);
 	need = in_payload ? MAX(MIN(file->trace.left, BTS_RECORD_SIZE), 1) : span_need(&span);
 	if (span.len < need) {
-		if (file->feed->ended ||
-		    feed_len(file->feed) >= file->data_end - file->feed->offset)
+		if (file->in->ended ||
+		    byte_reader_len(file->in) >= file->data_end - file->in->offset)
 			return scan_end(file, in_payload || span.len, err);
-		n = feed_fill(file->feed, need, err);
+		n = byte_reader_fill(file->in, need, err);
 		return (int)MIN(n, 0);
 	}
 
@@ -331,6 +332,6 @@ int perf_file_scan(struct perf_file *file, struct error *err)
 		n = scan_skip(file->skip_left ? &file->skip_left : &file->packed_padding, &span);
 	else
 		n = scan_span(file, &span, err);
-	feed_consume(file->feed, (size_t)MAX(n, 0));
+	byte_reader_consume(file->in, (size_t)MAX(n, 0));
 	return (int)MIN(n, 0);
 }

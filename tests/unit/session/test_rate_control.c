@@ -29,12 +29,13 @@ static double run(struct loop *loop, double rate, int ticks)
 		loop->elapsed += TICK;
 		taken += rate / 10 / (double)loop->period;
 		loop->now += TICK;
-		loop->repaid =
-			steer_charge(loop->repaid, loop->budget,
-				     (uint64_t)(rate / 10 / (double)loop->period), loop->now);
-		least = steer_least(loop->period, loop->floor, loop->repaid, loop->now);
-		next = steer_period(loop->period, least, loop->budget,
-				    (uint64_t)(loop->events / (double)loop->period), loop->elapsed);
+		loop->repaid = rate_control_charge(loop->repaid, loop->budget,
+						   (uint64_t)(rate / 10 / (double)loop->period),
+						   loop->now);
+		least = rate_control_least(loop->period, loop->floor, loop->repaid, loop->now);
+		next = rate_control_period(loop->period, least, loop->budget,
+					   (uint64_t)(loop->events / (double)loop->period),
+					   loop->elapsed);
 		if (!next)
 			continue;
 		assert_true(next >= loop->floor);
@@ -82,14 +83,14 @@ static void test_bursts_stay_within_the_budget_on_average(void **state)
 
 static void test_a_burst_is_answered_at_the_first_look(void **state)
 {
-	assert_int_equal(steer_period(1, 1, 1000, 40000, TICK), 501);
+	assert_int_equal(rate_control_period(1, 1, 1000, 40000, TICK), 501);
 }
 
 static void test_a_few_samples_prove_nothing(void **state)
 {
-	assert_int_equal(steer_period(1000, 1, 100, 20, TICK / 10), 0);
-	assert_int_equal(steer_period(1000, 1, 1000, 140, TICK), 0);
-	assert_int_equal(steer_period(1000, 1, 1000, 0, 0), 0);
+	assert_int_equal(rate_control_period(1000, 1, 100, 20, TICK / 10), 0);
+	assert_int_equal(rate_control_period(1000, 1, 1000, 140, TICK), 0);
+	assert_int_equal(rate_control_period(1000, 1, 1000, 0, 0), 0);
 }
 
 static void test_an_idle_target_brings_it_down_by_steps_to_the_floor(void **state)
@@ -105,9 +106,9 @@ static void test_an_idle_target_brings_it_down_by_steps_to_the_floor(void **stat
 
 static void test_extremes_do_not_overflow(void **state)
 {
-	assert_int_equal(steer_period(BIT(59), 1, 1, UINT64_MAX, 1), BIT(60) + 1);
-	assert_int_equal(steer_period(5, 5, UINT64_MAX, 1, UINT64_MAX), 5);
-	assert_int_equal(steer_charge(BIT(63), 1, UINT64_MAX, 1), BIT(63));
+	assert_int_equal(rate_control_period(BIT(59), 1, 1, UINT64_MAX, 1), BIT(60) + 1);
+	assert_int_equal(rate_control_period(5, 5, UINT64_MAX, 1, UINT64_MAX), 5);
+	assert_int_equal(rate_control_charge(BIT(63), 1, UINT64_MAX, 1), BIT(63));
 }
 
 int main(void)

@@ -16,7 +16,7 @@
 static struct {
 	_Alignas(PAGE) char map[2 * PAGE];
 	uint64_t aux[PAGE / 8];
-	struct tap tap;
+	struct sampler sampler;
 	struct ring_shared shared;
 	struct ring ring;
 	struct record got[4];
@@ -34,10 +34,10 @@ static int set_up(void **state)
 	static struct sink sink = { keep };
 
 	memset(&rig, 0, sizeof(rig));
-	rig.shared.tap = &rig.tap;
+	rig.shared.sampler = &rig.sampler;
 	rig.shared.time_word = 4;
 	ring_init(&rig.ring, &rig.shared, rig.map, PAGE);
-	rig.ring.lane.sink = &sink;
+	rig.ring.reader.sink = &sink;
 	rig.ring.bts = true;
 	return 0;
 }
@@ -55,12 +55,12 @@ static void put(uint32_t type, const uint64_t *words, size_t size)
 
 static void drain(void)
 {
-	struct lane *lane = &rig.ring.lane;
+	struct ring_reader *reader = &rig.ring.reader;
 
 	rig.n = 0;
-	for (uint64_t time = lane->ops->begin(lane); time != LANE_EMPTY;)
-		time = lane->ops->step(lane);
-	lane->ops->end(lane);
+	for (uint64_t time = reader->ops->begin(reader); time != READER_EMPTY;)
+		time = reader->ops->step(reader);
+	reader->ops->end(reader);
 }
 
 static void a_lost_batch_has_no_count(void **state)
@@ -85,7 +85,7 @@ static void the_older_route_knows_the_task_only_if_it_follows_one(void **state)
 					PERF_SAMPLE_TIME | PERF_SAMPLE_ADDR;
 	assert_int_equal(table_put(&rig.shared.events, ID, &event), 0);
 	for (int per_task = 0; per_task < 2; per_task++) {
-		rig.tap.per_task = per_task;
+		rig.sampler.per_task = per_task;
 		PUT(PERF_RECORD_SAMPLE, ID, 0x1000, IDS, 100, 0x2000);
 		drain();
 		assert_int_equal(rig.n, 1);
