@@ -109,11 +109,11 @@ struct view policy_view(const struct peer *peer, const struct session *session)
 		return view;
 
 	view.kernel_start = session->kernel_start;
-	view.allowed &= ~FIELDS_PHYSICAL;
-	if (spec_is_wide(&session->spec) || !policy_owns(peer, session))
-		view.allowed &= ~HAS(REGS);
-	if (peer->level == LEVEL_USER)
-		view.allowed &= ~(HAS(SYM) | HAS(KERNEL_STACK));
+	view.allowed = fields_with(SEE_ANY);
+	if (peer->level == LEVEL_GROUP)
+		view.allowed |= fields_with(SEE_GROUP);
+	if (!spec_is_wide(&session->spec) && policy_owns(peer, session))
+		view.allowed |= fields_with(SEE_OWNER);
 	return view;
 }
 

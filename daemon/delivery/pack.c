@@ -3,7 +3,31 @@
 
 #include "base/json.h"
 
-#define FIELDS_DERIVED (HAS(COMM) | HAS(DSO) | HAS(OFFSET) | FIELDS_SYMBOLIC)
+/* A member of struct sample. An array of any kind is a count or a mask, and a pointer. */
+union __attribute__((may_alias)) packed_member {
+	uint64_t word;
+	const struct text *text;
+	struct sample_texts texts;
+	struct sample_counts counts;
+	struct {
+		uint64_t head;
+		const uint64_t *at;
+	} words;
+};
+
+static size_t array_words(enum field_kind kind, uint64_t head)
+{
+	switch (kind) {
+	case KIND_REGS:
+		return (size_t)__builtin_popcountll(head);
+	case KIND_COUNTS:
+		return head * sizeof(struct count) / 8;
+	case KIND_LBR:
+		return head * sizeof(struct lbr_entry) / 8;
+	default:
+		return head;
+	}
+}
 
 static void pack_word(struct buf *out, uint64_t word)
 {
@@ -30,68 +54,62 @@ static void pack_string(struct buf *out, const char *s)
 	buf_add(out, zeros, 8 - len % 8);
 }
 
+static void pack_field(struct buf *out, enum field_kind kind, const union packed_member *member,
+		       struct text_pool *names)
+{
+	switch (kind) {
+	case KIND_TEXT:
+		pack_name(out, member->text, names);
+		break;
+	case KIND_TEXTS:
+		pack_word(out, member->texts.n);
+		for (size_t i = 0; i < member->texts.n; i++)
+			pack_name(out, member->texts.at[i], names);
+		break;
+	case KIND_COUNTS:
+		pack_word(out, member->counts.n);
+		for (size_t i = 0; i < member->counts.n; i++) {
+			pack_name(out, member->counts.at[i].event, names);
+			pack_word(out, member->counts.at[i].value);
+		}
+		break;
+	case KIND_REGS:
+	case KIND_STACK:
+	case KIND_LBR:
+		pack_word(out, member->words.head);
+		buf_add(out, member->words.at, 8 * array_words(kind, member->words.head));
+		break;
+	default:
+		pack_word(out, member->word);
+	}
+}
+
 static void pack_sample(struct buf *out, const struct sample *sample, struct text_pool *names)
 {
-	const uint64_t has = sample->has & ~FIELDS_DERIVED;
+	const uint64_t has = sample->has & ~fields_with(BY_TASKS | BY_SYMBOLS);
 
 	pack_word(out, has);
 	for (uint64_t left = has; left; left &= left - 1) {
 		const enum field_id id = __builtin_ctzll(left);
 
-		if (sample_fields[id].kind < KIND_TEXT)
-			pack_word(out, *(const uint64_t *)sample_member(sample, id));
-	}
-
-	if (has & HAS(EVENT))
-		pack_name(out, sample->event, names);
-	if (has & HAS(REGS)) {
-		pack_word(out, sample->regs.mask);
-		buf_add(out, sample->regs.at, 8 * (size_t)__builtin_popcountll(sample->regs.mask));
-	}
-	if (has & HAS(COUNTS)) {
-		pack_word(out, sample->counts.n);
-		for (size_t i = 0; i < sample->counts.n; i++) {
-			pack_name(out, sample->counts.at[i].event, names);
-			pack_word(out, sample->counts.at[i].value);
-		}
-	}
-	if (has & HAS(STACK)) {
-		pack_word(out, sample->stack.n);
-		buf_add(out, sample->stack.at, sample->stack.n * sizeof(*sample->stack.at));
-	}
-	if (has & HAS(LBR)) {
-		pack_word(out, sample->lbr.n);
-		buf_add(out, sample->lbr.at, sample->lbr.n * sizeof(*sample->lbr.at));
+		pack_field(out, sample_fields[id].kind, sample_member(sample, id), names);
 	}
 }
 
 static void unpack_sample(const uint64_t *at, struct sample *sample)
 {
-	const uint64_t has = sample->has = *at++;
-
-	for (uint64_t left = has; left; left &= left - 1) {
+	sample->has = *at++;
+	for (uint64_t left = sample->has; left; left &= left - 1) {
 		const enum field_id id = __builtin_ctzll(left);
+		const enum field_kind kind = sample_fields[id].kind;
+		union packed_member *member = sample_member(sample, id);
 
-		if (sample_fields[id].kind < KIND_TEXT)
-			*(uint64_t *)sample_member(sample, id) = *at++;
+		member->word = *at++;
+		if (kind > KIND_TEXT) {
+			member->words.at = at;
+			at += array_words(kind, member->words.head);
+		}
 	}
-
-	if (has & HAS(EVENT))
-		sample->event = (const struct text *)(uintptr_t)*at++;
-	if (has & HAS(REGS)) {
-		sample->regs = (struct sample_regs){ at[0], at + 1 };
-		at += 1 + __builtin_popcountll(at[0]);
-	}
-	if (has & HAS(COUNTS)) {
-		sample->counts = (struct sample_counts){ at[0], (const void *)(at + 1) };
-		at += 1 + at[0] * sizeof(struct count) / 8;
-	}
-	if (has & HAS(STACK)) {
-		sample->stack = (struct sample_stack){ at[0], at + 1 };
-		at += 1 + at[0];
-	}
-	if (has & HAS(LBR))
-		sample->lbr = (struct sample_lbr){ at[0], (const void *)(at + 1) };
 }
 
 void pack_record(const struct record *record, uint64_t time, struct text_pool *names,

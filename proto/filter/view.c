@@ -32,11 +32,11 @@ static inline uint64_t kernel_fields(const struct sample *sample, uint64_t kerne
 	uint64_t has = sample->has, hidden = 0;
 
 	if ((has & HAS(IP)) && sample->ip >= kernel)
-		hidden |= HAS(IP) | HAS(OFFSET) | HAS(EXACT);
+		hidden |= fields_with(OF_IP);
 	if ((has & HAS(OFFSET)) && (in_kernel_mode(sample) || sample->offset >= KERNEL_START))
 		hidden |= HAS(OFFSET);
 	if ((has & HAS(ADDR)) && sample->addr >= kernel)
-		hidden |= HAS(ADDR) | HAS(OBJECT) | HAS(PAGE_SIZE);
+		hidden |= fields_with(OF_ADDR);
 	if ((has & HAS(FROM)) && sample->from >= kernel)
 		hidden |= HAS(FROM);
 	if ((has & HAS(TO)) && sample->to >= kernel)

@@ -5,8 +5,6 @@
 #include "filter/where.h"
 
 #define KERNEL_START BIT(63)
-/* What only root sees, wherever it points. */
-#define FIELDS_PHYSICAL (HAS(PHYS) | HAS(NODE))
 
 struct view {
 	uint64_t allowed; /* fields that exist for this reader, for its filter too */

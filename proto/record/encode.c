@@ -242,7 +242,7 @@ static ALWAYS_INLINE size_t fields_room(const struct sample *sample, uint64_t fi
 {
 	size_t room = 0;
 
-#define X(id, name, kind, help) room += fields & HAS(id) ? ROOM_##kind(sample->name) : 0;
+#define X(id, name, kind, flags, help) room += fields & HAS(id) ? ROOM_##kind(sample->name) : 0;
 	SAMPLE_FIELDS(X)
 #undef X
 	return room;
@@ -251,8 +251,8 @@ static ALWAYS_INLINE size_t fields_room(const struct sample *sample, uint64_t fi
 static ALWAYS_INLINE char *put_fields(char *to, struct encoder *encoder,
 				      const struct sample *sample, uint64_t fields)
 {
-#define X(id, name, kind, help) \
-	if (fields & HAS(id))   \
+#define X(id, name, kind, flags, help) \
+	if (fields & HAS(id))          \
 		to = PUT_##kind(PUT(to, ",\"" #name "\":"), sample->name, FIELD_##id);
 	SAMPLE_FIELDS(X)
 #undef X

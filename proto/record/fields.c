@@ -5,7 +5,7 @@
 #include "record/record.h"
 
 const struct field sample_fields[FIELD_COUNT] = {
-#define X(id, name, kind, help) { #name, KIND_##kind, offsetof(struct sample, name), help },
+#define X(id, name, kind, flags, help) { #name, KIND_##kind, offsetof(struct sample, name), help },
 	SAMPLE_FIELDS(X)
 #undef X
 };

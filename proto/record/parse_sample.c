@@ -5,7 +5,7 @@
 
 #define FIELD_NONE FIELD_COUNT
 
-#define X(id, name, kind, help)                                                               \
+#define X(id, name, kind, flags, help)                                                        \
 	_Static_assert(sizeof(",\"" #name "\":") <= KEY_WORDS * sizeof(uint64_t), "name too " \
 										  "long");
 SAMPLE_FIELDS(X)

@@ -100,7 +100,7 @@ struct sample_regs {
 /* A `sample` or a `branch`. */
 struct sample {
 	uint64_t has;
-#define X(id, name, kind, help) MEMBER_##kind name;
+#define X(id, name, kind, flags, help) MEMBER_##kind name;
 	SAMPLE_FIELDS(X)
 #undef X
 };

@@ -143,7 +143,7 @@ void pipeline_init(struct pipeline *pipeline, bool restricted)
 	struct view view = VIEW_ALL;
 
 	if (restricted) {
-		view.allowed &= ~FIELDS_PHYSICAL;
+		view.allowed = fields_with(SEE_ANY | SEE_GROUP | SEE_OWNER);
 		view.kernel_start = KERNEL_START;
 	}
 	pipeline->sink.put = pipeline_put;

@@ -97,7 +97,7 @@ struct record *random_sample(void)
 	memset(&record, 0xa5, sizeof(record));
 	record.type = random_below(4) ? RECORD_SAMPLE : RECORD_BRANCH;
 	record.sample.has = (random_below(8) ? random_word() : UINT64_MAX) & FIELDS_ALL;
-#define X(id, name, kind, help)          \
+#define X(id, name, kind, flags, help)   \
 	if (record.sample.has & HAS(id)) \
 		record.sample.name = RANDOM_##kind(FIELD_##id);
 	SAMPLE_FIELDS(X)

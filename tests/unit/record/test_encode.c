@@ -137,7 +137,7 @@ static void samples_equal_those_of_json_c(void **state)
 		CLEANUP(buf_done) struct buf out = { 0 };
 		uint64_t fields = round % 2 ? FIELDS_ALL : random_word();
 
-#define X(id, name, kind, help)                    \
+#define X(id, name, kind, flags, help)             \
 	if (record->sample.has & fields & HAS(id)) \
 		json_set(plain, #name, PLAIN_##kind(record->sample.name));
 		SAMPLE_FIELDS(X)

@@ -8,7 +8,7 @@
 #define KERNEL "0xffffffff81000000"
 
 static const struct view user_view = {
-	.allowed = FIELDS_ALL & ~FIELDS_PHYSICAL,
+	.allowed = FIELDS_ALL & ~(HAS(PHYS) | HAS(NODE)),
 	.kernel_start = KERNEL_START,
 	.fields = FIELDS_ALL,
 };
