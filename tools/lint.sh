@@ -48,7 +48,7 @@ lint_flake8() {
 lint_mypy() {
 	{
 		scripts py python3 ':!tests/'
-		printf '%s\n' tests/vm/harness tests/bench
+		printf '%s\n' tests/lib tests/vm/harness tests/bench
 	} | each -n 1 "$PYTHON" -m mypy --strict --no-error-summary --cache-dir build/mypy-cache
 }
 

@@ -1,25 +1,16 @@
 # SPDX-License-Identifier: MIT
 """A private dsd, and what it costs."""
 import contextlib
-import json
 import os
 import pathlib
 import socket
 import subprocess
-import time
-from typing import Any, Callable, Iterator
+from typing import Any, Iterator
 
 from bench import BUILD, DSCTL, TIMEOUT, Argv, Bench, Failed, strings
+from protocol import Connection, free_port, wait_for
 
 SYNTHETIC = "tests/bench/dsd_synthetic"
-
-
-def wait_for(condition: Callable[[], object], what: str) -> None:
-    deadline = time.monotonic() + TIMEOUT
-    while not condition():
-        if time.monotonic() > deadline:
-            raise Failed(f"still waiting for {what}")
-        time.sleep(0.002)
 
 
 @contextlib.contextmanager
@@ -47,16 +38,8 @@ class Daemon:
         return [DSCTL, "--socket", self.path, *args]
 
     def call(self, method: str, **params: object) -> Any:
-        request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
-        with socket.socket(socket.AF_UNIX) as connection:
-            connection.connect(str(self.path))
-            connection.settimeout(TIMEOUT)
-            connection.sendall(json.dumps(request).encode() + b"\n")
-            with connection.makefile("rb") as replies:
-                reply = json.loads(replies.readline())
-        if "error" in reply:
-            raise Failed(f"{method}: {reply['error']['message']}")
-        return reply["result"]
+        with Connection(self.path) as connection:
+            return connection.call(method, **params)
 
     def status(self, name: str) -> Any:
         return self.call("session.status", name=name)["sessions"][0]
@@ -85,11 +68,6 @@ class Daemon:
         """In MiB: as much of the kernel's rings as counts as the daemon's."""
         rings = (self.proc / "smaps").read_text().split("[perf_event]")[1:]
         return sum(int(ring.split("Rss:")[1].split()[0]) for ring in rings) / 1024
-
-
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return int(server.getsockname()[1])
 
 
 @contextlib.contextmanager

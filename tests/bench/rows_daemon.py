@@ -8,8 +8,9 @@ from typing import Iterator
 
 import inputs
 from bench import Bench, Cost, File, cost
-from daemon import SYNTHETIC, Daemon, background, finish, lost, replaying, serve, wait_for
+from daemon import SYNTHETIC, Daemon, background, finish, lost, replaying, serve
 from figures import Figure, middle, nothing_lost, number, ratios
+from protocol import wait_for
 
 SERVER_RATE = 2_560_000  # samples a second, from all CPUs together
 
@@ -27,7 +28,7 @@ def play(bench: Bench, file: File, watchers: int) -> Replay:
         argv = daemon.dsctl("watch", "file", "--fail-on-loss")
         log = stack.enter_context((bench.folder / "watchers.log").open("w"))
         clients = [stack.enter_context(background(argv, stderr=log)) for _ in range(watchers)]
-        wait_for(lambda: daemon.status("file")["watchers"] == watchers, "the watchers")
+        wait_for(lambda: int(daemon.status("file")["watchers"]) == watchers, "the watchers")
         start = time.monotonic()
         daemon.call("session.resume", name="file")
         for client in clients:
@@ -92,7 +93,7 @@ def server(bench: Bench, cpus: int) -> Iterator[Daemon]:
         os.sched_setaffinity(int(daemon.proc.name), core)
         with (bench.folder / "watchers.log").open("w") as log, \
                 background(daemon.dsctl("watch", "server"), stderr=log) as client:
-            wait_for(lambda: daemon.status("server")["watchers"], "the watcher")
+            wait_for(lambda: int(daemon.status("server")["watchers"]), "the watcher")
             yield daemon
             daemon.call("session.stop", name="server")
             finish(client)

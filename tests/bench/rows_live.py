@@ -11,8 +11,9 @@ from typing import Callable, Iterator
 
 import inputs
 from bench import BUILD, Argv, Bench, Failed, cost, need_sampling, run, strings
-from daemon import Daemon, background, finish, serve, wait_for
+from daemon import Daemon, background, finish, serve
 from figures import Figure, middle, nothing_lost, number, percentile_99, ratios
+from protocol import wait_for
 from rows_daemon import server
 
 EVERY_FAULT = ["-e", "page-faults", "-c", "1"]

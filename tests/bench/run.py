@@ -79,7 +79,7 @@ def measure(bench: Bench, rows: list[str]) -> tuple[dict[str, list[Figure]], boo
             results[row] = figures
         except Unavailable as reason:
             print(f"{row:10}skipped: {reason}", flush=True)
-        except (Failed, OSError, subprocess.SubprocessError) as reason:
+        except (AssertionError, Failed, OSError, subprocess.SubprocessError) as reason:
             print(f"{row:10}FAILED: {reason}", flush=True)
             failed = True
     return results, failed

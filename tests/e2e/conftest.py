@@ -6,7 +6,8 @@ import tempfile
 
 import pytest
 
-import rig
+pytest.register_assert_rewrite("protocol")
+import rig  # noqa: E402
 
 
 @pytest.fixture(scope="session")

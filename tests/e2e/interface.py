@@ -1,12 +1,13 @@
 # SPDX-License-Identifier: MIT
 """The public interface of this build, a line for each promise.
 
-Run it to print the list: a release saves that as tests/released/VERSION/interface.txt.
+Run it, with tests/lib in PYTHONPATH, to print the list:
+a release saves that as tests/released/VERSION/interface.txt.
 """
+import json
 import os
 import pathlib
 import re
-import socket
 import subprocess
 import tempfile
 import urllib.request
@@ -76,25 +77,16 @@ def commands(tools):
         yield from (f"dsctl {verb} {kind}" for kind in re.findall(r"^  ([a-z]+)  ", text, re.M))
 
 
-def config_keys():
-    source = (rig.SOURCE / "daemon/core/config.c").read_text()
-    for section, table in ("daemon", "daemon_keys"), ("session", "session_keys"):
-        listed = re.search(table + r"\[\] = \{(.*?)\}", source, re.S)[1]
-        yield from (f"config {section} {key}" for key in re.findall(r'"(.*?)"', listed))
-    yield from (f"config daemon {key}" for key in re.findall(r'LIMIT\("(.*?)"', source))
-
-
-def service():
+def service(tools):
     units = (path.name.removesuffix(".in") for path in (rig.SOURCE / "systemd").iterdir())
     yield from (f"unit {name}" for name in units if name.endswith((".service", ".socket")))
-    fields = re.findall(r'"(DSD_[A-Z_]+)', (rig.SOURCE / "daemon/core/log.c").read_text())
+    fields = re.findall(r"DSD_[A-Z_]+", output("strings", "--data", tools["dsd"]))
     yield from (f"journal {name}" for name in fields)
 
 
 def metrics(tools, folder):
     """Of a daemon that has replayed one sample with everything that is metered."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = "127.0.0.1:%d" % probe.getsockname()[1]
+    address = f"127.0.0.1:{rig.free_port()}"
     recording = rig.SOURCE / "tests/released/0.1.0/made-up.jsonl"
     daemon = rig.Daemon(tools, folder / "daemon", f"metrics = {address}\n[session s]\n"
                         f"source = replay\nfile = {recording}\n")
@@ -111,15 +103,29 @@ def metrics(tools, folder):
             yield f"metric {name} by " + " ".join(sorted(set(re.findall(r'(\w+)="', labels))))
 
 
+def declarations(path, kind):
+    """What a C header declares under dsd's names, from the compiler's syntax tree."""
+    tree = json.loads(output("clang", "-fsyntax-only", "-Xclang", "-ast-dump=json", path))
+    nodes = [node for top in tree["inner"] for node in (top, *top.get("inner", []))]
+    return [node for node in nodes
+            if node["kind"] == kind and node.get("name", "").lower().startswith("dsd_")]
+
+
+def fields_of(record):
+    return [node["name"] for node in record["inner"]
+            if node["kind"] in ("FieldDecl", "IndirectFieldDecl") and "name" in node]
+
+
 def header(path, folder):
     """The constants, layouts and functions of a C header, as the compiler sees them."""
-    text = re.sub(r"/\*.*?\*/", "", path.read_text(), flags=re.S)
-    values = re.findall(r"^#define (DSD_\w+)[ \t]+[^\s\"]", text, re.M)
-    values += re.findall(r"^\t(DSD_\w+)\b", text, re.M)
-    for name, body in re.findall(r"^struct (\w+) \{(.*?)^\};", text, re.S | re.M):
-        values.append(f"sizeof(struct {name})")
-        values += [f"offsetof(struct {name}, {member})"
-                   for member in re.findall(r"(\w+)(?:\[\w*\])?[;,]", body)]
+    macros = (line.split(maxsplit=2)[1:] for line in output("gcc", "-dM", "-E", path).splitlines())
+    values = [name for name, *body in macros
+              if name.startswith("DSD_") and "(" not in name and body and body[0][0] != '"']
+    values += [node["name"] for node in declarations(path, "EnumConstantDecl")]
+    for node in declarations(path, "RecordDecl"):
+        if node.get("completeDefinition"):
+            values.append(f"sizeof(struct {node['name']})")
+            values += [f"offsetof(struct {node['name']}, {member})" for member in fields_of(node)]
     values = [value for value in values if not re.search("_COUNT$|_PUBLIC|_API|_VERSION_", value)]
 
     prints = "".join(f'printf("{value} = %lld\\n", (long long)({value}));' for value in values)
@@ -137,7 +143,8 @@ def library():
 
 
 def promises(tools, folder):
-    lines = [*protocol(), *config_keys(), *service(), *metrics(tools, folder), *library(),
+    lines = [*protocol(), *(f"config {key}" for key in rig.daemon_facts("config")),
+             *service(tools), *metrics(tools, folder), *library(),
              *header(rig.SOURCE / "client/libdsd/dsd.h", folder),
              *header(rig.SOURCE / "proto/abi/dsd_abi.h", folder)]
     return sorted({*lines, *commands(tools)})

@@ -11,6 +11,7 @@ import struct
 import threading
 
 import rig
+from pages import holdings as all_holdings
 import schemas
 
 BASE, PAGE, PAGES = 0x200000000000, 4096, 1 << 22
@@ -166,16 +167,9 @@ def audit(records, truth):
 
 
 def holdings(daemon):
-    """The daemon's descriptors and rings, but for its clients' sockets and files of the moment."""
-    folder = f"/proc/{daemon.process.pid}"
-    links = []
-    for fd in os.listdir(f"{folder}/fd"):
-        try:
-            links.append(os.readlink(f"{folder}/fd/{fd}"))
-        except FileNotFoundError:
-            pass
-    with open(f"{folder}/maps") as maps:
-        return sum(link.startswith("anon_inode") for link in links), maps.read().count("perf_event")
+    """What the daemon holds for sessions: its events, pidfds and rings."""
+    kinds = all_holdings(daemon)
+    return [kinds[kind] for kind in ("perf_event", "pidfd", "rings")]
 
 
 @contextlib.contextmanager

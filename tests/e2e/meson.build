@@ -59,6 +59,7 @@ foreach name : e2e_tests
 endforeach
 
 executable('schema_facts', 'schema_facts.c', dependencies: proto)
+executable('daemon_facts', 'daemon_facts.c', dependencies: daemon)
 executable('library_probe', 'library_probe.c', dependencies: libdsd_dep)
 
 wrapped = []

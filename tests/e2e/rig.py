@@ -1,21 +1,20 @@
 # SPDX-License-Identifier: MIT
 """Real daemons, sockets and users for the end-to-end tests."""
 import dataclasses
-import json
 import os
 import pathlib
 import shutil
 import signal
-import socket
 import subprocess
-import time
 
 import pytest
+
+import protocol
+from protocol import TIMEOUT, check_balance, free_port, of_type, parse, wait_for  # noqa: F401
 
 SOURCE = pathlib.Path(__file__).resolve().parents[2]
 BUILD = pathlib.Path(os.environ.get("DSD_BUILD", SOURCE / "build"))
 CAPTURES = pathlib.Path(os.environ.get("DSD_CAPTURES", SOURCE.parent / "shared" / "captures"))
-TIMEOUT = 60
 GROUP = 64900
 
 
@@ -47,34 +46,10 @@ def cannot_sample():
     return None
 
 
-def wait_for(condition, what):
-    """Polls until condition() gives something true, and returns that."""
-    deadline = time.monotonic() + TIMEOUT
-    while not (result := condition()):
-        assert time.monotonic() < deadline, f"still waiting for {what}"
-        time.sleep(0.005)
-    return result
-
-
-def parse(data):
-    """JSON lines, which must be valid UTF-8, as a list of records."""
-    return [json.loads(line) for line in data.decode().split("\n") if line]
-
-
-def of_type(records, kind):
-    return [record for record in records if record["type"] == kind]
-
-
-def check_balance(records):
-    """Checks a whole stream's `end` against itself and against the records, and returns it."""
-    end = records[-1]
-    assert (records[0]["type"], end["type"]) == ("header", "end")
-    assert end["produced"] == end["delivered"] + end["filtered"] + sum(end["lost"].values())
-    assert end["delivered"] == sum(record["type"] in ("sample", "branch") for record in records)
-    for stage, count in end["lost"].items():
-        told = (lost.get("count", 0) for lost in of_type(records, "lost") if lost["stage"] == stage)
-        assert sum(told) == count, stage
-    return end
+def daemon_facts(kind):
+    """The rest of each line of daemon_facts.c that begins with that word."""
+    lines = subprocess.check_output(BUILD / "tests/e2e/daemon_facts", text=True).splitlines()
+    return [line.split(" ", 1)[1] for line in lines if line.startswith(f"{kind} ")]
 
 
 class Tools:
@@ -100,57 +75,23 @@ class Tools:
         return run
 
 
-class Connection:
+class Connection(protocol.Connection):
     """A connection that the daemon sees as coming from `user`."""
 
     def __init__(self, path, user=SELF):
-        self.socket = socket.socket(socket.AF_UNIX)
-        self.socket.settimeout(TIMEOUT)
-        if user.options():
-            self._connect_as(str(path), user)
-        else:
-            self.socket.connect(str(path))
-        self.file = self.socket.makefile("rb")
-
-    def _connect_as(self, path, user):
+        if not user.options():
+            super().__init__(path)
+            return
         gid, groups = os.getegid(), os.getgroups()
         try:
             os.setgroups(user.groups)
             os.setegid(user.uid)
             os.seteuid(user.uid)
-            self.socket.connect(path)
+            super().__init__(path)
         finally:
             os.seteuid(0)
             os.setegid(gid)
             os.setgroups(groups)
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        self.close()
-
-    def close(self):
-        self.file.close()
-        self.socket.close()
-
-    def read(self):
-        line = self.file.readline()
-        return json.loads(line.decode()) if line else None
-
-    def read_all(self):
-        return parse(self.file.read())
-
-    def request(self, method, **params):
-        """The whole reply, error or not."""
-        message = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
-        self.socket.sendall(json.dumps(message).encode() + b"\n")
-        return self.read()
-
-    def call(self, method, **params):
-        reply = self.request(method, **params)
-        assert "result" in reply, reply
-        return reply["result"]
 
 
 class Daemon:
@@ -209,8 +150,7 @@ class Daemon:
     def refusal(self, method, user=SELF, **params):
         """The reason and the message of a request that must fail."""
         with self.connect(user) as connection:
-            error = connection.request(method, **params)["error"]
-        return error["data"]["reason"], error["message"]
+            return protocol.refusal(connection.request(method, **params))
 
     def stream(self, method, user=SELF, **params):
         """A connection on which records follow."""

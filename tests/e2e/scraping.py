@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import socket
 import subprocess
 import sys
 import urllib.error
@@ -105,8 +104,7 @@ class Prometheus:
                   "scrape_configs": [{"job_name": "dsd", "static_configs": [
                       {"targets": [f"127.0.0.1:{port_of(daemon)}"]}]}]}
         (folder / "prometheus.yml").write_text(json.dumps(config))
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self.address = f"127.0.0.1:{free.getsockname()[1]}"
+        self.address = f"127.0.0.1:{rig.free_port()}"
         self.log = folder / "prometheus.log"
         with open(self.log, "wb") as log:
             self.process = subprocess.Popen(

@@ -143,9 +143,7 @@ def test_everything_that_is_published_has_a_row():
         return set(schema["properties"])
 
     records, replies = schemas.RECORD["$defs"], schemas.OPENRPC["components"]["schemas"]
-    table = (rig.SOURCE / "daemon/rpc/methods.c").read_text()
-    served = re.findall(r'(?m)^\t\{ "(\w+\.\w+)",', table)
-    assert set(METHODS) == set(schemas.METHODS) == set(served)
+    assert set(METHODS) == set(schemas.METHODS) == set(rig.daemon_facts("method"))
     assert {"sample", "branch", *RECORD_FIELDS} == {
         kind for case in schemas.RECORD["allOf"] for test in [case["if"]["properties"]["type"]]
         for kind in test.get("enum") or [test["const"]]}
@@ -232,8 +230,7 @@ def test_the_dump_shows_a_watched_address_only_to_its_owner_and_root(daemon):
 
 
 def test_metrics_are_public_and_say_nothing_of_any_user(start_daemon):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = "127.0.0.1:%d" % probe.getsockname()[1]
+    address = f"127.0.0.1:{rig.free_port()}"
     daemon = start_daemon(f"metrics = {address}")
     target = live.Faulter(daemon, user=rig.NOBODY)
     daemon.call("session.start", rig.NOBODY, name=NAME, pid=target.pid,

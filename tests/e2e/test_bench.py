@@ -18,8 +18,9 @@ MISSED = 3
 
 def bench(*args):
     return subprocess.run([sys.executable, "-B", rig.SOURCE / "tests/bench/run.py", *args],
-                          env={**os.environ, "DSD_BUILD": str(rig.BUILD)}, capture_output=True,
-                          text=True, timeout=500)
+                          env={**os.environ, "DSD_BUILD": str(rig.BUILD),
+                               "PYTHONPATH": str(rig.SOURCE / "tests/lib")},
+                          capture_output=True, text=True, timeout=500)
 
 
 @pytest.fixture(autouse=True)

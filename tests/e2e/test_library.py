@@ -10,6 +10,7 @@ import sys
 
 import pytest
 
+import interface
 import rig
 from scripted import Scripted, end, lines, stream
 from test_cli import FAULTS, Toucher
@@ -54,10 +55,10 @@ def test_the_header_stands_alone(scratch, compiler, flags):
 
 
 def test_exactly_the_headers_functions_are_exported_with_versions():
-    header = re.sub(r"/\*.*?\*/", "", (INCLUDE / "dsd.h").read_text(), flags=re.S)
+    declared = interface.declarations(INCLUDE / "dsd.h", "FunctionDecl")
     symbols = [line.split() for line in output("nm", "-D", "--defined-only", LIBRARY).splitlines()]
     exported = dict(name.split("@@") for _, kind, name in symbols if kind != "A")
-    assert set(exported) == set(re.findall(r"\b(dsd_\w+)\(", header))
+    assert set(exported) == {function["name"] for function in declared}
     assert exported["dsd_client_new"] == "LIBDSD_0.1"
     assert "soname: [libdsd.so.0]" in output("readelf", "-d", LIBRARY)
 

@@ -79,9 +79,7 @@ def test_dsd_8_has_every_option(tools):
 
 
 def test_dsd_conf_5_has_every_key(helps):
-    source = (rig.SOURCE / "daemon/core/config.c").read_text()
-    keys = re.findall(r'LIMIT\("([a-z-]+)"', source)
-    keys += re.findall(r'"([a-z-]+)"', "".join(re.findall(r"_keys\[\] = \{ (.*?)\}", source, re.S)))
+    keys = [fact.split()[1] for fact in rig.daemon_facts("config")]
     keys += [option[2:] for option in options_in(helps["start"].split("SPEC:")[1].split("\n\n")[0])]
     assert {"max-sessions", "users", "keep", "max-rate"} <= set(keys)
     assert set(keys) <= set(re.findall(r"[a-z][a-z-]*", page("dsd.conf.5")))

@@ -17,7 +17,7 @@ import time
 
 import seeds
 
-BUILD = pathlib.Path(os.environ.get("DSD_BUILD", seeds.SOURCE / "build-fuzz"))
+BUILD = seeds.BUILD
 SHORT = ["-seed=1", "-runs=10000", "-max_total_time=3"]
 LIMITS = ["-max_len=8192", "-timeout=30", "-rss_limit_mb=1536", "-malloc_limit_mb=512"]
 

@@ -2,12 +2,15 @@
 """What each fuzz target starts from: inputs, all made up here, and the words of its language."""
 import itertools
 import json
+import os
 import pathlib
 import re
 import struct
+import subprocess
 import sys
 
 SOURCE = pathlib.Path(__file__).resolve().parents[2]
+BUILD = pathlib.Path(os.environ.get("DSD_BUILD", SOURCE / "build-fuzz"))
 sys.path.append(str(SOURCE / "tests" / "e2e"))
 import perfdata as pd  # noqa: E402
 
@@ -209,27 +212,28 @@ def dump():
 
 
 def words_in(*patterns):
-    """The short strings in a parser's source: its keywords."""
-    paths = (path for pattern in patterns for path in SOURCE.glob(pattern))
-    return {word for path in paths for word in re.findall(r'"([\w.:=!<>~&|-]{2,32})"',
-                                                          path.read_text())}
+    """The short strings in the compiled objects of a parser: its keywords."""
+    objects = [path for pattern in patterns for path in BUILD.glob(f"*/lib*.a.p/{pattern}.c.o")]
+    sections = ["-p", ".rodata", "-p", ".rodata.str1.1"]
+    dump = subprocess.run(["readelf", *sections, *objects], capture_output=True).stdout
+    return set(re.findall(r"(?m)\]  ([\w.:=!<>~&|-]{2,32})$", dump.decode("ascii", "ignore")))
 
 
 JSON = {"null", "true", "1e308", "-1", "18446744073709551615", "\\u0000", "\\ud800", "[]", "{}"}
-SPEC = words_in("proto/pmu/*.c", "proto/spec/*.c", "proto/base/units.c")
-RECORD = words_in("proto/record/*.c") | set(SAMPLE) | set(BRANCH)
+SPEC = words_in("pmu_*", "spec_*", "base_units")
+RECORD = words_in("record_*") | set(SAMPLE) | set(BRANCH)
 
 # For each target: its program, its seeds and its dictionary.
 TARGETS = {
-    "rpc": ("rpc", rpc, JSON | SPEC | words_in("daemon/rpc/*.c") | set(EVENTS)),
+    "rpc": ("rpc", rpc, JSON | SPEC | words_in("rpc_*") | set(EVENTS)),
     "event": ("event", event, SPEC | set(EVENTS)),
     "where": ("where", where, RECORD | {" and ", " or ", "not ", "[!", "[]"}),
-    "config": ("config", config, SPEC | words_in("daemon/core/config*.c") | {"[session ", " = "}),
+    "config": ("config", config, SPEC | words_in("core_config*") | {"[session ", " = "}),
     "perfdata": ("reader", perfdata, {"PERFILE2", "intel_bts", "//anon", "[kernel.kallsyms]"}),
     "ring": ("ring", ring, {"//anon", "[heap]", " (deleted)"}),
     "pebs": ("pebs", pebs, set()),
     "bts": ("bts", bts, set()),
-    "dump": ("reader", dump, JSON | RECORD | words_in("proto/decode/ds/dump_read.c")),
-    "recording": ("reader", recording, JSON | RECORD | words_in("proto/file/recording.c")),
-    "saved": ("saved", saved, JSON | SPEC | words_in("daemon/session/saved_format.c")),
+    "dump": ("reader", dump, JSON | RECORD | words_in("decode_ds_dump_read")),
+    "recording": ("reader", recording, JSON | RECORD | words_in("file_recording")),
+    "saved": ("saved", saved, JSON | SPEC | words_in("session_saved_format")),
 }

@@ -1,9 +1,13 @@
 # SPDX-License-Identifier: MIT
 """dsd in a guest, as root and on its default paths, with carol of the dsd group as its client."""
 
+import functools
 import json
 import struct
 import time
+
+import protocol
+from protocol import request
 
 BASE, PAGE = 0x200000000000, 4096  # of tests/workloads/faulter.c
 OURS = f"addr >= {BASE:#x} and addr < {BASE + (PAGE << 22):#x}"
@@ -12,23 +16,13 @@ STATE = "/tmp/state/sessions.json"
 CPU1 = "/sys/devices/system/cpu/cpu1/online"
 FAULTS = {"event": "page-faults", "buffer": "256K"}
 
-
-def until(condition, what):
-    deadline = time.monotonic() + 60
-    while not (result := condition()):
-        assert time.monotonic() < deadline, f"still waiting for {what}"
-        time.sleep(0.05)
-    return result
+until = functools.partial(protocol.wait_for, pause=0.05)
 
 
 def boot_rig(boot, build, modules):
     programs = [build / "dsd", build / "dsctl", build / "tests/workloads/faulter", "socat"]
     return Rig(boot(programs=programs, modules=modules, slub_debug=False,
                     args="nopti rcupdate.rcu_expedited=1"))
-
-
-def request(method, params):
-    return json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}) + "\n"
 
 
 class Stream:
@@ -46,7 +40,7 @@ class Stream:
         return records
 
     def of_type(self, kind):
-        return [record for record in self.records() if record["type"] == kind]
+        return protocol.of_type(self.records(), kind)
 
     def states(self, state):
         return [record for record in self.of_type("state") if record["state"] == state]
@@ -61,10 +55,7 @@ class Stream:
     def finish(self):
         """Waits for the `end`, checks its balance, and returns it."""
         self.job.wait()
-        end = self.records()[-1]
-        assert end["delivered"] == len(self.of_type("sample") + self.of_type("branch"))
-        assert end["produced"] == end["delivered"] + end["filtered"] + sum(end["lost"].values())
-        return end
+        return protocol.check_balance(self.records())
 
 
 class Rig:
@@ -103,20 +94,18 @@ class Rig:
         """Sends (method, parameters) pairs on one connection. A bare method is a session's."""
         lines = "".join(request(method if "." in method else f"session.{method}", params)
                         for method, params in requests)
-        output = self.guest.run(self.SOCAT, user, lines).stdout
-        return [json.loads(line) for line in output.splitlines()]
+        return protocol.parse(self.guest.run(self.SOCAT, user, lines).stdout)
 
     def calls(self, requests, user="carol"):
         replies = self.requests(requests, user)
-        assert ["result" in reply for reply in replies] == [True] * len(requests), replies
-        return [reply["result"] for reply in replies]
+        assert len(replies) == len(requests), replies
+        return [protocol.result(reply) for reply in replies]
 
     def call(self, method, user="carol", **params):
         return self.calls([(method, params)], user)[0]
 
     def refusal(self, method, user="carol", **params):
-        error = self.requests([(method, params)], user)[0]["error"]
-        return error["data"]["reason"], error["message"]
+        return protocol.refusal(self.requests([(method, params)], user)[0])
 
     def status(self, name="s", user="carol"):
         return self.call("status", user, name=name)["sessions"][0]
