@@ -4,6 +4,7 @@ proto_sources = []
 proto_deps = [json_c]
 
 subdir('base')
+subdir('arch')
 subdir('schema')
 subdir('record')
 subdir('filter')

@@ -5,13 +5,10 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <sys/ptrace.h>
-#include <sys/user.h>
 #include <sys/wait.h>
 
+#include "arch/arch.h"
 #include "base/file.h"
-
-#define INT3 0xcc
-#define CODE_SEGMENT_32 0x23
 
 static int ptrace_error(struct error *err)
 {
@@ -80,38 +77,31 @@ static uint64_t entry_point(pid_t pid, size_t word_size)
 	return key == AT_ENTRY ? value : 0;
 }
 
-/* With int3: a debug register, once used by ptrace, would stay taken from the four that there are.
- */
+/* With a trap instruction, since a debug register that ptrace has used stays taken. */
 int exec_stop_await_entry(struct exec_stop *stop, struct error *err)
 {
-	struct user_regs_struct regs;
 	pid_t pid = stop->pid;
 	uint64_t entry;
 	long word;
-	int r;
+	int r = arch_word_size(pid);
 
-	if (ptrace(PTRACE_GETREGS, pid, 0, &regs) < 0)
+	if (r < 0)
 		return ptrace_error(err);
-	entry = entry_point(pid, regs.cs == CODE_SEGMENT_32 ? 4 : 8);
+	entry = entry_point(pid, r);
 	errno = 0;
 	word = ptrace(PTRACE_PEEKTEXT, pid, entry, 0);
-	if (errno || ptrace(PTRACE_POKETEXT, pid, entry, (word & ~0xffL) | INT3) < 0)
+	if (errno || ptrace(PTRACE_POKETEXT, pid, entry, arch_with_trap(word)) < 0)
 		return ptrace_error(err);
 
 	do {
+		/* After another exec the trap is gone, and the command is stopped all the same. */
 		r = exec_stop_run(stop, err);
-		if (r !=
-		    0) /* after another exec the trap is gone, and it is stopped all the same */
+		if (r != 0)
 			return MIN(r, 0);
-		if (ptrace(PTRACE_GETREGS, pid, 0, &regs) < 0)
-			return ptrace_error(err);
-	} while (regs.rip != entry + 1);
+		r = arch_rewind_trap(pid, entry);
+	} while (r == 0);
 
-	regs.rip = entry;
-	if (ptrace(PTRACE_POKETEXT, pid, entry, word) < 0 ||
-	    ptrace(PTRACE_SETREGS, pid, 0, &regs) < 0)
-		return ptrace_error(err);
-	return 0;
+	return r < 0 || ptrace(PTRACE_POKETEXT, pid, entry, word) < 0 ? ptrace_error(err) : 0;
 }
 
 void exec_stop_release(struct exec_stop *stop)

@@ -116,7 +116,7 @@ static bool maps_parse_line(char *at, struct map_record *map)
 	at += strspn(at, " ");
 	maps_unescape(at);
 	map->path = *at ? at : PATH_ANONYMOUS;
-	return map->start < BIT(63); /* [vsyscall] is the kernel's */
+	return map->start < KERNEL_START; /* [vsyscall] is the kernel's */
 }
 
 void procfs_parse_maps(struct buf *text, uint32_t pid, struct sink *sink)

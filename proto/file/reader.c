@@ -112,7 +112,7 @@ int reader_new(struct reader **ret, int fd, const char *name, struct error *err)
 	reader->in.fd = fd;
 	reader->status = 1;
 	reader->name = strdup(name);
-	reader->facts.kernel_start = BIT(63);
+	reader->facts.kernel_start = KERNEL_START;
 	reader->facts.header = record_json_new(RECORD_HEADER);
 	if (!reader->name || !reader->facts.header)
 		return error_oom(err);

@@ -4,8 +4,6 @@
 
 #include "filter/where.h"
 
-#define KERNEL_START BIT(63)
-
 struct view {
 	uint64_t allowed; /* fields that exist for this reader, for its filter too */
 	uint64_t kernel_start; /* addresses from here up are withheld; 0 withholds none */

@@ -17,15 +17,6 @@ const char *const task_change_names[TASK_CHANGE_COUNT] = {
 
 const char *const stage_names[STAGE_COUNT] = { "hardware", "kernel", "client" };
 
-#define XMM(n) [REG_XMM0 + 2 * (n)] = "xmm" #n
-
-const char *const reg_names[64] = {
-	"ax",	"bx",	"cx",	"dx",	"si",	 "di",	  "bp",	   "sp",    "ip",    "flags",
-	"cs",	"ss",	"ds",	"es",	"fs",	 "gs",	  "r8",	   "r9",    "r10",   "r11",
-	"r12",	"r13",	"r14",	"r15",	XMM(0),	 XMM(1),  XMM(2),  XMM(3),  XMM(4),  XMM(5),
-	XMM(6), XMM(7), XMM(8), XMM(9), XMM(10), XMM(11), XMM(12), XMM(13), XMM(14), XMM(15),
-};
-
 const char *const tsx_flag_names[8] = {
 	"elision", "transaction", "sync",	    "async",
 	"retry",   "conflict",	  "capacity_write", "capacity_read",

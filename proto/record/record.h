@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include "arch/arch.h"
 #include "base/text.h"
 #include "record/fields.h"
 
@@ -79,10 +80,6 @@ struct sample_regs {
 	uint64_t mask;
 	const uint64_t *at;
 };
-
-#define REG_SP 7
-#define REG_IP 8
-#define REG_XMM0 32
 
 #define MEMBER_UINT uint64_t
 #define MEMBER_HEX uint64_t
@@ -211,7 +208,6 @@ extern const char *const record_type_names[RECORD_TYPE_COUNT];
 extern const char *const mode_names[MODE_COUNT];
 extern const char *const task_change_names[TASK_CHANGE_COUNT];
 extern const char *const stage_names[STAGE_COUNT];
-extern const char *const reg_names[64];
 extern const char *const tsx_flag_names[8]; /* by bit of the transaction word */
 
 /* A new {"type": ...} object for the types that are held as JSON. */

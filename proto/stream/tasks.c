@@ -444,7 +444,7 @@ const struct process *tasks_name(struct tasks *tasks, struct sample *sample)
 	if (!mapping && mode <= MODE_USER)
 		mapping = process_find(tasks_process(tasks, KERNEL_PID), sample->ip);
 	/* A PEBS sample can have the mode of its interrupt, and the ip of user code. */
-	if (!mapping && mode == MODE_KERNEL && sample->ip < BIT(63))
+	if (!mapping && mode == MODE_KERNEL && sample->ip < KERNEL_START)
 		mapping = process_find(process, sample->ip);
 
 	if (mapping) {

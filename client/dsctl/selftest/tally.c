@@ -64,7 +64,7 @@ static void tally_branch(struct tally *tally, const struct sample *branch)
 	const struct loop *loop = tally->trial->loop;
 
 	if ((~branch->has & (HAS(FROM) | HAS(TO))) || branch->from < (uintptr_t)loop->head ||
-	    branch->from >= (uintptr_t)loop->end || (branch->to & BIT(63)))
+	    branch->from >= (uintptr_t)loop->end || branch->to >= KERNEL_START)
 		return;
 	tally->in_loop++;
 	tally->at_culprit +=

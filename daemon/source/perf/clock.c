@@ -3,16 +3,11 @@
 
 #include <sys/mman.h>
 
+#include "arch/arch.h"
 #include "source/perf/perf.h"
 
 #define TRIES 4
 #define GOOD_BRACKET (2 * NS_PER_US)
-
-static uint64_t read_tsc(void)
-{
-	__builtin_ia32_lfence();
-	return __builtin_ia32_rdtsc();
-}
 
 bool perf_clock_at(const struct perf_event_mmap_page *page, uint64_t tsc, uint64_t *ret)
 {
@@ -35,7 +30,8 @@ void perf_clock_offset(const struct perf_event_mmap_page *page, uint64_t *offset
 	uint64_t best = *offset ? 10 * GOOD_BRACKET : UINT64_MAX;
 
 	for (int i = 0; i < TRIES && best > GOOD_BRACKET; i++) {
-		uint64_t before = now_ns(), tsc = read_tsc(), bracket = now_ns() - before, time;
+		uint64_t before = now_ns(), tsc = arch_read_tsc(), bracket = now_ns() - before,
+			 time;
 
 		if (bracket < best && perf_clock_at(page, tsc, &time)) {
 			best = bracket;

@@ -1,0 +1,39 @@
+/* SPDX-License-Identifier: MIT */
+/* All that is particular to x86 outside the PMU and its records. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "base/util.h"
+
+/* The kernel's addresses begin here. */
+#define KERNEL_START BIT(63)
+
+/* Registers, in perf's numbering. An XMM register takes two numbers. */
+#define REG_BP 6
+#define REG_SP 7
+#define REG_IP 8
+#define REG_XMM0 32
+
+/* The words that JSON uses. Unused numbers are NULL. */
+extern const char *const reg_names[64];
+
+/* Waits for earlier instructions first. */
+static inline uint64_t arch_read_tsc(void)
+{
+	__builtin_ia32_lfence();
+	return __builtin_ia32_rdtsc();
+}
+
+/* @word of code, with a trap instruction (int3) in its first byte. */
+static inline long arch_with_trap(long word)
+{
+	return (word & ~0xffL) | 0xcc;
+}
+
+/* These take a thread that is stopped under ptrace, and return -errno if ptrace fails. */
+
+/* The bytes in one of its pointers. */
+int arch_word_size(pid_t tid);
+/* If the trap at @address stopped it, moves it back there and returns 1; else 0. */
+int arch_rewind_trap(pid_t tid, uint64_t address);

@@ -1,0 +1,2 @@
+# SPDX-License-Identifier: MIT
+proto_sources += files('x86.c')
