@@ -36,6 +36,10 @@ lint_format() {
 	files '*.[ch]' | each clang-format --dry-run --Werror
 }
 
+lint_layers() {
+	"$PYTHON" tools/layers.py
+}
+
 lint_shell() {
 	scripts '(sh|bash)' 'sh|bash' | each shellcheck --external-sources
 }
@@ -79,7 +83,7 @@ lint_tidy() {
 verb_lint() {
 	local check failed=()
 
-	choose checks "format shell flake8 mypy modules tidy" "$@"
+	choose checks "format layers shell flake8 mypy modules tidy" "$@"
 	packages_install build lint
 	git rev-parse --git-dir >/dev/null || die "lint needs a git checkout to know the project's files"
 	# shellcheck disable=SC2154

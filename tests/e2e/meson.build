@@ -41,6 +41,7 @@ e2e_tests = [
   'no_memory',
   'outages',
   'tally',
+  'layers',
   'schemas',
   'symbols',
   'symbols_live',
