@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <stdarg.h>
 
-#include "ui/grid.h"
+#include "ui/units.h"
 #include "analysis/limits.h"
 
 #define NOTICES_MAX 32

@@ -3,7 +3,7 @@
  * Samples by page and by region, and the working set over time. Time is cut into at most 64
  * windows, so that a page notes in one word when it was seen. When they run out, neighbours merge.
  */
-#include "ui/grid.h"
+#include "ui/units.h"
 #include "analysis/tally.h"
 
 #define PAGE_BYTES (4 * KIB) /* unless the sample says */

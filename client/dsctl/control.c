@@ -2,7 +2,8 @@
 /* The verbs that change a named session. Each is the method of the same name. */
 #include <inttypes.h>
 
-#include "ui/grid.h"
+#include "base/units.h"
+#include "ui/sheet.h"
 #include "input/warnings.h"
 #include "input/rpc.h"
 #include "dsctl/status.h"

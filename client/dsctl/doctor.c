@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include "dsctl/checks.h"
-#include "ui/grid.h"
+#include "ui/sheet.h"
 #include "input/rpc.h"
 #include "dsctl/verb.h"
 

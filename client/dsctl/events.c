@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-#include "ui/grid.h"
+#include "ui/sheet.h"
 #include "input/rpc.h"
 #include "dsctl/verb.h"
 
@@ -12,19 +12,18 @@ static bool event_matches(struct json_object *event, const char *word)
 
 static int print_available(struct json_object *events)
 {
-	CLEANUP(grid_done) struct grid grid = {};
+	CLEANUP(sheet_done) struct sheet sheet = { SHEET_ANY_WIDTH };
 
-	grid_columns(&grid, "EVENT|KIND|DESCRIPTION");
+	sheet_table(&sheet, "EVENT|KIND|DESCRIPTION");
 	for (size_t i = 0; i < json_length(events); i++) {
 		struct json_object *event = json_object_array_get_idx(events, i);
 
-		if (!json_get_bool(event, "available"))
-			continue;
-		grid_cell(&grid, "%s", json_get_string(event, "name") ?: "-");
-		grid_cell(&grid, "%s", json_get_string(event, "kind") ?: "-");
-		grid_cell(&grid, "%s", json_get_string(event, "description") ?: "");
+		if (json_get_bool(event, "available"))
+			SHEET_ROW(&sheet, json_get_string(event, "name") ?: "-",
+				  json_get_string(event, "kind") ?: "-",
+				  json_get_string(event, "description") ?: "");
 	}
-	return grid.n_cells > grid.n_columns ? grid_print(&grid, stdout) : 0;
+	return sheet_print(&sheet, stdout);
 }
 
 /* Why the @i-th event cannot be had; NULL if it can. */

@@ -1,41 +1,40 @@
 // SPDX-License-Identifier: MIT
-#include "ui/grid.h"
+#include "ui/sheet.h"
 #include "dsctl/verb.h"
 #include "record/fields.h"
 
 static void print_options(const char *title, const struct verb *verb, bool spec)
 {
-	CLEANUP(grid_done) struct grid grid = { .indent = 2 };
+	CLEANUP(sheet_done) struct sheet sheet = { SHEET_ANY_WIDTH, .indent = 2 };
 	struct option_use uses[OPTION_USES_MAX];
 	size_t n = verb_list_options(verb, uses);
 
-	grid_columns(&grid, "|");
+	sheet_table(&sheet, "|");
 	for (size_t i = 0; i < n; i++) {
 		const struct verb_option *option = &uses[i].option;
 		char letter[] = { '-', option->letter, ',', 0 };
 
 		if ((uses[i].table == OPTION_SPEC) != spec)
 			continue;
-		grid_cell(&grid, "%-3s --%s %s", option->letter ? letter : "", option->name,
-			  option->argument ?: "");
-		grid_cell(&grid, "%s", option->help);
+		sheet_row(&sheet, NULL);
+		sheet_cell(&sheet, "%-3s --%s %s", option->letter ? letter : "", option->name,
+			   option->argument ?: "");
+		sheet_cell(&sheet, "%s", option->help);
 	}
 	printf("\n%s:\n", title);
-	grid_print(&grid, stdout);
+	sheet_print(&sheet, stdout);
 }
 
 static void print_overview(void)
 {
-	CLEANUP(grid_done) struct grid grid = { .indent = 2 };
+	CLEANUP(sheet_done) struct sheet sheet = { SHEET_ANY_WIDTH, .indent = 2 };
 
 	puts("Usage: dsctl [--socket PATH] VERB [ARGUMENTS]\n\n"
 	     "Samples programs through the dsd daemon. With no verb, shows the status.\n\nVerbs:");
-	grid_columns(&grid, "|");
-	for (const struct verb *const *verb = verbs; *verb; verb++) {
-		grid_cell(&grid, "%s", (*verb)->name);
-		grid_cell(&grid, "%s", (*verb)->summary);
-	}
-	grid_print(&grid, stdout);
+	sheet_table(&sheet, "|");
+	for (const struct verb *const *verb = verbs; *verb; verb++)
+		SHEET_ROW(&sheet, (*verb)->name, (*verb)->summary);
+	sheet_print(&sheet, stdout);
 	print_options("Options", NULL, false);
 	puts("\nTry `dsctl record -- ./prog`, `dsctl help VERB` or `dsctl help fields`.");
 }
@@ -57,14 +56,12 @@ void verb_print_help(const struct verb *verb)
 
 static int print_fields(void)
 {
-	CLEANUP(grid_done) struct grid grid = {};
+	CLEANUP(sheet_done) struct sheet sheet = { SHEET_ANY_WIDTH };
 
-	grid_columns(&grid, "FIELD|MEANING");
-	for (size_t i = 0; i < FIELD_COUNT; i++) {
-		grid_cell(&grid, "%s", sample_fields[i].name);
-		grid_cell(&grid, "%s", sample_fields[i].help);
-	}
-	return grid_print(&grid, stdout);
+	sheet_table(&sheet, "FIELD|MEANING");
+	for (size_t i = 0; i < FIELD_COUNT; i++)
+		SHEET_ROW(&sheet, sample_fields[i].name, sample_fields[i].help);
+	return sheet_print(&sheet, stdout);
 }
 
 static int run_help(const struct args *args, struct error *err)

@@ -10,6 +10,7 @@ dsctl_sources += files(
   'details.c',
   'doctor.c',
   'events.c',
+  'export.c',
   'help.c',
   'main.c',
   'record.c',

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: MIT
 #include <inttypes.h>
 
-#include "ui/grid.h"
+#include "ui/sheet.h"
+#include "ui/units.h"
 #include "input/rpc.h"
 #include "dsctl/status.h"
 #include "dsctl/verb.h"
@@ -71,51 +72,45 @@ void status_print_line(struct json_object *status)
 
 static int print_table(struct json_object *sessions)
 {
-	CLEANUP(grid_done) struct grid grid = {};
+	CLEANUP(sheet_done) struct sheet sheet = { SHEET_ANY_WIDTH };
 	CLEANUP(buf_done) struct buf events = {};
 
 	if (!json_length(sessions)) {
 		puts("No sessions. Try `dsctl record -- COMMAND` or `dsctl start NAME -p PID`.");
 		return 0;
 	}
-	grid_columns(&grid, "NAME|STATE|SOURCE|>WATCHERS|>PRODUCED|>LOST|TARGET|EVENTS");
+	sheet_table(&sheet, "NAME|STATE|SOURCE|>WATCHERS|>PRODUCED|>LOST|TARGET|EVENTS");
 	for (size_t i = 0; i < json_length(sessions); i++) {
 		struct json_object *status = json_object_array_get_idx(sessions, i);
 		struct balance balance = balance_from_json(status);
+		char lost[24] = "-";
 
-		grid_cell(&grid, "%s", text_of(status, "name"));
-		grid_cell(&grid, "%s", text_of(status, "state"));
-		grid_cell(&grid, "%s", text_of(status, "source"));
-		grid_cell(&grid, "%s", text_of(status, "watchers"));
-		grid_cell(&grid, "%s", text_of(status, "produced"));
 		if (json_has(status, "lost"))
-			grid_cell(&grid, "%" PRIu64, balance_lost(&balance));
-		else
-			grid_cell(&grid, "-");
-		grid_cell(&grid, "%s", text_of(status, "target"));
-		grid_cell(&grid, "%s", describe_events(&events, status));
+			snprintf(lost, sizeof(lost), "%" PRIu64, balance_lost(&balance));
+		SHEET_ROW(&sheet, text_of(status, "name"), text_of(status, "state"),
+			  text_of(status, "source"), text_of(status, "watchers"),
+			  text_of(status, "produced"), lost, text_of(status, "target"),
+			  describe_events(&events, status));
 	}
-	return grid_print(&grid, stdout);
+	return sheet_print(&sheet, stdout);
 }
 
 /* Adds @text as a row, unless it is empty, and empties it. */
-static void add_row(struct grid *grid, const char *title, struct buf *text)
+static void add_row(struct sheet *sheet, const char *title, struct buf *text)
 {
-	if (text->len) {
-		grid_cell(grid, "%s", title);
-		grid_cell(grid, "%s", buf_string(text));
-	}
+	if (text->len)
+		SHEET_ROW(sheet, title, buf_string(text));
 	text->len = 0;
 }
 
-static void add_member_row(struct grid *grid, const char *title, struct json_object *status,
+static void add_member_row(struct sheet *sheet, const char *title, struct json_object *status,
 			   const char *key)
 {
 	CLEANUP(buf_done) struct buf text = {};
 
 	if (json_has(status, key))
 		buf_add_members(&text, json_object_object_get(status, key));
-	add_row(grid, title, &text);
+	add_row(sheet, title, &text);
 }
 
 static void add_unsampled(struct buf *out, struct json_object *causes)
@@ -143,42 +138,42 @@ static int print_details(struct json_object *status)
 {
 	struct json_object *events = json_get(status, "events", json_type_array);
 	struct json_object *notices = json_get(status, "notices", json_type_array);
-	CLEANUP(grid_done) struct grid grid = {};
+	CLEANUP(sheet_done) struct sheet sheet = { SHEET_ANY_WIDTH };
 	CLEANUP(buf_done) struct buf text = {};
 
-	grid_columns(&grid, ">|");
-	add_member_row(&grid, "Name:", status, "name");
-	add_member_row(&grid, "Kind:", status, "kind");
-	add_member_row(&grid, "Owner:", status, "owner");
-	add_member_row(&grid, "State:", status, "state");
-	add_member_row(&grid, "Reason:", status, "reason");
-	add_member_row(&grid, "Asked for:", status, "spec");
-	add_member_row(&grid, "Target:", status, "target");
+	sheet_table(&sheet, ">|");
+	add_member_row(&sheet, "Name:", status, "name");
+	add_member_row(&sheet, "Kind:", status, "kind");
+	add_member_row(&sheet, "Owner:", status, "owner");
+	add_member_row(&sheet, "State:", status, "state");
+	add_member_row(&sheet, "Reason:", status, "reason");
+	add_member_row(&sheet, "Asked for:", status, "spec");
+	add_member_row(&sheet, "Target:", status, "target");
 	buf_printf(&text, "%s%s", text_of(status, "source"),
 		   json_get_bool(status, "shared") ? ", shared with other sessions" : "");
-	add_row(&grid, "Source:", &text);
+	add_row(&sheet, "Source:", &text);
 	for (size_t i = 0; i < json_length(events); i++) {
 		add_event(&text, json_object_array_get_idx(events, i), true);
-		add_row(&grid, "Event:", &text);
+		add_row(&sheet, "Event:", &text);
 	}
 	buf_puts(&text, text_of(status, "gen"));
 	if (json_get_uint(status, "gap_ns"))
 		buf_printf(&text, ", after a gap of %s",
 			   round_duration(json_get_uint(status, "gap_ns")).s);
-	add_row(&grid, "Generation:", &text);
-	add_member_row(&grid, "Watchers:", status, "watchers");
-	add_member_row(&grid, "Produced:", status, "produced");
-	add_member_row(&grid, "Filtered:", status, "filtered");
-	add_member_row(&grid, "Lost:", status, "lost");
+	add_row(&sheet, "Generation:", &text);
+	add_member_row(&sheet, "Watchers:", status, "watchers");
+	add_member_row(&sheet, "Produced:", status, "produced");
+	add_member_row(&sheet, "Filtered:", status, "filtered");
+	add_member_row(&sheet, "Lost:", status, "lost");
 	add_unsampled(&text, json_get(status, "unsampled_ns", json_type_object));
-	add_row(&grid, "Unsampled:", &text);
+	add_row(&sheet, "Unsampled:", &text);
 	add_history(&text, json_get(status, "history", json_type_object));
-	add_row(&grid, "History:", &text);
+	add_row(&sheet, "History:", &text);
 	for (size_t i = 0; i < json_length(notices); i++) {
 		buf_add_members(&text, json_object_array_get_idx(notices, i));
-		add_row(&grid, "Notice:", &text);
+		add_row(&sheet, "Notice:", &text);
 	}
-	return text.failed ? -ENOMEM : grid_print(&grid, stdout);
+	return text.failed ? -ENOMEM : sheet_print(&sheet, stdout);
 }
 
 static int run_status(const struct args *args, struct error *err)
@@ -214,23 +209,25 @@ static int print_counters(struct json_object *counters)
 	static const char *const keys[] = {
 		"event", "id", "group", "cpu", "tid", "cgroup", "attr"
 	};
-	CLEANUP(grid_done) struct grid grid = { .indent = 2 };
+	CLEANUP(sheet_done) struct sheet sheet = { SHEET_ANY_WIDTH, .indent = 2 };
 	CLEANUP(buf_done) struct buf text = {};
 
 	if (!json_length(counters)) {
 		puts("  No live counters.");
 		return 0;
 	}
-	grid_columns(&grid, "EVENT|>ID|>GROUP|>CPU|>TID|CGROUP|ATTRIBUTES");
-	for (size_t i = 0; i < json_length(counters); i++)
+	sheet_table(&sheet, "EVENT|>ID|>GROUP|>CPU|>TID|CGROUP|ATTRIBUTES");
+	for (size_t i = 0; i < json_length(counters); i++) {
+		sheet_row(&sheet, NULL);
 		for (size_t k = 0; k < ARRAY_SIZE(keys); k++) {
 			text.len = 0;
 			buf_add_members(&text,
 					json_object_object_get(
 						json_object_array_get_idx(counters, i), keys[k]));
-			grid_cell(&grid, "%s", buf_string(&text));
+			sheet_cell(&sheet, "%s", buf_string(&text));
 		}
-	return text.failed ? -ENOMEM : grid_print(&grid, stdout);
+	}
+	return text.failed ? -ENOMEM : sheet_print(&sheet, stdout);
 }
 
 static int run_dump(const struct args *args, struct error *err)

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-#include "ui/grid.h"
+#include "ui/units.h"
 #include "analysis/analysis.h"
 #include "analysis/contention.h"
 #include "dsctl/views.h"

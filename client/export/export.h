@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* `dsctl export`: a format takes every record, and writes its file once the input has ended. */
+/* Exports. A format takes every record, and writes its file once the input has ended. */
 #pragma once
 
 #include "ui/output.h"
@@ -17,16 +17,19 @@ enum weight {
 /* What every format has to work with. It is up to date when the format gets a record. */
 struct export
 {
+	/* The caller sets these, and keeps what they point to. */
+	const struct export_format *format;
 	const char *title; /* the input, in a word */
 	enum weight weight;
 	bool filtered; /* by --where */
 	struct symbols *symbols;
+	struct output *output;
+
+	void *state; /* the format's */
 	struct build_ids build_ids;
 	struct json_object *header, *end;
 	uint64_t samples; /* and branches */
 	uint64_t first_time, last_time; /* of the samples; both 0 if none has a time */
-
-	struct output *output;
 	struct buf out; /* the format appends here, and calls export_drain() */
 };
 
@@ -45,6 +48,16 @@ struct export_format {
 };
 
 extern const struct export_format export_pprof, export_folded, export_perf, export_html;
+/* Ends with NULL. */
+extern const struct export_format *const export_formats[];
+
+int export_begin(struct export *export, struct error *err);
+/* Takes every record, after symbols_observe() unless the format is nameless. */
+int export_take(struct export *export, const struct tasks *tasks, const struct process *process,
+		const struct record *record, struct error *err);
+/* Writes the file, and finishes the output. */
+int export_finish(struct export *export, struct error *err);
+void export_done(struct export *export);
 
 /* Writes export->out once it is large. The rest follows the format's write(). */
 int export_drain(struct export *export, struct error *err);

@@ -313,7 +313,7 @@ static int perf_take_task(struct perf *perf, const struct task_record *task, str
 	return perfdata_tmp_side(&perf->tmp, &side, err);
 }
 
-struct mmap_body {
+struct mmap_record {
 	uint32_t pid, tid;
 	uint64_t start, len, offset;
 	/* The rest is MMAP2's. */
@@ -330,7 +330,7 @@ struct mmap_body {
 	uint32_t prot, flags;
 };
 
-static void mmap_add_details(struct side_record *side, struct mmap_body *body,
+static void mmap_add_details(struct side_record *side, struct mmap_record *body,
 			     const struct map_record *map)
 {
 	side->type = PERF_RECORD_MMAP2;
@@ -355,8 +355,8 @@ static void mmap_add_details(struct side_record *side, struct mmap_body *body,
 static int perf_take_map(struct perf *perf, const struct map_record *map, struct error *err)
 {
 	const bool kernel = map->pid == KERNEL_PID;
-	struct mmap_body body = { map->pid, kernel ? 0 : map->pid, map->start,
-				  map->end - map->start, map->offset };
+	struct mmap_record body = { map->pid, kernel ? 0 : map->pid, map->start,
+				    map->end - map->start, map->offset };
 	struct side_record side = {
 		.type = PERF_RECORD_MMAP,
 		.misc = kernel ? MODE_KERNEL : MODE_USER,
@@ -364,7 +364,7 @@ static int perf_take_map(struct perf *perf, const struct map_record *map, struct
 		.tid = body.tid,
 		.time = map->time,
 		.body = &body,
-		.size = offsetof(struct mmap_body, major),
+		.size = offsetof(struct mmap_record, major),
 		.text = map->path,
 	};
 

@@ -1,5 +1,4 @@
 // SPDX-License-Identifier: MIT
-/* The layout is that of the kernel's tools/perf/Documentation/perf.data-file-format.txt. */
 #include "export/perf_file.h"
 
 #include <inttypes.h>
@@ -8,43 +7,21 @@
 
 #include "base/json.h"
 
-#define FILE_HEADER_SIZE 104
-/* All that we set fits the size of Linux 3.19, and perf refuses a size that is newer than itself.
- */
+/* perf refuses a size that is newer than itself, and all that we set fits that of Linux 3.19. */
 #define ATTR_SIZE PERF_ATTR_SIZE_VER4
-#define MISC_BUILD_ID_SIZE 0x8000
-#define UPDATE_NAME 2
 
-enum {
-	PIPE_ATTR = 64,
-	PIPE_BUILD_ID = 67,
-	PIPE_EVENT_UPDATE = 78,
-	PIPE_FEATURE = 80,
-};
-
-enum feature {
-	FEATURE_BUILD_IDS = 2,
-	FEATURE_KERNEL = 4,
-	FEATURE_ARCH = 6,
-	FEATURE_CPU_NAME = 8,
-	FEATURE_CPUID = 9,
-	FEATURE_EVENTS = 12,
-	FEATURE_BRANCH_STACK = 15,
-	FEATURE_COUNT,
-};
-
-struct features {
+struct feature_sections {
 	uint64_t present;
 	struct buf data[FEATURE_COUNT];
 };
 
-static void features_done(struct features *features)
+static void features_done(struct feature_sections *features)
 {
 	for (size_t i = 0; i < FEATURE_COUNT; i++)
 		buf_done(&features->data[i]);
 }
 
-static struct buf *features_add(struct features *features, enum feature feature)
+static struct buf *features_add(struct feature_sections *features, enum perf_feature feature)
 {
 	features->present |= BIT(feature);
 	return &features->data[feature];
@@ -92,10 +69,10 @@ static void add_build_id(struct buf *out, const struct build_id *known)
 {
 	const char *path =
 		streq(known->path->str, "[kernel]") ? PERF_KERNEL_PATH : known->path->str;
-	uint8_t id[BUILD_ID_MAX + 4] = { [BUILD_ID_MAX] = known->id.build_id_len };
+	uint8_t id[BUILD_ID_ROOM] = { [BUILD_ID_MAX] = known->id.build_id_len };
 
 	memcpy(id, known->id.build_id, known->id.build_id_len);
-	add_header(out, PIPE_BUILD_ID,
+	add_header(out, TOOL_BUILD_ID,
 		   MISC_BUILD_ID_SIZE | (known->kernel ? MODE_KERNEL : MODE_USER),
 		   sizeof(uint32_t) + sizeof(id) + padded_size(path));
 	ADD(out, uint32_t, UINT32_MAX); /* of the host, not a guest */
@@ -103,7 +80,7 @@ static void add_build_id(struct buf *out, const struct build_id *known)
 	add_padded(out, path);
 }
 
-static void features_add_machine(struct features *features, struct json_object *header)
+static void features_add_machine(struct feature_sections *features, struct json_object *header)
 {
 	struct json_object *cpu = json_get(header, "cpu", json_type_object);
 	const char *kernel = json_get_string(header, "kernel"),
@@ -112,7 +89,7 @@ static void features_add_machine(struct features *features, struct json_object *
 	char cpuid[128];
 
 	if (kernel)
-		add_string(features_add(features, FEATURE_KERNEL), kernel);
+		add_string(features_add(features, FEATURE_OS_RELEASE), kernel);
 	if (name)
 		add_string(features_add(features, FEATURE_CPU_NAME), name);
 	if (!vendor || !json_has(cpu, "stepping"))
@@ -126,15 +103,15 @@ static void features_add_machine(struct features *features, struct json_object *
 	add_string(features_add(features, FEATURE_ARCH), "x86_64");
 }
 
-static int features_fill(struct features *features, struct export *export,
+static int features_fill(struct feature_sections *features, struct export *export,
 			 const struct perfdata_tmp *tmp)
 {
-	struct buf *events = features_add(features, FEATURE_EVENTS);
+	struct buf *events = features_add(features, FEATURE_EVENT_NAMES);
 
 	features_add_machine(features, export->header);
 	table_for_each(slot, &export->build_ids.by_path)
 		if (((struct build_id *)slot->value)->id.build_id_len)
-			add_build_id(features_add(features, FEATURE_BUILD_IDS), slot->value);
+			add_build_id(features_add(features, FEATURE_BUILD_ID), slot->value);
 
 	ADD(events, uint32_t, (uint32_t)tmp->n_events, ATTR_SIZE);
 	for (size_t i = 0; i < tmp->n_events; i++) {
@@ -154,23 +131,30 @@ static int features_fill(struct features *features, struct export *export,
 
 /* Returns where the records end. */
 static uint64_t add_file_head(struct buf *out, const struct perfdata_tmp *tmp,
-			      const struct features *features)
+			      const struct feature_sections *features)
 {
-	const uint64_t n = tmp->n_events, entry = ATTR_SIZE + 2 * sizeof(uint64_t);
-	const uint64_t attrs = FILE_HEADER_SIZE + n * sizeof(uint64_t), data = attrs + n * entry;
+	const uint64_t n = tmp->n_events, entry = ATTR_SIZE + sizeof(struct perf_section);
+	const uint64_t attrs = sizeof(struct perf_file_header) + n * sizeof(uint64_t);
+	const struct perf_file_header header = {
+		.magic = PERF_MAGIC,
+		.size = sizeof(header),
+		.attr_size = entry,
+		.attrs = { attrs, n * entry },
+		.data = { attrs + n * entry, perfdata_tmp_size(tmp) },
+		.features = { features->present },
+	};
 
-	ADD(out, uint64_t, FILE_HEADER_SIZE, entry, attrs, n * entry, data, perfdata_tmp_size(tmp),
-	    0, 0, features->present, 0, 0, 0);
+	buf_add(out, &header, sizeof(header));
 	for (size_t i = 0; i < n; i++)
 		ADD(out, uint64_t, i + 1);
 	for (size_t i = 0; i < n; i++) {
 		add_attr(out, &tmp->events[i]);
-		ADD(out, uint64_t, FILE_HEADER_SIZE + i * sizeof(uint64_t), sizeof(uint64_t));
+		ADD(out, uint64_t, sizeof(header) + i * sizeof(uint64_t), sizeof(uint64_t));
 	}
-	return data + perfdata_tmp_size(tmp);
+	return header.data.offset + header.data.size;
 }
 
-static void add_file_tail(struct buf *out, const struct features *features, uint64_t at)
+static void add_file_tail(struct buf *out, const struct feature_sections *features, uint64_t at)
 {
 	at += (uint64_t)__builtin_popcountll(features->present) * 2 * sizeof(uint64_t);
 	for (size_t i = 0; i < FEATURE_COUNT; at += features->data[i++].len)
@@ -182,41 +166,42 @@ static void add_file_tail(struct buf *out, const struct features *features, uint
 
 /* A record holds 64 KiB, so the two features that are lists go as a record for each entry. */
 static void add_pipe_head(struct buf *out, const struct perfdata_tmp *tmp,
-			  const struct features *features)
+			  const struct feature_sections *features)
 {
-	ADD(out, uint64_t, 2 * sizeof(uint64_t));
+	buf_puts(out, PERF_MAGIC);
+	ADD(out, uint64_t, PERF_PIPE_HEADER_SIZE);
 	for (size_t i = 0; i < tmp->n_events; i++) {
-		add_header(out, PIPE_ATTR, 0, ATTR_SIZE + sizeof(uint64_t));
+		add_header(out, TOOL_ATTR, 0, ATTR_SIZE + sizeof(uint64_t));
 		add_attr(out, &tmp->events[i]);
 		ADD(out, uint64_t, i + 1);
 	}
 	for (size_t i = 0; i < tmp->n_events; i++) {
 		const char *name = tmp->events[i].name->str;
 
-		add_header(out, PIPE_EVENT_UPDATE, 0, 2 * sizeof(uint64_t) + padded_size(name));
-		ADD(out, uint64_t, UPDATE_NAME, i + 1);
+		add_header(out, TOOL_EVENT_UPDATE, 0, 2 * sizeof(uint64_t) + padded_size(name));
+		ADD(out, uint64_t, EVENT_UPDATE_NAME, i + 1);
 		add_padded(out, name);
 	}
 
 	for (size_t i = 0; i < FEATURE_COUNT; i++) {
 		const struct buf *data = &features->data[i];
 
-		if (!(features->present & BIT(i)) || i == FEATURE_EVENTS)
+		if (!(features->present & BIT(i)) || i == FEATURE_EVENT_NAMES)
 			continue;
-		if (i != FEATURE_BUILD_IDS) {
-			add_header(out, PIPE_FEATURE, 0,
+		if (i != FEATURE_BUILD_ID) {
+			add_header(out, TOOL_FEATURE, 0,
 				   sizeof(uint64_t) + (data->len + 7) / 8 * 8);
 			ADD(out, uint64_t, i);
 		}
 		buf_add(out, data->data, data->len);
-		if (i != FEATURE_BUILD_IDS)
+		if (i != FEATURE_BUILD_ID)
 			buf_add(out, (char[8]){ 0 }, -data->len % 8);
 	}
 }
 
 int perf_file_write(struct export *export, struct perfdata_tmp *tmp, struct error *err)
 {
-	CLEANUP(features_done) struct features features = { 0 };
+	CLEANUP(features_done) struct feature_sections features = { 0 };
 	struct stat file;
 	bool piped = !fstat(output_fd(export->output), &file) &&
 		     (S_ISFIFO(file.st_mode) || S_ISSOCK(file.st_mode));
@@ -228,7 +213,6 @@ int perf_file_write(struct export *export, struct perfdata_tmp *tmp, struct erro
 	if (features_fill(&features, export, tmp) < 0)
 		return error_oom(err);
 
-	buf_puts(&export->out, "PERFILE2");
 	if (piped)
 		add_pipe_head(&export->out, tmp, &features);
 	else

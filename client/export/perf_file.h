@@ -5,7 +5,5 @@
 #include "export/export.h"
 #include "export/perfdata_tmp.h"
 
-#define PERF_KERNEL_PATH "[kernel.kallsyms]"
-
 /* Writes the file; to a pipe, the form that `perf record -o -` writes, since perf cannot seek. */
 int perf_file_write(struct export *export, struct perfdata_tmp *tmp, struct error *err);

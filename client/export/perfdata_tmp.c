@@ -8,7 +8,6 @@
 #include <fcntl.h>
 #include <limits.h>
 
-#define RECORD_FINISHED_ROUND 68
 /* perf sorts by time, and may let go of what lies two rounds back. */
 #define ROUND_RECORDS 65536
 #define SIDE_TRAILER_WORDS 3
@@ -90,7 +89,7 @@ static void perfdata_tmp_add_header(struct perfdata_tmp *tmp, uint32_t type, uin
 static int perfdata_tmp_end_record(struct perfdata_tmp *tmp, struct error *err)
 {
 	if (++tmp->records % ROUND_RECORDS == 0)
-		perfdata_tmp_add_header(tmp, RECORD_FINISHED_ROUND, 0, 0);
+		perfdata_tmp_add_header(tmp, TOOL_FINISHED_ROUND, 0, 0);
 	return ferror_unlocked(tmp->file) ? perfdata_tmp_error(tmp, err) : 0;
 }
 
@@ -157,7 +156,7 @@ uint64_t perfdata_tmp_size(const struct perfdata_tmp *tmp)
 int perfdata_tmp_rewind(struct perfdata_tmp *tmp, struct error *err)
 {
 	/* Also for perf to find a record in an empty file, which it would take for a broken one. */
-	perfdata_tmp_add_header(tmp, RECORD_FINISHED_ROUND, 0, 0);
+	perfdata_tmp_add_header(tmp, TOOL_FINISHED_ROUND, 0, 0);
 	return fflush(tmp->file) || fseeko(tmp->file, 0, SEEK_SET) ? perfdata_tmp_error(tmp, err)
 								   : 0;
 }

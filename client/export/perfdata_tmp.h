@@ -10,6 +10,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "file/perf/layout.h"
 
 #define PERFDATA_TMP_EVENTS_MAX 4096
 #define PERFDATA_TMP_RECORD_WORDS (UINT16_MAX / 8)

@@ -2,8 +2,8 @@
 dsctl_deps += dependency('libzstd')
 dsctl_sources += files(
   'diag.c',
-  'grid.c',
   'interrupt.c',
   'output.c',
   'sheet.c',
+  'units.c',
 )

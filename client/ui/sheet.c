@@ -201,10 +201,17 @@ void sheet_cell(struct sheet *sheet, const char *format, ...)
 	va_end(arguments);
 }
 
+void sheet_strings(struct sheet *sheet, const char *const *cells)
+{
+	sheet_row(sheet, NULL);
+	while (*cells)
+		sheet_cell(sheet, "%s", *cells++);
+}
+
 void sheet_table(struct sheet *sheet, const char *titles)
 {
 	sheet_row(sheet, NULL);
-	for (; *titles && sheet->n_columns < SHEET_COLUMNS_MAX; sheet->n_columns++) {
+	for (bool more = true; more && sheet->n_columns < SHEET_COLUMNS_MAX; sheet->n_columns++) {
 		size_t len;
 
 		sheet->right |= *titles == '>' ? BIT(sheet->n_columns) : 0;
@@ -212,11 +219,12 @@ void sheet_table(struct sheet *sheet, const char *titles)
 		titles += strspn(titles, ">~");
 		len = strcspn(titles, "|");
 		sheet_cell(sheet, "%.*s", (int)len, titles);
-		titles += len + !!titles[len];
+		more = titles[len];
+		titles += len + 1;
 	}
 }
 
-/* An empty column gets 0. The widest elastic ones give way until the table fits. */
+/* An empty column gets 0. The widest of the `~` columns shrink until the table fits. */
 static void sheet_measure(const struct sheet *sheet, size_t *widths)
 {
 	size_t total = 0;
@@ -253,6 +261,8 @@ void sheet_table_end(struct sheet *sheet)
 	if (!sheet->failed)
 		sheet_measure(sheet, widths);
 	for (size_t i = 0; !sheet->failed && sheet->n_rows > 1 && i < sheet->n_rows; i++) {
+		line.len = 0;
+		buf_printf(&line, "%*s", sheet->indent, "");
 		for (size_t column = 0; column < sheet->n_columns; column++) {
 			const char *cell = sheet->rows[i].cells[column] ?: "";
 			const size_t width = widths[column];
@@ -267,7 +277,8 @@ void sheet_table_end(struct sheet *sheet)
 						 add_squeezed(&line, cell, width)),
 					   "");
 		}
-		sheet_add(sheet, &line, i ? LINE_PLAIN : LINE_TITLES, sheet->rows[i].json);
+		if (i || strspn(buf_string(&line), " ") < line.len)
+			sheet_add(sheet, &line, i ? LINE_PLAIN : LINE_TITLES, sheet->rows[i].json);
 	}
 	sheet_drop_table(sheet);
 }
@@ -295,11 +306,41 @@ void sheet_percent(struct sheet *sheet, struct json_object *json, const char *ke
 		sheet_cell(sheet, "%s", "");
 }
 
-int sheet_print(const struct sheet *sheet, FILE *to)
+int sheet_print(struct sheet *sheet, FILE *to)
 {
+	sheet_table_end(sheet);
 	if (sheet->failed)
 		return -ENOMEM;
 	for (size_t i = 0; i < sheet->n_lines; i++)
 		fprintf(to, "%s\n", sheet->lines[i].text);
 	return 0;
+}
+
+void print_line(const char *format, ...)
+{
+	CLEANUP(freep) char *line = NULL;
+	va_list arguments;
+
+	va_start(arguments, format);
+	line = printable(&(struct sheet){ 0 }, format, arguments);
+	va_end(arguments);
+	puts(line ?: "(out of memory)");
+}
+
+void print_wrapped(const char *lead, const char *text)
+{
+	size_t indent = strlen(lead), room = SHEET_WIDTH - MIN(indent, SHEET_WIDTH / 2);
+
+	do {
+		size_t len = strlen(text);
+
+		if (len > room) {
+			const char *space = memrchr(text, ' ', room + 1);
+
+			len = (size_t)((space ?: strchrnul(text, ' ')) - text);
+		}
+		print_line("%-*s%.*s", (int)indent, lead, (int)len, text);
+		text += len + strspn(text + len, " ");
+		lead = "";
+	} while (*text);
 }

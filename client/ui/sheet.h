@@ -1,10 +1,12 @@
 /* SPDX-License-Identifier: MIT */
-/* Lines of a given width, safe for a terminal: what `report` prints and `top` shows. */
+/* Text for people: paragraphs and tables, as lines of a given width that are safe for a terminal.
+ */
 #pragma once
 
 #include "base/json.h"
 
 #define SHEET_WIDTH 100
+#define SHEET_ANY_WIDTH SIZE_MAX
 #define SHEET_COLUMNS_MAX 16
 
 enum line_style {
@@ -19,14 +21,15 @@ struct sheet_line {
 	struct json_object *row; /* that the line stands for, borrowed; or NULL */
 };
 
-/* Start zeroed, but for the width. A lack of memory is sticky. */
+/* Start zeroed, except for the width and the indent. A lack of memory sets `failed` for good. */
 struct sheet {
 	size_t width;
+	int indent; /* spaces before each row of a table */
 	struct sheet_line *lines;
 	size_t n_lines;
 	bool failed;
 
-	/* The table in the making. Its first row holds the titles. */
+	/* The table that is being built. Its first row holds the titles. */
 	struct sheet_row *rows;
 	size_t n_rows, n_columns;
 	uint64_t right, elastic; /* BIT(column) */
@@ -43,11 +46,15 @@ void sheet_text(struct sheet *sheet, enum line_style style, const char *lead, co
 
 /*
  * Begins a table. Titles are joined by `|`. A leading `>` aligns that column right, and `~` lets
- * its cells lose their middles where the table is too wide. A column of empty cells is left out.
+ * its cells lose their middles where the table is too wide. A column of empty cells is left out,
+ * and so is a table without rows. Empty titles, as in "|", take no line.
  */
 void sheet_table(struct sheet *sheet, const char *titles);
 void sheet_row(struct sheet *sheet, struct json_object *row);
 PRINTF(2, 3) void sheet_cell(struct sheet *sheet, const char *format, ...);
+/* A whole row of strings. */
+#define SHEET_ROW(sheet, ...) sheet_strings(sheet, (const char *const[]){ __VA_ARGS__, NULL })
+void sheet_strings(struct sheet *sheet, const char *const *cells);
 void sheet_table_end(struct sheet *sheet);
 
 /* Cells from the member @key of @json, which may be NULL. They are empty where it is absent. */
@@ -55,5 +62,10 @@ void sheet_string(struct sheet *sheet, struct json_object *json, const char *key
 void sheet_count(struct sheet *sheet, struct json_object *json, const char *key);
 void sheet_percent(struct sheet *sheet, struct json_object *json, const char *key);
 
-/* Fails only with -ENOMEM; write errors stay in @to. */
-int sheet_print(const struct sheet *sheet, FILE *to);
+/* Ends the table, if one is open. Fails only with -ENOMEM; write errors stay in @to. */
+int sheet_print(struct sheet *sheet, FILE *to);
+
+/* One line of stdout, with control characters escaped. The newline is added. */
+PRINTF(1, 2) void print_line(const char *format, ...);
+/* Likewise a paragraph, as by sheet_text(). It never breaks a word, which may be a path. */
+void print_wrapped(const char *lead, const char *text);

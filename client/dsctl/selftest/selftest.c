@@ -10,7 +10,7 @@
 #include <sys/wait.h>
 
 #include "base/text.h"
-#include "ui/grid.h"
+#include "ui/sheet.h"
 #include "input/input.h"
 #include "ui/interrupt.h"
 #include "input/rpc.h"

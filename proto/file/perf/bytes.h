@@ -1,25 +1,9 @@
 /* SPDX-License-Identifier: MIT */
-/* What perf adds to the kernel's records, and a way to read it at any alignment. */
+/* Reads the parts of a perf.data at any alignment. */
 #pragma once
 
 #include "decode/perf.h"
-
-/* The record types of the perf tool. */
-enum {
-	TOOL_FIRST = 64,
-	TOOL_ATTR = 64,
-	TOOL_EVENT_TYPE = 65,
-	TOOL_TRACING_DATA = 66,
-	TOOL_BUILD_ID = 67,
-	TOOL_FINISHED_ROUND = 68,
-	TOOL_AUXTRACE_INFO = 70,
-	TOOL_AUXTRACE = 71,
-	TOOL_EVENT_UPDATE = 78,
-	TOOL_FEATURE = 80,
-	TOOL_COMPRESSED = 81,
-	TOOL_FINISHED_INIT = 82,
-	TOOL_COMPRESSED2 = 83,
-};
+#include "file/perf/layout.h"
 
 /* A cursor that yields zeros past its end, and remembers that it did. */
 struct bytes {

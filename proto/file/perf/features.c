@@ -3,20 +3,6 @@
 
 #include "base/json.h"
 
-enum {
-	FEATURE_BUILD_ID = 2,
-	FEATURE_OS_RELEASE = 4,
-	FEATURE_ARCH = 6,
-	FEATURE_CPU_NAME = 8,
-	FEATURE_CPUID = 9,
-	FEATURE_EVENT_NAMES = 12,
-	FEATURE_GROUPS = 17,
-	FEATURE_FOLDER = 24,
-};
-
-#define MISC_BUILD_ID_SIZE BIT(15)
-#define BUILD_ID_ROOM 24
-
 struct build_id {
 	uint8_t len; /* 0 if the path has had several */
 	uint8_t bytes[BUILD_ID_MAX];

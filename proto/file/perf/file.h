@@ -9,7 +9,6 @@
 #include "file/perf/features.h"
 #include "file/perf/trace.h"
 
-#define PERF_MAGIC "PERFILE2"
 #define PERF_UNPACKED_MAX (256 * MIB) /* from one compressed record */
 
 struct perf_file {

@@ -1,20 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "file/perf/file.h"
 
-#define PIPE_HEAD_SIZE 16
 #define ATTR_SIZE_MAX 4096
-
-struct section {
-	uint64_t offset, size;
-};
-
-struct file_head {
-	char magic[8];
-	uint64_t size;
-	uint64_t attr_size; /* with the section of its ids */
-	struct section attrs, data, event_types;
-	uint64_t features[4];
-};
 
 static int head_cut(const struct perf_file *file, struct error *err)
 {
@@ -24,14 +11,14 @@ static int head_cut(const struct perf_file *file, struct error *err)
 			 file->in->name);
 }
 
-static bool section_is_there(const struct perf_file *file, struct section section)
+static bool section_is_there(const struct perf_file *file, struct perf_section section)
 {
 	const uint64_t total = file->in->total;
 
 	return !section.size || (section.offset <= total && section.size <= total - section.offset);
 }
 
-static int section_read(const struct perf_file *file, struct section section, struct buf *room,
+static int section_read(const struct perf_file *file, struct perf_section section, struct buf *room,
 			struct bytes *ret, struct error *err)
 {
 	char *to;
@@ -48,14 +35,15 @@ static int section_read(const struct perf_file *file, struct section section, st
 	return byte_reader_read_at(file->in, section.offset, to, section.size, err);
 }
 
-static struct section bytes_section(struct bytes *bytes)
+static struct perf_section bytes_section(struct bytes *bytes)
 {
 	const uint64_t offset = bytes_u64(bytes);
 
-	return (struct section){ offset, bytes_u64(bytes) };
+	return (struct perf_section){ offset, bytes_u64(bytes) };
 }
 
-static int head_read_events(struct perf_file *file, const struct file_head *head, struct error *err)
+static int head_read_events(struct perf_file *file, const struct perf_file_header *head,
+			    struct error *err)
 {
 	CLEANUP(buf_done) struct buf attrs_room = { 0 };
 	CLEANUP(buf_done) struct buf ids_room = { 0 };
@@ -63,16 +51,17 @@ static int head_read_events(struct perf_file *file, const struct file_head *head
 	uint64_t id_bytes = 0;
 	int r;
 
-	if (head->attr_size < PERF_ATTR_SIZE_VER0 + sizeof(struct section) ||
+	if (head->attr_size < PERF_ATTR_SIZE_VER0 + sizeof(struct perf_section) ||
 	    head->attr_size > ATTR_SIZE_MAX || head->attrs.size < head->attr_size)
-		return perf_file_corrupt(file, offsetof(struct file_head, attr_size),
+		return perf_file_corrupt(file, offsetof(struct perf_file_header, attr_size),
 					 "the header lists no events, or gives them a wrong size",
 					 err);
 
 	r = section_read(file, head->attrs, &attrs_room, &attrs, err);
 	while (r >= 0 && attrs.len >= head->attr_size) {
 		const uint64_t offset = head->attrs.offset + head->attrs.size - attrs.len;
-		struct bytes attr = bytes_take(&attrs, head->attr_size - sizeof(struct section));
+		struct bytes attr =
+			bytes_take(&attrs, head->attr_size - sizeof(struct perf_section));
 		struct bytes ids = { 0 };
 
 		r = section_read(file, bytes_section(&attrs), &ids_room, &ids, err);
@@ -85,12 +74,12 @@ static int head_read_events(struct perf_file *file, const struct file_head *head
 	return r;
 }
 
-static int head_read_feature(struct perf_file *file, uint64_t feature, struct section entry,
+static int head_read_feature(struct perf_file *file, uint64_t feature, struct perf_section entry,
 			     struct error *err)
 {
 	CLEANUP(buf_done) struct buf room = { 0 };
 	struct bytes data = { 0 };
-	struct section section;
+	struct perf_section section;
 	int r;
 
 	if (!section_is_there(file, entry)) {
@@ -116,10 +105,10 @@ static int head_read_feature(struct perf_file *file, uint64_t feature, struct se
 	return features_add(&file->features, feature, data) < 0 ? error_oom(err) : 0;
 }
 
-static int head_read_features(struct perf_file *file, const struct file_head *head,
+static int head_read_features(struct perf_file *file, const struct perf_file_header *head,
 			      struct error *err)
 {
-	struct section entry = { file->data_end, sizeof(entry) };
+	struct perf_section entry = { file->data_end, sizeof(entry) };
 
 	for (uint64_t feature = 0; feature < 8 * sizeof(head->features); feature++) {
 		int r;
@@ -141,7 +130,7 @@ static int head_read_features(struct perf_file *file, const struct file_head *he
 
 static int head_read_file(struct perf_file *file, uint64_t size, struct error *err)
 {
-	struct file_head head = { 0 };
+	struct perf_file_header head = { 0 };
 	int r = byte_reader_make_seekable(file->in, err);
 
 	if (r < 0)
@@ -153,7 +142,7 @@ static int head_read_file(struct perf_file *file, uint64_t size, struct error *e
 	if (r < 0)
 		return r;
 	if (head.data.offset < size || head.data.offset > INT64_MAX || head.data.size > INT64_MAX)
-		return perf_file_corrupt(file, offsetof(struct file_head, data),
+		return perf_file_corrupt(file, offsetof(struct perf_file_header, data),
 					 "the header puts the records where none can be", err);
 	r = head_read_events(file, &head, err);
 	if (r < 0)
@@ -169,7 +158,7 @@ static int head_read_file(struct perf_file *file, uint64_t size, struct error *e
 
 int perf_file_read_head(struct perf_file *file, struct error *err)
 {
-	int r = byte_reader_fill(file->in, PIPE_HEAD_SIZE, err);
+	int r = byte_reader_fill(file->in, PERF_PIPE_HEADER_SIZE, err);
 	uint64_t size;
 
 	if (r <= 0)
@@ -177,12 +166,12 @@ int perf_file_read_head(struct perf_file *file, struct error *err)
 
 	file->data_end = UINT64_MAX;
 	size = word_at(byte_reader_data(file->in), 1);
-	if (size == PIPE_HEAD_SIZE) {
-		byte_reader_consume(file->in, PIPE_HEAD_SIZE);
+	if (size == PERF_PIPE_HEADER_SIZE) {
+		byte_reader_consume(file->in, PERF_PIPE_HEADER_SIZE);
 		return 0;
 	}
-	if (size < offsetof(struct file_head, features) || size > 4 * KIB)
-		return perf_file_corrupt(file, offsetof(struct file_head, size),
+	if (size < offsetof(struct perf_file_header, features) || size > 4 * KIB)
+		return perf_file_corrupt(file, offsetof(struct perf_file_header, size),
 					 "the header has a wrong size", err);
 	return head_read_file(file, size, err);
 }

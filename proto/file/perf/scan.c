@@ -9,7 +9,6 @@
 #include "file/perf/file.h"
 
 #define HEADER_SIZE sizeof(struct perf_event_header)
-#define UPDATE_NAME 2
 
 /* Records that lie in memory, from the input itself or unpacked. */
 struct span {
@@ -37,7 +36,7 @@ static int scan_update(struct perf_file *file, struct bytes body)
 	const uint64_t what = bytes_u64(&body);
 	struct file_event *event = table_get(&file->events.by_id, bytes_u64(&body));
 
-	return event && what == UPDATE_NAME ? event_set_name(event, body) : 0;
+	return event && what == EVENT_UPDATE_NAME ? event_set_name(event, body) : 0;
 }
 
 /* How perf named events before it wrote their descriptions: by their config. */

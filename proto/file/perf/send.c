@@ -4,7 +4,6 @@
 #include "base/json.h"
 #include "file/perf/file.h"
 
-#define KERNEL_MAP "[kernel.kallsyms]"
 #define MISC_DROPPED_BY_FILTER BIT(15)
 #define THROTTLED_MAX (64 * KIB)
 
@@ -54,9 +53,11 @@ static int send_change(struct perf_file *file, const struct file_event *event,
 		return r;
 	if (record.type == RECORD_MAP) {
 		struct map_record *map = &record.map;
-		const bool kernel = map->pid == KERNEL_PID && startswith(map->path, KERNEL_MAP);
+		const bool kernel =
+			map->pid == KERNEL_PID && startswith(map->path, PERF_KERNEL_PATH);
 
-		features_find_build_id(&file->features, kernel ? KERNEL_MAP : map->path, &map->id);
+		features_find_build_id(&file->features, kernel ? PERF_KERNEL_PATH : map->path,
+				       &map->id);
 		if (kernel) {
 			/* perf gives the address of the kernel's text as the offset. */
 			map->path = "[kernel]";
