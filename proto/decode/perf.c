@@ -8,6 +8,8 @@
 
 #define BRANCH_SAMPLE_COUNTERS BIT(19) /* Linux 6.8 */
 #define BTS_PREDICTED BIT(4)
+#define CODE_ATOM_STORES 0x06d0
+#define MEM_OP_MASK UINT64_C(0x1f)
 
 /* What only some events carry, in the two runs in which it comes. */
 #define SAMPLE_LISTS                                                                             \
@@ -66,6 +68,21 @@ static bool event_is_fault(const struct perf_event_attr *attr)
 	return attr->type == PERF_TYPE_SOFTWARE && (attr->config == PERF_COUNT_SW_PAGE_FAULTS ||
 						    attr->config == PERF_COUNT_SW_PAGE_FAULTS_MIN ||
 						    attr->config == PERF_COUNT_SW_PAGE_FAULTS_MAJ);
+}
+
+/* PEBS, or IBS, which has a data source without being asked for precision. */
+static bool event_is_precise(const struct perf_event_attr *attr)
+{
+	return attr->type != PERF_TYPE_SOFTWARE &&
+	       (attr->precise_ip ||
+		(attr->type >= PERF_TYPE_MAX && (attr->sample_type & PERF_SAMPLE_DATA_SRC)));
+}
+
+/* Most kernels mark what an E-core's store event samples as a load. */
+static inline bool event_is_atom_store(const struct perf_event_attr *attr)
+{
+	return (attr->config & 0xffff) == CODE_ATOM_STORES && attr->precise_ip &&
+	       attr->type >= PERF_TYPE_RAW;
 }
 
 static ALWAYS_INLINE void
@@ -138,19 +155,34 @@ static int sample_read_counts(struct sample *sample, const struct perf_layout *l
 	return 0;
 }
 
-static int sample_read_stack(struct sample *sample, struct cursor *cursor, struct buf *room)
+/*
+ * The kernel unwinds from the interrupt, which comes some instructions after a precise sample and
+ * may find the CPU in the kernel by then. So such a stack is made to begin at the sample's own ip.
+ */
+static int sample_read_stack(struct sample *sample, struct cursor *cursor, struct buf *room,
+			     bool precise)
 {
 	const uint64_t depth = cursor_word(cursor);
 	const uint64_t *frames = cursor_array(cursor, depth, 1);
+	const bool rebase = precise && (sample->has & HAS(IP)) &&
+			    (sample->mode == MODE_USER || sample->mode == MODE_KERNEL);
+	const uint64_t own = sample->mode == MODE_USER ? PERF_CONTEXT_USER : PERF_CONTEXT_KERNEL;
 	uint64_t *kept;
-	size_t n = 0;
+	size_t n = 0, i = 0;
 
 	if (!frames)
 		return 0;
-	kept = (void *)buf_reserve(room, depth * sizeof(*kept));
+	kept = (void *)buf_reserve(room, (depth + 1) * sizeof(*kept));
 	if (!kept)
 		return -ENOMEM;
-	for (size_t i = 0; i < depth; i++) {
+	if (rebase && depth && frames[0] >= (uint64_t)PERF_CONTEXT_MAX) {
+		while (i < depth && frames[i] != own && frames[i] != (uint64_t)PERF_CONTEXT_USER)
+			i++;
+		if (i < depth && frames[i] == own)
+			i += 2;
+		kept[n++] = sample->ip;
+	}
+	for (; i < depth; i++) {
 		kept[n] = frames[i];
 		n += frames[i] < (uint64_t)PERF_CONTEXT_MAX;
 	}
@@ -222,7 +254,7 @@ static int sample_read_lists(struct sample *sample, const struct perf_layout *la
 	    sample_read_counts(sample, layout, cursor, &scratch->counts) < 0)
 		return -ENOMEM;
 	if ((type & PERF_SAMPLE_CALLCHAIN) &&
-	    sample_read_stack(sample, cursor, &scratch->stack) < 0)
+	    sample_read_stack(sample, cursor, &scratch->stack, event_is_precise(attr)) < 0)
 		return -ENOMEM;
 	if (type & PERF_SAMPLE_RAW) {
 		uint32_t len = (uint32_t)cursor_word(cursor); /* shares its word with the data */
@@ -258,9 +290,11 @@ static void sample_set_tsx(struct sample *sample, uint64_t word)
 	}
 }
 
-static ALWAYS_INLINE void sample_read_memory(struct sample *sample, uint64_t type,
-					     struct cursor *cursor)
+static ALWAYS_INLINE void
+sample_read_memory(struct sample *sample, const struct perf_event_attr *attr, struct cursor *cursor)
 {
+	const uint64_t type = attr->sample_type;
+
 	if (type & PERF_SAMPLE_WEIGHT_STRUCT) {
 		const uint64_t word = cursor_word(cursor);
 
@@ -270,8 +304,11 @@ static ALWAYS_INLINE void sample_read_memory(struct sample *sample, uint64_t typ
 	} else if (type & PERF_SAMPLE_WEIGHT) {
 		SET_UNLESS(sample, LATENCY, latency, cursor_word(cursor), 0);
 	}
-	if (type & PERF_SAMPLE_DATA_SRC)
-		SET(sample, MEM, mem, cursor_word(cursor));
+	if (!(type & PERF_SAMPLE_DATA_SRC))
+		return;
+	SET(sample, MEM, mem, cursor_word(cursor));
+	if (unlikely(event_is_atom_store(attr)))
+		sample->mem = (sample->mem & ~MEM_OP_MASK) | PERF_MEM_OP_STORE;
 }
 
 static void sample_read_tail(struct sample *sample, const struct perf_layout *layout,
@@ -336,7 +373,7 @@ static NOINLINE int sample_read_any(struct sample *sample, const struct perf_lay
 
 		if (sample_read_lists(sample, layout, &cursor, scratch, lean) < 0)
 			return -ENOMEM;
-		sample_read_memory(sample, layout->attr.sample_type, &cursor);
+		sample_read_memory(sample, &layout->attr, &cursor);
 		sample_read_tail(sample, layout, &cursor);
 
 		if (likely(!cursor.overrun))
@@ -356,7 +393,7 @@ int perf_decode_sample(const struct perf_layout *layout, const struct perf_event
 	if (likely(!(type & (SAMPLE_LISTS | SAMPLE_TAIL)) && !layout->bts)) {
 		struct cursor cursor = sample_begin(&ret->sample, layout, header);
 
-		sample_read_memory(&ret->sample, type, &cursor);
+		sample_read_memory(&ret->sample, &layout->attr, &cursor);
 		return unlikely(cursor.overrun) ? -EBADMSG : 0;
 	}
 

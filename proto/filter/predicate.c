@@ -28,6 +28,7 @@ static const struct {
 	MEMBER(MEM, "hit", MEM_HIT, VALUE_BOOL),
 	MEMBER(MEM, "remote", MEM_REMOTE, VALUE_BOOL),
 	MEMBER(MEM, "hops", MEM_HOPS, WORDS(mem_hops_names)),
+	MEMBER(MEM, "region", MEM_REGION, WORDS(mem_region_names)),
 	MEMBER(MEM, "snoop", MEM_SNOOP, WORDS(mem_snoop_names)),
 	MEMBER(MEM, "tlb", MEM_TLB, WORDS(mem_tlb_names)),
 	MEMBER(MEM, "locked", MEM_LOCKED, VALUE_BOOL),

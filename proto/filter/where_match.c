@@ -56,6 +56,8 @@ static bool match_mem(const struct where_test *test, uint64_t raw)
 		return match_flag(test, mem.remote);
 	case PART_MEM_HOPS:
 		return match_word(test, mem.hops);
+	case PART_MEM_REGION:
+		return match_word(test, mem.region);
 	case PART_MEM_SNOOP:
 		return match_word(test, mem.snoop);
 	case PART_MEM_TLB:

@@ -5,6 +5,7 @@
 
 /* What a PEBS record holds: all but the segment registers and XMM. */
 #define REGS_BATCHED UINT64_C(0xff03ff)
+#define BATCH_RATE_MIN 2000 /* samples a second and CPU: 16 between two flushes */
 
 static const char *why_unbatched(const struct planner *planner, const struct plan_event *event)
 {
@@ -15,6 +16,8 @@ static const char *why_unbatched(const struct planner *planner, const struct pla
 
 	if (planner->machine->direct)
 		return NULL;
+	if (planner->machine->flags & MACHINE_BASIC_PEBS)
+		return "this machine has only basic records";
 	if (format < 3)
 		return "this CPU's records have no time";
 	if (attr->freq)
@@ -32,6 +35,20 @@ static const char *why_unbatched(const struct planner *planner, const struct pla
 	return planner->context->no_perf_clock ? "no stable TSC" : NULL;
 }
 
+/*
+ * A batched event costs its CPU some time at every task switch, and an interrupt at every flush.
+ * That pays only if a batch holds many records. But one event that is not batched takes batching
+ * from all the others on its CPU, so beside those it batches anyway.
+ */
+static bool batching_is_waste(const struct planner *planner)
+{
+	const uint64_t budget = planner->spec->max_rate;
+
+	return budget && budget <= (uint64_t)BATCH_RATE_MIN * cpuset_count(&planner->cpus) &&
+	       !planner->context->per_task && !planner->context->beside_batched &&
+	       !planner->machine->direct;
+}
+
 void planner_batch(struct planner *planner)
 {
 	struct plan *plan = planner->plan;
@@ -46,6 +63,10 @@ void planner_batch(struct planner *planner)
 		for (const struct plan_event *other = plan->events; other < end; other++)
 			if (!event->unbatched && other->unbatched && streq(other->pmu, event->pmu))
 				event->unbatched = "another event that is not batched";
+		if (!event->unbatched && batching_is_waste(planner)) {
+			plan->could_batch = true;
+			continue;
+		}
 		event->batched = !event->unbatched;
 		plan->perf_clock |= event->batched;
 		if (event->unbatched)

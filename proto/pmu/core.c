@@ -21,14 +21,15 @@ static const struct core cores[CORE_KIND_COUNT] = {
 	CORE(CORE_GOLDEN_COVE,  "Golden Cove",  0x01cd, 0x02cd, 0x003c,     0x00c0, 3, 4),
 	CORE(CORE_REDWOOD_COVE, "Redwood Cove", 0x01cd, 0x02cd, 0x003c,     0x00c0, 3, 5),
 	CORE(CORE_LION_COVE,    "Lion Cove",    0x01cd, 0x02cd, 0x003c,     0x00c0, 3, 6),
+	CORE(CORE_PANTHER_COVE, "Panther Cove", 0x01cd, 0x02cd, 0x003c,     0x00c0, 3, 15),
 	CORE(CORE_GOLDMONT,     "Goldmont",     0,      0,      0x003c,     0x00c0, 3, 3),
 	CORE(CORE_GRACEMONT,    "Gracemont",    0x05d0, 0x06d0, 0x003c,     0x00c0, 3, 4),
 	CORE(CORE_CRESTMONT,    "Crestmont",    0x05d0, 0x06d0, 0x003c,     0x00c0, 3, 5),
 };
 
-/* Family 6. */
+#define FAMILY(family, model) ((family) << 8 | (model))
 static const struct model {
-	uint8_t numbers[8];
+	uint16_t numbers[8]; /* of family 6, unless they say otherwise */
 	enum core_kind core, atom;
 	const char *pfm; /* for `core` */
 } models[] = {
@@ -52,12 +53,14 @@ static const struct model {
 	{ { 0x97, 0x9a, 0xb7, 0xba, 0xbf },       CORE_GOLDEN_COVE,  CORE_GRACEMONT, "spr" },
 	{ { 0xad, 0xae },                         CORE_REDWOOD_COVE },
 	{ { 0xaa, 0xac, 0xb5 },                   CORE_REDWOOD_COVE, CORE_CRESTMONT },
-	{ { 0xbd, 0xc5, 0xc6 },                   CORE_LION_COVE,    CORE_CRESTMONT },
+	{ { 0xbd, 0xc5, 0xc6, 0xcc, 0xd5 },       CORE_LION_COVE,    CORE_CRESTMONT },
+	{ { FAMILY(19, 1) },                      CORE_PANTHER_COVE },
+	{ { FAMILY(18, 1), FAMILY(18, 3) },       CORE_PANTHER_COVE, CORE_CRESTMONT },
 	{ { 0x5c, 0x5f },                         CORE_GOLDMONT,     0, "glm" },
 	{ { 0x7a },                               CORE_GOLDMONT },
 	{ { 0x86, 0x96, 0x9c },                   CORE_GOLDMONT,     0, "tmt" },
 	{ { 0xbe },                               CORE_GRACEMONT },
-	{ { 0xaf, 0xb6 },                         CORE_CRESTMONT },
+	{ { 0xaf, 0xb6, 0xdd },                   CORE_CRESTMONT },
 };
 
 #define RANGE(first, last) (BIT(CORE_##last + 1) - BIT(CORE_##first))
@@ -67,8 +70,8 @@ static const struct model {
 #define BY_UOP (RANGE(SANDY_BRIDGE, BROADWELL) | ATOMS)
 
 const struct core_event core_events[] = {
-	{ "mem_inst_retired.all_loads", 0x81d0, RANGE(SKYLAKE, LION_COVE), "Loads" },
-	{ "mem_inst_retired.all_stores", 0x82d0, RANGE(SKYLAKE, LION_COVE), "Stores" },
+	{ "mem_inst_retired.all_loads", 0x81d0, RANGE(SKYLAKE, PANTHER_COVE), "Loads" },
+	{ "mem_inst_retired.all_stores", 0x82d0, RANGE(SKYLAKE, PANTHER_COVE), "Stores" },
 	{ "mem_inst_retired.lock_loads", 0x21d0, RECENT, "Locked loads" },
 	{ "mem_inst_retired.split_loads", 0x41d0, RECENT, "Loads across two cache lines" },
 	{ "mem_inst_retired.split_stores", 0x42d0, RECENT, "Stores across two cache lines" },
@@ -81,7 +84,7 @@ const struct core_event core_events[] = {
 	{ "mem_load_retired.l2_miss", 0x10d1, RECENT, "Loads that missed L2" },
 	{ "mem_load_retired.l3_miss", 0x20d1, RECENT, "Loads that missed L3" },
 	{ "mem_load_retired.fb_hit", 0x40d1, RECENT, "Loads that hit a fill buffer" },
-	{ "mem_trans_retired.store_sample", 0x02cd, RANGE(GOLDEN_COVE, LION_COVE),
+	{ "mem_trans_retired.store_sample", 0x02cd, RANGE(GOLDEN_COVE, PANTHER_COVE),
 	  "Stores, with data source" },
 	{ "mem_uops_retired.all_loads", 0x81d0, BY_UOP, "Loads" },
 	{ "mem_uops_retired.all_stores", 0x82d0, BY_UOP, "Stores" },
@@ -123,9 +126,11 @@ const struct core_event core_events[] = {
 
 static const struct model *model_find(unsigned int family, unsigned int number)
 {
-	for (size_t i = 0; family == 6 && i < ARRAY_SIZE(models); i++)
-		for (const uint8_t *n = models[i].numbers; *n; n++)
-			if (*n == number)
+	const unsigned int key = family == 6 ? number : FAMILY(family, number);
+
+	for (size_t i = 0; family && i < ARRAY_SIZE(models); i++)
+		for (const uint16_t *n = models[i].numbers; *n; n++)
+			if (*n == key)
 				return &models[i];
 	return NULL;
 }

@@ -18,10 +18,11 @@ enum core_kind {
 	CORE_ICE_LAKE,
 	CORE_GOLDEN_COVE,
 	CORE_REDWOOD_COVE,
-	CORE_LION_COVE,
+	CORE_LION_COVE, /* and Cougar Cove */
+	CORE_PANTHER_COVE, /* and Coyote Cove */
 	CORE_GOLDMONT, /* up to Tremont */
 	CORE_GRACEMONT,
-	CORE_CRESTMONT, /* and Skymont */
+	CORE_CRESTMONT, /* and Skymont, Darkmont and Arctic Wolf */
 	CORE_KIND_COUNT,
 };
 

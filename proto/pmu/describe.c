@@ -81,7 +81,8 @@ static void list_pmu(struct json_object *list, const struct machine *machine, co
 
 	for (const struct core_event *event = core_events; pmu->core && event->name; event++) {
 		/* Only memory events are sure to have a PEBS form. */
-		bool precise = pmu->max_precise && core_memory(pmu, event->code) != MEMORY_NONE;
+		bool precise = pmu->max_precise && !(machine->flags & MACHINE_BASIC_PEBS) &&
+			       core_memory(pmu, event->code) != MEMORY_NONE;
 
 		snprintf(name, sizeof(name), "%s%s", event->name, precise ? ":pp" : "");
 		if (event->kinds & BIT(pmu->core->kind))

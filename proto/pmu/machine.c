@@ -109,6 +109,7 @@ const char *pmu_list_find(const struct pmu_list *list, const char *name)
 
 static struct pmu *machine_add_pmu(struct machine *machine, const char *name, uint32_t type)
 {
+	const bool atom = streq(name, "cpu_atom") || streq(name, "cpu_lowpower");
 	struct pmu *pmu;
 
 	if (array_grow(&machine->pmus, machine->n_pmus) < 0)
@@ -116,9 +117,10 @@ static struct pmu *machine_add_pmu(struct machine *machine, const char *name, ui
 	pmu = &machine->pmus[machine->n_pmus++];
 	*pmu = (struct pmu){ .type = type, .cpus = machine->present };
 	snprintf(pmu->name, sizeof(pmu->name), "%s", name);
-	pmu->is_core = streq(name, "cpu") || streq(name, "cpu_core") || streq(name, "cpu_atom");
-	if (pmu->is_core && machine_is_intel(machine))
-		pmu->core = core_find(machine->family, machine->model, streq(name, "cpu_atom"));
+	pmu->is_core = streq(name, "cpu") || startswith(name, "cpu_");
+	/* A type of core that has another name is newer than our table. */
+	if (machine_is_intel(machine) && (atom || streq(name, "cpu") || streq(name, "cpu_core")))
+		pmu->core = core_find(machine->family, machine->model, atom);
 	return pmu;
 }
 

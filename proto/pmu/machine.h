@@ -20,20 +20,24 @@ struct pmu {
 	char name[64];
 	uint32_t type;
 	struct cpuset cpus;
-	bool is_core; /* cpu, cpu_core or cpu_atom */
+	bool is_core; /* cpu, or one type of core: cpu_core, cpu_atom, cpu_lowpower */
 	bool is_uncore; /* counts for a whole package, and cannot sample */
 	const struct core *core; /* NULL unless it is an Intel core that we know */
 	unsigned int max_precise, branches;
 	struct pmu_list formats, events;
 };
 
-/* From the flags in /proc/cpuinfo. */
 enum machine_flag {
+	/* From the flags in /proc/cpuinfo. */
 	MACHINE_HYPERVISOR = 1 << 0,
 	MACHINE_BTS = 1 << 1,
 	MACHINE_PTI = 1 << 2,
 	MACHINE_RTM = 1 << 3,
 	MACHINE_LA57 = 1 << 4,
+	/* From trying its events; see probe.h. */
+	MACHINE_BASIC_PEBS = 1 << 5, /* a record has an instruction and a time, and no more */
+	MACHINE_NO_LOAD_LATENCY = 1 << 6,
+	MACHINE_NO_IBS = 1 << 7,
 };
 
 #define KERNEL(major, minor) ((major)*1000U + (minor))

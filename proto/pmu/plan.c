@@ -443,7 +443,10 @@ static int plan_events(struct plan **ret, const struct planner *setting, const c
 		planner_notice(&planner,
 			       "no event was given, so dsd samples %s, the best %s that it can use "
 			       "here; -e chooses another",
-			       *events, streq(*events, "cycles") ? "event" : "memory event");
+			       *events,
+			       streq(*events, "cycles") || streq(*events, "branch-brs")
+				       ? "event"
+				       : "memory event");
 	for (size_t i = 0; i < n && !r; i++)
 		r = request_list_parse(list, events[i], err);
 	r = r ?: plan_build(&planner, list, err);
@@ -459,14 +462,21 @@ static int plan_events(struct plan **ret, const struct planner *setting, const c
 static int plan_default(struct plan **ret, const struct planner *planner, struct error *err)
 {
 	const struct pmu *core = machine_next_core(planner->machine, NULL);
-	const char *choices[5] = { "mem-loads" };
+	const char *choices[4] = { "mem-loads" };
 	size_t n = 1;
 	int r = 0;
 
-	if (core && core->core && core->core->kind == CORE_GOLDMONT)
-		choices[n++] = "mem_uops_retired.all_loads:pp";
+	/* Loads with their address, where there is no load latency. */
+	if (core && core->core && core->core->kind >= CORE_HASWELL &&
+	    !(planner->machine->flags & MACHINE_BASIC_PEBS))
+		choices[n++] = core->core->kind >= CORE_SKYLAKE && core->core->kind < CORE_GOLDMONT
+				       ? "mem_inst_retired.all_loads:pp"
+				       : "mem_uops_retired.all_loads:pp";
 	choices[n++] = "ibs_op";
-	choices[n++] = planner->spec->lbr ? "cycles" : "page-faults";
+	if (planner->spec->lbr && core && pmu_list_find(&core->events, "branch-brs"))
+		choices[n++] = "branch-brs";
+	else
+		choices[n++] = planner->spec->lbr ? "cycles" : "page-faults";
 	for (size_t i = 0; i < n; i++) {
 		r = plan_events(ret, planner, &choices[i], 1, true, err);
 		if (!r || r == -ENOMEM)

@@ -56,6 +56,7 @@ struct plan {
 	size_t n_events;
 	bool perf_clock; /* no event has use_clockid, for batching; else all use CLOCK_MONOTONIC */
 	bool raw; /* some event was given by number, or BTS: not for ordinary users */
+	bool could_batch; /* its PEBS is not batched only because its rate is too low to gain */
 	bool bts;
 	bool kernel_breakpoint;
 	bool exclusive; /* a second copy could not run beside this one, even if it opened */
@@ -72,6 +73,7 @@ struct plan_context {
 	bool per_task; /* the events will follow tasks, with inherit set */
 	bool user_only; /* the daemon may not sample the kernel: narrow with a notice, refuse :k */
 	bool no_perf_clock; /* perf's clock cannot be converted here, so nothing is batched */
+	bool beside_batched; /* others batch PEBS, which an event that does not would end */
 	struct plan_stretch stretch;
 };
 
@@ -82,6 +84,17 @@ DEFINE_CLEANUP(struct plan, plan_free)
 
 /* Whether both would open the same events under the same names. */
 bool plan_equal(const struct plan *a, const struct plan *b);
+
+/* What a plan takes of the hardware, as far as that concerns other plans. */
+struct plan_needs {
+	uint32_t threshold; /* of load latency, or 0 */
+	bool counters, whole_pmu, ibs_op, ibs_fetch;
+	bool batches, could_batch;
+};
+
+struct plan_needs plan_needs(const struct plan *plan);
+/* Why the hardware cannot serve both at once, as a static clause; or NULL. */
+const char *plan_needs_conflict(const struct plan_needs *a, const struct plan_needs *b);
 
 /*
  * Says why perf_event_open() gave @code (-errno) for @event on @cpu, and what to try; @attr is what

@@ -458,8 +458,7 @@ static int resolve_counter(const struct request *request, const struct machine *
 		return -EXDEV;
 	if (pmu && !request->slashed && !startswith(pmu->name, "ibs_") && !pmu_refusal(pmu))
 		return request_invalid(request, err, "that is a PMU; write %s/EVENT/", pmu->name);
-	if (!pmu && !startswith(head, "ibs_") &&
-	    !(request->slashed && (streq(head, "cpu_core") || streq(head, "cpu_atom")))) {
+	if (!pmu && !startswith(head, "ibs_") && !(request->slashed && startswith(head, "cpu_"))) {
 		name = head;
 		pmu = machine_find_alias(machine, name) ?: core;
 	}

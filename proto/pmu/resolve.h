@@ -47,6 +47,7 @@ int request_resolve(const struct request *request, const struct machine *machine
 /* Why the machine has no core PMU, or no PEBS: a clause. */
 const char *machine_why_no_pmu(const struct machine *machine);
 const char *machine_why_no_pebs(const struct machine *machine);
+#define WHY_BASIC_PEBS "this machine's PEBS records hold only an instruction and a time"
 
 /* Asks libpfm4 for @name in its table @table. Fills config and rings, or says why not. */
 int vendor_encode(const char *table, const char *name, struct resolved *ret, const char **ret_why);

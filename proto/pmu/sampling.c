@@ -9,6 +9,8 @@
 #define CLOCK_PERIOD_MIN (10 * NS_PER_US) /* the kernel's timer runs no faster */
 #define IBS_COUNT_OPS BIT(19)
 #define IBS_PERIOD_STEP 16
+#define IBS_OP_PERIOD_MIN 0x90
+#define CODE_BRS 0xc4
 #define REGS_XMM (~UINT64_C(0) << 32)
 
 /* Primes, so that sampling does not fall into step with a loop. */
@@ -25,6 +27,12 @@ static bool is_generic(const struct resolved *resolved, uint64_t id, uint64_t co
 	if (resolved->type == PERF_TYPE_HARDWARE)
 		return (resolved->config[0] & PERF_HW_EVENT_MASK) == id;
 	return resolved->config[0] == code;
+}
+
+/* Zen 3's branch sampling, which holds an interrupt back until it has recorded enough branches. */
+static bool has_brs(const struct pmu *pmu)
+{
+	return pmu_list_find(&pmu->events, "branch-brs");
 }
 
 static bool is_clock(const struct resolved *resolved)
@@ -81,9 +89,16 @@ static int choose_precision(struct planner *planner, const struct request *reque
 	if (!most && (asked || resolved->needs_precise))
 		return request_unsupported(request, err, "it needs PEBS, and %s",
 					   machine_why_no_pebs(machine));
+	if (resolved->needs_precise && (machine->flags & MACHINE_BASIC_PEBS))
+		return request_unsupported(request, err,
+					   "it needs data addresses, and " WHY_BASIC_PEBS);
+	if (resolved->memory == MEMORY_LOAD_LATENCY && (machine->flags & MACHINE_NO_LOAD_LATENCY))
+		return request_unsupported(request, err, "%s passes no load latency on",
+					   machine->flags & MACHINE_HYPERVISOR ? "the hypervisor"
+									       : "the kernel");
 	/* These cores give ppp only on counter 0, which cannot measure load latency. */
 	if (resolved->memory == MEMORY_LOAD_LATENCY && pmu->core &&
-	    pmu->core->kind >= CORE_GOLDEN_COVE && pmu->core->kind <= CORE_LION_COVE)
+	    pmu->core->kind >= CORE_GOLDEN_COVE && pmu->core->kind <= CORE_PANTHER_COVE)
 		most = MIN(most, 2);
 	if (asked > most)
 		return request_unsupported(request, err,
@@ -108,6 +123,10 @@ static int check_ibs(struct planner *planner, const struct request *request,
 	struct perf_event_attr *attr = &event->attr;
 	unsigned int kernel = planner->machine->kernel;
 
+	if (planner->machine->flags & MACHINE_NO_IBS)
+		return request_unsupported(request, err,
+					   "the kernel lists IBS, but it gave no samples with "
+					   "addresses when dsd tried it");
 	if (planner->context->per_task && kernel && kernel < KERNEL(6, 2))
 		return request_unsupported(request, err,
 					   "this kernel's IBS cannot follow a process; sample the "
@@ -214,7 +233,8 @@ static uint64_t limit_period(const struct resolved *resolved, struct plan_event 
 	event->min_period = is_clock(resolved) ? CLOCK_PERIOD_MIN : 1;
 	event->max_period = INT64_MAX;
 	if (resolved->kind == KIND_IBS) {
-		event->min_period = IBS_PERIOD_STEP;
+		event->min_period =
+			streq(event->pmu, "ibs_op") ? IBS_OP_PERIOD_MIN : IBS_PERIOD_STEP;
 		event->max_period -= IBS_PERIOD_STEP - 1;
 		return IBS_PERIOD_STEP;
 	}
@@ -226,6 +246,8 @@ static uint64_t limit_period(const struct resolved *resolved, struct plan_event 
 	/* PEBS reloads the counter itself, and some cores write only 31 bits. */
 	if (precise)
 		event->max_period = INT32_MAX;
+	if (has_brs(resolved->pmu) && resolved->config[0] == CODE_BRS)
+		event->min_period = resolved->pmu->branches + 1;
 	if (!core)
 		return 1;
 	if (core->kind == CORE_NEHALEM || core->kind == CORE_HASWELL)
@@ -290,8 +312,14 @@ static int choose_data(struct planner *planner, const struct request *request,
 	const struct spec *spec = planner->spec;
 	struct perf_event_attr *attr = &event->attr;
 	bool pebs = resolved->kind == KIND_CORE && attr->precise_ip;
+	const bool basic = pebs && (planner->machine->flags & MACHINE_BASIC_PEBS);
 
-	if (resolved->kind != KIND_CORE || pebs)
+	if (basic && planner->regs)
+		return request_unsupported(request, err,
+					   WHY_BASIC_PEBS "; leave out --regs, or the p");
+	if (basic && resolved->memory != MEMORY_NONE)
+		planner_notice(planner, "%s has no data addresses: " WHY_BASIC_PEBS, event->name);
+	if (resolved->kind != KIND_CORE || (pebs && !basic))
 		event->memory = resolved->memory;
 	if (event->memory != MEMORY_NONE)
 		attr->sample_type |= PERF_SAMPLE_ADDR;
@@ -301,16 +329,25 @@ static int choose_data(struct planner *planner, const struct request *request,
 		attr->sample_type |= PERF_SAMPLE_DATA_SRC;
 	if (event->memory >= MEMORY_LOAD_LATENCY && event->memory != MEMORY_STORE)
 		attr->sample_type |= PERF_SAMPLE_WEIGHT_STRUCT;
-	if (pebs && (planner->machine->flags & MACHINE_RTM))
+	if (pebs && !basic && (planner->machine->flags & MACHINE_RTM))
 		attr->sample_type |= PERF_SAMPLE_TRANSACTION;
 
-	if (request->stack ? request->stack > 0 : spec->stack)
+	if (request->stack ? request->stack > 0 : spec->stack) {
 		attr->sample_type |= PERF_SAMPLE_CALLCHAIN;
+		/* Newer kernels want the right to sample the kernel for its frames alone. */
+		attr->exclude_callchain_kernel = attr->exclude_kernel;
+	}
 	if (spec->lbr && resolved->kind == KIND_CORE) {
 		if (!resolved->pmu->branches)
 			return request_unsupported(request, err,
 						   "-b needs last branch records, and the kernel "
 						   "offers none on this CPU; leave -b out");
+		if (has_brs(resolved->pmu) && (resolved->type != resolved->pmu->type ||
+					       resolved->config[0] != CODE_BRS || attr->freq))
+			return request_unsupported(request, err,
+						   "this CPU gives last branches only with the "
+						   "event branch-brs at a fixed period; use that, "
+						   "or leave -b out");
 		attr->sample_type |= PERF_SAMPLE_BRANCH_STACK;
 		attr->branch_sample_type = PERF_SAMPLE_BRANCH_ANY;
 	}
@@ -333,7 +370,21 @@ static int choose_data(struct planner *planner, const struct request *request,
 	return 0;
 }
 
-static int fill_bts(const struct request *request, struct plan_event *event, struct error *err)
+/*
+ * Between two tasks that inherited the same events, the kernel lets the events run on, so one batch
+ * holds the branches of both. From Linux 6.12 on it stops events that sample their count. On older
+ * kernels, the records of task switches show the reader which batches are mixed.
+ */
+static void keep_tasks_apart(const struct machine *machine, struct perf_event_attr *attr)
+{
+	if (machine->kernel >= KERNEL(6, 12))
+		attr->sample_type |= PERF_SAMPLE_READ;
+	else
+		attr->context_switch = 1;
+}
+
+static int fill_bts(const struct planner *planner, const struct request *request,
+		    struct plan_event *event, struct error *err)
 {
 	if (request->period > 1 || request->frequency || request->precise || request->stack > 0 ||
 	    (request->modifiers & MOD_READ))
@@ -344,6 +395,8 @@ static int fill_bts(const struct request *request, struct plan_event *event, str
 	event->own_period = true;
 	if (event->output == OUTPUT_BTS_SAMPLES)
 		event->attr.sample_type |= PERF_SAMPLE_ADDR;
+	if (planner->context->per_task && !planner->machine->direct)
+		keep_tasks_apart(planner->machine, &event->attr);
 	return 0;
 }
 
@@ -382,7 +435,7 @@ int planner_fill(struct planner *planner, const struct request *request, struct 
 	attr->sample_type =
 		PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME;
 	if (plan_event_is_bts(event))
-		return fill_bts(request, event, err);
+		return fill_bts(planner, request, event, err);
 	return choose_period(planner, request, resolved, event, err)
 		       ?: choose_data(planner, request, resolved, event, err);
 }

@@ -91,6 +91,7 @@ static void mem_json_fill(struct mem_json *entry, uint64_t raw)
 	to = put_mem_flag(to, "hit", mem.hit);
 	to = put_mem_flag(to, "remote", mem.remote ? 1 : -1);
 	to = put_mem_word(to, "hops", mem.hops);
+	to = put_mem_word(to, "region", mem.region);
 	to = put_mem_word(to, "snoop", mem.snoop);
 	to = put_mem_word(to, "tlb", mem.tlb);
 	to = put_mem_flag(to, "locked", mem.locked);

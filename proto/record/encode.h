@@ -5,7 +5,7 @@
 #include "record/digits.h"
 #include "record/record.h"
 
-#define MEM_JSON_MAX 208
+#define MEM_JSON_MAX 240
 
 /* Zeroed is ready. A stream has a few dozen distinct data sources, so their JSON is kept. */
 struct encoder {

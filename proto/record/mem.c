@@ -3,6 +3,8 @@
 
 /* A flag set of the word, without its "not available" bit 0. */
 #define FLAGS(raw, shift, bits) ((unsigned int)((raw) >> (shift) & (BIT(bits) - 1)) >> 1)
+#define HOPS_SAME_NODE 1
+#define REGION_MMIO 7
 
 enum {
 	LEVEL_L1 = 1,
@@ -22,8 +24,15 @@ const char *const mem_snoop_names[7] = { NULL, "hitm", "forward", "peer", "hit",
 const char *const mem_tlb_names[3] = { NULL, "miss", "hit" };
 const char *const mem_blocked_names[4] = { NULL, "data", "address", "data+address" };
 const char *const mem_level_names[16] = {
-	NULL,	    "L1",  "L2", "L3",	  "L4",	 "L2-MHB", "MSC",  NULL,
+	NULL,	    "L1",  "L2", "L3",	  "L4",	 "L2-MHB", "MSC",  "L0",
 	"uncached", "CXL", "IO", "cache", "LFB", "RAM",	   "PMEM", NULL,
+};
+/* "Local" and "other" are the caching agent of the CPU itself, and any other. */
+const char *const mem_region_names[16] = {
+	NULL,	    NULL,	    "local-shared",  "local-private",
+	"other-io", "other-shared", "other-private", "mmio",
+	"memory0",  "memory1",	    "memory2",	     "memory3",
+	"memory4",  "memory5",	    "memory6",	     "memory7",
 };
 
 /* The level flags of older kernels, from the lowest bit up. */
@@ -58,6 +67,12 @@ static void describe_level(uint64_t raw, struct mem_source *mem)
 		if (!mem_level_names[number] || (number == LEVEL_L3 && old_levels[first].remote))
 			number = old_levels[first].level;
 	}
+	/* AMD calls the cache of a neighbouring core complex remote, though it is on this node. */
+	if (mem->hops == mem_hops_names[HOPS_SAME_NODE])
+		mem->remote = false;
+	/* The kernel numbers a device's memory as RAM. */
+	if (mem->region == mem_region_names[REGION_MMIO])
+		number = LEVEL_IO;
 	mem->level = mem_level_names[number];
 }
 
@@ -77,6 +92,7 @@ struct mem_source mem_describe(uint64_t raw)
 	struct mem_source mem = {
 		.op = mem_op_names[__builtin_ffs((int)FLAGS(raw, 0, 5))],
 		.hops = mem_hops_names[raw >> 43 & 7],
+		.region = raw & BIT(50) ? NULL : mem_region_names[raw >> 46 & 15],
 		.snoop = describe_snoop(raw),
 		.tlb = mem_tlb_names[hit_or_miss(FLAGS(raw, 26, 7)) + 1],
 		.blocked = mem_blocked_names[FLAGS(raw, 40, 3)],

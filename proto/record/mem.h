@@ -7,11 +7,12 @@
 /* A NULL string or a negative number: the word does not say. */
 struct mem_source {
 	const char *op; /* load, store, prefetch, exec */
-	/* L1, LFB, L2, L2-MHB, L3, L4, MSC, cache, RAM, PMEM, CXL, IO, uncached */
+	/* L0, L1, LFB, L2, L2-MHB, L3, L4, MSC, cache, RAM, PMEM, CXL, IO, uncached */
 	const char *level;
 	int hit; /* 0: it missed that level, and where it was served is unknown */
-	bool remote;
+	bool remote; /* on another NUMA node */
 	const char *hops; /* core, node, socket, board */
+	const char *region; /* local-shared, other-private, mmio, memory0, ... */
 	const char *snoop; /* none, hit, miss, hitm, forward, peer */
 	const char *tlb; /* hit, miss */
 	int locked;
@@ -25,6 +26,7 @@ struct mem_source mem_describe(uint64_t raw);
 extern const char *const mem_op_names[5];
 extern const char *const mem_level_names[16];
 extern const char *const mem_hops_names[8];
+extern const char *const mem_region_names[16];
 extern const char *const mem_snoop_names[7];
 extern const char *const mem_tlb_names[3];
 extern const char *const mem_blocked_names[4];

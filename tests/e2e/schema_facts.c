@@ -39,6 +39,7 @@ static void add_tables(struct buf *out)
 	SET_WORDS(json, mem_op_names);
 	SET_WORDS(json, mem_level_names);
 	SET_WORDS(json, mem_hops_names);
+	SET_WORDS(json, mem_region_names);
 	SET_WORDS(json, mem_snoop_names);
 	SET_WORDS(json, mem_tlb_names);
 	SET_WORDS(json, mem_blocked_names);
@@ -60,7 +61,7 @@ static void add_full_sample(struct buf *out)
 #define FULL_HEX UINT64_MAX
 #define FULL_BOOL true
 #define FULL_MODE MODE_GUEST_KERNEL
-#define FULL_MEM UINT64_C(0x12266a800842)
+#define FULL_MEM UINT64_C(0x252266a800842)
 #define FULL_TSX UINT64_MAX
 #define FULL_TEXT text
 #define FULL_TEXTS ((struct sample_texts){ 1, &text })

@@ -93,7 +93,7 @@ NESTED_FIELDS = {
     "history": "asked_ns bytes held_ns keep_ns shortened",
     "lbr": "cycles from mispredicted to",
     "lost": "client hardware kernel",
-    "mem": "blocked hit hops level locked op raw snoop tlb",
+    "mem": "blocked hit hops level locked op raw region snoop tlb",
     "request": "all_cpus buffer cgroup cpus event frequency lbr max_delay max_rate period phys "
                "pid pinned regs source stack",
     "spec": "all_cpus buffer cgroup cpus event frequency lbr max_delay max_rate period phys pid "

@@ -41,6 +41,13 @@ def test_streams_samples_of_the_workload(demo, user):
     assert any(sample.get("comm") == "demo" for sample in rig.of_type(records, "sample"))
 
 
+def test_a_daemon_without_privileges_gives_stacks(demo):
+    done = demo("-g", user=rig.NOBODY)
+    assert done.returncode == 0, done.stderr
+    samples = rig.of_type(rig.parse(done.stdout), "sample")
+    assert samples and all(sample["stack"][0] == sample["ip"] for sample in samples)
+
+
 def test_a_bad_option_is_explained(demo):
     done = demo("--no-such-option")
     assert done.returncode == 2

@@ -47,7 +47,7 @@ def test_words_equal_those_of_the_code(facts):
     assert set(DEFS["task"]["properties"]["change"]["enum"]) == set(facts.task_change_names)
     assert set(DEFS["lost"]["properties"]["stage"]["enum"]) == set(facts.stage_names)
     assert set(FIELDS["mode"]["enum"]) == set(facts.mode_names)
-    for name in ("op", "level", "hops", "snoop", "tlb", "blocked"):
+    for name in ("op", "level", "hops", "region", "snoop", "tlb", "blocked"):
         assert set(FIELDS["mem"]["properties"][name]["enum"]) == set(
             getattr(facts, f"mem_{name}_names"))
     reason = COMPONENTS["error"]["properties"]["data"]["properties"]["reason"]

@@ -184,7 +184,7 @@ static void pebs_is_batched_whenever_the_kernel_can(void **state)
 {
 	use_machine("skylake", NULL);
 	expect_plan("mem-loads --regs=all", LOADS " regs=ff03ff batched");
-	expect_plan("mem-loads,cycles --max-rate=1000", LOADS " batched | 0:0/1000003");
+	expect_plan("mem-loads,cycles --max-rate=100000", LOADS " batched | 0:0/1000003");
 	expect_plan("mem-loads --stack", LOADS " stack");
 	expect_plan("mem-loads --lbr", LOADS " lbr");
 	expect_plan("mem-loads --phys", LOADS " phys page");
@@ -203,6 +203,80 @@ static void pebs_is_batched_whenever_the_kernel_can(void **state)
 	expect_plan("cpu_core/cycles/pp --regs=xmm1", "0:400000000/1000003 pp regs=c00000000 @0-3");
 	expect_plan("cpu_core/cycles/pp,cpu_atom/cycles,call-graph=fp/pp",
 		    "0:400000000/1000003 pp batched @0-3 | 0:a00000000/1000003 pp stack @4-11");
+}
+
+static void a_small_budget_is_batched_only_for_the_sake_of_others(void **state)
+{
+	use_machine("skylake", NULL);
+	expect_plan("mem-loads --max-rate=2000", LOADS);
+	assert_true(plan_has("mem-loads --max-rate=2000", could_batch));
+	assert_false(plan_has("mem-loads --max-rate=2000 --stack", could_batch));
+	context.beside_batched = true;
+	expect_plan("mem-loads --max-rate=2000", LOADS " batched");
+	context = (struct plan_context){ .per_task = true };
+	expect_plan("mem-loads --max-rate=2000", LOADS " batched");
+}
+
+static void what_a_trial_has_found_overrules_sysfs(void **state)
+{
+	use_machine("sapphire-rapids", "[proc]\ncpuinfo += flags\t: hypervisor");
+	machine->flags |= MACHINE_NO_LOAD_LATENCY;
+	expect_refusal("mem-loads", REASON_UNSUPPORTED, "passes no load latency on");
+	expect_plan("", "4:81d0/100003 pp addr batched");
+	machine->flags |= MACHINE_BASIC_PEBS;
+	expect_plan("", "1:2/1 addr");
+	expect_refusal("mem-stores", REASON_UNSUPPORTED, "only an instruction and a time");
+	expect_refusal("cycles:pp --regs=ax", REASON_UNSUPPORTED, "leave out --regs");
+	expect_plan("mem_inst_retired.all_loads:pp", "4:81d0/100003 pp");
+	expect_notice("mem_inst_retired.all_loads:pp", "no data addresses");
+	use_machine("zen4", NULL);
+	machine->flags |= MACHINE_NO_IBS;
+	expect_plan("", "1:2/1 addr");
+}
+
+static void arrow_lake_has_a_third_type_of_core(void **state)
+{
+	use_machine("alder-lake", MODEL(197) "[pmu cpu_atom]\ncpus = 4-9\n"
+					     "[pmu cpu_lowpower]\ntype = 13\ncpus = 10-11\n"
+					     "include intel-core.part\n"
+					     "events/mem-loads = event=0xd0,umask=0x5,ldlat=3");
+	expect_plan("", LOADS " batched @0-3 | a:5d0:3/10007 pp addr src weight batched @4-9 | "
+			      "d:5d0:3/10007 pp addr src weight batched @10-11");
+	expect_plan("cpu_lowpower/cycles/", "0:d00000000/1000003 @10-11");
+	use_machine("alder-lake", NULL);
+	expect_refusal("cpu_lowpower/cycles/", REASON_UNSUPPORTED, "no PMU cpu_lowpower");
+}
+
+static void zen_3_has_last_branches_with_one_event(void **state)
+{
+	use_machine("zen4", MODEL(1) "[pmu cpu]\nevents/branch-brs = event=0xc4");
+	expect_plan("--lbr", "4:c4/100003 lbr");
+	expect_plan("branch-brs --lbr --period=2", "4:c4/17 lbr");
+	expect_refusal("cycles --lbr", REASON_UNSUPPORTED, "branch-brs");
+	expect_refusal("branch-brs --lbr --frequency=99", REASON_UNSUPPORTED, "fixed period");
+}
+
+static bool conflict(const char *a, const char *b)
+{
+	CLEANUP(plan_freep) struct plan *x = must_plan(a), *y = must_plan(b);
+	const struct plan_needs first = plan_needs(x), second = plan_needs(y);
+
+	assert_ptr_equal(plan_needs_conflict(&first, &second),
+			 plan_needs_conflict(&second, &first));
+	return plan_needs_conflict(&first, &second);
+}
+
+static void some_plans_cannot_run_side_by_side(void **state)
+{
+	use_machine("alder-lake", NULL);
+	assert_false(conflict("mem-loads", "mem-loads/period=7/u,mem-stores,cycles"));
+	assert_true(conflict("mem-loads", "mem-loads/ldlat=30/"));
+	assert_true(conflict("mem-loads", "mem-loads,mem-loads/ldlat=30/"));
+	assert_true(conflict("mem-loads", "cycles:e"));
+	assert_false(conflict("page-faults", "cycles:e"));
+	use_machine("zen4", NULL);
+	assert_true(conflict("ibs_op", "cycles:p"));
+	assert_false(conflict("ibs_op", "ibs_fetch//,cycles"));
 }
 
 static void periods_fit_the_hardware(void **state)
@@ -318,6 +392,7 @@ static void a_daemon_without_rights_samples_user_code(void **state)
 	expect_plan("page-faults,bts", "1:2/1 u addr | 0:4/1 u addr");
 	expect_notice("page-faults", "only user code");
 	expect_notice("cs", "only in the kernel");
+	assert_true(plan_has("page-faults --stack", events->attr.exclude_callchain_kernel));
 	expect_refusal("cycles:k", REASON_DENIED, "may not sample the kernel");
 	expect_refusal("page-faults --phys", REASON_DENIED, "--phys");
 }
@@ -381,6 +456,11 @@ int main(void)
 		cmocka_unit_test(sapphire_rapids_gets_its_companion),
 		cmocka_unit_test(hybrid_cpus_get_an_event_for_each_core_type),
 		cmocka_unit_test(pebs_is_batched_whenever_the_kernel_can),
+		cmocka_unit_test(a_small_budget_is_batched_only_for_the_sake_of_others),
+		cmocka_unit_test(what_a_trial_has_found_overrules_sysfs),
+		cmocka_unit_test(arrow_lake_has_a_third_type_of_core),
+		cmocka_unit_test(zen_3_has_last_branches_with_one_event),
+		cmocka_unit_test(some_plans_cannot_run_side_by_side),
 		cmocka_unit_test(periods_fit_the_hardware),
 		cmocka_unit_test(groups_mean_what_they_mean_to_perf),
 		cmocka_unit_test(bts_takes_the_route_that_is_there),

@@ -187,6 +187,47 @@ static void the_weight_of_a_transaction_is_no_latency(void **state)
 	assert_int_equal(sample->tsx_cycles, 500);
 }
 
+static void an_e_cores_store_is_no_load(void **state)
+{
+	const uint64_t load = PERF_MEM_S(OP, LOAD) | PERF_MEM_S(LVLNUM, L1);
+	struct perf_layout *layout = LAYOUT(.type = 10, .config = 0x06d0, .precise_ip = 2,
+					    .sample_type = PERF_SAMPLE_DATA_SRC);
+
+	assert_int_equal(decode(layout, 0, DRAFT(load)), 0);
+	assert_int_equal(sample->mem, PERF_MEM_S(OP, STORE) | PERF_MEM_S(LVLNUM, L1));
+	layout->attr.config = 0x05d0;
+	assert_int_equal(decode(layout, 0, DRAFT(load)), 0);
+	assert_int_equal(sample->mem, load);
+}
+
+#define EXPECT_STACK(...)                                                      \
+	do {                                                                   \
+		const uint64_t frames[] = { __VA_ARGS__ };                     \
+		assert_int_equal(sample->stack.n, ARRAY_SIZE(frames));         \
+		assert_memory_equal(sample->stack.at, frames, sizeof(frames)); \
+	} while (0)
+
+static void a_precise_stack_begins_at_the_sample(void **state)
+{
+	const uint64_t user = PERF_CONTEXT_USER, kernel = PERF_CONTEXT_KERNEL;
+	struct perf_layout *layout = LAYOUT(.type = PERF_TYPE_RAW, .precise_ip = 2,
+					    .sample_type = PERF_SAMPLE_IP | PERF_SAMPLE_CALLCHAIN);
+
+	assert_int_equal(decode(layout, MODE_USER, DRAFT(10, 3, user, 12, 50)), 0);
+	EXPECT_STACK(10, 50);
+	assert_int_equal(decode(layout, MODE_USER, DRAFT(10, 6, kernel, 90, 91, user, 12, 50)), 0);
+	EXPECT_STACK(10, 50);
+	assert_int_equal(decode(layout, MODE_KERNEL, DRAFT(89, 5, kernel, 90, 91, user, 12)), 0);
+	EXPECT_STACK(89, 91, 12);
+	assert_int_equal(decode(layout, MODE_KERNEL, DRAFT(89, 3, user, 12, 50)), 0);
+	EXPECT_STACK(89, 12, 50);
+	assert_int_equal(decode(layout, MODE_USER, DRAFT(10, 1, user)), 0);
+	EXPECT_STACK(10);
+	layout->attr.precise_ip = 0;
+	assert_int_equal(decode(layout, MODE_USER, DRAFT(10, 3, user, 12, 50)), 0);
+	EXPECT_STACK(12, 50);
+}
+
 static void branch_stacks_have_optional_parts(void **state)
 {
 	const struct perf_layout *layout =
@@ -292,6 +333,8 @@ int main(void)
 		cmocka_unit_test(what_was_not_supplied_is_absent),
 		cmocka_unit_test(user_registers_are_not_those_of_a_kernel_sample),
 		cmocka_unit_test(the_weight_of_a_transaction_is_no_latency),
+		cmocka_unit_test(an_e_cores_store_is_no_load),
+		cmocka_unit_test(a_precise_stack_begins_at_the_sample),
 		cmocka_unit_test(branch_stacks_have_optional_parts),
 		cmocka_unit_test(tasks_are_decoded),
 		cmocka_unit_test(mappings_are_decoded),

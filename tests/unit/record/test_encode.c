@@ -34,6 +34,7 @@ static struct json_object *plain_mem(uint64_t raw)
 	json_set_string(json, "op", mem.op);
 	json_set_string(json, "level", mem.level);
 	json_set_string(json, "hops", mem.hops);
+	json_set_string(json, "region", mem.region);
 	json_set_string(json, "snoop", mem.snoop);
 	json_set_string(json, "tlb", mem.tlb);
 	json_set_string(json, "blocked", mem.blocked);
@@ -224,6 +225,12 @@ static void data_sources_follow_the_kernels_header(void **state)
 	expect_mem(S(LVL, LFB) | S(BLK, ADDR), "'level':'LFB','blocked':'address',");
 	expect_mem(S(LVLNUM, ANY_CACHE) | S(REMOTE, REMOTE) | S(HOPS, 1) | S(SNOOPX, FWD),
 		   "'level':'cache','remote':true,'hops':'node','snoop':'forward',");
+	/* Zen 4's neighbouring core complex; then Diamond Rapids, which our header may not know. */
+	expect_mem(S(LVL, REM_CCE1) | S(LVLNUM, ANY_CACHE) | S(REMOTE, REMOTE) | S(HOPS, 0),
+		   "'level':'cache','hops':'core',");
+	expect_mem(UINT64_C(7) << 33, "'level':'L0',");
+	expect_mem(S(LVLNUM, RAM) | UINT64_C(9) << 46, "'level':'RAM','region':'memory1',");
+	expect_mem(S(LVLNUM, RAM) | UINT64_C(7) << 46, "'level':'IO','region':'mmio',");
 }
 
 static void lists_of_fields_are_checked(void **state)

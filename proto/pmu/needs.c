@@ -1,0 +1,39 @@
+/* SPDX-License-Identifier: MIT */
+/* Which plans cannot run side by side, however many counters are free. */
+#include "pmu/planner.h"
+
+#define SEVERAL_THRESHOLDS UINT32_MAX
+
+struct plan_needs plan_needs(const struct plan *plan)
+{
+	struct plan_needs needs = { 0 };
+
+	for (const struct plan_event *event = plan->events; event < plan->events + plan->n_events;
+	     event++) {
+		const uint32_t threshold = (uint32_t)event->attr.config1;
+
+		if (event->memory == MEMORY_LOAD_LATENCY)
+			needs.threshold = needs.threshold && needs.threshold != threshold
+						  ? SEVERAL_THRESHOLDS
+						  : threshold;
+		needs.counters |= event->hardware && startswith(event->pmu, "cpu");
+		needs.whole_pmu |= event->hardware && event->attr.exclusive;
+		needs.ibs_op |= streq(event->pmu, "ibs_op");
+		needs.ibs_fetch |= streq(event->pmu, "ibs_fetch");
+		needs.batches |= event->batched;
+	}
+	needs.could_batch = plan->could_batch;
+	return needs;
+}
+
+const char *plan_needs_conflict(const struct plan_needs *a, const struct plan_needs *b)
+{
+	if (a->threshold && b->threshold &&
+	    (a->threshold != b->threshold || a->threshold == SEVERAL_THRESHOLDS))
+		return "a core has one load latency threshold";
+	if ((a->ibs_op && b->ibs_op) || (a->ibs_fetch && b->ibs_fetch))
+		return "a CPU has one IBS unit";
+	if ((a->whole_pmu && b->counters) || (b->whole_pmu && a->counters))
+		return "an exclusive group takes all counters";
+	return NULL;
+}
