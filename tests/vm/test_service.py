@@ -21,7 +21,6 @@ PREPARE = """
     dpkg -i dsd_*.deb dsd-dkms_*.deb
     version=$(dpkg-query -W -f '${Version}' dsd-dkms)
     for release in $(ls /lib/modules); do
-        dkms install dsd/$version -k $release
         modinfo -k $release -F vermagic dsd >/srv/vermagic-$release
         [ $release = $booted ] || dkms remove dsd/$version -k $release
     done
@@ -37,7 +36,7 @@ CAP_SYS_ADMIN = 21
 
 @pytest.fixture(scope="module")
 def packages(tmp_path_factory):
-    which("dh_dkms")
+    which("dh")
     folder = tmp_path_factory.mktemp("packages")
     shutil.copytree(SOURCE, folder / "dsd",
                     ignore=shutil.ignore_patterns(".git", "build", "build-*", "tests"))
