@@ -29,7 +29,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		&(struct dsd_cpu_info){ .family = 6,
 					.model = setup.model,
 					.core = setup.core,
-					.pebs_format = setup.format % (PEBS_FORMAT_MAX + 1),
+					.pebs_format = pebs_format_is_known(setup.format)
+							       ? setup.format
+							       : setup.format % 7,
 					.capabilities = setup.capabilities },
 		setup.config, setup.counter % PEBS_COUNTERS, setup.fields & FIELDS_ALL, setup.regs);
 	layout.counter_names = names;

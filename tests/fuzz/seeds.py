@@ -157,6 +157,8 @@ def ring():
 def pebs_record(version, groups=1):
     if version < 4:
         return pd.words(*range(1, (18, 22, 24, 25)[version] + 1))
+    if version == 15:
+        return pd.words(7 << 61 | 288, 0, 0x401000, 1, 3100, 1 << 16 | 5, *range(30))
     body = pd.words(0x401000, 1, 3100)
     for bit, words in enumerate((4, 18, 32, 6)):
         body += pd.words(*range(1, words + 1)) if groups >> bit & 1 else b""
@@ -167,7 +169,8 @@ def pebs_record(version, groups=1):
 
 def pebs():
     cores = [(0, 1, 0x17), (1, 2, 0x1a), (1, 3, 0x3e), (2, 4, 0x3f), (3, 5, 0x55), (4, 6, 0x6a),
-             (4, 7, 0x8f), (4, 10, 0x97), (5, 8, 0xad), (5, 11, 0xaf), (6, 9, 0xbd), (6, 12, 0xbd)]
+             (4, 7, 0x8f), (4, 10, 0x97), (5, 8, 0xad), (5, 11, 0xaf), (6, 9, 0xbd), (6, 12, 0xbd),
+             (15, 13, 0xdd), (15, 14, 0x01)]
     for (version, core, model), code in itertools.product(cores, (0x01cd, 0x02cd, 0x82d0)):
         setup = struct.pack("<4BI3Q", version, core, model, 0, 0x24040, code, 2**64 - 1, 2**64 - 1)
         yield setup + pebs_record(version) + pebs_record(version, 31 if version == 6 else 15)

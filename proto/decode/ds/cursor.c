@@ -61,7 +61,7 @@ static const char *cursor_program(struct ds_cursor *cursor, const struct dsd_fra
 		return "a PROGRAM frame is shorter than its events";
 	if (program->generation < cursor->generation)
 		return "a generation is older than the one before";
-	if (program->nr_events && cursor->cpu->pebs_format > PEBS_FORMAT_MAX)
+	if (program->nr_events && !pebs_format_is_known(cursor->cpu->pebs_format))
 		return "the PEBS format is unknown";
 
 	cursor->generation = program->generation;

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /*
  * A data source is a code and a few flags. Each kind of core has its own dialect: which place a
- * code names, and where the flags lie. The words that come out are those that Linux 6.12 gives,
+ * code names, and where the flags lie. The words that come out are those that Linux 7.3 gives,
  * so that `mem.raw` is the same from every source.
  */
 #include "decode/ds/memory.h"
@@ -19,14 +19,20 @@
 #define FORWARD FLAG(SNOOPX, FWD)
 #define NUMBER_L2_MISS_BUFFER FIELD(LVLNUM, 5) /* newer than some kernel headers */
 #define NUMBER_MEMORY_SIDE_CACHE FIELD(LVLNUM, 6)
+#define NUMBER_L0 FIELD(LVLNUM, 7)
+#define REGION_SHIFT 46
 
 enum place {
 	RESERVED,
 	BEYOND_L3,
 	BEYOND_L3_HITM,
+	NO_CACHE,
+	L0,
 	L1,
 	FILL_BUFFER,
 	L2,
+	L2_HIT,
+	L2_HITM,
 	L2_MISS_BUFFER,
 	L3,
 	L3_MISS,
@@ -58,9 +64,13 @@ static const uint64_t place_words[] = {
 	[RESERVED] = NUMBER(NA) | FLAG(SNOOP, NA),
 	[BEYOND_L3] = FLAG(LVL, MISS) | NUMBER(L3) | FLAG(SNOOP, NA),
 	[BEYOND_L3_HITM] = FLAG(LVL, MISS) | FLAG(LVL, L3) | NUMBER(L3) | FLAG(SNOOP, HITM),
+	[NO_CACHE] = FLAG(LVL, NA) | NUMBER(NA) | FLAG(SNOOP, NA),
+	[L0] = FLAG(LVL, HIT) | NUMBER_L0 | FLAG(SNOOP, NONE),
 	[L1] = HIT(L1, L1) | FLAG(SNOOP, NONE),
 	[FILL_BUFFER] = HIT(LFB, LFB) | FLAG(SNOOP, NONE),
 	[L2] = HIT(L2, L2) | FLAG(SNOOP, NONE),
+	[L2_HIT] = HIT(L2, L2) | FLAG(SNOOP, HIT),
+	[L2_HITM] = HIT(L2, L2) | FLAG(SNOOP, HITM),
 	[L2_MISS_BUFFER] = FLAG(LVL, HIT) | NUMBER_L2_MISS_BUFFER | FLAG(SNOOP, NONE),
 	[L3] = HIT(L3, L3) | FLAG(SNOOP, NONE),
 	[L3_MISS] = HIT(L3, L3) | FLAG(SNOOP, MISS),
@@ -115,6 +125,12 @@ static const uint8_t lion_cove[CODES] = {
 	[0xd] = L3_HITM,     [0xf] = BEYOND_L3_HITM,
 	[0x10] = SIDE_CACHE, [0x11] = RAM,
 };
+/* These two name only what lies within the core's module. */
+static const uint8_t panther_cove[CODES] = { NO_CACHE, L0, L1, FILL_BUFFER,	L2, [0x7] = L2_HIT,
+					     L2_HITM,  L2, L2, [0xf] = UNCACHED };
+static const uint8_t arctic_wolf[CODES] = {
+	NO_CACHE, L1, FILL_BUFFER, L2, L2_HIT, L2_HITM, UNCACHED
+};
 
 /* The numbers are masks of the hardware's word; 0 where it has no such flag. */
 struct source_dialect {
@@ -126,21 +142,27 @@ struct source_dialect {
 	} form;
 	const uint8_t *places;
 	uint16_t code, tlb_miss, locked, data_blocked, address_blocked;
+	uint16_t off_module; /* with this flag, the lowest byte is read by place_off_module() */
 };
 
-static const struct source_dialect
-	nehalem_loads = { SOURCE_CODE, nehalem, 0xf },
-	westmere_loads = { SOURCE_CODE, nehalem, 0xf, 0x10, 0x20 },
-	sandy_bridge_loads = { SOURCE_CODE, sandy_bridge, 0xf, 0x10, 0x20 },
-	client_accesses = { SOURCE_CODE, client, 0xf, 0x10, 0x20 },
-	server_accesses = { SOURCE_CODE, server, 0xf, 0x10, 0x20 },
-	client_cove_loads = { SOURCE_CODE, client, 0xf, 0x10, 0x20, 0x40, 0x80 },
-	server_cove_loads = { SOURCE_CODE, server, 0xf, 0x10, 0x20, 0x40, 0x80 },
-	gracemont_accesses = { SOURCE_CODE, gracemont, 0xf, 0x20, 0x10, 0x40 },
-	crestmont_accesses = { SOURCE_CODE, crestmont, 0x1f, 0x40, 0x20, 0x80 },
-	lion_cove_accesses = { SOURCE_CODE, lion_cove, 0xff, 0x400, 0x800, 0x1000, 0x2000 },
-	store_status = { SOURCE_STORE_STATUS, NULL, 0, 0x10, 0x20 }, l1_hit = { SOURCE_L1_HIT },
-	no_source = { SOURCE_NONE };
+static const struct
+	source_dialect nehalem_loads = { SOURCE_CODE, nehalem, 0xf },
+		       westmere_loads = { SOURCE_CODE, nehalem, 0xf, 0x10, 0x20 },
+		       sandy_bridge_loads = { SOURCE_CODE, sandy_bridge, 0xf, 0x10, 0x20 },
+		       client_accesses = { SOURCE_CODE, client, 0xf, 0x10, 0x20 },
+		       server_accesses = { SOURCE_CODE, server, 0xf, 0x10, 0x20 },
+		       client_cove_loads = { SOURCE_CODE, client, 0xf, 0x10, 0x20, 0x40, 0x80 },
+		       server_cove_loads = { SOURCE_CODE, server, 0xf, 0x10, 0x20, 0x40, 0x80 },
+		       gracemont_accesses = { SOURCE_CODE, gracemont, 0xf, 0x20, 0x10, 0x40 },
+		       crestmont_accesses = { SOURCE_CODE, crestmont, 0x1f, 0x40, 0x20, 0x80 },
+		       lion_cove_accesses = { SOURCE_CODE, lion_cove, 0xff,  0x400,
+					      0x800,	   0x1000,    0x2000 },
+		       panther_cove_accesses = { SOURCE_CODE, panther_cove, 0xf,    0x800,
+						 0x1000,      0x2000,	    0x4000, 0x100 },
+		       arctic_wolf_accesses = { SOURCE_CODE, arctic_wolf, 0xf,	  0x800,
+						0x1000,	     0x2000,	  0x4000, 0x100 },
+		       store_status = { SOURCE_STORE_STATUS, NULL, 0, 0x10, 0x20 },
+		       l1_hit = { SOURCE_L1_HIT }, no_source = { SOURCE_NONE };
 
 #define EVENT_NEHALEM_LATENCY 0x100b
 #define EVENT_LATENCY 0x01cd
@@ -156,7 +178,8 @@ static bool model_is(const struct dsd_cpu_info *cpu, const char *models)
 static bool core_is_atom(enum dsd_abi_core core)
 {
 	return core == DSD_ABI_CORE_GRACEMONT || core == DSD_ABI_CORE_CRESTMONT ||
-	       core == DSD_ABI_CORE_SKYMONT;
+	       core == DSD_ABI_CORE_SKYMONT || core == DSD_ABI_CORE_DARKMONT ||
+	       core == DSD_ABI_CORE_ARCTIC_WOLF;
 }
 
 static const struct source_dialect *latency_dialect(const struct dsd_cpu_info *cpu, bool store)
@@ -173,7 +196,12 @@ static const struct source_dialect *latency_dialect(const struct dsd_cpu_info *c
 		return &gracemont_accesses;
 	case DSD_ABI_CORE_CRESTMONT:
 	case DSD_ABI_CORE_SKYMONT:
+	case DSD_ABI_CORE_DARKMONT:
 		return &crestmont_accesses;
+	case DSD_ABI_CORE_PANTHER_COVE:
+		return &panther_cove_accesses;
+	case DSD_ABI_CORE_ARCTIC_WOLF:
+		return &arctic_wolf_accesses;
 	case DSD_ABI_CORE_LION_COVE:
 		return &lion_cove_accesses;
 	default:
@@ -219,7 +247,7 @@ struct ds_memory ds_memory_of(const struct dsd_cpu_info *cpu, uint64_t config)
 	const enum dsd_abi_core core = cpu->core;
 	const unsigned int code = config & 0xffff;
 
-	if (core < DSD_ABI_CORE_NEHALEM || core > DSD_ABI_CORE_SKYMONT)
+	if (core < DSD_ABI_CORE_NEHALEM || core > DSD_ABI_CORE_ARCTIC_WOLF)
 		return (struct ds_memory){};
 	if (core == DSD_ABI_CORE_NEHALEM) {
 		if (code == EVENT_NEHALEM_LATENCY)
@@ -237,11 +265,43 @@ struct ds_memory ds_memory_of(const struct dsd_cpu_info *cpu, uint64_t config)
 	return core >= DSD_ABI_CORE_HASWELL ? memory_of_retired(core, code) : (struct ds_memory){};
 }
 
+/* Where a load that missed L2 was served, and what a snoop of the other caches found. */
+static uint64_t place_off_module(uint64_t word)
+{
+	enum {
+		LOCAL_SHARED_CACHE = 2,
+		LAST_CACHE = 6,
+		MMIO = 7
+	}; /* then eight memory regions */
+	static const uint64_t shared_snoops[] = { FLAG(SNOOP, NA), FLAG(SNOOP, MISS),
+						  FLAG(SNOOP, HIT), FLAG(SNOOP, NONE) };
+	const uint64_t origin = word & 0xf;
+	const bool remote = word & 0x10, modified = word & 0x20;
+	uint64_t place = remote ? REMOTE : 0;
+
+	if (origin < LOCAL_SHARED_CACHE)
+		return place | FLAG(SNOOP, NONE) | (origin ? 0 : place_words[NO_CACHE]);
+	place |= origin << REGION_SHIFT;
+	if (origin > LAST_CACHE)
+		return place | HIT(RAM, HIT) | FLAG(SNOOP, NONE) |
+		       (origin == MMIO ? 0
+			: remote       ? FLAG(LVL, REM_RAM1)
+				       : FLAG(LVL, LOC_RAM));
+
+	place |= HIT(L3, L3) | (remote ? FLAG(LVL, REM_CCE1) : 0);
+	if (origin == LOCAL_SHARED_CACHE)
+		return place | (modified ? FLAG(SNOOP, HITM) : shared_snoops[word >> 6 & 3]);
+	return place | (modified ? FLAG(SNOOP, HITM) : FLAG(SNOOP, HIT)) |
+	       (word & 0x40 ? FORWARD : 0);
+}
+
 static uint64_t source_from_code(const struct source_dialect *dialect, uint64_t word)
 {
 	const unsigned int code = word & dialect->code;
 	uint64_t source = place_words[code < CODES ? dialect->places[code] : RESERVED], blocked;
 
+	if (word & dialect->off_module)
+		source = place_off_module(word);
 	if (!dialect->tlb_miss)
 		return source | FLAG(TLB, NA) | FLAG(LOCK, NA);
 
@@ -289,6 +349,9 @@ const char *ds_core_name(enum dsd_abi_core core)
 		[DSD_ABI_CORE_GRACEMONT] = "Gracemont",
 		[DSD_ABI_CORE_CRESTMONT] = "Crestmont",
 		[DSD_ABI_CORE_SKYMONT] = "Skymont",
+		[DSD_ABI_CORE_DARKMONT] = "Darkmont",
+		[DSD_ABI_CORE_PANTHER_COVE] = "Panther Cove",
+		[DSD_ABI_CORE_ARCTIC_WOLF] = "Arctic Wolf",
 	};
 
 	return names[(size_t)core < ARRAY_SIZE(names) ? core : DSD_ABI_CORE_UNKNOWN];

@@ -38,6 +38,25 @@ enum {
 	LBR_WORDS
 };
 
+/* Architectural PEBS: a header of two words and the basic group, then the others. */
+enum {
+	ARCH_HEADER,
+	ARCH_IP = 2,
+	ARCH_COUNTERS,
+	ARCH_TSC,
+	ARCH_RETIRE,
+	ARCH_BASIC_WORDS = 8
+};
+
+#define ARCH_MEMORY_WORDS 8
+#define ARCH_MEMORY_SOURCE 5 /* the address comes first; latency and the TSX word follow this */
+#define ARCH_GENERAL_WORDS 20
+#define ARCH_LONG_MODE BIT(30)
+#define ARCH_GENERAL BIT(61)
+#define ARCH_MEMORY BIT(62)
+#define ARCH_BASIC BIT(63)
+#define ARCH_RETIRE_VALID BIT(16)
+
 #define GENERAL_WORDS 18
 #define XMM_WORDS 32
 #define COUNTERS_HEAD_WORDS 2
@@ -83,8 +102,9 @@ struct pebs_layout pebs_layout_of(const struct dsd_cpu_info *cpu, uint64_t confi
 	uint64_t defined = layout.memory.fields | HAS(TSX) | HAS(TSX_CYCLES) | HAS(LBR) |
 			   HAS(COUNTS) | (layout.regs ? HAS(REGS) : 0);
 
-	if ((cpu->capabilities & DSD_CAP_TIMING) &&
-	    !(cpu->core == DSD_ABI_CORE_REDWOOD_COVE && counter == DSD_COUNTER_FIXED))
+	/* Fixed counter 0 has no retire latency. An architectural record says if it has one. */
+	if (layout.format == PEBS_ARCHITECTURAL ||
+	    ((cpu->capabilities & DSD_CAP_TIMING) && counter != DSD_COUNTER_FIXED))
 		defined |= HAS(RETIRE_LATENCY);
 	layout.fields = fields & defined;
 	return layout;
@@ -104,6 +124,20 @@ static size_t counters_words(const uint64_t *group)
 	       ((uint32_t)group[1] == 3 ? 2 : 0);
 }
 
+static size_t arch_record_size(const uint64_t *words, size_t len)
+{
+	uint64_t header;
+	size_t size;
+
+	if (len < ARCH_BASIC_WORDS * sizeof(*words))
+		return 0;
+	header = words[ARCH_HEADER] & ~ARCH_LONG_MODE;
+	size = sizeof(*words) * (ARCH_BASIC_WORDS + (header & ARCH_MEMORY ? ARCH_MEMORY_WORDS : 0) +
+				 (header & ARCH_GENERAL ? ARCH_GENERAL_WORDS : 0));
+	return (header & ~(ARCH_MEMORY | ARCH_GENERAL)) == (ARCH_BASIC | size) && size <= len ? size
+											      : 0;
+}
+
 size_t pebs_record_size(unsigned int format, const void *data, size_t len)
 {
 	static const uint8_t fixed_sizes[FORMAT_ADAPTIVE] = { 144, 176, 192, 200 };
@@ -115,7 +149,9 @@ size_t pebs_record_size(unsigned int format, const void *data, size_t len)
 
 	if (format < FORMAT_ADAPTIVE)
 		return fixed_sizes[format] <= len ? fixed_sizes[format] : 0;
-	if (format > PEBS_FORMAT_MAX || len < BASIC_WORDS * 8)
+	if (format == PEBS_ARCHITECTURAL)
+		return arch_record_size(words, len);
+	if (!pebs_format_is_known(format) || len < BASIC_WORDS * 8)
 		return 0;
 
 	header = words[BASIC_HEADER];
@@ -138,6 +174,8 @@ struct pebs_owners pebs_record_owners(unsigned int format, const void *data, uin
 
 	if (format == 0)
 		return (struct pebs_owners){ enabled & 1 };
+	if (format == PEBS_ARCHITECTURAL)
+		return (struct pebs_owners){ words[ARCH_COUNTERS] & enabled };
 	counters = words[format < FORMAT_ADAPTIVE ? FIXED_STATUS : BASIC_COUNTERS] & enabled;
 	if (format >= 3)
 		return (struct pebs_owners){ counters };
@@ -278,11 +316,34 @@ static inline void decode_adaptive(const struct pebs_layout *layout, const uint6
 		decode_counters(next, layout->counter_names, scratch->counts, sample);
 }
 
+static void decode_arch(const struct pebs_layout *layout, const uint64_t *words,
+			struct pebs_scratch *scratch, struct sample *sample)
+{
+	const uint64_t header = words[ARCH_HEADER], fields = layout->fields;
+	const uint64_t *next = words + ARCH_BASIC_WORDS;
+	const uint64_t *memory = take_group(&next, header & ARCH_MEMORY, ARCH_MEMORY_WORDS);
+	const uint64_t *general = take_group(&next, header & ARCH_GENERAL, ARCH_GENERAL_WORDS);
+
+	sample->ip = words[ARCH_IP];
+	if (words[ARCH_RETIRE] & ARCH_RETIRE_VALID)
+		OFFER(sample, fields, RETIRE_LATENCY, retire_latency, words[ARCH_RETIRE] & 0xffff);
+	if (memory) {
+		const uint64_t *rest = memory + ARCH_MEMORY_SOURCE;
+
+		decode_memory(layout, (const uint64_t[]){ memory[0], rest[0], rest[1] }, sample);
+		decode_tsx(fields, rest[2], general ? general[group_order[0]] : 0, sample);
+	}
+	if (fields & HAS(REGS))
+		decode_regs(layout->regs, general, group_order, NULL, scratch->regs, sample);
+}
+
 void pebs_decode(const struct pebs_layout *layout, const void *data, struct pebs_scratch *scratch,
 		 struct sample *sample)
 {
 	if (layout->format < FORMAT_ADAPTIVE)
 		decode_fixed(layout, data, scratch, sample);
+	else if (layout->format == PEBS_ARCHITECTURAL)
+		decode_arch(layout, data, scratch, sample);
 	else
 		decode_adaptive(layout, data, scratch, sample);
 	sample->has |= HAS(IP);

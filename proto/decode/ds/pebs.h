@@ -1,15 +1,14 @@
 /* SPDX-License-Identifier: MIT */
-/* PEBS records of formats 0 to 6, as the hardware writes them. All input is 8-byte aligned. */
+/* PEBS records of formats 0 to 6 and 15. All input is 8-byte aligned. */
 #pragma once
 
 #include "decode/ds/memory.h"
 #include "record/record.h"
 
-#define PEBS_FORMAT_MAX 6
+#define PEBS_ARCHITECTURAL 15 /* the format; the driver has joined each record's fragments */
 #define PEBS_LBR_MAX 256
-#define PEBS_COUNTERS                                                               \
-	64 /* i is general-purpose counter i, DSD_COUNTER_FIXED + j fixed counter j \
-	    */
+/* i is general-purpose counter i, and DSD_COUNTER_FIXED + j is fixed counter j. */
+#define PEBS_COUNTERS 64
 
 /* In perf's numbering: all but the segment registers, which no record holds. */
 #define PEBS_GENERAL_REGS UINT64_C(0xff03ff)
@@ -32,7 +31,12 @@ struct pebs_scratch {
 	struct count counts[PEBS_COUNTERS];
 };
 
-/* For event @config on @counter of @cpu, whose format is at most PEBS_FORMAT_MAX. */
+static inline bool pebs_format_is_known(unsigned int format)
+{
+	return format <= 6 || format == PEBS_ARCHITECTURAL;
+}
+
+/* For event @config on @counter of @cpu, whose format is known. */
 struct pebs_layout pebs_layout_of(const struct dsd_cpu_info *cpu, uint64_t config,
 				  unsigned int counter, uint64_t fields, uint64_t regs);
 
@@ -44,8 +48,10 @@ size_t pebs_record_size(unsigned int format, const void *data, size_t len);
 /* Formats 0 to 2 have no TSC. */
 static inline bool pebs_record_tsc(unsigned int format, const void *data, uint64_t *ret)
 {
+	const size_t offset = format == 3 ? 0xc0 : format == PEBS_ARCHITECTURAL ? 0x20 : 0x18;
+
 	if (format >= 3)
-		*ret = ((const uint64_t *)data)[format == 3 ? 0xc0 / 8 : 3];
+		*ret = ((const uint64_t *)data)[offset / 8];
 	return format >= 3;
 }
 

@@ -67,6 +67,14 @@ static void test_codes(void **state)
 		     "not L3, L1, L1, LFB, ?, L2, L2-MHB, ?, L3, ?, ?, ?, L3/forward, L3/hitm, ?, "
 		     "not L3/hitm, MSC, RAM, ?");
 	assert_codes(LUNAR_LAKE_P, 0x01cd, 0xff, 0xff, "?");
+	assert_codes(CLEARWATER_FOREST, 0x05d0, 5, 16, crestmont);
+	assert_codes(DIAMOND_RAPIDS, 0x01cd, 2, 10, "L1, LFB, L2, ?, ?, L2/hit, L2/hitm, L2, L2");
+	assert_codes(NOVA_LAKE_E, 0x05d0, 1, 7, "L1, LFB, L2, L2/hit, L2/hitm, uncached, ?");
+	assert_codes(DIAMOND_RAPIDS, 0x01cd, 0x102, 0x108,
+		     "L3, L3/hit, L3/hit, L3/hit, L3/hit, RAM, RAM");
+	assert_codes(NOVA_LAKE_E, 0x05d0, 0x122, 0x123, "L3/hitm, L3/hitm");
+	assert_codes(DIAMOND_RAPIDS, 0x02cd, 0x142, 0x143, "L3/miss, L3/forward");
+	assert_codes(DIAMOND_RAPIDS, 0x01cd, 0x11f, 0x11f, "remote RAM");
 }
 
 static void test_flags(void **state)
@@ -87,6 +95,9 @@ static void test_flags(void **state)
 		{ ALDER_LAKE_E, 0x05d0, 5, 4, 6 },
 		{ SIERRA_FOREST, 0x05d0, 6, 5, 7 },
 		{ LUNAR_LAKE_P, 0x01cd, 10, 11, 12, 13 },
+		{ CLEARWATER_FOREST, 0x05d0, 6, 5, 7 },
+		{ DIAMOND_RAPIDS, 0x01cd, 11, 12, 13, 14 },
+		{ NOVA_LAKE_E, 0x05d0, 11, 12, 13, 14 },
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
@@ -107,6 +118,8 @@ static void test_flags(void **state)
 static void test_whole_words(void **state)
 {
 	assert_int_equal(source(SKYLAKE_SP, 0x01cd, 0x01), 0x10268100142);
+	assert_int_equal(source(DIAMOND_RAPIDS, 0x01cd, 0x001), 0x10e68100042); /* L0 */
+	assert_int_equal(source(DIAMOND_RAPIDS, 0x01cd, 0x109), 0x2411a68101042); /* region 1 */
 	assert_int_equal(source(NEHALEM, 0x100b, 0x31), 0x205100142);
 	assert_int_equal(source(SAPPHIRE_RAPIDS, 0x02cd, 0x01), 0x10268100144);
 	assert_int_equal(source(SKYLAKE_SP, 0x82d0, 0x01), 0x1e05080144);

@@ -165,6 +165,8 @@ static void test_basic_group(void **state)
 	assert_int_equal(sample.has, ALWAYS | HAS(RETIRE_LATENCY));
 	assert_int_equal(sample.retire_latency, 0x11);
 	assert_int_equal(decode_with(&fixed, record, 32).has, ALWAYS);
+	fixed = pebs_layout_of(LUNAR_LAKE_P, 0x0100, 32, FIELDS_ALL, 0);
+	assert_int_equal(decode_with(&fixed, record, 32).has, ALWAYS);
 }
 
 /* Ice Lake and Sapphire Rapids have the same format, and read this word differently. */
@@ -250,6 +252,51 @@ static void test_every_group(void **state)
 	assert_int_equal(pebs_record_size(5, record, sizeof(record)), 0);
 	layout = pebs_layout_of(LUNAR_LAKE_P, 0x01cd, 3, HAS(ADDR), UINT64_MAX);
 	assert_int_equal(decode_with(&layout, record, 592).has, ALWAYS | HAS(ADDR));
+}
+
+static void test_architectural_pebs(void **state)
+{
+	/* clang-format off */
+	uint64_t record[] = {
+		AT(0x00) = 0xe000000040000120, /* basic, memory, registers; 64-bit mode; 288 bytes */
+		AT(0x10) = 0x401001, 0x100000008, 123456789, 0x10009,
+		AT(0x40) = 0x7f0000001040,
+		AT(0x68) = 0x8, 0x000000d4000000e6, 0,
+		AT(0x80) = GENERAL,
+		AT(0x118) = 0,
+	};
+	/* clang-format on */
+	static const uint64_t impossible[] = {
+		0xe000000080000120, /* continued */
+		0x6000000000000120, /* no basic group */
+		0xe002000000000120, /* a group that the driver does not ask for */
+		0xc000000000000120, /* more than its groups */
+		0x0000000000000040, /* an empty fragment */
+	};
+	struct sample sample = decode(CLEARWATER_FOREST, 0x05d0, record, 288);
+	uint64_t tsc = 0;
+
+	assert_int_equal(sample.has,
+			 ALWAYS | LOAD | HAS(INSTR_LATENCY) | HAS(RETIRE_LATENCY) | HAS(REGS));
+	assert_true(sample.exact);
+	assert_int_equal(sample.ip, 0x401001);
+	assert_int_equal(sample.addr, 0x7f0000001040);
+	assert_int_equal(sample.mem, L3_HITM);
+	assert_int_equal(sample.latency, 0xd4);
+	assert_int_equal(sample.instr_latency, 0xe6);
+	assert_int_equal(sample.retire_latency, 9);
+	assert_general_regs(&sample);
+	assert_true(pebs_record_tsc(15, record, &tsc));
+	assert_int_equal(tsc, 123456789);
+	assert_int_equal(pebs_record_owners(15, record, 0x10000000a).counters, 0x100000008);
+
+	record[0] = 0x8000000000000040;
+	record[0x28 / 8] = 9; /* not marked as valid */
+	assert_int_equal(decode(CLEARWATER_FOREST, 0x05d0, record, 64).has, ALWAYS);
+	for (size_t i = 0; i < ARRAY_SIZE(impossible); i++) {
+		record[0] = impossible[i];
+		assert_int_equal(pebs_record_size(15, record, sizeof(record)), 0);
+	}
 }
 
 /* Rule 2. */
@@ -356,6 +403,7 @@ int main(void)
 		cmocka_unit_test(test_latency_is_split_by_model),
 		cmocka_unit_test(test_registers_without_memory),
 		cmocka_unit_test(test_every_group),
+		cmocka_unit_test(test_architectural_pebs),
 		cmocka_unit_test(test_each_record_is_sized_from_its_own_header),
 		cmocka_unit_test(test_impossible_headers),
 		cmocka_unit_test(test_tsx),
