@@ -111,6 +111,7 @@ void barrier_join(struct session *session, struct sampler *sampler, enum cause c
 	session->reviewed = session->rate_control.since = from;
 	session->rate_control.produced = session->balance.produced;
 	session_keep_duplicates(session);
+	fanout_name_watchers(session);
 
 	stats->generations[cause]++;
 	if (session->stopped && cause != CAUSE_RESUME && cause != CAUSE_QUOTA) {

@@ -195,6 +195,18 @@ void fanout_pace(struct session *session)
 	session->listener.delay = session->sampler ? delay : TARGET_TICK;
 }
 
+void fanout_name_watchers(struct session *session)
+{
+	struct sampler *sampler = session->sampler;
+
+	if (!sampler || !sampler->ops->ignore)
+		return;
+	list_for_each(struct view_stream, stream, &session->streams, in_session)
+		list_for_each(struct watcher, watcher, &stream->watchers, in_stream)
+			if (watcher->peer->pid > 0)
+				sampler->ops->ignore(sampler, (uint32_t)watcher->peer->pid);
+}
+
 static void fanout_drained(struct listener *listener)
 {
 	fanout_settle(session_of(listener));

@@ -14,3 +14,5 @@ void fanout_book_missed(struct session *session);
 void fanout_settle(struct session *session);
 /* Sets how often its rings are drained, by the spec and by whether anyone is watching. */
 void fanout_pace(struct session *session);
+/* Tells the sampler which processes read it, when it or a watcher is new. */
+void fanout_name_watchers(struct session *session);

@@ -233,6 +233,7 @@ void watch_begin(struct watch *watch, struct watcher *watcher)
 	stream->gen = session->gen;
 	stream->dropped = &session->balance.lost[STAGE_CLIENT];
 	view_stream_join(stream, session->target->tasks, watcher, &watch->opening);
+	fanout_name_watchers(session);
 
 	if (session->state == STATE_WAITING)
 		session_resume(session, CAUSE_START, NULL);

@@ -122,6 +122,11 @@ struct sampler_ops {
 	 */
 	int (*follow)(struct sampler *sampler, uint32_t tid, struct error *err);
 	void (*unfollow)(struct sampler *sampler);
+	/*
+	 * Process @pid reads the samples, so a system-wide trace is to leave its branches out. It
+	 * may be named again. The source does this for the daemon by itself. May be NULL.
+	 */
+	void (*ignore)(struct sampler *sampler, uint32_t pid);
 	/* Moves whatever the hardware holds into the rings. Called before every drain. */
 	void (*flush)(struct sampler *sampler);
 	/*
@@ -145,6 +150,10 @@ struct sampler_ops {
 			error_format(&(sampler)->fault, REASON_FAILED, __VA_ARGS__); \
 		}                                                                    \
 	} while (0)
+
+#define NOTICE_READERS_IGNORED                                                                \
+	"the branches of dsd and of the clients that watch this session are left out, since " \
+	"tracing them would only make more of them"
 
 /* Adds a sentence to the plan's notices. */
 PRINTF(2, 3) void sampler_notice(struct sampler *sampler, const char *format, ...);
