@@ -71,7 +71,7 @@ static void test_codes(void **state)
 	assert_codes(DIAMOND_RAPIDS, 0x01cd, 2, 10, "L1, LFB, L2, ?, ?, L2/hit, L2/hitm, L2, L2");
 	assert_codes(NOVA_LAKE_E, 0x05d0, 1, 7, "L1, LFB, L2, L2/hit, L2/hitm, uncached, ?");
 	assert_codes(DIAMOND_RAPIDS, 0x01cd, 0x102, 0x108,
-		     "L3, L3/hit, L3/hit, L3/hit, L3/hit, RAM, RAM");
+		     "L3, L3/hit, L3/hit, L3/hit, L3/hit, IO, RAM");
 	assert_codes(NOVA_LAKE_E, 0x05d0, 0x122, 0x123, "L3/hitm, L3/hitm");
 	assert_codes(DIAMOND_RAPIDS, 0x02cd, 0x142, 0x143, "L3/miss, L3/forward");
 	assert_codes(DIAMOND_RAPIDS, 0x01cd, 0x11f, 0x11f, "remote RAM");
