@@ -262,3 +262,47 @@ void args_done(struct args *args)
 {
 	spec_done(&args->spec);
 }
+
+struct input_options args_to_input(const struct args *args, const char *file)
+{
+	return (struct input_options){
+		.socket = args->socket,
+		.file = file,
+		.session = args->session,
+		.spec = args->spec,
+		.command = args->command,
+		.command_io = COMMAND_IO_STDERR,
+		.duration = args->duration,
+		.last = args->last,
+		.where = args->where,
+		.symfs = args->symfs,
+		.fail_on_loss = args->fail_on_loss,
+	};
+}
+
+int args_choose_input(const struct args *args, const char *file, struct input_options *ret,
+		      struct error *err)
+{
+	bool records = args->command || args->spec.given;
+
+	if (file && (records || args->session))
+		return error_usage(err,
+				   "'%s' is read as a file, so %s cannot apply; give one of them",
+				   file, args->session ? "--session" : "a SPEC or a command");
+	if (args->session && records)
+		return error_usage(err, "--session reads what is running, so a SPEC or a command "
+					"cannot apply; `dsctl set` changes a session");
+	if (args->last && !args->session)
+		return error_usage(err, "--last needs --session NAME");
+	if (!file && !records && !args->session) {
+		if (isatty(STDIN_FILENO))
+			return error_usage(err, "nothing to read; give a FILE, --session NAME or "
+						"`-- COMMAND`");
+		file = "-";
+	}
+	if (file && args->duration)
+		return error_usage(err, "--duration is for live input; in a file, select with "
+					"--where 'time < ...'");
+	*ret = args_to_input(args, file);
+	return 0;
+}

@@ -4,7 +4,6 @@
 
 #include "base/units.h"
 #include "ui/sheet.h"
-#include "input/warnings.h"
 #include "input/rpc.h"
 #include "dsctl/status.h"
 #include "dsctl/verb.h"
@@ -50,8 +49,8 @@ static int run_control(const struct args *args, struct error *err)
 {
 	CLEANUP(json_object_putp) struct json_object *params = json_object_new_object();
 	CLEANUP(json_object_putp) struct json_object *status = NULL;
-	CLEANUP(warnings_done) struct warnings warnings = {};
 	const char *keep = args->verb == &verb_start ? args->own[OPTION_KEEP] : NULL;
+	struct json_object *notices;
 	char method[32];
 	uint64_t ns;
 	int r;
@@ -69,8 +68,9 @@ static int run_control(const struct args *args, struct error *err)
 	if (r < 0)
 		return r;
 
-	if (args->verb->takes & TAKES_SPEC)
-		warnings_notices(&warnings, status);
+	notices = json_get(status, "notices", json_type_array);
+	for (size_t i = 0; (args->verb->takes & TAKES_SPEC) && i < json_length(notices); i++)
+		diag("%s", json_object_get_string(json_object_array_get_idx(notices, i)) ?: "");
 	if (args->json)
 		return print_json(status, err);
 	print_outcome(args->verb, status);

@@ -1,64 +1,60 @@
 // SPDX-License-Identifier: MIT
 #include "export/export.h"
 
-#include "input/input.h"
-#include "input/symbolizer.h"
 #include "dsctl/verb.h"
 
 enum {
 	OPTION_WEIGHT,
 };
 
-struct job {
-	struct consumer consumer;
+struct export_run {
+	struct input_stage stage;
 	struct export export;
 	struct input *input;
-	int result; /* of the first take() that failed */
-	struct error error;
 };
 
-static void job_done(struct job *job)
+static void export_run_done(struct export_run *run)
 {
-	export_done(&job->export);
-	input_free(job->input);
-	symbols_free(job->export.symbols);
-	output_free(job->export.output);
+	export_done(&run->export);
+	input_free(run->input);
+	output_free(run->export.output);
 }
 
-static void job_take(struct consumer *consumer, const struct tasks *tasks,
-		     const struct process *process, struct record *record)
+static int export_run_open(struct input_stage *stage, struct error *err)
 {
-	struct job *job = container_of(consumer, struct job, consumer);
+	struct export *export = &container_of(stage, struct export_run, stage)->export;
 
-	if (job->result < 0)
-		return;
-	if (!job->export.format->nameless)
-		symbols_observe(job->export.symbols, tasks, record);
-	job->result = export_take(&job->export, tasks, process, record, &job->error);
-	if (job->result < 0)
-		input_stop(job->input);
+	export->symbols = stage->pipeline->symbols;
+	return export_begin(export, err) ?: 1;
 }
 
-static int job_choose(struct job *job, const struct args *args, struct error *err)
+static int export_run_take(struct input_stage *stage, const struct process *process,
+			   struct record *record, struct error *err)
+{
+	return export_take(&container_of(stage, struct export_run, stage)->export,
+			   stage->pipeline->tasks, process, record, err);
+}
+
+static int export_run_choose(struct export_run *run, const struct args *args, struct error *err)
 {
 	static const char *const weights[WEIGHT_COUNT] = { "samples", "period", "latency" };
 	const char *weight = args->own[OPTION_WEIGHT];
 
 	for (size_t i = 0; export_formats[i]; i++)
 		if (streq(export_formats[i]->name, args->operands[0]))
-			job->export.format = export_formats[i];
-	if (!job->export.format)
+			run->export.format = export_formats[i];
+	if (!run->export.format)
 		return error_usage(
 			err, "there is no format '%s'; give pprof, folded, perf or html first",
 			args->operands[0]);
 	if (!weight)
 		return 0;
 
-	if (job->export.format != &export_folded)
+	if (run->export.format != &export_folded)
 		return error_usage(err, "--weight is for folded; %s has room for every weight",
-				   job->export.format->name);
-	for (; job->export.weight < WEIGHT_COUNT; job->export.weight++)
-		if (streq(weights[job->export.weight], weight))
+				   run->export.format->name);
+	for (; run->export.weight < WEIGHT_COUNT; run->export.weight++)
+		if (streq(weights[run->export.weight], weight))
 			return 0;
 	return error_usage(err, "--weight: '%s' is not samples, period or latency", weight);
 }
@@ -71,61 +67,43 @@ static const char *input_title(const struct input_options *options)
 }
 
 /* Whatever can be refused is refused before a command runs. */
-static int job_begin(struct job *job, const struct args *args, struct error *err)
+static int export_run_begin(struct export_run *run, const struct args *args, struct error *err)
 {
-	struct export *export = &job->export;
+	struct export *export = &run->export;
 	struct input_options options;
-	int r = input_options_from_args(&options, args, args->operands[1], err);
+	int r = args_choose_input(args, args->operands[1], &options, err);
 
 	if (r < 0)
 		return r;
-	options.symbols = !job->export.format->nameless;
+	options.symbols = !run->export.format->nameless;
+	options.progress = true;
 	export->filtered = args->where;
 	export->title = input_title(&options);
 
 	r = output_new(&export->output, args->output, err);
 	if (r < 0)
 		return r;
-	if (job->export.format->binary && isatty(output_fd(export->output)))
+	if (run->export.format->binary && isatty(output_fd(export->output)))
 		return error_usage(err, "%s is binary data, and stdout a terminal; give -o FILE",
-				   job->export.format->name);
+				   run->export.format->name);
 
-	r = symbols_new(&export->symbols,
-			&(struct symbols_options){
-				.symfs = args->symfs,
-				.live = !options.file,
-				.recording = options.file && !streq(options.file, "-")
-						     ? options.file
-						     : NULL,
-			},
-			err);
-	if (r < 0)
-		return r;
-
-	return export_begin(export, err) ?: input_new(&job->input, &options, err);
+	return input_new(&run->input, &options, &run->stage, err);
 }
 
 static int run_export(const struct args *args, struct error *err)
 {
-	CLEANUP(job_done) struct job job = { .consumer = { job_take } };
-	int r = job_choose(&job, args, err) ?: job_begin(&job, args, err);
+	CLEANUP(export_run_done)
+	struct export_run run = { .stage = { .open = export_run_open, .take = export_run_take } };
+	int r = export_run_choose(&run, args, err) ?: export_run_begin(&run, args, err);
 
-	if (r >= 0)
-		r = input_run(job.input, &job.consumer, err);
+	r = r ?: input_run(run.input, err);
+	r = r ?: export_finish(&run.export, err);
 	if (r < 0)
 		return r;
-	if (job.result < 0) {
-		*err = job.error;
-		return job.result;
-	}
-
-	r = export_finish(&job.export, err);
-	if (r < 0)
-		return r;
-	if (!job.export.samples)
+	if (!run.export.samples)
 		diag("there are no samples to export%s", args->where ? " that pass --where" : "");
-	symbols_tell_problems(job.export.symbols);
-	return input_exit_status(job.input);
+	warn_of_symbols(run.export.symbols);
+	return input_exit_status(run.input);
 }
 
 const struct verb verb_export = {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* The verbs that print a stream. */
-#include "dsctl/relay.h"
+#include "dsctl/print.h"
 
 enum {
 	OPTION_DS_DUMP,
@@ -8,9 +8,9 @@ enum {
 
 static int run_record(const struct args *args, struct error *err)
 {
-	struct live_request request = { .spec = &args->spec, .command = args->command };
+	struct input_options options = args_to_input(args, NULL);
 
-	return relay_run(args, &request, args->own[OPTION_DS_DUMP], err);
+	return print_input(args, &options, args->own[OPTION_DS_DUMP], err);
 }
 
 const struct verb verb_record = {
@@ -35,9 +35,10 @@ const struct verb verb_record = {
 
 static int run_watch(const struct args *args, struct error *err)
 {
-	struct live_request request = { .session = args->operands[0] };
+	struct input_options options = args_to_input(args, NULL);
 
-	return relay_run(args, &request, NULL, err);
+	options.session = args->operands[0];
+	return print_input(args, &options, NULL, err);
 }
 
 const struct verb verb_watch = {

@@ -60,7 +60,7 @@ static int report_read(struct report_run *run, const struct args *args, enum rep
 {
 	CLEANUP(spec_done) struct spec spec = { 0 };
 	struct input_options options;
-	int r = input_options_from_args(&options, args, args->operands[1], err);
+	int r = args_choose_input(args, args->operands[1], &options, err);
 
 	if (r < 0)
 		return r;
@@ -71,6 +71,7 @@ static int report_read(struct report_run *run, const struct args *args, enum rep
 	if (r < 0)
 		return r;
 	options.spec = spec;
+	options.progress = true;
 
 	r = report_run_begin(run, &options, BIT(kind), err);
 	if (r < 0 && kind == REPORT_BRANCHES && !options.file && err->reason == REASON_UNSUPPORTED)
@@ -87,7 +88,7 @@ static int report_read(struct report_run *run, const struct args *args, enum rep
 	/* The limits say it all again, on the same screen. */
 	if (options.file && isatty(STDOUT_FILENO))
 		diag_divert(say_nothing, NULL);
-	r = input_run(run->input, &run->consumer, err);
+	r = input_run(run->input, err);
 	diag_divert(NULL, NULL);
 	return r;
 }

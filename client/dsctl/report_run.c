@@ -7,9 +7,8 @@
 
 void report_run_done(struct report_run *run)
 {
-	input_free(run->input);
 	report_free(run->report);
-	symbols_free(run->symbols);
+	input_free(run->input);
 }
 
 int report_run_find_kind(const char *name, enum report_kind *ret, struct error *err)
@@ -71,32 +70,24 @@ int report_run_read_options(struct report_run *run, const struct args *args, enu
 	return sort ? read_sort(sort, kind, &run->query.sort, err) : 0;
 }
 
-static void report_run_take(struct consumer *consumer, const struct tasks *tasks,
-			    const struct process *process, struct record *record)
+static int report_run_take(struct input_stage *stage, const struct process *process,
+			   struct record *record, struct error *err)
 {
-	struct report_run *run = container_of(consumer, struct report_run, consumer);
-
-	symbols_observe(run->symbols, tasks, record);
-	report_take(run->report, process, record);
+	report_take(container_of(stage, struct report_run, stage)->report, process, record);
+	return 0;
 }
 
 int report_run_begin(struct report_run *run, struct input_options *options, uint64_t kinds,
 		     struct error *err)
 {
-	const struct symbols_options symbols = {
-		.symfs = options->symfs,
-		.live = !options->file,
-		.recording = options->file && !streq(options->file, "-") ? options->file : NULL,
-	};
-	int r = symbols_new(&run->symbols, &symbols, err);
+	int r;
 
-	if (r < 0)
-		return r;
-	if (report_new(&run->report, run->symbols, kinds) < 0)
-		return error_oom(err);
-	run->consumer.take = report_run_take;
+	run->stage.take = report_run_take;
 	options->symbols = true;
-	return input_new(&run->input, options, err);
+	r = input_new(&run->input, options, &run->stage, err);
+	if (r >= 0 && report_new(&run->report, run->stage.pipeline->symbols, kinds) < 0)
+		return error_oom(err);
+	return r;
 }
 
 static int print_answer(const struct report_run *run, enum report_kind kind,
@@ -106,7 +97,7 @@ static int print_answer(const struct report_run *run, enum report_kind kind,
 	const uint64_t failures = json_failures();
 	struct json_object *list;
 	size_t n;
-	const struct symbols_problem *problems = symbols_problems(run->symbols, &n);
+	const struct symbols_problem *problems = symbols_problems(run->stage.pipeline->symbols, &n);
 
 	json_set_string(answer, "report", view_kinds[kind].name);
 	list = json_set(answer, "symbol_problems", json_object_new_array());

@@ -2,7 +2,6 @@
 /* What `report` and `top` have in common: an input that feeds a report, and their options. */
 #pragma once
 
-#include "input/input.h"
 #include "dsctl/verb.h"
 #include "dsctl/views.h"
 
@@ -25,10 +24,10 @@ enum {
 
 /* Start zeroed. */
 struct report_run {
-	struct consumer consumer;
+	struct input_stage stage;
 	struct input *input;
-	struct symbols *symbols;
 	struct report *report;
+	struct screen *screen; /* while `top` shows one */
 	struct report_query query;
 	bool limited; /* the user chose query.rows */
 };
@@ -40,7 +39,7 @@ int report_run_find_kind(const char *name, enum report_kind *ret, struct error *
 int report_run_read_options(struct report_run *run, const struct args *args, enum report_kind kind,
 			    struct error *err);
 
-/* Opens the input. Step it with study->consumer. */
+/* Opens run->input, whose records input_run() then gives to the reports in @kinds. */
 int report_run_begin(struct report_run *run, struct input_options *options, uint64_t kinds,
 		     struct error *err);
 /* Writes the report so far to stdout, as text or as one line of JSON. */

@@ -34,8 +34,8 @@ struct screen {
 	struct report_run *run;
 	FILE *keyboard; /* if that is not stdin */
 	SCREEN *terminal;
-	int interrupt; /* borrowed */
-	uint64_t interval, due; /* of painting */
+	struct pollfd keys;
+	uint64_t interval; /* of painting */
 
 	enum report_kind kind;
 	struct json_object *answer;
@@ -53,6 +53,12 @@ struct screen {
 
 static void screen_done(struct screen *screen)
 {
+	struct input_stage *stage = &screen->run->stage;
+
+	screen->run->screen = NULL;
+	stage->poll = NULL;
+	stage->wake = NULL;
+	stage->due = 0;
 	diag_divert(NULL, NULL);
 	if (screen->terminal) {
 		endwin();
@@ -290,7 +296,7 @@ static void screen_change_period(struct screen *screen, bool longer)
 	struct error err;
 	char number[24];
 
-	if (!input_is_live(screen->run->input) || screen->ended || !rate) {
+	if (screen->run->stage.pipeline->reader || screen->ended || !rate) {
 		diag("there is no period to change: nothing is being sampled by one");
 		return;
 	}
@@ -384,58 +390,41 @@ static void screen_press(struct screen *screen, int key)
 	}
 }
 
-/*
- * Paints if that is due, and takes keys. Returns whether @fd is readable, after waiting for that
- * until the next painting if @patient.
- */
-static int screen_attend(struct screen *screen, int fd, bool patient, struct error *err)
+/* Paints if that is due, and takes keys. Gives -ECANCELED when the user leaves. */
+static int screen_poll(struct input_stage *stage, struct error *err)
 {
-	struct pollfd fds[] = {
-		{ fileno(screen->keyboard ?: stdin), POLLIN },
-		{ screen->interrupt, POLLIN },
-		{ fd, POLLIN },
-	};
-	int key, ready;
+	struct screen *screen = container_of(stage, struct report_run, stage)->screen;
+	int key;
 
-	if (screen->stale || now_ns() >= screen->due) {
+	if (screen->stale || now_ns() >= stage->due) {
 		if (screen_update(screen, !screen->ended) < 0)
 			return error_oom(err);
-		screen->due = now_ns() + screen->interval;
+		stage->due = now_ns() + screen->interval;
 	}
-	ready = poll(fds, ARRAY_SIZE(fds), patient ? MIN(ms_until(screen->due), 1000) : 0);
 	screen->leaving =
-		interrupt_requested() || (fds[0].revents & (POLLHUP | POLLERR | POLLNVAL));
+		interrupt_requested() || (screen->keys.revents & (POLLHUP | POLLERR | POLLNVAL));
 	/* A new size of the window comes as a signal, and then as a key. */
-	while (!screen->leaving && (ready <= 0 || fds[0].revents) && (key = getch()) != ERR) {
+	while (!screen->leaving && (key = getch()) != ERR) {
 		screen_press(screen, key);
 		if (screen_update(screen, false) < 0)
 			return error_oom(err);
 	}
-	return !!fds[2].revents;
+	return screen->leaving ? -ECANCELED : 0;
 }
 
-static int screen_wait_for_pipe(int fd, void *context, struct error *err)
+/* After the end of the input, the report stays until the user leaves. */
+static int screen_linger(struct screen *screen, struct error *err)
 {
-	struct screen *screen = context;
-	int r = 0;
+	struct input_stage *stage = &screen->run->stage;
+	struct pollfd fds[] = { screen->keys, { interrupt_fd(), POLLIN } };
+	int r;
 
-	while (!r && !screen->leaving)
-		r = screen_attend(screen, fd, true, err);
-	return screen->leaving ? error_set(err, -ECANCELED, REASON_FAILED, "top was left")
-			       : MIN(r, 0);
-}
-
-static int screen_step(struct screen *screen, struct error *err)
-{
-	struct input *input = screen->run->input;
-	const bool reading_file = !screen->ended && !input_is_live(input);
-	int r = screen_attend(screen, screen->ended ? -1 : input_fd(input), !reading_file, err);
-
-	if (r < 0 || screen->leaving || (!r && !reading_file))
-		return MIN(r, 0);
-	r = input_step(input, &screen->run->consumer, err);
-	screen->ended = screen->stale = !r;
-	return screen->leaving ? 0 : r;
+	screen->ended = screen->stale = true;
+	while ((r = screen_poll(stage, err)) >= 0) {
+		poll(fds, ARRAY_SIZE(fds), MIN(ms_until(stage->due), 1000));
+		screen->keys = fds[0];
+	}
+	return r;
 }
 
 static int screen_open(struct screen *screen, struct error *err)
@@ -444,11 +433,9 @@ static int screen_open(struct screen *screen, struct error *err)
 	if (tgetent(NULL, getenv("TERM") ?: "") != 1)
 		return -ENOTTY;
 	setlocale(LC_CTYPE, "");
-	/* Before ncurses, which takes the signals that nobody has. */
-	screen->interrupt = interrupt_catch();
-	if (screen->interrupt < 0)
-		return error_set(err, screen->interrupt, REASON_FAILED, "cannot catch signals: %s",
-				 strerror(-screen->interrupt));
+	/* Before ncurses, which would otherwise install its own handlers. */
+	if (interrupt_catch(err) < 0)
+		return -EIO;
 	if (!isatty(STDIN_FILENO))
 		screen->keyboard = fopen("/dev/tty", "re");
 	if (isatty(STDIN_FILENO) || screen->keyboard)
@@ -477,9 +464,12 @@ int screen_run(struct report_run *run, enum report_kind kind, uint64_t interval_
 				 .stale = true };
 	int r = screen_open(&screen, err);
 
-	input_set_waiter(run->input, (struct byte_waiter){ screen_wait_for_pipe, &screen });
-	while (r >= 0 && !screen.leaving)
-		r = screen_step(&screen, err);
-	input_set_waiter(run->input, (struct byte_waiter){ 0 });
-	return MIN(r, 0);
+	if (r < 0)
+		return r;
+	screen.keys = (struct pollfd){ fileno(screen.keyboard ?: stdin), POLLIN };
+	run->screen = &screen;
+	run->stage.poll = screen_poll;
+	run->stage.wake = &screen.keys;
+	r = input_run(run->input, err) ?: screen_linger(&screen, err);
+	return r == -ECANCELED ? 0 : r;
 }

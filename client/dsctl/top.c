@@ -1,5 +1,4 @@
 // SPDX-License-Identifier: MIT
-#include <poll.h>
 #include <sys/stat.h>
 
 #include "base/units.h"
@@ -16,7 +15,7 @@ enum {
 struct top {
 	struct report_run run;
 	enum report_kind kind; /* REPORT_KIND_COUNT for whichever suits the samples */
-	uint64_t interval, due;
+	uint64_t interval;
 	bool json;
 };
 
@@ -39,7 +38,7 @@ static int top_read_options(struct top *top, const struct args *args, struct err
 	return report_run_read_options(&top->run, args, top->kind, err);
 }
 
-/* The operand is a file if there is one by that name. With no target, the whole system is one. */
+/* The operand is a file if there is one by that name. The default target is the system. */
 static int top_choose_input(struct input_options *ret, const struct args *given, struct error *err)
 {
 	const char *operand = given->operands[0];
@@ -54,7 +53,7 @@ static int top_choose_input(struct input_options *ret, const struct args *given,
 		args.spec.all_cpus = true;
 		args.spec.given |= BIT(SPEC_ALL_CPUS);
 	}
-	return input_options_from_args(ret, &args, operand, err);
+	return args_choose_input(&args, operand, ret, err);
 }
 
 static int top_print(struct top *top, struct error *err)
@@ -71,35 +70,20 @@ static int top_print(struct top *top, struct error *err)
 	return r;
 }
 
-/* Prints the report so far after each interval, until @fd is readable. */
-static int top_wait(int fd, void *context, struct error *err)
+/* Prints the report so far after each interval, while a live input or a pipe lasts. */
+static int top_poll(struct input_stage *stage, struct error *err)
 {
-	struct top *top = context;
+	struct top *top = container_of(stage, struct top, run.stage);
+	uint64_t done, total = 0;
+	int r = 0;
 
-	do {
-		if (now_ns() >= top->due) {
-			int r = top_print(top, err);
-
-			if (r < 0)
-				return r;
-			top->due = now_ns() + top->interval;
-		}
-	} while (poll(&(struct pollfd){ fd, POLLIN }, 1, ms_until(top->due)) <= 0);
-	return 0;
-}
-
-/* Prints while a live input or a pipe lasts, and at the end of any. */
-static int top_run_plain(struct top *top, struct error *err)
-{
-	struct input *input = top->run.input;
-	int r;
-
-	top->due = now_ns() + top->interval;
-	input_set_waiter(input, (struct byte_waiter){ top_wait, top });
-	while ((r = input_step(input, &top->run.consumer, err)) > 0)
-		if (input_is_live(input) && (r = top_wait(input_fd(input), top, err)) < 0)
-			break;
-	return r < 0 ? r : top_print(top, err);
+	if (stage->pipeline->reader)
+		reader_progress(stage->pipeline->reader, &done, &total);
+	if (!total && now_ns() >= stage->due) {
+		r = top_print(top, err);
+		stage->due = now_ns() + top->interval;
+	}
+	return r;
 }
 
 static int run_top(const struct args *args, struct error *err)
@@ -114,7 +98,8 @@ static int run_top(const struct args *args, struct error *err)
 
 	if (r < 0)
 		return r;
-	options.silence_command = on_screen;
+	if (on_screen)
+		options.command_io = COMMAND_IO_NULL;
 	/* Unlike `report --json`, this prints again and again. */
 	if (args->json && !top.run.limited)
 		top.run.query.rows = top.run.query.details = 20;
@@ -128,10 +113,12 @@ static int run_top(const struct args *args, struct error *err)
 
 	r = on_screen ? screen_run(&top.run, top.kind, top.interval, err) : -ENOTTY;
 	if (r == -ENOTTY) {
-		r = top_run_plain(&top, err);
-	} else if (r >= 0 && input_is_live(top.run.input)) {
+		top.run.stage.poll = top_poll;
+		top.run.stage.due = now_ns() + top.interval;
+		r = input_run(top.run.input, err) ?: top_print(&top, err);
+	} else if (r >= 0 && !options.file) {
 		input_stop(top.run.input);
-		r = input_run(top.run.input, &top.run.consumer, err);
+		r = input_run(top.run.input, err);
 	}
 	return r < 0 ? r : input_exit_status(top.run.input);
 }

@@ -2,8 +2,8 @@
 /* The verbs of dsctl. Each is a row of VERBS and a `struct verb`; both drive parsing and help. */
 #pragma once
 
+#include "input/input.h"
 #include "ui/diag.h"
-#include "spec/spec.h"
 
 /* X(name) stands for `const struct verb verb_name`, in the order of help. */
 /* clang-format off */
@@ -42,7 +42,7 @@
 #define TAKES_COMMAND BIT(10) /* after `--`, or from the first operand too many */
 #define TAKES_SYMFS BIT(11)
 #define TAKES_VIEW (TAKES_FIELDS | TAKES_WHERE | TAKES_SYMBOLS | TAKES_SYMFS)
-/* What input_options_from_args() reads. */
+/* What args_choose_input() reads. */
 #define TAKES_INPUT \
 	(TAKES_SPEC | TAKES_WHERE | TAKES_DURATION | TAKES_LAST | TAKES_SESSION | TAKES_COMMAND)
 
@@ -119,3 +119,12 @@ size_t verb_list_options(const struct verb *verb, struct option_use ret[OPTION_U
 /* Fills a zeroed @args. Without a verb, args->verb is NULL. Errors are usage errors. */
 int args_parse(struct args *args, char **argv, struct error *err);
 void args_done(struct args *args);
+
+/* The shared options as the input's, which borrow from @args. @file may be NULL. */
+struct input_options args_to_input(const struct args *args, const char *file);
+/*
+ * The same for a verb with TAKES_INPUT, whose command line must name one input. With none, it is
+ * stdin unless that is a terminal. Errors are usage errors.
+ */
+int args_choose_input(const struct args *args, const char *file, struct input_options *ret,
+		      struct error *err);

@@ -1,135 +1,55 @@
 // SPDX-License-Identifier: MIT
-#include <fcntl.h>
-#include <inttypes.h>
-#include <poll.h>
-
+/* The client's pipeline: it reads a source in batches, and passes each record down the stages. */
 #include "input/input.h"
+
+#include <fcntl.h>
+
 #include "input/live.h"
-#include "input/symbolizer.h"
-#include "input/warnings.h"
-#include "dsctl/verb.h"
 #include "record/parse.h"
-#include "filter/where.h"
-#include "file/reader.h"
+#include "ui/diag.h"
+#include "ui/interrupt.h"
 
-#define PROGRESS_AFTER_NS NS_PER_S
-#define PROGRESS_EVERY_NS (200 * NS_PER_MS)
-
-struct input {
-	struct reader *reader; /* or */
-	struct live *live;
-	struct parser *parser;
-
-	struct where *where; /* what the daemon does not filter */
-	struct symbolizer symbolizer; /* for build ids, and the names that `where` reads */
-	struct tasks *tasks;
-	struct warnings warnings;
-	struct sink sink;
-	struct consumer *consumer; /* during a step */
-	struct balance seen; /* by our own count */
-	struct json_object *end; /* the input's own, held until nothing more can follow */
-	bool begun, ended, out_of_memory;
-	int exit_status;
-
-	uint64_t progress_due;
-	bool progress_shown;
+/* In the order in which a record passes them. The verb's consumer follows. */
+static const struct input_stage *const stages[] = {
+	&stage_build_ids, /* adds build ids to the mappings of a live stream */
+	&stage_tasks, /* tracks threads and mappings; adds comm, dso and offset */
+	&stage_symbols, /* names code and data */
+	&stage_filter, /* applies --where, unless the daemon does */
+	&stage_warnings, /* prints notices, loss and a bad end on stderr */
 };
 
-int input_options_from_args(struct input_options *ret, const struct args *args, const char *file,
-			    struct error *err)
-{
-	bool records = args->command || args->spec.given;
+#define LINE_STARTS(line, len, text) ((len) > strlen(text) && !memcmp(line, text, strlen(text)))
+#define LINE_IS(line, len, type) LINE_STARTS(line, len, "{\"type\":\"" type "\"")
+#define LINE_FIND(line, len, text) ((const char *)memmem(line, len, text, strlen(text)))
 
-	if (file && (records || args->session))
-		return error_usage(err,
-				   "'%s' is read as a file, so %s cannot apply; give one of them",
-				   file, args->session ? "--session" : "a SPEC or a command");
-	if (args->session && records)
-		return error_usage(err, "--session reads what is running, so a SPEC or a command "
-					"cannot apply; `dsctl set` changes a session");
-	if (args->last && !args->session)
-		return error_usage(err, "--last needs --session NAME");
-	if (!file && !records && !args->session) {
-		if (isatty(STDIN_FILENO))
-			return error_usage(err, "nothing to read; give a FILE, --session NAME or "
-						"`-- COMMAND`");
-		file = "-";
+struct input {
+	struct pipeline pipeline;
+	struct input_stage head, *consumer; /* `head` only points to the first stages */
+	struct live *live; /* or pipeline.reader */
+	struct parser *parser;
+	struct sink sink;
+
+	struct balance seen; /* by our own count, for an input that has no usable end record */
+	struct json_object *end; /* once it has been passed on */
+	int failure; /* of a stage; later records are dropped */
+	struct error *err; /* for that failure */
+	bool begun, stopping;
+	int exit_status;
+};
+
+static NOINLINE void input_note_control(struct input *input, struct record *record)
+{
+	if (record->type == RECORD_HEADER) {
+		input->begun = true;
+	} else if (record->type == RECORD_LOST) {
+		balance_add_lost(&input->seen, &record->lost);
+	} else if (record->type == RECORD_END) {
+		const struct balance own = balance_from_json(record->json);
+
+		if (!balance_holds(&own))
+			balance_to_json(&input->seen, record->json);
+		input->end = json_object_get(record->json);
 	}
-	if (file && args->duration)
-		return error_usage(err, "--duration is for live input; in a file, select with "
-					"--where 'time < ...'");
-
-	*ret = (struct input_options){
-		.socket = args->socket,
-		.file = file,
-		.session = args->session,
-		.spec = args->spec,
-		.command = args->command,
-		.where = args->where,
-		.symfs = args->symfs,
-		.duration = args->duration,
-		.last = args->last,
-		.symbols = args->symbols,
-	};
-	return 0;
-}
-
-static void progress_clear(struct input *input)
-{
-	if (input->progress_shown)
-		fputs("\r\033[K", stderr);
-	input->progress_shown = false;
-}
-
-static void progress_show(struct input *input)
-{
-	uint64_t now = now_ns(), done, total;
-
-	if (now < input->progress_due || input->ended)
-		return;
-	input->progress_due = now + PROGRESS_EVERY_NS;
-	input->progress_shown = true;
-	reader_progress(input->reader, &done, &total);
-	if (total)
-		fprintf(stderr, "\rdsctl: reading, %" PRIu64 "%%\033[K", done * 100 / total);
-	else
-		fprintf(stderr, "\rdsctl: reading, %" PRIu64 " MiB\033[K", done / MIB);
-}
-
-static void input_hand_over(struct input *input, struct record *record)
-{
-	if (record_is_json(record) || record->type == RECORD_LOST) {
-		progress_clear(input);
-		warnings_take(&input->warnings, record);
-	}
-	input->begun = true;
-	input->consumer->take(input->consumer, input->tasks, NULL, record);
-}
-
-/* The names that the filter needs go on a copy: the consumer looks up its own. */
-static bool input_passes(struct input *input, const struct process *process,
-			 const struct record *record)
-{
-	struct record named;
-
-	if (!input->symbolizer.filters)
-		return !input->where || where_match(input->where, record);
-	named = *record;
-	symbolizer_take(&input->symbolizer, input->tasks, process, &named);
-	return where_match(input->where, &named);
-}
-
-static void input_put_sample(struct input *input, struct record *record)
-{
-	const struct process *process = tasks_name(input->tasks, &record->sample);
-
-	input->seen.produced++;
-	if (!input_passes(input, process, record)) {
-		input->seen.filtered++;
-		return;
-	}
-	input->seen.delivered++;
-	input->consumer->take(input->consumer, input->tasks, process, record);
 }
 
 static void input_put(struct sink *sink, struct record *record)
@@ -137,124 +57,279 @@ static void input_put(struct sink *sink, struct record *record)
 	struct input *input = container_of(sink, struct input, sink);
 
 	if (likely(record_is_sample(record))) {
-		input_put_sample(input, record);
-		return;
+		input->seen.produced++;
+		input->seen.delivered++;
+	} else {
+		input_note_control(input, record);
 	}
-	if (record->type == RECORD_END) {
-		json_object_put(input->end);
-		input->end = json_object_get(record->json);
-		return;
-	}
-	if (record->type == RECORD_LOST)
-		balance_add_lost(&input->seen, &record->lost);
-	symbolizer_identify(&input->symbolizer, record);
-	input->out_of_memory |= tasks_apply(input->tasks, record) == -ENOMEM;
-	symbolizer_take(&input->symbolizer, input->tasks, NULL, record);
-	input_hand_over(input, record);
+	if (likely(!input->failure))
+		input->failure = stage_pass(&input->head, NULL, record, input->err);
 }
 
-/* The books as the consumer saw them. What was taken out of a recording counts as filtered. */
-static struct balance input_balance(const struct input *input)
+/* The fast path: whether the consumer prints and no stage before it looks at samples. */
+static bool input_passes_through(const struct input *input)
 {
-	struct balance own;
-
-	if (!input->end)
-		return input->seen;
-	own = balance_from_json(input->end);
-	if (!balance_holds(&own) || own.delivered < input->seen.delivered)
-		return input->seen;
-	own.filtered += own.delivered - input->seen.delivered;
-	own.delivered = input->seen.delivered;
-	return own;
+	return input->head.next_for_samples->take_lines;
 }
 
-/* @code and @err tell how the input ended. One that broke off is told of, and is no error. */
-static int input_end(struct input *input, int code, struct error *err)
+/*
+ * Whether the fast path may skip parsing a line. Of the mappings, only code without a build id is
+ * changed. A path cannot look like a key, since its quotes are escaped.
+ */
+static bool input_skims_line(struct input *input, const char *line, size_t len)
 {
-	CLEANUP(json_object_putp) struct json_object *end = NULL;
-	bool broke_off = input->begun && (code == -ENODATA || code == -ECONNRESET);
-	struct balance balance = input_balance(input);
+	const char *prot;
 
-	balance.inexact |= code < 0;
-	if (code < 0)
-		end = balance_end(&balance, broke_off ? "truncated" : "error", err->message);
-	else
-		end = balance_end(&balance, json_get_string(input->end, "reason") ?: "finished",
-				  json_get_string(input->end, "message"));
-	input->ended = true;
-	progress_clear(input);
-	if (!end)
-		return error_oom(err);
-
-	if (code < 0 && !broke_off) {
-		if (input->begun)
-			input->consumer->take(input->consumer, input->tasks, NULL,
-					      &(struct record){ RECORD_END, .json = end });
-		return code;
+	if (likely(LINE_IS(line, len, "sample")) || LINE_IS(line, len, "branch")) {
+		input->seen.produced++;
+		input->seen.delivered++;
+		return true;
 	}
-	input_hand_over(input, &(struct record){ RECORD_END, .json = end });
-	if (input->live)
-		input->exit_status = live_finish(input->live, input->warnings.reason);
-	if (warnings_failed(&input->warnings))
-		input->exit_status = EXIT_FAILURE;
+	if (!LINE_IS(line, len, "map"))
+		return LINE_IS(line, len, "task");
+	prot = LINE_FIND(line, len - strlen("rwx"), ",\"prot\":\"");
+	return (prot && prot[strlen(",\"prot\":\"rw")] == '-') ||
+	       LINE_FIND(line, len, ",\"build_id\":\"");
+}
+
+static void input_put_lines(struct input *input, const char *from, const char *to)
+{
+	struct input_stage *consumer = input->consumer;
+
+	if (to > from && consumer->take_lines && !input->failure)
+		input->failure =
+			consumer->take_lines(consumer, from, (size_t)(to - from), input->err);
+}
+
+/* Takes one batch of the daemon's lines. Returns as reader_step() does. */
+static int input_step_live(struct input *input, struct error *err)
+{
+	const bool passes_through = input_passes_through(input);
+	const char *lines, *unparsed, *newline;
+	struct record record;
+	size_t size;
+	int r = input->stopping ? live_stop(input->live, err) : 0;
+
+	r = r ?: live_read(input->live, &lines, &size, err);
+	if (r <= 0)
+		return r;
+	unparsed = lines;
+	for (const char *line = lines; line < lines + size && !input->end; line = newline + 1) {
+		newline = rawmemchr(line, '\n');
+		if (passes_through && input_skims_line(input, line, (size_t)(newline - line)))
+			continue;
+		r = parser_parse(input->parser, line, (size_t)(newline - line), &record, err);
+		if (r < 0 && !input->consumer->take_lines)
+			return error_set(err, r, REASON_FAILED,
+					 "cannot read a record from the daemon: %s", err->message);
+		if (r <= 0)
+			continue;
+		input_put_lines(input, unparsed, line);
+		input_put(&input->sink, &record);
+		unparsed = newline + 1;
+	}
+	input_put_lines(input, unparsed, lines + size);
+	return !input->end;
+}
+
+/* Polls the stages until @fd is readable, or a live input is interrupted. With -1, polls once. */
+static int input_wait(struct input *input, int fd)
+{
+	struct pollfd fds[2 + ARRAY_SIZE(stages) + 1] = {
+		{ fd, POLLIN },
+		{ input->stopping ? -1 : interrupt_fd(), POLLIN },
+	};
+
+	do {
+		struct input_stage *const first = input->begun ? input->head.next : NULL;
+		uint64_t due = UINT64_MAX;
+		size_t n = 2;
+
+		for (struct input_stage *stage = first; stage; stage = stage->next) {
+			if (stage->poll && !input->failure)
+				input->failure = stage->poll(stage, input->err);
+			if (stage->wake)
+				fds[n++] = *stage->wake;
+			due = MIN(due, stage->due ?: UINT64_MAX);
+		}
+		if (input->failure)
+			return input->failure;
+		poll(fds, n, fd < 0 ? 0 : due == UINT64_MAX ? -1 : ms_until(due));
+		n = 2;
+		for (struct input_stage *stage = first; stage; stage = stage->next)
+			if (stage->wake)
+				*stage->wake = fds[n++];
+	} while (fd >= 0 && !fds[0].revents && !(input->live && fds[1].revents));
 	return 0;
 }
 
-static int input_open_file(struct input *input, const struct input_options *options,
-			   struct error *err)
+static int input_wait_for_pipe(int fd, void *context, struct error *err)
 {
-	bool piped = streq(options->file, "-");
-	const char *name = piped ? "stdin" : options->file;
-	int fd;
-
-	fd = piped ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0) : open(name, O_RDONLY | O_CLOEXEC);
-	if (fd < 0)
-		return error_set(err, -errno, REASON_FAILED, "cannot read %s: %s", name,
-				 strerror(errno));
-	return reader_new(&input->reader, fd, name, err);
+	return input_wait(context, fd);
 }
 
-static int input_open_live(struct input *input, const struct input_options *options,
-			   struct error *err)
+static int input_step(struct input *input, struct error *err)
 {
-	const struct live_request request = {
-		.socket = options->socket,
-		.session = options->session,
-		.spec = &options->spec,
-		.command = options->command,
-		.command_io = options->silence_command ? COMMAND_IO_NULL : COMMAND_IO_STDERR,
-		.where = input->symbolizer.filters ? NULL : options->where,
-		.symfs = options->symfs,
-		.duration = options->duration,
-		.last = options->last,
-		.symbols = options->symbols || input->symbolizer.filters,
-	};
+	struct reader *reader = input->pipeline.reader;
 
-	if (parser_new(&input->parser) < 0)
-		return error_oom(err);
-	input->warnings.live = !options->last;
-	return live_new(&input->live, &request, err);
+	input->stopping |= interrupt_requested();
+	if (!reader)
+		return input_step_live(input, err);
+	if (!input->begun)
+		input_put(&input->sink,
+			  &(struct record){ RECORD_HEADER, .json = reader_header(reader) });
+	return reader_step(reader, &input->sink, err);
 }
 
-int input_new(struct input **ret, const struct input_options *options, struct error *err)
+/* Makes the end record of a source that gave none, and stopped with @code and @fault. */
+static void input_put_end(struct input *input, int code, const struct error *fault)
 {
-	CLEANUP(input_freep) struct input *input = calloc(1, sizeof(*input));
-	const struct args view = { .fields = "type",
-				   .where = options->where,
-				   .symfs = options->symfs };
+	const char *reason = !code ? "finished" : fault_is_truncation(code) ? "truncated" : "error";
+
+	input->pipeline.fault = code;
+	input->seen.inexact |= code < 0;
+	sink_put_json(&input->sink, RECORD_END,
+		      balance_end(&input->seen, reason, code ? fault->message : NULL));
+	if (!input->end && !input->failure)
+		input->failure = error_oom(input->err);
+}
+
+static int input_conclude(struct input *input)
+{
+	const struct balance balance = balance_from_json(input->end);
+	const char *reason = json_get_string(input->end, "reason") ?: "finished";
+	const int status = input->live ? live_finish(input->live, reason) : 0;
+
+	if (end_is_failure(input->end))
+		return EXIT_FAILURE;
+	return status
+		       ?: input->pipeline.options.fail_on_loss &&
+				  (balance_lost(&balance) || balance.inexact);
+}
+
+int input_run(struct input *input, struct error *err)
+{
+	struct error fault = { 0 };
 	int r;
 
-	if (!input || tasks_new(&input->tasks) < 0)
+	if (input->end)
+		return 0;
+	input->failure = 0;
+	input->err = err;
+	while ((r = input_step(input, &fault)) > 0 &&
+	       input_wait(input, input->live ? live_fd(input->live) : -1) >= 0)
+		;
+	if (!input->failure && input->begun && !input->end)
+		input_put_end(input, r, &fault);
+	if (input->failure)
+		return input->failure;
+	if (r < 0 && !(input->begun && fault_is_truncation(r)))
+		return error_set(err, r, fault.reason, "%s", fault.message);
+	input->exit_status = input_conclude(input);
+	return 0;
+}
+
+static void stage_free(struct input_stage *stage)
+{
+	if (stage->done)
+		stage->done(stage);
+	free(stage);
+}
+
+/* Puts @stage in front of the others, unless it has nothing to do. Returns as open() does. */
+static int input_prepend(struct input *input, struct input_stage *stage, struct error *err)
+{
+	int r;
+
+	stage->pipeline = &input->pipeline;
+	stage->next = input->head.next;
+	stage->next_for_samples = input->head.next_for_samples;
+	r = stage->open ? stage->open(stage, err) : 1;
+	if (r > 0)
+		input->head.next = stage;
+	if (r > 0 && !stage->skips_samples)
+		input->head.next_for_samples = stage;
+	return r;
+}
+
+static int input_open_stages(struct input *input, struct error *err)
+{
+	int r = input_prepend(input, input->consumer, err);
+
+	for (size_t i = ARRAY_SIZE(stages); r >= 0 && i--;) {
+		struct input_stage *stage = calloc(1, stages[i]->size ?: sizeof(*stage));
+
+		if (!stage)
+			return error_oom(err);
+		*stage = *stages[i];
+		r = input_prepend(input, stage, err);
+		if (r <= 0)
+			stage_free(stage);
+	}
+	return MIN(r, 0);
+}
+
+static int input_open_file(struct input *input, const char *path, struct error *err)
+{
+	const bool is_stdin = streq(path, "-");
+	const char *name = is_stdin ? "stdin" : path;
+	int fd = is_stdin ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)
+			  : open(path, O_RDONLY | O_CLOEXEC);
+	int r;
+
+	if (fd < 0)
+		return error_set(err, -errno, REASON_FAILED, "cannot read %s: %m", name);
+	r = reader_new(&input->pipeline.reader, fd, name, err);
+	if (r >= 0)
+		reader_set_waiter(input->pipeline.reader,
+				  (struct byte_waiter){ input_wait_for_pipe, input });
+	return r;
+}
+
+static int input_open_live(struct input *input, struct error *err)
+{
+	if (!input_passes_through(input))
+		input->pipeline.options.fields = NULL; /* the stages need whole samples */
+	if (parser_new(&input->parser) < 0)
+		return error_oom(err);
+	return live_new(&input->live, &input->pipeline.options, err);
+}
+
+static int pipeline_init(struct pipeline *pipeline, const struct input_options *options,
+			 struct error *err)
+{
+	const char *file =
+		options->file && streq(options->file, "-") ? "/dev/stdin" : options->file;
+	const struct symbols_options symbols = {
+		.symfs = options->symfs,
+		.live = !file,
+		.recording = file,
+	};
+	int r;
+
+	pipeline->options = *options;
+	if (options->where && where_parse(&pipeline->where, options->where, err) < 0)
+		return -EUSAGE;
+	if (tasks_new(&pipeline->tasks) < 0)
+		return error_oom(err);
+	r = symbols_new(&pipeline->symbols, &symbols, err);
+	return r < 0 && err->reason == REASON_INVALID ? -EUSAGE : r;
+}
+
+int input_new(struct input **ret, const struct input_options *options, struct input_stage *consumer,
+	      struct error *err)
+{
+	CLEANUP(input_freep) struct input *input = calloc(1, sizeof(*input));
+	int r;
+
+	if (!input)
 		return error_oom(err);
 	input->sink.put = input_put;
-	r = symbolizer_init(&input->symbolizer, &view, options->file, err);
-	if (r < 0)
-		return r;
-	if (options->where && (options->file || input->symbolizer.filters) &&
-	    where_parse(&input->where, options->where, err) < 0)
-		return -EUSAGE;
-	r = options->file ? input_open_file(input, options, err)
-			  : input_open_live(input, options, err);
+	input->consumer = consumer;
+	r = pipeline_init(&input->pipeline, options, err) ?: input_open_stages(input, err);
+	if (r >= 0)
+		r = options->file ? input_open_file(input, options->file, err)
+				  : input_open_live(input, err);
 	if (r < 0)
 		return r;
 	*ret = STEAL(input);
@@ -265,107 +340,30 @@ struct input *input_free(struct input *input)
 {
 	if (!input)
 		return NULL;
-	reader_free(input->reader);
 	live_free(input->live);
 	parser_free(input->parser);
-	where_free(input->where);
-	symbolizer_done(&input->symbolizer);
-	tasks_free(input->tasks);
-	warnings_done(&input->warnings);
+	for (struct input_stage *stage = input->head.next, *next; stage && stage != input->consumer;
+	     stage = next) {
+		next = stage->next;
+		stage_free(stage);
+	}
+	reader_free(input->pipeline.reader);
+	where_free(input->pipeline.where);
+	symbols_free(input->pipeline.symbols);
+	tasks_free(input->pipeline.tasks);
 	json_object_put(input->end);
 	free(input);
 	return NULL;
 }
 
-int input_fd(const struct input *input)
+void input_stop(struct input *input)
 {
-	return input->live ? live_fd(input->live) : -1;
-}
-
-void input_set_waiter(struct input *input, struct byte_waiter waiter)
-{
-	if (input->reader)
-		reader_set_waiter(input->reader, waiter);
-}
-
-static int input_step_file(struct input *input, struct error *err)
-{
-	if (!input->begun)
-		input_hand_over(input, &(struct record){ RECORD_HEADER,
-							 .json = reader_header(input->reader) });
-	return reader_step(input->reader, &input->sink, err);
-}
-
-static int input_step_live(struct input *input, struct error *err)
-{
-	const char *lines, *newline;
-	struct record record;
-	size_t size;
-	int r = live_read(input->live, &lines, &size, err);
-
-	if (r <= 0)
-		return r;
-	for (const char *line = lines; line < lines + size; line = newline + 1) {
-		newline = rawmemchr(line, '\n');
-		r = parser_parse(input->parser, line, (size_t)(newline - line), &record, err);
-		if (r < 0)
-			return error_set(err, r, REASON_FAILED,
-					 "cannot read a record from the daemon: %s", err->message);
-		if (r > 0)
-			input_put(&input->sink, &record);
-	}
-	return !input->end;
-}
-
-int input_step(struct input *input, struct consumer *consumer, struct error *err)
-{
-	int r;
-
-	if (input->ended)
-		return 0;
-	input->consumer = consumer;
-	r = input->live ? input_step_live(input, err) : input_step_file(input, err);
-	if (r >= 0 && input->out_of_memory)
-		r = error_oom(err);
-	return r > 0 ? r : input_end(input, r, err);
-}
-
-int input_run(struct input *input, struct consumer *consumer, struct error *err)
-{
-	bool watched = isatty(STDERR_FILENO);
-	int r;
-
-	input->progress_due = now_ns() + PROGRESS_AFTER_NS;
-	while ((r = input_step(input, consumer, err)) > 0)
-		if (input->live)
-			poll(&(struct pollfd){ .fd = input_fd(input), .events = POLLIN }, 1, -1);
-		else if (watched)
-			progress_show(input);
-	return r;
+	input->stopping = true;
 }
 
 int input_set(struct input *input, const struct spec *change, struct error *err)
 {
-	if (!input->live)
-		return error_set(err, -EOPNOTSUPP, REASON_UNSUPPORTED,
-				 "a file cannot be reprogrammed");
 	return live_set(input->live, change, err);
-}
-
-void input_stop(struct input *input)
-{
-	if (input->live && !input->ended)
-		live_stop(input->live);
-}
-
-bool input_is_live(const struct input *input)
-{
-	return input->live;
-}
-
-const struct tasks *input_tasks(const struct input *input)
-{
-	return input->tasks;
 }
 
 int input_exit_status(const struct input *input)

@@ -5,6 +5,9 @@ dsctl_sources += files(
   'input.c',
   'live.c',
   'rpc.c',
-  'symbolizer.c',
-  'warnings.c',
+  'stages/build_ids.c',
+  'stages/filter.c',
+  'stages/symbols.c',
+  'stages/tasks.c',
+  'stages/warnings.c',
 )

@@ -1,14 +1,15 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * SIGINT, SIGTERM and SIGHUP as a request to end in good order. Another one, a second or more after
- * the first, ends the process at once.
+ * SIGINT, SIGTERM and SIGHUP as a request to finish with the result so far. Another one, a second
+ * or more after the first, ends the process at once.
  */
 #pragma once
 
-#include "base/util.h"
+#include "base/error.h"
 
-/* Returns a descriptor that becomes readable at the request and stays so; or -errno. */
-int interrupt_catch(void);
+int interrupt_catch(struct error *err);
+/* Becomes readable at the request and stays so; -1 before interrupt_catch(). */
+int interrupt_fd(void);
 bool interrupt_requested(void);
 /* Whether it came from the terminal, and so went to the whole process group. */
 bool interrupt_from_terminal(void);

@@ -46,6 +46,12 @@ def cannot_sample():
     return None
 
 
+def catches(pid, number):
+    """Whether that process has a handler for that signal."""
+    mask = pathlib.Path(f"/proc/{pid}/status").read_text().split("SigCgt:")[1].split()[0]
+    return bool(int(mask, 16) >> (number - 1) & 1)
+
+
 def daemon_facts(kind):
     """The rest of each line of daemon_facts.c that begins with that word."""
     lines = subprocess.check_output(BUILD / "tests/e2e/daemon_facts", text=True).splitlines()

@@ -221,7 +221,7 @@ def test_losses_are_booked_once(decode, run):
     assert values(records, "cpu", "lost") == [2, 0, None]
     assert values(records, "duration_ns", "state") == [None, 700]
     failed = run(data.file(), "--fail-on-loss", check=False)
-    assert failed.returncode == 1 and b"39 samples" in failed.stderr
+    assert failed.returncode == 1 and b"lost 39 of 40 samples" in failed.stderr
 
 
 def branches(records):

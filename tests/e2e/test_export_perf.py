@@ -35,7 +35,8 @@ def script(path, fields, *args):
 
 
 def rows(report):
-    return sorted(" ".join(line.split()) for line in report.splitlines() if "%" in line)
+    return sorted(" ".join(line.split()) for line in report.splitlines()
+                  if "%" in line and not line.startswith("#"))
 
 
 def samples(tools, *args, **options):

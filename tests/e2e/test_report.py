@@ -67,9 +67,7 @@ def test_a_session_is_read_until_ctrl_c_or_from_its_history(daemon, program, too
         child.stdout.readline()
         daemon.dsctl("start", "faults", "-e", "page-faults", "-p", child.pid, "--keep", "5m")
         live = daemon.spawn("dsctl", "report", "data", "--json", "--session", "faults")
-        # It waits for records only once Ctrl-C is safe.
-        rig.wait_for(lambda: any("eventpoll" in os.path.realpath(fd) for fd in os.scandir(
-            f"/proc/{live.pid}/fd")), "the report to listen")
+        rig.wait_for(lambda: rig.catches(live.pid, signal.SIGINT), "the report to listen")
         child.stdin.write(b"\n")
         child.stdout.readline()
         daemon.dsctl("flush", "faults")

@@ -23,8 +23,8 @@
 static const char *const source_names[] = { "kmod", "perf" };
 static const char *const verdict_names[VERDICT_COUNT] = { "passed", "failed", "skipped" };
 
-struct run {
-	struct consumer consumer;
+struct trial_session {
+	struct input_stage stage;
 	struct tally tally;
 	struct json_object *result;
 	void *memory;
@@ -32,7 +32,7 @@ struct run {
 	pid_t child;
 };
 
-static void run_done(struct run *run)
+static void run_done(struct trial_session *run)
 {
 	closep(&run->gate);
 	if (run->child > 0) {
@@ -43,7 +43,7 @@ static void run_done(struct run *run)
 		munmap(run->memory, run->tally.bytes);
 }
 
-static int run_fork(struct run *run, struct error *err)
+static int run_fork(struct trial_session *run, struct error *err)
 {
 	struct tally *tally = &run->tally;
 	uint64_t rounds;
@@ -77,10 +77,10 @@ static int run_fork(struct run *run, struct error *err)
 	return 0;
 }
 
-static void run_take(struct consumer *consumer, const struct tasks *tasks,
-		     const struct process *process, struct record *record)
+static int run_take(struct input_stage *stage, const struct process *process, struct record *record,
+		    struct error *err)
 {
-	struct run *run = container_of(consumer, struct run, consumer);
+	struct trial_session *run = container_of(stage, struct trial_session, stage);
 	const struct trial *trial = run->tally.trial;
 
 	if (record->type == RECORD_HEADER) {
@@ -98,9 +98,11 @@ static void run_take(struct consumer *consumer, const struct tasks *tasks,
 		closep(&run->gate);
 	}
 	tally_add(&run->tally, record);
+	return 0;
 }
 
-static int run_sample(struct run *run, const char *socket, const char *source, struct error *err)
+static int run_sample(struct trial_session *run, const char *socket, const char *source,
+		      struct error *err)
 {
 	const struct trial *trial = run->tally.trial;
 	CLEANUP(spec_done) struct spec spec = {};
@@ -118,8 +120,8 @@ static int run_sample(struct run *run, const char *socket, const char *source, s
 		r = input_new(&input,
 			      &(struct input_options){
 				      .socket = socket, .spec = spec, .duration = TRIAL_LIMIT },
-			      err);
-	return r < 0 ? r : input_run(input, &run->consumer, err);
+			      &run->stage, err);
+	return r < 0 ? r : input_run(input, err);
 }
 
 static void keep_notice(const char *line, void *notices)
@@ -151,7 +153,9 @@ static enum verdict try(const struct trial *trial, const char *socket, const cha
 			struct json_object *result)
 {
 	CLEANUP(run_done)
-	struct run run = { { run_take }, { trial }, result, MAP_FAILED, .gate = -1 };
+	struct trial_session run = {
+		{ .take = run_take }, { trial }, result, MAP_FAILED, .gate = -1
+	};
 	struct error err = {};
 	int r;
 

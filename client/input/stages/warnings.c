@@ -1,10 +1,22 @@
 // SPDX-License-Identifier: MIT
+/* Prints on stderr what nobody should miss: notices, loss, states and a bad end. Each only once. */
 #include <inttypes.h>
 
+#include "input/stage.h"
 #include "ui/diag.h"
-#include "input/warnings.h"
 
-#define TOLD_MAX 100 /* then the stream alone has them */
+#define TOLD_MAX 100 /* further notices are only in the stream */
+#define PROBLEMS_TOLD_MAX 10
+#define PROGRESS_AFTER_NS NS_PER_S
+#define PROGRESS_EVERY_NS (200 * NS_PER_MS)
+
+struct warnings {
+	struct input_stage stage;
+	bool live; /* loss can still be avoided, so say how when it begins */
+	struct table told; /* hashes of what has been said */
+	uint64_t progress_due; /* 0 for never */
+	bool progress_shown;
+};
 
 static const char *const stage_remedies[STAGE_COUNT] = {
 	[STAGE_HARDWARE] = "the CPU's buffer overflowed; try a longer period (-c)",
@@ -26,17 +38,21 @@ static const struct ending {
 	{ "error", "something failed", true },
 };
 
-static const struct ending *ending_find(const char *reason)
+static const struct ending *ending_find(struct json_object *end)
 {
+	const char *reason = json_get_string(end, "reason") ?: "";
+
 	for (size_t i = 0; i < ARRAY_SIZE(endings); i++)
 		if (streq(endings[i].reason, reason))
 			return &endings[i];
 	return NULL;
 }
 
-void warnings_done(struct warnings *warnings)
+bool end_is_failure(struct json_object *end)
 {
-	table_done(&warnings->told);
+	const struct ending *ending = ending_find(end);
+
+	return ending && ending->failure;
 }
 
 static bool warnings_is_news(struct warnings *warnings, const char *key)
@@ -51,7 +67,7 @@ static bool warnings_is_news(struct warnings *warnings, const char *key)
 	return warnings->told.count <= TOLD_MAX;
 }
 
-void warnings_notices(struct warnings *warnings, struct json_object *json)
+static void tell_notices(struct warnings *warnings, struct json_object *json)
 {
 	struct json_object *notices = json_get(json, "notices", json_type_array);
 
@@ -121,32 +137,29 @@ static void tell_loss(const struct balance *balance)
 		diag("samples may have been lost; nobody could count them");
 }
 
-static void tell_end(struct warnings *warnings, struct json_object *json)
+static void tell_end(struct json_object *json)
 {
-	const struct ending *ending;
+	const struct ending *ending = ending_find(json);
+	const struct balance balance = balance_from_json(json);
 
-	snprintf(warnings->reason, sizeof(warnings->reason), "%s",
-		 json_get_string(json, "reason") ?: "finished");
-	warnings->balance = balance_from_json(json);
-	ending = ending_find(warnings->reason);
 	if (ending && json_has(json, "message"))
 		diag("%s%s", ending->failure ? "the input is incomplete: " : "",
 		     json_get_string(json, "message") ?: ending->text);
 	else if (ending)
 		diag("the stream has ended: %s", ending->text);
-	if (balance_lost(&warnings->balance) || !warnings_failed(warnings))
-		tell_loss(&warnings->balance);
+	if (balance_lost(&balance) || !end_is_failure(json))
+		tell_loss(&balance);
 }
 
-void warnings_take(struct warnings *warnings, const struct record *record)
+static void tell_record(struct warnings *warnings, const struct record *record)
 {
 	switch (record->type) {
 	case RECORD_HEADER:
 		tell_history(json_get(record->json, "history", json_type_object));
-		warnings_notices(warnings, record->json);
+		tell_notices(warnings, record->json);
 		break;
 	case RECORD_CONFIG:
-		warnings_notices(warnings, record->json);
+		tell_notices(warnings, record->json);
 		break;
 	case RECORD_LOST:
 		if (warnings->live && warnings_is_news(warnings, stage_names[record->lost.stage]))
@@ -156,22 +169,93 @@ void warnings_take(struct warnings *warnings, const struct record *record)
 	case RECORD_STATE:
 		tell_state(warnings, record->json);
 		break;
-	case RECORD_END:
-		tell_end(warnings, record->json);
-		break;
 	default:
 		break;
 	}
 }
 
-bool warnings_failed(const struct warnings *warnings)
+static int warnings_open(struct input_stage *stage, struct error *err)
 {
-	const struct ending *ending = ending_find(warnings->reason);
+	struct warnings *warnings = container_of(stage, struct warnings, stage);
+	const struct input_options *options = &stage->pipeline->options;
 
-	return ending && ending->failure;
+	warnings->live = !options->file && !options->last;
+	if (options->file && options->progress && isatty(STDERR_FILENO))
+		warnings->progress_due = now_ns() + PROGRESS_AFTER_NS;
+	return 1;
 }
 
-bool warnings_saw_loss(const struct warnings *warnings)
+static int warnings_take(struct input_stage *stage, const struct process *process,
+			 struct record *record, struct error *err)
 {
-	return balance_lost(&warnings->balance) || warnings->balance.inexact;
+	struct warnings *warnings = container_of(stage, struct warnings, stage);
+	const struct pipeline *pipeline = stage->pipeline;
+
+	if (warnings->progress_shown && record_is_json(record)) {
+		fputs("\r\033[K", stderr);
+		warnings->progress_shown = false;
+	}
+	if (!pipeline->options.quiet)
+		tell_record(warnings, record);
+	/* input_run() returns any other fault as an error, which main() prints. */
+	if (record->type == RECORD_END &&
+	    (!pipeline->fault || fault_is_truncation(pipeline->fault)) &&
+	    (!pipeline->options.quiet || pipeline->options.fail_on_loss ||
+	     end_is_failure(record->json)))
+		tell_end(record->json);
+	return stage_pass(stage, process, record, err);
+}
+
+static int warnings_show_progress(struct input_stage *stage, struct error *err)
+{
+	struct warnings *warnings = container_of(stage, struct warnings, stage);
+	uint64_t done, total;
+
+	if (!warnings->progress_due || now_ns() < warnings->progress_due)
+		return 0;
+	warnings->progress_due = now_ns() + PROGRESS_EVERY_NS;
+	warnings->progress_shown = true;
+	reader_progress(stage->pipeline->reader, &done, &total);
+	fprintf(stderr, "\rdsctl: reading, %" PRIu64 "%s\033[K",
+		total ? done * 100 / total : done / MIB, total ? "%" : " MiB");
+	return 0;
+}
+
+static void warnings_done(struct input_stage *stage)
+{
+	table_done(&container_of(stage, struct warnings, stage)->told);
+}
+
+const struct input_stage stage_warnings = {
+	.size = sizeof(struct warnings),
+	.skips_samples = true,
+	.open = warnings_open,
+	.take = warnings_take,
+	.poll = warnings_show_progress,
+	.done = warnings_done,
+};
+
+void warn_of_symbols(struct symbols *symbols)
+{
+	size_t n = 0, told = 0, stripped = 0;
+	const struct symbols_problem *problems = symbols_problems(symbols, &n);
+	const struct symbols_problem *first_stripped = NULL;
+
+	for (size_t i = 0; i < n; i++) {
+		if (streq(problems[i].kind, "stripped")) {
+			first_stripped = first_stripped ?: &problems[i];
+			stripped++;
+		} else if (told++ < PROBLEMS_TOLD_MAX) {
+			diag("symbols of %s: %s", problems[i].path->str, problems[i].why);
+		}
+	}
+	if (told > PROBLEMS_TOLD_MAX)
+		diag("symbols of %zu more files are missing or in doubt", told - PROBLEMS_TOLD_MAX);
+
+	/* Most of a distribution's files are, so they share one line. */
+	if (stripped == 1)
+		diag("symbols of %s: %s", first_stripped->path->str, first_stripped->why);
+	else if (stripped)
+		diag("symbols of %s, one of %zu stripped files: %s", first_stripped->path->str,
+		     stripped, first_stripped->why);
 }

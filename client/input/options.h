@@ -1,0 +1,27 @@
+/* SPDX-License-Identifier: MIT */
+/* What to read, and what the verb wants of it. Everything is borrowed. */
+#pragma once
+
+#include "input/command.h"
+#include "spec/spec.h"
+
+struct input_options {
+	const char *socket; /* NULL for the default */
+	const char *file; /* a path or "-"; else */
+	const char *session; /* a session to watch; else */
+	struct spec spec; /* what to record, */
+	char **command; /* and on which command, if any */
+	enum command_io command_io;
+	uint64_t duration, last; /* ns; 0 for none */
+	bool raw; /* ask the daemon for RECORD_RAW */
+
+	const char *where; /* or NULL */
+	const char *fields; /* for the daemon to select, if lines are passed through; or NULL */
+	uint64_t names; /* the symbolic fields to add to each sample */
+	bool symbols; /* the consumer looks names up itself, in pipeline->symbols */
+	const char *symfs; /* or NULL */
+
+	bool quiet; /* print no notices and no loss, only a failure */
+	bool progress; /* show how much of a file has been read, if stderr is a terminal */
+	bool fail_on_loss;
+};

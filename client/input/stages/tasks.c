@@ -1,0 +1,21 @@
+// SPDX-License-Identifier: MIT
+/* Tracks threads and mappings, and adds comm, dso and offset to the samples that lack them. */
+#include "input/stage.h"
+
+/* The daemon has named its samples, so a consumer that only prints them needs no tasks. */
+static int tasks_stage_open(struct input_stage *stage, struct error *err)
+{
+	return stage->pipeline->options.file || !stage->next_for_samples->take_lines;
+}
+
+static int tasks_stage_take(struct input_stage *stage, const struct process *process,
+			    struct record *record, struct error *err)
+{
+	if (likely(record_is_sample(record)))
+		process = tasks_name(stage->pipeline->tasks, &record->sample);
+	else if (tasks_apply(stage->pipeline->tasks, record) < 0)
+		return error_oom(err);
+	return stage_pass(stage, process, record, err);
+}
+
+const struct input_stage stage_tasks = { .open = tasks_stage_open, .take = tasks_stage_take };
