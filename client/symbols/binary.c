@@ -4,7 +4,7 @@
 #include <elfutils/libdwelf.h>
 #include <inttypes.h>
 
-#define DWARF_BYTES_MAX (1024 * MIB)
+#include "symbols/compressed.h"
 
 static void read_segments(struct binary *binary)
 {
@@ -28,9 +28,10 @@ static bool has_dwarf(const struct elf_file *file)
 	       elf_file_section(file, ".zdebug_info", &header);
 }
 
-static Dwarf *open_dwarf(struct binary *binary, const struct elf_file *file)
+static Dwarf *open_dwarf(struct binary *binary, struct elf_file *file)
 {
-	Dwarf *dwarf;
+	const char *why = "it cannot be decompressed";
+	Dwarf *dwarf = NULL;
 
 	if (elf_file_dwarf_size(file) > DWARF_BYTES_MAX) {
 		store_problem(binary->store, binary->path->str, "unreadable",
@@ -40,7 +41,10 @@ static Dwarf *open_dwarf(struct binary *binary, const struct elf_file *file)
 	}
 
 	elf_file_hide_unused_dwarf(file);
-	dwarf = dwarf_begin_elf(file->elf, DWARF_C_READ, NULL);
+	if (elf_file_inflate_dwarf(file) == 0) {
+		dwarf = dwarf_begin_elf(file->elf, DWARF_C_READ, NULL);
+		why = dwarf ? "a string has no end" : dwarf_errmsg(-1);
+	}
 	/* libdw 0.188 would read past the end of a string. */
 	if (dwarf && elf_file_strings_end(file))
 		return dwarf;
@@ -48,7 +52,7 @@ static Dwarf *open_dwarf(struct binary *binary, const struct elf_file *file)
 	store_problem(
 		binary->store, binary->path->str, "unreadable",
 		"its DWARF cannot be read (%s), so it has no lines or members; install it again",
-		dwarf ? "a string has no end" : dwarf_errmsg(-1));
+		why);
 	dwarf_end(dwarf);
 	return NULL;
 }
@@ -83,19 +87,45 @@ static bool attach_shared_dwarf(struct binary *binary, const struct wanted *want
 
 static void read_dwarf(struct binary *binary, const struct wanted *wanted)
 {
-	const struct elf_file *file = has_dwarf(&binary->file) ? &binary->file : &binary->debug;
+	struct elf_file *file = has_dwarf(&binary->file) ? &binary->file : &binary->debug;
 
 	if (has_dwarf(file))
 		binary->dwarf = open_dwarf(binary, file);
 	if (binary->dwarf && attach_shared_dwarf(binary, wanted))
-		binary->info = debuginfo_new(binary->store, binary->dwarf, binary->path);
+		binary->info = debuginfo_new(binary->store, wanted, file, binary->dwarf);
+}
+
+/* Finds what stripping took out: in a debug file, or failing that in MiniDebugInfo. */
+static void find_debug(struct binary *binary, const struct wanted *wanted)
+{
+	GElf_Shdr header;
+	const bool has_symbols = elf_file_table(&binary->file, SHT_SYMTAB, &header);
+	int r;
+
+	if ((has_symbols && has_dwarf(&binary->file)) ||
+	    locate_debug(binary->store, wanted, &binary->file, &binary->debug) || has_symbols)
+		return;
+	r = elf_file_open_minidebug(&binary->debug, &binary->file);
+	if (r < 0 && r != -ENOENT)
+		store_problem(binary->store, binary->path->str, "unreadable",
+			      "its .gnu_debugdata cannot be read: %s; install its debug symbols",
+			      elf_file_strerror(r));
+}
+
+static void read_go_table(struct binary *binary)
+{
+	if (!binary->symtab.complete || !binary->info)
+		binary->go = go_table_new(binary->store, &binary->file, binary->path);
+	if (binary->go && !binary->symtab.complete) {
+		go_add_functions(binary->go, &binary->symtab.functions);
+		symbol_list_sort(&binary->symtab.functions);
+	}
 }
 
 struct binary *binary_new(struct store *store, const struct wanted *wanted, struct elf_file *file)
 {
 	const struct text *path = store_text(store, wanted->path);
 	struct binary *binary = path ? malloc(sizeof(*binary)) : NULL;
-	GElf_Shdr header;
 
 	if (!binary) {
 		elf_file_close(file);
@@ -104,12 +134,12 @@ struct binary *binary_new(struct store *store, const struct wanted *wanted, stru
 	*binary = (struct binary){ .store = store, .path = path, .file = *file };
 
 	read_segments(binary);
-	if (!has_dwarf(file) || !elf_file_table(file, SHT_SYMTAB, &header))
-		locate_debug(store, wanted, file, &binary->debug);
+	find_debug(binary, wanted);
 	if (symtab_load(&binary->symtab, &binary->file, &binary->debug) < 0 || !binary->n_segments)
 		store_problem(store, path->str, "unreadable",
 			      "its headers or its symbol table are corrupt; install it again");
 	read_dwarf(binary, wanted);
+	read_go_table(binary);
 
 	elf_file_detach(&binary->file);
 	elf_file_detach(&binary->debug);
@@ -213,6 +243,8 @@ const struct code *binary_code(struct binary *binary, uint64_t offset,
 	code->function = binary_function(binary, address) ?: placeholder;
 	if (binary->info)
 		debuginfo_describe(binary->info, code);
+	else if (binary->go)
+		go_describe(binary->go, code);
 	return code;
 }
 

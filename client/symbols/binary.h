@@ -3,6 +3,7 @@
 #pragma once
 
 #include "symbols/debuginfo.h"
+#include "symbols/go.h"
 #include "symbols/layout.h"
 #include "symbols/locate.h"
 #include "symbols/symtab.h"
@@ -29,6 +30,7 @@ struct binary {
 	struct symtab symtab;
 	Dwarf *dwarf, *shared_dwarf;
 	struct debuginfo *info; /* NULL without DWARF */
+	const struct go_table *go; /* of a Go program that lacks symbols or DWARF */
 	struct table codes; /* by address */
 	struct table layouts;
 	struct global bss;

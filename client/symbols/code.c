@@ -110,22 +110,6 @@ static const struct text *own_text(struct symbols *symbols, const struct text *t
 	return text_pool_get(&symbols->store.texts, text->str, text->len);
 }
 
-static const struct function *given_function(struct symbols *symbols, const struct text *dso,
-					     const struct text *name)
-{
-	const struct text *texts[] = { dso, name };
-	uint64_t key = hash_bytes(texts, sizeof(texts));
-	struct function *function = table_get(&symbols->given, key);
-
-	if (function || !name)
-		return function;
-	function = store_alloc(&symbols->store, sizeof(*function));
-	if (!function || table_put(&symbols->given, key, function) < 0)
-		return NULL;
-	*function = (struct function){ .name = name, .label = name, .dso = dso };
-	return function;
-}
-
 static const struct source_line *given_line(struct store *store, const struct text *text)
 {
 	const char *colon = text ? strrchr(text->str, ':') : NULL;
@@ -142,7 +126,7 @@ static void add_given_frames(struct symbols *symbols, struct code *code, struct 
 	struct inlined_frame *frames = store_alloc(&symbols->store, names.n * sizeof(*frames));
 
 	for (size_t i = 0; frames && i < names.n; i++) {
-		frames[i].function = given_function(symbols, code->function->dso,
+		frames[i].function = store_function(&symbols->store, code->function->dso,
 						    own_text(symbols, names.at[i]));
 		if (!frames[i].function)
 			return;
@@ -166,7 +150,7 @@ static const struct code *given_code(struct symbols *symbols, struct given given
 	if (code)
 		return code;
 
-	function = given_function(symbols, given.dso, given.name);
+	function = store_function(&symbols->store, given.dso, given.name);
 	code = function ? store_alloc(&symbols->store, sizeof(*code)) : NULL;
 	if (!code || table_put(&symbols->given, key, code) < 0)
 		return placeholder(symbols, given.dso);

@@ -15,11 +15,6 @@ struct die_span {
 struct die_index {
 	struct die_span *at;
 	size_t n;
-	/*
-	 * The linker moves the code that it discards to address 0. The lines of such code mingle
-	 * with those of real code up to here.
-	 */
-	uint64_t discarded_end;
 };
 
 struct debuginfo {
@@ -29,18 +24,60 @@ struct debuginfo {
 	struct die_index units, variables;
 	bool has_units, has_variables;
 	struct table functions; /* a struct die_index for each unit that has been needed */
-	struct table inlined; /* struct function by name */
+	struct split *split;
 };
 
 typedef void visit_fn(struct die_index *index, Dwarf_Die *die);
 
-struct debuginfo *debuginfo_new(struct store *store, Dwarf *dwarf, const struct text *dso)
+/*
+ * The linker gives the code that it discards the address 0, and libdw sorts a unit's lines by their
+ * address alone, which mixes them with those of live code. So this finds each instruction that sets
+ * the address to 0 in a line program, and makes that an address far above any code.
+ */
+static void move_discarded_lines(const struct elf_file *file)
+{
+	const uint8_t size = gelf_getclass(file->elf) == ELFCLASS32 ? 4 : 8;
+	const uint8_t set_zero[3 + 8] = { 0, size + 1, DW_LNE_set_address };
+	GElf_Shdr header;
+	Elf_Data *data = elf_getdata(elf_file_section(file, ".debug_line", &header)
+					     ?: elf_file_section(file, ".zdebug_line", &header),
+				     NULL);
+	uint8_t *unit = data ? data->d_buf : NULL;
+
+	/* A unit has its length, its version, since DWARF 5 two sizes, and its header's length. */
+	for (size_t left = unit ? data->d_size : 0; left > 12;) {
+		const size_t skip = unit[4] >= 5 ? 8 : 6;
+		uint32_t length, header_length;
+		uint8_t *at, *end;
+
+		memcpy(&length, unit, 4);
+		memcpy(&header_length, unit + skip, 4);
+		if (length > left - 4 || skip + header_length > length)
+			return;
+		end = unit + 4 + length;
+		at = unit + skip + 4 + header_length;
+		while ((at = memmem(at, (size_t)(end - at), set_zero, 3 + (size_t)size)))
+			at[2 + size] = 0xf0;
+		left -= 4 + (size_t)length;
+		unit = end;
+	}
+}
+
+struct debuginfo *debuginfo_new(struct store *store, const struct wanted *wanted,
+				const struct elf_file *file, Dwarf *dwarf)
 {
 	struct debuginfo *info = malloc(sizeof(*info));
+	struct wanted kept = *wanted;
 
-	if (info)
-		*info = (struct debuginfo){ .store = store, .dwarf = dwarf, .dso = dso };
-	return info;
+	if (!info)
+		return NULL;
+	*info = (struct debuginfo){ store, dwarf, store_text(store, wanted->path) };
+	if (!info->dso)
+		return debuginfo_free(info);
+	kept.path = info->dso->str;
+	info->split = split_new(store, &kept, file);
+	move_discarded_lines(file);
+	return info->split ? info : debuginfo_free(info);
 }
 
 struct debuginfo *debuginfo_free(struct debuginfo *info)
@@ -51,7 +88,7 @@ struct debuginfo *debuginfo_free(struct debuginfo *info)
 	table_for_each(slot, &info->functions)
 		free(((struct die_index *)slot->value)->at);
 	table_done_free(&info->functions);
-	table_done(&info->inlined);
+	split_free(info->split);
 	free(info->units.at);
 	free(info->variables.at);
 	free(info);
@@ -60,9 +97,8 @@ struct debuginfo *debuginfo_free(struct debuginfo *info)
 
 static void index_add(struct die_index *index, uint64_t start, uint64_t end, const Dwarf_Die *die)
 {
-	if (!start)
-		index->discarded_end = MAX(index->discarded_end, end);
-	else if (start < end && index->n < ENTRIES_MAX && array_grow(&index->at, index->n) == 0)
+	/* What the linker has discarded is at 0. */
+	if (start && start < end && index->n < ENTRIES_MAX && array_grow(&index->at, index->n) == 0)
 		index->at[index->n++] = (struct die_span){ { start, end }, *die };
 }
 
@@ -125,6 +161,14 @@ static bool next_unit(struct debuginfo *info, Dwarf_CU **unit, Dwarf_Die *ret)
 	return false;
 }
 
+bool debuginfo_next_unit(struct debuginfo *info, Dwarf_CU **unit, Dwarf_Die *ret)
+{
+	if (!next_unit(info, unit, ret))
+		return false;
+	*ret = split_entries(info->split, ret);
+	return true;
+}
+
 static Dwarf_Die *find_unit(struct debuginfo *info, uint64_t address)
 {
 	Dwarf_Die die;
@@ -141,6 +185,7 @@ static Dwarf_Die *find_unit(struct debuginfo *info, uint64_t address)
 static const struct die_index *unit_functions(struct debuginfo *info, Dwarf_Die *unit)
 {
 	struct die_index *index = table_get(&info->functions, (uintptr_t)unit->addr);
+	Dwarf_Die entries;
 
 	if (index)
 		return index;
@@ -150,9 +195,21 @@ static const struct die_index *unit_functions(struct debuginfo *info, Dwarf_Die 
 		free(index);
 		return NULL;
 	}
-	walk(unit, DW_TAG_subprogram, index_add_ranges, index, 0, &(Dwarf_Off){ 0 });
+	entries = split_entries(info->split, unit);
+	walk(&entries, DW_TAG_subprogram, index_add_ranges, index, 0, &(Dwarf_Off){ 0 });
 	index_sort(index);
 	return index;
+}
+
+bool debuginfo_function(struct debuginfo *info, uint64_t address, Dwarf_Die *ret)
+{
+	Dwarf_Die *unit = find_unit(info, address);
+	const struct die_index *functions = unit ? unit_functions(info, unit) : NULL;
+	const Dwarf_Die *function = functions ? index_find(functions, address) : NULL;
+
+	if (function)
+		*ret = *function;
+	return function;
 }
 
 static const char *die_string(Dwarf_Die *die, unsigned int name)
@@ -198,20 +255,10 @@ static const struct function *inlined_function(struct debuginfo *info, Dwarf_Die
 {
 	const char *symbol =
 		die_string(die, DW_AT_linkage_name) ?: die_string(die, DW_AT_MIPS_linkage_name);
-	const struct text *name;
-	struct function *function;
 
 	symbol = symbol ?: die_string(die, DW_AT_name);
-	name = symbol ? store_demangled(info->store, symbol) : NULL;
-	function = name ? table_get(&info->inlined, (uintptr_t)name) : NULL;
-	if (function || !name)
-		return function;
-
-	function = store_alloc(info->store, sizeof(*function));
-	if (!function || table_put(&info->inlined, (uintptr_t)name, function) < 0)
-		return NULL;
-	*function = (struct function){ .name = name, .label = name, .dso = info->dso };
-	return function;
+	return symbol ? store_function(info->store, info->dso, store_demangled(info->store, symbol))
+		      : NULL;
 }
 
 /* Moves @scope to its block or inlined call that holds @address. */
@@ -235,66 +282,54 @@ static bool descend(Dwarf_Die *scope, uint64_t address)
 
 static void add_inlined(struct debuginfo *info, Dwarf_Die scope, struct code *code)
 {
-	struct inlined_frame frames[DEPTH_MAX], *first = frames + DEPTH_MAX, *kept;
-	size_t n;
+	struct inlined_frame frames[DEPTH_MAX], *first = frames + DEPTH_MAX;
 
-	for (int depth = 0; depth < DEPTH_MAX && descend(&scope, code->address); depth++) {
-		if (dwarf_tag(&scope) != DW_TAG_inlined_subroutine)
-			continue;
-		*--first = (struct inlined_frame){
-			inlined_function(info, &scope),
-			die_line(info, &scope, DW_AT_call_file, DW_AT_call_line),
-		};
-		if (!first->function)
-			return;
-	}
-
-	n = (size_t)(frames + DEPTH_MAX - first);
-	kept = n ? store_alloc(info->store, n * sizeof(*kept)) : NULL;
-	if (kept) {
-		code->inlined = memcpy(kept, first, n * sizeof(*kept));
-		code->n_inlined = n;
-	}
+	for (int depth = 0; depth < DEPTH_MAX && descend(&scope, code->address); depth++)
+		if (dwarf_tag(&scope) == DW_TAG_inlined_subroutine)
+			*--first = (struct inlined_frame){
+				inlined_function(info, &scope),
+				die_line(info, &scope, DW_AT_call_file, DW_AT_call_line),
+			};
+	store_inlined(info->store, code, first, (size_t)(frames + DEPTH_MAX - first));
 }
 
 void debuginfo_describe(struct debuginfo *info, struct code *code)
 {
-	Dwarf_Die *unit = find_unit(info, code->address), *function;
-	const struct die_index *functions = unit ? unit_functions(info, unit) : NULL;
-	Dwarf_Line *row;
+	Dwarf_Die *unit = find_unit(info, code->address), function;
+	Dwarf_Line *row = unit ? dwarf_getsrc_die(unit, code->address) : NULL;
 	int number;
 
-	if (!functions || code->address < functions->discarded_end)
-		return;
-
-	row = dwarf_getsrc_die(unit, code->address);
 	if (row && dwarf_lineno(row, &number) == 0)
 		code->line =
 			make_line(info, unit, dwarf_linesrc(row, NULL, NULL), (uint64_t)number);
-
-	function = index_find(functions, code->address);
-	if (function)
-		add_inlined(info, *function, code);
+	if (debuginfo_function(info, code->address, &function))
+		add_inlined(info, function, code);
 }
 
+/* libdw keeps every expression that it parses, and refuses Go's, so a plain address is read here.
+ */
 static void index_add_variable(struct die_index *index, Dwarf_Die *die)
 {
 	Dwarf_Attribute location, indexed;
-	Dwarf_Addr address;
+	Dwarf_Addr address = 0;
 	Dwarf_Block block;
+	Dwarf_Die unit;
 	Dwarf_Op *ops;
+	uint8_t size;
 	size_t n;
 
-	/* libdw keeps every expression that it has parsed, so look at the first byte beforehand. */
 	if (dwarf_formblock(dwarf_attr(die, DW_AT_location, &location), &block) != 0 ||
-	    !block.length || (block.data[0] != DW_OP_addr && block.data[0] != DW_OP_addrx) ||
-	    dwarf_getlocation(&location, &ops, &n) != 0 || n != 1)
+	    !block.length || !dwarf_diecu(die, &unit, &size, NULL))
 		return;
 
-	address = ops->number;
-	if (ops->atom == DW_OP_addr || (dwarf_getlocation_attr(&location, ops, &indexed) == 0 &&
-					dwarf_formaddr(&indexed, &address) == 0))
-		index_add(index, address, address + 1, die);
+	if (block.data[0] == DW_OP_addr && size <= sizeof(address) && block.length == 1U + size)
+		memcpy(&address, block.data + 1, size);
+	else if ((block.data[0] != DW_OP_addrx && block.data[0] != DW_OP_GNU_addr_index) ||
+		 dwarf_getlocation(&location, &ops, &n) != 0 || n != 1 ||
+		 dwarf_getlocation_attr(&location, ops, &indexed) != 0 ||
+		 dwarf_formaddr(&indexed, &address) != 0)
+		return;
+	index_add(index, address, address + 1, die);
 }
 
 bool debuginfo_variable(struct debuginfo *info, uint64_t address, struct variable *ret)
@@ -302,7 +337,7 @@ bool debuginfo_variable(struct debuginfo *info, uint64_t address, struct variabl
 	Dwarf_Die unit_die, *die;
 
 	if (!info->has_variables) {
-		for (Dwarf_CU *unit = NULL; next_unit(info, &unit, &unit_die);)
+		for (Dwarf_CU *unit = NULL; debuginfo_next_unit(info, &unit, &unit_die);)
 			walk(&unit_die, DW_TAG_variable, index_add_variable, &info->variables, 0,
 			     &(Dwarf_Off){ 0 });
 		index_sort(&info->variables);

@@ -4,7 +4,7 @@
 
 #include <elfutils/libdw.h>
 
-#include "symbols/store.h"
+#include "symbols/split.h"
 
 struct debuginfo;
 
@@ -14,11 +14,17 @@ struct variable {
 	Dwarf_Die die;
 };
 
-/* Borrows its arguments. NULL when out of memory. */
-struct debuginfo *debuginfo_new(struct store *store, Dwarf *dwarf, const struct text *dso);
+/* Borrows @dwarf and its @file, which belong to the binary @wanted. NULL when out of memory. */
+struct debuginfo *debuginfo_new(struct store *store, const struct wanted *wanted,
+				const struct elf_file *file, Dwarf *dwarf);
 struct debuginfo *debuginfo_free(struct debuginfo *info);
 
 /* Sets the line and the inlined frames of code->address, where they are known. */
 void debuginfo_describe(struct debuginfo *info, struct code *code);
 /* Finds the static variable that begins at @address. */
 bool debuginfo_variable(struct debuginfo *info, uint64_t address, struct variable *ret);
+/* Finds the function that holds @address. */
+bool debuginfo_function(struct debuginfo *info, uint64_t address, Dwarf_Die *ret);
+/* Steps through the units, from *@unit = NULL. Of a split unit, *@ret is the part with the entries.
+ */
+bool debuginfo_next_unit(struct debuginfo *info, Dwarf_CU **unit, Dwarf_Die *ret);

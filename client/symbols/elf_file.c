@@ -160,6 +160,11 @@ int elf_file_open(struct elf_file *ret, const char *path)
 	return elf_file_begin(&file, ret);
 }
 
+int elf_file_adopt(struct elf_file *ret, int fd)
+{
+	return elf_file_begin(&(struct elf_file){ .fd = fd }, ret);
+}
+
 int elf_file_open_vdso(struct elf_file *ret)
 {
 	const Elf64_Ehdr *image = (const void *)getauxval(AT_SYSINFO_EHDR);
@@ -174,7 +179,7 @@ int elf_file_open_vdso(struct elf_file *ret)
 
 	/* The section headers come last. */
 	r = file_write_all(fd, image, image->e_shoff + (size_t)image->e_shnum * image->e_shentsize);
-	return r < 0 ? r : elf_file_begin(&(struct elf_file){ .fd = STEAL_FD(fd) }, ret);
+	return r < 0 ? r : elf_file_adopt(ret, STEAL_FD(fd));
 }
 
 void elf_file_detach(struct elf_file *file)
@@ -189,22 +194,25 @@ void elf_file_close(struct elf_file *file)
 {
 	elf_file_detach(file);
 	elf_end(STEAL(file->elf));
+	while (file->n_inflated)
+		free(file->inflated[--file->n_inflated]);
+	free(STEAL(file->inflated));
 }
 
-static const char *section_name(Elf *elf, Elf_Scn *scn, GElf_Shdr *ret_header)
+const char *elf_file_section_name(const struct elf_file *file, Elf_Scn *scn, GElf_Shdr *ret_header)
 {
 	size_t names;
 
 	if (!gelf_getshdr(scn, ret_header) || ret_header->sh_type == SHT_NOBITS ||
-	    elf_getshdrstrndx(elf, &names) < 0)
+	    elf_getshdrstrndx(file->elf, &names) < 0)
 		return "";
-	return elf_strptr(elf, names, ret_header->sh_name) ?: "";
+	return elf_strptr(file->elf, names, ret_header->sh_name) ?: "";
 }
 
 Elf_Scn *elf_file_section(const struct elf_file *file, const char *name, GElf_Shdr *ret_header)
 {
 	for (Elf_Scn *scn = NULL; file->elf && (scn = elf_nextscn(file->elf, scn));)
-		if (streq(section_name(file->elf, scn, ret_header), name))
+		if (streq(elf_file_section_name(file, scn, ret_header), name))
 			return scn;
 	return NULL;
 }
@@ -233,7 +241,7 @@ bool elf_file_strings_end(const struct elf_file *file)
 	GElf_Shdr header;
 
 	for (Elf_Scn *scn = NULL; (scn = elf_nextscn(file->elf, scn));) {
-		const char *name = section_name(file->elf, scn, &header);
+		const char *name = elf_file_section_name(file, scn, &header);
 		const Elf_Data *data;
 
 		if (!strstr(name, "debug") || !strstr(name, "_str") || strstr(name, "_offsets"))
@@ -287,7 +295,7 @@ uint64_t elf_file_dwarf_size(const struct elf_file *file)
 	GElf_Shdr header;
 
 	for (Elf_Scn *scn = NULL; (scn = elf_nextscn(file->elf, scn));) {
-		const char *name = section_name(file->elf, scn, &header);
+		const char *name = elf_file_section_name(file, scn, &header);
 		uint64_t inflated;
 
 		if (!strstr(name, "debug"))

@@ -12,12 +12,16 @@
 
 /* Of a table of symbols, strings or relocations, and of any other section that we read. */
 #define SECTION_BYTES_MAX (256 * MIB)
+#define DWARF_BYTES_MAX (1024 * MIB)
 
 struct elf_file {
 	Elf *elf; /* NULL if there is no file */
 	int fd;
 	struct stat stat;
 	struct file_id id;
+	bool omits_exports; /* its symbol table only adds to the .dynsym of another file */
+	void **inflated; /* the contents of sections that libelf does not own */
+	size_t n_inflated;
 };
 
 /* Opens a regular file, without the side effects of opening anything else: that is -EMEDIUMTYPE. */
@@ -27,12 +31,16 @@ const char *elf_file_strerror(int code);
 
 /* -ENOEXEC if it is no ELF file or a corrupt one, -EFBIG if it has too large a table. */
 int elf_file_open(struct elf_file *ret, const char *path);
+/* The same for a file in memory. Takes @fd, also on failure. */
+int elf_file_adopt(struct elf_file *ret, int fd);
 /* The same for the vDSO of this process. */
 int elf_file_open_vdso(struct elf_file *ret);
 /* Gives up the descriptor. What has been read stays. */
 void elf_file_detach(struct elf_file *file);
 void elf_file_close(struct elf_file *file);
 
+/* "" for a section without contents. */
+const char *elf_file_section_name(const struct elf_file *file, Elf_Scn *scn, GElf_Shdr *ret_header);
 /* The first section with contents that has this name or type; or NULL. */
 Elf_Scn *elf_file_section(const struct elf_file *file, const char *name, GElf_Shdr *ret_header);
 Elf_Scn *elf_file_table(const struct elf_file *file, uint32_t type, GElf_Shdr *ret_header);

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "symbols/locate.h"
 
+#include <dirent.h>
 #include <dlfcn.h>
 #include <elfutils/debuginfod.h>
 #include <elfutils/libdwelf.h>
@@ -11,52 +12,107 @@
 #include <sys/vfs.h>
 #include <zlib.h>
 
+#include "symbols/symfs.h"
+
 #define DEBUG_ROOT "/usr/lib/debug"
 #define CRC_BYTES_MAX (1024 * MIB)
 
 struct search {
 	struct store *store;
 	const struct wanted *wanted;
-	bool (*accepts)(struct search *search, const struct elf_file *file);
+	bool (*accepts)(void *search, struct elf_file *file);
+	void *context; /* for accepts() */
 	struct file_id id;
 	uint32_t crc; /* of a debug file, for a binary without a build id */
+	bool needs_dwarf; /* a debug file with only a symbol table would add nothing */
 	struct elf_file *found;
 
 	char path[PATH_MAX]; /* the binary's, without DELETED_SUFFIX */
 	int folder_len;
-	char roots[2][PATH_MAX]; /* what stands for / */
+	char process[32], process_root[32]; /* in /proc */
+	const char *roots[3]; /* each stands for / */
 	size_t n_roots;
 
-	int error; /* why the last candidate could not be opened, or -ESTALE if it was refused */
+	/* Why the search fails, going by the first candidate that was there. */
+	int error; /* -ESTALE if it was refused */
 	struct file_id refused;
+	char denied[PATH_MAX]; /* the first candidate that we had no permission for */
 };
+
+size_t path_length(const char *path)
+{
+	size_t len = strlen(path), suffix = strlen(DELETED_SUFFIX);
+
+	return len > suffix && streq(path + len - suffix, DELETED_SUFFIX) ? len - suffix : len;
+}
+
+static bool has_exited(uint32_t tid)
+{
+	char path[32], target[1];
+
+	snprintf(path, sizeof(path), "/proc/%u/exe", tid);
+	return readlink(path, target, sizeof(target)) < 0;
+}
+
+uint32_t process_living_thread(uint32_t pid)
+{
+	const struct dirent *entry;
+	uint32_t tid = 0;
+	char path[32];
+	DIR *threads;
+
+	snprintf(path, sizeof(path), "/proc/%u/task", pid);
+	threads = has_exited(pid) ? opendir(path) : NULL;
+	if (!threads)
+		return pid;
+	while ((!tid || tid == pid) && (entry = readdir(threads)))
+		tid = (uint32_t)strtoul(entry->d_name, NULL, 10);
+	closedir(threads);
+	return tid ?: pid;
+}
 
 static void search_init(struct search *search, struct store *store, const struct wanted *wanted,
 			struct elf_file *ret)
 {
-	size_t len = strlen(wanted->path), suffix = strlen(DELETED_SUFFIX);
 	const char *slash;
 
-	*search = (struct search){ .store = store, .wanted = wanted, .found = ret, .n_roots = 1 };
-	if (len > suffix && streq(wanted->path + len - suffix, DELETED_SUFFIX))
-		len -= suffix;
-	snprintf(search->path, PATH_MAX, "%.*s", (int)MIN(len, PATH_MAX), wanted->path);
+	*search = (struct search){
+		.store = store, .wanted = wanted, .context = search, .found = ret, .error = -ENOENT
+	};
+	snprintf(search->path, PATH_MAX, "%.*s", (int)MIN(path_length(wanted->path), PATH_MAX),
+		 wanted->path);
 	slash = strrchr(search->path, '/');
 	search->folder_len = slash ? (int)(slash - search->path) : 0;
 
-	snprintf(search->roots[0], PATH_MAX, "%s", store->symfs);
-	if (store->live)
-		snprintf(search->roots[search->n_roots++], PATH_MAX, "/proc/%u/root", wanted->pid);
+	if (*store->symfs)
+		search->roots[search->n_roots++] = store->symfs;
+	search->roots[search->n_roots++] = "";
+}
+
+/* Adds the living process's own view of the files. */
+static bool search_add_process(struct search *search)
+{
+	uint32_t tid;
+
+	if (!search->store->live)
+		return false;
+	tid = process_living_thread(search->wanted->pid);
+	snprintf(search->process, sizeof(search->process), "/proc/%u", tid);
+	snprintf(search->process_root, sizeof(search->process_root), "/proc/%u/root", tid);
+	search->roots[search->n_roots++] = search->process_root;
+	return true;
 }
 
 static bool search_judge(struct search *search, struct elf_file *file)
 {
-	if (search->accepts(search, file)) {
+	if (search->accepts(search->context, file)) {
 		*search->found = *file;
 		return true;
 	}
-	search->error = -ESTALE;
-	search->refused = file->id;
+	if (search->error == -ENOENT) {
+		search->error = -ESTALE;
+		search->refused = file->id;
+	}
 	elf_file_close(file);
 	return false;
 }
@@ -66,14 +122,28 @@ PRINTF(2, 3) static bool search_try(struct search *search, const char *format, .
 	struct elf_file file;
 	char path[PATH_MAX];
 	va_list args;
-	int len;
+	int len, r;
 
 	va_start(args, format);
 	len = vsnprintf(path, sizeof(path), format, args);
 	va_end(args);
 
-	search->error = len < PATH_MAX ? elf_file_open(&file, path) : -ENAMETOOLONG;
-	return search->error == 0 && search_judge(search, &file);
+	r = len < PATH_MAX ? elf_file_open(&file, path) : -ENAMETOOLONG;
+	if (r == 0)
+		return search_judge(search, &file);
+	if ((r == -EACCES || r == -EPERM) && !*search->denied)
+		memcpy(search->denied, path, sizeof(path));
+	else if (search->error == -ENOENT && r != -ENOTDIR && r != -EACCES && r != -EPERM)
+		search->error = r;
+	return false;
+}
+
+static bool search_list(struct search *search, const struct symfs_file *file)
+{
+	for (; file; file = file->next)
+		if (search_try(search, "%s", file->path))
+			return true;
+	return false;
 }
 
 /* The distribution's index by build id, then perf's cache. */
@@ -88,8 +158,14 @@ static bool search_indexes(struct search *search, const char *suffix, const char
 		if (search_try(search, "%s" DEBUG_ROOT "/.build-id/%.2s/%s%s", search->roots[i],
 			       id.s, id.s + 2, suffix))
 			return true;
-	return home && !*search->store->symfs &&
+	return home && access(home, X_OK) == 0 &&
 	       search_try(search, "%s/.debug/.build-id/%.2s/%s/%s", home, id.s, id.s + 2, cached);
+}
+
+static bool search_symfs(struct search *search)
+{
+	return search->id.build_id_len &&
+	       search_list(search, symfs_with_build_id(search->store, &search->id));
 }
 
 /* The library is loaded on demand: with curl and TLS behind it, it would slow every start. */
@@ -125,9 +201,21 @@ static bool search_debuginfod(struct search *search, const char *function)
 	return fd >= 0 && search_try(search, "%s", path);
 }
 
-static bool has_build_id(struct search *search, const struct elf_file *file)
+static bool has_build_id(void *context, struct elf_file *file)
 {
-	return build_id_equal(&search->id, &file->id);
+	return build_id_equal(&((struct search *)context)->id, &file->id);
+}
+
+/* A separate debug file has the build id too, but not the code. */
+static bool is_binary(void *context, struct elf_file *file)
+{
+	GElf_Shdr header;
+
+	for (Elf_Scn *section = NULL; (section = elf_nextscn(file->elf, section));)
+		if (gelf_getshdr(section, &header) && (header.sh_flags & SHF_EXECINSTR) &&
+		    header.sh_type == SHT_NOBITS)
+			return false;
+	return has_build_id(context, file);
 }
 
 /* On these file systems stat() gives another device than the kernel's record of a mapping. */
@@ -140,8 +228,9 @@ static bool hides_device(const struct elf_file *file)
 }
 
 /* A rebuilt file often gets the number of the inode that it replaced, so time counts too. */
-static bool has_inode(struct search *search, const struct elf_file *file)
+static bool has_inode(void *context, struct elf_file *file)
 {
+	const struct search *search = context;
 	uint64_t limit = search->wanted->mapped_at ?: search->store->recorded_at;
 	const struct file_id *id = &search->id;
 
@@ -153,7 +242,7 @@ static bool has_inode(struct search *search, const struct elf_file *file)
 	       ((id->major == file->id.major && id->minor == file->id.minor) || hides_device(file));
 }
 
-static bool is_anything(struct search *search, const struct elf_file *file)
+static bool is_anything(void *context, struct elf_file *file)
 {
 	return true;
 }
@@ -169,34 +258,60 @@ static bool search_vdso(struct search *search)
 		search->accepts = is_anything;
 	}
 	return (elf_file_open_vdso(&file) == 0 && search_judge(search, &file)) ||
-	       search_indexes(search, "", "vdso");
+	       search_indexes(search, "", "vdso") || search_symfs(search);
 }
 
+static bool search_paths(struct search *search)
+{
+	for (size_t i = 0; i < search->n_roots; i++)
+		if (search_try(search, "%s%s", search->roots[i], search->path))
+			return true;
+	return false;
+}
+
+/* What is found here under another name says nothing about why the search fails. */
 static bool search_process(struct search *search)
 {
-	const struct wanted *wanted = search->wanted;
+	const struct span at = search->wanted->at;
+	int error;
 
-	return search->store->live && (search_try(search, "%s%s", search->roots[1], search->path) ||
-				       search_try(search, "/proc/%u/exe", wanted->pid) ||
-				       search_try(search, "/proc/%u/map_files/%" PRIx64 "-%" PRIx64,
-						  wanted->pid, wanted->at.start, wanted->at.end));
+	if (!search_add_process(search))
+		return false;
+	if (search_try(search, "%s%s", search->process_root, search->path))
+		return true;
+	error = search->error;
+	if (search_try(search, "%s/exe", search->process) ||
+	    search_try(search, "%s/map_files/%" PRIx64 "-%" PRIx64, search->process, at.start,
+		       at.end))
+		return true;
+	search->error = error;
+	return false;
 }
 
-static void report_failure(const struct search *search, int error, const struct file_id *refused)
+static void report_failure(const struct search *search)
 {
 	static const char advice[] = "put the original under a folder and name that with --symfs";
 	const char *path = search->wanted->path;
 	struct store *store = search->store;
 
-	if (error == -ENOENT || error == -ENOTDIR)
+	if (*search->denied)
+		store_problem(store, path, "denied",
+			      "you have no permission to read %s; run as %s, or put a copy under a "
+			      "folder and name that with --symfs",
+			      streq(search->denied, path) ? "it" : search->denied,
+			      strstr(search->denied, "/map_files/") ? "root" : "its owner or root");
+	else if (search->error == -ENOENT)
 		store_problem(store, path, "missing", "there is no such file%s%s; %s",
-			      *store->symfs ? " under " : "", store->symfs, advice);
-	else if (error != -ESTALE)
-		store_problem(store, path, "unreadable", "%s; %s", elf_file_strerror(error),
+			      *store->symfs ? ", here or under " : "", store->symfs, advice);
+	else if (search->error != -ESTALE)
+		store_problem(store, path, "unreadable", "%s; %s", elf_file_strerror(search->error),
 			      advice);
+	else if (build_id_equal(&search->id, &search->refused))
+		store_problem(store, path, "missing", "only its debug file was found; %s", advice);
 	else if (search->id.build_id_len)
 		store_problem(store, path, "changed", "its build id is %s, not %s; %s",
-			      refused->build_id_len ? build_id_format(refused).s : "absent",
+			      search->refused.build_id_len ? build_id_format(&search->refused).s
+							   : "absent",
 			      build_id_format(&search->id).s, advice);
 	else if (search->id.inode)
 		store_problem(store, path, "changed", "it was replaced after it was mapped; %s",
@@ -210,30 +325,24 @@ bool locate_binary(struct store *store, const struct wanted *wanted, bool report
 		   struct elf_file *ret)
 {
 	struct search search;
-	struct file_id refused;
-	int error;
 
 	search_init(&search, store, wanted, ret);
 	search.id = wanted->id;
-	search.accepts = wanted->id.build_id_len ? has_build_id : has_inode;
+	search.accepts = wanted->id.build_id_len ? is_binary : has_inode;
 	if (streq(wanted->path, "[vdso]"))
 		return search_vdso(&search);
 	if (wanted->path[0] != '/')
 		return false;
 
-	if (search_try(&search, "%s%s", store->symfs, search.path))
-		return true;
-	error = search.error;
-	refused = search.refused;
-
-	if (search_process(&search) || search_indexes(&search, "", "elf") ||
-	    search_debuginfod(&search, "debuginfod_find_executable"))
+	if (search_paths(&search) || search_process(&search))
 		return true;
 	if (!report)
 		return false;
+	if (search_indexes(&search, "", "elf") || search_symfs(&search) ||
+	    search_debuginfod(&search, "debuginfod_find_executable"))
+		return true;
 
-	/* A copy has another inode. Without a build id, all there is to go by is the user's word.
-	 */
+	/* A copy has another inode, so without a build id there is only the user's word for it. */
 	search.accepts = is_anything;
 	if (*store->symfs && !wanted->id.build_id_len &&
 	    search_try(&search, "%s%s", store->symfs, search.path)) {
@@ -242,7 +351,7 @@ bool locate_binary(struct store *store, const struct wanted *wanted, bool report
 			      "taken on trust");
 		return true;
 	}
-	report_failure(&search, error, &refused);
+	report_failure(&search);
 	return false;
 }
 
@@ -261,13 +370,14 @@ static bool has_crc(const struct elf_file *file, uint32_t expected)
 	return false;
 }
 
-static bool is_debug_file(struct search *search, const struct elf_file *file)
+static bool is_debug_file(void *context, struct elf_file *file)
 {
+	struct search *search = context;
 	GElf_Shdr header;
 
 	if (!elf_file_section(file, ".debug_info", &header) &&
 	    !elf_file_section(file, ".zdebug_info", &header) &&
-	    !elf_file_table(file, SHT_SYMTAB, &header))
+	    (search->needs_dwarf || !elf_file_table(file, SHT_SYMTAB, &header)))
 		return false;
 	return search->id.build_id_len ? has_build_id(search, file) : has_crc(file, search->crc);
 }
@@ -297,13 +407,25 @@ bool locate_debug(struct store *store, const struct wanted *wanted, const struct
 	GElf_Shdr header;
 
 	search_init(&search, store, wanted, ret);
+	search_add_process(&search);
 	search.id = binary->id;
 	search.accepts = is_debug_file;
+	search.needs_dwarf = elf_file_table(binary, SHT_SYMTAB, &header) &&
+			     !elf_file_section(binary, ".debug_info", &header);
 	if (section_data(elf_file_section(binary, ".gnu_debuglink", &header)))
 		link = dwelf_elf_gnu_debuglink(binary->elf, &search.crc);
 
-	return search_indexes(&search, ".debug", "debug") || (link && search_link(&search, link)) ||
-	       search_debuginfod(&search, "debuginfod_find_debuginfo");
+	if (search_indexes(&search, ".debug", "debug") || (link && search_link(&search, link)) ||
+	    search_symfs(&search) || search_debuginfod(&search, "debuginfod_find_debuginfo"))
+		return true;
+
+	/* A folder that cannot be searched, such as another user's root, may hold no such file. */
+	if (*search.denied && access(search.denied, F_OK) == 0)
+		store_problem(store, wanted->path, "denied",
+			      "you have no permission to read its debug file %s; run as its owner "
+			      "or root",
+			      search.denied);
+	return false;
 }
 
 bool locate_shared_debug(struct store *store, const struct wanted *wanted, const char *link,
@@ -312,6 +434,7 @@ bool locate_shared_debug(struct store *store, const struct wanted *wanted, const
 	struct search search;
 
 	search_init(&search, store, wanted, ret);
+	search_add_process(&search);
 	search.id = *id;
 	search.accepts = has_build_id;
 
@@ -319,6 +442,26 @@ bool locate_shared_debug(struct store *store, const struct wanted *wanted, const
 		if (search_try(&search, "%s%s", search.roots[i], link))
 			return true;
 	return (link[0] != '/' && search_link(&search, link)) ||
-	       search_indexes(&search, ".debug", "debug") ||
+	       search_indexes(&search, ".debug", "debug") || search_symfs(&search) ||
 	       search_debuginfod(&search, "debuginfod_find_debuginfo");
+}
+
+bool locate_split(struct store *store, const struct wanted *wanted, const char *name,
+		  const char *folder, bool (*accepts)(void *context, struct elf_file *file),
+		  void *context)
+{
+	CLEANUP(elf_file_close) struct elf_file file = { 0 };
+	struct search search;
+
+	search_init(&search, store, wanted, &file);
+	search_add_process(&search);
+	search.accepts = accepts;
+	search.context = context;
+
+	for (size_t i = 0; i < search.n_roots; i++)
+		if (search_try(&search, "%s%s/%s", search.roots[i],
+			       name[0] != '/' && folder ? folder : "", name))
+			return true;
+	return search_link(&search, name) || search_link(&search, basename(name)) ||
+	       search_list(&search, symfs_with_name(store, basename(name)));
 }

@@ -25,6 +25,16 @@ bool locate_debug(struct store *store, const struct wanted *wanted, const struct
 /* Finds the file that dwz made of what several debug files share. @link is its recorded path. */
 bool locate_shared_debug(struct store *store, const struct wanted *wanted, const char *link,
 			 const struct file_id *id, struct elf_file *ret);
+/* Offers each place of the split DWARF file @name to @accepts. @folder, or NULL, is where it was
+ * made. */
+bool locate_split(struct store *store, const struct wanted *wanted, const char *name,
+		  const char *folder, bool (*accepts)(void *context, struct elf_file *file),
+		  void *context);
+
+/* The length of a mapping's path without DELETED_SUFFIX. */
+size_t path_length(const char *path);
+/* A thread through which /proc shows the process @pid: the first one, unless that has exited. */
+uint32_t process_living_thread(uint32_t pid);
 
 static inline uint64_t timespec_ns(struct timespec time)
 {

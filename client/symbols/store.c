@@ -32,6 +32,8 @@ void store_done(struct store *store)
 	}
 	text_pool_done(&store->texts);
 	table_done(&store->lines);
+	table_done(&store->functions);
+	table_done(&store->symfs_files);
 	table_done(&store->reported);
 	free(store->problems);
 	free(store->symfs);
@@ -116,6 +118,37 @@ const struct source_line *store_line(struct store *store, const struct text *fil
 		return NULL;
 	*line = (struct source_line){ text, file, number };
 	return line;
+}
+
+const struct function *store_function(struct store *store, const struct text *dso,
+				      const struct text *name)
+{
+	const struct text *texts[] = { dso, name };
+	uint64_t key = hash_bytes(texts, sizeof(texts));
+	struct function *function = table_get(&store->functions, key);
+
+	if (function || !name)
+		return function;
+	function = store_alloc(store, sizeof(*function));
+	if (!function || table_put(&store->functions, key, function) < 0)
+		return NULL;
+	*function = (struct function){ .name = name, .label = name, .dso = dso };
+	return function;
+}
+
+void store_inlined(struct store *store, struct code *code, const struct inlined_frame *frames,
+		   size_t n)
+{
+	struct inlined_frame *kept;
+
+	for (size_t i = 0; i < n; i++)
+		if (!frames[i].function)
+			return;
+	kept = n ? store_alloc(store, n * sizeof(*kept)) : NULL;
+	if (kept) {
+		code->inlined = memcpy(kept, frames, n * sizeof(*kept));
+		code->n_inlined = n;
+	}
 }
 
 void store_problem(struct store *store, const char *path, const char *kind, const char *format, ...)

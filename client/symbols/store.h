@@ -14,6 +14,9 @@ struct store {
 	struct block *blocks;
 	struct text_pool texts;
 	struct table lines; /* by text */
+	struct table functions; /* those without a range, by dso and name */
+	struct table symfs_files; /* see symfs.c */
+	bool symfs_indexed;
 	struct symbols_problem *problems;
 	size_t n_problems;
 	struct table reported;
@@ -28,6 +31,12 @@ PRINTF(2, 3) const struct text *store_printf(struct store *store, const char *fo
 /* A C++ or Rust symbol as people write it, without parameters; any other as it is. */
 const struct text *store_demangled(struct store *store, const char *symbol);
 const struct source_line *store_line(struct store *store, const struct text *file, uint32_t number);
+/* A function of which only the name is known, such as an inlined one. @name may be NULL. */
+const struct function *store_function(struct store *store, const struct text *dso,
+				      const struct text *name);
+/* Gives @code a copy of @frames, unless one of them lacks its function. */
+void store_inlined(struct store *store, struct code *code, const struct inlined_frame *frames,
+		   size_t n);
 
 /* Notes a problem, once per path and kind. */
 PRINTF(4, 5)

@@ -18,8 +18,8 @@ static int store_configure(struct store *store, const struct symbols_options *op
 			r = -ENOTDIR;
 		if (r < 0)
 			return error_set(err, r, REASON_INVALID,
-					 "cannot use --symfs %s: %s; name the folder that stands "
-					 "for the sampled machine's /",
+					 "cannot use --symfs %s: %s; name a folder that holds the "
+					 "programs or their debug files",
 					 options->symfs, strerror(-r));
 	}
 	if (options->recording && stat(options->recording, &status) == 0 && S_ISREG(status.st_mode))

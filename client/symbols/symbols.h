@@ -16,7 +16,7 @@
 #include "stream/tasks.h"
 
 struct symbols_options {
-	const char *symfs; /* a folder that stands for / in every path; or NULL */
+	const char *symfs; /* a folder with more files, which is searched before /; or NULL */
 	bool live; /* the pids are this machine's, now, so /proc may be asked */
 	/* The input's path, or NULL. A file without a build id must not be newer than that. */
 	const char *recording;
@@ -84,6 +84,9 @@ struct object {
 	uint64_t size; /* 0 if unknown */
 	uint32_t pid; /* of a stack, a heap or an anonymous mapping; else 0 */
 	uint32_t tid; /* of a stack; else 0 */
+	bool shared; /* it is one object for all processes that map it, and has no pid */
+	/* Why its name says little, as a clause that follows a number of samples; or NULL. */
+	const char *why;
 };
 
 /* One byte of data. */
@@ -96,7 +99,7 @@ struct datum {
 /* A file whose symbols were missing or refused, or could not be checked. */
 struct symbols_problem {
 	const struct text *path;
-	const char *kind; /* missing, changed, unreadable, stripped or unchecked */
+	const char *kind; /* missing, denied, changed, unreadable, stripped or unchecked */
 	const char *why; /* a clause for people, with the way out: "its build id is ..., not ..." */
 };
 

@@ -4,10 +4,12 @@
 #include <dwarf.h>
 #include <elfutils/libdw.h>
 
+#include "symbols/plt.h"
+
 #define SYMBOLS_MAX (4 * MIB)
 #define NAME_COMPARED_MAX 1024
 
-static void list_add(struct symbol_list *list, const struct symbol *symbol)
+void symbol_list_add(struct symbol_list *list, const struct symbol *symbol)
 {
 	if (symbol->span.start < symbol->span.end && list->n < SYMBOLS_MAX &&
 	    array_grow(&list->at, list->n) == 0) {
@@ -35,13 +37,13 @@ static void add_symbol(struct symtab *symtab, Elf *elf, const GElf_Sym *entry, c
 		return;
 
 	if (type == STT_OBJECT) {
-		list_add(&symtab->globals, &symbol);
+		symbol_list_add(&symtab->globals, &symbol);
 	} else if ((section.sh_flags & SHF_EXECINSTR) &&
 		   (type == STT_FUNC || type == STT_GNU_IFUNC || type == STT_NOTYPE)) {
 		/* Among exports alone, the next symbol says nothing about where this one ends. */
 		if (symbol.sizeless && symtab->complete)
 			symbol.span.end = section.sh_addr + section.sh_size;
-		list_add(&symtab->functions, &symbol);
+		symbol_list_add(&symtab->functions, &symbol);
 	}
 }
 
@@ -58,7 +60,7 @@ static int add_table(struct symtab *symtab, const struct elf_file *file, uint32_
 	if (!data || !elf_strptr(file->elf, header.sh_link, 0))
 		return -ENOEXEC;
 
-	symtab->complete = type == SHT_SYMTAB;
+	symtab->complete |= type == SHT_SYMTAB;
 	for (int i = 1; gelf_getsym(data, i, &entry); i++) {
 		const char *name = elf_strptr(file->elf, header.sh_link, entry.st_name);
 
@@ -66,70 +68,6 @@ static int add_table(struct symtab *symtab, const struct elf_file *file, uint32_
 			add_symbol(symtab, file->elf, &entry, name);
 	}
 	return 1;
-}
-
-/* Maps the address of each slot of the global offset table to the name that fills it. */
-static void read_slots(const struct elf_file *file, const char *relocations, struct table *slots)
-{
-	GElf_Shdr header, names;
-	Elf_Data *data = section_data(elf_file_section(file, relocations, &header));
-	Elf_Data *symbols = section_data(elf_file_table(file, SHT_DYNSYM, &names));
-	GElf_Rela entry;
-	GElf_Sym symbol;
-
-	for (int i = 0; data && symbols && gelf_getrela(data, i, &entry); i++) {
-		uint64_t type = GELF_R_TYPE(entry.r_info);
-		char *name;
-
-		if ((type != R_X86_64_JUMP_SLOT && type != R_X86_64_GLOB_DAT) ||
-		    !gelf_getsym(symbols, (int)GELF_R_SYM(entry.r_info), &symbol))
-			continue;
-		name = elf_strptr(file->elf, names.sh_link, symbol.st_name);
-		if (name && *name && table_put(slots, entry.r_offset, name) < 0)
-			return;
-	}
-}
-
-/* A stub is named after the slot that it jumps through, since their order is the linker's choice.
- */
-static void add_stubs(struct symtab *symtab, const struct elf_file *file, const char *section,
-		      const struct table *slots)
-{
-	static const uint8_t endbr64[] = { 0xf3, 0x0f, 0x1e, 0xfa }, jump[] = { 0xff, 0x25 };
-	const uint8_t bnd_prefix = 0xf2;
-	GElf_Shdr header;
-	Elf_Data *data = section_data(elf_file_section(file, section, &header));
-	size_t size = data && header.sh_entsize == 8 ? 8 : 16;
-
-	for (size_t at = 0; data && at + size <= data->d_size; at += size) {
-		const uint8_t *stub = (const uint8_t *)data->d_buf + at;
-		size_t i = memcmp(stub, endbr64, sizeof(endbr64)) ? 0 : sizeof(endbr64);
-		uint64_t start = header.sh_addr + at;
-		struct symbol symbol = { .span = { start, start + size }, .plt = true };
-		int32_t distance;
-
-		i += stub[i] == bnd_prefix;
-		if (i + 6 > size || memcmp(stub + i, jump, sizeof(jump)) != 0)
-			continue;
-		memcpy(&distance, stub + i + 2, sizeof(distance));
-		symbol.name = table_get(slots, start + i + 6 + (uint64_t)(int64_t)distance);
-		if (symbol.name)
-			list_add(&symtab->functions, &symbol);
-	}
-}
-
-static void add_plt(struct symtab *symtab, const struct elf_file *file)
-{
-	CLEANUP(table_done) struct table slots = { 0 };
-	GElf_Ehdr header;
-
-	if (!gelf_getehdr(file->elf, &header) || header.e_machine != EM_X86_64)
-		return;
-	read_slots(file, ".rela.plt", &slots);
-	read_slots(file, ".rela.dyn", &slots);
-	add_stubs(symtab, file, ".plt", &slots);
-	add_stubs(symtab, file, ".plt.sec", &slots);
-	add_stubs(symtab, file, ".plt.got", &slots);
 }
 
 /* 0 for an encoding without a fixed size. */
@@ -187,7 +125,7 @@ static void add_frame(struct symtab *symtab, const Dwarf_FDE *fde, uint64_t fde_
 		start += fde_address;
 	else if (encoding & 0xf0)
 		return;
-	list_add(&symtab->frames, &(struct symbol){ .span = { start, start + length } });
+	symbol_list_add(&symtab->frames, &(struct symbol){ .span = { start, start + length } });
 }
 
 /* Stripping leaves .eh_frame, which has one entry for each function. */
@@ -236,8 +174,7 @@ static int symbol_compare(const void *left, const void *right)
 	return alias_rank(a) - alias_rank(b) ?: (int)b->order - (int)a->order;
 }
 
-/* Drops the labels inside functions, and ends each of the others at the next symbol.
- */
+/* Drops the labels inside functions, and ends each of the others at the next symbol. */
 static void settle_functions(struct symbol_list *list)
 {
 	uint64_t covered = 0;
@@ -260,7 +197,7 @@ static void settle_functions(struct symbol_list *list)
 	list->n = kept;
 }
 
-static void list_sort(struct symbol_list *list)
+void symbol_list_sort(struct symbol_list *list)
 {
 	if (list->n)
 		qsort(list->at, list->n, sizeof(*list->at), symbol_compare);
@@ -272,14 +209,15 @@ int symtab_load(struct symtab *symtab, const struct elf_file *binary, const stru
 
 	if (r <= 0)
 		r = add_table(symtab, binary, SHT_SYMTAB);
-	if (r == 0)
+	if (r == 0 || debug->omits_exports)
 		r = add_table(symtab, binary, SHT_DYNSYM);
-	add_plt(symtab, binary);
 	add_frames(symtab, binary);
 
-	list_sort(&symtab->functions);
-	list_sort(&symtab->globals);
+	symbol_list_sort(&symtab->functions);
+	symbol_list_sort(&symtab->globals);
 	settle_functions(&symtab->functions);
+	plt_add_stubs(symtab, binary);
+	symbol_list_sort(&symtab->stubs);
 	spans_sort(symtab->frames.at, symtab->frames.n, sizeof(struct symbol));
 	return MIN(r, 0);
 }
@@ -288,6 +226,7 @@ void symtab_done(struct symtab *symtab)
 {
 	free(symtab->functions.at);
 	free(symtab->globals.at);
+	free(symtab->stubs.at);
 	free(symtab->frames.at);
 }
 
@@ -298,8 +237,9 @@ static struct symbol *list_find(const struct symbol_list *list, uint64_t address
 
 struct symbol *symtab_function(const struct symtab *symtab, uint64_t address)
 {
-	struct symbol *symbol = list_find(&symtab->functions, address), *frame;
+	struct symbol *symbol = list_find(&symtab->stubs, address), *frame;
 
+	symbol = symbol ?: list_find(&symtab->functions, address);
 	if (symbol && !symbol->sizeless)
 		return symbol;
 
@@ -321,4 +261,15 @@ struct symbol *symtab_global(const struct symtab *symtab, uint64_t address, stru
 			ret_same->end = MIN(ret_same->end, list->at[rank].span.start);
 	}
 	return symbol;
+}
+
+const char *symtab_indirect_name(const struct symtab *symtab, uint64_t address)
+{
+	const struct symbol_list *list = &symtab->functions;
+	size_t rank = spans_rank(list->at, list->n, sizeof(*list->at), address);
+
+	while (rank-- && list->at[rank].span.start == address)
+		if (list->at[rank].indirect)
+			return list->at[rank].name;
+	return NULL;
 }

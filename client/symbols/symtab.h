@@ -21,8 +21,13 @@ struct symbol_list {
 	size_t n;
 };
 
+/* Does nothing with an empty span, or without memory. */
+void symbol_list_add(struct symbol_list *list, const struct symbol *symbol);
+void symbol_list_sort(struct symbol_list *list);
+
 struct symtab {
 	struct symbol_list functions, globals; /* of aliases, the best known comes last */
+	struct symbol_list stubs; /* of the PLT */
 	struct symbol_list frames; /* the ranges that have unwind information */
 	bool complete; /* it has local symbols too, not only what the file exports */
 };
@@ -35,3 +40,5 @@ void symtab_done(struct symtab *symtab);
 struct symbol *symtab_function(const struct symtab *symtab, uint64_t address);
 /* The global that holds @address, or NULL. *@ret_same is a span around it with that answer. */
 struct symbol *symtab_global(const struct symtab *symtab, uint64_t address, struct span *ret_same);
+/* The name of the function at @address if it is an indirect one; else NULL. */
+const char *symtab_indirect_name(const struct symtab *symtab, uint64_t address);

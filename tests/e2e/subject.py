@@ -37,9 +37,18 @@ class Program:
     """A built file. What is read from it here stays as it was when the file changes."""
 
     def __init__(self, path, *flags, source="subject.c", compiler="gcc"):
-        self.path = path
         run(compiler, "-O1", "-g", "-pthread", "-Wl,--build-id", *flags, SOURCES / source,
-            "-o", path)
+            "-o", path, cwd=os.path.dirname(path))
+        self.read(path)
+
+    @classmethod
+    def of_go(cls, path, *flags, link=""):
+        run("go", "build", *flags, f"-ldflags=-B 0x{'60' * 20} {link}", "-o", path,
+            SOURCES / "slots.go", env={**os.environ, "GOCACHE": str(rig.BUILD / "go-cache")})
+        return cls.__new__(cls).read(path)
+
+    def read(self, path):
+        self.path = path
         headers = run("readelf", "-lnW", path)
         self.base = BASE if "DYN (" in headers else 0
         self.build_id = next(iter(re.findall(r"Build ID: (\w+)", headers)), None)
@@ -47,6 +56,7 @@ class Program:
                          for line in headers.splitlines() if line.startswith("  LOAD")]
         rows = (line.split() for line in run("nm", "-S", path).splitlines())
         self.symbols = {row[3]: (int(row[0], 16), int(row[1], 16)) for row in rows if len(row) == 4}
+        return self
 
     def at(self, name, offset=0):
         return self.base + self.symbols[name][0] + offset
@@ -92,6 +102,28 @@ def decode(tools, records, *args, **options):
     """The samples of a made-up recording with their names, and what dsctl said."""
     done = tools.dsctl("decode", "-", "--symbols", *args, input=recording(records), **options)
     return rig.of_type(rig.parse(done.stdout), "sample"), done.stderr.decode()
+
+
+def hot_sample(program, path=None, **identity):
+    return [*program.maps(path, **identity), sample(program.at("hot"), program.at("stats", 8))]
+
+
+def names(tools, records, *args, **options):
+    """The function, the file and the object of the last sample, and what dsctl said."""
+    samples, said = decode(tools, records, *args, **options)
+    last = samples[-1]
+    return (last.get("sym"), last.get("line", "").split("/")[-1][:9], last.get("object")), said
+
+
+NAMED = ("hot", "subject.c", "stats.tx")
+
+
+def split(program, folder):
+    """A stripped copy, and its debug file."""
+    run("objcopy", "--only-keep-debug", program.path, folder / "subject.debug")
+    run("objcopy", "--strip-all", f"--add-gnu-debuglink={folder}/subject.debug", program.path,
+        folder / "subject")
+    return folder / "subject", folder / "subject.debug"
 
 
 def column(samples, field):

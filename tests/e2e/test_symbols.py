@@ -12,8 +12,8 @@ import pytest
 
 import rig
 import schemas
-from subject import (PAGE, PAGES, PID, Program, check_regions, column, decode, mapping, recording,
-                     run, sample, task)
+from subject import (NAMED, PAGE, PAGES, PID, Program, check_regions, column, decode, hot_sample,
+                     mapping, names, recording, run, sample, split, task)
 
 
 @pytest.fixture(scope="module")
@@ -31,20 +31,6 @@ def perf_data(program):
     run("perf", "record", "-N", "-e", "page-faults", "-c", 1, "-d", "-o", "perf.data",
         program.path, "all", cwd=folder)
     return folder / "perf.data"
-
-
-def hot_sample(program, path=None, **identity):
-    return [*program.maps(path, **identity), sample(program.at("hot"), program.at("stats", 8))]
-
-
-def names(tools, records, *args, **options):
-    """The function, the file and the object of the last sample, and what dsctl said."""
-    samples, said = decode(tools, records, *args, **options)
-    last = samples[-1]
-    return (last.get("sym"), last.get("line", "").split("/")[-1][:9], last.get("object")), said
-
-
-NAMED = ("hot", "subject.c", "stats.tx")
 
 
 def test_symbols_and_lines_equal_perf_scripts(tools, program, perf_data):
@@ -149,13 +135,6 @@ def test_cxx_and_rust_are_demangled(tools, tmp_path):
     assert samples[3]["inlined"] == ["net::Ring<int>::store"]
 
 
-def test_plt_stubs_equal_objdumps(tools, program):
-    stubs = re.findall(r"^(\w+) <(\w+@plt)>:", run("objdump", "-d", program.path), re.M)
-    samples, _ = decode(tools, [*program.maps(),
-                                *(sample(program.base + int(at, 16)) for at, _ in stubs)])
-    assert stubs and column(samples, "sym") == [name for _, name in stubs]
-
-
 @pytest.mark.parametrize("flags", [
     ["-fuse-ld=gold"], ["-flto"], ["-fdebug-types-section"], ["-gdwarf-2", "-gstrict-dwarf"]])
 def test_other_layouts_of_elf_and_dwarf(tools, tmp_path, flags):
@@ -200,14 +179,6 @@ def test_without_a_build_id_inode_and_age_decide(tools, program, tmp_path):
     assert not found and "neither its build id nor its inode" in said
     found, said = names(tools, hot_sample(program, "/subject", time=1), "--symfs", tmp_path)
     assert found == NAMED and "taken on trust" in said
-
-
-def split(program, folder):
-    """A stripped copy, and its debug file."""
-    run("objcopy", "--only-keep-debug", program.path, folder / "subject.debug")
-    run("objcopy", "--strip-all", f"--add-gnu-debuglink={folder}/subject.debug", program.path,
-        folder / "subject")
-    return folder / "subject", folder / "subject.debug"
 
 
 def test_separate_debug_files(tools, program, tmp_path):

@@ -1,0 +1,15 @@
+/* SPDX-License-Identifier: MIT */
+/* The table that Go's runtime keeps for its tracebacks, and that stripping therefore leaves. */
+#pragma once
+
+#include "symbols/symtab.h"
+
+struct go_table;
+
+/* NULL unless @file has one of Go 1.18 or later. It lives as long as @store, and needs @file. */
+struct go_table *go_table_new(struct store *store, const struct elf_file *file,
+			      const struct text *dso);
+/* Adds its functions to @list, unsorted. */
+void go_add_functions(const struct go_table *go, struct symbol_list *list);
+/* Sets the line and the inlined frames of code->address, where they are known. */
+void go_describe(const struct go_table *go, struct code *code);
