@@ -60,7 +60,7 @@ def against_the_order(sources: dict[pathlib.Path, str]) -> Iterator[str]:
 
 def circles(sources: dict[pathlib.Path, str]) -> Iterator[str]:
     """A .c file and its header count as one."""
-    uses = collections.defaultdict(set)
+    uses: dict[pathlib.Path, set[pathlib.Path]] = collections.defaultdict(set)
     for path, text in sources.items():
         if folder_of(path) in WITHOUT_CIRCLES:
             unit = path.with_suffix("")
