@@ -48,7 +48,7 @@ static int printer_open(struct input_stage *stage, struct error *err)
 	int r = output_new(&printer->output, args->output, err);
 
 	if (r >= 0 && dump)
-		r = output_new_private(&printer->dump, dump, err);
+		r = output_new(&printer->dump, dump, err);
 	if (r < 0)
 		return r;
 	if (dump && (streq(dump, args->output ?: "-") ||

@@ -74,12 +74,10 @@ static int top_print(struct top *top, struct error *err)
 static int top_poll(struct input_stage *stage, struct error *err)
 {
 	struct top *top = container_of(stage, struct top, run.stage);
-	uint64_t done, total = 0;
+	const struct reader *reader = stage->pipeline->reader;
 	int r = 0;
 
-	if (stage->pipeline->reader)
-		reader_progress(stage->pipeline->reader, &done, &total);
-	if (!total && now_ns() >= stage->due) {
+	if ((!reader || reader_is_pipe(reader)) && now_ns() >= stage->due) {
 		r = top_print(top, err);
 		stage->due = now_ns() + top->interval;
 	}

@@ -18,6 +18,9 @@ static const struct input_stage *const stages[] = {
 	&stage_warnings, /* prints notices, loss and a bad end on stderr */
 };
 
+/* After an interrupt, how long a pipe's writer has to send the rest. It usually got one too. */
+#define PIPE_GRACE_NS (2 * NS_PER_S)
+
 #define LINE_STARTS(line, len, text) ((len) > strlen(text) && !memcmp(line, text, strlen(text)))
 #define LINE_IS(line, len, type) LINE_STARTS(line, len, "{\"type\":\"" type "\"")
 #define LINE_FIND(line, len, text) ((const char *)memmem(line, len, text, strlen(text)))
@@ -33,6 +36,7 @@ struct input {
 	struct json_object *end; /* once it has been passed on */
 	int failure; /* of a stage; later records are dropped */
 	struct error *err; /* for that failure */
+	uint64_t pipe_deadline; /* 0 before an interrupt */
 	bool begun, stopping;
 	int exit_status;
 };
@@ -132,7 +136,7 @@ static int input_step_live(struct input *input, struct error *err)
 	return !input->end;
 }
 
-/* Polls the stages until @fd is readable, or a live input is interrupted. With -1, polls once. */
+/* Polls the stages until @fd is readable, or an interrupt comes. With -1, polls them once. */
 static int input_wait(struct input *input, int fd)
 {
 	struct pollfd fds[2 + ARRAY_SIZE(stages) + 1] = {
@@ -159,13 +163,26 @@ static int input_wait(struct input *input, int fd)
 		for (struct input_stage *stage = first; stage; stage = stage->next)
 			if (stage->wake)
 				*stage->wake = fds[n++];
-	} while (fd >= 0 && !fds[0].revents && !(input->live && fds[1].revents));
+	} while (fd >= 0 && !fds[0].revents && !fds[1].revents);
 	return 0;
+}
+
+static int error_interrupted(struct error *err)
+{
+	return error_set(err, -ENODATA, REASON_FAILED, "reading was interrupted before the end");
 }
 
 static int input_wait_for_pipe(int fd, void *context, struct error *err)
 {
-	return input_wait(context, fd);
+	struct input *input = context;
+	struct pollfd readable = { fd, POLLIN };
+	int r = input_wait(input, interrupt_requested() ? -1 : fd);
+
+	if (r < 0 || !interrupt_requested())
+		return r;
+	input->pipe_deadline = input->pipe_deadline ?: now_ns() + PIPE_GRACE_NS;
+	r = TEMP_FAILURE_RETRY(poll(&readable, 1, ms_until(input->pipe_deadline)));
+	return r > 0 && now_ns() < input->pipe_deadline ? 0 : error_interrupted(err);
 }
 
 static int input_step(struct input *input, struct error *err)
@@ -178,6 +195,8 @@ static int input_step(struct input *input, struct error *err)
 	if (!input->begun)
 		input_put(&input->sink,
 			  &(struct record){ RECORD_HEADER, .json = reader_header(reader) });
+	if (input->stopping && !reader_is_pipe(reader))
+		return error_interrupted(err);
 	return reader_step(reader, &input->sink, err);
 }
 
@@ -273,17 +292,16 @@ static int input_open_file(struct input *input, const char *path, struct error *
 {
 	const bool is_stdin = streq(path, "-");
 	const char *name = is_stdin ? "stdin" : path;
+	const struct byte_waiter waiter = { input_wait_for_pipe, input };
+	CLEANUP(closep)
 	int fd = is_stdin ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)
 			  : open(path, O_RDONLY | O_CLOEXEC);
-	int r;
 
 	if (fd < 0)
 		return error_set(err, -errno, REASON_FAILED, "cannot read %s: %m", name);
-	r = reader_new(&input->pipeline.reader, fd, name, err);
-	if (r >= 0)
-		reader_set_waiter(input->pipeline.reader,
-				  (struct byte_waiter){ input_wait_for_pipe, input });
-	return r;
+	return interrupt_catch(err)
+		       ?: reader_new_with_waiter(&input->pipeline.reader, STEAL_FD(fd), name,
+						 waiter, err);
 }
 
 static int input_open_live(struct input *input, struct error *err)

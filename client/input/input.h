@@ -8,7 +8,7 @@ struct input;
 
 /*
  * Opens @consumer and the stages, and only then the source, so that nothing is refused after a
- * command has begun. From here on SIGINT and SIGTERM ask a live input for its end record.
+ * command has begun. From here on an interrupt ends the input, with an end record.
  */
 int input_new(struct input **ret, const struct input_options *options, struct input_stage *consumer,
 	      struct error *err);

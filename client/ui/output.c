@@ -9,6 +9,7 @@
 
 #define ZSTD_LEVEL 1 /* a live stream must not wait for the compressor */
 #define LINKS_MAX 40
+#define FILE_MODE 0600 /* samples hold addresses and registers */
 
 struct output {
 	int fd;
@@ -18,7 +19,6 @@ struct output {
 	bool unnamed; /* it has none yet, so that nothing is left if dsctl is killed */
 	bool overwrite; /* the earlier file itself is open, and not yet emptied */
 	bool committed, is_stdout;
-	mode_t widest; /* of a file that we make */
 	ZSTD_CCtx *zstd;
 	char packed[128 * KIB];
 };
@@ -57,14 +57,6 @@ static char *follow_links(const char *name)
 	return path;
 }
 
-static mode_t new_file_mode(void)
-{
-	mode_t mask = umask(0);
-
-	umask(mask);
-	return 0666 & ~mask;
-}
-
 /* The path of @name in the folder of the file to replace; NULL when out of memory. */
 static char *output_sibling(const struct output *output, const char *name)
 {
@@ -75,18 +67,17 @@ static char *output_sibling(const struct output *output, const char *name)
 	return path;
 }
 
-static int output_open_draft(struct output *output, mode_t mode)
+static int output_open_draft(struct output *output)
 {
 	CLEANUP(freep) char *folder = NULL, *draft = NULL;
 	int fd = -1;
 
-	mode &= output->widest;
 	output->path = follow_links(output->name);
 	if (!output->path || !(folder = output_sibling(output, ".")) ||
 	    !(draft = output_sibling(output, ".dsctl-XXXXXX")))
 		return -ENOMEM;
 	if (!access("/proc/self/fd", X_OK))
-		fd = open(folder, O_TMPFILE | O_WRONLY | O_CLOEXEC, mode);
+		fd = open(folder, O_TMPFILE | O_WRONLY | O_CLOEXEC, FILE_MODE);
 	output->unnamed = fd >= 0;
 	if (fd < 0) {
 		fd = mkostemp(draft, O_CLOEXEC);
@@ -94,7 +85,7 @@ static int output_open_draft(struct output *output, mode_t mode)
 			return -errno;
 		output->draft = STEAL(draft);
 	}
-	(void)fchmod(fd, mode); /* some file systems have no modes */
+	(void)fchmod(fd, FILE_MODE); /* some file systems have no modes */
 	closep(&output->fd);
 	output->fd = fd;
 	return 0;
@@ -135,7 +126,7 @@ static int output_open_file(struct output *output)
 
 	output->fd = open(output->name, O_WRONLY | O_CLOEXEC | O_NOCTTY);
 	if (output->fd < 0)
-		return errno == ENOENT ? output_open_draft(output, new_file_mode()) : -errno;
+		return errno == ENOENT ? output_open_draft(output) : -errno;
 	if (fstat(output->fd, &file) < 0)
 		return -errno;
 	if (!fstat(STDOUT_FILENO, &out) && file.st_dev == out.st_dev && file.st_ino == out.st_ino)
@@ -143,15 +134,17 @@ static int output_open_file(struct output *output)
 	if (!S_ISREG(file.st_mode))
 		return 0;
 
-	/* A file that is another's, has no name, or lies in a closed folder is written in place. */
-	r = file.st_uid == geteuid() && file.st_nlink
-		    ? output_open_draft(output, file.st_mode & 0777)
-		    : -EACCES;
-	output->overwrite = r == -EACCES || r == -EROFS;
+	/* Its owner could read what is written to it, and only root can always replace it. */
+	if (file.st_uid != geteuid() && geteuid())
+		return -EEXIST;
+
+	/* Our own file is written in place if it has no name, or if its folder is read-only. */
+	r = file.st_nlink ? output_open_draft(output) : -EACCES;
+	output->overwrite = (r == -EACCES || r == -EROFS) && file.st_uid == geteuid();
 	return output->overwrite ? 0 : r;
 }
 
-static int output_open(struct output **ret, const char *path, mode_t widest, struct error *err)
+int output_new(struct output **ret, const char *path, struct error *err)
 {
 	CLEANUP(output_freep) struct output *output = calloc(1, sizeof(*output));
 	bool named = path && !streq(path, "-");
@@ -160,9 +153,13 @@ static int output_open(struct output **ret, const char *path, mode_t widest, str
 	if (!output)
 		return error_oom(err);
 	output->fd = -1;
-	output->widest = widest;
 	output->name = named ? path : "stdout";
 	r = named ? output_open_file(output) : output_open_stdout(output);
+	if (r == -EEXIST)
+		return error_set(err, r, REASON_EXISTS,
+				 "cannot write to %s: it belongs to another user, who could read "
+				 "the samples; remove it, or name another file",
+				 path);
 	if (r < 0)
 		return output_error(output, r, err);
 
@@ -175,16 +172,6 @@ static int output_open(struct output **ret, const char *path, mode_t widest, str
 	}
 	*ret = STEAL(output);
 	return 0;
-}
-
-int output_new(struct output **ret, const char *path, struct error *err)
-{
-	return output_open(ret, path, 0777, err);
-}
-
-int output_new_private(struct output **ret, const char *path, struct error *err)
-{
-	return output_open(ret, path, 0700, err);
 }
 
 struct output *output_free(struct output *output)
@@ -203,7 +190,8 @@ struct output *output_free(struct output *output)
 
 static int output_put(struct output *output, const char *data, size_t len, struct error *err)
 {
-	if (output->overwrite && ftruncate(output->fd, 0) < 0)
+	if (output->overwrite &&
+	    (fchmod(output->fd, FILE_MODE) < 0 || ftruncate(output->fd, 0) < 0))
 		return output_error(output, -errno, err);
 	output->overwrite = false;
 

@@ -10,10 +10,8 @@
 
 struct output;
 
-/* @path NULL or "-" is stdout. Fails now if the file cannot be written. */
+/* @path NULL or "-" is stdout. A file gets mode 0600. Fails now if it cannot be written. */
 int output_new(struct output **ret, const char *path, struct error *err);
-/* The same, and a file that it makes is for its owner alone. */
-int output_new_private(struct output **ret, const char *path, struct error *err);
 /* Removes a file that was never committed. */
 struct output *output_free(struct output *output);
 DEFINE_CLEANUP(struct output, output_free)

@@ -147,13 +147,14 @@ static bool is_zstd(const char *data)
 	       (magic & ZSTD_MAGIC_SKIPPABLE_MASK) == ZSTD_MAGIC_SKIPPABLE_START;
 }
 
-int byte_reader_init(struct byte_reader *in, int fd, const char *name, struct error *err)
+int byte_reader_init(struct byte_reader *in, int fd, const char *name, struct byte_waiter waiter,
+		     struct error *err)
 {
 	const off_t base = lseek(fd, 0, SEEK_CUR);
 	struct stat status;
 	int r;
 
-	*in = (struct byte_reader){ .fd = fd, .name = name };
+	*in = (struct byte_reader){ .fd = fd, .name = name, .waiter = waiter };
 	if (fstat(fd, &status) < 0)
 		return byte_reader_error(in, -errno, err);
 	if (S_ISREG(status.st_mode) && base >= 0 && status.st_size > base) {

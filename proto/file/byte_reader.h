@@ -44,7 +44,8 @@ struct byte_reader {
 };
 
 /* Takes @fd and borrows @name. Call byte_reader_done() after a failure too. */
-int byte_reader_init(struct byte_reader *in, int fd, const char *name, struct error *err);
+int byte_reader_init(struct byte_reader *in, int fd, const char *name, struct byte_waiter waiter,
+		     struct error *err);
 void byte_reader_done(struct byte_reader *in);
 
 /* The window, at any alignment. Valid until the next call that reads. */

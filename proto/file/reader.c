@@ -100,7 +100,8 @@ static int reader_recognise(struct reader *reader, struct error *err)
 			 reader->name);
 }
 
-int reader_new(struct reader **ret, int fd, const char *name, struct error *err)
+int reader_new_with_waiter(struct reader **ret, int fd, const char *name, struct byte_waiter waiter,
+			   struct error *err)
 {
 	CLEANUP(reader_freep) struct reader *reader = calloc(1, sizeof(*reader));
 	int r;
@@ -120,7 +121,7 @@ int reader_new(struct reader **ret, int fd, const char *name, struct error *err)
 	json_set_string(reader->facts.header, "source", "replay");
 	json_set_string(reader->facts.header, "version", DSD_VERSION);
 
-	r = byte_reader_init(&reader->in, fd, reader->name, err);
+	r = byte_reader_init(&reader->in, fd, reader->name, waiter, err);
 	if (r >= 0)
 		r = byte_reader_fill(&reader->in, FORMAT_MAGIC_MAX, err);
 	if (r >= 0)
@@ -168,9 +169,9 @@ void reader_progress(const struct reader *reader, uint64_t *ret_done, uint64_t *
 	*ret_total = reader->in.total;
 }
 
-void reader_set_waiter(struct reader *reader, struct byte_waiter waiter)
+bool reader_is_pipe(const struct reader *reader)
 {
-	reader->in.waiter = waiter;
+	return !reader->in.total;
 }
 
 int reader_step(struct reader *reader, struct sink *sink, struct error *err)

@@ -7,8 +7,18 @@
 
 struct reader;
 
-/* Takes @fd, which need not be seekable, also on failure. @name is for messages. */
-int reader_new(struct reader **ret, int fd, const char *name, struct error *err);
+/*
+ * Takes @fd, which need not be seekable, also on failure. @name is for messages. @waiter is called
+ * before each read of a pipe.
+ */
+int reader_new_with_waiter(struct reader **ret, int fd, const char *name, struct byte_waiter waiter,
+			   struct error *err);
+
+static inline int reader_new(struct reader **ret, int fd, const char *name, struct error *err)
+{
+	return reader_new_with_waiter(ret, fd, name, (struct byte_waiter){ 0 }, err);
+}
+
 struct reader *reader_free(struct reader *reader);
 DEFINE_CLEANUP(struct reader, reader_free)
 
@@ -20,8 +30,8 @@ uint64_t reader_kernel_start(const struct reader *reader);
 bool reader_is_recording(const struct reader *reader);
 /* Bytes of input used so far, and its size (0 if unknown). */
 void reader_progress(const struct reader *reader, uint64_t *ret_done, uint64_t *ret_total);
-/* From now on, @waiter is called before each read of a pipe. */
-void reader_set_waiter(struct reader *reader, struct byte_waiter waiter);
+/* Whether a step may have to wait for the input's writer. */
+bool reader_is_pipe(const struct reader *reader);
 
 /*
  * Sends the next records to @sink, at most about a thousand: config first, then sample, branch,

@@ -1,0 +1,120 @@
+# SPDX-License-Identifier: MIT
+"""dsctl's results are private, survive Ctrl-C, and say when they are incomplete or empty."""
+import json
+import os
+import signal
+import subprocess
+
+import pytest
+
+import exports
+import rig
+import scripted
+
+SAMPLE = {"gen": 1, "event": "loads", "pid": 5, "tid": 5, "ip": "0x10", "addr": "0x1000"}
+RECORDING = exports.recording(*[SAMPLE] * 3)
+*BODY, END = RECORDING.splitlines(keepends=True)
+
+
+def samples_in(verb, text):
+    if verb.startswith("decode"):
+        return rig.check_balance(rig.parse(text))["delivered"]
+    if verb.startswith("export"):
+        return sum(exports.read_folded(text).values())
+    return json.loads(text.splitlines()[-1])["samples"]
+
+
+def mode_of(path):
+    return path.stat().st_mode & 0o7777
+
+
+@pytest.mark.parametrize("earlier", [None, 0o666])
+@pytest.mark.parametrize("verb", ["decode -o out", "decode -o out.zst", "export perf -o out",
+                                  "export pprof -o out", "export folded -o out",
+                                  "export html -o out", "watch s -o out", "record -a -o out"])
+def test_a_written_file_is_for_its_owner_alone(tools, scratch, verb, earlier):
+    args = verb.split()
+    out = scratch / args[-1]
+    if earlier:
+        out.touch()
+        out.chmod(earlier)
+    if args[0] in ("watch", "record"):
+        with scripted.Scripted(scratch, scripted.stream(scripted.end())) as daemon:
+            tools.dsctl("--socket", daemon.path, *args, cwd=scratch, umask=0)
+    else:
+        tools.dsctl(*args, input=RECORDING, cwd=scratch, umask=0)
+    assert out.stat().st_size and mode_of(out) == 0o600
+
+
+def test_a_file_that_is_written_in_place_becomes_private(tools, scratch):
+    rig.OTHER.options()
+    out = scratch / "closed" / "out"
+    out.parent.mkdir(0o755)
+    out.touch(0o644)
+    os.chown(out, rig.OTHER.uid, -1)
+    tools.dsctl("decode", "-o", out, input=RECORDING, user=rig.OTHER)
+    assert samples_in("decode", out.read_bytes()) == 3 and mode_of(out) == 0o600
+
+
+def test_samples_never_go_into_the_file_of_another_user(tools, scratch):
+    rig.OTHER.options()
+    out = scratch / "out"
+    out.write_text("earlier")
+    out.chmod(0o666)
+    run = tools.dsctl("decode", "-o", out, input=RECORDING, user=rig.OTHER, check=False)
+    assert run.returncode == 1 and b"belongs to another user" in run.stderr
+    assert out.read_text() == "earlier"
+
+    os.chown(out, rig.OTHER.uid, -1)
+    tools.dsctl("decode", "-o", out, input=RECORDING)
+    assert (out.stat().st_uid, mode_of(out)) == (0, 0o600)
+
+
+READERS = ["decode -o out", "export folded - --weight samples -o out", "report data - --json",
+           "top - --json"]
+
+
+@pytest.mark.parametrize("verb, before, after, status", [
+    *((verb, BODY, [END], 0) for verb in READERS),
+    # perf may write nothing until it is interrupted itself.
+    (READERS[2], [], [RECORDING], 0),
+    (READERS[0], BODY, [], 1),
+])
+def test_an_interrupt_gives_the_result_so_far(tools, scratch, verb, before, after, status):
+    with subprocess.Popen([tools["dsctl"], *verb.split()], cwd=scratch, bufsize=0,
+                          stdin=subprocess.PIPE, stdout=subprocess.PIPE) as dsctl:
+        dsctl.stdin.writelines(before)
+        rig.wait_for(lambda: dsctl.poll() is not None or rig.catches(dsctl.pid, signal.SIGINT),
+                     "dsctl to catch signals")
+        dsctl.send_signal(signal.SIGINT)
+        if after:
+            dsctl.stdin.writelines(after)
+            dsctl.stdin.close()
+        result = dsctl.stdout.read() or (scratch / "out").read_bytes()
+    assert (dsctl.returncode, samples_in(verb, result)) == (status, 3)
+
+
+def test_an_interrupted_file_ends_as_truncated(tools, scratch):
+    (scratch / "in").write_bytes(exports.recording(*[SAMPLE] * 30000))
+    # Unread, the pipe holds decode back.
+    with subprocess.Popen([tools["dsctl"], "decode", scratch / "in"], stdout=subprocess.PIPE,
+                          stderr=subprocess.PIPE) as dsctl:
+        first = dsctl.stdout.readline()
+        dsctl.send_signal(signal.SIGINT)
+        end = rig.check_balance(rig.parse(first + dsctl.stdout.read()))
+        assert b"interrupted" in dsctl.stderr.read()
+    assert (dsctl.returncode, end["reason"]) == (1, "truncated") and 0 < end["delivered"] < 30000
+
+
+@pytest.mark.parametrize("reason, status", [("overrun", 1), ("error", 1), ("quota", 1),
+                                            ("truncated", 1), ("shutdown", 0)])
+def test_every_verb_gives_one_status_for_an_end(tools, scratch, reason, status):
+    answer = scripted.stream({"type": "sample", **SAMPLE}, scripted.end(reason, 1))
+    for verb in READERS:
+        run = tools.dsctl(*verb.split(), input=answer, cwd=scratch, check=False)
+        assert run.returncode == status and (run.stderr or not status), verb
+    for verb in ("record -a", "watch s", "report data --session s", "top s",
+                 "export folded --session s"):
+        with scripted.Scripted(scratch, answer) as daemon:
+            run = tools.dsctl("--socket", daemon.path, *verb.split(), check=False)
+        assert run.returncode == status and run.stderr, verb
