@@ -148,7 +148,7 @@ static int refuse_option(const struct arg_parser *p, const char *dashes, const c
 
 	for (size_t i = 0; name[0] && name[1] && i < p->n_uses; i++)
 		suggestion_offer(&near, p->uses[i].option.name);
-	/* A far guess at --help says less than the verb's name does. */
+	/* --help is suggested only for a near miss; the messages below are more use. */
 	if (near.best && (near.distance < 2 || !streq(near.best, "help")))
 		return error_usage(err, "unknown option %s%s; did you mean --%s?", dashes, name,
 				   near.best);

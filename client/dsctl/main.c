@@ -36,7 +36,7 @@ static void survive_signal(int number)
 		signal(number, SIG_IGN);
 }
 
-/* A socket must not take the number of a closed stdout. Any use of these stand-ins fails. */
+/* A socket must not take the number of a closed stdout. Any I/O on these descriptors fails. */
 static void fill_standard_fds(void)
 {
 	int fd;

@@ -40,7 +40,7 @@ static int choose_for_sharing(struct spec *spec, const char *socket, struct erro
 		"mem:stats.rx:w -e mem:stats.tx:w -- COMMAND`");
 }
 
-/* Completes a SPEC that names no event, before a command runs to no purpose. */
+/* Completes a SPEC that names no event, or refuses it before the command runs. */
 static int choose_events(struct spec *spec, enum report_kind kind, const char *socket,
 			 struct error *err)
 {
@@ -85,7 +85,7 @@ static int report_read(struct report_run *run, const struct args *args, enum rep
 	if (!options.file && !options.command && !options.duration && !options.last &&
 	    isatty(STDERR_FILENO))
 		diag("sampling; Ctrl-C ends it and prints the report");
-	/* The limits say it all again, on the same screen. */
+	/* The report's limits would repeat the warnings on the same screen. */
 	if (options.file && isatty(STDOUT_FILENO))
 		diag_divert(say_nothing, NULL);
 	r = input_run(run->input, err);

@@ -9,7 +9,7 @@
 #include "dsctl/screen.h"
 
 #define ROWS_MAX 200
-#define PAGES_ROWS_MAX 10 /* it has two tables, and the second should be in sight */
+#define PAGES_ROWS_MAX 10 /* so that its second table is visible too */
 #define DETAILS_MAX 50
 #define WIDTH_MIN 20
 #define ESCAPE 27
@@ -97,7 +97,7 @@ static struct json_object *screen_row(const struct screen *screen, size_t index)
 	return line < screen->body.n_lines ? screen->body.lines[line].row : NULL;
 }
 
-/* Keeps the cursor, and what is open, on their row as it moves. */
+/* Keeps the cursor and the open details on their row when the order changes. */
 static void screen_follow(struct screen *screen)
 {
 	size_t n = 0;

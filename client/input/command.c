@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /*
  * dsctl forks a keeper, and the keeper forks the command. The keeper adopts the command's orphans
- * and holds one end of a socket, the leash. When the other end closes, however dsctl went, it ends
+ * and holds one end of a socket to dsctl. When that closes, however dsctl exited, it ends
  * every descendant. If the command exits first, the keeper exits with its status, and leaves alone
  * what the command chose to leave running. All three stay in the terminal's process group.
  */
@@ -24,8 +24,8 @@
 struct command {
 	char **argv;
 	pid_t keeper, pid;
-	int leash; /* to the keeper, which sends the command's pid */
-	int gate; /* to the held command: a byte lets it exec, and an errno comes back */
+	int keeper_fd; /* to the keeper, which sends the command's pid */
+	int exec_fd; /* to the command: a byte lets it exec, and an errno comes back */
 	int status;
 };
 
@@ -33,7 +33,7 @@ struct keeper {
 	pid_t child; /* 0 once it is reaped */
 	int status;
 	int exits; /* a signalfd for SIGCHLD */
-	struct table warned; /* the pids that have had their SIGTERM */
+	struct table warned; /* the pids that were sent SIGTERM */
 };
 
 static bool receive(int fd, void *data, size_t len)
@@ -59,18 +59,18 @@ static void redirect(enum command_io io)
 		dup2(null, fd);
 }
 
-static _Noreturn void child_run(char **argv, enum command_io io, int gate)
+static _Noreturn void child_run(char **argv, enum command_io io, int exec_fd)
 {
 	char go;
 	int code;
 
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
 	redirect(io);
-	if (!receive(gate, &go, 1))
+	if (!receive(exec_fd, &go, 1))
 		_exit(EXIT_FAILURE);
 	execvp(argv[0], argv);
 	code = errno;
-	send(gate, &code, sizeof(code), MSG_NOSIGNAL);
+	send(exec_fd, &code, sizeof(code), MSG_NOSIGNAL);
 	_exit(code == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN);
 }
 
@@ -101,8 +101,9 @@ static void keeper_signal(struct keeper *keeper, pid_t pid, int number)
 }
 
 /*
- * Signals the keeper's own children, whose pids cannot be reused until it reaps them. As they die,
- * theirs become its own. /proc may be another pid namespace's, so waitid() confirms each.
+ * Signals the keeper's own children, whose pids cannot be reused until it reaps them. When one
+ * dies, the keeper adopts its children. /proc may be another pid namespace's, so waitid() confirms
+ * each.
  */
 static void keeper_sweep(struct keeper *keeper, int number)
 {
@@ -138,9 +139,9 @@ static int keeper_end_all(struct keeper *keeper)
 	return shell_status(keeper->status);
 }
 
-static int keeper_watch(struct keeper *keeper, int leash)
+static int keeper_watch(struct keeper *keeper, int keeper_fd)
 {
-	struct pollfd fds[] = { { keeper->exits, POLLIN }, { leash, POLLIN } };
+	struct pollfd fds[] = { { keeper->exits, POLLIN }, { keeper_fd, POLLIN } };
 
 	for (keeper_reap(keeper); keeper->child; keeper_reap(keeper)) {
 		if (fds[1].revents)
@@ -151,7 +152,7 @@ static int keeper_watch(struct keeper *keeper, int leash)
 }
 
 /* Starts with every signal blocked and keeps it so. The command gets @mask and @on_child back. */
-static _Noreturn void keeper_run(char **argv, enum command_io io, int leash, int gate,
+static _Noreturn void keeper_run(char **argv, enum command_io io, int keeper_fd, int exec_fd,
 				 const sigset_t *mask, sighandler_t on_child)
 {
 	struct keeper keeper = {};
@@ -161,20 +162,20 @@ static _Noreturn void keeper_run(char **argv, enum command_io io, int leash, int
 	prctl(PR_SET_CHILD_SUBREAPER, 1);
 	keeper.child = fork();
 	if (!keeper.child) {
-		close(leash);
+		close(keeper_fd);
 		signal(SIGCHLD, on_child);
 		sigprocmask(SIG_SETMASK, mask, NULL);
-		child_run(argv, io, gate);
+		child_run(argv, io, exec_fd);
 	}
 	told = keeper.child < 0 ? -errno : keeper.child;
-	send(leash, &told, sizeof(told), MSG_NOSIGNAL);
+	send(keeper_fd, &told, sizeof(told), MSG_NOSIGNAL);
 	if (told < 0)
 		_exit(EXIT_FAILURE);
 
 	/* Whoever reads dsctl's pipes must not have to wait for the keeper too. */
 	prctl(PR_SET_NAME, "dsctl-keeper");
-	close(gate);
-	dup2(leash, STDIN_FILENO);
+	close(exec_fd);
+	dup2(keeper_fd, STDIN_FILENO);
 	closefrom(STDOUT_FILENO);
 
 	sigemptyset(&exits);
@@ -196,10 +197,12 @@ static int make_pair(int *ours, int *theirs)
 
 static int command_fork(struct command *command, enum command_io io)
 {
-	CLEANUP(closep) int leash = -1, gate = -1;
-	sighandler_t on_child = signal(SIGCHLD, SIG_DFL); /* if ignored, no status could be had */
+	CLEANUP(closep) int keeper_fd = -1, exec_fd = -1;
+	sighandler_t on_child =
+		signal(SIGCHLD, SIG_DFL); /* if it is ignored, wait() gives no status */
 	sigset_t all, mask;
-	int r = make_pair(&command->leash, &leash) ?: make_pair(&command->gate, &gate);
+	int r = make_pair(&command->keeper_fd, &keeper_fd)
+			?: make_pair(&command->exec_fd, &exec_fd);
 
 	if (r < 0)
 		return r;
@@ -207,9 +210,9 @@ static int command_fork(struct command *command, enum command_io io)
 	sigprocmask(SIG_SETMASK, &all, &mask);
 	command->keeper = fork();
 	if (!command->keeper) {
-		close(command->leash);
-		close(command->gate);
-		keeper_run(command->argv, io, leash, gate, &mask, on_child);
+		close(command->keeper_fd);
+		close(command->exec_fd);
+		keeper_run(command->argv, io, keeper_fd, exec_fd, &mask, on_child);
 	}
 	r = command->keeper < 0 ? -errno : 0;
 	sigprocmask(SIG_SETMASK, &mask, NULL);
@@ -223,11 +226,11 @@ int command_new(struct command **ret, char **argv, enum command_io io, struct er
 
 	if (!command)
 		return error_oom(err);
-	*command = (struct command){ .argv = argv, .leash = -1, .gate = -1 };
+	*command = (struct command){ .argv = argv, .keeper_fd = -1, .exec_fd = -1 };
 	r = command_fork(command, io);
 	if (r >= 0)
-		r = receive(command->leash, &command->pid, sizeof(command->pid)) ? command->pid
-										 : -ECHILD;
+		r = receive(command->keeper_fd, &command->pid, sizeof(command->pid)) ? command->pid
+										     : -ECHILD;
 	if (r < 0)
 		return error_set(err, r, REASON_FAILED, "cannot start a process for %s: %s",
 				 argv[0], strerror(-r));
@@ -250,11 +253,11 @@ pid_t command_pid(const struct command *command)
 
 int command_release(struct command *command, struct error *err)
 {
-	CLEANUP(closep) int gate = STEAL_FD(command->gate);
+	CLEANUP(closep) int exec_fd = STEAL_FD(command->exec_fd);
 	int code;
 
-	send(gate, "", 1, MSG_NOSIGNAL);
-	if (!receive(gate, &code, sizeof(code)))
+	send(exec_fd, "", 1, MSG_NOSIGNAL);
+	if (!receive(exec_fd, &code, sizeof(code)))
 		return 0;
 	if (code == ENOENT)
 		return error_set(
@@ -269,15 +272,15 @@ int command_release(struct command *command, struct error *err)
 
 int command_fd(const struct command *command)
 {
-	return command->leash;
+	return command->keeper_fd;
 }
 
 int command_end(struct command *command)
 {
 	int status;
 
-	closep(&command->gate);
-	closep(&command->leash);
+	closep(&command->exec_fd);
+	closep(&command->keeper_fd);
 	if (command->keeper > 0 && TEMP_FAILURE_RETRY(waitpid(command->keeper, &status, 0)) > 0)
 		command->status = shell_status(status);
 	command->keeper = 0;

@@ -21,7 +21,7 @@ int exec_stop_attach(struct exec_stop *stop, pid_t pid, struct error *err);
 int exec_stop_await_exec(struct exec_stop *stop, struct error *err);
 /* Lets it run on to the program's entry point: its libraries are then mapped and initialized. */
 int exec_stop_await_entry(struct exec_stop *stop, struct error *err);
-/* Lets it go its way. */
+/* Detaches, and lets it run. */
 void exec_stop_release(struct exec_stop *stop);
 /* Kills it, unless it was released. */
 void exec_stop_done(struct exec_stop *stop);

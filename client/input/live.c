@@ -9,7 +9,7 @@
 #include "symbols/breakpoint.h"
 #include "input/exec_stop.h"
 
-/* How long a command may take over the Ctrl-C that it got too, before it is sent SIGTERM. */
+/* Ctrl-C reaches the command too. It has this long to exit before it is sent SIGTERM. */
 #define CTRL_C_GRACE_MS 2000
 
 struct live {
@@ -75,7 +75,7 @@ static int live_resolve_in_command(struct live *live, struct exec_stop *stop, st
 	if (r < 0 || spec_is_wide(spec))
 		return r;
 
-	/* Its exec is past, so the daemon must attach to it as to any process. */
+	/* It has already called exec, so the daemon must attach to it as to any process. */
 	snprintf(number, sizeof(number), "%d", pid);
 	return spec_set(spec, SPEC_PID, number, err);
 }

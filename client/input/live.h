@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* A stream from the daemon, with the command that it samples and the signals that end it. */
+/* A stream from the daemon, and the command that it samples. */
 #pragma once
 
 #include "input/options.h"
@@ -24,7 +24,7 @@ int live_stop(struct live *live, struct error *err);
 int live_set(struct live *live, const struct spec *change, struct error *err);
 
 /*
- * After the stream, which ended for @reason: waits for the command or ends it, as the reason calls
- * for. Returns the exit status that is due to it.
+ * After the stream, which ended for @reason: waits for the command or ends it, depending on the
+ * reason. Returns the exit status for dsctl.
  */
 int live_finish(struct live *live, const char *reason);

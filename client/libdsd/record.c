@@ -31,8 +31,8 @@ static const struct sample *sample_of(const struct dsd_record *record)
 }
 
 /*
- * If @path names a field of one of @kinds in a sample: 1 with its member, or -ENODATA. 0 if the
- * JSON must tell.
+ * If @path names a field of one of @kinds in a sample: 1 with its member, or -ENODATA. 0 if it must
+ * be looked up in the JSON.
  */
 static int find_member(const struct dsd_record *record, const char *path, uint64_t kinds,
 		       const void **ret)
@@ -134,7 +134,7 @@ int dsd_record_get_bool(const struct dsd_record *record, const char *field, int 
 	return r;
 }
 
-/* The words that nearly every reader asks for; NULL if the JSON must tell. */
+/* The fast path for `mode` and the common members of `mem`; else NULL. */
 static const char *sample_word(const struct sample *sample, const char *field)
 {
 	const char *part = startswith(field, "mem.");

@@ -55,7 +55,7 @@ static int stream_explain(struct dsd_client *client, int code)
 			 code == -EAGAIN ? "nothing came in time" : strerror(-code));
 }
 
-/* Takes note of @n new bytes. Only the last whole line can be the `end`. */
+/* Accounts for @n bytes that were just read. Only the last whole line can be the `end`. */
 static void stream_grew(struct dsd_client *client, size_t n)
 {
 	struct buf *in = &client->in;

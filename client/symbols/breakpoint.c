@@ -16,7 +16,7 @@
 #define MAPS_BYTES_MAX (64 * MIB)
 
 /* mem:NAME[PATH][+OFFSET][/LENGTH][:ACCESS], as in mem:table[3].hits+4/4:w */
-struct request {
+struct breakpoint_request {
 	char target[TARGET_BYTES_MAX]; /* all up to the length, for messages */
 	char name[TARGET_BYTES_MAX], path[TARGET_BYTES_MAX];
 	uint64_t offset;
@@ -69,7 +69,7 @@ static size_t target_length(const char *s)
 	return len;
 }
 
-static int request_parse(struct request *request, const char *s, struct error *err)
+static int request_parse(struct breakpoint_request *request, const char *s, struct error *err)
 {
 	int len = (int)target_length(s), name_len, path_len;
 	const char *rest = s + len, *target = request->target;
@@ -79,8 +79,8 @@ static int request_parse(struct request *request, const char *s, struct error *e
 				 "a breakpoint's name is longer than %d bytes; give its address",
 				 TARGET_BYTES_MAX - 1);
 
-	*request =
-		(struct request){ .has_length = *rest == '/' && isdigit((unsigned char)rest[1]) };
+	*request = (struct breakpoint_request){ .has_length = *rest == '/' &&
+							      isdigit((unsigned char)rest[1]) };
 	snprintf(request->target, TARGET_BYTES_MAX, "%.*s", len, s);
 	name_len = (int)strcspn(target, ".[+");
 	path_len = (int)strcspn(target + name_len, "+");
@@ -201,8 +201,8 @@ static int symbol_matches(struct store *store, const struct symbol *symbol, cons
 }
 
 /* Finds the one best match in @binary. Returns 1, or 0 if there is none. */
-static int find_symbol(struct binary *binary, const struct request *request, uint64_t bias,
-		       bool locals, struct symbol **ret, struct error *err)
+static int find_symbol(struct binary *binary, const struct breakpoint_request *request,
+		       uint64_t bias, bool locals, struct symbol **ret, struct error *err)
 {
 	const struct symbol_list *list =
 		request->executes ? &binary->symtab.functions : &binary->symtab.globals;
@@ -240,8 +240,8 @@ static int find_symbol(struct binary *binary, const struct request *request, uin
 }
 
 /* Narrows @span, which is all of @symbol, to the part that @request names. */
-static int find_part(struct binary *binary, struct symbol *symbol, const struct request *request,
-		     struct span *span, struct error *err)
+static int find_part(struct binary *binary, struct symbol *symbol,
+		     const struct breakpoint_request *request, struct span *span, struct error *err)
 {
 	const struct global *global;
 	struct span part;
@@ -269,7 +269,7 @@ static int find_part(struct binary *binary, struct symbol *symbol, const struct 
 	return 0;
 }
 
-static int not_found(const struct program *program, const struct request *request,
+static int not_found(const struct program *program, const struct breakpoint_request *request,
 		     struct error *err)
 {
 	const struct binary *exe = program->n_files ? program->files[0].binary : NULL;
@@ -303,8 +303,8 @@ static int not_found(const struct program *program, const struct request *reques
  * Where in the process the part that @request names lies, before its offset. What any library
  * exports goes before what one keeps to itself, as the loader does its own strlen().
  */
-static int program_find(struct program *program, const struct request *request, struct span *ret,
-			struct error *err)
+static int program_find(struct program *program, const struct breakpoint_request *request,
+			struct span *ret, struct error *err)
 {
 	for (size_t turn = 0; turn < 2 * program->n_files; turn++) {
 		size_t i = turn % program->n_files;
@@ -326,7 +326,7 @@ static int program_find(struct program *program, const struct request *request, 
 	return not_found(program, request, err);
 }
 
-static int add_address(struct buf *out, const struct request *request, struct span span,
+static int add_address(struct buf *out, const struct breakpoint_request *request, struct span span,
 		       struct error *err)
 {
 	uint64_t address = span.start + request->offset, size = span.end - address;
@@ -376,7 +376,7 @@ static int resolve_list(struct program *program, const char *list, struct buf *o
 	const char *at = list, *name;
 
 	while ((name = next_name(list, at))) {
-		struct request request;
+		struct breakpoint_request request;
 		struct span span = { 0 };
 		int r;
 

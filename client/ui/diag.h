@@ -8,7 +8,7 @@
 #define EXIT_CANNOT_RUN 126
 #define EXIT_NOT_FOUND 127
 
-/* In place of an errno, above all of those: the command line is wrong. */
+/* Used like an errno, and larger than any: the command line is wrong. */
 #define EUSAGE 4096
 /* Likewise: the command to sample is missing, or cannot be run. */
 #define ECOMMAND_NOT_FOUND 4097

@@ -15,8 +15,8 @@ struct output {
 	int fd;
 	const char *name; /* for messages */
 	char *path; /* the file to replace, past any symbolic links */
-	char *draft; /* the new file's name until it is committed */
-	bool unnamed; /* it has none yet, so that nothing is left if dsctl is killed */
+	char *temporary; /* the new file's name until it is committed */
+	bool unnamed; /* the new file has no name yet, so nothing is left if dsctl is killed */
 	bool overwrite; /* the earlier file itself is open, and not yet emptied */
 	bool committed, is_stdout;
 	ZSTD_CCtx *zstd;
@@ -67,23 +67,23 @@ static char *output_sibling(const struct output *output, const char *name)
 	return path;
 }
 
-static int output_open_draft(struct output *output)
+static int output_open_temporary(struct output *output)
 {
-	CLEANUP(freep) char *folder = NULL, *draft = NULL;
+	CLEANUP(freep) char *folder = NULL, *temporary = NULL;
 	int fd = -1;
 
 	output->path = follow_links(output->name);
 	if (!output->path || !(folder = output_sibling(output, ".")) ||
-	    !(draft = output_sibling(output, ".dsctl-XXXXXX")))
+	    !(temporary = output_sibling(output, ".dsctl-XXXXXX")))
 		return -ENOMEM;
 	if (!access("/proc/self/fd", X_OK))
 		fd = open(folder, O_TMPFILE | O_WRONLY | O_CLOEXEC, FILE_MODE);
 	output->unnamed = fd >= 0;
 	if (fd < 0) {
-		fd = mkostemp(draft, O_CLOEXEC);
+		fd = mkostemp(temporary, O_CLOEXEC);
 		if (fd < 0)
 			return -errno;
-		output->draft = STEAL(draft);
+		output->temporary = STEAL(temporary);
 	}
 	(void)fchmod(fd, FILE_MODE); /* some file systems have no modes */
 	closep(&output->fd);
@@ -91,22 +91,22 @@ static int output_open_draft(struct output *output)
 	return 0;
 }
 
-/* A link cannot replace a file, so an unnamed one gets a draft's name first. */
-static int output_name_draft(struct output *output, struct error *err)
+/* linkat() cannot replace a file, so an unnamed one first gets a temporary name. */
+static int output_name_temporary(struct output *output, struct error *err)
 {
-	CLEANUP(freep) char *draft = NULL;
+	CLEANUP(freep) char *temporary = NULL;
 	char self[32], name[64];
 
 	if (!output->unnamed)
 		return 0;
 	snprintf(self, sizeof(self), "/proc/self/fd/%d", output->fd);
 	snprintf(name, sizeof(name), ".dsctl-%d-%" PRIx64, getpid(), now_ns());
-	draft = output_sibling(output, name);
-	if (!draft)
+	temporary = output_sibling(output, name);
+	if (!temporary)
 		return error_oom(err);
-	if (linkat(AT_FDCWD, self, AT_FDCWD, draft, AT_SYMLINK_FOLLOW) < 0)
+	if (linkat(AT_FDCWD, self, AT_FDCWD, temporary, AT_SYMLINK_FOLLOW) < 0)
 		return output_error(output, -errno, err);
-	output->draft = STEAL(draft);
+	output->temporary = STEAL(temporary);
 	output->unnamed = false;
 	return 0;
 }
@@ -126,7 +126,7 @@ static int output_open_file(struct output *output)
 
 	output->fd = open(output->name, O_WRONLY | O_CLOEXEC | O_NOCTTY);
 	if (output->fd < 0)
-		return errno == ENOENT ? output_open_draft(output) : -errno;
+		return errno == ENOENT ? output_open_temporary(output) : -errno;
 	if (fstat(output->fd, &file) < 0)
 		return -errno;
 	if (!fstat(STDOUT_FILENO, &out) && file.st_dev == out.st_dev && file.st_ino == out.st_ino)
@@ -139,7 +139,7 @@ static int output_open_file(struct output *output)
 		return -EEXIST;
 
 	/* Our own file is written in place if it has no name, or if its folder is read-only. */
-	r = file.st_nlink ? output_open_draft(output) : -EACCES;
+	r = file.st_nlink ? output_open_temporary(output) : -EACCES;
 	output->overwrite = (r == -EACCES || r == -EROFS) && file.st_uid == geteuid();
 	return output->overwrite ? 0 : r;
 }
@@ -178,11 +178,11 @@ struct output *output_free(struct output *output)
 {
 	if (!output)
 		return NULL;
-	if (output->draft)
-		unlink(output->draft);
+	if (output->temporary)
+		unlink(output->temporary);
 	closep(&output->fd);
 	ZSTD_freeCCtx(output->zstd);
-	free(output->draft);
+	free(output->temporary);
 	free(output->path);
 	free(output);
 	return NULL;
@@ -242,9 +242,9 @@ int output_flush(struct output *output, struct error *err)
 
 static int output_rename(struct output *output, struct error *err)
 {
-	if (output->draft && rename(output->draft, output->path) < 0)
+	if (output->temporary && rename(output->temporary, output->path) < 0)
 		return output_error(output, -errno, err);
-	free(STEAL(output->draft));
+	free(STEAL(output->temporary));
 	output->committed = true;
 	return 0;
 }
@@ -255,7 +255,7 @@ int output_commit(struct output *output, struct error *err)
 
 	if (output->committed)
 		return 0;
-	r = output_flush(output, err) ?: output_name_draft(output, err);
+	r = output_flush(output, err) ?: output_name_temporary(output, err);
 	return r < 0 ? r : output_rename(output, err);
 }
 
@@ -265,7 +265,7 @@ int output_finish(struct output *output, struct error *err)
 			     : output_put(output, NULL, 0, err);
 
 	if (r >= 0)
-		r = output_name_draft(output, err);
+		r = output_name_temporary(output, err);
 	if (r < 0)
 		return r;
 	if (close(STEAL_FD(output->fd)) < 0)

@@ -2,7 +2,7 @@
 /*
  * Where a verb's data goes: stdout, or the file of -o, compressed if its name ends in .zst. A new
  * file takes its name only at output_commit() or output_finish(), so a failure before that leaves
- * an earlier one as it was. Nothing is buffered but by the compressor: write in large pieces.
+ * an earlier one as it was. Only the compressor buffers, so write in large pieces.
  */
 #pragma once
 
@@ -20,7 +20,7 @@ DEFINE_CLEANUP(struct output, output_free)
 int output_write(struct output *output, const void *data, size_t len, struct error *err);
 /* Makes all that was written readable from the file. */
 int output_flush(struct output *output, struct error *err);
-/* Flushes and names the file. A stream calls it after its first lines; more calls are free. */
+/* Flushes and names the file. A stream calls it after its first lines; later calls do nothing. */
 int output_commit(struct output *output, struct error *err);
 /* Completes, commits and closes. Also call it for a stream that broke off. */
 int output_finish(struct output *output, struct error *err);

@@ -18,7 +18,7 @@ enum line_style {
 struct sheet_line {
 	char *text; /* valid UTF-8 without control characters */
 	enum line_style style;
-	struct json_object *row; /* that the line stands for, borrowed; or NULL */
+	struct json_object *row; /* the JSON that the line shows, borrowed; or NULL */
 };
 
 /* Start zeroed, except for the width and the indent. A lack of memory sets `failed` for good. */
@@ -46,8 +46,8 @@ void sheet_text(struct sheet *sheet, enum line_style style, const char *lead, co
 
 /*
  * Begins a table. Titles are joined by `|`. A leading `>` aligns that column right, and `~` lets
- * its cells lose their middles where the table is too wide. A column of empty cells is left out,
- * and so is a table without rows. Empty titles, as in "|", take no line.
+ * its cells be shortened in the middle if the table is too wide. A column of empty cells is left
+ * out, and so is a table without rows. Empty titles, as in "|", take no line.
  */
 void sheet_table(struct sheet *sheet, const char *titles);
 void sheet_row(struct sheet *sheet, struct json_object *row);

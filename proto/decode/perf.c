@@ -20,12 +20,12 @@
 	 PERF_SAMPLE_CGROUP | PERF_SAMPLE_AUX | PERF_SAMPLE_DATA_PAGE_SIZE |       \
 	 PERF_SAMPLE_CODE_PAGE_SIZE)
 
-struct cursor {
+struct word_cursor {
 	const uint64_t *at, *end;
 	bool overrun;
 };
 
-static inline uint64_t cursor_word(struct cursor *cursor)
+static inline uint64_t cursor_word(struct word_cursor *cursor)
 {
 	if (likely(cursor->at < cursor->end))
 		return *cursor->at++;
@@ -34,7 +34,7 @@ static inline uint64_t cursor_word(struct cursor *cursor)
 }
 
 /* The next @n items of @width words each, or NULL. */
-static inline const uint64_t *cursor_array(struct cursor *cursor, uint64_t n, size_t width)
+static inline const uint64_t *cursor_array(struct word_cursor *cursor, uint64_t n, size_t width)
 {
 	const uint64_t *start = cursor->at;
 
@@ -46,7 +46,7 @@ static inline const uint64_t *cursor_array(struct cursor *cursor, uint64_t n, si
 	return start;
 }
 
-static inline void cursor_skip_bytes(struct cursor *cursor, uint64_t len)
+static inline void cursor_skip_bytes(struct word_cursor *cursor, uint64_t len)
 {
 	cursor_array(cursor, len / 8 + !!(len % 8), 1);
 }
@@ -85,8 +85,9 @@ static inline bool event_is_atom_store(const struct perf_event_attr *attr)
 	       attr->type >= PERF_TYPE_RAW;
 }
 
-static ALWAYS_INLINE void
-sample_read_head(struct sample *sample, const struct perf_event_attr *attr, struct cursor *cursor)
+static ALWAYS_INLINE void sample_read_head(struct sample *sample,
+					   const struct perf_event_attr *attr,
+					   struct word_cursor *cursor)
 {
 	const uint64_t type = attr->sample_type;
 
@@ -119,7 +120,7 @@ sample_read_head(struct sample *sample, const struct perf_event_attr *attr, stru
 }
 
 static int sample_read_counts(struct sample *sample, const struct perf_layout *layout,
-			      struct cursor *cursor, struct buf *room)
+			      struct word_cursor *cursor, struct buf *room)
 {
 	const uint64_t format = layout->attr.read_format;
 	const size_t times = !!(format & PERF_FORMAT_TOTAL_TIME_ENABLED) +
@@ -159,7 +160,7 @@ static int sample_read_counts(struct sample *sample, const struct perf_layout *l
  * The kernel unwinds from the interrupt, which comes some instructions after a precise sample and
  * may find the CPU in the kernel by then. So such a stack is made to begin at the sample's own ip.
  */
-static int sample_read_stack(struct sample *sample, struct cursor *cursor, struct buf *room,
+static int sample_read_stack(struct sample *sample, struct word_cursor *cursor, struct buf *room,
 			     bool precise)
 {
 	const uint64_t depth = cursor_word(cursor);
@@ -219,7 +220,7 @@ static int sample_set_lbr(struct sample *sample, const struct lbr_entry *entries
 
 /* With @lean, without the parts that the kernel omits when the PMU did not provide them. */
 static int sample_read_lbr(struct sample *sample, const struct perf_event_attr *attr,
-			   struct cursor *cursor, struct buf *room, bool lean)
+			   struct word_cursor *cursor, struct buf *room, bool lean)
 {
 	const uint64_t n = cursor_word(cursor);
 	const void *entries;
@@ -232,8 +233,8 @@ static int sample_read_lbr(struct sample *sample, const struct perf_event_attr *
 	return entries ? sample_set_lbr(sample, entries, n, room) : 0;
 }
 
-static inline void sample_read_regs(struct sample *sample, uint64_t mask, struct cursor *cursor,
-				    bool keep)
+static inline void sample_read_regs(struct sample *sample, uint64_t mask,
+				    struct word_cursor *cursor, bool keep)
 {
 	const uint64_t *values;
 
@@ -245,7 +246,7 @@ static inline void sample_read_regs(struct sample *sample, uint64_t mask, struct
 }
 
 static int sample_read_lists(struct sample *sample, const struct perf_layout *layout,
-			     struct cursor *cursor, struct perf_scratch *scratch, bool lean)
+			     struct word_cursor *cursor, struct perf_scratch *scratch, bool lean)
 {
 	const struct perf_event_attr *attr = &layout->attr;
 	const uint64_t type = attr->sample_type;
@@ -290,8 +291,9 @@ static void sample_set_tsx(struct sample *sample, uint64_t word)
 	}
 }
 
-static ALWAYS_INLINE void
-sample_read_memory(struct sample *sample, const struct perf_event_attr *attr, struct cursor *cursor)
+static ALWAYS_INLINE void sample_read_memory(struct sample *sample,
+					     const struct perf_event_attr *attr,
+					     struct word_cursor *cursor)
 {
 	const uint64_t type = attr->sample_type;
 
@@ -312,7 +314,7 @@ sample_read_memory(struct sample *sample, const struct perf_event_attr *attr, st
 }
 
 static void sample_read_tail(struct sample *sample, const struct perf_layout *layout,
-			     struct cursor *cursor)
+			     struct word_cursor *cursor)
 {
 	const uint64_t type = layout->attr.sample_type;
 	uint64_t word;
@@ -347,13 +349,13 @@ static void sample_to_branch(struct record *record, uint64_t type)
 		SET(sample, TO, to, sample->addr);
 }
 
-static ALWAYS_INLINE struct cursor sample_begin(struct sample *sample,
-						const struct perf_layout *layout,
-						const struct perf_event_header *header)
+static ALWAYS_INLINE struct word_cursor sample_begin(struct sample *sample,
+						     const struct perf_layout *layout,
+						     const struct perf_event_header *header)
 {
 	const uint64_t mode = header->misc & PERF_RECORD_MISC_CPUMODE_MASK;
 	const uint64_t *words = (const void *)header;
-	struct cursor cursor = { words + 1, words + MAX(header->size / 8, 1) };
+	struct word_cursor cursor = { words + 1, words + MAX(header->size / 8, 1) };
 
 	sample->has = mode && mode < MODE_COUNT ? HAS(MODE) : 0;
 	sample->mode = mode;
@@ -369,7 +371,7 @@ static NOINLINE int sample_read_any(struct sample *sample, const struct perf_lay
 				    struct perf_scratch *scratch)
 {
 	for (bool lean = false;; lean = true) {
-		struct cursor cursor = sample_begin(sample, layout, header);
+		struct word_cursor cursor = sample_begin(sample, layout, header);
 
 		if (sample_read_lists(sample, layout, &cursor, scratch, lean) < 0)
 			return -ENOMEM;
@@ -391,7 +393,7 @@ int perf_decode_sample(const struct perf_layout *layout, const struct perf_event
 
 	ret->type = RECORD_SAMPLE;
 	if (likely(!(type & (SAMPLE_LISTS | SAMPLE_TAIL)) && !layout->bts)) {
-		struct cursor cursor = sample_begin(&ret->sample, layout, header);
+		struct word_cursor cursor = sample_begin(&ret->sample, layout, header);
 
 		sample_read_memory(&ret->sample, &layout->attr, &cursor);
 		return unlikely(cursor.overrun) ? -EBADMSG : 0;

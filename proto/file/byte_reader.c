@@ -61,9 +61,9 @@ ssize_t unpacker_run(struct unpacker *unpacker, const void *data, size_t len, st
 	return (ssize_t)from.pos;
 }
 
-static int byte_reader_error(const struct byte_reader *in, int code, struct error *err)
+static int byte_reader_error(const struct byte_reader *reader, int code, struct error *err)
 {
-	return error_set(err, code, REASON_FAILED, "cannot read %s: %s%s", in->name,
+	return error_set(err, code, REASON_FAILED, "cannot read %s: %s%s", reader->name,
 			 strerror(-code),
 			 code == -EISDIR ? "; name a file, or if `perf record` made it, try `perf "
 					   "inject -i FOLDER | dsctl decode`"
@@ -71,71 +71,71 @@ static int byte_reader_error(const struct byte_reader *in, int code, struct erro
 }
 
 /* Appends what the descriptor has: 1, or 0 at its end. */
-static int byte_reader_read(struct byte_reader *in, struct buf *out, struct error *err)
+static int byte_reader_read(struct byte_reader *reader, struct buf *out, struct error *err)
 {
 	char *to = buf_reserve(out, READ_SIZE);
 	ssize_t n;
 
 	if (!to)
 		return error_oom(err);
-	if (in->waiter.until_readable && !in->total) {
-		int r = in->waiter.until_readable(in->fd, in->waiter.context, err);
+	if (reader->waiter.until_readable && !reader->total) {
+		int r = reader->waiter.until_readable(reader->fd, reader->waiter.context, err);
 
 		if (r < 0)
 			return r;
 	}
-	while ((n = read(in->fd, to, READ_SIZE)) < 0) {
+	while ((n = read(reader->fd, to, READ_SIZE)) < 0) {
 		if (errno == EAGAIN)
-			poll(&(struct pollfd){ .fd = in->fd, .events = POLLIN }, 1, -1);
+			poll(&(struct pollfd){ .fd = reader->fd, .events = POLLIN }, 1, -1);
 		else if (errno != EINTR)
-			return byte_reader_error(in, -errno, err);
+			return byte_reader_error(reader, -errno, err);
 	}
 	out->len += (size_t)n;
-	in->taken += (uint64_t)n;
+	reader->taken += (uint64_t)n;
 	return n > 0;
 }
 
-static int byte_reader_unpack(struct byte_reader *in, struct error *err)
+static int byte_reader_unpack(struct byte_reader *reader, struct error *err)
 {
 	const char *why = NULL;
 	ssize_t n;
 
-	if (in->packed_at == in->packed.len) {
+	if (reader->packed_at == reader->packed.len) {
 		int r;
 
-		in->packed_at = in->packed.len = 0;
-		r = byte_reader_read(in, &in->packed, err);
-		in->cut = !r && in->unpacker->wanted;
+		reader->packed_at = reader->packed.len = 0;
+		r = byte_reader_read(reader, &reader->packed, err);
+		reader->cut = !r && reader->unpacker->wanted;
 		if (r <= 0)
 			return r;
 	}
-	n = unpacker_run(in->unpacker, in->packed.data + in->packed_at,
-			 in->packed.len - in->packed_at, &in->window, &why);
+	n = unpacker_run(reader->unpacker, reader->packed.data + reader->packed_at,
+			 reader->packed.len - reader->packed_at, &reader->window, &why);
 	if (n == -ENOMEM)
 		return error_oom(err);
 	if (n < 0)
 		return error_set(err, -EBADMSG, REASON_INVALID,
-				 "cannot decompress %s: %s; check it with `zstd -t`", in->name,
+				 "cannot decompress %s: %s; check it with `zstd -t`", reader->name,
 				 why);
-	in->packed_at += (size_t)n;
+	reader->packed_at += (size_t)n;
 	return 1;
 }
 
-int byte_reader_fill(struct byte_reader *in, size_t want, struct error *err)
+int byte_reader_fill(struct byte_reader *reader, size_t want, struct error *err)
 {
-	while (byte_reader_len(in) < want && !in->ended) {
+	while (byte_reader_len(reader) < want && !reader->ended) {
 		int r;
 
-		if (in->at)
-			buf_consume(&in->window, in->at);
-		in->at = 0;
-		r = in->unpacker ? byte_reader_unpack(in, err)
-				 : byte_reader_read(in, &in->window, err);
+		if (reader->at)
+			buf_consume(&reader->window, reader->at);
+		reader->at = 0;
+		r = reader->unpacker ? byte_reader_unpack(reader, err)
+				     : byte_reader_read(reader, &reader->window, err);
 		if (r < 0)
 			return r;
-		in->ended = !r;
+		reader->ended = !r;
 	}
-	return byte_reader_len(in) >= want;
+	return byte_reader_len(reader) >= want;
 }
 
 static bool is_zstd(const char *data)
@@ -147,39 +147,39 @@ static bool is_zstd(const char *data)
 	       (magic & ZSTD_MAGIC_SKIPPABLE_MASK) == ZSTD_MAGIC_SKIPPABLE_START;
 }
 
-int byte_reader_init(struct byte_reader *in, int fd, const char *name, struct byte_waiter waiter,
-		     struct error *err)
+int byte_reader_init(struct byte_reader *reader, int fd, const char *name,
+		     struct byte_waiter waiter, struct error *err)
 {
 	const off_t base = lseek(fd, 0, SEEK_CUR);
 	struct stat status;
 	int r;
 
-	*in = (struct byte_reader){ .fd = fd, .name = name, .waiter = waiter };
+	*reader = (struct byte_reader){ .fd = fd, .name = name, .waiter = waiter };
 	if (fstat(fd, &status) < 0)
-		return byte_reader_error(in, -errno, err);
+		return byte_reader_error(reader, -errno, err);
 	if (S_ISREG(status.st_mode) && base >= 0 && status.st_size > base) {
-		in->seekable = true;
-		in->base = (uint64_t)base;
-		in->total = (uint64_t)(status.st_size - base);
+		reader->seekable = true;
+		reader->base = (uint64_t)base;
+		reader->total = (uint64_t)(status.st_size - base);
 	}
 
-	r = byte_reader_fill(in, sizeof(uint32_t), err);
-	if (r <= 0 || !is_zstd(byte_reader_data(in)))
+	r = byte_reader_fill(reader, sizeof(uint32_t), err);
+	if (r <= 0 || !is_zstd(byte_reader_data(reader)))
 		return MIN(r, 0);
 
-	in->unpacker = unpacker_new();
-	in->packed = in->window;
-	in->window = (struct buf){ 0 };
-	in->seekable = false;
-	return in->unpacker && buf_reserve(&in->window, 1) ? 0 : error_oom(err);
+	reader->unpacker = unpacker_new();
+	reader->packed = reader->window;
+	reader->window = (struct buf){ 0 };
+	reader->seekable = false;
+	return reader->unpacker && buf_reserve(&reader->window, 1) ? 0 : error_oom(err);
 }
 
-void byte_reader_done(struct byte_reader *in)
+void byte_reader_done(struct byte_reader *reader)
 {
-	closep(&in->fd);
-	buf_done(&in->window);
-	buf_done(&in->packed);
-	in->unpacker = unpacker_free(in->unpacker);
+	closep(&reader->fd);
+	buf_done(&reader->window);
+	buf_done(&reader->packed);
+	reader->unpacker = unpacker_free(reader->unpacker);
 }
 
 static int open_unnamed(const char *folder)
@@ -198,34 +198,34 @@ static int open_unnamed(const char *folder)
 	return fd;
 }
 
-static uint64_t byte_reader_unpacked_max(const struct byte_reader *in)
+static uint64_t byte_reader_unpacked_max(const struct byte_reader *reader)
 {
-	return unpacked_max(in->taken - (in->packed.len - in->packed_at));
+	return unpacked_max(reader->taken - (reader->packed.len - reader->packed_at));
 }
 
-int byte_reader_make_seekable(struct byte_reader *in, struct error *err)
+int byte_reader_make_seekable(struct byte_reader *reader, struct error *err)
 {
 	const char *folder = secure_getenv("TMPDIR");
 	CLEANUP(closep) int copy = -1;
 	int r;
 
-	if (in->seekable)
+	if (reader->seekable)
 		return 0;
 	if (!folder || !*folder)
 		folder = "/tmp";
 
 	r = copy = open_unnamed(folder);
-	while (r >= 0 && byte_reader_len(in)) {
-		r = file_write_all(copy, byte_reader_data(in), byte_reader_len(in));
+	while (r >= 0 && byte_reader_len(reader)) {
+		r = file_write_all(copy, byte_reader_data(reader), byte_reader_len(reader));
 		if (r < 0)
 			break;
-		byte_reader_consume(in, byte_reader_len(in));
-		if (in->unpacker && in->offset > byte_reader_unpacked_max(in))
+		byte_reader_consume(reader, byte_reader_len(reader));
+		if (reader->unpacker && reader->offset > byte_reader_unpacked_max(reader))
 			return error_set(err, -EFBIG, REASON_QUOTA,
 					 "%s unpacks to more than 16 GiB, or than 1,000 times its "
 					 "size; run `zstd -d` on it first",
-					 in->name);
-		r = byte_reader_fill(in, 1, err);
+					 reader->name);
+		r = byte_reader_fill(reader, 1, err);
 		if (r < 0)
 			return r;
 	}
@@ -233,37 +233,37 @@ int byte_reader_make_seekable(struct byte_reader *in, struct error *err)
 		return error_set(err, r, REASON_FAILED,
 				 "cannot copy %s to %s: %s; its index is at its end, so name the "
 				 "plain file itself, or set TMPDIR",
-				 in->name, folder, strerror(-r));
+				 reader->name, folder, strerror(-r));
 
-	closep(&in->fd);
-	in->fd = STEAL_FD(copy);
-	in->unpacker = unpacker_free(in->unpacker);
-	in->seekable = true;
-	in->base = 0;
-	in->total = in->offset;
-	byte_reader_seek(in, 0);
+	closep(&reader->fd);
+	reader->fd = STEAL_FD(copy);
+	reader->unpacker = unpacker_free(reader->unpacker);
+	reader->seekable = true;
+	reader->base = 0;
+	reader->total = reader->offset;
+	byte_reader_seek(reader, 0);
 	return 0;
 }
 
-void byte_reader_seek(struct byte_reader *in, uint64_t offset)
+void byte_reader_seek(struct byte_reader *reader, uint64_t offset)
 {
-	in->offset = in->taken = MIN(offset, in->total);
-	in->at = in->window.len = 0;
-	in->ended = lseek(in->fd, (off_t)(in->base + in->offset), SEEK_SET) < 0;
+	reader->offset = reader->taken = MIN(offset, reader->total);
+	reader->at = reader->window.len = 0;
+	reader->ended = lseek(reader->fd, (off_t)(reader->base + reader->offset), SEEK_SET) < 0;
 }
 
-int byte_reader_read_at(const struct byte_reader *in, uint64_t offset, void *data, size_t len,
+int byte_reader_read_at(const struct byte_reader *reader, uint64_t offset, void *data, size_t len,
 			struct error *err)
 {
 	for (size_t done = 0; done < len;) {
-		ssize_t n = pread(in->fd, (char *)data + done, len - done,
-				  (off_t)(in->base + offset + done));
+		ssize_t n = pread(reader->fd, (char *)data + done, len - done,
+				  (off_t)(reader->base + offset + done));
 
 		if (n < 0 && errno != EINTR)
-			return byte_reader_error(in, -errno, err);
+			return byte_reader_error(reader, -errno, err);
 		if (!n)
 			return error_set(err, -ENODATA, REASON_INVALID,
-					 "%s shrank while it was read; read a copy", in->name);
+					 "%s shrank while it was read; read a copy", reader->name);
 		done += (size_t)MAX(n, 0);
 	}
 	return 0;

@@ -5,8 +5,7 @@
 #include "base/buf.h"
 #include "base/error.h"
 
-/* What unpacking may cost: the window in memory, and the copy that byte_reader_make_seekable()
- * makes. */
+/* Limits on zstd's window, and on the copy that byte_reader_make_seekable() makes. */
 #define ZSTD_WINDOW_LOG 27
 #define BYTE_READER_UNPACKED_MAX (16 * KIB * MIB)
 
@@ -18,8 +17,7 @@ static inline uint64_t unpacked_max(uint64_t packed)
 
 struct unpacker;
 
-/* Lets a caller work while a pipe is idle. @until_readable returns 0 then, or an error to give up.
- */
+/* Lets a caller work while a pipe is idle. The callback returns 0, or an error to stop reading. */
 struct byte_waiter {
 	int (*until_readable)(int fd, void *context, struct error *err);
 	void *context;
@@ -30,7 +28,7 @@ struct byte_reader {
 	uint64_t offset; /* of byte_reader_data() in the unpacked input */
 	uint64_t taken, total; /* of the input as it is stored; the total is 0 if unknown */
 	bool seekable; /* then `total` is known */
-	bool ended; /* nothing follows the window */
+	bool ended; /* the window holds the last bytes */
 	bool cut; /* it ended within a zstd frame */
 
 	int fd;
@@ -44,36 +42,35 @@ struct byte_reader {
 };
 
 /* Takes @fd and borrows @name. Call byte_reader_done() after a failure too. */
-int byte_reader_init(struct byte_reader *in, int fd, const char *name, struct byte_waiter waiter,
-		     struct error *err);
-void byte_reader_done(struct byte_reader *in);
+int byte_reader_init(struct byte_reader *reader, int fd, const char *name,
+		     struct byte_waiter waiter, struct error *err);
+void byte_reader_done(struct byte_reader *reader);
 
 /* The window, at any alignment. Valid until the next call that reads. */
-static inline const char *byte_reader_data(const struct byte_reader *in)
+static inline const char *byte_reader_data(const struct byte_reader *reader)
 {
-	return in->window.data + in->at;
+	return reader->window.data + reader->at;
 }
 
-static inline size_t byte_reader_len(const struct byte_reader *in)
+static inline size_t byte_reader_len(const struct byte_reader *reader)
 {
-	return in->window.len - in->at;
+	return reader->window.len - reader->at;
 }
 
-static inline void byte_reader_consume(struct byte_reader *in, size_t len)
+static inline void byte_reader_consume(struct byte_reader *reader, size_t len)
 {
-	in->at += len;
-	in->offset += len;
+	reader->at += len;
+	reader->offset += len;
 }
 
 /* Reads until the window holds @want bytes: 1. Gives 0 if the input ends before that. */
-int byte_reader_fill(struct byte_reader *in, size_t want, struct error *err);
+int byte_reader_fill(struct byte_reader *reader, size_t want, struct error *err);
 
 /* Copies a pipe or compressed input to an unnamed file. Nothing must have been consumed. */
-int byte_reader_make_seekable(struct byte_reader *in, struct error *err);
-/* These two need a seekable byte reader. byte_reader_read_at() reads it all, and leaves the window
- * alone. */
-void byte_reader_seek(struct byte_reader *in, uint64_t offset);
-int byte_reader_read_at(const struct byte_reader *in, uint64_t offset, void *data, size_t len,
+int byte_reader_make_seekable(struct byte_reader *reader, struct error *err);
+/* These two need a seekable reader. The second reads all @len bytes, and keeps the window. */
+void byte_reader_seek(struct byte_reader *reader, uint64_t offset);
+int byte_reader_read_at(const struct byte_reader *reader, uint64_t offset, void *data, size_t len,
 			struct error *err);
 
 /* A zstd stream that comes in pieces. */

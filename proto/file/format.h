@@ -6,7 +6,7 @@
 #include "file/byte_reader.h"
 
 #define FORMAT_MAGIC_MAX 8
-#define FORMAT_STEP 1000 /* about so many records a step */
+#define FORMAT_STEP 1000 /* roughly the records in one step */
 
 /* What a format knows once it is open. */
 struct format_facts {
@@ -19,7 +19,7 @@ struct format_facts {
 struct format {
 	/* By the first bytes: FORMAT_MAGIC_MAX of them, unless the input is shorter; never 0. */
 	bool (*claims)(const char *data, size_t len);
-	/* Nothing of @byte reader is consumed yet. It and @facts outlive the state. */
+	/* Nothing of @in is consumed yet. It and @facts outlive the state. */
 	int (*open)(void **ret, struct byte_reader *in, struct format_facts *facts,
 		    struct error *err);
 	/*

@@ -12,10 +12,10 @@ static const struct format *const formats[] = {
 	&format_recording,
 };
 
-/* What people mistake for something that we read. */
+/* Formats that we do not read, but that users are likely to try. */
 static const struct {
 	const char *magic, *advice;
-} strangers[] = {
+} other_formats[] = {
 	{ "\x1f\x8b", "is compressed with gzip; pipe it through `zcat`" },
 	{ "\3757zXZ", "is compressed with xz; pipe it through `xzcat`" },
 	{ "BZh", "is compressed with bzip2; pipe it through `bzcat`" },
@@ -87,12 +87,12 @@ static int reader_recognise(struct reader *reader, struct error *err)
 			return 0;
 		}
 	}
-	for (size_t i = 0; i < ARRAY_SIZE(strangers); i++) {
-		size_t n = strlen(strangers[i].magic);
+	for (size_t i = 0; i < ARRAY_SIZE(other_formats); i++) {
+		size_t n = strlen(other_formats[i].magic);
 
-		if (n <= len && !memcmp(data, strangers[i].magic, n))
+		if (n <= len && !memcmp(data, other_formats[i].magic, n))
 			return error_set(err, -EBADMSG, REASON_UNSUPPORTED, "%s %s", reader->name,
-					 strangers[i].advice);
+					 other_formats[i].advice);
 	}
 	return error_set(err, -EBADMSG, REASON_INVALID,
 			 "%s is not a perf.data, a DS dump or a recording (line 1 is no JSON "

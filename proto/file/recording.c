@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: MIT
 /*
  * dsd's own recordings, also after a trip through jq or an editor. One that has a header must have
- * its end, or it was cut short. Without a header it is an excerpt, of which that cannot be told.
+ * its end, or it was cut short. Without a header it is an excerpt, which may or may not be
+ * complete.
  */
 #include <inttypes.h>
 
@@ -22,8 +23,8 @@ struct recording {
 	struct record record;
 	bool held; /* `record` is parsed and not yet sent */
 	bool has_header, has_config;
-	struct balance seen; /* all that an excerpt can tell */
-	struct json_object *end; /* waits until nothing is known to follow */
+	struct balance seen; /* our own count, for the end record of an excerpt */
+	struct json_object *end; /* held back until the end of the input */
 };
 
 static bool is_space(char c)
@@ -293,7 +294,7 @@ static int recording_send(struct recording *recording, struct sink *sink, struct
 	return 0;
 }
 
-/* A later version's records are passed over in silence, unless they may be samples misspelt. */
+/* Unknown types, as of a later version, get a notice only if samples are missing. */
 static void recording_tell_skipped(const struct recording *recording, struct sink *sink)
 {
 	if (recording->skipped && (!recording->end || json_get_uint(recording->end, "delivered") >

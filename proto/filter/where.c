@@ -242,14 +242,14 @@ static int take_test(struct scanner *s)
 }
 
 /* A pair of parentheses that is open, or the whole expression. */
-struct group {
+struct where_group {
 	unsigned int first; /* its first step */
 	unsigned int all; /* the first step of its current run of `and` */
 	bool negated;
 };
 
 /* Opens groups up to the next test, and takes that. */
-static int take_unit(struct scanner *s, struct group *groups, int *depth)
+static int take_unit(struct scanner *s, struct where_group *groups, int *depth)
 {
 	unsigned int first = s->where->n_steps;
 	bool negated = false;
@@ -266,7 +266,7 @@ static int take_unit(struct scanner *s, struct group *groups, int *depth)
 			return error_set(s->err, -E2BIG, REASON_INVALID,
 					 "more than %d levels of parentheses; flatten the filter",
 					 WHERE_DEPTH_MAX);
-		groups[++*depth] = (struct group){ first, first, negated };
+		groups[++*depth] = (struct where_group){ first, first, negated };
 		negated = false;
 	}
 
@@ -278,7 +278,7 @@ static int take_unit(struct scanner *s, struct group *groups, int *depth)
 
 static int take_expression(struct scanner *s)
 {
-	struct group groups[WHERE_DEPTH_MAX + 1] = { 0 };
+	struct where_group groups[WHERE_DEPTH_MAX + 1] = { 0 };
 	struct where *where = s->where;
 	int depth = 0;
 

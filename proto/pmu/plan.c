@@ -14,7 +14,7 @@
 #define NAME_MAX_LEN (EVENT_TEXT_MAX + 8)
 
 /* What plan_build() keeps beside each request. */
-struct member {
+struct plan_member {
 	const struct request *request;
 	char name[NAME_MAX_LEN];
 	struct resolved resolved;
@@ -81,7 +81,7 @@ static bool is_companion(const struct resolved *resolved)
 }
 
 /* The member that needs a companion and has none before it, or NULL. */
-static const struct member *find_unaccompanied(const struct member *members, size_t n)
+static const struct plan_member *find_unaccompanied(const struct plan_member *members, size_t n)
 {
 	for (size_t i = 0; i < n && !is_companion(&members[i].resolved); i++)
 		if (members[i].resolved.memory == MEMORY_LOAD_LATENCY &&
@@ -90,7 +90,7 @@ static const struct member *find_unaccompanied(const struct member *members, siz
 	return NULL;
 }
 
-static int add_companion(struct planner *planner, const struct member *loads,
+static int add_companion(struct planner *planner, const struct plan_member *loads,
 			 const struct cpuset *cpus, struct error *err)
 {
 	struct resolved resolved = {
@@ -117,8 +117,8 @@ static int add_companion(struct planner *planner, const struct member *loads,
 
 /* As in perf: with S on the first, the others only count, unless they have a period of their own.
  */
-static enum plan_output choose_output(const struct member *member, const struct member *first,
-				      size_t n)
+static enum plan_output choose_output(const struct plan_member *member,
+				      const struct plan_member *first, size_t n)
 {
 	const struct request *request = member->request;
 
@@ -133,11 +133,11 @@ static enum plan_output choose_output(const struct member *member, const struct 
 	return OUTPUT_SAMPLES;
 }
 
-static int check_group(const struct member *members, size_t n, struct error *err)
+static int check_group(const struct plan_member *members, size_t n, struct error *err)
 {
-	const struct member *counter = NULL;
+	const struct plan_member *counter = NULL;
 
-	for (const struct member *member = members; member < members + n; member++) {
+	for (const struct plan_member *member = members; member < members + n; member++) {
 		const struct request *request = member->request;
 		enum event_kind kind = member->resolved.kind;
 
@@ -160,17 +160,17 @@ static int check_group(const struct member *members, size_t n, struct error *err
 }
 
 /* Adds the resolved @members as one group on @cpus. */
-static int add_group(struct planner *planner, struct member *members, size_t n,
+static int add_group(struct planner *planner, struct plan_member *members, size_t n,
 		     const struct cpuset *cpus, struct error *err)
 {
-	const struct member *loads = find_unaccompanied(members, n);
-	const struct member *first = members + (n > 1 && is_companion(&members->resolved));
+	const struct plan_member *loads = find_unaccompanied(members, n);
+	const struct plan_member *first = members + (n > 1 && is_companion(&members->resolved));
 	unsigned int modifiers = members->request->modifiers;
 	struct plan *plan = planner->plan;
 	size_t leader = plan->n_events;
 	int r = loads ? add_companion(planner, loads, cpus, err) : 0;
 
-	for (struct member *member = members; !r && member < members + n; member++) {
+	for (struct plan_member *member = members; !r && member < members + n; member++) {
 		enum plan_output output = choose_output(member, first, n);
 		struct plan_event *event = plan_add(plan, member->name, output, leader, cpus);
 
@@ -193,7 +193,7 @@ static int add_group(struct planner *planner, struct member *members, size_t n,
 }
 
 /* Plans the group for one core PMU. -EXDEV if it is not meant for that, -ENXIO if on no CPU. */
-static int add_group_on(struct planner *planner, struct member *members, size_t n,
+static int add_group_on(struct planner *planner, struct plan_member *members, size_t n,
 			const struct pmu *core, bool *ret_on_core, struct error *err)
 {
 	struct cpuset cpus = planner->cpus;
@@ -235,7 +235,8 @@ static bool planner_uses(const struct planner *planner, const struct pmu *pmu)
 	return cpuset_count(&cpus);
 }
 
-static int plan_group(struct planner *planner, struct member *members, size_t n, struct error *err)
+static int plan_group(struct planner *planner, struct plan_member *members, size_t n,
+		      struct error *err)
 {
 	const struct pmu *core = machine_next_core(planner->machine, NULL), *left_out = NULL;
 	struct plan *plan = planner->plan;
@@ -273,7 +274,8 @@ static int plan_group(struct planner *planner, struct member *members, size_t n,
 }
 
 /* An event that is given twice gets #2; a name= that is given twice is a mistake. */
-static int name_members(struct member *members, const struct request_list *list, struct error *err)
+static int name_members(struct plan_member *members, const struct request_list *list,
+			struct error *err)
 {
 	for (size_t i = 0; i < list->n; i++) {
 		const struct request *request = &list->requests[i];
@@ -406,7 +408,7 @@ static int summarize(struct planner *planner, struct error *err)
 
 static int plan_build(struct planner *planner, const struct request_list *list, struct error *err)
 {
-	CLEANUP(freep) struct member *members = calloc(PLAN_EVENTS_MAX, sizeof(*members));
+	CLEANUP(freep) struct plan_member *members = calloc(PLAN_EVENTS_MAX, sizeof(*members));
 	const char *regs = planner->spec->regs;
 	int r;
 

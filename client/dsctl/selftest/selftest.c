@@ -32,85 +32,85 @@ struct trial_session {
 	pid_t child;
 };
 
-static void run_done(struct trial_session *run)
+static void trial_session_done(struct trial_session *session)
 {
-	closep(&run->gate);
-	if (run->child > 0) {
-		kill(run->child, SIGKILL);
-		waitpid(run->child, NULL, 0);
+	closep(&session->gate);
+	if (session->child > 0) {
+		kill(session->child, SIGKILL);
+		waitpid(session->child, NULL, 0);
 	}
-	if (run->memory != MAP_FAILED)
-		munmap(run->memory, run->tally.bytes);
+	if (session->memory != MAP_FAILED)
+		munmap(session->memory, session->tally.bytes);
 }
 
-static int run_fork(struct trial_session *run, struct error *err)
+static int trial_session_fork(struct trial_session *session, struct error *err)
 {
-	struct tally *tally = &run->tally;
+	struct tally *tally = &session->tally;
 	uint64_t rounds;
 	int ends[2];
 
 	tally->bytes = trial_bytes(tally->trial);
-	run->memory = mmap(NULL, tally->bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS,
-			   -1, 0);
-	if (run->memory == MAP_FAILED || pipe2(ends, O_CLOEXEC) < 0)
+	session->memory = mmap(NULL, tally->bytes, PROT_READ | PROT_WRITE,
+			       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	if (session->memory == MAP_FAILED || pipe2(ends, O_CLOEXEC) < 0)
 		return error_set(err, -errno, REASON_FAILED, "cannot prepare the workload: %s",
 				 strerror(errno));
-	/* A huge page is one fault for many rounds; to a chase it spares misses of the TLB. */
-	madvise(run->memory, tally->bytes,
+	/* Huge pages would hide page faults, but spare the hardware trials TLB misses. */
+	madvise(session->memory, tally->bytes,
 		tally->trial->hardware ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
 
-	run->gate = ends[1];
-	run->child = fork();
-	if (run->child == 0) {
+	session->gate = ends[1];
+	session->child = fork();
+	if (session->child == 0) {
 		close(ends[1]);
 		prctl(PR_SET_NAME, "dsd-selftest");
 		if (read(ends[0], &rounds, sizeof(rounds)) == sizeof(rounds))
-			trial_run(tally->trial, run->memory, tally->bytes, rounds);
+			trial_run(tally->trial, session->memory, tally->bytes, rounds);
 		_exit(0);
 	}
 	close(ends[0]);
-	if (run->child < 0)
+	if (session->child < 0)
 		return error_set(err, -errno, REASON_FAILED, "cannot start the workload: %s",
 				 strerror(errno));
-	tally->pid = (uint64_t)run->child;
-	tally->memory = (uintptr_t)run->memory;
+	tally->pid = (uint64_t)session->child;
+	tally->memory = (uintptr_t)session->memory;
 	return 0;
 }
 
-static int run_take(struct input_stage *stage, const struct process *process, struct record *record,
-		    struct error *err)
+static int trial_session_take(struct input_stage *stage, const struct process *process,
+			      struct record *record, struct error *err)
 {
-	struct trial_session *run = container_of(stage, struct trial_session, stage);
-	const struct trial *trial = run->tally.trial;
+	struct trial_session *session = container_of(stage, struct trial_session, stage);
+	const struct trial *trial = session->tally.trial;
 
 	if (record->type == RECORD_HEADER) {
 		const char *source = json_get_string(record->json, "source");
 
-		run->tally.modelled = source && streq(source, "model");
-		json_set_string(run->result, "source", source);
-	} else if (record->type == RECORD_CONFIG && run->gate >= 0) {
-		const bool longer = run->tally.modelled && (trial->expects & EXPECT_BRANCH);
+		session->tally.modelled = source && streq(source, "model");
+		json_set_string(session->result, "source", source);
+	} else if (record->type == RECORD_CONFIG && session->gate >= 0) {
+		const bool longer = session->tally.modelled && (trial->expects & EXPECT_BRANCH);
 		const uint64_t rounds = trial->rounds * (longer ? MODEL_TRACE_FACTOR : 1);
 
 		/* If the workload is gone, the session ends without samples and fails. */
-		if (write(run->gate, &rounds, sizeof(rounds)) < 0)
+		if (write(session->gate, &rounds, sizeof(rounds)) < 0)
 			diag("cannot release the workload: %s", strerror(errno));
-		closep(&run->gate);
+		closep(&session->gate);
 	}
-	tally_add(&run->tally, record);
+	tally_add(&session->tally, record);
 	return 0;
 }
 
-static int run_sample(struct trial_session *run, const char *socket, const char *source,
-		      struct error *err)
+static int trial_session_sample(struct trial_session *session, const char *socket,
+				const char *source, struct error *err)
 {
-	const struct trial *trial = run->tally.trial;
+	const struct trial *trial = session->tally.trial;
 	CLEANUP(spec_done) struct spec spec = {};
 	CLEANUP(input_freep) struct input *input = NULL;
 	char pid[32], period[32];
 	int r;
 
-	snprintf(pid, sizeof(pid), "%d", run->child);
+	snprintf(pid, sizeof(pid), "%d", session->child);
 	snprintf(period, sizeof(period), "%llu", (unsigned long long)trial->period);
 	r = spec_set(&spec, SPEC_EVENT, trial->event, err)
 		    ?: spec_set(&spec, SPEC_PERIOD, period, err)
@@ -120,7 +120,7 @@ static int run_sample(struct trial_session *run, const char *socket, const char 
 		r = input_new(&input,
 			      &(struct input_options){
 				      .socket = socket, .spec = spec, .duration = TRIAL_LIMIT },
-			      &run->stage, err);
+			      &session->stage, err);
 	return r < 0 ? r : input_run(input, err);
 }
 
@@ -152,9 +152,9 @@ static enum verdict add_findings(const struct tally *tally, struct json_object *
 static enum verdict try(const struct trial *trial, const char *socket, const char *source,
 			struct json_object *result)
 {
-	CLEANUP(run_done)
-	struct trial_session run = {
-		{ .take = run_take }, { trial }, result, MAP_FAILED, .gate = -1
+	CLEANUP(trial_session_done)
+	struct trial_session session = {
+		{ .take = trial_session_take }, { trial }, result, MAP_FAILED, .gate = -1
 	};
 	struct error err = {};
 	int r;
@@ -163,11 +163,12 @@ static enum verdict try(const struct trial *trial, const char *socket, const cha
 	json_set_string(result, "workload", trial->name);
 	json_set_string(result, "event", trial->event);
 	diag_divert(keep_notice, json_set(result, "notices", json_object_new_array()));
-	r = run_fork(&run, &err) ?: run_sample(&run, socket, source, &err);
+	r = trial_session_fork(&session, &err)
+		    ?: trial_session_sample(&session, socket, source, &err);
 	diag_divert(NULL, NULL);
 
 	if (r >= 0)
-		return add_findings(&run.tally, result);
+		return add_findings(&session.tally, result);
 	json_set_string(result, "reason", err.message);
 	return err.reason == REASON_FAILED || err.reason == REASON_INVALID ? VERDICT_FAILED
 									   : VERDICT_SKIPPED;

@@ -55,7 +55,7 @@ bool end_is_failure(struct json_object *end)
 	return ending && ending->failure;
 }
 
-static bool warnings_is_news(struct warnings *warnings, const char *key)
+static bool warnings_first_time(struct warnings *warnings, const char *key)
 {
 	uint64_t hash = hash_bytes(key, strlen(key));
 
@@ -74,7 +74,7 @@ static void tell_notices(struct warnings *warnings, struct json_object *json)
 	for (size_t i = 0; i < json_length(notices); i++) {
 		const char *text = json_object_get_string(json_object_array_get_idx(notices, i));
 
-		if (text && warnings_is_news(warnings, text))
+		if (text && warnings_first_time(warnings, text))
 			diag("%s", text);
 	}
 }
@@ -95,15 +95,15 @@ static void tell_state(struct warnings *warnings, struct json_object *json)
 	char text[1024], subject[64] = "";
 
 	if (streq(state, "notice")) {
-		if (reason && warnings_is_news(warnings, reason))
+		if (reason && warnings_first_time(warnings, reason))
 			diag("%s", reason);
 		return;
 	}
-	/* These two change only when somebody acts, so each change is news. */
+	/* These two change only when somebody acts, so every change is printed. */
 	if (streq(state, "paused") || streq(state, "error")) {
 		if (!active)
 			diag("sampling goes on");
-		else if (warnings->live || warnings_is_news(warnings, state))
+		else if (warnings->live || warnings_first_time(warnings, state))
 			diag("sampling %s%s%s", streq(state, "paused") ? "is paused" : "has failed",
 			     reason ? ": " : "", reason ?: "");
 		return;
@@ -116,7 +116,7 @@ static void tell_state(struct warnings *warnings, struct json_object *json)
 		snprintf(subject, sizeof(subject), " (pid %" PRIu64 ")",
 			 json_get_uint(json, "pid"));
 	snprintf(text, sizeof(text), "%s%s", state, subject);
-	if (warnings_is_news(warnings, text))
+	if (warnings_first_time(warnings, text))
 		diag("%s%s%s", text, reason ? ": " : "", reason ?: "");
 }
 
@@ -162,7 +162,8 @@ static void tell_record(struct warnings *warnings, const struct record *record)
 		tell_notices(warnings, record->json);
 		break;
 	case RECORD_LOST:
-		if (warnings->live && warnings_is_news(warnings, stage_names[record->lost.stage]))
+		if (warnings->live &&
+		    warnings_first_time(warnings, stage_names[record->lost.stage]))
 			diag("%s samples: %s", record->lost.count ? "losing" : "perhaps losing",
 			     stage_remedies[record->lost.stage]);
 		break;
@@ -252,7 +253,7 @@ void warn_of_symbols(struct symbols *symbols)
 	if (told > PROBLEMS_TOLD_MAX)
 		diag("symbols of %zu more files are missing or in doubt", told - PROBLEMS_TOLD_MAX);
 
-	/* Most of a distribution's files are, so they share one line. */
+	/* Most of a distribution's files are stripped, so they share one line. */
 	if (stripped == 1)
 		diag("symbols of %s: %s", first_stripped->path->str, first_stripped->why);
 	else if (stripped)

@@ -17,7 +17,7 @@
 #define HELD_MAX (256 * MIB) /* their rings, with the bytes that cannot be decoded yet */
 #define STEP_RECORDS 1000
 
-struct ring {
+struct dump_ring {
 	struct list in_ready;
 	struct dsd_cpu_info cpu;
 	struct buf bytes;
@@ -26,7 +26,7 @@ struct ring {
 	uint64_t written;
 };
 
-struct part {
+struct dump_part {
 	struct list in_dump;
 	uint32_t id, sequence;
 	bool announced, ended;
@@ -53,10 +53,10 @@ struct ds_dump {
 	struct pebs_scratch scratch;
 };
 
-static struct part *part_free(struct part *part)
+static struct dump_part *part_free(struct dump_part *part)
 {
 	table_for_each(slot, &part->rings)
-		buf_done(&((struct ring *)slot->value)->bytes);
+		buf_done(&((struct dump_ring *)slot->value)->bytes);
 	table_done_free(&part->rings);
 	text_pool_done(&part->names);
 	json_object_put(part->description);
@@ -65,13 +65,13 @@ static struct part *part_free(struct part *part)
 	return NULL;
 }
 
-DEFINE_CLEANUP(struct part, part_free)
+DEFINE_CLEANUP(struct dump_part, part_free)
 
 struct ds_dump *ds_dump_free(struct ds_dump *dump)
 {
 	if (!dump)
 		return NULL;
-	list_for_each(struct part, part, &dump->parts, in_dump)
+	list_for_each(struct dump_part, part, &dump->parts, in_dump)
 		part_free(part);
 	json_object_put(dump->header);
 	buf_done(&dump->content);
@@ -93,7 +93,8 @@ static int dump_cut_short(const struct ds_dump *dump, struct error *err)
 			 dump->input->name, dump->offset);
 }
 
-static bool part_read_event(struct part *part, struct json_object *json, struct ds_event *event)
+static bool part_read_event(struct dump_part *part, struct json_object *json,
+			    struct ds_event *event)
 {
 	const char *name = json_get_string(json, "name"), *regs = json_get_string(json, "regs");
 	struct json_object *fields = json_get(json, "fields", json_type_array);
@@ -110,7 +111,7 @@ static bool part_read_event(struct part *part, struct json_object *json, struct 
 	return event->name;
 }
 
-static bool part_read_session(struct part *part)
+static bool part_read_session(struct dump_part *part)
 {
 	struct json_object *pebs = json_get(part->description, "pebs", json_type_array);
 	const char *bts = json_get_string(part->description, "bts");
@@ -129,7 +130,7 @@ static bool part_read_session(struct part *part)
 
 static int dump_add_part(struct ds_dump *dump, const struct ds_section *section, struct error *err)
 {
-	CLEANUP(part_freep) struct part *part = calloc(1, sizeof(*part));
+	CLEANUP(part_freep) struct dump_part *part = calloc(1, sizeof(*part));
 	uint64_t format;
 
 	if (!part)
@@ -160,9 +161,10 @@ static int dump_add_part(struct ds_dump *dump, const struct ds_section *section,
 	return 0;
 }
 
-static int dump_take_cpu(struct ds_dump *dump, struct part *part, uint32_t cpu, struct error *err)
+static int dump_take_cpu(struct ds_dump *dump, struct dump_part *part, uint32_t cpu,
+			 struct error *err)
 {
-	struct ring *ring = table_get(&part->rings, cpu);
+	struct dump_ring *ring = table_get(&part->rings, cpu);
 
 	if (dump->content.len < sizeof(ring->cpu) || cpu >= CPUSET_MAX)
 		return dump_damaged(dump, "a CPU section is impossible", err);
@@ -188,7 +190,7 @@ static int dump_take_cpu(struct ds_dump *dump, struct part *part, uint32_t cpu, 
 }
 
 /* Shows the cursor the frames that are whole now, or else one that it will refuse. */
-static int ring_extend(struct ring *ring, const struct buf *content)
+static int ring_extend(struct dump_ring *ring, const struct buf *content)
 {
 	struct ds_cursor *cursor = &ring->cursor;
 
@@ -215,10 +217,10 @@ static bool section_is(const struct ds_section *section, const char *tag)
 	return !memcmp(section->tag, tag, sizeof(section->tag));
 }
 
-static int dump_take_ring(struct ds_dump *dump, struct part *part, const struct ds_section *section,
-			  struct error *err)
+static int dump_take_ring(struct ds_dump *dump, struct dump_part *part,
+			  const struct ds_section *section, struct error *err)
 {
-	struct ring *ring = table_get(&part->rings, section->cpu);
+	struct dump_ring *ring = table_get(&part->rings, section->cpu);
 	const struct dsd_ring_header *totals = (const void *)dump->content.data;
 
 	if (!ring)
@@ -240,12 +242,12 @@ static int dump_take_ring(struct ds_dump *dump, struct part *part, const struct 
 
 static int dump_take(struct ds_dump *dump, const struct ds_section *section, struct error *err)
 {
-	struct part *part = NULL;
+	struct dump_part *part = NULL;
 
 	if (section_is(section, DS_TAG_DESCRIPTION))
 		return dump_add_part(dump, section, err);
 
-	list_for_each(struct part, candidate, &dump->parts, in_dump)
+	list_for_each(struct dump_part, candidate, &dump->parts, in_dump)
 		if (candidate->id == section->part && !candidate->ended)
 			part = candidate;
 	if (!part || section->sequence != part->sequence++)
@@ -340,7 +342,7 @@ int ds_dump_new(struct ds_dump **ret, struct ds_dump_input *input, struct error 
 	if (r <= 0)
 		return r ?: dump_cut_short(dump, err);
 
-	description = container_of(dump->parts.next, struct part, in_dump)->description;
+	description = container_of(dump->parts.next, struct dump_part, in_dump)->description;
 	dump->header = record_json_new(RECORD_HEADER);
 	if (!dump->header)
 		return error_oom(err);
@@ -362,7 +364,7 @@ struct json_object *ds_dump_header(const struct ds_dump *dump)
 	return dump->header;
 }
 
-static void dump_announce(struct ds_dump *dump, struct part *part)
+static void dump_announce(struct ds_dump *dump, struct dump_part *part)
 {
 	struct json_object *config = record_json_new(RECORD_CONFIG);
 
@@ -377,8 +379,8 @@ static void dump_announce(struct ds_dump *dump, struct part *part)
 	sink_put_json(dump->out, RECORD_CONFIG, config);
 }
 
-static int dump_ring_fault(const struct ds_dump *dump, const struct ring *ring, const char *why,
-			   struct error *err)
+static int dump_ring_fault(const struct ds_dump *dump, const struct dump_ring *ring,
+			   const char *why, struct error *err)
 {
 	return error_set(err, -EBADMSG, REASON_INVALID,
 			 "%s: cannot decode CPU %u after %" PRIu64
@@ -387,7 +389,7 @@ static int dump_ring_fault(const struct ds_dump *dump, const struct ring *ring, 
 }
 
 /* Keeps only the start of a frame, if the ring ends in one. */
-static int dump_trim(struct ds_dump *dump, struct ring *ring)
+static int dump_trim(struct ds_dump *dump, struct dump_ring *ring)
 {
 	struct ds_cursor *cursor = &ring->cursor;
 	struct buf rest = { 0 };
@@ -407,7 +409,7 @@ static int dump_trim(struct ds_dump *dump, struct ring *ring)
 	return 0;
 }
 
-static int dump_decode(struct ds_dump *dump, struct ring *ring, struct error *err)
+static int dump_decode(struct ds_dump *dump, struct dump_ring *ring, struct error *err)
 {
 	uint64_t time = ds_cursor_peek(&ring->cursor);
 
@@ -422,9 +424,9 @@ static int dump_decode(struct ds_dump *dump, struct ring *ring, struct error *er
 }
 
 /* Drops a part that has given all that it has, and checks that against the driver's books. */
-static int dump_retire(struct ds_dump *dump, struct part *done, struct error *err)
+static int dump_retire(struct ds_dump *dump, struct dump_part *done, struct error *err)
 {
-	CLEANUP(part_freep) struct part *part = done;
+	CLEANUP(part_freep) struct dump_part *part = done;
 
 	dump->n_parts--;
 	dump->described -= part->described;
@@ -434,7 +436,7 @@ static int dump_retire(struct ds_dump *dump, struct part *done, struct error *er
 		return 1;
 	}
 	table_for_each(slot, &part->rings) {
-		const struct ring *ring = slot->value;
+		const struct dump_ring *ring = slot->value;
 
 		dump->held -= sizeof(*ring) + ring->bytes.len;
 		if (ring->has_totals && ring->written != ring->cursor.records)
@@ -445,14 +447,14 @@ static int dump_retire(struct ds_dump *dump, struct part *done, struct error *er
 
 int ds_dump_step(struct ds_dump *dump, struct sink *sink, struct error *err)
 {
-	struct part *part = list_first(&dump->parts, struct part, in_dump);
+	struct dump_part *part = list_first(&dump->parts, struct dump_part, in_dump);
 	int r;
 
 	dump->out = sink;
 	if (part && !part->announced)
 		dump_announce(dump, part);
 	if (part && !list_empty(&part->ready))
-		return dump_decode(dump, container_of(part->ready.next, struct ring, in_ready),
+		return dump_decode(dump, container_of(part->ready.next, struct dump_ring, in_ready),
 				   err);
 	if (part && (part->ended || dump->exhausted))
 		return dump_retire(dump, part, err);

@@ -5,30 +5,30 @@
 #include "decode/perf.h"
 #include "file/perf/layout.h"
 
-/* A cursor that yields zeros past its end, and remembers that it did. */
-struct bytes {
+/* Bytes that are taken from the front. Reading past the end gives zeros and sets `overrun`. */
+struct byte_span {
 	const char *at;
 	size_t len;
 	bool overrun;
 };
 
-static inline struct bytes bytes_take(struct bytes *bytes, uint64_t len)
+static inline struct byte_span bytes_take(struct byte_span *bytes, uint64_t len)
 {
-	struct bytes taken = { bytes->at, len };
+	struct byte_span taken = { bytes->at, len };
 
 	if (len > bytes->len) {
 		bytes->overrun = true;
 		bytes->len = 0;
-		return (struct bytes){ bytes->at, 0, true };
+		return (struct byte_span){ bytes->at, 0, true };
 	}
 	bytes->at += len;
 	bytes->len -= len;
 	return taken;
 }
 
-static inline uint64_t bytes_number(struct bytes *bytes, size_t size)
+static inline uint64_t bytes_number(struct byte_span *bytes, size_t size)
 {
-	struct bytes taken = bytes_take(bytes, size);
+	struct byte_span taken = bytes_take(bytes, size);
 	uint64_t value = 0;
 
 	if (!taken.overrun)
@@ -36,20 +36,20 @@ static inline uint64_t bytes_number(struct bytes *bytes, size_t size)
 	return value;
 }
 
-static inline uint32_t bytes_u32(struct bytes *bytes)
+static inline uint32_t bytes_u32(struct byte_span *bytes)
 {
 	return (uint32_t)bytes_number(bytes, sizeof(uint32_t));
 }
 
-static inline uint64_t bytes_u64(struct bytes *bytes)
+static inline uint64_t bytes_u64(struct byte_span *bytes)
 {
 	return bytes_number(bytes, sizeof(uint64_t));
 }
 
 /* A string with its length in front. */
-static inline struct bytes bytes_string(struct bytes *bytes)
+static inline struct byte_span bytes_string(struct byte_span *bytes)
 {
-	struct bytes string = bytes_take(bytes, bytes_u32(bytes));
+	struct byte_span string = bytes_take(bytes, bytes_u32(bytes));
 
 	string.len = strnlen(string.at, string.len);
 	return string;
@@ -71,9 +71,9 @@ static inline uint64_t word_at(const void *record, size_t index)
 	return word;
 }
 
-static inline struct bytes body_of(const void *record)
+static inline struct byte_span body_of(const void *record)
 {
 	const size_t head = sizeof(struct perf_event_header);
 
-	return (struct bytes){ (const char *)record + head, header_at(record).size - head };
+	return (struct byte_span){ (const char *)record + head, header_at(record).size - head };
 }

@@ -93,7 +93,8 @@ static int events_refuse(const char **ret_why, const char *why)
 	return -EBADMSG;
 }
 
-int events_add(struct events *events, struct bytes attr, struct bytes ids, const char **ret_why)
+int events_add(struct events *events, struct byte_span attr, struct byte_span ids,
+	       const char **ret_why)
 {
 	CLEANUP(freep) struct file_event *fresh = calloc(1, sizeof(*fresh));
 	const struct perf_event_attr *first;
@@ -106,7 +107,7 @@ int events_add(struct events *events, struct bytes attr, struct bytes ids, const
 	if (events->n >= EVENTS_MAX || events->by_id.count + ids.len / 8 > EVENT_IDS_MAX)
 		return events_refuse(ret_why, "it has more than 4096 events or 2097152 event ids");
 
-	/* What an older perf did not know is 0. What a newer one added is not needed. */
+	/* Members that an older perf lacks stay 0, and a newer perf's are ignored. */
 	memcpy(&event->layout.attr, attr.at, MIN(attr.len, sizeof(event->layout.attr)));
 	event->layout.count_name = event_count_name;
 	event->all = events;
@@ -130,7 +131,7 @@ int events_add(struct events *events, struct bytes attr, struct bytes ids, const
 	return 0;
 }
 
-int event_set_name(struct file_event *event, struct bytes name)
+int event_set_name(struct file_event *event, struct byte_span name)
 {
 	char *copy;
 
@@ -144,7 +145,7 @@ int event_set_name(struct file_event *event, struct bytes name)
 	return 0;
 }
 
-/* As perf would take it after -e. */
+/* Writes the event's name in the syntax of perf's -e. */
 static void attr_spell(const struct perf_event_attr *attr, struct buf *name)
 {
 	const uint64_t config = attr->config;

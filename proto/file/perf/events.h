@@ -15,7 +15,8 @@ struct file_event {
 	char *given_name; /* by the file, or NULL */
 	size_t index;
 	size_t group; /* 1 + the index of its leader, or 0 */
-	/* Where the time is, in words: from the start of a sample, from the end of the rest. */
+	/* The time's index in words: from the start of a sample, and from the end of other records.
+	 */
 	uint8_t time_word, time_from_end;
 };
 
@@ -24,15 +25,16 @@ struct events {
 	struct file_event **all;
 	size_t n, n_described;
 	struct table by_id, names;
-	uint8_t id_word, id_from_end; /* as for the time; 0 if there is no need or no way */
-	bool timed; /* every record that matters has a time */
+	uint8_t id_word, id_from_end; /* likewise; 0 if the id is absent or not needed */
+	bool timed; /* the records can be sorted by time */
 };
 
 void events_done(struct events *events);
 /* -EBADMSG with the cause in @ret_why, or -ENOMEM. */
-int events_add(struct events *events, struct bytes attr, struct bytes ids, const char **ret_why);
-int event_set_name(struct file_event *event, struct bytes name);
-/* Settles the names and layouts of new events, and appends every sampled event to @list. */
+int events_add(struct events *events, struct byte_span attr, struct byte_span ids,
+	       const char **ret_why);
+int event_set_name(struct file_event *event, struct byte_span name);
+/* Fixes the names and layouts of new events, and appends every sampled event to @list. */
 int events_describe(struct events *events, bool x86, bool has_bts, struct json_object *list);
 
 /* The event of a kernel record at any alignment. NULL for a sample that names none of them. */

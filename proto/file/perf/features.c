@@ -3,7 +3,7 @@
 
 #include "base/json.h"
 
-struct build_id {
+struct listed_build_id {
 	uint8_t len; /* 0 if the path has had several */
 	uint8_t bytes[BUILD_ID_MAX];
 	char path[];
@@ -25,11 +25,11 @@ bool feature_is_read(uint64_t feature)
 	return feature < 64 && (read & BIT(feature));
 }
 
-static int features_keep_build_id(struct features *features, struct bytes path, const char *id,
+static int features_keep_build_id(struct features *features, struct byte_span path, const char *id,
 				  uint8_t len)
 {
 	const uint64_t key = hash_bytes(path.at, path.len);
-	struct build_id *known = table_get(&features->build_ids, key);
+	struct listed_build_id *known = table_get(&features->build_ids, key);
 
 	if (known) {
 		if (known->len != len || memcmp(known->bytes, id, len) != 0)
@@ -63,12 +63,12 @@ static uint8_t build_id_len(const char *id, uint16_t misc)
 	return BUILD_ID_MAX;
 }
 
-int features_add_build_ids(struct features *features, struct bytes records)
+int features_add_build_ids(struct features *features, struct byte_span records)
 {
 	while (records.len >= sizeof(struct perf_event_header)) {
 		const struct perf_event_header header = header_at(records.at);
 		const unsigned int mode = header.misc & PERF_RECORD_MISC_CPUMODE_MASK;
-		struct bytes path = bytes_take(&records, header.size), id;
+		struct byte_span path = bytes_take(&records, header.size), id;
 
 		bytes_take(&path, sizeof(header) + sizeof(uint32_t));
 		id = bytes_take(&path, BUILD_ID_ROOM);
@@ -87,7 +87,7 @@ int features_add_build_ids(struct features *features, struct bytes records)
 
 void features_find_build_id(const struct features *features, const char *path, struct file_id *id)
 {
-	const struct build_id *known =
+	const struct listed_build_id *known =
 		table_get(&features->build_ids, hash_bytes(path, strlen(path)));
 
 	if (!id->build_id_len && known && streq(known->path, path)) {
@@ -96,23 +96,23 @@ void features_find_build_id(const struct features *features, const char *path, s
 	}
 }
 
-static int keep_string(struct features *features, char *to, size_t size, struct bytes data)
+static int keep_string(struct features *features, char *to, size_t size, struct byte_span data)
 {
-	struct bytes string = bytes_string(&data);
+	struct byte_span string = bytes_string(&data);
 
 	features->damaged |= string.overrun;
 	snprintf(to, size, "%.*s", (int)MIN(string.len, size), string.at);
 	return 0;
 }
 
-static int keep_whole(struct buf *to, struct bytes data)
+static int keep_whole(struct buf *to, struct byte_span data)
 {
 	to->len = 0;
 	buf_add(to, data.at, data.len);
 	return to->failed ? -ENOMEM : 0;
 }
 
-int features_add(struct features *features, uint64_t feature, struct bytes data)
+int features_add(struct features *features, uint64_t feature, struct byte_span data)
 {
 	if (!data.len)
 		return 0;
@@ -142,7 +142,7 @@ int features_add(struct features *features, uint64_t feature, struct bytes data)
 
 static void features_group_events(struct features *features, struct events *events)
 {
-	struct bytes data = { features->groups.data, features->groups.len };
+	struct byte_span data = { features->groups.data, features->groups.len };
 
 	for (uint32_t n = data.len ? bytes_u32(&data) : 0; n && !data.overrun; n--) {
 		size_t leader, members;
@@ -158,13 +158,13 @@ static void features_group_events(struct features *features, struct events *even
 
 int features_name_events(struct features *features, struct events *events)
 {
-	struct bytes data = { features->event_names.data, features->event_names.len };
+	struct byte_span data = { features->event_names.data, features->event_names.len };
 	const uint32_t n = data.len ? bytes_u32(&data) : 0;
 	const uint32_t attr_size = n ? bytes_u32(&data) : 0;
 
 	for (size_t i = 0; i < n && !data.overrun; i++) {
 		struct file_event *event = i < events->n ? events->all[i] : NULL;
-		struct bytes name, ids;
+		struct byte_span name, ids;
 		uint64_t n_ids;
 
 		bytes_take(&data, attr_size);

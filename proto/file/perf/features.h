@@ -20,8 +20,8 @@ struct features {
 void features_done(struct features *features);
 bool feature_is_read(uint64_t feature);
 /* These fail only for lack of memory; what is malformed sets `damaged`. */
-int features_add(struct features *features, uint64_t feature, struct bytes data);
-int features_add_build_ids(struct features *features, struct bytes records);
+int features_add(struct features *features, uint64_t feature, struct byte_span data);
+int features_add_build_ids(struct features *features, struct byte_span records);
 /* Gives @events their names and groups. */
 int features_name_events(struct features *features, struct events *events);
 

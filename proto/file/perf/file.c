@@ -15,8 +15,8 @@ int perf_file_corrupt(const struct perf_file *file, uint64_t offset, const char 
 			 file->in->name, offset, why);
 }
 
-int perf_file_add_event(struct perf_file *file, uint64_t offset, struct bytes attr,
-			struct bytes ids, struct error *err)
+int perf_file_add_event(struct perf_file *file, uint64_t offset, struct byte_span attr,
+			struct byte_span ids, struct error *err)
 {
 	const char *why = NULL;
 	int r = events_add(&file->events, attr, ids, &why);
@@ -151,7 +151,7 @@ static int perf_file_open(void **ret, struct byte_reader *in, struct format_fact
 	r = perf_file_read_head(file, err);
 	if (r < 0)
 		return r;
-	/* A pipe's header is records, in no fixed order. */
+	/* In a pipe, the header comes as records, in no fixed order. */
 	while (!file->begun && !file->scanned && !order_is_full(&file->order))
 		perf_file_advance(file);
 	if (!file->events.n && file->fault_code < 0)

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * One perf.data on its way: head.c reads what precedes and follows the records of a file, scan.c
+ * Reading a perf.data: head.c reads what precedes and follows the records of a file, scan.c
  * cuts the records into runs for order.c, and send.c turns them into ours. A fault ends the scan,
  * and is reported after all that was found before it has been sent.
  */
@@ -52,12 +52,12 @@ struct perf_file {
 int perf_file_read_head(struct perf_file *file, struct error *err);
 /* Takes some input, and waits for it only if there is none. Sets `scanned` at the end. */
 int perf_file_scan(struct perf_file *file, struct error *err);
-/* Sends some of the records that are due. */
+/* Sends some of the records that no earlier one can follow. */
 int perf_file_send(struct perf_file *file, struct error *err);
-/* Sends what only the whole file can tell. */
+/* Sends the loss and the notices that are known only at the end of the file. */
 void perf_file_send_totals(struct perf_file *file);
 
 int perf_file_corrupt(const struct perf_file *file, uint64_t offset, const char *why,
 		      struct error *err);
-int perf_file_add_event(struct perf_file *file, uint64_t offset, struct bytes attr,
-			struct bytes ids, struct error *err);
+int perf_file_add_event(struct perf_file *file, uint64_t offset, struct byte_span attr,
+			struct byte_span ids, struct error *err);

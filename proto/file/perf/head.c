@@ -19,7 +19,7 @@ static bool section_is_there(const struct perf_file *file, struct perf_section s
 }
 
 static int section_read(const struct perf_file *file, struct perf_section section, struct buf *room,
-			struct bytes *ret, struct error *err)
+			struct byte_span *ret, struct error *err)
 {
 	char *to;
 
@@ -31,11 +31,11 @@ static int section_read(const struct perf_file *file, struct perf_section sectio
 	to = buf_reserve(room, section.size);
 	if (!to)
 		return error_oom(err);
-	*ret = (struct bytes){ to, section.size };
+	*ret = (struct byte_span){ to, section.size };
 	return byte_reader_read_at(file->in, section.offset, to, section.size, err);
 }
 
-static struct perf_section bytes_section(struct bytes *bytes)
+static struct perf_section bytes_section(struct byte_span *bytes)
 {
 	const uint64_t offset = bytes_u64(bytes);
 
@@ -47,7 +47,7 @@ static int head_read_events(struct perf_file *file, const struct perf_file_heade
 {
 	CLEANUP(buf_done) struct buf attrs_room = { 0 };
 	CLEANUP(buf_done) struct buf ids_room = { 0 };
-	struct bytes attrs = { 0 };
+	struct byte_span attrs = { 0 };
 	uint64_t id_bytes = 0;
 	int r;
 
@@ -60,9 +60,9 @@ static int head_read_events(struct perf_file *file, const struct perf_file_heade
 	r = section_read(file, head->attrs, &attrs_room, &attrs, err);
 	while (r >= 0 && attrs.len >= head->attr_size) {
 		const uint64_t offset = head->attrs.offset + head->attrs.size - attrs.len;
-		struct bytes attr =
+		struct byte_span attr =
 			bytes_take(&attrs, head->attr_size - sizeof(struct perf_section));
-		struct bytes ids = { 0 };
+		struct byte_span ids = { 0 };
 
 		r = section_read(file, bytes_section(&attrs), &ids_room, &ids, err);
 		id_bytes += ids.len;
@@ -78,7 +78,7 @@ static int head_read_feature(struct perf_file *file, uint64_t feature, struct pe
 			     struct error *err)
 {
 	CLEANUP(buf_done) struct buf room = { 0 };
-	struct bytes data = { 0 };
+	struct byte_span data = { 0 };
 	struct perf_section section;
 	int r;
 

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: MIT
 #include "file/perf/order.h"
 
-/* What a run costs besides its data, with malloc's share. */
-#define RUN_COST (sizeof(struct run) + 2 * sizeof(struct merge_item) + 32)
+/* The memory of a run besides its data, including malloc's overhead. */
+#define RUN_COST (sizeof(struct order_run) + 2 * sizeof(struct merge_item) + 32)
 
-static void run_free(struct order *order, struct run *run)
+static void run_free(struct order *order, struct order_run *run)
 {
 	order->held -= RUN_COST + (run->data ? run->len : 0);
 	free(run->data);
@@ -42,11 +42,11 @@ int order_add(struct order *order, const void *data, size_t len, uint64_t first,
 	      uint64_t offset, bool in_file)
 {
 	const bool keep = !in_file || order->held < ORDER_CACHE;
-	struct run *run = malloc(sizeof(*run));
+	struct order_run *run = malloc(sizeof(*run));
 
 	if (!run)
 		return -ENOMEM;
-	*run = (struct run){ offset, keep ? malloc(len) : NULL, (uint32_t)len, 0, in_file };
+	*run = (struct order_run){ offset, keep ? malloc(len) : NULL, (uint32_t)len, 0, in_file };
 	order->held += RUN_COST + (run->data ? len : 0);
 	if ((keep && !run->data) ||
 	    order_push(order, (struct merge_item){ first, order->rank++, run }) < 0) {
@@ -80,7 +80,7 @@ static int run_changed(const struct order *order, struct error *err)
 			 order->in->name);
 }
 
-static int run_load(struct order *order, struct run *run, struct error *err)
+static int run_load(struct order *order, struct order_run *run, struct error *err)
 {
 	run->data = malloc(run->len);
 	if (!run->data)
@@ -89,8 +89,8 @@ static int run_load(struct order *order, struct run *run, struct error *err)
 	return byte_reader_read_at(order->in, run->offset, run->data, run->len, err);
 }
 
-/* Checked anew, since the file may have changed after the run was noted. */
-static ALWAYS_INLINE bool run_peek(const struct order *order, const struct run *run,
+/* Checks the record again, since the file may have changed after the scan. */
+static ALWAYS_INLINE bool run_peek(const struct order *order, const struct order_run *run,
 				   struct ordered *ret)
 {
 	const struct perf_event_header *header = (const void *)(run->data + run->at);
@@ -105,7 +105,7 @@ static ALWAYS_INLINE bool run_peek(const struct order *order, const struct run *
 	return ret->event;
 }
 
-/* The time up to which the first run can go on without a look at the others. */
+/* The time up to which the first run is earlier than all others. */
 static inline uint64_t order_horizon(const struct order *order)
 {
 	const struct merge_item *heap = order->heap;
@@ -123,7 +123,7 @@ static inline int order_take_run(struct order *order, int max, struct order_take
 	const uint64_t horizon = order_horizon(order);
 	struct merge_item top = order->heap[0];
 	struct ordered record = { .time = top.time };
-	struct run *run = top.reader;
+	struct order_run *run = top.reader;
 	int taken = 0;
 
 	if (unlikely(!run_peek(order, run, &record)))
@@ -154,7 +154,7 @@ static inline int order_take_run(struct order *order, int max, struct order_take
 int order_take(struct order *order, int max, struct order_taker *taker, struct error *err)
 {
 	for (int taken = 0;;) {
-		struct run *run;
+		struct order_run *run;
 		int r;
 
 		order->due &= order->n && order->heap[0].time <= order->limit;

@@ -2,7 +2,7 @@
 /*
  * Puts a perf.data's records in time order. perf copies one CPU's ring after another, so the file
  * is made of runs that are each in order, and those are merged. Past a small budget, a run that can
- * be read again is only noted, and loaded when its time has come.
+ * be read again is kept as an offset, and loaded when the merge reaches it.
  */
 #pragma once
 
@@ -14,24 +14,24 @@
 #define ORDER_CACHE (4 * MIB)
 #define ORDER_MEMORY_MAX (48 * MIB)
 
-/* A record of our own: a struct branches, and BTS records to its end. */
+/* A record of our own: this struct, followed by BTS records. */
 #define ORDER_BRANCHES UINT32_MAX
 
-struct branches {
+struct branches_record {
 	struct perf_event_header header;
 	uint64_t time; /* for the order only */
 	uint32_t pid, tid, cpu; /* UINT32_MAX if unknown */
 	uint32_t unused;
 };
 
-struct run {
+struct order_run {
 	uint64_t offset; /* in the input; of the record that held it, unless `in_file` */
 	char *data; /* NULL until it is loaded */
 	uint32_t len, at;
 	bool in_file;
 };
 
-/* Zeroed is empty, but set the first two. */
+/* Start zeroed, and set the first two members. */
 struct order {
 	const struct events *events;
 	const struct byte_reader *in;
@@ -42,10 +42,10 @@ struct order {
 	uint64_t latest; /* the highest time that was added */
 	uint64_t limit; /* records up to this time are due */
 	uint64_t round; /* `latest` when the last round ended */
-	bool due; /* some may be */
+	bool due; /* some records may be due */
 };
 
-/* One record on its way out, 8-byte aligned. */
+/* One record in sorted order, 8-byte aligned. */
 struct ordered {
 	const struct perf_event_header *header;
 	const struct file_event *event;
@@ -64,7 +64,7 @@ void order_done(struct order *order);
  */
 int order_add(struct order *order, const void *data, size_t len, uint64_t first, uint64_t last,
 	      uint64_t offset, bool in_file);
-/* perf has been round all rings: nothing older than its previous round can follow. */
+/* perf has read every ring once more: nothing older than its previous round can follow. */
 void order_end_round(struct order *order);
 void order_end(struct order *order);
 

@@ -11,27 +11,28 @@
 #define HEADER_SIZE sizeof(struct perf_event_header)
 
 /* Records that lie in memory, from the input itself or unpacked. */
-struct span {
+struct scan_window {
 	const char *data;
 	size_t len;
 	bool unpacked;
 };
 
-static uint64_t span_offset(const struct perf_file *file, const struct span *span, size_t at)
+static uint64_t span_offset(const struct perf_file *file, const struct scan_window *window,
+			    size_t at)
 {
-	return span->unpacked ? file->record_offset : file->in->offset + at;
+	return window->unpacked ? file->record_offset : file->in->offset + at;
 }
 
-static int scan_attr(struct perf_file *file, struct bytes body, struct error *err)
+static int scan_attr(struct perf_file *file, struct byte_span body, struct error *err)
 {
-	struct bytes peek = body, attr;
+	struct byte_span peek = body, attr;
 
 	bytes_u32(&peek);
 	attr = bytes_take(&body, bytes_u32(&peek) ?: PERF_ATTR_SIZE_VER0);
 	return perf_file_add_event(file, file->record_offset, attr, body, err);
 }
 
-static int scan_update(struct perf_file *file, struct bytes body)
+static int scan_update(struct perf_file *file, struct byte_span body)
 {
 	const uint64_t what = bytes_u64(&body);
 	struct file_event *event = table_get(&file->events.by_id, bytes_u64(&body));
@@ -40,7 +41,7 @@ static int scan_update(struct perf_file *file, struct bytes body)
 }
 
 /* How perf named events before it wrote their descriptions: by their config. */
-static int scan_event_type(struct perf_file *file, struct bytes body)
+static int scan_event_type(struct perf_file *file, struct byte_span body)
 {
 	const uint64_t config = bytes_u64(&body);
 
@@ -72,7 +73,7 @@ static ssize_t scan_compressed(struct perf_file *file, struct perf_event_header 
 static int scan_tool_record(struct perf_file *file, const char *record, struct error *err)
 {
 	const struct perf_event_header header = header_at(record);
-	struct bytes body = body_of(record);
+	struct byte_span body = body_of(record);
 	uint64_t feature;
 	int r = 0;
 
@@ -90,7 +91,8 @@ static int scan_tool_record(struct perf_file *file, const char *record, struct e
 		r = features_add(&file->features, feature, body);
 		break;
 	case TOOL_BUILD_ID:
-		r = features_add_build_ids(&file->features, (struct bytes){ record, header.size });
+		r = features_add_build_ids(&file->features,
+					   (struct byte_span){ record, header.size });
 		break;
 	case TOOL_TRACING_DATA:
 		file->skip_left = bytes_u32(&body);
@@ -131,25 +133,25 @@ static int scan_side_record(struct perf_file *file, const struct file_event *eve
 	return file->trace.kind == TRACE_BTS ? trace_learn(&file->trace, event, record) : 0;
 }
 
-/* Takes the kernel's records from the start of @span, as far as they are whole and in order. */
-static ssize_t scan_run(struct perf_file *file, const struct span *span, struct error *err)
+/* Takes the kernel's records from the start of @window, as far as they are whole and in order. */
+static ssize_t scan_run(struct perf_file *file, const struct scan_window *window, struct error *err)
 {
 	const struct events *events = &file->events;
 	uint64_t first = 0, last = 0;
 	size_t at = 0;
 
 	if (!events->n)
-		return perf_file_corrupt(file, span_offset(file, span, 0),
+		return perf_file_corrupt(file, span_offset(file, window, 0),
 					 "a record comes before any event is described", err);
 
-	while (at < RUN_SIZE && span->len - at >= HEADER_SIZE && !(at % 8)) {
-		const char *record = span->data + at;
+	while (at < RUN_SIZE && window->len - at >= HEADER_SIZE && !(at % 8)) {
+		const char *record = window->data + at;
 		const struct perf_event_header header = header_at(record);
 		const struct file_event *event;
 		uint64_t time;
 
 		if (header.type >= TOOL_FIRST || header.size < HEADER_SIZE ||
-		    header.size > span->len - at)
+		    header.size > window->len - at)
 			break;
 		event = events_find(events, record, header);
 		if (unlikely(!event))
@@ -168,10 +170,10 @@ static ssize_t scan_run(struct perf_file *file, const struct span *span, struct 
 	}
 
 	if (!at)
-		return perf_file_corrupt(file, span_offset(file, span, 0),
+		return perf_file_corrupt(file, span_offset(file, window, 0),
 					 "a sample belongs to none of the events", err);
-	if (order_add(&file->order, span->data, at, first, last, span_offset(file, span, 0),
-		      !span->unpacked && file->in->seekable) < 0)
+	if (order_add(&file->order, window->data, at, first, last, span_offset(file, window, 0),
+		      !window->unpacked && file->in->seekable) < 0)
 		return error_oom(err);
 	return (ssize_t)at;
 }
@@ -181,40 +183,42 @@ static bool is_compressed(uint32_t type)
 	return type == TOOL_COMPRESSED || type == TOOL_COMPRESSED2;
 }
 
-/* How many bytes of the record at the start of @span must be there to take it. */
-static size_t span_need(const struct span *span)
+/* How many bytes of the record at the start of @window must be there to take it. */
+static size_t window_need(const struct scan_window *window)
 {
 	struct perf_event_header header;
 
-	if (span->len < HEADER_SIZE)
+	if (window->len < HEADER_SIZE)
 		return HEADER_SIZE;
-	header = header_at(span->data);
+	header = header_at(window->data);
 	return is_compressed(header.type) ? MIN(header.size, 2 * HEADER_SIZE) : header.size;
 }
 
-static ssize_t scan_span(struct perf_file *file, const struct span *span, struct error *err)
+static ssize_t scan_records(struct perf_file *file, const struct scan_window *window,
+			    struct error *err)
 {
-	const struct perf_event_header header = header_at(span->data);
+	const struct perf_event_header header = header_at(window->data);
 	int r;
 
-	file->record_offset = span_offset(file, span, 0);
+	file->record_offset = span_offset(file, window, 0);
 	if (header.size < HEADER_SIZE)
 		return perf_file_corrupt(file, file->record_offset,
 					 "a record is shorter than its own header", err);
 	if (header.type < TOOL_FIRST)
-		return scan_run(file, span, err);
+		return scan_run(file, window, err);
 
-	if (span->unpacked && (is_compressed(header.type) || header.type == TOOL_AUXTRACE ||
-			       header.type == TOOL_TRACING_DATA))
+	if (window->unpacked && (is_compressed(header.type) || header.type == TOOL_AUXTRACE ||
+				 header.type == TOOL_TRACING_DATA))
 		return perf_file_corrupt(file, file->record_offset,
 					 "a compressed record holds one that cannot be there", err);
 	if (is_compressed(header.type))
-		return scan_compressed(file, header, span->data, err);
-	r = scan_tool_record(file, span->data, err);
+		return scan_compressed(file, header, window->data, err);
+	r = scan_tool_record(file, window->data, err);
 	return r < 0 ? r : header.size;
 }
 
-static ssize_t scan_packed(struct perf_file *file, const struct span *span, struct error *err)
+static ssize_t scan_packed(struct perf_file *file, const struct scan_window *window,
+			   struct error *err)
 {
 	const char *why = NULL;
 	size_t before;
@@ -223,7 +227,7 @@ static ssize_t scan_packed(struct perf_file *file, const struct span *span, stru
 	buf_consume(&file->unpacked, file->unpacked_at);
 	file->unpacked_at = 0;
 	before = file->unpacked.len;
-	n = unpacker_run(file->unpacker, span->data, MIN(span->len, file->packed_left),
+	n = unpacker_run(file->unpacker, window->data, MIN(window->len, file->packed_left),
 			 &file->unpacked, &why);
 	if (n == -ENOMEM)
 		return error_oom(err);
@@ -241,18 +245,19 @@ static ssize_t scan_packed(struct perf_file *file, const struct span *span, stru
 	return n;
 }
 
-static ssize_t scan_trace(struct perf_file *file, const struct span *span, struct error *err)
+static ssize_t scan_trace(struct perf_file *file, const struct scan_window *window,
+			  struct error *err)
 {
-	const ssize_t n = trace_read(&file->trace, span->data, span->len, &file->order);
+	const ssize_t n = trace_read(&file->trace, window->data, window->len, &file->order);
 
 	if (n > 0 && file->trace.kind != TRACE_BTS)
 		file->skipped_trace += (uint64_t)n;
 	return n < 0 ? error_oom(err) : n;
 }
 
-static ssize_t scan_skip(uint64_t *left, const struct span *span)
+static ssize_t scan_skip(uint64_t *left, const struct scan_window *window)
 {
-	const uint64_t n = MIN(*left, span->len);
+	const uint64_t n = MIN(*left, window->len);
 
 	*left -= n;
 	return (ssize_t)n;
@@ -269,7 +274,7 @@ static int scan_cut(const struct perf_file *file, const char *how, struct error 
 			 how);
 }
 
-/* Nothing more can be taken. @within: in the middle of a record. */
+/* Ends the scan. @within is set if the input stopped in the middle of a record. */
 static int scan_end(struct perf_file *file, bool within, struct error *err)
 {
 	const struct byte_reader *in = file->in;
@@ -290,47 +295,47 @@ static int scan_end(struct perf_file *file, bool within, struct error *err)
 	return file->tail_cut ? scan_cut(file, "after its last record", err) : 0;
 }
 
-static struct span scan_window(const struct perf_file *file)
+static struct scan_window scan_window(const struct perf_file *file)
 {
 	const struct byte_reader *in = file->in;
 
-	return (struct span){ byte_reader_data(in),
-			      MIN(byte_reader_len(in), file->data_end - in->offset) };
+	return (struct scan_window){ byte_reader_data(in),
+				     MIN(byte_reader_len(in), file->data_end - in->offset) };
 }
 
 int perf_file_scan(struct perf_file *file, struct error *err)
 {
 	const bool in_payload =
 		file->packed_left || file->packed_padding || file->skip_left || file->trace.left;
-	struct span span = { NULL, file->unpacked.len - file->unpacked_at, true };
+	struct scan_window window = { NULL, file->unpacked.len - file->unpacked_at, true };
 	size_t need;
 	ssize_t n;
 
-	span.data = span.len ? file->unpacked.data + file->unpacked_at : NULL;
-	if (span.len && span.len >= span_need(&span)) {
-		n = scan_span(file, &span, err);
+	window.data = window.len ? file->unpacked.data + file->unpacked_at : NULL;
+	if (window.len && window.len >= window_need(&window)) {
+		n = scan_records(file, &window, err);
 		file->unpacked_at += (size_t)MAX(n, 0);
 		return (int)MIN(n, 0);
 	}
 
-	span = scan_window(file);
-	need = in_payload ? MAX(MIN(file->trace.left, BTS_RECORD_SIZE), 1) : span_need(&span);
-	if (span.len < need) {
+	window = scan_window(file);
+	need = in_payload ? MAX(MIN(file->trace.left, BTS_RECORD_SIZE), 1) : window_need(&window);
+	if (window.len < need) {
 		if (file->in->ended ||
 		    byte_reader_len(file->in) >= file->data_end - file->in->offset)
-			return scan_end(file, in_payload || span.len, err);
+			return scan_end(file, in_payload || window.len, err);
 		n = byte_reader_fill(file->in, need, err);
 		return (int)MIN(n, 0);
 	}
 
 	if (file->packed_left)
-		n = scan_packed(file, &span, err);
+		n = scan_packed(file, &window, err);
 	else if (file->trace.left)
-		n = scan_trace(file, &span, err);
+		n = scan_trace(file, &window, err);
 	else if (in_payload)
-		n = scan_skip(file->skip_left ? &file->skip_left : &file->packed_padding, &span);
+		n = scan_skip(file->skip_left ? &file->skip_left : &file->packed_padding, &window);
 	else
-		n = scan_span(file, &span, err);
+		n = scan_records(file, &window, err);
 	byte_reader_consume(file->in, (size_t)MAX(n, 0));
 	return (int)MIN(n, 0);
 }

@@ -7,7 +7,7 @@
 #define MISC_DROPPED_BY_FILTER BIT(15)
 #define THROTTLED_MAX (64 * KIB)
 
-static void send_branches(struct perf_file *file, const struct branches *head)
+static void send_branches(struct perf_file *file, const struct branches_record *head)
 {
 	const char *at = (const char *)(head + 1), *end = (const char *)head + head->header.size;
 	const struct text *name = NULL;
@@ -70,7 +70,7 @@ static int send_change(struct perf_file *file, const struct file_event *event,
 	return 0;
 }
 
-static int send_throttle(struct perf_file *file, bool active, struct bytes body, int cpu)
+static int send_throttle(struct perf_file *file, bool active, struct byte_span body, int cpu)
 {
 	const uint64_t time = bytes_u64(&body);
 	struct json_object *state;
@@ -100,7 +100,7 @@ static int send_trouble(struct perf_file *file, const struct file_event *event,
 			const struct perf_event_header *header)
 {
 	const struct perf_event_attr *attr = &event->layout.attr;
-	struct bytes body = body_of(header);
+	struct byte_span body = body_of(header);
 	struct perf_origin origin;
 	uint64_t count;
 	int cpu;
@@ -118,7 +118,8 @@ static int send_trouble(struct perf_file *file, const struct file_event *event,
 			send_lost(file, STAGE_KERNEL, count, origin.time, cpu);
 		break;
 	case PERF_RECORD_LOST_SAMPLES:
-		/* From the hardware; or, with no time, perf's total of what full rings lost. */
+		/* With a time, the hardware lost these. Without, it is perf's total for full rings.
+		 */
 		count = header->misc & MISC_DROPPED_BY_FILTER ? 0 : bytes_u64(&body);
 		if (!origin.time && (attr->read_format & PERF_FORMAT_LOST))
 			file->lost_total += count;
@@ -172,7 +173,7 @@ static ALWAYS_INLINE int send_sample(struct perf_file *file, const struct ordere
 }
 
 /*
- * A record whose frame is sound and whose content is not costs only itself. It is counted, and
+ * A record with a valid size and malformed content is skipped. It is counted, and
  * reported at the end.
  */
 static int send_record(struct order_taker *taker, const struct ordered *next, struct error *err)

@@ -12,7 +12,7 @@ void trace_done(struct trace *trace)
 	buf_done(&trace->batch);
 }
 
-void trace_set_kind(struct trace *trace, struct bytes info)
+void trace_set_kind(struct trace *trace, struct byte_span info)
 {
 	trace->kind = (uint32_t)bytes_u64(&info);
 	trace->pmu = bytes_u64(&info);
@@ -38,8 +38,8 @@ static int trace_learn_extent(struct trace *trace, const struct file_event *even
 	const struct perf_event_attr *attr = &event->layout.attr;
 	const uint64_t type = attr->sample_id_all ? attr->sample_type : 0;
 	const size_t size = header_at(record).size;
-	struct bytes body = body_of(record);
-	struct extent extent;
+	struct byte_span body = body_of(record);
+	struct aux_extent extent;
 	uint64_t aligned[16];
 
 	extent.start = bytes_u64(&body);
@@ -64,7 +64,7 @@ static int trace_learn_extent(struct trace *trace, const struct file_event *even
 int trace_learn(struct trace *trace, const struct file_event *event, const void *record)
 {
 	const uint32_t type = header_at(record).type;
-	struct bytes body = body_of(record);
+	struct byte_span body = body_of(record);
 	uint32_t pid;
 
 	if (type == PERF_RECORD_AUX)
@@ -76,7 +76,7 @@ int trace_learn(struct trace *trace, const struct file_event *event, const void 
 }
 
 /* A buffer is one CPU's, or else one thread's. */
-static bool trace_owns(const struct trace *trace, const struct extent *extent)
+static bool trace_owns(const struct trace *trace, const struct aux_extent *extent)
 {
 	return trace->cpu != UNKNOWN ? extent->origin.cpu == trace->cpu
 				     : extent->origin.tid == trace->tid;
@@ -92,7 +92,7 @@ static void trace_drop_passed(struct trace *trace)
 	trace->n_extents = n;
 }
 
-int trace_begin(struct trace *trace, struct bytes body)
+int trace_begin(struct trace *trace, struct byte_span body)
 {
 	trace_drop_passed(trace);
 	trace->left = bytes_u64(&body);
@@ -105,10 +105,10 @@ int trace_begin(struct trace *trace, struct bytes body)
 }
 
 /* The extent that holds the next byte, else the first after it, else NULL. */
-static const struct extent *trace_extent(struct trace *trace)
+static const struct aux_extent *trace_extent(struct trace *trace)
 {
 	for (; trace->next_extent < trace->n_extents; trace->next_extent++) {
-		const struct extent *extent = &trace->extents[trace->next_extent];
+		const struct aux_extent *extent = &trace->extents[trace->next_extent];
 
 		if (trace_owns(trace, extent) && extent->end > trace->at)
 			return extent;
@@ -116,10 +116,10 @@ static const struct extent *trace_extent(struct trace *trace)
 	return NULL;
 }
 
-static struct branches trace_origin(const struct trace *trace, const struct extent *extent,
-				    const struct order *order)
+static struct branches_record
+trace_origin(const struct trace *trace, const struct aux_extent *extent, const struct order *order)
 {
-	struct branches head = { .time = order->latest, .tid = UNKNOWN, .cpu = trace->cpu };
+	struct branches_record head = { .time = order->latest, .tid = UNKNOWN, .cpu = trace->cpu };
 
 	if (extent) {
 		head.time = extent->origin.time ?: order->latest;
@@ -144,10 +144,10 @@ static bool is_filler(const char *data)
 
 ssize_t trace_read(struct trace *trace, const char *data, size_t len, struct order *order)
 {
-	const struct extent *extent = trace_extent(trace);
+	const struct aux_extent *extent = trace_extent(trace);
 	struct buf *batch = &trace->batch;
 	uint64_t span = trace->left;
-	struct branches head;
+	struct branches_record head;
 	size_t taken = 0;
 
 	if (extent && extent->start > trace->at) {
