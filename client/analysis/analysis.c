@@ -26,6 +26,27 @@ void answer_used(struct answer *answer, uint64_t used, const char *what)
 			  answer->samples - used, answer->samples, what);
 }
 
+void answer_estimate(const struct answer *answer, struct json_object *json, const char *key,
+		     double weight)
+{
+	if (!answer->unweighed)
+		json_set_uint(json, key, weight_to_uint(weight));
+}
+
+const char *answer_no_addresses(const struct answer *answer)
+{
+	if (answer->from_perf)
+		return "These samples have no data addresses, which take perf mem record or perf "
+		       "record -d; `dsctl report code` reads these.";
+	return "These samples have no data addresses. Sample with -e mem-loads or, on any machine, "
+	       "with -e page-faults; `dsctl report code` reads these.";
+}
+
+uint64_t weight_to_uint(double weight)
+{
+	return weight < 0x1p63 ? (uint64_t)(weight + 0.5) : INT64_MAX;
+}
+
 void json_set_share(struct json_object *json, const char *key, double part, double whole)
 {
 	char text[32];

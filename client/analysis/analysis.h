@@ -6,17 +6,23 @@
 
 #include "analysis/limits.h"
 #include "analysis/report.h"
+#include "analysis/unnamed.h"
 
-/* An answer in the making. */
+/* An answer while it is being built. */
 struct answer {
 	const struct report_query *query;
 	const struct identities *identities;
 	struct symbols *symbols;
+	struct json_object *cpu; /* the header's; or NULL */
 	struct json_object *json;
 	struct json_object *limits; /* the kind's own, for limit_add() */
 	struct buf summary; /* the answer in a sentence or two; or what to run to get one */
 	uint64_t samples; /* of the whole stream */
 	uint64_t omitted; /* rows */
+	struct unnamed unnamed; /* tallies_answer() counts into it; other kinds do so themselves */
+	bool from_perf; /* the input is a perf.data, so advice must not name dsctl's options */
+	bool unweighed; /* some periods are unknown, so there are no estimates */
+	bool has_latencies;
 	bool names_code; /* starts as the analysis says */
 	bool failed; /* for lack of memory */
 };
@@ -38,7 +44,14 @@ size_t answer_rows(struct answer *answer, size_t n, size_t parts);
 struct json_object *answer_row(struct json_object *list, const void *identity);
 /* Says that only @used of the samples had @what. */
 void answer_used(struct answer *answer, uint64_t used, const char *what);
+/* Sets @key to @weight, a sum of periods. */
+void answer_estimate(const struct answer *answer, struct json_object *json, const char *key,
+		     double weight);
+/* The summary for samples without data addresses. */
+const char *answer_no_addresses(const struct answer *answer);
 
+/* Sums of periods are doubles, which cannot overflow. This rounds one, up to INT64_MAX. */
+uint64_t weight_to_uint(double weight);
 /* A fraction of 1. Nothing is set if @whole is 0. */
 void json_set_share(struct json_object *json, const char *key, double part, double whole);
 double json_get_share(struct json_object *json, const char *key);
@@ -49,7 +62,3 @@ struct json_object *json_first(struct json_object *json, const char *key);
 const char *short_path(const char *path);
 /* Appends "triad (triad.c:42)" for what code_to_json() wrote. */
 void buf_add_code(struct buf *out, struct json_object *code);
-
-#define NO_ADDRESSES                                                                               \
-	"These samples have no data addresses. Sample with -e mem-loads or, on any machine, with " \
-	"-e page-faults (perf record needs -d); `dsctl report code` reads these."

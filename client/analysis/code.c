@@ -39,7 +39,7 @@ static const struct code *hit_caller(const struct hit *hit)
 	return n > 1 ? frames[1] : NULL;
 }
 
-/* Counts @hit the long way, and notes that way in @route, which has its keys. */
+/* Looks up the tallies of @route, which has its keys, and counts @hit in them. */
 static void route_find(struct route *route, struct tallies *tallies, const struct hit *hit)
 {
 	struct tally **other = route->others;
@@ -63,6 +63,7 @@ static void route_add_to(const struct route *route, struct tally *tally)
 	tally->wait += route->wait;
 }
 
+/* Moves the route's sums into its tallies. */
 static void route_settle(struct route *route, struct tallies *tallies)
 {
 	if (!route->samples)
@@ -105,7 +106,7 @@ static int code_take(void *state, const struct hit *hit)
 		*route = (struct route){ hit->event, hit->thread, code, caller };
 		route_find(route, &own->tallies, hit);
 	}
-	for (size_t i = 0; (hit->sample->has & HAS(LATENCY)) && i < ARRAY_SIZE(route->rows); i++)
+	for (size_t i = 0; hit_is_timed(hit) && i < ARRAY_SIZE(route->rows); i++)
 		tally_time(&own->tallies, route->rows[i], hit);
 	return tallies_result(&own->tallies);
 }
@@ -147,7 +148,8 @@ static void code_answer(void *state, struct answer *answer)
 	if (startswith(json_get_string(first, "event") ?: "", "page-faults"))
 		buf_puts(&answer->summary, " For where the time goes, sample with -e cpu-clock.");
 	if (!own->has_stacks)
-		limit_add(answer->limits, "method", "The samples have no callers; -g adds them.");
+		limit_add(answer->limits, "method", "The samples have no callers; %s adds them.",
+			  answer->from_perf ? "perf record -g" : "-g");
 }
 
 const struct analysis analysis_code = {

@@ -24,7 +24,7 @@ static int data_take(void *state, const struct hit *hit)
 	tally_time(tallies, object, hit);
 	tally_site(tallies, object, FACET_SITE, hit_access(hit), hit);
 	tally_thread(tallies, object, hit);
-	if (source_is_known(hit->sample))
+	if (source_is_known(hit))
 		tally_level(tallies, object, hit);
 	if (datum.object->kind == OBJECT_GLOBAL && datum.has_offset && datum.object->size &&
 	    datum.object->size <= MEMBERS_SIZE_MAX)
@@ -71,7 +71,7 @@ static void data_answer(void *state, struct answer *answer)
 
 	answer_used(answer, tallies->root.samples, "data address");
 	if (!first) {
-		buf_puts(&answer->summary, NO_ADDRESSES);
+		buf_puts(&answer->summary, answer_no_addresses(answer));
 		return;
 	}
 	buf_printf(&answer->summary, "%s has ", short_path(json_get_string(first, "object")));

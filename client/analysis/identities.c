@@ -3,6 +3,7 @@
 
 #define KERNEL_SPACE 0
 #define SHARED_SPACE BIT(63) /* with a hash of the file's identity */
+#define ANY_THREAD BIT(32) /* with a pid, the key of the process's NO_TID */
 
 void identities_done(struct identities *identities)
 {
@@ -65,6 +66,7 @@ static struct known_event *known_event(struct identities *identities, const char
 		return NULL;
 	}
 	event->watch = watch_of(name);
+	event->stores = strstr(name, "mem-stores");
 	return *link = event;
 }
 
@@ -98,21 +100,28 @@ int identities_take(struct identities *identities, const struct record *record)
 
 	if (record->type == RECORD_CONFIG)
 		return identities_configure(identities, record->json);
-	if (record->type != RECORD_TASK || (task->change != TASK_FORK && task->change != TASK_EXEC))
+	if (record->type != RECORD_TASK)
+		return 0;
+	thread = table_get(&identities->threads_by_tid, task->tid);
+	if (thread && task->change == TASK_EXIT)
+		thread->exit_time = task->time;
+	if (task->change != TASK_FORK && task->change != TASK_EXEC)
 		return 0;
 
 	/* The id now means another thread, or one in another program. */
-	thread = table_remove(&identities->threads_by_tid, task->tid);
-	if (thread == identities->recent_thread)
-		identities->recent_thread = NULL;
-	if (task->change == TASK_EXEC || task->pid == task->tid)
+	table_remove(&identities->threads_by_tid, task->tid);
+	identities->recent_thread = NULL;
+	if (task->change == TASK_EXEC || task->pid == task->tid) {
+		table_remove(&identities->threads_by_tid, ANY_THREAD | task->pid);
 		table_remove(&identities->spaces_by_pid, task->pid);
+	}
 	return 0;
 }
 
 static struct known_thread *known_thread(struct identities *identities, uint32_t pid, uint32_t tid)
 {
-	struct known_thread *thread = table_get(&identities->threads_by_tid, tid);
+	const uint64_t key = tid == NO_TID ? ANY_THREAD | pid : tid;
+	struct known_thread *thread = table_get(&identities->threads_by_tid, key);
 	uint64_t space;
 
 	if (thread && thread->pid == pid)
@@ -124,7 +133,7 @@ static struct known_thread *known_thread(struct identities *identities, uint32_t
 	*thread = (struct known_thread){ pid, tid, .space = space, .next = identities->threads };
 	identities->threads = thread;
 	if (table_put(&identities->spaces_by_pid, pid, (void *)(uintptr_t)space) < 0 ||
-	    table_put(&identities->threads_by_tid, tid, thread) < 0)
+	    table_put(&identities->threads_by_tid, key, thread) < 0)
 		return NULL;
 	return thread;
 }
@@ -138,7 +147,7 @@ static struct known_thread *identities_thread_of(struct identities *identities,
 	if (!(sample->has & (HAS(PID) | HAS(TID))))
 		return &identities->nobody;
 	pid = sample->has & HAS(PID) ? (uint32_t)sample->pid : 0;
-	tid = sample->has & HAS(TID) ? (uint32_t)sample->tid : pid;
+	tid = sample->has & HAS(TID) ? (uint32_t)sample->tid : NO_TID;
 	if (!thread || thread->tid != tid || thread->pid != pid)
 		thread = identities->recent_thread = known_thread(identities, pid, tid);
 	if (thread && (sample->has & HAS(COMM)) && thread->comm != sample->comm) {
@@ -169,22 +178,75 @@ static struct known_event *identities_event_of(struct identities *identities, co
 	return event;
 }
 
-int identities_identify(struct identities *identities, struct hit *hit)
+int identities_weigh(struct identities *identities, struct hit *hit)
 {
 	const struct sample *sample = hit->sample;
+	struct known_event *event = hit->event = identities_event_of(identities, hit);
 
-	hit->event = identities_event_of(identities, hit);
-	hit->thread = identities_thread_of(identities, sample);
-	if (!hit->event || !hit->thread)
+	if (!event)
 		return -ENOMEM;
-	hit->event->fields |= sample->has;
-	hit->weight = (sample->has & HAS(PERIOD) ? sample->period : hit->event->period) ?: 1;
-	hit->event->uneven =
-		hit->event->samples && (hit->event->uneven || hit->weight != hit->event->weight);
-	hit->event->weight = hit->weight;
-	hit->event->samples++;
+	if (likely(sample->has & HAS(PERIOD)))
+		hit->weight = sample->period;
+	else
+		hit->weight = hit->is_branch ? 1 : event->period; /* BTS records every branch */
+	if (unlikely(!hit->weight)) {
+		hit->weight = 1;
+		event->unweighed++;
+	}
+	event->fields |= sample->has;
+	event->uneven = event->samples && (event->uneven || hit->weight != event->weight);
+	event->weight = hit->weight;
+	event->estimate += (double)hit->weight;
+	event->samples++;
 	hit->wait = sample->has & HAS(LATENCY) ? (double)hit->weight * (double)sample->latency : 0;
 	return 0;
+}
+
+int identities_identify(struct identities *identities, struct hit *hit)
+{
+	hit->thread = identities_thread_of(identities, hit->sample);
+	if (!hit->thread || identities_weigh(identities, hit) < 0)
+		return -ENOMEM;
+	if ((hit->sample->has & (HAS(MEM) | HAS(LATENCY))) == HAS(MEM)) {
+		hit->untimed = hit_source(hit)->l1_load;
+		hit->event->untimed += hit->untimed;
+	}
+	return 0;
+}
+
+bool threads_differ(const struct known_thread *a, const struct known_thread *b)
+{
+	return a != b && a->space && b->space &&
+	       (a->pid != b->pid || (a->tid != NO_TID && b->tid != NO_TID));
+}
+
+static bool says(const char *word, const char *wanted)
+{
+	return word && streq(word, wanted);
+}
+
+const struct data_source *hit_source(const struct hit *hit)
+{
+	struct data_source *source;
+	uint64_t raw;
+
+	if (!(hit->sample->has & HAS(MEM)))
+		return NULL;
+	raw = hit->sample->mem;
+	source = &hit->event
+			  ->sources[raw * UINT64_C(0x9e3779b97f4a7c15) >> (64 - SOURCE_CACHE_BITS)];
+	if (likely(source->decoded && source->raw == raw))
+		return source;
+
+	*source = (struct data_source){ raw, mem_describe(raw), .decoded = true };
+	/* Many kernels mark the stores of Intel's E-cores as loads, and recordings keep that. */
+	if (hit->event->stores && source->mem.op)
+		source->mem.op = "store";
+	source->store = says(source->mem.op, "store");
+	source->hitm = says(source->mem.snoop, "hitm");
+	source->l1_load = says(source->mem.op, "load") && source->mem.hit &&
+			  (says(source->mem.level, "L1") || says(source->mem.level, "L0"));
+	return source;
 }
 
 const struct code *hit_code(const struct hit *hit)
@@ -231,6 +293,8 @@ void thread_to_json(const struct known_thread *thread, struct json_object *json)
 	if (!thread->space)
 		return;
 	json_set_uint(json, "pid", thread->pid);
+	if (thread->tid == NO_TID)
+		return;
 	json_set_uint(json, "tid", thread->tid);
 	if (thread->comm)
 		json_set_string(json, "comm", thread->comm->str);

@@ -1,14 +1,27 @@
 /* SPDX-License-Identifier: MIT */
-/* Who appears in a stream: its events, threads and address spaces, each with a lasting identity. */
+/* The events, threads and address spaces of a stream, as pointers that can serve as keys. */
 #pragma once
 
 #include "base/json.h"
+#include "record/mem.h"
 #include "symbols/symbols.h"
+
+#define NO_TID UINT32_MAX
+#define SOURCE_CACHE_BITS 5
 
 enum watch {
 	WATCH_NONE, /* no data breakpoint */
 	WATCH_WRITES,
 	WATCH_ACCESSES,
+};
+
+/* A data source word, decoded. */
+struct data_source {
+	uint64_t raw;
+	struct mem_source mem;
+	bool store, hitm;
+	bool l1_load; /* a load that hit the first level */
+	bool decoded;
 };
 
 struct known_event {
@@ -17,16 +30,22 @@ struct known_event {
 	enum watch watch;
 	uint64_t period, frequency; /* as last configured; 0 if unknown */
 	uint64_t samples;
+	double estimate; /* the sum of their periods */
 	uint64_t weight; /* of its latest sample */
 	bool uneven; /* its samples have different periods */
+	bool stores; /* it samples nothing else */
+	uint64_t unweighed; /* samples whose period is unknown */
+	uint64_t untimed; /* samples of loads that hit L1 and have no latency */
 	uint64_t fields; /* that any sample had */
 	struct known_event *next; /* in the order of their appearance */
+	struct data_source sources[BIT(SOURCE_CACHE_BITS)]; /* a cache */
 };
 
 struct known_thread {
-	uint32_t pid, tid;
+	uint32_t pid, tid; /* NO_TID stands for any thread of the process */
 	struct text *comm; /* its latest name, or NULL */
 	uint64_t space; /* of its private memory, until the next exec */
+	uint64_t exit_time; /* 0 while it lives, or if unknown */
 	struct known_thread *next;
 };
 
@@ -37,7 +56,7 @@ struct identities {
 	struct table threads_by_tid;
 	struct table spaces_by_pid; /* the values are numbers */
 	uint64_t n_spaces;
-	struct known_thread nobody; /* stands for the thread of a sample that names none */
+	struct known_thread nobody; /* for a sample with neither pid nor tid; its space is 0 */
 };
 
 /* A sample, and what every analysis wants to know of it. */
@@ -47,9 +66,10 @@ struct hit {
 	struct known_event *event;
 	const struct known_thread *thread;
 	struct symbols *symbols;
-	uint64_t weight; /* the events that it stands for */
+	uint64_t weight; /* its period: the events that it stands for */
 	double wait; /* that times its latency; 0 without one */
 	bool is_branch;
+	bool untimed; /* it hit L1, and the CPU times only misses */
 };
 
 /* A byte of memory, the same for all processes that share it. */
@@ -62,7 +82,14 @@ void identities_done(struct identities *identities);
 int identities_take(struct identities *identities, const struct record *record);
 /* Completes @hit, which has its sample. */
 int identities_identify(struct identities *identities, struct hit *hit);
+/* Sets only its event, weight and wait. */
+int identities_weigh(struct identities *identities, struct hit *hit);
 
+/* Whether the two are known to be different threads. */
+bool threads_differ(const struct known_thread *a, const struct known_thread *b);
+
+/* NULL if it has none. Valid until the next sample. */
+const struct data_source *hit_source(const struct hit *hit);
 /* The instruction that caused @hit. */
 const struct code *hit_code(const struct hit *hit);
 /* The same at the line that the user would look for: not in a system header. */

@@ -8,26 +8,53 @@
 #define NOTICES_MAX 32
 #define FEW_SAMPLES 100
 
+enum remedy {
+	REMEDY_NONE,
+	REMEDY_FEWER_SAMPLES,
+	REMEDY_MORE_SAMPLES,
+	REMEDY_FEWER_EVENTS,
+	REMEDY_BUFFER,
+	REMEDY_FILE,
+};
+
+/* What can be done about a limit. It follows the limit's sentence. */
+struct advice {
+	char s[96];
+};
+
+/* All that the wording of the limits depends on. */
+struct telling {
+	const struct limits *limits;
+	const struct identities *identities;
+	struct json_object *list;
+};
+
 static const struct {
 	const char *state, *what, *effect;
+	enum remedy remedy;
 } outage_texts[OUTAGE_KIND_COUNT] = {
 	[OUTAGE_THROTTLED] = { "throttled", "Sampling was throttled",
-			       "busy stretches count too little; try a longer period (-c)" },
+			       "busy stretches count too little", REMEDY_FEWER_SAMPLES },
 	[OUTAGE_PAUSED] = { "paused", "Sampling was paused", "that time is missing" },
+	[OUTAGE_YIELDED] = { "yielded", "Sampling gave way to another profiler",
+			     "that time is missing" },
 	[OUTAGE_ERROR] = { "error", "Sampling failed", "that time is missing" },
 	[OUTAGE_MULTIPLEXED] = { "multiplexed", "The events waited for a counter",
-				 "counts are too low; try fewer events" },
+				 "counts are too low", REMEDY_FEWER_EVENTS },
 	[OUTAGE_OFFLINE] = { "cpu-offline", "A CPU was offline", "it gave no samples then" },
-	[OUTAGE_DETACHED] = { "detached", "A process left your reach",
+	[OUTAGE_DETACHED] = { "detached", "A process could no longer be sampled",
 			      "what it did afterwards is missing" },
 	[OUTAGE_UNSAMPLED] = { "unsampled", "A thread was born while events were opened",
 			       "its first moments may be missing" },
 };
 
-static const char *const loss_remedies[STAGE_COUNT] = {
-	[STAGE_HARDWARE] = "in the CPU's buffer; try a longer period (-c)",
-	[STAGE_KERNEL] = "in the kernel's ring; try a larger --buffer or a longer period (-c)",
-	[STAGE_CLIENT] = "to a slow reader; try a longer period (-c), or record to a file first",
+static const struct {
+	const char *where;
+	enum remedy remedy;
+} loss_texts[STAGE_COUNT] = {
+	[STAGE_HARDWARE] = { "in the CPU's buffer", REMEDY_FEWER_SAMPLES },
+	[STAGE_KERNEL] = { "in the kernel's ring", REMEDY_BUFFER },
+	[STAGE_CLIENT] = { "to a slow reader", REMEDY_FILE },
 };
 
 void limits_done(struct limits *limits)
@@ -47,6 +74,7 @@ void limits_clear(struct limits *limits)
 	}
 	limits->balance = (struct balance){ 0 };
 	limits->gaps = limits->gap_ns = limits->exits = limits->unsampled_exits = 0;
+	limits->without_tid = 0;
 	limits->cleared = true;
 }
 
@@ -104,7 +132,8 @@ int limits_take(struct limits *limits, const struct record *record)
 		limits_notices(limits, record->json);
 		break;
 	case RECORD_CONFIG:
-		/* A stream's first barrier may be of a gap that was before the stream. */
+		limits->steered |= streq(json_get_string(record->json, "cause") ?: "", "max-rate");
+		/* The first config may tell of a gap that ended before the stream began. */
 		if (limits->balance.produced && json_get_uint(record->json, "gap_ns")) {
 			limits->gaps++;
 			limits->gap_ns += json_get_uint(record->json, "gap_ns");
@@ -135,13 +164,19 @@ int limits_count(struct limits *limits, const struct hit *hit)
 {
 	limits->balance.produced++;
 	limits->balance.delivered++;
+	limits->without_tid += hit->thread->tid == NO_TID;
 	if (hit->thread == limits->recent)
 		return 0;
 	limits->recent = hit->thread;
 	return table_put(&limits->sampled, hit->thread->tid, limits);
 }
 
-void limit_add(struct json_object *list, const char *kind, const char *format, ...)
+bool limits_from_perf(const struct limits *limits)
+{
+	return streq(json_get_string(limits->header, "source") ?: "", "replay");
+}
+
+struct json_object *limit_add(struct json_object *list, const char *kind, const char *format, ...)
 {
 	struct json_object *limit = json_append(list, json_object_new_object());
 	char text[2048];
@@ -152,6 +187,32 @@ void limit_add(struct json_object *list, const char *kind, const char *format, .
 	va_end(arguments);
 	json_set_string(limit, "kind", kind);
 	json_set_string(limit, "text", text);
+	return limit;
+}
+
+/* Names the option that set the rate of these samples. Whoever made a perf.data gets no advice. */
+static struct advice advise(const struct telling *telling, enum remedy remedy)
+{
+	const char *fewer = "a longer period (-c)", *more = "a shorter period (-c)";
+	struct advice advice = { "" };
+
+	for (const struct known_event *each = telling->identities->events; each; each = each->next)
+		if (each->frequency) {
+			fewer = "a lower frequency (-F)";
+			more = "a higher frequency (-F)";
+		}
+	if (telling->limits->steered) {
+		fewer = "a lower --max-rate";
+		more = "a higher --max-rate";
+	}
+	if (remedy != REMEDY_NONE && !limits_from_perf(telling->limits))
+		snprintf(advice.s, sizeof(advice.s), "; try %s%s%s",
+			 remedy == REMEDY_BUFFER ? "a larger --buffer or " : "",
+			 remedy == REMEDY_FEWER_EVENTS	 ? "fewer events"
+			 : remedy == REMEDY_MORE_SAMPLES ? more
+							 : fewer,
+			 remedy == REMEDY_FILE ? ", or record to a file first" : "");
+	return advice;
 }
 
 /* Returns whether the input broke off. */
@@ -175,26 +236,33 @@ static bool tell_end(const struct limits *limits, struct json_object *list)
 	return false;
 }
 
-static void tell_loss(const struct balance *balance, bool broke_off, struct json_object *list)
+static void tell_loss(const struct telling *telling, bool broke_off)
 {
+	const struct balance *balance = &telling->limits->balance;
+	struct json_object *list = telling->list;
+
 	for (enum stage stage = 0; stage < STAGE_COUNT; stage++)
 		if (balance->lost[stage])
 			limit_add(list, "loss",
-				  "%" PRIu64 " of %" PRIu64 " samples (%.3g%%) were lost %s.",
+				  "%" PRIu64 " of %" PRIu64 " samples (%.3g%%) were lost %s%s.",
 				  balance->lost[stage], balance->produced,
 				  100.0 * (double)balance->lost[stage] /
 					  (double)MAX(balance->produced, 1),
-				  loss_remedies[stage]);
+				  loss_texts[stage].where,
+				  advise(telling, loss_texts[stage].remedy).s);
 	if (balance->inexact && !broke_off)
-		limit_add(list, "loss", "Samples may have been lost that nobody could count.");
+		limit_add(list, "loss", "Samples may have been lost, and their number is unknown.");
 	if (balance->filtered)
 		limit_add(list, "filtered",
 			  "%" PRIu64 " of %" PRIu64 " samples were left out by a filter or a gap.",
 			  balance->filtered, balance->produced);
 }
 
-static void tell_outages(const struct limits *limits, struct json_object *list)
+static void tell_outages(const struct telling *telling)
 {
+	const struct limits *limits = telling->limits;
+	struct json_object *list = telling->list;
+
 	for (size_t i = 0; i < OUTAGE_KIND_COUNT; i++) {
 		const struct outage *outage = &limits->outages[i];
 		const uint64_t times = MAX(outage->begun, outage->ended);
@@ -205,47 +273,82 @@ static void tell_outages(const struct limits *limits, struct json_object *list)
 				 outage->begun > outage->ended ? "at least " : "",
 				 round_duration(outage->ns).s);
 		if (times)
-			limit_add(list, outage_texts[i].state, "%s %" PRIu64 " time%s%s: %s.",
+			limit_add(list, outage_texts[i].state, "%s %" PRIu64 " time%s%s: %s%s.",
 				  outage_texts[i].what, times, plural(times), span,
-				  outage_texts[i].effect);
+				  outage_texts[i].effect,
+				  advise(telling, outage_texts[i].remedy).s);
 	}
 	if (limits->gaps)
 		limit_add(list, "gap", "Nothing was sampled for %s, in %" PRIu64 " reprogram%s.",
 			  round_duration(limits->gap_ns).s, limits->gaps, plural(limits->gaps));
 }
 
-static void tell_period(const struct limits *limits, const struct identities *identities,
-			bool filtered, struct json_object *list)
+static void tell_sparse(const struct telling *telling, bool filtered)
 {
+	const struct limits *limits = telling->limits;
 	const uint64_t samples = limits->balance.delivered;
 	bool sparse = false;
 
-	for (const struct known_event *event = identities->events; event; event = event->next)
-		sparse |= (event->period > 1 || event->frequency) && (event->samples || !samples);
+	for (const struct known_event *each = telling->identities->events; each; each = each->next)
+		sparse |= (each->period > 1 || each->frequency) && (each->samples || !samples);
 	if (!sparse)
 		return;
-	if (limits->unsampled_exits && !filtered)
-		limit_add(list, "short-tasks",
+	/* A sample without a tid may be of any of those threads. */
+	if (limits->unsampled_exits && !filtered && !limits->without_tid)
+		limit_add(telling->list, "short-tasks",
 			  "%" PRIu64 " of the %" PRIu64
 			  " thread%s that ended had no sample: a task "
-			  "shorter than the period is missed; try a shorter one (-c).",
-			  limits->unsampled_exits, limits->exits, plural(limits->exits));
+			  "shorter than the period is missed%s.",
+			  limits->unsampled_exits, limits->exits, plural(limits->exits),
+			  advise(telling, REMEDY_MORE_SAMPLES).s);
 	if (samples && samples < FEW_SAMPLES)
-		limit_add(list, "few-samples",
-			  "With %" PRIu64 " sample%s, shares are rough; sample longer, or with a "
-			  "shorter period (-c).",
-			  samples, plural(samples));
+		limit_add(telling->list, "few-samples",
+			  "With %" PRIu64 " sample%s, shares are rough%s.", samples,
+			  plural(samples), advise(telling, REMEDY_MORE_SAMPLES).s);
+}
+
+static void tell_weights(const struct telling *telling)
+{
+	uint64_t unweighed = 0;
+	bool uneven = false, sparse = false;
+
+	for (const struct known_event *each = telling->identities->events; each;
+	     each = each->next) {
+		unweighed += each->unweighed;
+		uneven |= each->uneven && each->samples;
+		sparse |= each->period > 1 || each->frequency;
+	}
+	if (uneven)
+		limit_add(telling->list, "method",
+			  "The period varied, so shares weigh each sample by its own.");
+	if (unweighed && sparse)
+		limit_add(telling->list, "partial",
+			  "%" PRIu64
+			  " samples have no period and count as one event each, so shares "
+			  "may be wrong and there are no estimates.",
+			  unweighed);
+}
+
+static void tell_source(const struct limits *limits, struct json_object *list)
+{
+	const char *cpu =
+		json_get_string(json_get(limits->header, "cpu", json_type_object), "name");
+
+	if (streq(json_get_string(limits->header, "source") ?: "", "model") ||
+	    (cpu && strcasestr(cpu, "emulated")))
+		limit_add(list, "model",
+			  "These samples are from a model of a CPU, not a real one.");
 }
 
 void limits_to_json(const struct limits *limits, const struct identities *identities, bool filtered,
 		    struct json_object *list)
 {
+	const struct telling telling = { limits, identities, list };
+
 	filtered |= json_has(json_get(limits->header, "view", json_type_object), "where");
-	if (streq(json_get_string(limits->header, "source") ?: "", "model"))
-		limit_add(list, "model",
-			  "These samples are from a model of a CPU, not a real one.");
-	tell_loss(&limits->balance, tell_end(limits, list), list);
-	tell_outages(limits, list);
+	tell_source(limits, list);
+	tell_loss(&telling, tell_end(limits, list));
+	tell_outages(&telling);
 	if (limits->notices) {
 		json_object_object_foreach(limits->notices, text, value) {
 			(void)value;
@@ -253,24 +356,13 @@ void limits_to_json(const struct limits *limits, const struct identities *identi
 				  *text && text[strlen(text) - 1] == '.' ? "" : ".");
 		}
 	}
-	tell_period(limits, identities, filtered, list);
-}
-
-/* Most of a distribution's files are stripped, so any other problem is the one to name. */
-void limits_of_symbols(struct symbols *symbols, struct json_object *list)
-{
-	size_t n, first = 0;
-	const struct symbols_problem *problems = symbols_problems(symbols, &n);
-	char more[64] = "";
-
-	if (!n)
-		return;
-	while (first < n && streq(problems[first].kind, "stripped"))
-		first++;
-	first %= n;
-	if (n > 1)
-		snprintf(more, sizeof(more), " %zu more file%s in doubt or without names.", n - 1,
-			 n > 2 ? "s are" : " is");
-	limit_add(list, "symbols", "Symbols of %s: %s.%s", problems[first].path->str,
-		  problems[first].why, more);
+	tell_sparse(&telling, filtered);
+	tell_weights(&telling);
+	if (limits->without_tid)
+		limit_add(list, "partial",
+			  "%" PRIu64
+			  " sample%s no thread id, as when a thread is exiting, and count%s "
+			  "only for the process.",
+			  limits->without_tid, limits->without_tid == 1 ? " has" : "s have",
+			  limits->without_tid == 1 ? "s" : "");
 }

@@ -8,6 +8,7 @@
 enum outage_kind {
 	OUTAGE_THROTTLED,
 	OUTAGE_PAUSED,
+	OUTAGE_YIELDED,
 	OUTAGE_ERROR,
 	OUTAGE_MULTIPLEXED,
 	OUTAGE_OFFLINE,
@@ -28,25 +29,29 @@ struct limits {
 	struct table sampled; /* the living threads that have a sample, by tid */
 	const struct known_thread *recent;
 	uint64_t exits, unsampled_exits;
+	uint64_t without_tid; /* samples that have a pid only */
 	struct json_object *notices; /* the keys are the sentences */
 	struct json_object *header, *end;
 	bool cleared;
+	bool steered; /* by --max-rate */
 };
 
 void limits_done(struct limits *limits);
-/* Forgets what was counted, and keeps what was said. */
+/* Forgets the counts, and keeps the notices and the states that still last. */
 void limits_clear(struct limits *limits);
 /* Takes every record that is no sample. */
 int limits_take(struct limits *limits, const struct record *record);
 int limits_count(struct limits *limits, const struct hit *hit);
 
-/* Appends {"kind", "text"} to the array @list. */
-PRINTF(3, 4) void limit_add(struct json_object *list, const char *kind, const char *format, ...);
+/* Whether the samples are from a perf.data, so that dsctl's options could not have changed them. */
+bool limits_from_perf(const struct limits *limits);
+
+/* Appends {"kind", "text"} to the array @list, and returns it. */
+PRINTF(3, 4)
+struct json_object *limit_add(struct json_object *list, const char *kind, const char *format, ...);
 /* Appends those of the stream. With @filtered, threads may lack samples for that reason. */
 void limits_to_json(const struct limits *limits, const struct identities *identities, bool filtered,
 		    struct json_object *list);
-/* Appends those of the files that gave no names. */
-void limits_of_symbols(struct symbols *symbols, struct json_object *list);
 
 static inline const char *plural(uint64_t n)
 {

@@ -19,7 +19,7 @@ static int mem_take(void *state, const struct hit *hit)
 {
 	struct mem *mem = state;
 
-	if (!source_is_known(hit->sample))
+	if (!source_is_known(hit))
 		return mem->levels.root.samples ? 0 : analysis_data.take(&mem->objects, hit);
 	tally_level(&mem->levels, tally_event(&mem->levels, hit), hit);
 	return tallies_result(&mem->levels);

@@ -1,16 +1,25 @@
 # SPDX-License-Identifier: MIT
-dsctl_sources += files(
+analysis_sources = files(
   'analysis.c',
   'branches.c',
+  'cache_line.c',
   'code.c',
   'contention.c',
   'data.c',
   'identities.c',
   'limits.c',
+  'locks.c',
   'mem.c',
+  'page_uses.c',
   'pages.c',
   'report.c',
   'sharing.c',
   'source.c',
   'tally.c',
+  'unnamed.c',
 )
+
+analysis = declare_dependency(
+  link_with: static_library('analysis', analysis_sources, dependencies: symbols),
+  dependencies: symbols)
+dsctl_deps += analysis

@@ -3,24 +3,50 @@
  * Samples by page and by region, and the working set over time. Time is cut into at most 64
  * windows, so that a page notes in one word when it was seen. When they run out, neighbours merge.
  */
-#include "ui/units.h"
+#include "analysis/page_uses.h"
 #include "analysis/tally.h"
+#include "ui/units.h"
 
-#define PAGE_BYTES (4 * KIB) /* unless the sample says */
-#define REGION_BYTES (2 * MIB)
 #define WINDOWS 64
 #define FIRST_WINDOW_NS (125 * NS_PER_US)
 
 struct pages {
-	struct tallies tallies; /* the root has regions and nodes, a region pages */
-	uint64_t origin, window_ns; /* both 0 before the first sample with a time */
+	struct page_uses uses;
+	struct tallies all; /* the root has the totals, and the NUMA nodes */
+	uint64_t start_time, window_ns; /* both 0 before the first sample with a time */
 	uint64_t unsized; /* samples */
-	bool sparse, faults;
+	bool sparse;
+};
+
+/* A page or a region. */
+struct area {
+	const struct page_use *first, *end;
+	double rank;
+};
+
+/* The areas that rank highest so far. */
+struct best {
+	struct area *at;
+	size_t n, seen;
+	bool cut; /* the first query->rows are sorted, and nothing that ranks below them is kept */
+};
+
+struct footprint {
+	uint64_t pages, bytes, new_pages;
+};
+
+/* What one pass over all pages finds. */
+struct survey {
+	struct best regions, pages;
+	struct footprint total, windows[WINDOWS];
 };
 
 static void pages_done(void *state)
 {
-	tallies_done(&((struct pages *)state)->tallies);
+	struct pages *pages = state;
+
+	page_uses_done(&pages->uses);
+	tallies_done(&pages->all);
 }
 
 static uint64_t merge_neighbours(uint64_t windows)
@@ -35,14 +61,13 @@ static uint64_t merge_neighbours(uint64_t windows)
 static uint64_t pages_window(struct pages *pages, uint64_t time)
 {
 	if (!pages->window_ns) {
-		pages->origin = time;
+		pages->start_time = time;
 		pages->window_ns = FIRST_WINDOW_NS;
 	}
-	time -= MIN(time, pages->origin);
+	time -= MIN(time, pages->start_time);
 	for (; time / pages->window_ns >= WINDOWS; pages->window_ns *= 2)
-		tally_for_each(region, &pages->tallies.root, FACET_REGION)
-			tally_for_each(page, region, FACET_PAGE)
-				page->page.windows = merge_neighbours(page->page.windows);
+		for (size_t i = 0; i < pages->uses.n; i++)
+			pages->uses.at[i].windows = merge_neighbours(pages->uses.at[i].windows);
 	return BIT(time / pages->window_ns);
 }
 
@@ -56,53 +81,175 @@ static uint64_t page_size(const struct sample *sample)
 static int pages_take(void *state, const struct hit *hit)
 {
 	struct pages *pages = state;
-	struct tallies *tallies = &pages->tallies;
 	const struct sample *sample = hit->sample;
 	const uint64_t size = page_size(sample) ?: PAGE_BYTES;
-	struct hit plain = *hit;
-	struct tally *region, *page;
-	const struct object *object;
 	const struct code *code;
+	struct page_use *use;
+	struct origin origin;
 	struct place place;
 	uint64_t window;
 
 	if (!(sample->has & HAS(ADDR)))
 		return 0;
-	/* Events of any kind tell that a page is in use, so each sample counts once. */
-	plain.weight = 1;
-	plain.wait /= (double)hit->weight;
 	window = sample->has & HAS(TIME) ? pages_window(pages, sample->time) : 0;
 	place = hit_place(hit);
 	code = hit_access(hit);
+	origin = (struct origin){
+		.space = place.space,
+		.shift = sample->addr - place.address,
+		.object = symbols_sample_data(hit->symbols, hit->process, sample).object,
+		.function = code->function,
+		.line = code->line,
+		.node = sample->has & HAS(NODE) ? sample->node : NO_NODE,
+		.code = code,
+	};
+	use = page_uses_add(&pages->uses, &origin, place.address, size, hit);
+	if (!use)
+		return -ENOMEM;
+	use->windows |= window;
+	if (hit->thread->space &&
+	    !page_uses_add(&pages->uses, &(struct origin){ place.space, .thread = hit->thread },
+			   place.address, MAX(size, REGION_BYTES), hit))
+		return -ENOMEM;
 
-	region = tally_count(tallies, &tallies->root, FACET_REGION, place.space,
-			     place.address & -MAX(size, REGION_BYTES), &plain);
-	page = tally_count(tallies, region, FACET_PAGE, place.address & -size, size, &plain);
-	object = symbols_sample_data(hit->symbols, hit->process, sample).object;
-	if (!page->page.object) {
-		page->page.object = object;
-		page->page.address = sample->addr & -size;
-	}
-	/* Most pages have one object, so the first needs no tally of its own. */
-	if (object != page->page.object)
-		tally_count(tallies, page, FACET_OBJECT, (uintptr_t)object, 0, &plain);
-	page->page.windows |= window;
-	region->page.address = region->page.address ?: sample->addr & -MAX(size, REGION_BYTES);
-	tally_site(tallies, page, FACET_SITE, code, &plain);
-	tally_site(tallies, region, FACET_SITE, code, &plain);
-	tally_thread(tallies, region, &plain);
-	tally_count(tallies, region, FACET_OBJECT, (uintptr_t)object, 0, &plain);
-	if (sample->has & HAS(NODE)) {
-		tally_count(tallies, page, FACET_NODE, sample->node, 0, &plain);
-		tally_count(tallies, region, FACET_NODE, sample->node, 0, &plain);
-		tally_count(tallies, &tallies->root, FACET_NODE, sample->node, 0, &plain);
-	}
-
-	tally_add(&tallies->root, &plain);
+	tally_add(&pages->all.root, hit);
+	if (origin.node != NO_NODE)
+		tally_count(&pages->all, &pages->all.root, FACET_NODE, origin.node, 0, hit);
 	pages->unsized += !page_size(sample);
 	pages->sparse |= hit->weight > 1;
-	pages->faults = pages->faults || strstr(hit->event->name->str, "faults");
-	return tallies_result(tallies);
+	return tallies_result(&pages->all);
+}
+
+static int area_compare(const void *left, const void *right)
+{
+	const struct area *a = left, *b = right;
+
+	if (a->rank != b->rank)
+		return a->rank < b->rank ? 1 : -1;
+	return a->first < b->first ? -1 : 1;
+}
+
+static void best_sort(struct best *best, size_t rows)
+{
+	if (best->n)
+		qsort(best->at, best->n, sizeof(*best->at), area_compare);
+	best->n = MIN(best->n, rows ?: best->n);
+}
+
+static void best_offer(struct best *best, struct answer *answer, struct area area)
+{
+	const size_t rows = answer->query->rows;
+
+	best->seen++;
+	if (best->cut && area_compare(&area, &best->at[rows - 1]) > 0)
+		return;
+	if (array_grow(&best->at, best->n) < 0) {
+		answer->failed = true;
+		return;
+	}
+	best->at[best->n++] = area;
+	if (rows && best->n / 2 >= rows) {
+		best_sort(best, rows);
+		best->cut = true;
+	}
+}
+
+static void survey_done(struct survey *survey)
+{
+	free(survey->regions.at);
+	free(survey->pages.at);
+}
+
+/* As the process of the first sample has it. */
+static uint64_t use_address(const struct page_uses *uses, const struct page_use *use)
+{
+	return ((use->range & -PAGE_BYTES) + use_origin(uses, use)->shift) & -use_size(use);
+}
+
+/* Returns the page's weight. */
+static double survey_page(struct survey *survey, const struct page_uses *uses, struct area page,
+			  struct answer *answer)
+{
+	uint64_t windows = 0;
+	double weight = 0;
+
+	for (const struct page_use *use = page.first; use < page.end; use++) {
+		const struct origin *origin = use_origin(uses, use);
+
+		weight += use->weight;
+		windows |= use->windows;
+		unnamed_add_code(&answer->unnamed, origin->function, use->samples, use->weight);
+		unnamed_add_data(&answer->unnamed, origin->object, use->samples, use->weight);
+	}
+	survey->total.pages++;
+	survey->total.bytes += use_size(page.first);
+	for (uint64_t bits = windows; bits; bits &= bits - 1) {
+		struct footprint *window = &survey->windows[__builtin_ctzll(bits)];
+
+		window->pages++;
+		window->bytes += use_size(page.first);
+		window->new_pages += bits == windows;
+	}
+	return weight;
+}
+
+static double area_rank(const struct page_uses *uses, struct area area, double weight,
+			const struct answer *answer)
+{
+	return answer->query->sort == SORT_NAME ? -(double)use_address(uses, area.first) : weight;
+}
+
+static void survey_region(struct survey *survey, const struct page_uses *uses, struct area region,
+			  struct answer *answer)
+{
+	struct area page = { region.first };
+	double weight = 0;
+
+	for (; page.first < region.end && !use_origin(uses, page.first)->thread;
+	     page.first = page.end) {
+		double own;
+
+		page.end = page_uses_page_end(uses, page.first);
+		own = survey_page(survey, uses, page, answer);
+		page.rank = area_rank(uses, page, own, answer);
+		best_offer(&survey->pages, answer, page);
+		weight += own;
+	}
+	region.rank = area_rank(uses, region, weight, answer);
+	best_offer(&survey->regions, answer, region);
+}
+
+static struct tally *tally_add_use(struct tally *tally, const struct page_use *use)
+{
+	tally->samples += use->samples;
+	tally->weight += use->weight;
+	tally->wait += use->wait;
+	return tally;
+}
+
+/* Splits the samples of @area under the root of @parts, in every way. */
+static void area_tally(const struct page_uses *uses, struct area area, struct tallies *parts)
+{
+	struct tally *root = &parts->root, *site;
+
+	for (const struct page_use *use = area.first; use < area.end; use++) {
+		const struct origin *origin = use_origin(uses, use);
+
+		if (origin->thread) {
+			tally_add_use(
+				tally_get(parts, root, FACET_THREAD, (uintptr_t)origin->thread, 0),
+				use);
+			continue;
+		}
+		tally_add_use(root, use);
+		tally_add_use(tally_get(parts, root, FACET_OBJECT, (uintptr_t)origin->object, 0),
+			      use);
+		site = tally_get(parts, root, FACET_SITE, (uintptr_t)origin->function,
+				 (uintptr_t)origin->line);
+		tally_add_use(site, use)->code = origin->code;
+		if (origin->node != NO_NODE)
+			tally_add_use(tally_get(parts, root, FACET_NODE, origin->node, 0), use);
+	}
 }
 
 static void describe_node(struct answer *answer, const struct tally *node, struct json_object *json)
@@ -116,63 +263,70 @@ static void describe_object(struct answer *answer, const struct tally *part,
 	json_set_string(json, "object", ((const struct object *)tally_key(part))->name->str);
 }
 
-static const struct object *busiest_object(const struct tally *page)
+static void describe_page(struct answer *answer, struct area page, const struct tally *parts,
+			  struct json_object *json)
 {
-	const struct tally *best = NULL;
-	uint64_t of_first = page->samples;
+	const struct tally *busiest = NULL;
 
-	tally_for_each(other, page, FACET_OBJECT) {
-		of_first -= other->samples;
-		if (!best || other->samples >= best->samples)
-			best = other;
-	}
-	return best && best->samples > of_first ? tally_key(best) : page->page.object;
+	tally_for_each(object, parts, FACET_OBJECT)
+		if (!busiest || object->weight >= busiest->weight)
+			busiest = object;
+	json_set_uint(json, "size", use_size(page.first));
+	if (busiest)
+		describe_object(answer, busiest, json);
 }
 
-static void describe_page(struct answer *answer, const struct tally *page, struct json_object *json)
+static void describe_region(struct answer *answer, const struct page_uses *uses, struct area region,
+			    const struct tally *parts, struct json_object *json)
 {
-	json_set_uint(json, "size", page->key[1]);
-	json_set_string(json, "object", busiest_object(page)->name->str);
-}
+	uint64_t size = REGION_BYTES, bytes = 0, pages = 0;
 
-static void describe_region(struct answer *answer, const struct tally *region,
-			    struct json_object *json)
-{
-	uint64_t size = REGION_BYTES, bytes = 0;
-
-	tally_for_each(page, region, FACET_PAGE) {
-		size = MAX(size, page->key[1]);
-		bytes += page->key[1];
+	for (const struct page_use *page = region.first;
+	     page < region.end && !use_origin(uses, page)->thread;
+	     page = page_uses_page_end(uses, page)) {
+		size = MAX(size, use_size(page));
+		bytes += use_size(page);
+		pages++;
 	}
 	json_set_uint(json, "size", size);
-	json_set_uint(json, "pages", tally_parts(region, FACET_PAGE));
+	json_set_uint(json, "pages", pages);
 	json_set_uint(json, "bytes", MIN(bytes, size));
-	tally_list(answer, region, FACET_OBJECT, describe_object, json, "objects");
-	tally_list_threads(answer, region, json);
+	tally_list(answer, parts, FACET_OBJECT, describe_object, json, "objects");
+	tally_list_threads(answer, parts, json);
 }
 
-static void pages_list(const struct pages *pages, struct answer *answer, struct ranking *ranking,
-		       const char *key)
+static void area_to_json(const struct pages *pages, struct area area, bool is_region,
+			 struct answer *answer, struct json_object *list)
 {
-	struct json_object *list = json_set(answer->json, key, json_object_new_array());
-	const enum report_sort sort = answer->query->sort;
+	CLEANUP(tallies_done) struct tallies parts = { 0 };
+	const uint64_t mask = is_region ? -REGION_BYTES : UINT64_MAX;
+	const uint64_t key[] = { use_origin(&pages->uses, area.first)->space,
+				 area.first->range & mask };
+	/* The uses move when they are sorted, so a hash stands for the row. */
+	struct json_object *row = answer_row(list, (void *)(hash_bytes(key, sizeof(key)) | 1));
 
-	ranking_sort(ranking, answer, sort == SORT_COST ? SORT_SAMPLES : sort);
-	for (size_t i = 0, n = answer_rows(answer, ranking->n, 1); ranking->at && i < n; i++) {
-		const struct tally *tally = ranking->at[i].tally;
-		struct json_object *row = answer_row(list, tally);
-
-		json_set_hex(row, "addr", tally->page.address);
-		tally_to_json(answer, tally, &pages->tallies.root, row);
-		(tally->facet == FACET_PAGE ? describe_page : describe_region)(answer, tally, row);
-		tally_list_sites(answer, tally, FACET_SITE, row, "code");
-		tally_list(answer, tally, FACET_NODE, describe_node, row, "nodes");
-	}
+	area_tally(&pages->uses, area, &parts);
+	answer->failed |= parts.failed;
+	json_set_hex(row, "addr", use_address(&pages->uses, area.first) & mask);
+	tally_to_json(answer, &parts.root, &pages->all.root, row);
+	if (is_region)
+		describe_region(answer, &pages->uses, area, &parts.root, row);
+	else
+		describe_page(answer, area, &parts.root, row);
+	tally_list_sites(answer, &parts.root, FACET_SITE, row, "code");
+	tally_list(answer, &parts.root, FACET_NODE, describe_node, row, "nodes");
 }
 
-struct footprint {
-	uint64_t pages, bytes, new_pages;
-};
+static void pages_list(const struct pages *pages, struct best *best, bool of_regions,
+		       struct answer *answer)
+{
+	struct json_object *list =
+		json_set(answer->json, of_regions ? "regions" : "pages", json_object_new_array());
+
+	best_sort(best, answer_rows(answer, best->seen, 1));
+	for (size_t i = 0; i < best->n; i++)
+		area_to_json(pages, best->at[i], of_regions, answer, list);
+}
 
 static void footprint_to_json(struct footprint footprint, struct json_object *json)
 {
@@ -180,31 +334,20 @@ static void footprint_to_json(struct footprint footprint, struct json_object *js
 	json_set_uint(json, "bytes", footprint.bytes);
 }
 
-static void pages_working_set(const struct pages *pages, const struct ranking *all,
+static void pages_working_set(const struct pages *pages, const struct survey *survey,
 			      struct answer *answer)
 {
 	struct json_object *json = json_set(answer->json, "working_set", json_object_new_object());
-	struct footprint windows[WINDOWS] = { 0 }, total = { .pages = all->n };
 	struct json_object *list;
 	uint64_t used = 0, peak = 0;
 
-	for (size_t i = 0; i < all->n; i++) {
-		const struct tally *page = all->at[i].tally;
-
-		total.bytes += page->key[1];
-		used |= page->page.windows;
-		for (uint64_t bits = page->page.windows; bits; bits &= bits - 1) {
-			struct footprint *window = &windows[__builtin_ctzll(bits)];
-
-			window->pages++;
-			window->bytes += page->key[1];
-			window->new_pages += bits == page->page.windows;
-			peak = MAX(peak, window->bytes);
-		}
+	for (size_t i = 0; i < WINDOWS; i++) {
+		used = survey->windows[i].pages ? i + 1 : used;
+		peak = MAX(peak, survey->windows[i].bytes);
 	}
-	footprint_to_json(total, json);
-	buf_printf(&answer->summary, "%" PRIu64 " page%s (%s) had samples", total.pages,
-		   plural(total.pages), round_size(total.bytes).s);
+	footprint_to_json(survey->total, json);
+	buf_printf(&answer->summary, "%" PRIu64 " page%s (%s) had samples", survey->total.pages,
+		   plural(survey->total.pages), round_size(survey->total.bytes).s);
 	if (used) {
 		json_set_uint(json, "window_ns", pages->window_ns);
 		json_set_uint(json, "peak_bytes", peak);
@@ -214,49 +357,55 @@ static void pages_working_set(const struct pages *pages, const struct ranking *a
 	buf_puts(&answer->summary, ".");
 
 	list = json_set(json, "windows", json_object_new_array());
-	for (size_t i = 0; i < WINDOWS && used >> i; i++) {
+	for (size_t i = 0; i < used; i++) {
 		struct json_object *window = json_append(list, json_object_new_object());
 
-		json_set_uint(window, "time", pages->origin + i * pages->window_ns);
-		footprint_to_json(windows[i], window);
-		json_set_uint(window, "new_pages", windows[i].new_pages);
+		json_set_uint(window, "time", pages->start_time + i * pages->window_ns);
+		footprint_to_json(survey->windows[i], window);
+		json_set_uint(window, "new_pages", survey->windows[i].new_pages);
 	}
 }
 
 static void pages_add_limits(const struct pages *pages, struct answer *answer)
 {
-	const bool placed = tally_parts(&pages->tallies.root, FACET_NODE);
+	bool faults = false;
 
-	answer_used(answer, pages->tallies.root.samples, "data address");
-	if (pages->faults)
+	for (const struct known_event *each = answer->identities->events; each; each = each->next)
+		faults |= each->samples && (each->fields & HAS(ADDR)) &&
+			  strstr(each->name->str, "faults");
+	answer_used(answer, pages->all.root.samples, "data address");
+	if (faults)
 		limit_add(answer->limits, "method",
 			  "A page fault shows when a page is first used, not how often.");
 	if (pages->sparse)
 		limit_add(answer->limits, "method",
 			  "The working set is a lower bound: pages without a sample are missing.");
 	if (pages->unsized)
-		limit_add(answer->limits, "method",
-			  "Pages are taken to be 4K%s; --phys (root) tells.",
-			  placed ? "" : ", on an unknown NUMA node");
+		limit_add(answer->limits, "method", "Pages are taken to be 4K%s; %s tells.",
+			  pages->all.root.first ? "" : ", on an unknown NUMA node",
+			  answer->from_perf ? "perf record --data-page-size" : "--phys (root)");
 }
 
 static void pages_answer(void *state, struct answer *answer)
 {
-	CLEANUP(ranking_done) struct ranking regions = { 0 };
-	CLEANUP(ranking_done) struct ranking all = { 0 };
-	const struct pages *pages = state;
+	CLEANUP(survey_done) struct survey survey = { 0 };
+	struct pages *pages = state;
+	struct page_uses *uses = &pages->uses;
 
-	ranking_add(&regions, answer, &pages->tallies.root, FACET_REGION);
-	tally_for_each(region, &pages->tallies.root, FACET_REGION)
-		ranking_add(&all, answer, region, FACET_PAGE);
-	pages_list(pages, answer, &regions, "regions");
-	pages_list(pages, answer, &all, "pages");
-	if (!all.n) {
-		buf_puts(&answer->summary, NO_ADDRESSES);
+	page_uses_sort(uses);
+	for (struct area region = { uses->at }; uses->n && region.first < uses->at + uses->n;
+	     region.first = region.end) {
+		region.end = page_uses_region_end(uses, region.first);
+		survey_region(&survey, uses, region, answer);
+	}
+	pages_list(pages, &survey.regions, true, answer);
+	pages_list(pages, &survey.pages, false, answer);
+	if (!uses->n) {
+		buf_puts(&answer->summary, answer_no_addresses(answer));
 		return;
 	}
-	pages_working_set(pages, &all, answer);
-	tally_list(answer, &pages->tallies.root, FACET_NODE, describe_node, answer->json, "nodes");
+	pages_working_set(pages, &survey, answer);
+	tally_list(answer, &pages->all.root, FACET_NODE, describe_node, answer->json, "nodes");
 	pages_add_limits(pages, answer);
 }
 

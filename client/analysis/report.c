@@ -43,8 +43,10 @@ void report_clear(struct report *report)
 			analyses[kind]->done(report->states[kind]);
 			memset(report->states[kind], 0, analyses[kind]->size);
 		}
-	for (struct known_event *event = report->identities.events; event; event = event->next)
-		event->samples = 0;
+	for (struct known_event *event = report->identities.events; event; event = event->next) {
+		event->samples = event->unweighed = event->untimed = 0;
+		event->estimate = 0;
+	}
 	limits_clear(&report->limits);
 	report->samples = report->inexact = report->first_time = report->last_time = 0;
 }
@@ -63,7 +65,7 @@ struct report *report_free(struct report *report)
 	return NULL;
 }
 
-/* Whether the event is one of the CPU's, whose interrupt comes some instructions late. */
+/* Whether the ip of a memory sample may be some instructions past the access. */
 static bool hit_may_skid(const struct hit *hit)
 {
 	return (hit->sample->has & HAS(EXACT)) && !hit->sample->exact && !hit->event->watch &&
@@ -111,9 +113,9 @@ void report_take(struct report *report, const struct process *process, const str
 			 limits_take(&report->limits, record) < 0;
 }
 
-static void report_describe(const struct report *report, struct json_object *json)
+static void report_describe(const struct report *report, struct answer *answer)
 {
-	struct json_object *events;
+	struct json_object *json = answer->json, *events;
 
 	json_set_uint(json, "samples", report->samples);
 	if (report->last_time)
@@ -125,11 +127,32 @@ static void report_describe(const struct report *report, struct json_object *jso
 
 		json_set_string(entry, "name", event->name->str);
 		json_set_uint(entry, "samples", event->samples);
+		answer->unweighed |= event->unweighed > 0;
+		if (!event->unweighed)
+			json_set_uint(entry, "estimate", weight_to_uint(event->estimate));
+		if (event->uneven && event->samples)
+			json_set_bool(entry, "period_varied", true);
 		if (event->period)
 			json_set_uint(entry, "period", event->period);
 		if (event->frequency)
 			json_set_uint(entry, "frequency", event->frequency);
 	}
+}
+
+static void report_tell_untimed(const struct report *report, struct json_object *list)
+{
+	uint64_t untimed = 0;
+
+	for (const struct known_event *event = report->identities.events; event;
+	     event = event->next)
+		untimed += event->fields & HAS(LATENCY) ? event->untimed : 0;
+	if (untimed)
+		limit_add(
+			list, "partial",
+			"%" PRIu64
+			" loads hit L1 and have no latency, as with AMD's IBS. Shares of "
+			"latency leave them out, and a percentile that falls among them is absent.",
+			untimed);
 }
 
 static void report_add_limits(const struct report *report, struct answer *answer)
@@ -139,13 +162,16 @@ static void report_add_limits(const struct report *report, struct answer *answer
 	limits_to_json(&report->limits, &report->identities, answer->query->filtered, list);
 	for (size_t i = 0; i < json_length(answer->limits); i++)
 		json_append(list, json_object_get(json_object_array_get_idx(answer->limits, i)));
+	if (answer->has_latencies || answer->query->unnamed)
+		report_tell_untimed(report, list);
 	if (answer->names_code && report->inexact)
 		limit_add(list, "skid",
 			  "In %" PRIu64 " of %" PRIu64 " samples, the code is a little past the "
 			  "access that caused them.",
 			  report->inexact, report->samples);
-	if (answer->names_code)
-		limits_of_symbols(report->symbols, list);
+	if (answer->names_code || answer->query->unnamed)
+		unnamed_to_limits(answer->query->unnamed ?: &answer->unnamed, report->symbols,
+				  list);
 }
 
 struct json_object *report_to_json(struct report *report, enum report_kind kind,
@@ -154,21 +180,31 @@ struct json_object *report_to_json(struct report *report, enum report_kind kind,
 	const uint64_t failures = json_failures();
 	CLEANUP(json_object_putp) struct json_object *json = json_object_new_object();
 	CLEANUP(json_object_putp) struct json_object *limits = json_object_new_array();
-	struct answer answer = { query,	 &report->identities,	    report->symbols, json,
-				 limits, .samples = report->samples };
+	struct answer answer = {
+		.query = query,
+		.identities = &report->identities,
+		.symbols = report->symbols,
+		.cpu = json_get(report->limits.header, "cpu", json_type_object),
+		.json = json,
+		.limits = limits,
+		.samples = report->samples,
+		.from_perf = limits_from_perf(&report->limits),
+		.names_code = analyses[kind]->names_code,
+	};
 
 	if (report->failed)
 		return NULL;
-	answer.names_code = analyses[kind]->names_code;
-	report_describe(report, json);
+	report_describe(report, &answer);
 	analyses[kind]->answer(report->states[kind], &answer);
 	json_set_uint(json, "omitted", answer.omitted);
 	json_set_string(json, "summary",
 			report->samples ? buf_string(&answer.summary) : "There are no samples.");
 	report_add_limits(report, &answer);
 
-	answer.failed |= answer.summary.failed || json_failures() != failures;
+	answer.failed |=
+		answer.summary.failed || answer.unnamed.failed || json_failures() != failures;
 	buf_done(&answer.summary);
+	unnamed_done(&answer.unnamed);
 	return answer.failed ? NULL : STEAL(json);
 }
 

@@ -27,12 +27,15 @@ enum report_sort {
 	SORT_COUNT,
 };
 
+struct unnamed;
+
 /* Zeroed asks for everything, worst first. */
 struct report_query {
 	enum report_sort sort;
 	size_t rows; /* at most so many; 0 for all */
 	size_t details; /* likewise, for each list within a row */
 	bool by_line; /* code: a row for each line, and not for each function */
+	struct unnamed *unnamed; /* the caller's own count, to be told instead; or NULL */
 	bool filtered; /* the caller applies a filter that the stream does not tell of */
 };
 

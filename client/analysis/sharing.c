@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT
-/* Contended cache lines, from loads that hit a line modified elsewhere (HitM) or from breakpoints.
+/*
+ * Contended cache lines, from loads that hit a line modified elsewhere (HitM) or from breakpoints.
+ * This file collects the samples by line; contention.c gives each line its verdict.
  */
-#include "record/mem.h"
-#include "analysis/analysis.h"
-#include "analysis/contention.h"
+#include "analysis/cache_line.h"
 
 #define BREAKPOINT_EXAMPLE "`dsctl report sharing -e mem:stats.rx:w -e mem:stats.tx:w -- COMMAND`"
 
@@ -15,22 +15,22 @@ struct sharing {
 	struct table lines, touches;
 	uint64_t n_lines, forgotten; /* lines, ever */
 	uint64_t pruned_at; /* n_lines then */
-	uint64_t snooped, stores, watched; /* samples */
-	uint64_t unplaced_hitm, watched_reads;
+	struct sampled sampled;
+	struct amount hitm;
+	uint64_t watched, watched_reads, unplaced_hitm; /* samples */
 	uint64_t telling; /* samples that could show sharing */
+	bool snooped; /* a load had a snoop result */
 };
 
 struct finding {
 	const struct cache_line *line;
-	enum verdict verdict;
-	struct traffic traffic;
-	uint64_t rank;
+	double rank, writes;
 };
 
-/* Touches of one offset that have a thread, or a place in the code, in common. */
-struct group {
-	const struct touch *first;
-	struct traffic traffic;
+struct findings {
+	struct finding *at; /* the contended lines, worst first */
+	size_t n;
+	uint64_t stray, in_turn; /* HitM samples in lines that have no verdict for these reasons */
 };
 
 static void sharing_done(void *state)
@@ -50,7 +50,8 @@ static void *table_put_new(struct table *table, uint64_t key, size_t size)
 
 static bool line_is_stale(const struct sharing *sharing, const struct cache_line *line)
 {
-	return !line->hitm && !line->writer && sharing->n_lines - line->last_used >= QUIET_LINES;
+	return !line->hitm.samples && !line->writer &&
+	       sharing->n_lines - line->last_used >= QUIET_LINES;
 }
 
 static bool drop_stale_touch(uint64_t key, void *value, void *sharing)
@@ -120,6 +121,7 @@ static struct touch *sharing_touch(struct sharing *sharing, struct cache_line *l
 		.thread = hit->thread,
 		.code = code,
 		.datum = symbols_sample_data(hit->symbols, hit->process, hit->sample),
+		.first_time = UINT64_MAX,
 		.offset = offset,
 		.serial = line->touches ? line->touches->serial + 1 : 0,
 		.next = line->touches,
@@ -130,36 +132,51 @@ static struct touch *sharing_touch(struct sharing *sharing, struct cache_line *l
 /* All zero if @hit tells nothing of sharing. */
 static struct traffic sharing_classify(struct sharing *sharing, const struct hit *hit)
 {
-	struct mem_source mem;
-	bool hitm, store;
+	const struct amount one = { 1, (double)hit->weight }, none = { 0 };
+	const struct data_source *source;
 
 	sharing->watched_reads += hit->event->watch == WATCH_ACCESSES;
+	/* A breakpoint counts every write, so its period is no estimate. */
 	if (hit->event->watch == WATCH_WRITES)
-		return (struct traffic){ .samples = 1, .writes = hit->weight };
-	if (!(hit->sample->has & HAS(MEM)))
+		return (struct traffic){ .all = one, .writes = { hit->weight, one.weight } };
+	source = hit_source(hit);
+	if (!source || !(source->mem.op || source->hitm))
 		return (struct traffic){ 0 };
 
-	mem = mem_describe(hit->sample->mem);
-	store = mem.op && streq(mem.op, "store");
-	hitm = mem.snoop && streq(mem.snoop, "hitm");
-	sharing->snooped += !store && (mem.snoop || mem.level);
-	sharing->stores += store;
-	return (struct traffic){ mem.op || hitm, !store, store || mem.locked > 0, hitm,
-				 hitm && mem.remote };
+	amount_add(source->store ? &sharing->sampled.stores : &sharing->sampled.loads, one);
+	amount_add(&sharing->hitm, source->hitm ? one : none);
+	sharing->snooped |= source->mem.snoop && !source->store;
+	return (struct traffic){
+		.all = one,
+		.loads = source->store ? none : one,
+		.writes = source->store || source->mem.locked > 0 ? one : none,
+		.hitm = source->hitm ? one : none,
+		.remote_hitm = source->hitm && source->mem.remote,
+	};
+}
+
+static void touch_add(struct touch *touch, const struct traffic *traffic, const struct hit *hit)
+{
+	const bool has_time = hit->sample->has & HAS(TIME);
+
+	traffic_add(&touch->traffic, traffic);
+	touch->locked |= traffic->loads.samples && traffic->writes.samples;
+	touch->first_time = has_time ? MIN(touch->first_time, hit->sample->time) : 0;
+	touch->last_time = has_time ? MAX(touch->last_time, hit->sample->time) : UINT64_MAX;
 }
 
 static int sharing_take(void *state, const struct hit *hit)
 {
 	struct sharing *sharing = state;
-	const struct traffic traffic = sharing_classify(sharing, hit);
+	struct traffic traffic = sharing_classify(sharing, hit);
 	struct cache_line *line;
 	struct touch *touch;
 
-	if (!traffic.samples)
+	if (!traffic.all.samples)
 		return 0;
 	sharing->telling++;
 	if (!(hit->sample->has & HAS(ADDR))) {
-		sharing->unplaced_hitm += traffic.hitm;
+		sharing->unplaced_hitm += traffic.hitm.samples;
 		return 0;
 	}
 	line = sharing_line(sharing, hit);
@@ -167,15 +184,16 @@ static int sharing_take(void *state, const struct hit *hit)
 	if (!touch)
 		return -ENOMEM;
 
-	traffic_add(&touch->traffic, &traffic);
 	line->last_used = sharing->n_lines;
-	line->hitm += traffic.hitm;
+	amount_add(&line->hitm, traffic.hitm);
 	line->sampled |= !hit->event->watch;
 	if (hit->event->watch) {
 		sharing->watched++;
-		line->handoffs += line->writer && line->writer != hit->thread;
+		traffic.handoffs = line->writer && threads_differ(line->writer, hit->thread);
+		line->handoffs += traffic.handoffs;
 		line->writer = hit->thread;
 	}
+	touch_add(touch, &traffic, hit);
 	if (sharing->n_lines - sharing->pruned_at >= QUIET_LINES) {
 		table_prune(&sharing->touches, drop_stale_touch, sharing);
 		table_prune(&sharing->lines, drop_stale_line, sharing);
@@ -184,262 +202,140 @@ static int sharing_take(void *state, const struct hit *hit)
 	return 0;
 }
 
-static void traffic_to_json(const struct traffic *traffic, const struct cache_line *line,
-			    struct json_object *json)
-{
-	if (line->sampled) {
-		json_set_uint(json, "hitm", traffic->hitm);
-		json_set_uint(json, "remote_hitm", traffic->remote_hitm);
-		json_set_uint(json, "loads", traffic->loads);
-	}
-	json_set_uint(json, "writes", traffic->writes);
-}
-
-static int group_by_thread(const void *left, const void *right)
-{
-	const struct touch *a = ((const struct group *)left)->first;
-	const struct touch *b = ((const struct group *)right)->first;
-
-	return (a->thread > b->thread) - (a->thread < b->thread);
-}
-
-static int group_by_code(const void *left, const void *right)
-{
-	const struct code *a = ((const struct group *)left)->first->code;
-	const struct code *b = ((const struct group *)right)->first->code;
-
-	if (a->function != b->function)
-		return a->function > b->function ? 1 : -1;
-	return (a->line > b->line) - (a->line < b->line);
-}
-
-static int group_by_traffic(const void *left, const void *right)
-{
-	const struct group *a = left, *b = right;
-
-	if (a->traffic.samples != b->traffic.samples)
-		return a->traffic.samples < b->traffic.samples ? 1 : -1;
-	return a->first->serial < b->first->serial ? -1 : 1;
-}
-
-/* Fills @groups, busiest first, and returns their number. */
-static size_t groups_gather(const struct cache_line *line, uint32_t offset, struct group *groups,
-			    int (*compare)(const void *, const void *))
-{
-	size_t n = 0, kept = 0;
-
-	for (const struct touch *touch = line->touches; touch; touch = touch->next)
-		if (touch->offset == offset)
-			groups[n++] = (struct group){ touch, touch->traffic };
-	qsort(groups, n, sizeof(*groups), compare);
-	for (size_t i = 0; i < n; i++) {
-		if (!kept || compare(&groups[kept - 1], &groups[i])) {
-			groups[kept++] = groups[i];
-			continue;
-		}
-		traffic_add(&groups[kept - 1].traffic, &groups[i].traffic);
-		if (groups[i].first->serial < groups[kept - 1].first->serial)
-			groups[kept - 1].first = groups[i].first;
-	}
-	qsort(groups, kept, sizeof(*groups), group_by_traffic);
-	return kept;
-}
-
-static void offset_to_json(struct answer *answer, const struct cache_line *line, uint32_t offset,
-			   enum verdict verdict, struct group *groups, struct json_object *offsets)
-{
-	size_t n = groups_gather(line, offset, groups, group_by_thread);
-	struct json_object *json, *list;
-	struct traffic sum = { 0 };
-
-	if (!n)
-		return;
-	json = json_append(offsets, json_object_new_object());
-	json_set_uint(json, "offset", offset);
-	json_set_string(json, "verdict", verdict_names[verdict]);
-	datum_to_json(answer->symbols, groups->first->datum, json, "object");
-	for (size_t i = 0; i < n; i++)
-		traffic_add(&sum, &groups[i].traffic);
-	traffic_to_json(&sum, line, json);
-
-	list = json_set(json, "threads", json_object_new_array());
-	for (size_t i = 0; i < n; i++) {
-		struct json_object *entry = json_append(list, json_object_new_object());
-
-		thread_to_json(groups[i].first->thread, entry);
-		traffic_to_json(&groups[i].traffic, line, entry);
-	}
-	n = groups_gather(line, offset, groups, group_by_code);
-	list = json_set(json, "code", json_object_new_array());
-	for (size_t i = 0; i < n; i++) {
-		struct json_object *entry = json_append(list, json_object_new_object());
-
-		code_to_json(groups[i].first->code, entry);
-		traffic_to_json(&groups[i].traffic, line, entry);
-	}
-}
-
-static void finding_to_json(struct answer *answer, const struct finding *finding,
-			    struct json_object *lines)
-{
-	const struct cache_line *line = finding->line;
-	CLEANUP(freep) struct group *groups = calloc(line->touches->serial + 1, sizeof(*groups));
-	struct json_object *json = answer_row(lines, line), *offsets;
-	enum verdict verdicts[LINE_BYTES];
-
-	if (!groups || contention_judge(line, verdicts) < 0) {
-		answer->failed = true;
-		return;
-	}
-	json_set_hex(json, "addr", line->addr);
-	traffic_to_json(&finding->traffic, line, json);
-	if (line->writer)
-		json_set_uint(json, "handoffs", line->handoffs);
-	json_set_string(json, "verdict", verdict_names[finding->verdict]);
-	offsets = json_set(json, "offsets", json_object_new_array());
-	for (uint32_t offset = 0; offset < LINE_BYTES; offset++)
-		offset_to_json(answer, line, offset, verdicts[offset], groups, offsets);
-}
-
 static int finding_compare(const void *left, const void *right)
 {
 	const struct finding *a = left, *b = right;
 
 	if (a->rank != b->rank)
 		return a->rank < b->rank ? 1 : -1;
-	if (a->traffic.writes != b->traffic.writes)
-		return a->traffic.writes < b->traffic.writes ? 1 : -1;
+	if (a->writes != b->writes)
+		return a->writes < b->writes ? 1 : -1;
 	return a->line->serial < b->line->serial ? -1 : 1;
 }
 
-/* The contended lines, worst first. Returns their number, or -ENOMEM. */
-static ssize_t sharing_find(const struct sharing *sharing, enum report_sort sort,
-			    struct finding **findings)
+static void findings_done(struct findings *findings)
 {
-	size_t n = 0;
+	free(findings->at);
+}
 
+static int findings_add(struct findings *findings, const struct cache_line *line,
+			struct answer *answer)
+{
+	struct traffic sum = { 0 };
+
+	if (array_grow(&findings->at, findings->n) < 0)
+		return -ENOMEM;
+	for (const struct touch *touch = line->touches; touch; touch = touch->next) {
+		const struct amount all = touch->traffic.all;
+
+		traffic_add(&sum, &touch->traffic);
+		unnamed_add_code(&answer->unnamed, touch->code->function, all.samples, all.weight);
+		unnamed_add_data(&answer->unnamed, touch->datum.object, all.samples, all.weight);
+	}
+	findings->at[findings->n++] = (struct finding){
+		line,
+		answer->query->sort == SORT_SAMPLES ? (double)sum.all.samples : sum.hitm.weight,
+		sum.writes.weight,
+	};
+	return 0;
+}
+
+static int sharing_find(const struct sharing *sharing, struct answer *answer,
+			struct findings *findings)
+{
 	table_for_each(slot, &sharing->lines) {
 		const struct cache_line *line = slot->value;
-		struct finding finding = { line };
-		enum verdict verdicts[LINE_BYTES];
-		int verdict = line->hitm || line->handoffs ? contention_judge(line, verdicts) : 0;
+		struct judgement judgement;
 
-		if (verdict == VERDICT_NONE)
+		if (!line->handoffs && hitm_is_stray(line, &sharing->sampled)) {
+			findings->stray += line->hitm.samples;
 			continue;
-		if (verdict < 0 || array_grow(findings, n) < 0)
-			return -ENOMEM;
-		for (const struct touch *touch = line->touches; touch; touch = touch->next)
-			traffic_add(&finding.traffic, &touch->traffic);
-		finding.verdict = verdict;
-		finding.rank = sort == SORT_SAMPLES ? finding.traffic.samples : line->hitm;
-		(*findings)[n++] = finding;
-	}
-	if (n)
-		qsort(*findings, n, sizeof(**findings), finding_compare);
-	return (ssize_t)n;
-}
-
-static void add_object(struct buf *out, struct json_object *offset)
-{
-	const char *object = short_path(json_get_string(offset, "object"));
-
-	if (strchr(object, '+') || object[0] != '[')
-		buf_puts(out, object);
-	else
-		buf_printf(out, "offset %" PRIu64, json_get_uint(offset, "offset"));
-}
-
-/* Whether the busiest thread at @offset is that at @other too. */
-static bool same_user(struct json_object *offset, struct json_object *other)
-{
-	return json_get_uint(json_first(offset, "threads"), "tid") ==
-	       json_get_uint(json_first(other, "threads"), "tid");
-}
-
-/* The busiest offset of @line that has @verdict. Beside @first, one of another thread is best. */
-static struct json_object *pick_offset(struct json_object *line, enum verdict verdict,
-				       struct json_object *first)
-{
-	struct json_object *offsets = json_get(line, "offsets", json_type_array), *best = NULL;
-	uint64_t best_rank = 0;
-
-	for (size_t i = 0; i < json_length(offsets); i++) {
-		struct json_object *offset = json_object_array_get_idx(offsets, i);
-		uint64_t rank = json_get_uint(offset, "loads") + json_get_uint(offset, "writes");
-
-		if (offset == first ||
-		    !streq(json_get_string(offset, "verdict") ?: "", verdict_names[verdict]))
-			continue;
-		rank |= first && !same_user(offset, first) ? BIT(63) : 0;
-		if (!best || rank > best_rank) {
-			best = offset;
-			best_rank = rank;
 		}
+		if (contention_judge(line, &sharing->sampled, &judgement) < 0)
+			return -ENOMEM;
+		if (judgement.verdict == VERDICT_NONE)
+			*(judgement.in_turn ? &findings->in_turn : &findings->stray) +=
+				line->hitm.samples;
+		else if (findings_add(findings, line, answer) < 0)
+			return -ENOMEM;
 	}
-	return best;
+	if (findings->n)
+		qsort(findings->at, findings->n, sizeof(*findings->at), finding_compare);
+	return 0;
 }
 
-/* Names up to two offsets of @line that have @verdict, the lower first. */
-static void add_objects(struct buf *out, struct json_object *line, enum verdict verdict)
-{
-	struct json_object *a = pick_offset(line, verdict, NULL);
-	struct json_object *b = a ? pick_offset(line, verdict, a) : NULL;
-	const bool swap = b && json_get_uint(b, "offset") < json_get_uint(a, "offset");
-
-	add_object(out, swap ? b : a);
-	if (b) {
-		buf_puts(out, " and ");
-		add_object(out, swap ? a : b);
-	}
-}
-
-static void summarize_worst(struct answer *answer, enum verdict verdict, size_t n)
+static void summarize_worst(const struct sharing *sharing, struct answer *answer, size_t n)
 {
 	struct json_object *line = json_first(answer->json, "lines");
 	struct buf *out = &answer->summary;
 
 	buf_printf(out, "%zu contended cache line%s. %s", n, plural(n),
 		   n > 1 ? "In the first: " : "");
-	if (verdict == VERDICT_UNKNOWN)
+	if (!streq(json_get_string(line, "verdict") ?: "", verdict_names[VERDICT_UNKNOWN]))
+		cache_line_advise(out, line);
+	else if (sharing->sampled.stores.samples)
 		buf_puts(out,
 			 "Another core writes it, but its thread was not sampled there; sample "
-			 "longer, and with -e mem-loads -e mem-stores.");
-	if (verdict == VERDICT_TRUE || verdict == VERDICT_BOTH) {
-		buf_puts(out, "True sharing of ");
-		add_objects(out, line, VERDICT_TRUE);
-		buf_puts(out,
-			 ": threads use the same data, so padding will not help; give each its "
-			 "own copy, or write less often.");
-	}
-	if (verdict == VERDICT_FALSE || verdict == VERDICT_BOTH) {
-		buf_puts(out, verdict == VERDICT_BOTH ? " False sharing of " : "False sharing of ");
-		add_objects(out, line, VERDICT_FALSE);
-		buf_puts(out, ": threads use different data in one line; move it 64 bytes apart.");
-	}
+			 "longer.");
+	else
+		buf_puts(out, "Another core writes it. Loads alone do not show where, so the "
+			      "sharing may be true or false.");
 }
 
-static void summarize_none(const struct sharing *sharing, struct buf *out)
+/* AMD's IBS gives a snoop result only for HitM. Linux gives none on Zen 3, where it is unreliable.
+ */
+static bool cpu_tells_only_hitm(struct json_object *cpu)
 {
+	const uint64_t family = json_get_uint(cpu, "family"), model = json_get_uint(cpu, "model");
+	const bool zen3 = family == 0x19 && (model <= 0xf || (model >= 0x20 && model <= 0x5f));
+
+	return streq(json_get_string(cpu, "vendor") ?: "", "AuthenticAMD") && family && !zen3;
+}
+
+static void summarize_none(const struct sharing *sharing, const struct findings *findings,
+			   struct answer *answer)
+{
+	const uint64_t loads = sharing->sampled.loads.samples;
+	struct buf *out = &answer->summary;
+
 	if (sharing->watched)
-		buf_printf(out,
-			   "No contention: of the %zu watched cache line%s, none is written again "
-			   "and again by two threads.",
-			   sharing->lines.count, plural(sharing->lines.count));
-	else if (sharing->snooped)
-		buf_printf(out,
-			   "No contention%s: none of %" PRIu64 " loads%s hit a line that another "
-			   "core had modified (HitM).",
-			   sharing->unplaced_hitm ? " that can be placed" : "", sharing->snooped,
-			   sharing->unplaced_hitm ? " with an address" : "");
-	else
+		buf_printf(
+			out,
+			"No contention: of the %zu watched cache line%s, none goes back and forth "
+			"between threads.",
+			sharing->lines.count, plural(sharing->lines.count));
+	else if (!loads)
 		buf_puts(out,
 			 "These samples cannot show sharing. That takes -e mem-loads -e "
 			 "mem-stores on a CPU with PEBS or, on any machine, up to four write "
 			 "breakpoints on the data that you suspect, as in " BREAKPOINT_EXAMPLE ".");
+	else if (sharing->hitm.samples)
+		buf_printf(out,
+			   "No verdict: %" PRIu64 " of %" PRIu64
+			   " loads hit a line that another core "
+			   "had modified (HitM), but %s.",
+			   sharing->hitm.samples, loads,
+			   findings->in_turn ? "no two threads used such a line at the same time"
+			   : findings->stray ? "too few in any one line"
+					     : "they have no address");
+	else if (sharing->snooped || cpu_tells_only_hitm(answer->cpu))
+		buf_printf(out,
+			   "No contention: none of %" PRIu64
+			   " loads hit a line that another core had "
+			   "modified (HitM).",
+			   loads);
+	else
+		buf_puts(out,
+			 "These samples cannot show sharing: they do not say whether another "
+			 "core had modified a line (HitM), as on AMD's Zen 3. Up to four write "
+			 "breakpoints work on any machine, as in " BREAKPOINT_EXAMPLE ".");
 }
 
-static void sharing_add_limits(const struct sharing *sharing, struct answer *answer, bool found)
+static void sharing_add_limits(const struct sharing *sharing, const struct findings *findings,
+			       struct answer *answer)
 {
+	const uint64_t loads = sharing->sampled.loads.samples;
+
 	if (sharing->telling)
 		answer_used(answer, sharing->telling + sharing->watched_reads,
 			    "data source or watched write");
@@ -452,11 +348,28 @@ static void sharing_add_limits(const struct sharing *sharing, struct answer *ans
 			  "%" PRIu64 " hits of breakpoints that also see reads are left out; end "
 			  "each with :w.",
 			  sharing->watched_reads);
-	if (found && sharing->snooped && !sharing->stores && !sharing->watched)
+	if (loads && !sharing->snooped && !cpu_tells_only_hitm(answer->cpu))
 		limit_add(answer->limits, "method",
-			  "No stores were sampled, so any thread that loads may be the writer; add "
-			  "-e mem-stores.");
-	if (found && sharing->forgotten)
+			  "None of the %" PRIu64
+			  " loads has a snoop result, so HitM cannot be seen.",
+			  loads);
+	if (findings->n && loads && !sharing->sampled.stores.samples && !sharing->watched)
+		limit_add(answer->limits, "method",
+			  "No stores were sampled, so an offset that several threads load has no "
+			  "verdict; %s.",
+			  answer->from_perf ? "perf mem record samples both" : "add -e mem-stores");
+	if (findings->n && findings->stray)
+		limit_add(answer->limits, "partial",
+			  "%" PRIu64 " of %" PRIu64 " HitM samples are in lines with too few for a "
+			  "verdict.",
+			  findings->stray, sharing->hitm.samples);
+	if (findings->n && findings->in_turn)
+		limit_add(answer->limits, "partial",
+			  "%" PRIu64 " of %" PRIu64
+			  " HitM samples are in lines that no two threads "
+			  "used at the same time.",
+			  findings->in_turn, sharing->hitm.samples);
+	if (findings->n && sharing->forgotten)
 		limit_add(answer->limits, "partial",
 			  "%" PRIu64 " idle lines without HitM were forgotten, so a line may lack "
 			  "loads and writes from long before its first HitM.",
@@ -470,21 +383,27 @@ static void sharing_add_limits(const struct sharing *sharing, struct answer *ans
 static void sharing_answer(void *state, struct answer *answer)
 {
 	struct json_object *lines = json_set(answer->json, "lines", json_object_new_array());
-	CLEANUP(freep) struct finding *findings = NULL;
-	const ssize_t n = sharing_find(state, answer->query->sort, &findings);
+	CLEANUP(findings_done) struct findings findings = { 0 };
+	const struct sharing *sharing = state;
 
-	if (n < 0) {
-		answer->failed = true;
-		return;
+	answer->unnamed.noun = "samples in these lines";
+	answer->failed |= sharing_find(sharing, answer, &findings) < 0;
+	for (size_t i = 0, n = answer_rows(answer, findings.n, 1); findings.at && i < n; i++) {
+		const struct cache_line *line = findings.at[i].line;
+		struct judgement judgement;
+
+		if (contention_judge(line, &sharing->sampled, &judgement) < 0)
+			answer->failed = true;
+		else
+			cache_line_to_json(answer, line, &judgement, sharing->hitm.weight,
+					   answer_row(lines, line));
 	}
-	for (size_t i = 0, shown = answer_rows(answer, (size_t)n, 1); findings && i < shown; i++)
-		finding_to_json(answer, &findings[i], lines);
-	if (findings)
-		summarize_worst(answer, findings->verdict, (size_t)n);
+	if (findings.n)
+		summarize_worst(sharing, answer, findings.n);
 	else
-		summarize_none(state, &answer->summary);
-	sharing_add_limits(state, answer, n);
-	answer->names_code = n;
+		summarize_none(sharing, &findings, answer);
+	sharing_add_limits(sharing, &findings, answer);
+	answer->names_code = findings.n;
 }
 
 const struct analysis analysis_sharing = {

@@ -4,8 +4,8 @@
 
 #include "analysis/tally.h"
 
-/* Whether @sample's data source says anything. */
-bool source_is_known(const struct sample *sample);
+/* Whether @hit's data source says anything. */
+bool source_is_known(const struct hit *hit);
 /* Counts @hit under @parent by its level, and under that by its whole data source. */
 void tally_level(struct tallies *tallies, struct tally *parent, const struct hit *hit);
 /* Sets the level's name, and those counts of TLB misses, locks and so on that the CPU gave. */

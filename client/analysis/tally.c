@@ -3,6 +3,8 @@
 
 /* Longer latencies are rounded down to this many bits, which bounds their tables. */
 #define LATENCY_BITS 12
+/* AMD's IBS times only the loads that miss L1. The others rank below all that it timed. */
+#define UNTIMED 0
 
 static bool facet_is_timed(enum facet facet)
 {
@@ -54,18 +56,22 @@ struct tally *tally_get(struct tallies *tallies, struct tally *parent, enum face
 			 &(struct tally){ .parent = parent, .key = { key, key2 }, .facet = facet });
 }
 
+/* The table leads from cycles plus 1, or from UNTIMED, to a sum of periods. */
 void tally_time(struct tallies *tallies, struct tally *tally, const struct hit *hit)
 {
-	uint64_t cycles;
-	uintptr_t count;
+	uint64_t key = UNTIMED, sum;
 
-	if (!(hit->sample->has & HAS(LATENCY)) || tallies->failed)
+	if (!hit_is_timed(hit) || tallies->failed)
 		return;
-	cycles = hit->sample->latency;
-	if (cycles >> LATENCY_BITS)
-		cycles &= -BIT(64 - __builtin_clzll(cycles) - LATENCY_BITS);
-	count = (uintptr_t)table_get(&tally->latencies, cycles);
-	tallies->failed = table_put(&tally->latencies, cycles, (void *)(count + 1)) < 0;
+	if (!hit->untimed) {
+		key = hit->sample->latency;
+		if (key >> LATENCY_BITS)
+			key &= -BIT(64 - __builtin_clzll(key) - LATENCY_BITS);
+		key++;
+	}
+	if (__builtin_add_overflow((uintptr_t)table_get(&tally->latencies, key), hit->weight, &sum))
+		sum = UINT64_MAX;
+	tallies->failed = table_put(&tally->latencies, key, (void *)(uintptr_t)sum) < 0;
 }
 
 struct tally *tally_event(struct tallies *tallies, const struct hit *hit)
@@ -107,16 +113,17 @@ static int slot_compare(const void *left, const void *right)
 	return (a->key > b->key) - (a->key < b->key);
 }
 
+/* Each is cycles plus 1; or UNTIMED, if it is not known. */
 struct percentiles {
-	uint64_t samples, median, p99, max;
+	uint64_t median, p99, max;
 };
 
-/* By nearest rank, so each is a latency that occurred. */
+/* By nearest rank, so each is a latency that occurred. A sample counts as often as its period. */
 static struct percentiles tally_percentiles(struct answer *answer, const struct tally *tally)
 {
 	CLEANUP(freep) struct table_slot *sorted = NULL;
 	struct percentiles result = { 0 };
-	uint64_t below = 0;
+	double all = 0, below = 0;
 	size_t n = 0;
 
 	if (!facet_is_timed(tally->facet) || !tally->latencies.count)
@@ -128,15 +135,16 @@ static struct percentiles tally_percentiles(struct answer *answer, const struct 
 	}
 	table_for_each(slot, &tally->latencies) {
 		sorted[n++] = *slot;
-		result.samples += (uintptr_t)slot->value;
+		all += (double)(uintptr_t)slot->value;
 	}
 	qsort(sorted, n, sizeof(*sorted), slot_compare);
-	for (size_t i = 0; i < n; below += (uintptr_t)sorted[i++].value) {
-		if (below * 2 < result.samples)
+	for (size_t i = 0; i < n; i++) {
+		if (below * 2 < all)
 			result.median = sorted[i].key;
-		if (below * 100 < result.samples * 99)
+		if (below * 100 < all * 99)
 			result.p99 = sorted[i].key;
 		result.max = sorted[i].key;
+		below += (double)(uintptr_t)sorted[i].value;
 	}
 	return result;
 }
@@ -180,13 +188,11 @@ static double tally_value(struct answer *answer, const struct tally *tally, enum
 	case SORT_LATENCY:
 		return (double)tally_percentiles(answer, tally).median;
 	case SORT_MISPREDICTS:
-		return tally->facet == FACET_EDGE ? (double)tally->edge.mispredicted : 0;
+		return tally->facet == FACET_EDGE ? tally->edge.mispredicted_weight : 0;
 	case SORT_NAME:
-		return tally->facet == FACET_PAGE || tally->facet == FACET_REGION
-			       ? -(double)tally->page.address
-			       : 0;
+		return 0;
 	default:
-		return tally->facet == FACET_EDGE ? 0 : tally->wait;
+		return tally->wait;
 	}
 }
 
@@ -204,15 +210,21 @@ static int ranked_compare(const void *left, const void *right)
 	return a->tally->serial < b->tally->serial ? -1 : 1;
 }
 
+void ranking_sort_by_value(struct ranking *ranking)
+{
+	if (ranking->n)
+		qsort(ranking->at, ranking->n, sizeof(*ranking->at), ranked_compare);
+}
+
 void ranking_sort(struct ranking *ranking, struct answer *answer, enum report_sort sort)
 {
-	if (!ranking->n)
-		return;
-	for (struct ranked *each = ranking->at; each < ranking->at + ranking->n; each++) {
+	for (size_t i = 0; i < ranking->n; i++) {
+		struct ranked *each = &ranking->at[i];
+
 		each->value = tally_value(answer, each->tally, sort);
 		each->name = sort == SORT_NAME ? tally_name(each->tally) : NULL;
 	}
-	qsort(ranking->at, ranking->n, sizeof(*ranking->at), ranked_compare);
+	ranking_sort_by_value(ranking);
 }
 
 void tally_to_json(struct answer *answer, const struct tally *tally, const struct tally *whole,
@@ -222,15 +234,19 @@ void tally_to_json(struct answer *answer, const struct tally *tally, const struc
 	struct json_object *latency;
 
 	json_set_uint(json, "samples", tally->samples);
+	answer_estimate(answer, json, "estimate", tally->weight);
 	json_set_share(json, "share", tally->weight, whole->weight);
 	if (tally->wait > 0)
 		json_set_share(json, "latency_share", tally->wait, whole->wait);
-	if (!percentiles.samples)
+	if (percentiles.max == UNTIMED)
 		return;
+	answer->has_latencies = true;
 	latency = json_set(json, "latency", json_object_new_object());
-	json_set_uint(latency, "median", percentiles.median);
-	json_set_uint(latency, "p99", percentiles.p99);
-	json_set_uint(latency, "max", percentiles.max);
+	if (percentiles.median != UNTIMED)
+		json_set_uint(latency, "median", percentiles.median - 1);
+	if (percentiles.p99 != UNTIMED)
+		json_set_uint(latency, "p99", percentiles.p99 - 1);
+	json_set_uint(latency, "max", percentiles.max - 1);
 }
 
 void tally_list(struct answer *answer, const struct tally *whole, enum facet facet,
@@ -276,6 +292,18 @@ void tally_list_sites(struct answer *answer, const struct tally *whole, enum fac
 	tally_list(answer, whole, facet, describe_site, json, key);
 }
 
+static void row_count_unnamed(const struct tally *row, struct unnamed *unnamed)
+{
+	if (row->facet == FACET_FUNCTION || row->facet == FACET_SITE) {
+		unnamed_add_code(unnamed, tally_key(row), row->samples, row->weight);
+		return;
+	}
+	if (row->facet == FACET_OBJECT)
+		unnamed_add_data(unnamed, tally_key(row), row->samples, row->weight);
+	tally_for_each(site, row, FACET_SITE)
+		unnamed_add_code(unnamed, tally_key(site), site->samples, site->weight);
+}
+
 static void event_answer(const struct tally *event, struct answer *answer,
 			 const struct event_rows *rows, struct json_object *list)
 {
@@ -287,6 +315,8 @@ static void event_answer(const struct tally *event, struct answer *answer,
 	tally_for_each(part, event, rows->within)
 		ranking_add(&ranking, answer, part, rows->facet);
 	ranking_sort(&ranking, answer, answer->query->sort);
+	for (size_t i = 0; i < ranking.n; i++)
+		row_count_unnamed(ranking.at[i].tally, &answer->unnamed);
 
 	for (size_t i = 0, n = answer_rows(answer, ranking.n, n_events); ranking.at && i < n; i++) {
 		struct json_object *row = answer_row(list, ranking.at[i].tally);
@@ -302,17 +332,11 @@ struct json_object *tallies_answer(const struct tallies *tallies, struct answer 
 				   const struct event_rows *rows)
 {
 	struct json_object *list = json_set(answer->json, rows->key, json_object_new_array());
-	bool uneven = false;
 
 	for (const struct known_event *each = answer->identities->events; each; each = each->next)
 		tally_for_each(event, &tallies->root, FACET_EVENT)
-			if (tally_key(event) == each) {
+			if (tally_key(event) == each)
 				event_answer(event, answer, rows, list);
-				uneven |= each->uneven;
-			}
-	if (uneven)
-		limit_add(answer->limits, "method",
-			  "The period varied, so shares weigh each sample by its own.");
 	return json_first(answer->json, rows->key);
 }
 

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* Sums in a tree: under each thing, the parts that it was split into in various ways. */
+/*
+ * Sums of samples in a tree. The children of a tally split its samples in one or more ways, such as
+ * by thread and by line; `facet` says to which way a child belongs.
+ */
 #pragma once
 
 #include "analysis/analysis.h"
@@ -15,8 +18,6 @@ enum facet {
 	FACET_FUNCTION, /* struct function */
 	FACET_SITE, /* struct function, struct source_line */
 	FACET_CALLER, /* likewise */
-	FACET_REGION, /* space, address */
-	FACET_PAGE, /* address, size */
 	FACET_NODE, /* its number */
 	FACET_END, /* a file or a space, and an offset in it */
 	FACET_EDGE, /* two ends */
@@ -31,19 +32,15 @@ struct tally {
 	double weight; /* the sum of periods */
 	double wait; /* the sum of periods times latencies */
 	union {
-		struct table latencies; /* cycles to samples, if it is counted by tally_time() */
+		struct table latencies; /* see tally_time() */
 		struct {
 			uint64_t address;
 			bool has_address;
 		} end;
 		struct {
-			uint64_t judged, mispredicted, timed;
+			uint64_t mispredicted, traced; /* branches; the second are from BTS */
+			double judged_weight, mispredicted_weight, timed_weight;
 		} edge;
-		struct {
-			const struct object *object; /* of its first sample */
-			uint64_t address; /* in that sample's process */
-			uint64_t windows; /* the bits of those with a sample */
-		} page;
 	};
 	const struct code *code; /* of a site, a caller or an end: its first */
 };
@@ -70,7 +67,7 @@ struct ranking {
 
 void tallies_done(struct tallies *tallies);
 
-/* The part of @parent with that key, made at need. Never NULL: see tallies_result(). */
+/* The part of @parent with that key, made if it is new. Never NULL: see tallies_result(). */
 struct tally *tally_get(struct tallies *tallies, struct tally *parent, enum facet facet,
 			uint64_t key, uint64_t key2);
 
@@ -88,6 +85,11 @@ static inline struct tally *tally_count(struct tallies *tallies, struct tally *p
 					const struct hit *hit)
 {
 	return tally_add(tally_get(tallies, parent, facet, key, key2), hit);
+}
+
+static inline bool hit_is_timed(const struct hit *hit)
+{
+	return (hit->sample->has & HAS(LATENCY)) || hit->untimed;
 }
 
 /* Keeps @hit's latency for the percentiles of @tally. */
@@ -123,8 +125,10 @@ void ranking_done(struct ranking *ranking);
 void ranking_add(struct ranking *ranking, struct answer *answer, const struct tally *whole,
 		 enum facet facet);
 void ranking_sort(struct ranking *ranking, struct answer *answer, enum report_sort sort);
+/* Sorts by the values that the caller has set, highest first. */
+void ranking_sort_by_value(struct ranking *ranking);
 
-/* Sets samples, share and, where known, latency_share and latency. */
+/* Sets samples, estimate, share and, where known, latency_share and latency. */
 void tally_to_json(struct answer *answer, const struct tally *tally, const struct tally *whole,
 		   struct json_object *json);
 /* Sets @key to the costliest parts of @whole, each named by @describe. */
@@ -145,7 +149,7 @@ struct event_rows {
 	void (*describe)(struct answer *answer, const struct tally *row, struct json_object *json);
 };
 
-/* Returns the list's first row, or NULL. */
+/* Also counts the rows' code and data that have no name. Returns the first row, or NULL. */
 struct json_object *tallies_answer(const struct tallies *tallies, struct answer *answer,
 				   const struct event_rows *rows);
 /* Appends "41% of the latency of mem-loads", or without latencies "41% of page-faults". */

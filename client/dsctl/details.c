@@ -47,6 +47,12 @@ static void add_title(struct buf *titles, const char *key, struct json_object *v
 		buf_printf(titles, "%c", *c == '_' ? ' ' : toupper(*c));
 }
 
+/* The shares of a level's counts would make its table too wide. */
+static bool is_column(const char *key, struct json_object *value)
+{
+	return is_plain(value) && (!strstr(key, "_share") || streq(key, "latency_share"));
+}
+
 /* The plain members that any entry of @list has. Returns their number. */
 static size_t list_columns(struct json_object *list, const char **keys, struct buf *titles)
 {
@@ -58,7 +64,7 @@ static size_t list_columns(struct json_object *list, const char **keys, struct b
 
 			while (known < n && !streq(keys[known], key))
 				known++;
-			if (known < n || n == KEYS_MAX || !is_plain(value))
+			if (known < n || n == KEYS_MAX || !is_column(key, value))
 				continue;
 			keys[n++] = key;
 			add_title(titles, key, value);

@@ -47,14 +47,11 @@ static int export_run_choose(struct export_run *run, const struct args *args, st
 		return error_usage(
 			err, "there is no format '%s'; give pprof, folded, perf or html first",
 			args->operands[0]);
-	if (!weight)
-		return 0;
-
-	if (run->export.format != &export_folded)
+	if (weight && run->export.format != &export_folded)
 		return error_usage(err, "--weight is for folded; %s has room for every weight",
 				   run->export.format->name);
 	for (; run->export.weight < WEIGHT_COUNT; run->export.weight++)
-		if (streq(weights[run->export.weight], weight))
+		if (streq(weights[run->export.weight], weight ?: "period"))
 			return 0;
 	return error_usage(err, "--weight: '%s' is not samples, period or latency", weight);
 }
@@ -120,7 +117,7 @@ const struct verb verb_export = {
 	.options =
 		(const struct verb_option[]){
 			[OPTION_WEIGHT] = { "weight", 0, "WHAT",
-					    "What folded counts: samples (default), period or "
+					    "What folded counts: period (default), samples or "
 					    "latency" },
 			{ NULL },
 		},

@@ -4,9 +4,12 @@
 #include "analysis/contention.h"
 #include "dsctl/views.h"
 
-#define COST_TITLES ">SHARE|>SAMPLES|>WAIT|>MEDIAN|>P99|"
+#define SHARE_TITLES ">SHARE|>SAMPLES|>ESTIMATE|"
+#define COST_TITLES SHARE_TITLES ">WAIT|>MEDIAN|>P99|"
 #define CHART_HEIGHT 3
-#define OFFSETS_SHOWN 4
+#define OFFSETS_SHOWN 4 /* of a cache line, and more until they have this share of its HitM: */
+#define OFFSETS_SHARE 0.9
+#define OFFSETS_MAX 16
 
 #define SORTS_COMMON (BIT(SORT_COST) | BIT(SORT_SAMPLES))
 #define SORTS_NAMED (SORTS_COMMON | BIT(SORT_LATENCY) | BIT(SORT_NAME))
@@ -71,12 +74,28 @@ static void cell_first(struct sheet *sheet, struct json_object *row, const char 
 	cell_from(sheet, &text);
 }
 
-static void cells_cost(struct sheet *sheet, struct json_object *row)
+/* Only then do estimates say more than counts of samples, and get a column. */
+static bool period_varied(struct json_object *answer)
+{
+	bool varied = false;
+
+	for (size_t i = 0; i < list_length(answer, "events"); i++)
+		varied |= json_has(list_at(answer, "events", i), "period_varied");
+	return varied;
+}
+
+static void cells_share(struct sheet *sheet, struct json_object *answer, struct json_object *row)
+{
+	sheet_percent(sheet, row, "share");
+	sheet_count(sheet, row, json_has(row, "count") ? "count" : "samples");
+	sheet_count(sheet, period_varied(answer) ? row : NULL, "estimate");
+}
+
+static void cells_cost(struct sheet *sheet, struct json_object *answer, struct json_object *row)
 {
 	struct json_object *latency = json_get(row, "latency", json_type_object);
 
-	sheet_percent(sheet, row, "share");
-	sheet_count(sheet, row, "samples");
+	cells_share(sheet, answer, row);
 	sheet_percent(sheet, row, "latency_share");
 	sheet_count(sheet, latency, "median");
 	sheet_count(sheet, latency, "p99");
@@ -102,7 +121,7 @@ static void draw_events(struct sheet *sheet, struct json_object *answer, const c
 			sheet_table(sheet, titles);
 		}
 		sheet_row(sheet, row);
-		cells_cost(sheet, row);
+		cells_cost(sheet, answer, row);
 		cells(sheet, row);
 	}
 	sheet_table_end(sheet);
@@ -127,12 +146,13 @@ static void draw_data(struct sheet *sheet, struct json_object *answer)
 
 static void cells_level(struct sheet *sheet, struct json_object *row)
 {
-	static const char *const counts[] = { "tlb_misses", "locked", "remote", "hitm" };
+	static const char *const shares[] = { "tlb_miss_share", "locked_share", "remote_share",
+					      "hitm_share" };
 
 	sheet_string(sheet, row, "level");
 	sheet_string(sheet, row, "op");
-	for (size_t i = 0; i < ARRAY_SIZE(counts); i++)
-		sheet_count(sheet, row, counts[i]);
+	for (size_t i = 0; i < ARRAY_SIZE(shares); i++)
+		sheet_percent(sheet, row, shares[i]);
 }
 
 static void draw_mem(struct sheet *sheet, struct json_object *answer)
@@ -165,7 +185,7 @@ static uint64_t offset_traffic(struct json_object *offset)
 	return json_get_uint(offset, "loads") + json_get_uint(offset, "writes");
 }
 
-/* Beside any other verdict than true sharing, a thread that was hardly there would only puzzle. */
+/* Except with true sharing, leaves out threads with a tenth or less of the first one's traffic. */
 static size_t threads_worth_naming(struct json_object *offset)
 {
 	const uint64_t most = offset_traffic(json_first(offset, "threads"));
@@ -196,20 +216,41 @@ static void cell_threads(struct sheet *sheet, struct json_object *offset)
 	cell_from(sheet, &text);
 }
 
-/* Whether fewer than OFFSETS_SHOWN offsets of @line are busier than that at @index. */
-static bool offset_is_shown(struct json_object *line, size_t index)
+static bool offset_is_worse(struct json_object *a, struct json_object *b)
 {
-	const uint64_t own = offset_traffic(list_at(line, "offsets", index));
-	size_t busier = 0;
+	const double own = json_get_share(a, "hitm_share"), other = json_get_share(b, "hitm_share");
 
-	for (size_t i = 0; i < list_length(line, "offsets"); i++)
-		busier += offset_traffic(list_at(line, "offsets", i)) + (i < index) > own;
-	return busier < OFFSETS_SHOWN;
+	return own != other ? own > other : offset_traffic(a) > offset_traffic(b);
 }
 
-static void cells_traffic(struct sheet *sheet, struct json_object *json)
+/* BIT(index) of the offsets with the most HitM, and of those that a summary names. */
+static uint64_t offsets_to_show(struct json_object *line)
+{
+	const size_t n = list_length(line, "offsets");
+	const double wanted = OFFSETS_SHARE * json_get_share(line, "hitm_share");
+	uint64_t shown = 0;
+	double share = 0;
+
+	for (size_t round = 0; round < MIN(n, share < wanted ? OFFSETS_MAX : OFFSETS_SHOWN);
+	     round++) {
+		size_t worst = (size_t)__builtin_ctzll(~shown);
+
+		for (size_t i = worst + 1; i < n; i++)
+			if (!(shown & BIT(i)) && offset_is_worse(list_at(line, "offsets", i),
+								 list_at(line, "offsets", worst)))
+				worst = i;
+		shown |= BIT(worst);
+		share += json_get_share(list_at(line, "offsets", worst), "hitm_share");
+	}
+	for (size_t i = 0; i < n; i++)
+		shown |= json_has(list_at(line, "offsets", i), "worst") ? BIT(i) : 0;
+	return shown;
+}
+
+static void cells_traffic(struct sheet *sheet, struct json_object *answer, struct json_object *json)
 {
 	sheet_string(sheet, json, "verdict");
+	sheet_percent(sheet, period_varied(answer) ? json : NULL, "hitm_share");
 	sheet_count(sheet, json, "hitm");
 	sheet_count(sheet, json, "writes");
 }
@@ -217,24 +258,26 @@ static void cells_traffic(struct sheet *sheet, struct json_object *json)
 static void draw_sharing(struct sheet *sheet, struct json_object *answer)
 {
 	sheet_space(sheet);
-	sheet_table(sheet, "LINE|VERDICT|>HITM|>WRITES|~DATA|~THREADS|~CODE");
+	sheet_table(sheet, "LINE|VERDICT|>SHARE|>HITM|>WRITES|~DATA|~THREADS|~CODE");
 	for (size_t i = 0; i < list_length(answer, "lines"); i++) {
 		struct json_object *line = list_at(answer, "lines", i);
 		const size_t n = list_length(line, "offsets");
+		const uint64_t shown = offsets_to_show(line);
 
 		sheet_row(sheet, line);
 		sheet_string(sheet, line, "addr");
-		cells_traffic(sheet, line);
-		if (n > OFFSETS_SHOWN)
-			sheet_cell(sheet, "%d of %zu offsets:", OFFSETS_SHOWN, n);
+		cells_traffic(sheet, answer, line);
+		if ((size_t)__builtin_popcountll(shown) < n)
+			sheet_cell(sheet, "%d of %zu offsets:", __builtin_popcountll(shown), n);
 		for (size_t k = 0; k < n; k++) {
 			struct json_object *offset = list_at(line, "offsets", k);
 
-			if (!offset_is_shown(line, k))
+			if (!(shown & BIT(k)))
 				continue;
 			sheet_row(sheet, NULL);
-			sheet_cell(sheet, "  +%" PRIu64, json_get_uint(offset, "offset"));
-			cells_traffic(sheet, offset);
+			sheet_cell(sheet, "  +%" PRIu64 "%s", json_get_uint(offset, "offset"),
+				   json_has(offset, "lock") ? " (lock)" : "");
+			cells_traffic(sheet, answer, offset);
 			cell_path(sheet, offset, "object");
 			cell_threads(sheet, offset);
 			cell_code(sheet, json_first(offset, "code"));
@@ -283,8 +326,7 @@ static void draw_places(struct sheet *sheet, struct json_object *answer, const c
 		struct json_object *row = list_at(answer, key, i);
 
 		sheet_row(sheet, row);
-		sheet_percent(sheet, row, "share");
-		sheet_count(sheet, row, "samples");
+		cells_share(sheet, answer, row);
 		sheet_string(sheet, row, "addr");
 		cell_size(sheet, row, json_has(row, "bytes") ? "bytes" : "size");
 		cell_first(sheet, row, "nodes", "node");
@@ -301,8 +343,8 @@ static void draw_pages(struct sheet *sheet, struct json_object *answer)
 {
 	draw_working_set(sheet, json_get(answer, "working_set", json_type_object));
 	draw_places(sheet, answer, "regions",
-		    ">SHARE|>SAMPLES|REGION (2M)|>USED|NODE|~OBJECT|~TOUCHED BY");
-	draw_places(sheet, answer, "pages", ">SHARE|>SAMPLES|PAGE|>SIZE|NODE|~OBJECT|~TOUCHED BY");
+		    SHARE_TITLES "REGION (2M)|>USED|NODE|~OBJECT|~TOUCHED BY");
+	draw_places(sheet, answer, "pages", SHARE_TITLES "PAGE|>SIZE|NODE|~OBJECT|~TOUCHED BY");
 }
 
 /* Without a line, only the address tells the branches of one function apart. */
@@ -321,13 +363,12 @@ static void cell_end(struct sheet *sheet, struct json_object *edge, const char *
 static void draw_branches(struct sheet *sheet, struct json_object *answer)
 {
 	sheet_space(sheet);
-	sheet_table(sheet, ">SHARE|>COUNT|>MISPREDICTED|>CYCLES|~FROM|~TO");
+	sheet_table(sheet, ">SHARE|>COUNT|>ESTIMATE|>MISPREDICTED|>CYCLES|~FROM|~TO");
 	for (size_t i = 0; i < list_length(answer, "edges"); i++) {
 		struct json_object *edge = list_at(answer, "edges", i);
 
 		sheet_row(sheet, edge);
-		sheet_percent(sheet, edge, "share");
-		sheet_count(sheet, edge, "count");
+		cells_share(sheet, answer, edge);
 		sheet_percent(sheet, edge, "mispredicted_share");
 		if (json_has(edge, "cycles"))
 			sheet_cell(sheet, "%.1f", json_get_share(edge, "cycles"));
@@ -345,8 +386,8 @@ const struct view_kind view_kinds[REPORT_KIND_COUNT] = {
 	[REPORT_SHARING] = { "sharing", SORTS_COMMON, 4, draw_sharing },
 	[REPORT_PAGES] = { "pages", BIT(SORT_COST) | BIT(SORT_NAME), 4, draw_pages },
 	[REPORT_CODE] = { "code", SORTS_NAMED, 12, draw_code },
-	[REPORT_BRANCHES] = { "branches", BIT(SORT_COST) | BIT(SORT_MISPREDICTS) | BIT(SORT_NAME),
-			      12, draw_branches },
+	[REPORT_BRANCHES] = { "branches", SORTS_COMMON | BIT(SORT_MISPREDICTS) | BIT(SORT_NAME), 12,
+			      draw_branches },
 };
 
 void draw_summary(struct sheet *sheet, struct json_object *answer)
@@ -362,7 +403,9 @@ void draw_summary(struct sheet *sheet, struct json_object *answer)
 		if (samples && !json_get_uint(event, "samples"))
 			continue;
 		buf_printf(&line, "%s%s", joint, json_get_string(event, "name"));
-		if (json_get_uint(event, "period") > 1)
+		if (json_has(event, "period_varied") && !json_has(event, "frequency"))
+			buf_puts(&line, " (varying period)");
+		else if (json_get_uint(event, "period") > 1)
 			buf_printf(&line, " (period %" PRIu64 ")", json_get_uint(event, "period"));
 		else if (json_has(event, "frequency"))
 			buf_printf(&line, " (%" PRIu64 " Hz)", json_get_uint(event, "frequency"));
@@ -386,7 +429,8 @@ void draw_limits(struct sheet *sheet, struct json_object *answer)
 
 	sheet_space(sheet);
 	if (!n)
-		sheet_text(sheet, LINE_PLAIN, "Limits: ", "none: no loss, throttling or gap.");
+		sheet_text(sheet, LINE_PLAIN,
+			   "Limits: ", "none: no loss, throttling, gap or missing name.");
 	for (size_t i = 0; i < n; i++)
 		sheet_text(sheet, LINE_PLAIN, i ? "      - " : "Limits: ", "%s",
 			   json_get_string(list_at(answer, "limits", i), "text"));

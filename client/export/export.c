@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "export/export.h"
 
-#include "base/json.h"
+#include "analysis/analysis.h"
 
 #define DRAIN_SIZE (256 * KIB)
 
@@ -26,6 +26,11 @@ int export_begin(struct export *export, struct error *err)
 	if (!export->state)
 		return error_oom(err);
 	return export->format->begin ? export->format->begin(export->state, export, err) : 0;
+}
+
+void append_weight(struct json_object *array, double weight)
+{
+	json_append(array, json_object_new_uint64(weight_to_uint(weight)));
 }
 
 static int export_flush(struct export *export, struct error *err)

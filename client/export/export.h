@@ -10,7 +10,7 @@
 enum weight {
 	WEIGHT_SAMPLES,
 	WEIGHT_PERIOD,
-	WEIGHT_LATENCY,
+	WEIGHT_LATENCY, /* times the period */
 	WEIGHT_COUNT,
 };
 
@@ -59,5 +59,7 @@ int export_take(struct export *export, const struct tasks *tasks, const struct p
 int export_finish(struct export *export, struct error *err);
 void export_done(struct export *export);
 
+/* Appends a sum of periods to @array. */
+void append_weight(struct json_object *array, double weight);
 /* Writes export->out once it is large. The rest follows the format's write(). */
 int export_drain(struct export *export, struct error *err);

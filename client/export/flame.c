@@ -3,7 +3,7 @@
 
 #include "base/json.h"
 
-/* A node stays if it has this share of its event's samples or latency. That bounds the page. */
+/* A node stays if it has this share of its event's estimate or latency. That bounds the page. */
 #define THINNEST 20000
 #define NO_NODE UINT32_MAX
 
@@ -11,7 +11,7 @@ struct node {
 	uint32_t parent, root;
 	uint32_t place; /* in the JSON */
 	uint32_t name;
-	uint64_t samples, latency;
+	double weights[WEIGHT_COUNT];
 };
 
 /* The tables lead to an index plus 1. */
@@ -59,8 +59,8 @@ static int flame_descend(struct flame *flame, uint32_t *at, const struct text *n
 	}
 
 	*at = (uint32_t)child - 1;
-	flame->nodes[*at].samples += stack->weights[WEIGHT_SAMPLES];
-	flame->nodes[*at].latency += stack->weights[WEIGHT_LATENCY];
+	for (enum weight i = 0; i < WEIGHT_COUNT; i++)
+		flame->nodes[*at].weights[i] += stack->weights[i];
 	return 0;
 }
 
@@ -84,7 +84,8 @@ static bool flame_shows(const struct flame *flame, const struct node *node)
 
 	if (node->parent != NO_NODE && flame->nodes[node->parent].place == NO_NODE)
 		return false;
-	return node->samples > root->samples / THINNEST || node->latency > root->latency / THINNEST;
+	return node->weights[WEIGHT_PERIOD] * THINNEST > root->weights[WEIGHT_PERIOD] ||
+	       node->weights[WEIGHT_LATENCY] * THINNEST > root->weights[WEIGHT_LATENCY];
 }
 
 struct json_object *flame_to_json(struct stacks *stacks)
@@ -92,6 +93,7 @@ struct json_object *flame_to_json(struct stacks *stacks)
 	CLEANUP(json_object_putp) struct json_object *json = json_object_new_object();
 	struct json_object *names = json_set(json, "names", json_object_new_array());
 	struct json_object *nodes = json_set(json, "nodes", json_object_new_array());
+	struct json_object *samples = json_set(json, "samples", json_object_new_array());
 	CLEANUP(flame_done) struct flame flame = { 0 };
 	CLEANUP(freep) uint32_t *name_places = NULL; /* plus 1 */
 
@@ -121,8 +123,9 @@ struct json_object *flame_to_json(struct stacks *stacks)
 							? -1
 							: (int)flame.nodes[node->parent].place));
 		json_append(entry, json_object_new_int((int)name_places[node->name] - 1));
-		json_append(entry, json_object_new_uint64(node->samples));
-		json_append(entry, json_object_new_uint64(node->latency));
+		append_weight(entry, node->weights[WEIGHT_PERIOD]);
+		append_weight(entry, node->weights[WEIGHT_LATENCY]);
+		append_weight(samples, node->weights[WEIGHT_SAMPLES]);
 	}
 	json_set_uint(json, "hidden", flame.children.count - json_length(nodes));
 	return STEAL(json);

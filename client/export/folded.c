@@ -8,7 +8,7 @@ struct folded {
 	struct stacks stacks;
 	struct folded_line {
 		char *frames;
-		uint64_t weight;
+		double weight;
 	} * lines;
 	size_t n_lines;
 };
@@ -67,13 +67,12 @@ static int folded_write(void *state, struct export *export, struct error *err)
 {
 	struct folded *folded = state;
 	struct stacks *stacks = &folded->stacks;
-	uint64_t weight = 0;
+	double weight = 0;
 	int r = 0;
 
 	if (stacks->n && !stacks->totals[export->weight])
 		return error_set(err, -ENODATA, REASON_FAILED,
-				 "no sample has a %s; leave out --weight to count samples",
-				 export->weight == WEIGHT_LATENCY ? "latency" : "period");
+				 "no sample has a latency; leave out --weight to count events");
 
 	folded->lines = calloc(stacks->n + 1, sizeof(*folded->lines));
 	if (!folded->lines)
@@ -92,7 +91,7 @@ static int folded_write(void *state, struct export *export, struct error *err)
 		weight += line->weight;
 		if (!weight || (line[1].frames && streq(line->frames, line[1].frames)))
 			continue;
-		buf_printf(&export->out, "%s %" PRIu64 "\n", line->frames, weight);
+		buf_printf(&export->out, "%s %" PRIu64 "\n", line->frames, weight_to_uint(weight));
 		weight = 0;
 		r = export_drain(export, err);
 	}

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /*
  * A band keeps its first samples as points, and then a grid of fixed size. The grid's bins are
- * aligned powers of two, so when a sample falls outside, wider bins take the old counts exactly.
+ * aligned powers of two, so when a sample falls outside, wider bins take the old sums exactly.
  */
 #include "export/heat.h"
 
@@ -12,10 +12,11 @@
 #define BANDS_SHOWN 10
 #define BAND_FAINTEST 100 /* a band with less than this part of the busiest joins the rest */
 #define CELLS ((size_t)ROWS * COLUMNS)
-#define POINTS_MAX (CELLS * sizeof(uint32_t) / sizeof(struct point))
+#define POINTS_MAX (CELLS * sizeof(double) / sizeof(struct point))
 
 struct point {
 	uint64_t place, time;
+	double weight;
 };
 
 struct axis {
@@ -28,9 +29,10 @@ struct band {
 	bool by_offset; /* a place is an offset into the object, not an address */
 	size_t index;
 	uint64_t samples;
+	double weight;
 	struct axis places, times;
 	struct point *points; /* or */
-	uint32_t *grid;
+	double *grid;
 };
 
 static size_t axis_bin(const struct axis *axis, uint64_t value)
@@ -57,32 +59,29 @@ static bool axis_same_bins(const struct axis *a, const struct axis *b)
 	return a->shift == b->shift && axis_value(a, 0) == axis_value(b, 0);
 }
 
-static void grid_add(uint32_t *grid, const struct axis *places, const struct axis *times,
-		     struct point point, uint32_t count)
+static void grid_add(double *grid, const struct axis *places, const struct axis *times,
+		     struct point point)
 {
-	uint32_t *cell =
-		&grid[axis_bin(places, point.place) * COLUMNS + axis_bin(times, point.time)];
-
-	*cell += MIN(count, UINT32_MAX - *cell);
+	grid[axis_bin(places, point.place) * COLUMNS + axis_bin(times, point.time)] += point.weight;
 }
 
 /* Adds @band to a grid whose axes cover it, in bins that are no narrower than its own. */
-static void band_draw(const struct band *band, uint32_t *grid, const struct axis *places,
+static void band_draw(const struct band *band, double *grid, const struct axis *places,
 		      const struct axis *times)
 {
 	for (size_t i = 0; !band->grid && i < band->samples; i++)
-		grid_add(grid, places, times, band->points[i], 1);
+		grid_add(grid, places, times, band->points[i]);
 	for (size_t i = 0; band->grid && i < CELLS; i++)
 		if (band->grid[i])
 			grid_add(grid, places, times,
 				 (struct point){ axis_value(&band->places, i / COLUMNS),
-						 axis_value(&band->times, i % COLUMNS) },
-				 band->grid[i]);
+						 axis_value(&band->times, i % COLUMNS),
+						 band->grid[i] });
 }
 
 static int band_redraw(struct band *band, struct axis places, struct axis times)
 {
-	uint32_t *grid = calloc(CELLS, sizeof(*grid));
+	double *grid = calloc(CELLS, sizeof(*grid));
 
 	if (!grid)
 		return -ENOMEM;
@@ -106,7 +105,7 @@ static int band_add(struct band *band, struct point point)
 	if (!fits && band_redraw(band, places, times) < 0)
 		return -ENOMEM;
 	if (band->grid)
-		grid_add(band->grid, &places, &times, point, 1);
+		grid_add(band->grid, &places, &times, point);
 	else if (array_grow(&band->points, band->samples) < 0)
 		return -ENOMEM;
 	else
@@ -115,6 +114,7 @@ static int band_add(struct band *band, struct point point)
 	band->places = places;
 	band->times = times;
 	band->samples++;
+	band->weight += point.weight;
 	return 0;
 }
 
@@ -128,18 +128,17 @@ void heat_done(struct heat *heat)
 	table_done_free(&heat->by_object);
 }
 
-int heat_add(struct heat *heat, struct symbols *symbols, const struct process *process,
-	     const struct sample *sample)
+int heat_add(struct heat *heat, const struct hit *hit, struct datum datum)
 {
+	const struct sample *sample = hit->sample;
 	struct point point;
-	struct datum datum;
 	struct band *band;
 	uint64_t key;
 
 	if (~sample->has & (HAS(ADDR) | HAS(TIME)))
 		return 0;
-	datum = symbols_sample_data(symbols, process, sample);
-	point = (struct point){ datum.has_offset ? datum.offset : sample->addr, sample->time };
+	point = (struct point){ datum.has_offset ? datum.offset : sample->addr, sample->time,
+				(double)hit->weight };
 	key = (uintptr_t)datum.object | datum.has_offset;
 
 	band = table_get(&heat->by_object, key);
@@ -166,13 +165,13 @@ static int compare_bands(const void *left, const void *right)
 {
 	const struct band *a = *(struct band *const *)left, *b = *(struct band *const *)right;
 
-	if (a->samples != b->samples)
-		return a->samples > b->samples ? -1 : 1;
+	if (a->weight != b->weight)
+		return a->weight > b->weight ? -1 : 1;
 	return a->index < b->index ? -1 : 1;
 }
 
-/* A row is a list of columns and their counts, in turn. */
-static struct json_object *row_to_json(const uint32_t *row)
+/* A row is a list of columns and their weights, in turn. */
+static struct json_object *row_to_json(const double *row)
 {
 	struct json_object *json = json_object_new_array();
 
@@ -180,7 +179,7 @@ static struct json_object *row_to_json(const uint32_t *row)
 		if (!row[column])
 			continue;
 		json_append(json, json_object_new_int(column));
-		json_append(json, json_object_new_int64(row[column]));
+		append_weight(json, row[column]);
 	}
 	return json;
 }
@@ -192,7 +191,7 @@ static void band_to_json(const struct band *band, struct json_object *json)
 	json_set_string(json, "name", band->object->name->str);
 	if (band->object->pid)
 		json_set_uint(json, "pid", band->object->pid);
-	json_set_uint(json, "samples", band->samples);
+	json_set_uint(json, "estimate", weight_to_uint(band->weight));
 	json_set_bool(json, "by_offset", band->by_offset);
 	json_set_hex(json, "start", axis_value(&band->places, 0));
 	json_set_hex(json, "row_bytes", BIT(band->places.shift));
@@ -205,17 +204,17 @@ static void rest_to_json(const struct heat *heat, size_t first, const struct axi
 			 struct json_object *json)
 {
 	const struct axis halves = { 0, UINT64_MAX, 63 };
-	uint32_t grid[2 * COLUMNS] = { 0 };
-	uint64_t samples = 0;
+	double grid[2 * COLUMNS] = { 0 };
+	double weight = 0;
 
 	for (size_t i = first; i < heat->n_bands; i++) {
 		band_draw(heat->bands[i], grid, &halves, times);
-		samples += heat->bands[i]->samples;
+		weight += heat->bands[i]->weight;
 	}
 	for (size_t column = 0; column < COLUMNS; column++)
 		grid[column] += grid[COLUMNS + column];
 	json_set_uint(json, "objects", heat->n_bands - first);
-	json_set_uint(json, "samples", samples);
+	json_set_uint(json, "estimate", weight_to_uint(weight));
 	json_append(json_set(json, "rows", json_object_new_array()), row_to_json(grid));
 }
 
@@ -238,7 +237,7 @@ struct json_object *heat_to_json(struct heat *heat)
 	json_set_uint(json, "column_ns", BIT(times.shift));
 
 	qsort(heat->bands, heat->n_bands, sizeof(*heat->bands), compare_bands);
-	while (heat->bands[shown - 1]->samples < heat->bands[0]->samples / BAND_FAINTEST)
+	while (heat->bands[shown - 1]->weight < heat->bands[0]->weight / BAND_FAINTEST)
 		shown--;
 	for (size_t i = 0; i < shown; i++) {
 		if (band_redraw(heat->bands[i], heat->bands[i]->places, times) < 0)

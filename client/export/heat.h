@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* Samples by address and time. Addresses lie far apart, so each data object has a band of its own.
- */
+/* Events by address and time. Addresses lie far apart, so each data object has its own band. */
 #pragma once
 
+#include "analysis/analysis.h"
 #include "export/export.h"
 
 /* Zeroed is empty. */
@@ -13,8 +13,7 @@ struct heat {
 };
 
 void heat_done(struct heat *heat);
-/* Ignores a sample without an address or a time. */
-int heat_add(struct heat *heat, struct symbols *symbols, const struct process *process,
-	     const struct sample *sample);
+/* Adds the period of @hit, which touches @datum. Ignores one without an address or a time. */
+int heat_add(struct heat *heat, const struct hit *hit, struct datum datum);
 /* The busiest bands, and one for the rest. Call once. NULL when out of memory. */
 struct json_object *heat_to_json(struct heat *heat);

@@ -23,6 +23,7 @@ struct html {
 	struct heat heat;
 	struct latencies latencies;
 	struct report *report;
+	struct unnamed unnamed; /* of all samples, where the report counts those of its rows */
 };
 
 static int html_begin(void *state, struct export *export, struct error *err)
@@ -41,26 +42,49 @@ static void html_done(void *state)
 	heat_done(&html->heat);
 	latencies_done(&html->latencies);
 	report_free(html->report);
+	unnamed_done(&html->unnamed);
+}
+
+static int html_take_access(struct html *html, const struct hit *hit)
+{
+	struct datum datum;
+
+	if (latencies_add(&html->latencies, hit) < 0)
+		return -ENOMEM;
+	if (!(hit->sample->has & (HAS(ADDR) | HAS(OBJECT))))
+		return 0;
+	datum = symbols_sample_data(hit->symbols, hit->process, hit->sample);
+	unnamed_add_data(&html->unnamed, datum.object, 1, (double)hit->weight);
+	return heat_add(&html->heat, hit, datum);
 }
 
 static int html_take(void *state, struct export *export, const struct tasks *tasks,
 		     const struct process *process, const struct record *record, struct error *err)
 {
 	struct html *html = state;
+	int r = stacks_add(&html->stacks, export->symbols, process, record, err);
 
 	report_take(html->report, process, record);
-	if (record->type == RECORD_SAMPLE &&
-	    (heat_add(&html->heat, export->symbols, process, &record->sample) < 0 ||
-	     latencies_add(&html->latencies, &record->sample) < 0))
+	if (r >= 0 && record->type == RECORD_SAMPLE &&
+	    html_take_access(html, &html->stacks.hit) < 0)
 		return error_oom(err);
-	return stacks_add(&html->stacks, export->symbols, process, record, err);
+	return r;
 }
 
 static struct json_object *html_data(struct html *html, const struct export *export)
 {
-	const struct report_query query = { .rows = SHARING_LINES, .filtered = export->filtered };
+	const struct report_query query = { .rows = SHARING_LINES,
+					    .unnamed = &html->unnamed,
+					    .filtered = export->filtered };
 	struct json_object *json = json_object_new_object();
 
+	for (size_t i = 0; i < html->stacks.n; i++) {
+		const struct stack *stack = html->stacks.all[i];
+
+		unnamed_add_code(&html->unnamed, stack->frames[0]->function,
+				 weight_to_uint(stack->weights[WEIGHT_SAMPLES]),
+				 stack->weights[WEIGHT_PERIOD]);
+	}
 	json_set_string(json, "title", export->title);
 	json_set_string(json, "source", json_get_string(export->header, "source"));
 	json_set_string(json, "cpu",
@@ -95,7 +119,7 @@ static int html_write(void *state, struct export *export, struct error *err)
 	CLEANUP(json_object_putp) struct json_object *data = html_data(state, export);
 	struct buf *out = &export->out;
 
-	if (json_failures() != failures)
+	if (json_failures() != failures || ((struct html *)state)->unnamed.failed)
 		return error_oom(err);
 	buf_printf(out, "%s<style>\n%s</style>\n", page_html, page_css);
 	buf_puts(out, "<script id=\"data\" type=\"application/json\">");

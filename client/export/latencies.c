@@ -1,15 +1,15 @@
 // SPDX-License-Identifier: MIT
 #include "export/latencies.h"
 
-#include "base/json.h"
-#include "record/mem.h"
+#include "export/export.h"
 
 #define BINS 128 /* enough for 32 bits */
 
 struct histogram {
 	const char *level;
 	bool remote, missed, store;
-	uint64_t samples, sum, bins[BINS];
+	uint64_t samples;
+	double weight, wait, bins[BINS];
 };
 
 static size_t bin_of(uint32_t cycles)
@@ -29,8 +29,10 @@ void latencies_done(struct latencies *latencies)
 	free(latencies->all);
 }
 
-int latencies_add(struct latencies *latencies, const struct sample *sample)
+int latencies_add(struct latencies *latencies, const struct hit *hit)
 {
+	const struct sample *sample = hit->sample;
+	const struct data_source *source;
 	struct histogram *histogram;
 	struct mem_source mem;
 	uint32_t cycles;
@@ -39,8 +41,9 @@ int latencies_add(struct latencies *latencies, const struct sample *sample)
 
 	if (!(sample->has & HAS(LATENCY)))
 		return 0;
-	mem = mem_describe(sample->has & HAS(MEM) ? sample->mem : 0);
-	store = mem.op && streq(mem.op, "store");
+	source = hit_source(hit);
+	mem = source ? source->mem : mem_describe(0);
+	store = source && source->store;
 
 	for (i = 0; i < latencies->n; i++) {
 		histogram = &latencies->all[i];
@@ -58,14 +61,15 @@ int latencies_add(struct latencies *latencies, const struct sample *sample)
 	cycles = (uint32_t)MIN(sample->latency, UINT32_MAX);
 	histogram = &latencies->all[i];
 	histogram->samples++;
-	histogram->sum += cycles;
-	histogram->bins[bin_of(cycles)]++;
+	histogram->weight += (double)hit->weight;
+	histogram->wait += (double)hit->weight * cycles;
+	histogram->bins[bin_of(cycles)] += (double)hit->weight;
 	return 0;
 }
 
 static uint64_t histogram_mean(const struct histogram *histogram)
 {
-	return (histogram->sum + histogram->samples / 2) / histogram->samples;
+	return weight_to_uint(histogram->wait / histogram->weight);
 }
 
 static int compare_means(const void *a, const void *b)
@@ -93,7 +97,7 @@ static void histogram_to_json(const struct histogram *histogram, struct json_obj
 		bin = json_append(bins, json_object_new_array());
 		json_append(bin, json_object_new_uint64(bin_start(i)));
 		json_append(bin, json_object_new_uint64(bin_start(i + 1)));
-		json_append(bin, json_object_new_uint64(histogram->bins[i]));
+		append_weight(bin, histogram->bins[i]);
 	}
 }
 

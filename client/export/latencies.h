@@ -2,7 +2,7 @@
 /* A histogram of latency for each memory level, with four bins to each doubling. */
 #pragma once
 
-#include "record/record.h"
+#include "analysis/analysis.h"
 
 /* Zeroed is empty. */
 struct latencies {
@@ -12,6 +12,6 @@ struct latencies {
 
 void latencies_done(struct latencies *latencies);
 /* Ignores a sample without a latency. */
-int latencies_add(struct latencies *latencies, const struct sample *sample);
-/* A list of level, samples, mean and bins, fastest first. A bin is [from, below, samples]. */
+int latencies_add(struct latencies *latencies, const struct hit *hit);
+/* A list of level, samples, mean and bins, fastest first. A bin is [from, below, weight]. */
 struct json_object *latencies_to_json(struct latencies *latencies);

@@ -6,6 +6,7 @@
 
 #include "base/json.h"
 #include "ui/diag.h"
+#include "analysis/identities.h"
 #include "export/perf_file.h"
 #include "filter/view.h"
 
@@ -22,6 +23,7 @@
 struct perf {
 	struct perfdata_tmp tmp;
 	struct json_object *config;
+	struct identities identities; /* to know the periods */
 	size_t recent; /* the event of the last sample */
 	uint64_t fields, cut; /* all that samples had; how many were too long */
 
@@ -40,6 +42,7 @@ static void perf_done(void *state)
 
 	perfdata_tmp_done(&perf->tmp);
 	json_object_put(perf->config);
+	identities_done(&perf->identities);
 }
 
 /* perf must know a fault for what it is to name its address. */
@@ -233,6 +236,18 @@ static void branch_to_sample(struct sample *sample, struct lbr_entry *entry)
 	sample->has |= HAS(IP) | HAS(ADDR) | HAS(LBR);
 }
 
+/* perf would take the event's first period for all, and the period may have changed since. */
+static int perf_fill_period(struct perf *perf, struct sample *sample)
+{
+	struct hit hit = { sample };
+
+	if (identities_weigh(&perf->identities, &hit) < 0)
+		return -ENOMEM;
+	sample->period = hit.weight;
+	sample->has |= hit.event->period ? HAS(PERIOD) : 0;
+	return 0;
+}
+
 static int perf_take_sample(struct perf *perf, const struct record *record, struct error *err)
 {
 	struct sample copy = record->sample, *sample = &copy;
@@ -246,6 +261,8 @@ static int perf_take_sample(struct perf *perf, const struct record *record, stru
 	event = &perf->tmp.events[perf->recent];
 	if (record->type == RECORD_BRANCH)
 		branch_to_sample(sample, &branch);
+	else if (!(sample->has & HAS(PERIOD)) && perf_fill_period(perf, sample) < 0)
+		return error_oom(err);
 	perf->fields |= sample->has;
 	perf->parts = 0;
 	perf->at = perf->words;
@@ -256,8 +273,7 @@ static int perf_take_sample(struct perf *perf, const struct record *record, stru
 	PART(IP, ip, IP);
 	perf_add_part(perf, PERF_SAMPLE_TID,
 		      (uint32_t)VALUE_OR(sample, PID, pid, UINT32_MAX) |
-			      VALUE_OR(sample, TID, tid, VALUE_OR(sample, PID, pid, UINT32_MAX))
-				      << 32);
+			      VALUE_OR(sample, TID, tid, UINT32_MAX) << 32);
 	PART(TIME, time, TIME);
 	PART(ADDR, addr, ADDR);
 	PART(CPU, cpu, CPU);
@@ -412,7 +428,7 @@ static int perf_take(void *state, struct export *export, const struct tasks *tas
 	case RECORD_CONFIG:
 		json_object_put(perf->config);
 		perf->config = json_object_get(record->json);
-		return 0;
+		return identities_take(&perf->identities, record) < 0 ? error_oom(err) : 0;
 	default:
 		return 0;
 	}

@@ -193,7 +193,6 @@ static uint64_t pprof_location(struct pprof *pprof, const struct code *code)
 
 static void add_value(struct buf *values, uint64_t value)
 {
-	value = MIN(value, (uint64_t)INT64_MAX);
 	buf_add(values, &value, sizeof(value));
 }
 
@@ -215,12 +214,13 @@ static void pprof_put_stack(struct pprof *pprof, const struct stack *stack)
 	for (size_t i = 0; i < stack->depth; i++)
 		add_value(&pprof->ids, pprof_location(pprof, stack->frames[i]));
 
-	add_value(&pprof->values, stack->weights[WEIGHT_SAMPLES]);
+	add_value(&pprof->values, weight_to_uint(stack->weights[WEIGHT_SAMPLES]));
 	if (stacks->totals[WEIGHT_LATENCY])
-		add_value(&pprof->values, stack->weights[WEIGHT_LATENCY]);
-	for (size_t i = 0; stacks->totals[WEIGHT_PERIOD] && i < stacks->n_events; i++)
-		add_value(&pprof->values,
-			  stacks->events[i] == known->event ? stack->weights[WEIGHT_PERIOD] : 0);
+		add_value(&pprof->values, weight_to_uint(stack->weights[WEIGHT_LATENCY]));
+	for (size_t i = 0; i < stacks->n_events; i++)
+		add_value(&pprof->values, stacks->events[i] == known->event
+						  ? weight_to_uint(stack->weights[WEIGHT_PERIOD])
+						  : 0);
 
 	for (size_t i = 0; i < ARRAY_SIZE(texts); i++) {
 		if (!texts[i][1] || !*texts[i][1])
@@ -249,27 +249,42 @@ static Pprof__Kind pprof_put_kind(struct pprof *pprof, const char *name, const c
 	return kind;
 }
 
-/* Events have different units, so each has a value of its own: the sum of its periods. */
+static const struct text *busiest_event(const struct stacks *stacks)
+{
+	const struct known_event *busiest = stacks->identities.events;
+
+	for (const struct known_event *each = busiest; each; each = each->next)
+		busiest = each->samples > busiest->samples ? each : busiest;
+	return busiest ? busiest->name : NULL;
+}
+
+/*
+ * Events have different units, so each has a value of its own: the sum of its periods. That of the
+ * event with most samples is the default.
+ */
 static void pprof_put_kinds(struct pprof *pprof)
 {
 	const struct stacks *stacks = &pprof->stacks;
-	Pprof__Kind samples = pprof_put_kind(pprof, "samples", "count"), first = samples;
-	uint64_t period = 1;
+	const struct text *busiest = busiest_event(stacks);
+	Pprof__Kind samples = pprof_put_kind(pprof, "samples", "count"), chosen = samples;
+	const bool single = stacks->n_events == 1;
+	const uint64_t period = single ? weight_to_uint(stacks->totals[WEIGHT_PERIOD] /
+							stacks->totals[WEIGHT_SAMPLES])
+				       : 1;
 
 	if (stacks->totals[WEIGHT_LATENCY])
 		pprof_put_kind(pprof, "latency", "cycles");
-	for (size_t i = 0; stacks->totals[WEIGHT_PERIOD] && i < stacks->n_events; i++) {
-		const char *name = stacks->events[i]->str;
+	for (size_t i = 0; i < stacks->n_events; i++) {
+		const struct text *event = stacks->events[i];
+		const char *name = event ? event->str : "events";
 		bool clock = startswith(name, "cpu-clock") || startswith(name, "task-clock");
 		Pprof__Kind kind = pprof_put_kind(pprof, name, clock ? "nanoseconds" : "count");
 
-		if (stacks->n_events == 1) {
-			first = kind;
-			period = stacks->totals[WEIGHT_PERIOD] / stacks->totals[WEIGHT_SAMPLES];
-		}
+		if (event == busiest || (!event && streq(busiest->str, "[unknown]")))
+			chosen = kind;
 	}
-	PUT(pprof, .period_kind = &first, .has_period = true, .period = (int64_t)period,
-	    .has_default_kind = true, .default_kind = samples.name);
+	PUT(pprof, .period_kind = single ? &chosen : &samples, .has_period = true,
+	    .period = (int64_t)period, .has_default_kind = true, .default_kind = chosen.name);
 }
 
 static void pprof_put_mapping(struct pprof *pprof, size_t index)

@@ -19,12 +19,12 @@ void stacks_done(struct stacks *stacks)
 
 static int stacks_note_event(struct stacks *stacks, const struct text *event)
 {
-	if (!event || table_get(&stacks->known_events, (uintptr_t)event))
+	if (table_get(&stacks->known_events, (uintptr_t)event))
 		return 0;
 	if (array_grow(&stacks->events, stacks->n_events) < 0)
 		return -ENOMEM;
 	stacks->events[stacks->n_events++] = event;
-	return table_put(&stacks->known_events, (uintptr_t)event, (void *)event);
+	return table_put(&stacks->known_events, (uintptr_t)event, stacks);
 }
 
 static struct stack *stacks_get(struct stacks *stacks, const struct stack_labels *labels,
@@ -51,7 +51,7 @@ static struct stack *stacks_get(struct stacks *stacks, const struct stack_labels
 	return stacks->all[stacks->n++] = stack;
 }
 
-/* As the reports call it: a miss in L1 is no access to L1, and remote RAM is not RAM. */
+/* The level as the reports name it, so that "L1 miss" and "remote RAM" are levels of their own. */
 static int stacks_level(struct stacks *stacks, uint64_t raw, const char **ret)
 {
 	const struct text *name = table_get(&stacks->levels, raw);
@@ -75,10 +75,10 @@ static int stacks_label(struct stacks *stacks, struct symbols *symbols,
 			const struct process *process, const struct sample *sample,
 			struct stack_labels *labels)
 {
-	if ((sample->has & HAS(EVENT)) &&
-	    !(labels->event =
-		      text_pool_get(&stacks->texts, sample->event->str, sample->event->len)))
-		return -ENOMEM;
+	const struct text *event = stacks->hit.event->name;
+
+	labels->event =
+		(sample->has & HAS(EVENT)) || !streq(event->str, "[unknown]") ? event : NULL;
 	if ((sample->has & HAS(COMM)) &&
 	    !(labels->comm = text_pool_get(&stacks->texts, sample->comm->str, sample->comm->len)))
 		return -ENOMEM;
@@ -97,10 +97,6 @@ static const struct code *const *stacks_step_back(struct stacks *stacks, struct 
 {
 	const struct code **copy;
 
-	if (identities_identify(&stacks->identities, hit) < 0)
-		return NULL;
-	if (!hit->event->watch)
-		return frames;
 	copy = (void *)buf_reserve(&stacks->frames, depth * sizeof(*frames));
 	if (!copy)
 		return NULL;
@@ -109,49 +105,39 @@ static const struct code *const *stacks_step_back(struct stacks *stacks, struct 
 	return copy;
 }
 
-static int stacks_configure(struct stacks *stacks, const struct record *config)
-{
-	int r = identities_take(&stacks->identities, config);
-
-	for (const struct known_event *event = stacks->identities.events; event;
-	     event = event->next)
-		stacks->has_watches |= event->watch != WATCH_NONE;
-	return r;
-}
-
 int stacks_add(struct stacks *stacks, struct symbols *symbols, const struct process *process,
 	       const struct record *record, struct error *err)
 {
 	const struct sample *sample = &record->sample;
-	uint64_t weights[WEIGHT_COUNT] = { [WEIGHT_SAMPLES] = 1 };
+	double weights[WEIGHT_COUNT] = { [WEIGHT_SAMPLES] = 1 };
+	struct hit *hit = &stacks->hit;
 	const struct code *source, *const *frames = &source;
 	struct stack_labels labels = { 0 };
 	struct stack *stack;
 	size_t depth = 1;
 
-	if (record->type == RECORD_CONFIG && stacks_configure(stacks, record) < 0)
+	if (record->type == RECORD_CONFIG && identities_take(&stacks->identities, record) < 0)
 		return error_oom(err);
 	if (!record_is_sample(record))
 		return 0;
-	if (stacks_label(stacks, symbols, process, sample, &labels) < 0)
+	*hit = (struct hit){ sample, process, .symbols = symbols,
+			     .is_branch = record->type == RECORD_BRANCH };
+	if (identities_weigh(&stacks->identities, hit) < 0 ||
+	    stacks_label(stacks, symbols, process, sample, &labels) < 0)
 		return error_oom(err);
 
 	if (sample->has & HAS(FROM))
 		source = symbols_code(symbols, process, sample->from);
 	else
 		frames = symbols_sample_stack(symbols, process, sample, &depth);
-	if (stacks->has_watches && record->type == RECORD_SAMPLE)
-		frames = stacks_step_back(stacks,
-					  &(struct hit){ sample, process, .symbols = symbols },
-					  frames, depth);
+	if (hit->event->watch && !hit->is_branch)
+		frames = stacks_step_back(stacks, hit, frames, depth);
 	stack = frames ? stacks_get(stacks, &labels, frames, depth) : NULL;
 	if (!stack)
 		return error_oom(err);
 
-	/* BTS records every branch. */
-	weights[WEIGHT_PERIOD] =
-		sample->has & HAS(PERIOD) ? sample->period : record->type == RECORD_BRANCH;
-	weights[WEIGHT_LATENCY] = sample->has & HAS(LATENCY) ? sample->latency : 0;
+	weights[WEIGHT_PERIOD] = (double)hit->weight;
+	weights[WEIGHT_LATENCY] = hit->wait;
 	for (enum weight i = 0; i < WEIGHT_COUNT; i++) {
 		stack->weights[i] += weights[i];
 		stacks->totals[i] += weights[i];

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "export/export.h"
-#include "analysis/identities.h"
+#include "analysis/analysis.h"
 
 /* What tells stacks apart besides their frames. Unknown members are NULL. */
 struct stack_labels {
@@ -13,7 +13,7 @@ struct stack_labels {
 };
 
 struct stack {
-	uint64_t weights[WEIGHT_COUNT];
+	double weights[WEIGHT_COUNT];
 	size_t depth;
 	struct stack_labels labels;
 	const struct code *frames[]; /* leaf first */
@@ -24,15 +24,15 @@ struct stacks {
 	bool by_data;
 	struct stack **all; /* in order of appearance, as are the events */
 	size_t n;
-	const struct text **events;
+	const struct text **events; /* NULL stands for samples that name none */
 	size_t n_events;
-	uint64_t totals[WEIGHT_COUNT];
+	double totals[WEIGHT_COUNT];
 
 	struct table by_hash, known_events;
 	struct table levels; /* their names, by data source word */
 	struct text_pool texts;
-	struct identities identities; /* to know the data breakpoints */
-	bool has_watches;
+	struct identities identities; /* to know the periods and the data breakpoints */
+	struct hit hit; /* of the latest sample, without a thread */
 	struct buf frames;
 };
 

@@ -57,6 +57,6 @@ def hostile_recording():
         subject.sample(0x1000 + i, 0x2000 + 8 * i, tid=subject.PID + i, comm=name, sym=name,
                        line=f"/{name}:1", event=HOSTILE, time=1000 + i, latency=50 - i,
                        mem={"raw": hex(pd.HITM)}, lbr=[{"from": "0x1000", "to": "0x1010"}])
-        for i, name in enumerate(names)]
+        for i, name in enumerate(names)] * 2
     records.append({"type": "state", "state": "notice", "active": True, "reason": HOSTILE})
     return subject.recording(records)

@@ -94,7 +94,8 @@ def test_pprof_totals_equal_perfs(tools, captures, name):
 
     assert profile.units["latency"] == "cycles"
     assert profile.sums("samples", by="event").total() == len(rows)
-    assert profile.sums("latency", by="level").total() == sum(int(row[2]) for row in rows)
+    assert profile.sums("latency", by="level").total() == sum(
+        int(period) * int(latency) for period, _, latency in rows)
     for event, period in periods.items():
         assert profile.sums(event, by="event") == {event: period}
 
@@ -108,16 +109,34 @@ def test_events_are_kept_apart_and_weighed(tools):
     bts = "bts;[unknown];[unknown] 1\n"
     for weight, lines in [("samples", bts + "cpu-clock;t;f 1\nloads;t;f 2\n"),
                           ("period", bts + "cpu-clock;t;f 1000\nloads;t;f 40\n"),
-                          ("latency", "loads;t;f 300\n")]:
+                          ("latency", "loads;t;f 5000\n")]:
         assert export(tools, "folded", "--weight", weight, input=data).decode() == lines
-    assert export(tools, "folded", "--where", "latency > 100", input=data) == b"t;f 1\n"
+    assert export(tools, "folded", "--where", "latency > 100", input=data) == b"t;f 10\n"
 
     profile = exports.Profile(export(tools, "pprof", input=data))
     assert profile.units == {"samples": "count", "latency": "cycles", "loads": "count",
                              "cpu-clock": "nanoseconds", "bts": "count"}
-    assert profile.sums("latency", by="level") == {"RAM": 300}
-    assert profile.text[profile.raw.default_sample_type] == "samples"
+    assert profile.sums("latency", by="level") == {"RAM": 5000}
+    assert profile.text[profile.raw.default_sample_type] == "loads"
     assert "source model; 4 samples" in profile.text[profile.raw.comment[0]]
+
+
+def test_every_format_weighs_by_the_period_of_the_time(tools, scratch):
+    """As under --max-rate, and with --fields that leave the period out."""
+    def config(gen, period):
+        return {"type": "config", "gen": gen, "events": [{"name": "page-faults", "period": period}]}
+
+    def sample(name):
+        return {"pid": 1, "tid": 1, "time": 1, "comm": "t", "sym": name}
+
+    data = exports.recording(config(2, 1), *[sample("rare")] * 10, config(3, 990), sample("busy"))
+    assert export(tools, "folded", input=data) == b"t;busy 990\nt;rare 10\n"
+    profile = exports.Profile(export(tools, "pprof", input=data))
+    assert profile.sums(profile.text[profile.raw.default_sample_type], by="stack") == {
+        ("busy",): 990, ("rare",): 10}
+    export(tools, "perf", "-o", scratch / "perf.data", input=data)
+    assert exports.perf("script", "-i", scratch / "perf.data", "-F", "period").split() == [
+        *["1"] * 10, "990"]
 
 
 def test_names_stay_text(tools):

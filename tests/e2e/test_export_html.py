@@ -7,6 +7,7 @@ import re
 
 import exports
 import perfdata
+import reports
 
 HOSTILE = "</script><!--<img src=x onerror=alert(1)>\u2028"
 # Of each canvas, the pixels that were painted.
@@ -80,6 +81,25 @@ def test_latencies_are_drawn_and_names_stay_text(tools, scratch):
         "shares": ["10%", "85%"], "elements": [3, 0], "painted": [10], "band": "/" + HOSTILE,
         "levels": ["L1", "9, mean 5", "RAM", "1, mean 255"], "bins": [True, True],
         "other": ["other", "[unknown]", "elsewhere"]}
+
+
+def test_the_plots_weigh_by_period_and_the_limits_are_a_reports(tools, scratch):
+    load = {"pid": 1, "tid": 1, "time": 1, "mem": {"raw": hex(perfdata.RAM)}}
+    mapping = {"type": "map", "pid": 1, "start": "0x0", "end": "0x1000", "offset": "0x0",
+               "prot": "rw-p", "path": "/file"}
+    data = exports.recording(
+        mapping, *[{**load, "period": 10, "addr": "0x5000", "latency": 100}] * 9,
+        {**load, "period": 810, "addr": "0x10", "latency": 400, "sym": "busy"})
+    seen = exports.browse(page(tools, scratch, input=data), """
+        return {width: all('.frame').find(frame => frame.textContent == 'busy').style.width,
+                bands: texts('#heat .name div'), levels: texts('#latency .name div'),
+                bins: all('.bin').map(bin => parseInt(bin.style.height)),
+                limits: texts('#limits li')};""")
+    assert (seen["width"], seen["levels"], seen["bins"]) == (
+        "90%", ["RAM", "10, mean 370"], [11, 100])
+    assert seen["bands"][0] == "file" and seen["bands"][1].startswith("90.0%")
+    told = [limit["text"] for limit in reports.report(tools, "data", input=data)["limits"]]
+    assert seen["limits"] == told and sum("9 of 10 samples (10%)" in text for text in told) == 2
 
 
 def test_a_page_without_samples_says_so(tools, scratch):

@@ -113,13 +113,19 @@ def test_levels_equal_perfs(tools, captures, name):
 @pytest.mark.parametrize("name", ["lbr-pebs-skylake.data", "lbr-skylakesp-throttle.data",
                                   "lbr-sandybridge-raw-callchain.data", "lbr-amd-spec.data"])
 def test_top_edges_equal_perfs(tools, captures, name):
-    counts, wrong = collections.Counter(), collections.Counter()
-    script = subject.run("perf", "script", "-f", "-i", captures / name, "-F", "brstack")
-    for source, target, flag in re.findall(r"(0x\w+)/(0x\w+)/(.)", script):
-        counts[source, target] += 1
-        wrong[source, target] += flag == "M"
-    del counts["0x0", "0x0"]
-    answer = report(tools, "branches", captures / name)
+    counts, wrong, weights = (collections.Counter() for _ in range(3))
+    script = subject.run("perf", "script", "-f", "-i", captures / name, "-F", "period,brstack")
+    for line in script.splitlines():
+        for source, target, flag in re.findall(r"(0x\w+)/(0x\w+)/(.)", line):
+            counts[source, target] += 1
+            wrong[source, target] += flag == "M"
+            weights[source, target] += int(line.split()[0])
+    del counts["0x0", "0x0"], weights["0x0", "0x0"]
+    heaviest = report(tools, "branches", captures / name)["edges"][0]
+    assert heaviest["estimate"] == max(weights.values())
+    assert heaviest["share"] == pytest.approx(heaviest["estimate"] / weights.total(), rel=1e-5)
+
+    answer = report(tools, "branches", "--sort", "samples", captures / name)
     assert answer["branches"] == sum(counts.values())
     assert answer.get("mispredicted", 0) == sum(wrong[edge] for edge in counts)
 
@@ -229,6 +235,27 @@ def test_pages_regions_nodes_and_the_working_set(tools):
         assert 0 <= (5 + second) * 10**9 - window["time"] < working["window_ns"]
 
 
+def test_a_page_takes_under_100_bytes(tools, scratch):
+    """Eight pages to a region, as when a large heap is sampled."""
+    def peak_kib(pages):
+        (scratch / "run").write_text("".join(
+            '{"type":"sample","pid":1,"tid":1,"ip":"0x1","time":%d,"addr":"%#x"}\n'
+            % (i + 1, i % pages << 18) for i in range(200_000)))
+        # The report does not fit the pipe, so dsctl is still there after its first line.
+        with subprocess.Popen([tools["dsctl"], "report", "pages", "-n", "200", scratch / "run"],
+                              stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, bufsize=0,
+                              pipesize=4096) as child:
+            child.stdout.readline()
+            with open(f"/proc/{child.pid}/status") as status:
+                peak = int(re.search(r"VmHWM:\s+(\d+)", status.read())[1])
+            assert child.stdout.read().startswith(b"%d pages" % pages)
+        return peak
+
+    grown = peak_kib(200_000) - peak_kib(2000)
+    with open(tools["dsctl"], "rb") as program:
+        assert b"__asan_init" in program.read() or grown * 1024 / 198_000 < 100
+
+
 def test_a_page_is_named_after_its_busiest_object(tools):
     answer = report(tools, "pages", input=subject.recording(
         subject.sample(addr=0x1000 + 8 * i, object=name)
@@ -267,7 +294,7 @@ def test_every_report_ends_with_its_limits(tools):
         assert "1 time, for 2.00ms" in told["throttled"] and "1.00s" in told["multiplexed"]
         assert "41.0us" in told["gap"] and told["notice"] == "this stands in for that."
         assert told["short-tasks"].startswith("1 of the 2 threads")
-    whole = subject.recording([subject.sample(addr=1), subject.sample(addr=2)])
+    whole = subject.recording(subject.sample(addr=i, sym="f", object="o") for i in (1, 2))
     assert report(tools, "data", input=whole)["limits"] == []
     assert list(limits(report(tools, "data", "--where", "addr == 1", input=whole))) == ["filtered"]
 

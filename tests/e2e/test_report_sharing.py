@@ -1,5 +1,7 @@
 # SPDX-License-Identifier: MIT
 """The verdicts of `dsctl report sharing`: from breakpoints live, and from made-up HitM samples."""
+import re
+
 import pytest
 
 import perfdata as pd
@@ -60,7 +62,7 @@ def test_an_atomic_is_written_at_the_line_that_uses_it(daemon, scratch):
 def test_a_long_function_gives_way_to_its_line(tools):
     records = [subject.sample(addr=LINE + 8 * i, tid=subject.PID + i, comm="c", sym="f" * 200,
                               line="/a_longer_name.cc:1234", mem={"raw": hex(pd.HITM)})
-               for i in range(2)]
+               for i in range(2)] * 2
     shown = text(tools, "sharing", input=subject.recording(records))
     assert "(a_longer_name.cc:1234)" in shown
 
@@ -120,6 +122,25 @@ def test_the_summary_names_data_of_different_threads(tools):
     assert "]+0x40 and [anon:0x10000000]+0x60: threads" in answer["summary"]
 
 
+def test_the_table_has_the_offsets_with_most_hitm_and_those_of_the_summary(tools):
+    busy = [(1, offset, pd.L1, 60) for offset in range(0, 8, 2)]
+    fought = [each for offset in range(8, 56, 8) for thread in (1, 2)
+              for each in updates(thread, offset)]
+    shown = text(tools, "sharing", input=made_up(fought + busy + [(3, 60, pd.HITM, 3)]))
+    assert "False sharing of [anon:0x10000000]+0x7c:" in " ".join(shown.split())
+    assert re.findall(r"(?m)^  \+(\d+) +(\w+)", shown) == [
+        *((str(offset), "true") for offset in range(8, 56, 8)), ("60", "false")]
+
+
+def test_the_offsets_of_a_real_mutex_are_one_thing(daemon, scratch):
+    program = subject.Program(scratch / "mutex", source="mutex.c")
+    answer = report(daemon, "sharing", "-e", "mem:words[0]:w,mem:words[2]:w,mem:words[3]:w", "--",
+                    program.path)
+    assert [(each["offset"], each["lock"]) for each in answer["lines"][0]["offsets"]] == [
+        (0, 0), (8, 0), (12, 0)]
+    assert "the same lock" in answer["summary"] and "apart" not in answer["summary"]
+
+
 def test_samples_that_cannot_show_sharing_are_told_of(tools):
     answer = report(tools, "sharing", input=subject.recording([
         subject.sample(addr=LINE, mem={"raw": hex(pd.L1)}), subject.sample(addr=LINE + 8)]))
@@ -143,18 +164,18 @@ def test_processes_share_only_shared_mappings(tools, prot, bases, expected):
         ids = {"pid": subject.PID + i, "tid": subject.PID + i}
         records += [subject.mapping(base, base + 4096, "/dev/shm/made-up", prot=prot, inode=7,
                                     device="0:25", pid=ids["pid"]),
-                    subject.sample(addr=base + 8 * i, mem={"raw": hex(pd.HITM)}, **ids)]
+                    *[subject.sample(addr=base + 8 * i, mem={"raw": hex(pd.HITM)}, **ids)] * 4]
     answer = report(tools, "sharing", input=subject.recording(records))
     assert [line["verdict"] for line in answer["lines"]] == expected
 
 
 def test_idle_lines_are_forgotten_and_no_others(tools):
     sweep = [(3, 4096 + 64 * i, pd.L1, 1) for i in range(140_000)]
-    early = [(1, 0, pd.HITM, 5), (2, 8, pd.HITM, 4)]
+    early = [(1, 0, pd.HITM, 15), (2, 8, pd.HITM, 14)]
     busy, idle = (1, 64, pd.STORE_HIT, 1), (1, 128, pd.STORE_HIT, 1)
     answer = report(tools, "sharing", input=made_up([
         *early, busy, idle, *sweep[:50_000], busy, *sweep[50_000:100_000], busy, *sweep[100_000:],
-        (2, 72, pd.HITM, 3), (2, 136, pd.HITM, 2)]))
+        busy, (2, 72, pd.HITM, 23), (2, 136, pd.HITM, 22)]))
     assert [(line["hitm"], line["writes"], line["verdict"]) for line in answer["lines"]] == [
-        (9, 0, FALSE), (3, 3, FALSE), (2, 0, "unknown")]
+        (29, 0, FALSE), (23, 4, FALSE), (22, 0, "unknown")]
     assert "idle lines without HitM were forgotten" in limits(answer)["partial"]

@@ -2,6 +2,7 @@
 # Each folder adds entries of the form 'name': [sources, dependencies besides proto].
 unit_tests = {}
 
+subdir('analysis')
 subdir('base')
 subdir('ds')
 subdir('session')

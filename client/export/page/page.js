@@ -67,10 +67,12 @@ function addAxis(plots, title, ticks) {
 const FRAME_HEIGHT = 20;
 const FRAME_SHARE_MIN = 0.0005;
 
-function buildTrees({names, nodes}) {
+// A node's estimate is the sum of its samples' periods, and its latency is weighted likewise.
+function buildTrees({names, nodes, samples}) {
   const all = [], roots = [];
-  for (const [parent, name, samples, latency] of nodes) {
-    const node = {parent: all[parent], name: names[name], samples, latency, children: []};
+  for (const [parent, name, estimate, latency] of nodes) {
+    const node = {parent: all[parent], name: names[name], estimate, latency,
+      samples: samples[all.length], children: []};
     (node.parent ? node.parent.children : roots).push(node);
     all.push(node);
   }
@@ -89,7 +91,9 @@ function frameColour(node) {
 }
 
 function describeFrame(node, root) {
-  const lines = [node.name, `${count(node.samples, 'sample')}, ${percent(node.samples / root.samples)}`];
+  const lines = [node.name, `${count(node.samples, 'sample')}, ${percent(node.estimate / root.estimate)}`];
+  if (node.estimate !== node.samples)
+    lines.push(`about ${count(node.estimate, 'event')}`);
   if (node.latency)
     lines.push(`${count(node.latency, 'cycle')} of latency, ${percent(node.latency / root.latency)}`);
   return lines.join('\n');
@@ -110,7 +114,7 @@ function weightFound(root, weight, matches) {
 
 function drawFlame(root, focus) {
   const flame = byId('flame'), search = byId('search').value.toLowerCase();
-  const weight = focus.latency ? byId('weight').value : 'samples';
+  const weight = focus.latency ? byId('weight').value : 'estimate';
   const matches = node => search && node.name.toLowerCase().includes(search);
   const above = [];
   let height = 0;
@@ -188,7 +192,7 @@ function describeCell(band, rows, event) {
   const bin = (share, n) => Math.max(0, Math.min(Math.floor(share * n), n - 1));
   const row = bin((box.bottom - event.clientY) / box.height, rows.length);
   const column = bin((event.clientX - box.left) / box.width, data.heat.columns);
-  const when = `${count(rows[row][column], 'sample')} at ${duration(column * data.heat.column_ns)}`;
+  const when = `${count(rows[row][column], 'event')} at ${duration(column * data.heat.column_ns)}`;
   if (band.objects)
     return when;
   const start = BigInt(band.start) + BigInt(row) * BigInt(band.row_bytes);
@@ -202,16 +206,16 @@ function drawBand(band, height) {
   const note = band.objects ? '' : `, ${size(rows.length * Number(band.row_bytes))}`;
 
   addName(plots, band.objects ? count(band.objects, 'other object') : fileName(band.name),
-    percent(band.samples / data.samples) + note,
+    percent(band.estimate / sum(data.heat.bands, each => each.estimate)) + note,
     band.pid ? `${band.name} of process ${band.pid}` : band.name);
   const canvas = add(plots, 'canvas'), context = canvas.getContext('2d');
   canvas.width = data.heat.columns;
   canvas.height = rows.length;
   canvas.style.height = `${Math.max(height, rows.length, 34)}px`;
-  rows.forEach((row, y) => row.forEach((samples, x) => {
-    if (!samples)
+  rows.forEach((row, y) => row.forEach((events, x) => {
+    if (!events)
       return;
-    context.fillStyle = heatColour(Math.log(1 + samples) / Math.log(1 + most));
+    context.fillStyle = heatColour(Math.log(1 + events) / Math.log(1 + most));
     context.fillRect(x, rows.length - 1 - y, 1, 1);
   }));
   addTip(canvas, event => describeCell(band, rows, event));
@@ -250,11 +254,11 @@ function showLatencies() {
     addName(plots, level.level, `${number(level.samples)}, mean ${number(level.mean)}`);
     const histogram = add(plots, 'div', 'histogram');
     const most = Math.max(...level.bins.map(bin => bin[2]));
-    for (const [from, below, samples] of level.bins) {
+    for (const [from, below, events] of level.bins) {
       const bin = add(histogram, 'div', 'bin');
       place(bin, position(from), position(below) - position(from));
-      bin.style.height = `${100 * samples / most}%`;
-      addTip(bin, () => `${count(samples, 'sample')} of ${from} to ${below - 1} cycles`);
+      bin.style.height = `${100 * events / most}%`;
+      addTip(bin, () => `${count(events, 'event')} of ${from} to ${below - 1} cycles`);
     }
   }
 
@@ -302,7 +306,8 @@ function showSharing() {
 
   for (const line of lines) {
     addRow('line', line.addr, line);
-    line.offsets.forEach(offset => addRow('offset', `+${offset.offset}`, offset));
+    line.offsets.forEach(offset =>
+      addRow('offset', `+${offset.offset}${'lock' in offset ? ' (lock)' : ''}`, offset));
   }
   if (omitted)
     add(byId('sharing'), 'p', 'note', `\`dsctl report sharing\` has ${count(omitted, 'more line')}.`);
@@ -312,7 +317,7 @@ function showSharing() {
 
 function showLimits() {
   const texts = data.sharing.limits.map(limit => limit.text);
-  for (const text of texts.length ? texts : ['No loss, throttling or gap was recorded.'])
+  for (const text of texts.length ? texts : ['None: no loss, throttling, gap or missing name.'])
     add(byId('limits'), 'li', '', text);
 }
 
