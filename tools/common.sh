@@ -75,8 +75,8 @@ packages_install() {
 	apt_get install -y --no-install-recommends "${missing[@]}"
 }
 
-# build_in FOLDER [MESON OPTION...]: configures, and builds $BUILD_TARGET or else everything. Verbs
-# may run side by side.
+# build_in FOLDER [MESON OPTION...]: configures, and builds those in $BUILD_TARGET or else all.
+# Verbs may run side by side.
 build_in() {
 	mkdir -p "$1"
 	(
@@ -87,7 +87,8 @@ build_in() {
 			# Tests are left out while a tool of theirs is missing; it may be there now.
 			meson setup --reconfigure "$1" 9>&- >/dev/null || exit
 		fi
-		ninja -C "$1" "${BUILD_TARGET:-all}" 9>&-
+		# shellcheck disable=SC2086
+		ninja -C "$1" ${BUILD_TARGET:-all} 9>&-
 	) 9>"$1/dev.lock"
 }
 

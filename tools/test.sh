@@ -61,6 +61,7 @@ verb_fuzz() {
 # is unfinished here is done by the suite itself, under the same locks, and reported there.
 test_prepare() {
 	if [[ " $* " == *" vm "* ]] && kernels_fetch; then
+		harness emulator &>/dev/null &
 		harness image &>/dev/null &
 	fi
 	if [[ " $* " == *" asan "* ]]; then
@@ -75,7 +76,7 @@ verb_test() {
 	local suite
 
 	choose suites "unit e2e vm asan fuzz" "$@"
-	build_while_installing test fuzz || die "the build failed"
+	build_while_installing test guest fuzz || die "the build failed"
 	# shellcheck disable=SC2154
 	test_prepare "${chosen[@]}"
 	for suite in "${chosen[@]}"; do

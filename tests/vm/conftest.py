@@ -3,11 +3,10 @@
 
 import contextlib
 import os
-from pathlib import Path
 
 import pytest
 
-from harness import SERIES, SOURCE, Guest, Kernel, Unavailable, chosen_series
+from harness import BUILD, KERNELS, Guest, Kernel, Unavailable, chosen_series
 
 pytest.register_assert_rewrite("live_rig", "module_audit", "module_device")
 
@@ -22,7 +21,7 @@ def pytest_runtest_makereport(item, call):
 
 
 def pytest_addoption(parser):
-    parser.addoption("--kernel", action="append", choices=SERIES, help="run only on this kernel")
+    parser.addoption("--kernel", action="append", choices=KERNELS, help="run only on this kernel")
 
 
 def pytest_generate_tests(metafunc):
@@ -40,7 +39,7 @@ def kernel(request):
 
 @pytest.fixture(scope="session")
 def build():
-    return Path(os.environ.get("DSD_BUILD", SOURCE / "build")).resolve()
+    return BUILD
 
 
 def booter(kernel):

@@ -10,11 +10,14 @@
         assert daemon.stop().status == 0
 
 Fixtures (conftest.py)
-    kernel       a Kernel, 6.1 and then 6.12; --kernel 6.1 or DSD_KERNELS=6.1 narrows that
+    kernel       a Kernel, 6.1 and then 6.12; --kernel 6.1 or DSD_KERNELS=6.1 narrows that. "newest"
+                 and "rt" (PREEMPT_RT; no Debian root) come only by --kernel, or by
+                 @pytest.mark.parametrize("kernel", [...], indirect=True)
     boot         boot(**options) gives a Guest on `kernel` that lives as long as the test
     boot_shared  the same for module-scoped fixtures. A boot takes seconds: share it
     build        meson's build folder: $DSD_BUILD, or else build/
-  When its fixture ends, a guest's kernel log must be clean, and QEMU is killed.
+  When its fixture ends, a guest's kernel log must be clean, its PMU must have seen no breach of
+  the hardware's rules, and QEMU is killed.
 
 Options of boot()
     programs     host programs (paths, or names on PATH) for /usr/local/bin, with their libraries
@@ -22,7 +25,10 @@ Options of boot()
     files        {guest path: host Path, or the contents as bytes or str}
     args         more kernel arguments, such as "nopti". KPTI more than doubles the cost of a
                  process, so Debian guests have it only with "pti=on"
-    slub_debug   True unless turned off
+    pmu          a key of PROFILES: the CPU has that emulated PMU (docs/emulator.md). Such a guest
+                 has no slub_debug, no NMI watchdog and no mitigations but "pti=on", unless asked
+    pmu_settings, watchdog    the PMU's settings from power-on; True leaves the watchdog on
+    slub_debug   True or False
     cpu, cpus, memory    "Skylake-Server", 2, 1024 (MiB)
     root         debian_root(): Debian with systemd as PID 1, in place of the busybox initramfs.
                  It has DKMS, both kernels' headers and dsd's libraries, so `dpkg -i` works. The
@@ -42,9 +48,15 @@ Guest (guest.py). A command is a shell string or an argument list; a timeout is 
     write(path, data, mode=), put(host_path, path), install(program)
     kernel_log(), assert_clean_log(), allow_log(regex)
 
+Pmu (pmu.py), as guest.pmu
+    counts() -> Counts: ["pebs"], ["bts"], ..., of_event(config), of_label(label, kind), cpus
+    records(), with the setting log=1;  reset();  breaches(), take_breaches()
+    set(**settings), `with settings(**settings)`;  read_msr(cpu, number), write_msr(cpu, number, x)
+
 Kernel (kernel.py)
     series ("6.1"), release (uname -r), image, headers, debs (the packages that it came from)
     build(folder, make=[], edits=[]) -> the .ko files. Warnings of W=1 or sparse fail the build
+    module(name) -> the bytes of one of its own modules;  path, the PATH that has its compiler
 
 Kernels, modules and images are kept in ${XDG_CACHE_HOME:-~/.cache}/dsd; delete it at will. What
 cannot be had raises Unavailable, which skips the test, or fails it under CI=true.
@@ -52,9 +64,11 @@ cannot be had raises Unavailable, which skips the test, or fails it under CI=tru
 
 from .debian import debian_root, derived_root
 from .guest import Guest, Job, Result
-from .host import SOURCE, Unavailable
-from .kernel import SERIES, BuildError, Kernel, chosen_series
+from .host import BUILD, SOURCE, Unavailable
+from .kernel import KERNELS, SERIES, BuildError, Kernel, chosen_series
+from .pmu import PROFILES, Counts, Pmu, Record
 from .qemu import GuestError
 
-__all__ = ["SERIES", "SOURCE", "BuildError", "Guest", "GuestError", "Job", "Kernel", "Result",
-           "Unavailable", "chosen_series", "debian_root", "derived_root"]
+__all__ = ["BUILD", "KERNELS", "PROFILES", "SERIES", "SOURCE", "BuildError", "Counts", "Guest",
+           "GuestError", "Job", "Kernel", "Pmu", "Record", "Result", "Unavailable", "chosen_series",
+           "debian_root", "derived_root"]

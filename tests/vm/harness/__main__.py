@@ -1,10 +1,11 @@
 # SPDX-License-Identifier: MIT
-"""Fill the cache ahead of the tests."""
+"""Fill the cache ahead of the tests, or boot a guest."""
 
 import argparse
 import sys
 
-from . import BuildError, Kernel, Unavailable, chosen_series, debian_root
+from . import BuildError, GuestError, Kernel, Unavailable, chosen_series, debian_root, shell
+from .emulator import hooked_qemu
 
 
 def main() -> None:
@@ -12,11 +13,19 @@ def main() -> None:
     verbs = parser.add_subparsers(dest="verb", required=True)
     verbs.add_parser("kernels", help="download and unpack the kernels")
     verbs.add_parser("image", help="make the Debian image")
+    verbs.add_parser("emulator", help="build QEMU for the emulated PMU")
+    shell.add_arguments(verbs.add_parser("guest", prog="./dev guest", description=shell.__doc__,
+                                         help="run a command on the emulated PMU"))
     modules = verbs.add_parser("modules", help="build modules for each kernel, free of warnings")
     modules.add_argument("folders", nargs="*", metavar="FOLDER")
     modules.add_argument("--make", action="append", default=[], help="an argument for make")
     options = parser.parse_args()
 
+    if options.verb == "guest":
+        sys.exit(shell.run(options))
+    if options.verb == "emulator":
+        hooked_qemu()
+        return
     kernels = [Kernel(series) for series in chosen_series()]
     if options.verb == "image":
         debian_root()
@@ -28,5 +37,7 @@ def main() -> None:
 
 try:
     main()
-except (BuildError, Unavailable, ValueError) as error:
-    sys.exit(str(error))
+except (BuildError, GuestError, Unavailable, ValueError, OSError) as error:
+    sys.exit(f"dev: {error}")
+except KeyboardInterrupt:
+    sys.exit(130)

@@ -24,7 +24,7 @@ enum op {
 	OP_SPAWN, /* payload: a shell command; replies with a struct job */
 	OP_WAIT, /* a: pid, b: milliseconds; replies with the wait status */
 	OP_KILL, /* a, b: the arguments of kill() */
-	OP_READ, /* payload: a path; replies with the contents */
+	OP_READ, /* payload: a path, a: an offset; replies with the contents from there */
 	OP_WRITE, /* payload: a path, NUL, the contents; a: the mode of a new file */
 	OP_CLOSE, /* a, b: the descriptors of a struct job */
 };
@@ -133,7 +133,7 @@ static int do_wait(int port, pid_t pid, int milliseconds)
 	return 0;
 }
 
-static int do_read(int port, const char *path)
+static int do_read(int port, const char *path, off_t offset)
 {
 	static char buffer[1 << 18];
 	int fd = open(path, O_RDONLY | O_CLOEXEC);
@@ -142,6 +142,8 @@ static int do_read(int port, const char *path)
 
 	if (fd < 0)
 		return -errno;
+	if (offset)
+		lseek(fd, offset, SEEK_SET);
 	while ((n = read(fd, buffer, sizeof(buffer))) > 0)
 		port_send(port, buffer, (int32_t)n);
 	r = n < 0 ? -errno : 0;
@@ -178,7 +180,7 @@ static int serve(int port, const struct request *request, char *payload)
 	case OP_KILL:
 		return kill(request->a, request->b) ? -errno : 0;
 	case OP_READ:
-		return do_read(port, payload);
+		return do_read(port, payload, request->a);
 	case OP_WRITE:
 		return do_write(payload, request->size, request->a);
 	case OP_CLOSE:

@@ -11,16 +11,19 @@ import struct
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Mapping, Sequence
+from typing import Iterator, Mapping, Sequence
 
 from .host import libraries, which
 from .kernel import Kernel
+from .pmu import Pmu
 from .qemu import GuestError, Op, Qemu
 
 Command = str | Sequence[object]
 
 # Every check on every cache but those of ACPI, whose interpreter would double the time of a boot.
 SLUB_DEBUG = "slub_debug=FZPU;-,Acpi-*"
+# Emulated NMIs are slow, for which the kernel would lower its limit on samples a second.
+PMU_ARGS = "sysctl.kernel.perf_cpu_time_max_percent=0"
 
 LOG_WARNING = 4
 # A fault at any log level, even while booting.
@@ -63,9 +66,28 @@ class Job:
         reply = qemu.request(Op.SPAWN, payload=script.encode())
         self.pid, self._out, self._err = struct.unpack("<iii", reply)
 
+    def _read(self, fd: int, offset: int = 0) -> bytes:
+        return self._qemu.request(Op.READ, offset, payload=f"/proc/self/fd/{fd}".encode())
+
     def _output(self, fd: int) -> str:
-        data = self._qemu.request(Op.READ, payload=f"/proc/self/fd/{fd}".encode())
-        return data.decode(errors="backslashreplace")
+        return self._read(fd).decode(errors="backslashreplace")
+
+    def _status(self, timeout: float) -> int | None:
+        try:
+            reply = self._qemu.request(Op.WAIT, self.pid, int(timeout * 1000), seconds=timeout)
+        except TimeoutError:
+            return None
+        return os.waitstatus_to_exitcode(int.from_bytes(reply, "little"))
+
+    def follow(self, interval: float) -> Iterator[tuple[bytes, bytes, int | None]]:
+        """In place of wait(): what is new on stdout and stderr, and with the last the status."""
+        out = err = 0
+        status = None
+        while status is None:
+            status = self._status(interval)
+            news = self._read(self._out, out), self._read(self._err, err)
+            out, err = out + len(news[0]), err + len(news[1])
+            yield *news, status
 
     def stdout(self) -> str:
         """All that it has written so far."""
@@ -76,12 +98,7 @@ class Job:
 
     def poll(self, timeout: float = 0) -> Result | None:
         """Its result, or None if it still runs after the timeout."""
-        if not self._result:
-            try:
-                reply = self._qemu.request(Op.WAIT, self.pid, int(timeout * 1000), seconds=timeout)
-            except TimeoutError:
-                return None
-            status = os.waitstatus_to_exitcode(int.from_bytes(reply, "little"))
+        if not self._result and (status := self._status(timeout)) is not None:
             self._result = Result(status, self.stdout(), self.stderr())
             self._qemu.request(Op.CLOSE, self._out, self._err)
         return self._result
@@ -111,13 +128,22 @@ class Guest:
     def __init__(self, kernel: Kernel, *, programs: Sequence[str | Path] = (),
                  modules: Sequence[Path | Sequence[Path]] = (),
                  files: Mapping[str, Path | bytes | str] | None = None, args: str = "",
-                 slub_debug: bool = True, cpu: str = "Skylake-Server", cpus: int = 2,
-                 memory: int = 1024, root: Path | None = None) -> None:
+                 slub_debug: bool | None = None, cpu: str = "Skylake-Server",
+                 cpus: int | None = None, memory: int = 1024, root: Path | None = None,
+                 pmu: str | None = None, pmu_settings: Mapping[str, int] | None = None,
+                 watchdog: bool = False) -> None:
         self.kernel = kernel
         self._allowed = list(LOG_HARMLESS)
         self._serial = itertools.count()
-        self._qemu = Qemu(kernel, f"{SLUB_DEBUG} {args}" if slub_debug else args, cpu, cpus,
-                          memory, root)
+        self._pmu = Pmu(pmu, pmu_settings or {}) if pmu else None
+        if self._pmu:
+            cpu = self._pmu.cpu
+            args = " ".join([PMU_ARGS, "" if watchdog else "nmi_watchdog=0",
+                             "" if "pti=on" in args else "mitigations=off", args])
+        if not pmu if slub_debug is None else slub_debug:
+            args = f"{SLUB_DEBUG} {args}"
+        cpus = cpus or (3 if pmu == "arrowlake-h" else 2)  # one of each kind of core
+        self._qemu = Qemu(kernel, args, cpu, cpus, memory, root, self._pmu)
         try:
             if root:
                 self.run("systemctl is-system-running --wait", timeout=300, check=False)
@@ -141,6 +167,12 @@ class Guest:
             else:
                 self.write(path, source)
 
+    @property
+    def pmu(self) -> Pmu:
+        if not self._pmu:
+            raise GuestError("this guest was booted without `pmu`")
+        return self._pmu
+
     def __enter__(self) -> "Guest":
         return self
 
@@ -148,12 +180,16 @@ class Guest:
         try:
             if self._qemu.running:
                 self.assert_clean_log()
+                if self._pmu:
+                    self._pmu.assert_no_breaches()
         finally:
             self.close()
 
     def close(self) -> None:
         """Kill QEMU without looking at the log."""
         self._qemu.close()
+        if self._pmu:
+            self._pmu.close()
 
     def _spawn(self, script: str, user: str, stdin: bytes | str | None) -> Job:
         if user != "root":
@@ -220,6 +256,10 @@ class Guest:
         """Copy a host program to /usr/local/bin, with the libraries that the guest lacks."""
         host_path = which(program)
         self.put(host_path, f"/usr/local/bin/{host_path.name}")
+        self.put_libraries(host_path)
+
+    def put_libraries(self, host_path: Path) -> None:
+        """Copy in the libraries that a host program needs and the guest lacks."""
         needed = libraries(host_path)
         missing = self.run(f"for f in {' '.join(needed)}; do [ -e $f ] || echo $f; done")
         for path in missing.stdout.split():

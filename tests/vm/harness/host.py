@@ -13,6 +13,7 @@ from typing import Callable
 
 HERE = Path(__file__).resolve().parent
 SOURCE = HERE.parents[2]
+BUILD = Path(os.environ.get("DSD_BUILD", SOURCE / "build")).resolve()
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "dsd"
 UNUSED_SECONDS = 14 * 86400
 

@@ -12,8 +12,8 @@ FOLDERS = ["dev", "etc", "proc", "root", "run", "sys", "tmp", "var", "virtio", "
 LOADER = "lib64/ld-linux-x86-64.so.2"
 
 # The agent's port needs these, in this order, where they are not built in.
-VIRTIO = ["virtio/virtio_ring", "virtio/virtio", "virtio/virtio_pci_modern_dev",
-          "virtio/virtio_pci_legacy_dev", "virtio/virtio_pci", "char/virtio_console"]
+VIRTIO = ["virtio_ring", "virtio", "virtio_pci_modern_dev", "virtio_pci_legacy_dev", "virtio_pci",
+          "virtio_console"]
 
 
 def agent() -> Path:
@@ -40,14 +40,12 @@ def initramfs(kernel: Kernel) -> bytes:
     for name, program in (("busybox", "busybox"), ("sh", "dash"), ("setpriv", "setpriv")):
         files[f"usr/bin/{name}"] = which(program)
         files.update({path[1:]: host for path, host in libraries(which(program)).items()})
-    for order, name in enumerate(VIRTIO):
-        module = kernel.root / f"lib/modules/{kernel.release}/kernel/drivers/{name}.ko"
-        if module.exists():
-            files[f"virtio/{order}.ko"] = module
 
     entries = [cpio_entry(name, stat.S_IFDIR | 0o755) for name in FOLDERS]
     entries += [cpio_entry(name, stat.S_IFLNK | 0o777, f"usr/{name}".encode())
                 for name in ("bin", "sbin", "lib", "lib64")]
     entries += [cpio_entry(name, stat.S_IFREG | 0o755, host.read_bytes())
                 for name, host in files.items()]
+    entries += [cpio_entry(f"virtio/{order}.ko", stat.S_IFREG | 0o644, module)
+                for order, name in enumerate(VIRTIO) if (module := kernel.module(name))]
     return b"".join(entries) + cpio_entry("TRAILER!!!", 0)

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: MIT
 """Debian's cloud kernels, unpacked rather than installed, and modules built against them."""
 
+import lzma
 import os
 import re
 import shutil
@@ -9,11 +10,15 @@ import tempfile
 from pathlib import Path
 from typing import Sequence
 
+from . import trixie
+from .archive import host_lists
 from .host import SOURCE, Unavailable, cached, digest, output, which
 
-META_PACKAGES = {"6.1": "cloud-amd64", "6.12": "6.12-cloud-amd64"}
-SERIES = tuple(META_PACKAGES)
-APT_LISTS = Path("/var/lib/apt/lists")
+META_PACKAGES = {"6.1": "cloud-amd64", "6.12": "6.12-cloud-amd64", "newest": "cloud-amd64",
+                 "rt": "6.12-rt-amd64"}
+KERNELS = tuple(META_PACKAGES)
+# Those on which a test runs unless it says otherwise, and whose headers the Debian image has.
+SERIES = ("6.1", "6.12")
 
 # Replace the second string with the third in the first, a path from the top of the checkout.
 Edit = tuple[str, str, str]
@@ -28,28 +33,36 @@ def chosen_series() -> Sequence[str]:
     return os.environ.get("DSD_KERNELS", "").replace(",", " ").split() or SERIES
 
 
-def depends(package: str, pattern: str) -> list[str]:
-    found = re.findall(rf"Depends: ({pattern})$", output("apt-cache", "depends", package), re.M)
+def apt(series: str, program: str, *arguments: str, cwd: Path | None = None) -> str:
+    if series == "newest":
+        return trixie.archive().run(program, "-t", trixie.BACKPORTS, *arguments, cwd=cwd)
+    return output(program, *arguments, cwd=cwd)
+
+
+def depends(series: str, packages: Sequence[str], pattern: str) -> list[str]:
+    found = re.findall(rf"Depends: ({pattern})$", apt(series, "apt-cache", "depends", *packages),
+                       re.M)
     if not found:
-        raise Unavailable(f"apt does not know {package}; this needs Debian 12 with its security "
-                          "archive, after `apt-get update`")
+        raise Unavailable(f"apt does not know {packages[0]}; this needs Debian 12 with its "
+                          "security archive, after `apt-get update`")
     return found
 
 
 def current_release(series: str) -> str:
     """Asking apt takes seconds, so the answer is kept until its lists change."""
     def fill(folder: Path) -> None:
-        headers = depends(f"linux-headers-{META_PACKAGES[series]}", r"linux-headers-\S+")[0]
+        meta = f"linux-headers-{META_PACKAGES[series]}"
+        headers = depends(series, [meta], r"linux-headers-\S+")[0]
         (folder / "release").write_text(headers.removeprefix("linux-headers-"))
 
-    lists = [(path.name, path.stat().st_mtime) for path in sorted(APT_LISTS.glob("*_Packages*"))]
+    lists = trixie.archive().folder if series == "newest" else host_lists()
     return (cached(f"release-{digest(series, lists)}", fill) / "release").read_text()
 
 
 def module_sources(folder: Path) -> dict[str, bytes]:
     """A module's own files, and the headers that it may include from elsewhere in the checkout."""
-    paths = [path for pattern in ("*.[chS]", "Kbuild", "Makefile") for path in folder.rglob(pattern)
-             if not path.name.endswith(".mod.c")]
+    paths = [path for pattern in ("*.[chS]", "*.sh", "Kbuild", "Makefile")
+             for path in folder.rglob(pattern) if not path.name.endswith(".mod.c")]
     paths += [*SOURCE.glob("kmod/**/*.h"), *SOURCE.glob("proto/abi/*.h")]
     return {str(path.relative_to(SOURCE)): path.read_bytes() for path in sorted(paths)}
 
@@ -58,23 +71,44 @@ class Kernel:
     """The current kernel of one series. The first use of a release downloads it."""
 
     def __init__(self, series: str) -> None:
-        if series not in SERIES:
-            raise ValueError(f"no kernel {series!r}: choose from {', '.join(SERIES)}")
+        if series not in KERNELS:
+            raise ValueError(f"no kernel {series!r}: choose from {', '.join(KERNELS)}")
         self.series = series
         self.release = current_release(series)
         self.root = cached(f"linux-{self.release}", self._fetch)
-        self.image = self.root / f"boot/vmlinuz-{self.release}"
+        self.image = next(path for path in (self.root / f"boot/vmlinuz-{self.release}",
+                                            self.root / f"lib/modules/{self.release}/vmlinuz")
+                          if path.is_file())
         self.headers = self.root / f"usr/src/linux-headers-{self.release}"
         self.debs = sorted(self.root.glob("*.deb"))
 
     def _fetch(self, root: Path) -> None:
-        headers = f"linux-headers-{self.release}"
-        output("apt-get", "download", f"linux-image-{self.release}", headers,
-               *depends(headers, r"linux-headers-\S+-common|linux-kbuild-\S+"), cwd=root)
+        packages = [f"linux-headers-{self.release}", f"linux-image-{self.release}"]
+        parts = r"linux-(?:headers-\S+-common\S*|(?:kbuild|base|binary|modules)-\d\S+)"
+        apt(self.series, "apt-get", "download", *packages,
+            *set(depends(self.series, packages, parts)), cwd=root)
         for deb in root.glob("*.deb"):
             output("dpkg", "-x", deb, root)
-        makefile = root / "usr/src" / headers / "Makefile"
-        makefile.write_text(makefile.read_text().replace(" /usr/src/", f" {root}/usr/src/"))
+        if not (root / "lib").exists():
+            (root / "lib").symlink_to("usr/lib")
+        makefile = root / "usr/src" / packages[0] / "Makefile"
+        makefile.write_text(makefile.read_text().replace("/usr/src/", f"{root}/usr/src/"))
+        if self.series == "newest":
+            compiler = depends(self.series, packages[:1], r"gcc-\S+")
+            trixie.unpack(root / "toolchain", [*compiler, "libelf1t64", "libssl3t64"])
+            trixie.make_runnable(root / "toolchain", root / "toolchain/usr/bin",
+                                 root / "toolchain/usr/libexec", *root.glob("usr/lib/*-kbuild-*"))
+
+    def module(self, name: str) -> bytes | None:
+        """One of the kernel's own modules, such as "kvm", unless it is built in."""
+        for path in (self.root / f"lib/modules/{self.release}/kernel").rglob(f"{name}.ko*"):
+            return lzma.decompress(path.read_bytes()) if path.suffix == ".xz" else path.read_bytes()
+        return None
+
+    @property
+    def path(self) -> str:
+        """The PATH on which make finds the compiler for this kernel's modules."""
+        return f"{self.root}/toolchain/usr/bin:/usr/bin:/bin:/usr/sbin:/sbin"
 
     def build(self, folder: str | Path, make: Sequence[str] = (),
               edits: Sequence[Edit] = ()) -> list[Path]:
@@ -104,11 +138,13 @@ class Kernel:
 
     def _make(self, top: Path, folder: Path, arguments: Sequence[str]) -> None:
         # BTF is left out since nothing here reads it, and making it takes longer than compiling.
+        # Debian 12's sparse cannot read the newest headers.
+        check = [] if self.series == "newest" else ["C=1", f"CHECK={which('sparse')}"]
         done = subprocess.run(
-            [which("make"), "-s", "-j2", "-C", self.headers, f"M={top / folder}", "W=1", "C=1",
-             f"CHECK={which('sparse')}", "CONFIG_DEBUG_INFO_BTF_MODULES=", *arguments, "modules"],
+            [which("make"), "-s", "-j2", "-C", self.headers, f"M={top / folder}", "W=1", *check,
+             "CONFIG_DEBUG_INFO_BTF_MODULES=", *arguments, "modules"],
             stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True,
-            env={"PATH": "/usr/bin:/bin:/usr/sbin:/sbin"}, timeout=1200)
+            env={"PATH": self.path}, timeout=1200)
         log = done.stdout.replace(f"{top}/", "")
         # Debian updates its compiler and its kernels on different days.
         if done.returncode or re.search(r"(?i)\b(warning|error):(?! .* differs from the one)", log):

@@ -9,9 +9,11 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from .emulator import hooked_qemu
 from .host import which
 from .initramfs import initramfs
 from .kernel import Kernel
+from .pmu import Pmu
 
 BOOT_SECONDS = 300
 SILENCE_SECONDS = 120
@@ -42,9 +44,10 @@ class Qemu:
     """
 
     def __init__(self, kernel: Kernel, args: str, cpu: str, cpus: int, memory: int,
-                 root: Path | None) -> None:
+                 root: Path | None, pmu: Pmu | None) -> None:
         argv: list[str | Path] = [
-            which("setpriv"), "--pdeathsig", "KILL", which("qemu-system-x86_64"),
+            which("setpriv"), "--pdeathsig", "KILL",
+            hooked_qemu() if pmu else which("qemu-system-x86_64"),
             "-accel", "tcg,thread=single", "-cpu", cpu, "-smp", str(cpus), "-m", str(memory),
             "-nodefaults", "-display", "none", "-no-reboot", "-serial", "stdio",
             "-kernel", kernel.image]
@@ -65,8 +68,12 @@ class Qemu:
                      "-chardev", f"socket,id=agent,fd={theirs.fileno()}",
                      "-device", "virtio-serial-pci,max_ports=2",
                      "-device", "virtserialport,chardev=agent"],
+                    start_new_session=True,
                     stdin=subprocess.DEVNULL, stdout=self._console, stderr=self._console,
-                    pass_fds=[archive.fileno(), theirs.fileno()])
+                    pass_fds=[archive.fileno(), theirs.fileno(), *(pmu.fds if pmu else [])],
+                    env={**os.environ, **(pmu.environment if pmu else {})})
+        if pmu:
+            pmu.started()
         self._exchange(b"", BOOT_SECONDS)
 
     @property

@@ -1,0 +1,40 @@
+# SPDX-License-Identifier: MIT
+"""Debian 13, whose backports have the newest kernel and whose compiler built it."""
+
+import shlex
+from pathlib import Path
+from typing import Sequence
+
+from .archive import Archive
+from .host import output
+
+BACKPORTS = "trixie-backports"
+
+
+def archive() -> Archive:
+    return Archive("deb", "trixie", BACKPORTS)
+
+
+def unpack(root: Path, packages: Sequence[str]) -> None:
+    """Unpack packages and all that they depend on."""
+    (root / "partial").mkdir(parents=True)
+    archive().run("apt-get", "install", "-y", "--download-only", "--no-install-recommends",
+                  f"-oDir::Cache::Archives={root}", *packages)
+    for deb in root.glob("*.deb"):
+        output("dpkg", "-x", deb, root)
+        deb.unlink()
+
+
+def make_runnable(root: Path, *folders: Path) -> None:
+    """Have each program in the folders use the C library in `root`. That needs no chroot."""
+    libraries = root / "usr/lib/x86_64-linux-gnu"
+    loader = shlex.join([f"{libraries}/ld-linux-x86-64.so.2", "--library-path", str(libraries)])
+    for path in [path for folder in folders for path in folder.rglob("*")]:
+        if path.is_symlink() or not path.is_file():
+            continue
+        with open(path, "rb") as file:
+            start = file.read(4096)
+        if start.startswith(b"\x7fELF") and b"/ld-linux-x86-64.so" in start:
+            real = shlex.quote(str(path.rename(f"{path}.elf")))
+            path.write_text(f'#!/bin/sh\nexec {loader} --argv0 "$0" {real} "$@"\n')
+            path.chmod(0o755)
