@@ -114,7 +114,9 @@ static int input_step_live(struct input *input, struct error *err)
 	size_t size;
 	int r = input->stopping ? live_stop(input->live, err) : 0;
 
-	r = r ?: live_read(input->live, &lines, &size, err);
+	if (r < 0)
+		return r;
+	r = live_read(input->live, &lines, &size, err);
 	if (r <= 0)
 		return r;
 	unparsed = lines;

@@ -114,3 +114,16 @@ bool view_allows(const struct view *view, const struct record *record)
 	return record->map.pid != KERNEL_PID && record->map.end <= view->kernel_start &&
 	       record->map.offset < KERNEL_START;
 }
+
+struct json_object *absent_fields_notice(uint64_t fields)
+{
+	CLEANUP(buf_done) struct buf text = { 0 };
+
+	for (int id = 0; id < FIELD_COUNT; id++)
+		if (fields & BIT(id))
+			buf_printf(&text, "%s'%s'",
+				   text.len ? " or " : "No sample so far has the field ",
+				   sample_fields[id].name);
+	buf_puts(&text, ", which the filter reads; a comparison with an absent field is false.");
+	return record_state_new("notice", true, 0, buf_string(&text));
+}

@@ -33,3 +33,15 @@ const struct record *view_sample(const struct view *view, const struct record *r
 				 struct view_scratch *scratch);
 /* Whether the reader may see a record that is no sample. */
 bool view_allows(const struct view *view, const struct record *record);
+
+/* The fields that @where (or NULL) reads and @seen lacks. @seen is the union of samples' `has`. */
+static inline uint64_t where_absent_fields(const struct where *where, uint64_t seen)
+{
+	return where && seen ? where_fields(where) & ~seen : 0;
+}
+
+/* A live stream does not wait for its end to say so, once it has dropped this many samples. */
+#define ABSENT_NOTICE_AFTER 1000
+
+/* A new `notice` state record that names those fields. */
+struct json_object *absent_fields_notice(uint64_t fields);

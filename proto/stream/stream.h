@@ -14,6 +14,7 @@ struct stream {
 	struct buf out; /* the lines; its owner empties it, and checks out.failed */
 	struct buf *control_lines; /* if set, also gets every line that is no sample */
 	uint64_t passed, filtered; /* samples and branches */
+	uint64_t seen; /* the fields that any sample had, if there is a filter */
 	struct task_announcer announcer;
 	struct sink control;
 	struct view_scratch scratch;
@@ -28,8 +29,10 @@ void stream_done(struct stream *stream);
 static inline void stream_sample(struct stream *stream, const struct tasks *tasks,
 				 const struct process *process, const struct record *record)
 {
-	if (view_cuts(&stream->view))
+	if (view_cuts(&stream->view)) {
+		stream->seen |= record->sample.has;
 		record = view_sample(&stream->view, record, &stream->scratch);
+	}
 	if (!record) {
 		stream->filtered++;
 		return;

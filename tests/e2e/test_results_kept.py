@@ -118,3 +118,20 @@ def test_every_verb_gives_one_status_for_an_end(tools, scratch, reason, status):
         with scripted.Scripted(scratch, answer) as daemon:
             run = tools.dsctl("--socket", daemon.path, *verb.split(), check=False)
         assert run.returncode == status and run.stderr, verb
+
+
+ABSENT = "No sample so far has the field 'latency' or 'stack', which the filter reads"
+
+
+@pytest.mark.parametrize("verb", READERS)
+def test_a_filter_on_a_field_that_a_file_lacks_says_so(tools, scratch, verb):
+    def run(where, data=RECORDING):
+        return tools.dsctl(*verb.split(), "--where", where, input=data, cwd=scratch)
+
+    told = run("latency > 9 or stack or pid == 6")
+    assert told.stderr.decode().count(ABSENT) == 1
+    if "--json" in verb:
+        assert any(ABSENT in limit["text"] for limit in rig.parse(told.stdout)[-1]["limits"])
+    only_the_last = exports.recording(*[SAMPLE] * 2000, {**SAMPLE, "latency": 1})
+    for quiet in run("latency > 9", only_the_last), run("latency > 9", exports.recording()):
+        assert b"has the field" not in quiet.stderr

@@ -1,10 +1,14 @@
 // SPDX-License-Identifier: MIT
 /* Applies --where to a file, and to a live stream if it reads names, which the daemon lacks. */
+#include "filter/view.h"
 #include "input/stage.h"
+#include "ui/diag.h"
 
 struct filter_stage {
 	struct input_stage stage;
 	uint64_t dropped;
+	uint64_t seen; /* the fields that any sample had */
+	bool told;
 };
 
 static int filter_open(struct input_stage *stage, struct error *err)
@@ -20,26 +24,51 @@ static int filter_open(struct input_stage *stage, struct error *err)
 	return 1;
 }
 
+static int filter_tell_absent(struct filter_stage *filter, struct error *err)
+{
+	const uint64_t absent = where_absent_fields(filter->stage.pipeline->where, filter->seen);
+	CLEANUP(json_object_putp) struct json_object *notice = NULL;
+
+	if (!absent || filter->told)
+		return 0;
+	filter->told = true;
+	notice = absent_fields_notice(absent);
+	if (!notice)
+		return error_oom(err);
+	/* `decode` keeps quiet about its input, but this is about its command line. */
+	if (filter->stage.pipeline->options.quiet)
+		diag("%s", json_get_string(notice, "reason") ?: "");
+	return stage_pass(&filter->stage, NULL, &(struct record){ RECORD_STATE, .json = notice },
+			  err);
+}
+
+static int filter_end(struct filter_stage *filter, struct record *end, struct error *err)
+{
+	struct balance balance = balance_from_json(end->json);
+	const uint64_t dropped = MIN(filter->dropped, balance.delivered);
+
+	balance.delivered -= dropped;
+	balance.filtered += dropped;
+	balance_to_json(&balance, end->json);
+	return filter_tell_absent(filter, err) ?: stage_pass(&filter->stage, NULL, end, err);
+}
+
 static int filter_take(struct input_stage *stage, const struct process *process,
 		       struct record *record, struct error *err)
 {
 	struct filter_stage *filter = container_of(stage, struct filter_stage, stage);
 	const struct pipeline *pipeline = stage->pipeline;
 
-	if (likely(record_is_sample(record))) {
-		if (!where_match(pipeline->where, record)) {
-			filter->dropped++;
-			return 0;
-		}
+	if (record->type == RECORD_END)
+		return filter_end(filter, record, err);
+	if (record_is_sample(record)) {
+		filter->seen |= record->sample.has;
+		if (!where_match(pipeline->where, record))
+			return ++filter->dropped == ABSENT_NOTICE_AFTER && !pipeline->reader
+				       ? filter_tell_absent(filter, err)
+				       : 0;
 		/* A consumer would prefer the names in a sample to its own, fuller lookups. */
 		record->sample.has &= ~pipeline->added | pipeline->options.names;
-	} else if (record->type == RECORD_END) {
-		struct balance balance = balance_from_json(record->json);
-		const uint64_t dropped = MIN(filter->dropped, balance.delivered);
-
-		balance.delivered -= dropped;
-		balance.filtered += dropped;
-		balance_to_json(&balance, record->json);
 	}
 	return stage_pass(stage, process, record, err);
 }
