@@ -58,6 +58,7 @@ static void branches_add(struct branches *branches, const struct hit *hit,
 	branches->judged_weight += judged;
 	edge->samples++;
 	edge->weight += weight;
+	edge->weight_variance += weight * weight;
 	edge->edge.judged_weight += judged;
 	if (lbr_cycles(entry)) {
 		edge->wait += weight * (double)lbr_cycles(entry);
@@ -154,6 +155,12 @@ static void edge_to_json(const struct branches *branches, const struct tally *ed
 	end_to_json(edge->key[1], json, "to");
 	json_set_uint(json, "count", edge->samples);
 	answer_estimate(answer, json, "estimate", edge->weight);
+	/* The branches of one sample are not independent; at worst they are all the same. */
+	if (answer->query->for_diff)
+		json_set(json, "estimate_variance",
+			 json_object_new_double(edge->weight_variance *
+						(double)branches->tallies.root.samples /
+						(double)branches->records));
 	json_set_share(json, "share", edge_share(branches, edge), 1);
 	if (edge->edge.judged_weight > 0)
 		json_set_uint(json, "mispredicted", edge->edge.mispredicted);

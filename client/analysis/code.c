@@ -9,8 +9,8 @@ struct route {
 	const struct known_event *event;
 	const struct known_thread *thread;
 	const struct code *code, *caller;
-	uint64_t samples; /* these three sums are not yet in the tallies */
-	double weight, wait;
+	uint64_t samples; /* these sums are not yet in the tallies */
+	double weight, wait, weight_variance, wait_variance;
 	struct tally *rows[2]; /* the function and the line */
 	struct tally *others[5]; /* the event's, then the rows' threads and callers; or NULL */
 };
@@ -56,26 +56,26 @@ static void route_find(struct route *route, struct tallies *tallies, const struc
 	}
 }
 
-static void route_add_to(const struct route *route, struct tally *tally)
-{
-	tally->samples += route->samples;
-	tally->weight += route->weight;
-	tally->wait += route->wait;
-}
-
 /* Moves the route's sums into its tallies. */
 static void route_settle(struct route *route, struct tallies *tallies)
 {
+	struct tally sums;
+
 	if (!route->samples)
 		return;
+	sums = (struct tally){ .samples = route->samples,
+			       .weight = route->weight,
+			       .wait = route->wait,
+			       .weight_variance = route->weight_variance,
+			       .wait_variance = route->wait_variance };
 	tallies->root.samples += route->samples;
 	for (size_t i = 0; i < ARRAY_SIZE(route->rows); i++)
-		route_add_to(route, route->rows[i]);
+		tally_add_sums(route->rows[i], &sums);
 	for (size_t i = 0; i < ARRAY_SIZE(route->others); i++)
 		if (route->others[i])
-			route_add_to(route, route->others[i]);
+			tally_add_sums(route->others[i], &sums);
 	route->samples = 0;
-	route->weight = route->wait = 0;
+	route->weight = route->wait = route->weight_variance = route->wait_variance = 0;
 }
 
 static int code_take(void *state, const struct hit *hit)
@@ -101,6 +101,8 @@ static int code_take(void *state, const struct hit *hit)
 		route->samples++;
 		route->weight += (double)hit->weight;
 		route->wait += hit->wait;
+		route->weight_variance += (double)hit->weight * (double)hit->weight;
+		route->wait_variance += hit->wait * hit->wait;
 	} else {
 		route_settle(route, &own->tallies);
 		*route = (struct route){ hit->event, hit->thread, code, caller };

@@ -171,6 +171,15 @@ int limits_count(struct limits *limits, const struct hit *hit)
 	return table_put(&limits->sampled, hit->thread->tid, limits);
 }
 
+uint64_t limits_unsampled_ns(const struct limits *limits)
+{
+	uint64_t ns = limits->gap_ns;
+
+	for (size_t i = 0; i < OUTAGE_KIND_COUNT; i++)
+		ns += i == OUTAGE_OFFLINE ? 0 : limits->outages[i].ns;
+	return ns;
+}
+
 bool limits_from_perf(const struct limits *limits)
 {
 	return streq(json_get_string(limits->header, "source") ?: "", "replay");

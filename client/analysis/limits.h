@@ -43,6 +43,8 @@ void limits_clear(struct limits *limits);
 int limits_take(struct limits *limits, const struct record *record);
 int limits_count(struct limits *limits, const struct hit *hit);
 
+/* For how long events that should have been sampled were not. */
+uint64_t limits_unsampled_ns(const struct limits *limits);
 /* Whether the samples are from a perf.data, so that dsctl's options could not have changed them. */
 bool limits_from_perf(const struct limits *limits);
 

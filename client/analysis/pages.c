@@ -21,12 +21,16 @@ struct pages {
 /* A page or a region. */
 struct area {
 	const struct page_use *first, *end;
+};
+
+struct ranked_area {
+	const struct page_use *first;
 	double rank;
 };
 
 /* The areas that rank highest so far. */
 struct best {
-	struct area *at;
+	struct ranked_area *at;
 	size_t n, seen;
 	bool cut; /* the first query->rows are sorted, and nothing that ranks below them is kept */
 };
@@ -122,7 +126,7 @@ static int pages_take(void *state, const struct hit *hit)
 
 static int area_compare(const void *left, const void *right)
 {
-	const struct area *a = left, *b = right;
+	const struct ranked_area *a = left, *b = right;
 
 	if (a->rank != b->rank)
 		return a->rank < b->rank ? 1 : -1;
@@ -136,7 +140,7 @@ static void best_sort(struct best *best, size_t rows)
 	best->n = MIN(best->n, rows ?: best->n);
 }
 
-static void best_offer(struct best *best, struct answer *answer, struct area area)
+static void best_offer(struct best *best, struct answer *answer, struct ranked_area area)
 {
 	const size_t rows = answer->query->rows;
 
@@ -193,10 +197,13 @@ static double survey_page(struct survey *survey, const struct page_uses *uses, s
 	return weight;
 }
 
-static double area_rank(const struct page_uses *uses, struct area area, double weight,
-			const struct answer *answer)
+static struct ranked_area area_rank(const struct page_uses *uses, struct area area, double weight,
+				    const struct answer *answer)
 {
-	return answer->query->sort == SORT_NAME ? -(double)use_address(uses, area.first) : weight;
+	const bool by_address = answer->query->sort == SORT_NAME;
+
+	return (struct ranked_area){ area.first,
+				     by_address ? -(double)use_address(uses, area.first) : weight };
 }
 
 static void survey_region(struct survey *survey, const struct page_uses *uses, struct area region,
@@ -211,12 +218,10 @@ static void survey_region(struct survey *survey, const struct page_uses *uses, s
 
 		page.end = page_uses_page_end(uses, page.first);
 		own = survey_page(survey, uses, page, answer);
-		page.rank = area_rank(uses, page, own, answer);
-		best_offer(&survey->pages, answer, page);
+		best_offer(&survey->pages, answer, area_rank(uses, page, own, answer));
 		weight += own;
 	}
-	region.rank = area_rank(uses, region, weight, answer);
-	best_offer(&survey->regions, answer, region);
+	best_offer(&survey->regions, answer, area_rank(uses, region, weight, answer));
 }
 
 static struct tally *tally_add_use(struct tally *tally, const struct page_use *use)
@@ -295,10 +300,12 @@ static void describe_region(struct answer *answer, const struct page_uses *uses,
 	tally_list_threads(answer, parts, json);
 }
 
-static void area_to_json(const struct pages *pages, struct area area, bool is_region,
+static void area_to_json(const struct pages *pages, const struct page_use *first, bool is_region,
 			 struct answer *answer, struct json_object *list)
 {
 	CLEANUP(tallies_done) struct tallies parts = { 0 };
+	const struct area area = { first, is_region ? page_uses_region_end(&pages->uses, first)
+						    : page_uses_page_end(&pages->uses, first) };
 	const uint64_t mask = is_region ? -REGION_BYTES : UINT64_MAX;
 	const uint64_t key[] = { use_origin(&pages->uses, area.first)->space,
 				 area.first->range & mask };
@@ -317,15 +324,38 @@ static void area_to_json(const struct pages *pages, struct area area, bool is_re
 	tally_list(answer, &parts.root, FACET_NODE, describe_node, row, "nodes");
 }
 
+static void stream_flush(struct answer *answer, struct buf *text)
+{
+	answer->failed |= text->failed;
+	answer->query->stream->write(answer->query->stream, buf_string(text), text->len);
+	text->len = 0;
+}
+
+/* A row takes kilobytes as a JSON object, so with a stream only one exists at a time. */
 static void pages_list(const struct pages *pages, struct best *best, bool of_regions,
 		       struct answer *answer)
 {
-	struct json_object *list =
-		json_set(answer->json, of_regions ? "regions" : "pages", json_object_new_array());
+	CLEANUP(json_object_putp) struct json_object *list = json_object_new_array();
+	CLEANUP(buf_done) struct buf text = { 0 };
+	const char *key = of_regions ? "regions" : "pages";
 
 	best_sort(best, answer_rows(answer, best->seen, 1));
-	for (size_t i = 0; i < best->n; i++)
-		area_to_json(pages, best->at[i], of_regions, answer, list);
+	buf_printf(&text, "\"%s\":[", key);
+	for (size_t i = 0; list && i < best->n; i++) {
+		area_to_json(pages, best->at[i].first, of_regions, answer, list);
+		if (!answer->query->stream || !json_length(list))
+			continue;
+		buf_puts(&text, i ? "," : "");
+		buf_add_json_value(&text, json_object_array_get_idx(list, 0));
+		json_object_array_del_idx(list, 0, 1);
+		stream_flush(answer, &text);
+	}
+	buf_puts(&text, "],");
+	answer->failed |= !list;
+	if (answer->query->stream)
+		stream_flush(answer, &text);
+	else
+		json_set(answer->json, key, STEAL(list));
 }
 
 static void footprint_to_json(struct footprint footprint, struct json_object *json)

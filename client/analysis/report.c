@@ -120,6 +120,10 @@ static void report_describe(const struct report *report, struct answer *answer)
 	json_set_uint(json, "samples", report->samples);
 	if (report->last_time)
 		json_set_uint(json, "duration_ns", report->last_time - report->first_time);
+	if (answer->query->for_diff) {
+		json_set_uint(json, "lost", balance_lost(&report->limits.balance));
+		json_set_uint(json, "unsampled_ns", limits_unsampled_ns(&report->limits));
+	}
 	events = json_set(json, "events", json_object_new_array());
 	for (const struct known_event *event = report->identities.events; event;
 	     event = event->next) {

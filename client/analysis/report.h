@@ -29,12 +29,19 @@ enum report_sort {
 
 struct unnamed;
 
+/* Gets an answer's first members as JSON text, each with a comma, but without the opening brace. */
+struct row_stream {
+	void (*write)(struct row_stream *stream, const char *text, size_t len);
+};
+
 /* Zeroed asks for everything, worst first. */
 struct report_query {
 	enum report_sort sort;
 	size_t rows; /* at most so many; 0 for all */
 	size_t details; /* likewise, for each list within a row */
+	bool for_diff; /* adds the variances of the rows, and how much the input lacks */
 	bool by_line; /* code: a row for each line, and not for each function */
+	struct row_stream *stream; /* takes the lists that may be too long to hold; or NULL */
 	struct unnamed *unnamed; /* the caller's own count, to be told instead; or NULL */
 	bool filtered; /* the caller applies a filter that the stream does not tell of */
 };

@@ -19,6 +19,7 @@ struct sharing {
 	struct amount hitm;
 	uint64_t watched, watched_reads, unplaced_hitm; /* samples */
 	uint64_t telling; /* samples that could show sharing */
+	uint64_t watched_cpus; /* BIT(cpu % 64) of the watched writes; all bits if one is unknown */
 	bool snooped; /* a load had a snoop result */
 };
 
@@ -189,6 +190,8 @@ static int sharing_take(void *state, const struct hit *hit)
 	line->sampled |= !hit->event->watch;
 	if (hit->event->watch) {
 		sharing->watched++;
+		sharing->watched_cpus |=
+			hit->sample->has & HAS(CPU) ? BIT(hit->sample->cpu % 64) : UINT64_MAX;
 		traffic.handoffs = line->writer && threads_differ(line->writer, hit->thread);
 		line->handoffs += traffic.handoffs;
 		line->writer = hit->thread;
@@ -343,6 +346,10 @@ static void sharing_add_limits(const struct sharing *sharing, const struct findi
 		limit_add(answer->limits, "method",
 			  "Breakpoints see only writes to the watched bytes, and not what they "
 			  "cost.");
+	if (findings->n && __builtin_popcountll(sharing->watched_cpus) == 1)
+		limit_add(
+			answer->limits, "method",
+			"All watched writes ran on one CPU; the threads contend only on several.");
 	if (sharing->watched_reads)
 		limit_add(answer->limits, "partial",
 			  "%" PRIu64 " hits of breakpoints that also see reads are left out; end "

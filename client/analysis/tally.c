@@ -236,6 +236,11 @@ void tally_to_json(struct answer *answer, const struct tally *tally, const struc
 	json_set_uint(json, "samples", tally->samples);
 	answer_estimate(answer, json, "estimate", tally->weight);
 	json_set_share(json, "share", tally->weight, whole->weight);
+	if (answer->query->for_diff) {
+		json_set(json, "estimate_variance", json_object_new_double(tally->weight_variance));
+		json_set(json, "wait", json_object_new_double(tally->wait));
+		json_set(json, "wait_variance", json_object_new_double(tally->wait_variance));
+	}
 	if (tally->wait > 0)
 		json_set_share(json, "latency_share", tally->wait, whole->wait);
 	if (percentiles.max == UNTIMED)

@@ -31,6 +31,7 @@ struct tally {
 	uint64_t samples;
 	double weight; /* the sum of periods */
 	double wait; /* the sum of periods times latencies */
+	double weight_variance, wait_variance; /* the sums of the squares of the same */
 	union {
 		struct table latencies; /* see tally_time() */
 		struct {
@@ -76,7 +77,19 @@ static inline struct tally *tally_add(struct tally *tally, const struct hit *hit
 	tally->samples++;
 	tally->weight += (double)hit->weight;
 	tally->wait += hit->wait;
+	tally->weight_variance += (double)hit->weight * (double)hit->weight;
+	tally->wait_variance += hit->wait * hit->wait;
 	return tally;
+}
+
+/* Adds the sums of @part, and nothing else of it. */
+static inline void tally_add_sums(struct tally *tally, const struct tally *part)
+{
+	tally->samples += part->samples;
+	tally->weight += part->weight;
+	tally->wait += part->wait;
+	tally->weight_variance += part->weight_variance;
+	tally->wait_variance += part->wait_variance;
 }
 
 /* The part of @parent with that key, with @hit counted. */

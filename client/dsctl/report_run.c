@@ -90,8 +90,23 @@ int report_run_begin(struct report_run *run, struct input_options *options, uint
 	return r;
 }
 
+struct json_line {
+	struct row_stream stream;
+	bool begun;
+};
+
+static void json_line_write(struct row_stream *stream, const char *text, size_t len)
+{
+	struct json_line *line = container_of(stream, struct json_line, stream);
+
+	if (!line->begun)
+		putchar('{');
+	line->begun = true;
+	fwrite(text, 1, len, stdout);
+}
+
 static int print_answer(const struct report_run *run, enum report_kind kind,
-			struct json_object *answer)
+			struct json_object *answer, struct row_stream *stream)
 {
 	CLEANUP(buf_done) struct buf line = { 0 };
 	const uint64_t failures = json_failures();
@@ -111,7 +126,7 @@ static int print_answer(const struct report_run *run, enum report_kind kind,
 	buf_add_json(&line, answer);
 	if (line.failed || json_failures() != failures)
 		return -ENOMEM;
-	fwrite(line.data, 1, line.len, stdout);
+	stream->write(stream, line.data + 1, line.len - 1);
 	return 0;
 }
 
@@ -137,15 +152,17 @@ int report_run_print(struct report_run *run, enum report_kind kind, bool json, b
 		     struct error *err)
 {
 	CLEANUP(json_object_putp) struct json_object *answer = NULL;
+	struct json_line line = { { json_line_write } };
 	struct report_query query = run->query;
 
+	query.stream = json ? &line.stream : NULL;
 	if (!json && !run->limited)
 		query.rows = view_kinds[kind].rows;
 	if (!json && query.rows)
 		query.details = DETAILS_SHOWN;
 	answer = report_to_json(run->report, kind, &query);
-	if (!answer ||
-	    (json ? print_answer(run, kind, answer) : print_text(kind, answer, details)) < 0)
+	if (!answer || (json ? print_answer(run, kind, answer, query.stream)
+			     : print_text(kind, answer, details)) < 0)
 		return error_oom(err);
 	return 0;
 }
