@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: MIT
 dsctl_deps += dependency('ncursesw')
-selftest_trials = files('selftest/tally.c', 'selftest/trial.c')
+selftest_trials = files('selftest/judge.c', 'selftest/trial.c')
 dsctl_sources += selftest_trials
 dsctl_sources += files(
   'args.c',

@@ -25,6 +25,10 @@ foreach name : vm_programs
     override_options: ['b_sanitize=none'])
 endforeach
 
+# Tests take its addresses from its symbols.
+executable('accesses', 'accesses.c', dependencies: dependency('threads'), c_args: '-fno-pie',
+  link_args: '-no-pie', override_options: ['b_sanitize=none', 'b_pie=false'])
+
 foreach name, kernels : vm_tests
   foreach kernel : kernels
     id = name + '-' + kernel

@@ -23,105 +23,116 @@
 static const char *const source_names[] = { "kmod", "perf" };
 static const char *const verdict_names[VERDICT_COUNT] = { "passed", "failed", "skipped" };
 
-struct trial_session {
-	struct input_stage stage;
-	struct tally tally;
-	struct json_object *result;
+struct workload {
 	void *memory;
+	size_t bytes;
 	int gate; /* takes the number of rounds */
 	pid_t child;
 };
 
-static void trial_session_done(struct trial_session *session)
+struct trial_session {
+	struct input_stage stage;
+	struct trial_counts counts;
+	struct workload *workload;
+	const char *socket, *source;
+	struct json_object *result;
+	struct trial_session *second; /* runs within this one, whose records wait meanwhile */
+};
+
+static void workload_done(struct workload *workload)
 {
-	closep(&session->gate);
-	if (session->child > 0) {
-		kill(session->child, SIGKILL);
-		waitpid(session->child, NULL, 0);
+	closep(&workload->gate);
+	if (workload->child > 0) {
+		kill(workload->child, SIGKILL);
+		waitpid(workload->child, NULL, 0);
 	}
-	if (session->memory != MAP_FAILED)
-		munmap(session->memory, session->tally.bytes);
+	if (workload->memory != MAP_FAILED)
+		munmap(workload->memory, workload->bytes);
 }
 
-static int trial_session_fork(struct trial_session *session, struct error *err)
+static int workload_fork(struct workload *workload, const struct trial *trial, struct error *err)
 {
-	struct tally *tally = &session->tally;
 	uint64_t rounds;
 	int ends[2];
 
-	tally->bytes = trial_bytes(tally->trial);
-	session->memory = mmap(NULL, tally->bytes, PROT_READ | PROT_WRITE,
-			       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-	if (session->memory == MAP_FAILED || pipe2(ends, O_CLOEXEC) < 0)
+	workload->bytes = trial_bytes(trial);
+	workload->memory = mmap(NULL, workload->bytes, PROT_READ | PROT_WRITE,
+				MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	if (workload->memory == MAP_FAILED || pipe2(ends, O_CLOEXEC) < 0)
 		return error_set(err, -errno, REASON_FAILED, "cannot prepare the workload: %s",
 				 strerror(errno));
-	/* Huge pages would hide page faults, but spare the hardware trials TLB misses. */
-	madvise(session->memory, tally->bytes,
-		tally->trial->hardware ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
+	/* A huge page is one fault for many rounds; to a chase it spares misses of the TLB. */
+	madvise(workload->memory, workload->bytes,
+		trial->hardware ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
 
-	session->gate = ends[1];
-	session->child = fork();
-	if (session->child == 0) {
+	workload->gate = ends[1];
+	workload->child = fork();
+	if (workload->child == 0) {
 		close(ends[1]);
 		prctl(PR_SET_NAME, "dsd-selftest");
 		if (read(ends[0], &rounds, sizeof(rounds)) == sizeof(rounds))
-			trial_run(tally->trial, session->memory, tally->bytes, rounds);
+			trial_run(trial, workload->memory, workload->bytes, rounds);
 		_exit(0);
 	}
 	close(ends[0]);
-	if (session->child < 0)
+	if (workload->child < 0)
 		return error_set(err, -errno, REASON_FAILED, "cannot start the workload: %s",
 				 strerror(errno));
-	tally->pid = (uint64_t)session->child;
-	tally->memory = (uintptr_t)session->memory;
 	return 0;
+}
+
+static int trial_session_run(struct trial_session *session, struct error *err)
+{
+	const struct trial *trial = session->counts.trial;
+	const struct workload *workload = session->workload;
+	CLEANUP(spec_done) struct spec spec = {};
+	CLEANUP(input_freep) struct input *input = NULL;
+	char pid[32], period[32];
+	int r;
+
+	session->counts.pid = (uint64_t)workload->child;
+	session->counts.memory = (uintptr_t)workload->memory;
+	session->counts.bytes = workload->bytes;
+	snprintf(pid, sizeof(pid), "%d", workload->child);
+	snprintf(period, sizeof(period), "%llu", (unsigned long long)trial->period);
+	r = spec_set(&spec, SPEC_EVENT, trial->event, err)
+		    ?: spec_set(&spec, SPEC_PERIOD, period, err)
+		       ?: spec_set(&spec, SPEC_PID, pid, err)
+			  ?: spec_set(&spec, SPEC_SOURCE, session->source, err);
+	if (r >= 0)
+		r = input_new(&input,
+			      &(struct input_options){ .socket = session->socket,
+						       .spec = spec,
+						       .duration = TRIAL_LIMIT },
+			      &session->stage, err);
+	return r < 0 ? r : input_run(input, err);
 }
 
 static int trial_session_take(struct input_stage *stage, const struct process *process,
 			      struct record *record, struct error *err)
 {
 	struct trial_session *session = container_of(stage, struct trial_session, stage);
-	const struct trial *trial = session->tally.trial;
+	const struct trial *trial = session->counts.trial;
+	int *gate = &session->workload->gate;
 
 	if (record->type == RECORD_HEADER) {
 		const char *source = json_get_string(record->json, "source");
 
-		session->tally.modelled = source && streq(source, "model");
+		session->counts.modelled = source && streq(source, "model");
 		json_set_string(session->result, "source", source);
-	} else if (record->type == RECORD_CONFIG && session->gate >= 0) {
-		const bool longer = session->tally.modelled && (trial->expects & EXPECT_BRANCH);
+	} else if (record->type == RECORD_CONFIG && *gate >= 0 && session->second) {
+		return trial_session_run(session->second, err);
+	} else if (record->type == RECORD_CONFIG && *gate >= 0) {
+		const bool longer = session->counts.modelled && (trial->expects & EXPECT_BRANCH);
 		const uint64_t rounds = trial->rounds * (longer ? MODEL_TRACE_FACTOR : 1);
 
 		/* If the workload is gone, the session ends without samples and fails. */
-		if (write(session->gate, &rounds, sizeof(rounds)) < 0)
+		if (write(*gate, &rounds, sizeof(rounds)) < 0)
 			diag("cannot release the workload: %s", strerror(errno));
-		closep(&session->gate);
+		closep(gate);
 	}
-	tally_add(&session->tally, record);
+	trial_count(&session->counts, record);
 	return 0;
-}
-
-static int trial_session_sample(struct trial_session *session, const char *socket,
-				const char *source, struct error *err)
-{
-	const struct trial *trial = session->tally.trial;
-	CLEANUP(spec_done) struct spec spec = {};
-	CLEANUP(input_freep) struct input *input = NULL;
-	char pid[32], period[32];
-	int r;
-
-	snprintf(pid, sizeof(pid), "%d", session->child);
-	snprintf(period, sizeof(period), "%llu", (unsigned long long)trial->period);
-	r = spec_set(&spec, SPEC_EVENT, trial->event, err)
-		    ?: spec_set(&spec, SPEC_PERIOD, period, err)
-		       ?: spec_set(&spec, SPEC_PID, pid, err)
-			  ?: spec_set(&spec, SPEC_SOURCE, source, err);
-	if (r >= 0)
-		r = input_new(&input,
-			      &(struct input_options){
-				      .socket = socket, .spec = spec, .duration = TRIAL_LIMIT },
-			      &session->stage, err);
-	return r < 0 ? r : input_run(input, err);
 }
 
 static void keep_notice(const char *line, void *notices)
@@ -129,46 +140,57 @@ static void keep_notice(const char *line, void *notices)
 	json_append(notices, json_string(startswith(line, "dsctl: ") ?: line));
 }
 
-static enum verdict add_findings(const struct tally *tally, struct json_object *result)
+/* Returns whether none has failed. */
+static bool add_checks(struct json_object *list, const struct trial_counts *counts,
+		       const char *suffix)
 {
-	struct json_object *checks = json_set(result, "checks", json_object_new_array());
-	struct finding findings[FINDINGS_MAX];
-	const size_t n = tally_judge(tally, findings);
-	enum verdict verdict = VERDICT_PASSED;
+	struct trial_check findings[TRIAL_CHECKS_MAX];
+	const size_t n = trial_judge(counts, findings);
+	bool passed = true;
 
 	for (size_t i = 0; i < n; i++) {
-		struct json_object *check = json_append(checks, json_object_new_object());
+		struct json_object *check = json_append(list, json_object_new_object());
+		char name[32];
 
-		json_set_string(check, "check", findings[i].check);
+		snprintf(name, sizeof(name), "%s%s", findings[i].check, suffix);
+		json_set_string(check, "check", name);
 		json_set_string(check, "verdict", verdict_names[findings[i].verdict]);
 		json_set_string(check, "detail", findings[i].detail);
-		if (findings[i].verdict == VERDICT_FAILED)
-			verdict = VERDICT_FAILED;
+		passed &= findings[i].verdict != VERDICT_FAILED;
 	}
-	return verdict;
+	return passed;
 }
 
 /* A session that is refused for a reason is skipped; one that breaks has failed. */
 static enum verdict try(const struct trial *trial, const char *socket, const char *source,
 			struct json_object *result)
 {
-	CLEANUP(trial_session_done)
-	struct trial_session session = {
-		{ .take = trial_session_take }, { trial }, result, MAP_FAILED, .gate = -1
+	CLEANUP(workload_done) struct workload workload = { .memory = MAP_FAILED, .gate = -1 };
+	struct trial_session first = {
+		{ .take = trial_session_take }, { trial }, &workload, socket, source, result
 	};
+	struct trial_session second = first;
 	struct error err = {};
 	int r;
 
+	second.counts.trial = trial->beside;
+	first.second = trial->beside ? &second : NULL;
 	json_set_string(result, "source", source);
 	json_set_string(result, "workload", trial->name);
 	json_set_string(result, "event", trial->event);
+	json_set_string(result, "second_event", trial->beside ? trial->beside->event : NULL);
 	diag_divert(keep_notice, json_set(result, "notices", json_object_new_array()));
-	r = trial_session_fork(&session, &err)
-		    ?: trial_session_sample(&session, socket, source, &err);
+	r = workload_fork(&workload, trial, &err) ?: trial_session_run(&first, &err);
 	diag_divert(NULL, NULL);
 
-	if (r >= 0)
-		return add_findings(&session.tally, result);
+	if (r >= 0) {
+		struct json_object *checks = json_set(result, "checks", json_object_new_array());
+		bool passed = add_checks(checks, &first.counts, "");
+
+		if (trial->beside)
+			passed &= add_checks(checks, &second.counts, "-2");
+		return passed ? VERDICT_PASSED : VERDICT_FAILED;
+	}
 	json_set_string(result, "reason", err.message);
 	return err.reason == REASON_FAILED || err.reason == REASON_INVALID ? VERDICT_FAILED
 									   : VERDICT_SKIPPED;
@@ -202,16 +224,18 @@ static void print_result(struct json_object *result)
 {
 	struct json_object *checks = json_get(result, "checks", json_type_array);
 	struct json_object *notices = json_get(result, "notices", json_type_array);
+	const char *second = json_get_string(result, "second_event");
 
 	print_line("%s", "");
-	print_line("%s %s (%s): %s", member(result, "source"), member(result, "workload"),
-		   member(result, "event"), member(result, "verdict"));
+	print_line("%s %s (%s%s%s): %s", member(result, "source"), member(result, "workload"),
+		   member(result, "event"), second ? " beside " : "", second ?: "",
+		   member(result, "verdict"));
 	if (json_has(result, "reason"))
 		print_wrapped("  ", member(result, "reason"));
 	for (size_t i = 0; i < json_length(checks); i++) {
 		struct json_object *check = json_object_array_get_idx(checks, i);
 
-		print_line("  %-8s %-12s %s", member(check, "verdict"), member(check, "check"),
+		print_line("  %-8s %-14s %s", member(check, "verdict"), member(check, "check"),
 			   member(check, "detail"));
 	}
 	for (size_t i = 0; i < json_length(notices); i++)
@@ -223,6 +247,7 @@ static void print_result(struct json_object *result)
 struct score {
 	unsigned int verdicts[VERDICT_COUNT];
 	bool hardware; /* some trial sampled through a real PMU */
+	bool emulated; /* the CPU's name says so */
 };
 
 static void try_source(const struct args *args, const char *source, struct json_object *results,
@@ -232,7 +257,7 @@ static void try_source(const struct args *args, const char *source, struct json_
 		CLEANUP(json_object_putp) struct json_object *result = NULL;
 		enum verdict verdict;
 
-		if (!trial->hardware && streq(source, "kmod"))
+		if ((!trial->hardware || (trial->expects & EXPECT_IBS)) && streq(source, "kmod"))
 			continue;
 		result = json_object_new_object();
 		verdict = try(trial, args->socket, source, result);
@@ -240,7 +265,8 @@ static void try_source(const struct args *args, const char *source, struct json_
 			return;
 		json_set_string(result, "verdict", verdict_names[verdict]);
 		score->verdicts[verdict]++;
-		score->hardware |= trial->hardware && json_has(result, "checks") &&
+		score->hardware |= trial->hardware && !score->emulated &&
+				   json_has(result, "checks") &&
 				   !streq(member(result, "source"), "model");
 		if (!args->json)
 			print_result(result);
@@ -258,6 +284,8 @@ static void print_score(const struct score *score)
 			      ? "Please send us this report, whatever it says: dsd's PEBS and BTS "
 				"sampling has not been checked on real hardware. It holds no "
 				"address, and names no host or user."
+		      : score->emulated
+			      ? "The PMU is emulated, so no hardware was tested."
 			      : "No PEBS or BTS hardware was tested; `dsctl doctor` says what is "
 				"missing.");
 }
@@ -276,6 +304,8 @@ static int run_selftest(const struct args *args, struct error *err)
 	if (r < 0)
 		return r;
 
+	score.emulated =
+		strstr(member(json_get(info, "cpu", json_type_object), "name"), "emulated");
 	report = json_object_new_object();
 	json_object_object_foreach(info, key, value)
 		if (streq(key, "version") || streq(key, "kernel") || streq(key, "cpu") ||
@@ -305,10 +335,11 @@ const struct verb verb_selftest = {
 	.usage = "[--source kmod|perf] [--json]",
 	.summary = "Check sampling against workloads with known answers",
 	.details =
-		"Runs a pointer chase, stores and a branch loop through each source, and checks\n"
-		"instructions, addresses, levels, latencies and counts. Exits 1 if a check "
-		"failed,\n"
-		"or if nothing could be run. On a hybrid CPU, choose the cores with taskset.\n",
+		"Runs a pointer chase, stores and a branch loop through each source, also with "
+		"two\n"
+		"sessions side by side. Checks instructions, addresses, levels, latencies and\n"
+		"counts. Exits 1 if a check failed, or if nothing could be run. On a hybrid CPU,\n"
+		"choose the cores with taskset.\n",
 	.takes = TAKES_JSON,
 	.options =
 		(const struct verb_option[]){ { "source", 0, "NAME", "Try only this source" }, {} },

@@ -13,6 +13,7 @@ struct loop {
 	const char *head, *end;
 	const char *culprit; /* the one instruction that causes the event, once a round */
 	const char *next; /* what runs after it */
+	const char *jump; /* back to the head */
 };
 
 /* What is known of a trial's samples. */
@@ -22,6 +23,8 @@ struct loop {
 #define EXPECT_FAR BIT(3) /* loads that miss every cache, slowly */
 #define EXPECT_STORE BIT(4)
 #define EXPECT_BRANCH BIT(5) /* branch records from the culprit to the head */
+#define EXPECT_JUMP BIT(6) /* the culprit is the loop's jump */
+#define EXPECT_IBS BIT(7) /* any operation may be sampled, and only a miss has a latency */
 
 struct trial {
 	const char *name, *event;
@@ -30,16 +33,18 @@ struct trial {
 	bool hardware;
 	const struct loop *loop;
 	size_t bytes; /* of its memory; a power of two. 0: several times the last cache */
+	const struct trial *beside; /* a second session on the same workload, or NULL */
 };
 
 extern const struct trial trials[]; /* ends with a NULL name */
 
+const char *trial_culprit(const struct trial *trial);
 size_t trial_bytes(const struct trial *trial);
 /* Prepares @memory, which nothing has touched, and runs the loop. */
 void trial_run(const struct trial *trial, char *memory, size_t bytes, uint64_t rounds);
 
 /* The samples of one run. The caller sets the first group, and zeroes the rest. */
-struct tally {
+struct trial_counts {
 	const struct trial *trial;
 	uint64_t pid, memory, bytes;
 	bool modelled; /* only the task and the loop are real */
@@ -50,7 +55,7 @@ struct tally {
 	struct balance balance;
 };
 
-void tally_add(struct tally *tally, const struct record *record);
+void trial_count(struct trial_counts *counts, const struct record *record);
 
 enum verdict {
 	VERDICT_PASSED,
@@ -59,13 +64,13 @@ enum verdict {
 	VERDICT_COUNT,
 };
 
-struct finding {
+struct trial_check {
 	const char *check;
 	enum verdict verdict;
 	char detail[160];
 };
 
-#define FINDINGS_MAX 8
+#define TRIAL_CHECKS_MAX 8
 
 /* Returns how many findings there are. */
-size_t tally_judge(const struct tally *tally, struct finding ret[FINDINGS_MAX]);
+size_t trial_judge(const struct trial_counts *counts, struct trial_check ret[TRIAL_CHECKS_MAX]);

@@ -29,14 +29,14 @@ static struct record right_record(const struct trial *trial)
 	record.sample = (struct sample){
 		.has = FIELDS_ALL,
 		.pid = 7,
-		.ip = (uintptr_t)trial->loop->culprit,
+		.ip = (uintptr_t)trial_culprit(trial),
 		.exact = true,
 		.addr = MEMORY + TRIAL_LINE,
 		.mem = trial->expects & EXPECT_STORE ? L1_STORE
 		       : far			     ? RAM_LOAD
 						     : L1_LOAD,
 		.latency = far ? 250 : 6,
-		.from = (uintptr_t)trial->loop->culprit,
+		.from = (uintptr_t)trial->loop->jump,
 		.to = (uintptr_t)trial->loop->head,
 	};
 	return record;
@@ -46,17 +46,17 @@ static struct record right_record(const struct trial *trial)
 static void assert_failures(const struct trial *trial, const struct record *record, uint64_t n,
 			    const char *failures)
 {
-	struct tally tally = { trial, 7, MEMORY, TRIAL_PAGE };
+	struct trial_counts counts = { trial, 7, MEMORY, TRIAL_PAGE };
 	CLEANUP(json_object_putp)
 	struct json_object *end = balance_end(&(struct balance){ n, n }, "exited", NULL);
 	CLEANUP(buf_done) struct buf failed = {};
-	struct finding findings[FINDINGS_MAX];
+	struct trial_check findings[TRIAL_CHECKS_MAX];
 	size_t n_findings;
 
 	while (n--)
-		tally_add(&tally, record);
-	tally_add(&tally, &(struct record){ RECORD_END, .json = end });
-	n_findings = tally_judge(&tally, findings);
+		trial_count(&counts, record);
+	trial_count(&counts, &(struct record){ RECORD_END, .json = end });
+	n_findings = trial_judge(&counts, findings);
 	for (size_t i = 0; i < n_findings; i++)
 		if (findings[i].verdict != VERDICT_PASSED)
 			buf_printf(&failed, "%s%s", failed.len ? " " : "", findings[i].check);
@@ -83,7 +83,8 @@ static void test_right_samples_pass(void **state)
 				"");
 	}
 	ASSERT_WITH("chase-near", 50, (s->exact = false, s->ip = (uintptr_t)trial->loop->next), "");
-	ASSERT_WITH("stores", 960, s->pid = 7, "");
+	ASSERT_WITH("ibs-near", 50, s->has &= ~HAS(LATENCY), "");
+	ASSERT_WITH("stores", 192, s->pid = 7, "");
 }
 
 static void test_wrong_samples_fail(void **state)
@@ -99,9 +100,13 @@ static void test_wrong_samples_fail(void **state)
 	ASSERT_WITH("chase-near", 50, s->latency = 250, "latency");
 	ASSERT_WITH("chase-far", 50, (s->mem = L2_LOAD, s->latency = 14), "level latency");
 	ASSERT_WITH("chase-far", 50, s->has = HAS(IP), "address level latency");
-	ASSERT_WITH("stores", 999, s->mem = L1_LOAD, "level");
-	ASSERT_WITH("stores", 900, s->pid = 7, "count");
-	ASSERT_WITH("branches", 1100, s->pid = 7, "count");
+	ASSERT_WITH("ibs-near", 50, s->ip = (uintptr_t)trial->loop->next, "instruction");
+	ASSERT_WITH("ibs-near", 50, (s->ip = (uintptr_t)trial->loop->next, s->mem = 1), "samples");
+	ASSERT_WITH("ibs-near", 50, s->has = HAS(IP), "address level");
+	ASSERT_WITH("ibs-far", 50, s->has &= ~HAS(LATENCY), "latency");
+	ASSERT_WITH("stores", 199, s->mem = L1_LOAD, "level");
+	ASSERT_WITH("stores", 180, s->pid = 7, "count");
+	ASSERT_WITH("branches", 220, s->pid = 7, "count");
 	ASSERT_WITH("trace", 19998, s->pid = 7, "count");
 	ASSERT_WITH("trace", 19999, s->to++, "instruction");
 }
@@ -127,7 +132,7 @@ static void test_the_workloads_do_what_is_expected_of_them(void **state)
 	assert_int_equal(steps, bytes / TRIAL_LINE);
 
 	assert_memory_equal(trial_named("chase-far")->loop->culprit, "\x48\x8b\x3f", 3);
-	assert_int_equal(*trial_named("trace")->loop->culprit, 0x75); /* jnz */
+	assert_int_equal(*trial_culprit(trial_named("trace")), 0x75); /* jnz */
 	munmap(memory, bytes);
 }
 
