@@ -40,7 +40,7 @@ static Dwarf *open_dwarf(struct binary *binary, struct elf_file *file)
 		return NULL;
 	}
 
-	elf_file_hide_unused_dwarf(file);
+	elf_file_hide_unused_dwarf(file, binary->store->wants_types);
 	if (elf_file_inflate_dwarf(file) == 0) {
 		dwarf = dwarf_begin_elf(file->elf, DWARF_C_READ, NULL);
 		why = dwarf ? "a string has no end" : dwarf_errmsg(-1);
@@ -93,6 +93,10 @@ static void read_dwarf(struct binary *binary, const struct wanted *wanted)
 		binary->dwarf = open_dwarf(binary, file);
 	if (binary->dwarf && attach_shared_dwarf(binary, wanted))
 		binary->info = debuginfo_new(binary->store, wanted, file, binary->dwarf);
+	binary->layouts.index =
+		(struct type_index){ binary->store, binary->info, binary->shared_dwarf };
+	if (binary->info && binary->store->wants_types)
+		contents_read(&binary->contents, &binary->file);
 }
 
 /* Finds what stripping took out: in a debug file, or failing that in MiniDebugInfo. */
@@ -157,7 +161,10 @@ struct binary *binary_free(struct binary *binary)
 	dwarf_end(binary->shared_dwarf);
 	symtab_done(&binary->symtab);
 	table_done(&binary->codes);
-	table_done(&binary->layouts);
+	layouts_done(&binary->layouts);
+	contents_done(&binary->contents);
+	table_done_free(&binary->typed_functions);
+	table_done(&binary->typed_instructions);
 	elf_file_close(&binary->file);
 	elf_file_close(&binary->debug);
 	elf_file_close(&binary->shared_debug);
@@ -240,6 +247,7 @@ const struct code *binary_code(struct binary *binary, uint64_t offset,
 	if (!code || table_put(&binary->codes, address, code) < 0)
 		return NULL;
 	code->address = address;
+	code->typed = binary->contents.n_sections ? binary : NULL;
 	code->function = binary_function(binary, address) ?: placeholder;
 	if (binary->info)
 		debuginfo_describe(binary->info, code);
@@ -271,7 +279,7 @@ const struct global *binary_global(struct binary *binary, struct symbol *symbol)
 		return symbol->shown;
 
 	if (binary->info && debuginfo_variable(binary->info, symbol->span.start, &variable))
-		layout = layout_of(binary->store, &binary->layouts, &variable.die);
+		layout = layout_of(&binary->layouts, &variable.die);
 	name = global_name(binary->store, symbol->name, variable.name);
 	global = name ? store_alloc(binary->store, sizeof(*global)) : NULL;
 	if (!global)

@@ -7,6 +7,7 @@
 #include "symbols/layout.h"
 #include "symbols/locate.h"
 #include "symbols/symtab.h"
+#include "symbols/types/contents.h"
 
 #define SEGMENTS_MAX 16
 
@@ -21,6 +22,12 @@ struct global {
 	const struct layout *layout; /* NULL without DWARF */
 };
 
+static inline const struct layout *object_layout(const struct object *object)
+{
+	return object->kind == OBJECT_GLOBAL ? container_of(object, struct global, object)->layout
+					     : NULL;
+}
+
 struct binary {
 	struct store *store;
 	const struct text *path;
@@ -32,7 +39,9 @@ struct binary {
 	struct debuginfo *info; /* NULL without DWARF */
 	const struct go_table *go; /* of a Go program that lacks symbols or DWARF */
 	struct table codes; /* by address */
-	struct table layouts;
+	struct layouts layouts;
+	struct contents contents; /* only with DWARF, and if types are wanted */
+	struct table typed_functions, typed_instructions; /* see types/types.c */
 	struct global bss;
 };
 

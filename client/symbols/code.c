@@ -327,29 +327,55 @@ static void fill_inlined(struct symbols *symbols, const struct code *code, struc
 	sample->has |= HAS(INLINED);
 }
 
+const struct typed_access *symbols_sample_access(struct symbols *symbols,
+						 const struct process *process,
+						 const struct sample *sample)
+{
+	const struct code *code = symbols_sample_code(symbols, process, sample);
+	struct datum datum = symbols_sample_data(symbols, process, sample);
+
+	return sample_may_have_type(sample, code, datum)
+		       ? sample_types_find(&symbols->types, sample, code, datum)
+		       : NULL;
+}
+
+static void fill_text(struct sample *sample, uint64_t field, const struct text **member,
+		      const struct text *text)
+{
+	if (field && text) {
+		*member = text;
+		sample->has |= field;
+	}
+}
+
 void symbols_fill(struct symbols *symbols, const struct process *process, struct sample *sample,
 		  uint64_t fields)
 {
-	uint64_t wanted = fields & ~sample->has;
+	const uint64_t of_types = HAS(DATA_TYPE) | HAS(MEMBER);
+	uint64_t wanted =
+		fields & ~sample->has & ~(sample->has & HAS(ADDR) ? 0 : HAS(OBJECT) | of_types);
+	const struct code *code = NULL;
+	const struct typed_access *access;
+	struct datum datum;
 
-	if (wanted & (HAS(SYM) | HAS(LINE) | HAS(INLINED))) {
-		const struct code *code = symbols_sample_code(symbols, process, sample);
-
-		if ((wanted & HAS(SYM)) && code->function->name) {
-			sample->sym = code->function->name;
-			sample->has |= HAS(SYM);
-		}
-		if ((wanted & HAS(LINE)) && code->line) {
-			sample->line = code->line->text;
-			sample->has |= HAS(LINE);
-		}
+	if (wanted & (HAS(SYM) | HAS(LINE) | HAS(INLINED) | of_types)) {
+		code = symbols_sample_code(symbols, process, sample);
+		fill_text(sample, wanted & HAS(SYM), &sample->sym, code->function->name);
+		fill_text(sample, wanted & HAS(LINE), &sample->line,
+			  code->line ? code->line->text : NULL);
 		if ((wanted & HAS(INLINED)) && code->n_inlined)
 			fill_inlined(symbols, code, sample);
 	}
+	if (!(wanted & (HAS(OBJECT) | of_types)))
+		return;
 
-	if ((wanted & HAS(OBJECT)) && (sample->has & HAS(ADDR))) {
-		sample->object =
-			symbols_object_text(symbols, symbols_sample_data(symbols, process, sample));
-		sample->has |= sample->object ? HAS(OBJECT) : 0;
+	datum = symbols_sample_data(symbols, process, sample);
+	if (wanted & HAS(OBJECT))
+		fill_text(sample, HAS(OBJECT), &sample->object,
+			  symbols_object_text(symbols, datum));
+	if (code && (wanted & of_types) && sample_may_have_type(sample, code, datum) &&
+	    (access = sample_types_find(&symbols->types, sample, code, datum))) {
+		fill_text(sample, wanted & HAS(DATA_TYPE), &sample->data_type, access->type->name);
+		fill_text(sample, wanted & HAS(MEMBER), &sample->member, access->member);
 	}
 }

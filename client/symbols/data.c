@@ -243,12 +243,6 @@ struct datum symbols_sample_data(struct symbols *symbols, const struct process *
 	return extent_datum(extent, address);
 }
 
-static const struct layout *object_layout(const struct object *object)
-{
-	return object->kind == OBJECT_GLOBAL ? container_of(object, struct global, object)->layout
-					     : NULL;
-}
-
 bool symbols_member(struct symbols *symbols, const struct object *object, uint64_t offset,
 		    struct buf *out)
 {

@@ -253,7 +253,7 @@ bool elf_file_strings_end(const struct elf_file *file)
 	return true;
 }
 
-void elf_file_hide_unused_dwarf(const struct elf_file *file)
+void elf_file_hide_unused_dwarf(const struct elf_file *file, bool keep_locations)
 {
 	static const char *const unused[] = { ".debug_loc",	".debug_loclists",
 					      ".debug_macro",	".debug_macinfo",
@@ -265,7 +265,7 @@ void elf_file_hide_unused_dwarf(const struct elf_file *file)
 		Elf_Scn *section = elf_file_section(file, unused[i], &header);
 
 		header.sh_type = SHT_NOBITS;
-		if (section)
+		if (section && !(keep_locations && startswith(unused[i], ".debug_loc")))
 			gelf_update_shdr(section, &header);
 	}
 }

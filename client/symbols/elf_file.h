@@ -51,7 +51,7 @@ bool elf_file_strings_end(const struct elf_file *file);
 /* How much memory libdw would need for the file's sections. */
 uint64_t elf_file_dwarf_size(const struct elf_file *file);
 /* Keeps libdw from reading and inflating the sections that no lookup needs. */
-void elf_file_hide_unused_dwarf(const struct elf_file *file);
+void elf_file_hide_unused_dwarf(const struct elf_file *file, bool keep_locations);
 
 struct build_id_text {
 	char s[2 * BUILD_ID_MAX + 1];

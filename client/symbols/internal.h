@@ -4,6 +4,7 @@
 
 #include "symbols/binary.h"
 #include "symbols/space.h"
+#include "symbols/types/types.h"
 
 #define CODE_CACHE_BITS 12
 #define IMAGE_CACHE_BITS 8
@@ -40,6 +41,7 @@ struct symbols {
 	struct table files; /* struct object by path */
 	struct table given; /* what samples carried, by its texts */
 	struct table outside_headers; /* struct code by the one that it is made from */
+	struct sample_types types;
 	struct kallsyms *kallsyms;
 	bool kernel_seen; /* in a sample */
 	uint64_t time; /* of the current sample, or 0 */

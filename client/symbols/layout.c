@@ -1,43 +1,82 @@
 /* SPDX-License-Identifier: MIT */
 #include "symbols/layout.h"
 
-#include <ctype.h>
-#include <dwarf.h>
-#include <inttypes.h>
-
-#include "record/digits.h"
-
-#define MEMBER_NAME_MAX 256
-#define DEPTH_MAX 32
 #define RANK_MAX 16
 #define MEMBERS_MAX (64 * KIB)
-#define SEARCH_STEPS_MAX MIB
+#define SIZE_MAX_BITS 40
+#define NAME_HASHED_MAX (4 * KIB)
 
 struct builder {
-	struct store *store;
-	struct table *known;
+	struct layouts *layouts;
 	int depth;
 };
 
-static const struct layout opaque;
+struct member_list {
+	struct member *at;
+	size_t n;
+	bool is_partial;
+};
+
+static const struct layout opaque = { .alignment = 1 };
 
 static const struct layout *build(struct builder *builder, Dwarf_Die *die);
 
-static bool die_number(Dwarf_Die *die, unsigned int name, Dwarf_Word *ret)
+void layouts_done(struct layouts *layouts)
 {
-	Dwarf_Attribute attribute;
+	type_index_done(&layouts->index);
+	table_done(&layouts->known);
+}
 
-	return dwarf_formudata(dwarf_attr_integrate(die, name, &attribute), ret) == 0;
+static uint64_t mix(uint64_t hash, uint64_t more)
+{
+	return hash_bytes((uint64_t[]){ hash, more }, 2 * sizeof(uint64_t));
+}
+
+static uint64_t mix_name(uint64_t hash, Dwarf_Die *die)
+{
+	const char *name = (die->addr ? dwarf_diename(die) : NULL) ?: "";
+
+	return mix(hash, hash_bytes(name, strnlen(name, NAME_HASHED_MAX)));
 }
 
 static const struct layout *keep(struct builder *builder, struct layout layout)
 {
-	struct layout *kept = store_alloc(builder->store, sizeof(*kept));
+	struct layout *kept = store_alloc(builder->layouts->index.store, sizeof(*kept));
 
-	if (!kept)
+	if (!kept || layout.size >> SIZE_MAX_BITS)
 		return &opaque;
 	*kept = layout;
+	kept->owner = builder->layouts;
+	kept->id = mix(mix(layout.id, layout.size), layout.kind);
 	return kept;
+}
+
+/* Moves @die to its type, without typedefs and qualifiers. *@alias becomes the last typedef. */
+static bool peel(Dwarf_Die *die, Dwarf_Die *alias)
+{
+	for (int depth = 0; depth < LAYOUT_DEPTH_MAX && die_follow(die, DW_AT_type, die); depth++) {
+		int tag;
+
+		if (dwarf_hasattr(die, DW_AT_signature) && !die_follow(die, DW_AT_signature, die))
+			return false;
+		tag = dwarf_tag(die);
+		if (tag == DW_TAG_typedef)
+			*alias = *die;
+		else if (tag != DW_TAG_const_type && tag != DW_TAG_volatile_type &&
+			 tag != DW_TAG_restrict_type && tag != DW_TAG_atomic_type)
+			return true;
+	}
+	return false;
+}
+
+/* What the source asked for, if that is more than @natural. */
+static uint32_t alignment_of(Dwarf_Die *die, uint32_t natural)
+{
+	Dwarf_Word asked;
+
+	if (!die_number(die, DW_AT_alignment, &asked) || asked > MIB || (asked & (asked - 1)))
+		return natural;
+	return MAX((uint32_t)asked, natural);
 }
 
 /* 0 if unknown, as for a flexible array. */
@@ -55,10 +94,18 @@ static uint64_t subrange_count(Dwarf_Die *subrange)
 static bool has_c_arrays(Dwarf_Die *die)
 {
 	Dwarf_Sword lower;
-	Dwarf_Die unit;
 
-	return !dwarf_diecu(die, &unit, NULL, NULL) ||
-	       dwarf_default_lower_bound(dwarf_srclang(&unit), &lower) != 0 || lower == 0;
+	return dwarf_default_lower_bound(die_language(die), &lower) != 0 || lower == 0;
+}
+
+static struct layout array_of(const struct layout *element, uint64_t size)
+{
+	return (struct layout){ .kind = LAYOUT_ARRAY,
+				.size = size,
+				.id = element->id,
+				.alignment = element->alignment,
+				.is_open = !size,
+				.element = element };
 }
 
 static const struct layout *build_array(struct builder *builder, Dwarf_Die *type)
@@ -79,7 +126,7 @@ static const struct layout *build_array(struct builder *builder, Dwarf_Die *type
 	while (rank--) {
 		if (!layout->size || __builtin_mul_overflow(layout->size, counts[rank], &size))
 			return &opaque;
-		layout = keep(builder, (struct layout){ .size = size, .element = layout });
+		layout = keep(builder, array_of(layout, size));
 	}
 	return layout;
 }
@@ -120,231 +167,235 @@ static bool is_identifier(const struct text *name)
 	       !memcmp(name->json + 1, name->str, name->len);
 }
 
-static bool read_member(struct builder *builder, Dwarf_Die *die, struct member *ret)
+static int add_member(struct member_list *list, struct member member)
 {
-	int tag = dwarf_tag(die);
-	const char *name = tag == DW_TAG_member ? dwarf_diename(die) : NULL;
-	Dwarf_Word offset, bits;
-
-	if ((tag != DW_TAG_member && tag != DW_TAG_inheritance) ||
-	    dwarf_hasattr(die, DW_AT_declaration) || !member_offset(die, &offset))
-		return false;
-
-	ret->name = name ? store_text(builder->store, name) : NULL;
-	if (name && !is_identifier(ret->name))
-		return false;
-	ret->layout = build(builder, die);
-	ret->span = (struct span){ offset, offset + ret->layout->size };
-	if (die_number(die, DW_AT_bit_size, &bits))
-		place_bit_field(die, bits, ret);
-	/* An empty base class has a size of 1, but takes no room. */
-	return ret->span.start < ret->span.end && (name || ret->layout->n_members);
+	if (list->n == MEMBERS_MAX || array_grow(&list->at, list->n) < 0)
+		return -ENOMEM;
+	list->at[list->n++] = member;
+	return 0;
 }
 
-static const struct layout *build_record(struct builder *builder, Dwarf_Die *type, uint64_t size)
+static int read_member(struct builder *builder, Dwarf_Die *die, struct member_list *list)
 {
-	CLEANUP(freep) struct member *members = NULL;
-	struct member *kept;
-	Dwarf_Die die;
-	size_t n = 0;
+	struct member member = { .is_base = dwarf_tag(die) == DW_TAG_inheritance };
+	const char *name = member.is_base ? NULL : dwarf_diename(die);
+	Dwarf_Word offset, bits;
 
-	for (int r = dwarf_child(type, &die); r == 0; r = dwarf_siblingof(&die, &die)) {
-		struct member member;
-
-		if (!read_member(builder, &die, &member))
-			continue;
-		if (n == MEMBERS_MAX || array_grow(&members, n) < 0)
-			return &opaque;
-		members[n++] = member;
+	member.name = name ? store_text(builder->layouts->index.store, name) : NULL;
+	member.layout = build(builder, die);
+	if (!member_offset(die, &offset) || offset >> SIZE_MAX_BITS ||
+	    (name && !is_identifier(member.name)) || member.layout->kind == LAYOUT_OPAQUE) {
+		list->is_partial = true;
+		return 0;
 	}
 
-	kept = n ? store_alloc(builder->store, n * sizeof(*kept)) : NULL;
-	if (!kept)
-		return keep(builder, (struct layout){ .size = size });
-	spans_sort(memcpy(kept, members, n * sizeof(*kept)), n, sizeof(*kept));
-	return keep(builder, (struct layout){ .size = size, .members = kept, .n_members = n });
+	member.alignment = alignment_of(die, member.layout->alignment);
+	member.span = (struct span){ offset, offset + member.layout->size };
+	member.is_bit_field = die_number(die, DW_AT_bit_size, &bits);
+	if (member.is_bit_field)
+		place_bit_field(die, bits, &member);
+
+	/* An empty class has a size of 1, but need not take any room. */
+	if (member.layout->kind == LAYOUT_RECORD
+		    ? !member.layout->n_members && !member.layout->is_partial
+		    : !name)
+		return 0;
+	if (member.span.start >= member.span.end && !member.layout->is_open)
+		return 0;
+	return add_member(list, member);
+}
+
+/* A Rust enum has a variant part, whose variants each have one member. */
+static int read_members(struct builder *builder, Dwarf_Die *parent, struct member_list *list,
+			int nesting, Dwarf_Off *seen)
+{
+	int r = 0;
+
+	for (Dwarf_Die die = { 0 }; r == 0 && die_next_child(parent, &die, seen);) {
+		int tag = dwarf_tag(&die);
+
+		if ((tag == DW_TAG_variant_part || tag == DW_TAG_variant) && nesting < 2)
+			r = read_members(builder, &die, list, nesting + 1, seen);
+		else if ((tag == DW_TAG_member || tag == DW_TAG_inheritance) &&
+			 !dwarf_hasattr(&die, DW_AT_declaration))
+			r = read_member(builder, &die, list);
+	}
+	return r;
+}
+
+/* libstdc++ keeps the elements of its lists, trees and tables in bytes. This finds their type. */
+static const struct layout *stored_element(struct builder *builder, Dwarf_Die *type)
+{
+	const char *name = dwarf_diename(type) ?: "";
+	Dwarf_Off seen = 0;
+
+	if (!startswith(name, "__aligned_membuf<") && !startswith(name, "__aligned_buffer<"))
+		return NULL;
+	for (Dwarf_Die die = { 0 }; die_next_child(type, &die, &seen);)
+		if (dwarf_tag(&die) == DW_TAG_template_type_parameter)
+			return build(builder, &die);
+	return NULL;
+}
+
+/*
+ * Only a record's last member can be longer than declared. Older C gives it one element. Elsewhere
+ * an array without elements only marks a place.
+ */
+static void settle_open_members(struct builder *builder, struct member_list *list)
+{
+	size_t kept = 0;
+
+	for (size_t i = 0; i < list->n; i++) {
+		struct member member = list->at[i];
+		struct layout copy = *member.layout;
+		bool is_last = member.span.start == list->at[list->n - 1].span.start;
+
+		copy.is_open = is_last && (copy.is_open || (member.span.start && copy.element &&
+							    copy.size == copy.element->size));
+		if (copy.is_open != member.layout->is_open) {
+			struct layout *changed =
+				store_alloc(builder->layouts->index.store, sizeof(copy));
+
+			member.layout = changed ? memcpy(changed, &copy, sizeof(copy)) : &opaque;
+		}
+		if (member.span.start < member.span.end || member.layout->is_open)
+			list->at[kept++] = member;
+	}
+	list->n = kept;
+}
+
+static const struct layout *build_record(struct builder *builder, struct layout layout)
+{
+	const struct layout *stored = stored_element(builder, &layout.die);
+	struct member_list list = { 0 };
+	struct member *kept = NULL;
+	int r;
+
+	if (stored && stored->size == layout.size)
+		return stored;
+
+	r = read_members(builder, &layout.die, &list, 0, &(Dwarf_Off){ 0 });
+	spans_sort(list.at, list.n, sizeof(*list.at));
+	settle_open_members(builder, &list);
+	if (r == 0 && list.n)
+		kept = store_alloc(builder->layouts->index.store, list.n * sizeof(*kept));
+
+	layout.kind = LAYOUT_RECORD;
+	layout.alignment = 1;
+	layout.is_partial = list.is_partial || (list.n && !kept);
+	for (size_t i = 0; kept && i < list.n; i++) {
+		const struct member *member = &list.at[i];
+
+		if (member->span.end > layout.size) {
+			layout.is_partial = true;
+			continue;
+		}
+		kept[layout.n_members++] = *member;
+		layout.is_open |= member->layout->is_open;
+		layout.alignment = MAX(layout.alignment, member->alignment);
+		layout.id = mix(layout.id, member->span.start);
+		if (member->name)
+			layout.id =
+				mix(layout.id, hash_bytes(member->name->str, member->name->len));
+	}
+	free(list.at);
+	layout.members = kept;
+	layout.alignment = alignment_of(&layout.die, layout.alignment);
+	return keep(builder, layout);
+}
+
+/* The target is only named here, since building it would draw in all that can be reached from it.
+ */
+static const struct layout *build_pointer(struct builder *builder, struct layout layout, int tag)
+{
+	Dwarf_Die target = layout.die, alias = { 0 };
+
+	layout.id = 0;
+	for (int depth = 0; depth < RANK_MAX && peel(&target, &alias); depth++) {
+		layout.id = mix_name(layout.id, dwarf_diename(&target) ? &target : &alias);
+		if (dwarf_tag(&target) != DW_TAG_pointer_type)
+			break;
+	}
+	layout.kind = LAYOUT_POINTER;
+	layout.is_reference = tag != DW_TAG_pointer_type;
+	return keep(builder, layout);
+}
+
+static const struct layout *build_type(struct builder *builder, Dwarf_Die *type, Dwarf_Die *alias)
+{
+	struct layout layout = { .kind = LAYOUT_SCALAR, .die = *type };
+	int tag = dwarf_tag(type);
+
+	if (tag == DW_TAG_array_type)
+		return build_array(builder, type);
+	if (tag == DW_TAG_subroutine_type)
+		layout.kind = LAYOUT_FUNCTION;
+	else if (dwarf_aggregate_size(type, &layout.size) != 0)
+		return &opaque;
+
+	if (!dwarf_diename(type))
+		layout.alias = *alias;
+	layout.id = mix_name(0, layout.alias.addr ? alias : type);
+	layout.alignment = (uint32_t)MAX(MIN(layout.size & -layout.size, 16), 1);
+	if (tag_is_record(tag))
+		return build_record(builder, layout);
+	if (tag == DW_TAG_pointer_type || tag == DW_TAG_reference_type ||
+	    tag == DW_TAG_rvalue_reference_type)
+		return build_pointer(builder, layout, tag);
+	return keep(builder, layout);
 }
 
 static const struct layout *build(struct builder *builder, Dwarf_Die *die)
 {
+	struct layouts *layouts = builder->layouts;
+	Dwarf_Die type = *die, alias = { 0 };
 	const struct layout *layout;
-	Dwarf_Attribute attribute;
-	Dwarf_Word size = 0;
-	Dwarf_Die type;
-	int tag;
 
-	if (!dwarf_formref_die(dwarf_attr_integrate(die, DW_AT_type, &attribute), &type) ||
-	    dwarf_peel_type(&type, &type) != 0)
+	if (!peel(&type, &alias))
 		return &opaque;
-	if (dwarf_attr(&type, DW_AT_signature, &attribute) && !dwarf_formref_die(&attribute, &type))
+	if (tag_is_record(dwarf_tag(&type)) && dwarf_hasattr(&type, DW_AT_declaration) &&
+	    !type_index_define(&layouts->index, &type))
 		return &opaque;
 
 	/* A type is opaque while it is being built, so a forged one cannot contain itself. */
-	layout = table_get(builder->known, (uintptr_t)type.addr);
-	if (layout || builder->depth == DEPTH_MAX ||
-	    table_put(builder->known, (uintptr_t)type.addr, (void *)&opaque) < 0)
+	layout = table_get(&layouts->known, (uintptr_t)type.addr);
+	if (layout || builder->depth == LAYOUT_DEPTH_MAX ||
+	    table_put(&layouts->known, (uintptr_t)type.addr, (void *)&opaque) < 0)
 		return layout ?: &opaque;
 
-	tag = dwarf_tag(&type);
-	if (tag != DW_TAG_array_type && dwarf_aggregate_size(&type, &size) != 0)
-		size = 0;
-
 	builder->depth++;
-	if (tag == DW_TAG_array_type)
-		layout = build_array(builder, &type);
-	else if (tag == DW_TAG_structure_type || tag == DW_TAG_class_type ||
-		 tag == DW_TAG_union_type)
-		layout = build_record(builder, &type, size);
-	else
-		layout = keep(builder, (struct layout){ .size = size });
+	layout = build_type(builder, &type, &alias);
 	builder->depth--;
-
-	return table_put(builder->known, (uintptr_t)type.addr, (void *)layout) < 0 ? &opaque
-										   : layout;
+	table_put(&layouts->known, (uintptr_t)type.addr, (void *)layout);
+	return layout;
 }
 
-const struct layout *layout_of(struct store *store, struct table *known, Dwarf_Die *die)
+const struct layout *layout_of(struct layouts *layouts, Dwarf_Die *die)
 {
-	return build(&(struct builder){ store, known }, die);
+	return build(&(struct builder){ layouts }, die);
 }
 
-/* NULL in padding, and where members share the byte: an address cannot tell those apart. */
-static const struct member *member_at(const struct layout *layout, uint64_t offset)
+const struct layout *layout_target(const struct layout *layout)
+{
+	Dwarf_Die die = layout->die;
+
+	if (layout->kind != LAYOUT_POINTER && layout->kind != LAYOUT_FUNCTION)
+		return &opaque;
+	if (!layout->target)
+		((struct layout *)layout)->target = layout_of(layout->owner, &die);
+	return layout->target;
+}
+
+const struct member *layout_member_at(const struct layout *layout, uint64_t offset)
 {
 	const struct member *found = NULL;
 
 	for (size_t i = 0; i < layout->n_members && layout->members[i].span.start <= offset; i++) {
-		if (offset >= layout->members[i].span.end)
+		if (!member_holds(&layout->members[i], offset))
 			continue;
 		if (found)
 			return NULL;
 		found = &layout->members[i];
 	}
 	return found;
-}
-
-char *layout_path(const struct layout *layout, uint64_t *offset, char *to)
-{
-	const char *limit = to + LAYOUT_PATH_ROOM - MEMBER_NAME_MAX - 2;
-	uint64_t within = *offset;
-
-	for (int depth = 0; depth < DEPTH_MAX && to < limit; depth++) {
-		const struct member *member;
-
-		if (layout->element) {
-			layout = layout->element;
-			*to++ = '[';
-			to = put_uint(to, within / layout->size);
-			*to++ = ']';
-			*offset = within %= layout->size;
-			continue;
-		}
-
-		member = member_at(layout, within);
-		if (!member)
-			break;
-		layout = member->layout;
-		within -= member->span.start;
-		if (member->name) {
-			*to++ = '.';
-			to = mempcpy(to, member->name->str, member->name->len);
-			*offset = within;
-		}
-	}
-	return to;
-}
-
-struct member_search {
-	struct suggestion suggestion;
-	size_t steps;
-};
-
-/* Looks into bases and anonymous members too, and counts the span from the start of @layout. */
-static bool member_named(const struct layout *layout, struct member_search *search, int depth,
-			 struct member *ret)
-{
-	for (size_t i = 0; i < layout->n_members; i++) {
-		*ret = layout->members[i];
-		if (depth == DEPTH_MAX || search->steps++ > SEARCH_STEPS_MAX)
-			return false;
-		if (ret->name && streq(ret->name->str, search->suggestion.word))
-			return true;
-		if (ret->name)
-			suggestion_offer(&search->suggestion, ret->name->str);
-	}
-
-	for (size_t i = 0; i < layout->n_members; i++) {
-		const struct member *outer = &layout->members[i];
-
-		if (!outer->name && member_named(outer->layout, search, depth + 1, ret)) {
-			ret->span.start += outer->span.start;
-			ret->span.end += outer->span.start;
-			return true;
-		}
-	}
-	return false;
-}
-
-/* Both steps read one part of *@path, and give that part of @layout. */
-static int step_member(const struct layout *layout, const char *outer, const char **path,
-		       struct member *ret, struct error *err)
-{
-	size_t len = strcspn(*path + 1, ".[");
-	CLEANUP(freep) char *name = strndup(*path + 1, len);
-	struct member_search search = { .suggestion.word = name };
-	const char *near;
-
-	if (!name)
-		return error_oom(err);
-	*path += 1 + len;
-	if (member_named(layout, &search, 0, ret))
-		return 0;
-
-	near = search.suggestion.best;
-	return error_set(err, -ENOENT, REASON_NOT_FOUND, "%s has no member '%s'%s%s%s", outer, name,
-			 near ? "; did you mean '" : "", near ?: "", near ? "'?" : "");
-}
-
-static int step_element(const struct layout *layout, const char *outer, const char **path,
-			struct member *ret, struct error *err)
-{
-	const struct layout *element = layout->element;
-	uint64_t index;
-	char *end;
-
-	index = strtoull(*path + 1, &end, startswith(*path, "[0x") ? 16 : 10);
-	if (**path != '[' || !isdigit((unsigned char)(*path)[1]) || *end != ']')
-		return error_set(err, -EINVAL, REASON_INVALID,
-				 "expected .MEMBER or [NUMBER] after %s, not '%s'", outer, *path);
-	if (!element)
-		return error_set(err, -EINVAL, REASON_INVALID, "%s is not an array", outer);
-	if (index >= layout->size / element->size)
-		return error_set(err, -ERANGE, REASON_INVALID, "%s has only %" PRIu64 " elements",
-				 outer, layout->size / element->size);
-
-	*path = end + 1;
-	*ret = (struct member){ { index * element->size, (index + 1) * element->size },
-				.layout = element };
-	return 0;
-}
-
-int layout_find(const struct layout *layout, const char *name, const char *path, struct span *ret,
-		struct error *err)
-{
-	struct span span = { 0, layout->size };
-
-	for (const char *rest = path; *rest;) {
-		struct member part;
-		char outer[256];
-		int r;
-
-		snprintf(outer, sizeof(outer), "%s%.*s", name, (int)(rest - path), path);
-		r = (*rest == '.' ? step_member : step_element)(layout, outer, &rest, &part, err);
-		if (r < 0)
-			return r;
-		span = (struct span){ span.start + part.span.start, span.start + part.span.end };
-		layout = part.layout;
-	}
-	*ret = span;
-	return 0;
 }

@@ -2,26 +2,67 @@
 /* Where a type's members and elements lie: DWARF, digested so that a lookup per sample is cheap. */
 #pragma once
 
-#include <elfutils/libdw.h>
+#include "symbols/type_index.h"
 
-#include "symbols/store.h"
+#define LAYOUT_DEPTH_MAX 32
+#define MEMBER_NAME_MAX 256
 
 struct member {
 	struct span span;
 	const struct text *name; /* NULL for a base class or an anonymous struct or union */
 	const struct layout *layout;
+	bool is_base, is_bit_field;
+	uint32_t alignment;
 };
 
-/* A scalar has neither elements nor members. */
+enum layout_kind {
+	LAYOUT_OPAQUE, /* void, or a type that DWARF only declares */
+	LAYOUT_SCALAR,
+	LAYOUT_POINTER,
+	LAYOUT_FUNCTION,
+	LAYOUT_ARRAY,
+	LAYOUT_RECORD, /* the members of a union and the variants of a Rust enum overlap */
+};
+
 struct layout {
+	enum layout_kind kind;
 	uint64_t size; /* 0 if unknown */
+	uint64_t id; /* equal for the copies of one type in different units and files */
+	uint32_t alignment;
+	bool is_open; /* an array that may be longer than declared, or a record that ends in one */
+	bool is_reference; /* a pointer to one object, never to an element of an array */
+	bool is_partial; /* a record with members that are not listed, such as a virtual base */
 	const struct layout *element;
 	const struct member *members; /* sorted by offset */
 	size_t n_members;
+	struct layouts *owner;
+	Dwarf_Die die;
+	Dwarf_Die alias; /* the typedef that names a type without a name; else addr is NULL */
+	const struct layout *target; /* see layout_target() */
 };
 
-/* The layout of @die's type; never NULL. @known is the file's own cache. */
-const struct layout *layout_of(struct store *store, struct table *known, Dwarf_Die *die);
+/* The types of one file. Start with only the index set. */
+struct layouts {
+	struct type_index index;
+	struct table known;
+};
+
+void layouts_done(struct layouts *layouts);
+
+/* The layout of @die's type; never NULL. */
+const struct layout *layout_of(struct layouts *layouts, Dwarf_Die *die);
+/* What a pointer points to, or a function returns; never NULL. */
+const struct layout *layout_target(const struct layout *layout);
+
+/* Whether @offset, which counts from the start of @member's record, lies in @member. */
+static inline bool member_holds(const struct member *member, uint64_t offset)
+{
+	return offset >= member->span.start &&
+	       (offset < member->span.end || member->layout->is_open);
+}
+
+/* NULL in padding, and where members share the byte: an address cannot tell those apart. */
+const struct member *layout_member_at(const struct layout *layout, uint64_t offset);
 
 #define LAYOUT_PATH_ROOM KIB
 

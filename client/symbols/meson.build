@@ -10,6 +10,7 @@ symbols_deps = [
   # Its header only: the library is loaded when DEBUGINFOD_URLS is set.
   dependency('libdebuginfod').partial_dependency(compile_args: true, includes: true),
   cc.find_library('iberty', has_headers: 'libiberty/demangle.h'),
+  cc.find_library('Zydis', has_headers: 'Zydis/Zydis.h'),
 ]
 
 symbols_sources = files(
@@ -24,6 +25,7 @@ symbols_sources = files(
   'jit.c',
   'kallsyms.c',
   'layout.c',
+  'layout_path.c',
   'locate.c',
   'plt.c',
   'space.c',
@@ -32,6 +34,18 @@ symbols_sources = files(
   'symbols.c',
   'symfs.c',
   'symtab.c',
+  'type_index.c',
+  'types/catalog.c',
+  'types/contents.c',
+  'types/flow.c',
+  'types/hints.c',
+  'types/instruction.c',
+  'types/route.c',
+  'types/state.c',
+  'types/step.c',
+  'types/types.c',
+  'types/value.c',
+  'types/walk.c',
 )
 
 symbols = declare_dependency(

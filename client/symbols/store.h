@@ -9,6 +9,7 @@
 struct store {
 	char *symfs; /* "" for none */
 	bool live;
+	bool wants_types; /* so a file's code and the locations of its variables are read */
 	uint64_t recorded_at; /* when the recording was last written, by the wall clock; or 0 */
 
 	struct block *blocks;

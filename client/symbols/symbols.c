@@ -46,6 +46,7 @@ int symbols_new(struct symbols **ret, const struct symbols_options *options, str
 	symbols->kernel_dso = store_text(&symbols->store, "[kernel]");
 	if (!unknown || !symbols->kernel_dso)
 		return error_oom(err);
+	symbols->types.catalog.store = &symbols->store;
 	symbols->unknown_function.label = unknown;
 	symbols->unknown_code.function = &symbols->unknown_function;
 	symbols->unknown_object.name = unknown;
@@ -64,6 +65,7 @@ struct symbols *symbols_free(struct symbols *symbols)
 		binary_free(slot->value);
 	table_for_each(slot, &symbols->spaces)
 		space_free(slot->value);
+	sample_types_done(&symbols->types);
 	kallsyms_free(symbols->kallsyms);
 	table_done(&symbols->images);
 	table_done(&symbols->binaries);
@@ -78,6 +80,11 @@ struct symbols *symbols_free(struct symbols *symbols)
 	store_done(&symbols->store);
 	free(symbols);
 	return NULL;
+}
+
+void symbols_want_types(struct symbols *symbols)
+{
+	symbols->store.wants_types = true;
 }
 
 const struct symbols_problem *symbols_problems(struct symbols *symbols, size_t *ret_n)
@@ -311,6 +318,8 @@ void symbols_observe(struct symbols *symbols, const struct tasks *tasks,
 		observe_map(symbols, tasks, &record->map);
 	else if (record->type == RECORD_TASK)
 		observe_task(symbols, tasks, &record->task);
+	else if (record->type == RECORD_CONFIG)
+		sample_types_configure(&symbols->types, record->json);
 	else if (record->type == RECORD_HEADER &&
 		 streq(json_get_string(record->json, "source") ?: "", "replay"))
 		symbols->store.live = false; /* a daemon plays it, but its pids are not ours */

@@ -14,6 +14,7 @@
 #pragma once
 
 #include "stream/tasks.h"
+#include "symbols/types/access.h"
 
 struct symbols_options {
 	const char *symfs; /* a folder with more files, which is searched before /; or NULL */
@@ -54,6 +55,7 @@ struct code {
 	/* In function->start's terms, so as objdump shows it. 0 in a placeholder or a given name.
 	 */
 	uint64_t address;
+	struct binary *typed; /* its file, if that can tell the types of accesses; else NULL */
 };
 
 enum object_kind {
@@ -179,8 +181,17 @@ bool symbols_member(struct symbols *symbols, const struct object *object, uint64
  */
 void symbols_describe(struct symbols *symbols, struct datum datum, struct buf *out);
 
+/* Types need more of each file than names do, so call this before the first lookup. */
+void symbols_want_types(struct symbols *symbols);
+
+/* The type and the member that a sample touched, or NULL. It falls back on those that it carries.
+ */
+const struct typed_access *symbols_sample_access(struct symbols *symbols,
+						 const struct process *process,
+						 const struct sample *sample);
+
 /*
- * Sets those of sym, inlined, line and object that are in @fields, are known, and that the sample
+ * Sets those of the symbolic fields that are in @fields, are known, and that the sample
  * lacks. What it sets is valid until the next call.
  */
 void symbols_fill(struct symbols *symbols, const struct process *process, struct sample *sample,

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "symbols/symtab.h"
 
+#include <ctype.h>
 #include <dwarf.h>
 #include <elfutils/libdw.h>
 
@@ -8,6 +9,7 @@
 
 #define SYMBOLS_MAX (4 * MIB)
 #define NAME_COMPARED_MAX 1024
+#define ALIASES_MAX 16
 
 void symbol_list_add(struct symbol_list *list, const struct symbol *symbol)
 {
@@ -246,6 +248,30 @@ struct symbol *symtab_function(const struct symtab *symtab, uint64_t address)
 	/* A function that begins after a label is not that label's. */
 	frame = list_find(&symtab->frames, address);
 	return frame && (!symbol || frame->span.start > symbol->span.start) ? frame : symbol;
+}
+
+/* The variants of one constructor differ in one digit. C's aliases are meant to be the same. */
+static bool is_other_function(const char *a, const char *b)
+{
+	size_t differences = 0;
+
+	if (!a || !b || *a != '_' || !strchr("ZR", a[1]) || strncmp(a, b, 2) != 0)
+		return false;
+	for (; *a && *b; a++, b++)
+		differences += *a == *b ? 0 : isdigit((unsigned char)*a) ? 1 : 2;
+	return differences > 1;
+}
+
+bool symtab_is_merged(const struct symtab *symtab, const struct symbol *function)
+{
+	const struct symbol_list *list = &symtab->functions;
+	size_t i = spans_rank(list->at, list->n, sizeof(*list->at), function->span.start);
+
+	for (size_t n = 0; n < ALIASES_MAX && i-- && list->at[i].span.start == function->span.start;
+	     n++)
+		if (is_other_function(list->at[i].name, function->name))
+			return true;
+	return false;
 }
 
 struct symbol *symtab_global(const struct symtab *symtab, uint64_t address, struct span *ret_same)

@@ -38,6 +38,8 @@ void symtab_done(struct symtab *symtab);
 
 /* The symbol or, in stripped code, the range that holds @address; or NULL. */
 struct symbol *symtab_function(const struct symtab *symtab, uint64_t address);
+/* Whether the compiler or the linker made one function of @function and another like it. */
+bool symtab_is_merged(const struct symtab *symtab, const struct symbol *function);
 /* The global that holds @address, or NULL. *@ret_same is a span around it with that answer. */
 struct symbol *symtab_global(const struct symtab *symtab, uint64_t address, struct span *ret_same);
 /* The name of the function at @address if it is an indirect one; else NULL. */

@@ -65,6 +65,10 @@ enum field_flag {
 	X(LINE, line, TEXT, SEE_ANY | BY_SYMBOLS, "Source file and line of ip (with --symbols)") \
 	X(OBJECT, object, TEXT, SEE_ANY | BY_SYMBOLS | OF_ADDR,                                  \
 	  "Name of the data at addr (with --symbols)")                                           \
+	X(DATA_TYPE, data_type, TEXT, SEE_ANY | BY_SYMBOLS | OF_ADDR,                            \
+	  "Type of the object that was accessed (with --symbols)")                               \
+	X(MEMBER, member, TEXT, SEE_ANY | BY_SYMBOLS | OF_ADDR,                                  \
+	  "Member of data_type that was accessed (with --symbols)")                              \
 	X(KERNEL_STACK, kernel_stack, TEXTS, SEE_GROUP | BY_SYMBOLS,                             \
 	  "Kernel functions on the stack (with --symbols)")
 

@@ -45,6 +45,7 @@ e2e_tests = [
   'schemas',
   'symbols',
   'symbols_live',
+  'types',
 ]
 
 # It builds its own programs, so sanitizers would add nothing.

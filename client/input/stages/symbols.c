@@ -7,6 +7,8 @@ static int symbols_stage_open(struct input_stage *stage, struct error *err)
 	struct pipeline *pipeline = stage->pipeline;
 
 	pipeline->names |= pipeline->options.names;
+	if (pipeline->names & (HAS(DATA_TYPE) | HAS(MEMBER)))
+		symbols_want_types(pipeline->symbols);
 	/* This also asks the daemon for the names of kernel functions. */
 	pipeline->options.symbols |= pipeline->names != 0;
 	return pipeline->options.symbols;

@@ -1,0 +1,240 @@
+/* SPDX-License-Identifier: MIT */
+#include "symbols/types/catalog.h"
+
+#include <inttypes.h>
+
+#define POINTER_DEPTH_MAX 8
+
+struct catalog_type {
+	struct data_type type;
+	bool is_library;
+};
+
+void type_catalog_done(struct type_catalog *catalog)
+{
+	table_done(&catalog->by_layout);
+	table_done(&catalog->by_name);
+	table_done(&catalog->accesses);
+}
+
+static const char *keyword(Dwarf_Die *die)
+{
+	int language = die_language(die);
+
+	if (language == DW_LANG_Rust || language == DW_LANG_Go)
+		return "";
+	switch (dwarf_tag(die)) {
+	case DW_TAG_structure_type:
+		return "struct ";
+	case DW_TAG_class_type:
+		return "class ";
+	case DW_TAG_union_type:
+		return "union ";
+	case DW_TAG_enumeration_type:
+		return "enum ";
+	default:
+		return "";
+	}
+}
+
+static void add_name(const struct layout *layout, struct buf *out, int depth);
+
+/* What has no layout is void, or a type that is only declared. */
+static void add_pointer_name(const struct layout *pointer, struct buf *out, int depth)
+{
+	const struct layout *target = layout_target(pointer);
+	Dwarf_Die die = pointer->die;
+
+	if (target->kind != LAYOUT_OPAQUE && depth < POINTER_DEPTH_MAX) {
+		add_name(target, out, depth + 1);
+	} else if (die_follow(&die, DW_AT_type, &die) && dwarf_peel_type(&die, &die) == 0 &&
+		   dwarf_diename(&die)) {
+		buf_puts(out, keyword(&die));
+		type_index_name(&pointer->owner->index, &die, out);
+	} else {
+		buf_puts(out, "void");
+	}
+	buf_puts(out, target->kind == LAYOUT_POINTER ? "*" : " *");
+}
+
+static void add_name(const struct layout *layout, struct buf *out, int depth)
+{
+	Dwarf_Die die = layout->die, alias = layout->alias;
+	const struct text *first = layout->n_members ? layout->members->name : NULL;
+
+	if (layout->element) {
+		add_name(layout->element, out, depth);
+		buf_printf(out, "[%.0" PRIu64 "]", layout->size / layout->element->size);
+	} else if (layout->kind == LAYOUT_FUNCTION || layout->kind == LAYOUT_OPAQUE) {
+		buf_puts(out, layout->kind == LAYOUT_FUNCTION ? "function" : "void");
+	} else if (dwarf_diename(&die)) {
+		buf_puts(out, keyword(&die));
+		type_index_name(&layout->owner->index, &die, out);
+	} else if (layout->kind == LAYOUT_POINTER) {
+		add_pointer_name(layout, out, depth);
+	} else if (alias.addr) {
+		type_index_name(&layout->owner->index, &alias, out);
+	} else {
+		buf_printf(out, "%s{%s%s...}", keyword(&die), first ? first->str : "",
+			   first ? ", " : "");
+	}
+}
+
+void layout_name(const struct layout *layout, struct buf *out)
+{
+	add_name(layout, out, 0);
+}
+
+/* Whether @name is of a standard library, or a Rust tuple: what only holds the program's data. */
+static bool is_library(const char *name)
+{
+	static const char *const prefixes[] = { "std::",  "__gnu_cxx::", "alloc::",
+						"core::", "hashbrown::", "(" };
+
+	name = startswith(name, "struct ") ?: startswith(name, "class ") ?: name;
+	for (size_t i = 0; i < ARRAY_SIZE(prefixes); i++)
+		if (startswith(name, prefixes[i]))
+			return true;
+	return false;
+}
+
+static uint64_t key_of(const void *pointer, uint64_t number)
+{
+	return hash_bytes((uint64_t[]){ (uintptr_t)pointer, number }, 2 * sizeof(uint64_t));
+}
+
+static struct catalog_type *type_named(struct type_catalog *catalog, const struct text *name,
+				       const struct layout *layout)
+{
+	uint64_t key = key_of(name, layout && layout->kind == LAYOUT_RECORD ? layout->id : 0);
+	struct catalog_type *known = table_get(&catalog->by_name, key);
+
+	if (known && layout && !known->type.layout)
+		known->type = (struct data_type){ name, layout->size, layout };
+	if (known || !name)
+		return known;
+	known = store_alloc(catalog->store, sizeof(*known));
+	if (!known || table_put(&catalog->by_name, key, known) < 0)
+		return NULL;
+	*known = (struct catalog_type){ { name, layout ? layout->size : 0, layout },
+					is_library(name->str) };
+	return known;
+}
+
+static const struct catalog_type *type_of(struct type_catalog *catalog, const struct layout *layout)
+{
+	struct catalog_type *known = table_get(&catalog->by_layout, (uintptr_t)layout);
+	CLEANUP(buf_done) struct buf name = { 0 };
+
+	if (known)
+		return known;
+	layout_name(layout, &name);
+	known = name.failed ? NULL
+			    : type_named(catalog, store_text(catalog->store, buf_string(&name)),
+					 layout);
+	return known && table_put(&catalog->by_layout, (uintptr_t)layout, known) == 0 ? known
+										      : NULL;
+}
+
+/* The outermost struct of the program's own; else of a library's; else the scalar. */
+static const struct route_step *first_step(struct type_catalog *catalog,
+					   const struct type_route *route)
+{
+	const struct route_step *outermost = NULL;
+
+	for (const struct route_step *step = route->steps; step <= route_end(route); step++) {
+		const struct catalog_type *type;
+
+		/* A base class or an anonymous struct is no object of its own. */
+		if (step->layout->kind != LAYOUT_RECORD ||
+		    (outermost && step->member && !step->member->name))
+			continue;
+		type = type_of(catalog, step->layout);
+		if (type && !type->is_library && (!outermost || step < route_end(route)))
+			return step;
+		outermost = outermost ?: step;
+	}
+	return outermost ?: route_end(route);
+}
+
+static bool shows_index(const struct route_step *step)
+{
+	const struct layout *array = step[-1].layout;
+
+	return step->index < INDEXES_SHOWN_MAX && !array->is_open &&
+	       array->size / step->layout->size <= INDEXES_SHOWN_MAX;
+}
+
+static const struct text *member_path(struct store *store, const struct route_step *step,
+				      const struct route_step *end)
+{
+	CLEANUP(buf_done) struct buf path = { 0 };
+
+	while (step++ < end) {
+		if (!step->member && shows_index(step))
+			buf_printf(&path, "[%" PRIu64 "]", step->index);
+		else if (!step->member)
+			buf_puts(&path, "[]");
+		else if (step->member->name)
+			buf_printf(&path, "%s%s", path.len ? "." : "", step->member->name->str);
+	}
+	return path.len && !path.failed ? store_text(store, buf_string(&path)) : NULL;
+}
+
+static struct typed_access *access_new(struct type_catalog *catalog, uint64_t key,
+				       struct typed_access access)
+{
+	struct typed_access *kept = store_alloc(catalog->store, sizeof(*kept));
+
+	if (!kept || table_put(&catalog->accesses, key, kept) < 0)
+		return NULL;
+	*kept = access;
+	return kept;
+}
+
+const struct typed_access *type_catalog_access(struct type_catalog *catalog,
+					       const struct type_route *route)
+{
+	const struct route_step *first = first_step(catalog, route), *end = route_end(route);
+	const struct catalog_type *type = type_of(catalog, first->layout);
+	struct typed_access access = { .size = end->layout->size };
+	const struct typed_access *known;
+	uint64_t key = 0;
+
+	if (!type)
+		return NULL;
+	for (const struct route_step *step = first + 1; step <= end; step++) {
+		const struct member *member = step->member;
+		bool is_hidden = !member && !shows_index(step);
+
+		if (member && member->is_bit_field)
+			access.size = member->span.end - member->span.start;
+		access.offset += member	     ? member->span.start
+				 : is_hidden ? 0
+					     : step->index * step->layout->size;
+		access.has_unknown_index |= is_hidden;
+		key = key * 2 + is_hidden;
+	}
+
+	key = key_of(type, access.offset << 24 ^ key << 6 ^ (uint64_t)(end - first));
+	known = table_get(&catalog->accesses, key);
+	if (known)
+		return known;
+	access.type = &type->type;
+	access.member = member_path(catalog->store, first, end);
+	return access_new(catalog, key, access);
+}
+
+const struct typed_access *type_catalog_given(struct type_catalog *catalog, const char *type,
+					      const char *member)
+{
+	const struct catalog_type *known =
+		type_named(catalog, store_text(catalog->store, type), NULL);
+	const struct text *path = member ? store_text(catalog->store, member) : NULL;
+	uint64_t key = key_of(known, (uintptr_t)path);
+
+	if (!known)
+		return NULL;
+	return table_get(&catalog->accesses, key)
+		       ?: access_new(catalog, key, (struct typed_access){ &known->type, path });
+}

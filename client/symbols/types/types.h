@@ -1,0 +1,25 @@
+/* SPDX-License-Identifier: MIT */
+/* From a sample to the type and member that it touched. */
+#pragma once
+
+#include "symbols/types/catalog.h"
+
+/* Start with only .catalog.store set. */
+struct sample_types {
+	struct type_catalog catalog;
+	struct table events; /* where the ip of each one's samples is, by a hash of its name */
+};
+
+void sample_types_done(struct sample_types *types);
+void sample_types_configure(struct sample_types *types, struct json_object *config);
+/* @code and @datum are @sample's own. NULL if unknown. */
+const struct typed_access *sample_types_find(struct sample_types *types,
+					     const struct sample *sample, const struct code *code,
+					     struct datum datum);
+
+/* Whether sample_types_find() can have an answer. It costs next to nothing. */
+static inline bool sample_may_have_type(const struct sample *sample, const struct code *code,
+					struct datum datum)
+{
+	return code->typed || datum.object->kind == OBJECT_GLOBAL || (sample->has & HAS(DATA_TYPE));
+}
