@@ -55,7 +55,8 @@ _dsctl_operand() {
 		_dsctl_offer < <(_dsctl_ask status)
 		;;
 	report:0 | export:0) _dsctl_offer < <(sed -nE 's/^  ([a-z]+)  .*/\1/p' <<<"$3") ;;
-	decode:0 | report:1 | export:1) _filedir ;;
+	diff:0) _dsctl_operand report 0 "$("$dsctl" help report)" ;;
+	decode:0 | report:1 | export:1 | diff:[12]) _filedir ;;
 	record:0) _command_offset "$cword" ;;
 	esac
 }

@@ -118,7 +118,10 @@ static void offset_to_json(const struct line_row *row, uint32_t offset, struct j
 		struct json_object *entry = json_append(list, json_object_new_object());
 
 		code_to_json(groups[i].first->code, entry);
-		traffic_to_json(row, &groups[i].traffic, entry);
+		if (row->answer->query->for_diff)
+			totals_to_json(row, &groups[i].traffic, entry);
+		else
+			traffic_to_json(row, &groups[i].traffic, entry);
 	}
 }
 

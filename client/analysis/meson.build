@@ -6,6 +6,10 @@ analysis_sources = files(
   'code.c',
   'contention.c',
   'data.c',
+  'diff/diff.c',
+  'diff/names.c',
+  'diff/noise.c',
+  'diff/rows.c',
   'identities.c',
   'limits.c',
   'locks.c',
@@ -21,5 +25,5 @@ analysis_sources = files(
 
 analysis = declare_dependency(
   link_with: static_library('analysis', analysis_sources, dependencies: symbols),
-  dependencies: symbols)
+  dependencies: [symbols, cc.find_library('m')])
 dsctl_deps += analysis

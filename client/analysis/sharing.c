@@ -250,6 +250,13 @@ static int sharing_find(const struct sharing *sharing, struct answer *answer,
 		const struct cache_line *line = slot->value;
 		struct judgement judgement;
 
+		/* A line just below the evidence for a verdict must not compare as one without
+		 * HitM. */
+		if (answer->query->for_diff && line->hitm.samples) {
+			if (findings_add(findings, line, answer) < 0)
+				return -ENOMEM;
+			continue;
+		}
 		if (!line->handoffs && hitm_is_stray(line, &sharing->sampled)) {
 			findings->stray += line->hitm.samples;
 			continue;
@@ -295,6 +302,12 @@ static bool cpu_tells_only_hitm(struct json_object *cpu)
 	return streq(json_get_string(cpu, "vendor") ?: "", "AuthenticAMD") && family && !zen3;
 }
 
+static bool sharing_sees_hitm(const struct sharing *sharing, const struct answer *answer)
+{
+	return sharing->snooped ||
+	       (sharing->sampled.loads.samples && cpu_tells_only_hitm(answer->cpu));
+}
+
 static void summarize_none(const struct sharing *sharing, const struct findings *findings,
 			   struct answer *answer)
 {
@@ -321,7 +334,7 @@ static void summarize_none(const struct sharing *sharing, const struct findings 
 			   findings->in_turn ? "no two threads used such a line at the same time"
 			   : findings->stray ? "too few in any one line"
 					     : "they have no address");
-	else if (sharing->snooped || cpu_tells_only_hitm(answer->cpu))
+	else if (sharing_sees_hitm(sharing, answer))
 		buf_printf(out,
 			   "No contention: none of %" PRIu64
 			   " loads hit a line that another core had "
@@ -355,7 +368,7 @@ static void sharing_add_limits(const struct sharing *sharing, const struct findi
 			  "%" PRIu64 " hits of breakpoints that also see reads are left out; end "
 			  "each with :w.",
 			  sharing->watched_reads);
-	if (loads && !sharing->snooped && !cpu_tells_only_hitm(answer->cpu))
+	if (loads && !sharing_sees_hitm(sharing, answer))
 		limit_add(answer->limits, "method",
 			  "None of the %" PRIu64
 			  " loads has a snoop result, so HitM cannot be seen.",
@@ -410,6 +423,9 @@ static void sharing_answer(void *state, struct answer *answer)
 	else
 		summarize_none(sharing, &findings, answer);
 	sharing_add_limits(sharing, &findings, answer);
+	if (answer->query->for_diff)
+		json_set_bool(answer->json, "answered",
+			      sharing->watched || sharing_sees_hitm(sharing, answer));
 	answer->names_code = findings.n;
 }
 

@@ -156,6 +156,7 @@ static void causes_to_json(const struct cause *causes, size_t n, struct json_obj
 
 		json_set_uint(entry, "samples", cause->samples);
 		json_set_string(entry, "path", cause->file ? cause->file->str : NULL);
+		json_set_string(entry, "kind", cause->problem ? cause->problem->kind : NULL);
 		json_set_string(entry, "why", cause->problem ? cause->problem->why : cause->why);
 	}
 }

@@ -8,6 +8,7 @@ dsctl_sources += files(
   'control.c',
   'decode.c',
   'details.c',
+  'diff.c',
   'doctor.c',
   'events.c',
   'export.c',

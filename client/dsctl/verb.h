@@ -23,6 +23,7 @@
 	X(decode) \
 	X(selftest) \
 	X(report) \
+	X(diff) \
 	X(top) \
 	X(export) \
 	X(help)

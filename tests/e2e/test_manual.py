@@ -104,6 +104,8 @@ def test_values_and_operands_complete(complete, scratch):
     assert complete("dsctl record --source=k") == {"kmod"}
     assert complete("dsctl decode --fields ip,lat") == {"ip,latency"}
     assert complete("dsctl export ") == {"pprof", "folded", "perf", "html"}
+    assert complete("dsctl diff ") == complete("dsctl report ") > {"code"}
+    assert complete("dsctl diff code a pe") == {"perf.data"}
     assert complete("dsctl decode pe") == complete("dsctl export -o x html pe") == {"perf.data"}
     assert "dsd" in complete("dsctl record -c 1 -- ds")
     assert complete("dsctl watch ") == complete("dsctl nonsense ") == set()

@@ -65,14 +65,13 @@ void put_samples(struct fixture *f, size_t n, struct access access)
 	}
 }
 
-int fixture_setup(void **state)
+int fixture_start(struct fixture **ret, uint64_t kinds)
 {
-	struct fixture *f = *state = calloc(1, sizeof(*f));
+	struct fixture *f = *ret = calloc(1, sizeof(*f));
 	struct error err;
 
 	if (!f || symbols_new(&f->symbols, NULL, &err) < 0 || tasks_new(&f->tasks) < 0 ||
-	    parser_new(&f->parser) < 0 ||
-	    report_new(&f->report, f->symbols, BIT(REPORT_KIND_COUNT) - 1) < 0)
+	    parser_new(&f->parser) < 0 || report_new(&f->report, f->symbols, kinds) < 0)
 		return -1;
 	put_json(f, "{'type':'config','gen':1,'events':[{'name':'loads','period':10}]}");
 	put_json(f, "{'type':'task','change':'present','pid':%d,'tid':%d,'comm':'main'}", PID, PID);
@@ -81,6 +80,11 @@ int fixture_setup(void **state)
 		 "'prot':'rw-p','path':'[anon]'}",
 		 PID);
 	return 0;
+}
+
+int fixture_setup(void **state)
+{
+	return fixture_start((struct fixture **)state, BIT(REPORT_KIND_COUNT) - 1);
 }
 
 int fixture_teardown(void **state)

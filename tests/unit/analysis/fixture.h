@@ -41,6 +41,8 @@ struct fixture {
 	uint64_t time; /* each sample adds a microsecond */
 };
 
+/* Gathers only the reports in @kinds, where fixture_setup() gathers all. */
+int fixture_start(struct fixture **ret, uint64_t kinds);
 int fixture_setup(void **state);
 int fixture_teardown(void **state);
 #define TEST(name) cmocka_unit_test_setup_teardown(name, fixture_setup, fixture_teardown)
