@@ -394,8 +394,17 @@ void encode_control(const struct record *record, struct buf *out)
 {
 	char *to;
 
+	if (record->type == RECORD_CONFIG && !record->json) {
+		buf_puts(out, record->config.line);
+		return;
+	}
 	if (record_is_json(record)) {
-		buf_add_json(out, record->json);
+		CLEANUP(json_object_putp)
+		struct json_object *made = record->type == RECORD_STATE && !record->json
+						   ? state_to_json(&record->state)
+						   : NULL;
+
+		buf_add_json(out, record->json ?: made);
 		return;
 	}
 

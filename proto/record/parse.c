@@ -119,7 +119,7 @@ static int parse_json(struct parser *parser, const char *line, size_t len, struc
 		return error_set(err, -EINVAL, REASON_INVALID,
 				 "not a record: it has two members 'type'; remove one");
 	mend_numbers(parser->json);
-	ret->json = parser->json;
+	record_set_json(ret, ret->type, parser->json);
 	return 1;
 }
 

@@ -22,6 +22,11 @@ const char *const tsx_flag_names[8] = {
 	"retry",   "conflict",	  "capacity_write", "capacity_read",
 };
 
+static const char *const condition_names[CONDITION_COUNT] = {
+	"",	     "notice",	    "paused",	"throttled", "error", "multiplexed",
+	"unsampled", "cpu-offline", "detached",
+};
+
 struct json_object *record_json_new(enum record_type type)
 {
 	struct json_object *json = json_object_new_object();
@@ -33,7 +38,6 @@ struct json_object *record_json_new(enum record_type type)
 struct json_object *record_state_new(const char *state, bool active, uint64_t time,
 				     const char *reason)
 {
-	const uint64_t failures = json_failures();
 	struct json_object *json = record_json_new(RECORD_STATE);
 
 	if (time)
@@ -41,15 +45,67 @@ struct json_object *record_state_new(const char *state, bool active, uint64_t ti
 	json_set_string(json, "state", state);
 	json_set_bool(json, "active", active);
 	json_set_string(json, "reason", reason);
-	if (json_failures() != failures)
-		json_object_put(STEAL(json));
 	return json;
+}
+
+struct json_object *state_to_json(const struct state_record *state)
+{
+	struct json_object *json = record_state_new(condition_names[state->condition],
+						    state->active, state->time, state->reason);
+
+	if (state->has_cpu)
+		json_set_uint(json, "cpu", state->cpu);
+	if (state->pid)
+		json_set_uint(json, "pid", state->pid);
+	if (state->tid)
+		json_set_uint(json, "tid", state->tid);
+	if (!state->active)
+		json_set_uint(json, "duration_ns", state->duration);
+	return json;
+}
+
+static struct state_record state_from_json(struct json_object *json)
+{
+	struct state_record state = {
+		.active = json_get_bool(json, "active"),
+		.has_cpu = json_has(json, "cpu"),
+		.cpu = (uint32_t)json_get_uint(json, "cpu"),
+		.pid = (uint32_t)json_get_uint(json, "pid"),
+		.tid = (uint32_t)json_get_uint(json, "tid"),
+		.time = json_get_uint(json, "time"),
+		.duration = json_get_uint(json, "duration_ns"),
+		.reason = json_get_string(json, "reason"),
+	};
+
+	for (enum condition condition = 0; condition < CONDITION_COUNT; condition++)
+		if (streq(condition_names[condition], json_get_string(json, "state") ?: ""))
+			state.condition = condition;
+	return state;
+}
+
+void record_set_json(struct record *record, enum record_type type, struct json_object *json)
+{
+	record->type = type;
+	record->json = json;
+	if (type == RECORD_STATE)
+		record->state = state_from_json(json);
+	if (type == RECORD_CONFIG)
+		record->config = (struct config_record){
+			.gen = json_get_uint(json, "gen"),
+			.time = json_get_uint(json, "time"),
+			.gap = json_get_uint(json, "gap_ns"),
+			.has_gap = json_has(json, "gap_ns"),
+			.source = json_get_string(json, "source"),
+			.events = json_get(json, "events", json_type_array),
+			.notices = json_get(json, "notices", json_type_array),
+		};
 }
 
 void sink_put_json(struct sink *sink, enum record_type type, struct json_object *json)
 {
-	struct record record = { .type = type, .json = json };
+	struct record record;
 
+	record_set_json(&record, type, json);
 	if (json)
 		sink->put(sink, &record);
 	json_object_put(json);

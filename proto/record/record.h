@@ -169,6 +169,37 @@ struct raw_record {
 
 #define RAW_RECORD_MAX (256 * KIB)
 
+/* What a `state` record is about. */
+enum condition {
+	CONDITION_UNKNOWN, /* of a later version */
+	CONDITION_NOTICE,
+	CONDITION_PAUSED,
+	CONDITION_THROTTLED,
+	CONDITION_ERROR,
+	CONDITION_MULTIPLEXED,
+	CONDITION_UNSAMPLED,
+	CONDITION_CPU_OFFLINE,
+	CONDITION_DETACHED,
+	CONDITION_COUNT,
+};
+
+struct state_record {
+	enum condition condition;
+	bool active; /* it begins; otherwise it ends, after @duration */
+	bool has_cpu;
+	uint32_t cpu, pid, tid; /* a pid or tid of 0 is absent */
+	uint64_t time, duration;
+	const char *reason; /* or NULL */
+};
+
+struct config_record {
+	uint64_t gen, time, gap;
+	bool has_gap;
+	const char *source;
+	struct json_object *events, *notices; /* arrays, or NULL */
+	const char *line; /* the encoded record, if it has no JSON */
+};
+
 struct record {
 	enum record_type type;
 	union {
@@ -177,7 +208,17 @@ struct record {
 		struct map_record map;
 		struct lost_record lost;
 		struct raw_record raw;
-		struct json_object *json; /* header, config, state, end: whole, with "type" */
+		struct {
+			/*
+			 * A whole header, config, state or end. Inside the daemon, a config or
+			 * state may have NULL here, and only the members below.
+			 */
+			struct json_object *json;
+			union {
+				struct config_record config;
+				struct state_record state;
+			};
+		};
 	};
 };
 
@@ -216,5 +257,8 @@ struct json_object *record_json_new(enum record_type type);
  */
 struct json_object *record_state_new(const char *state, bool active, uint64_t time,
 				     const char *reason);
+struct json_object *state_to_json(const struct state_record *state);
+/* Makes @record one of @type that borrows @json, and reads the members of a config or state. */
+void record_set_json(struct record *record, enum record_type type, struct json_object *json);
 /* Hands @json to @sink as a record of @type, and releases it. */
 void sink_put_json(struct sink *sink, enum record_type type, struct json_object *json);
