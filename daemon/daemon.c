@@ -1,29 +1,21 @@
 /* SPDX-License-Identifier: MIT */
 #include "daemon.h"
 
-#include <malloc.h>
-#include <pwd.h>
 #include <signal.h>
 #include <sys/resource.h>
 
-#include "core/loop_memory.h"
-#include "metrics/meter.h"
+#include "core/privilege.h"
 #include "metrics/metrics.h"
 #include "notify.h"
-#include "core/privilege.h"
-#include "rpc/connection.h"
 #include "rpc/server.h"
-#include "session/configured.h"
+#include "session/load.h"
 #include "session/saved.h"
 #include "session/session.h"
-#include "core/timer.h"
 
 #define DEFAULT_CONFIG "/etc/dsd/dsd.conf"
 #define DEFAULT_SOCKET "/run/dsd/dsd.sock"
 #define DEFAULT_STATE_DIR "/var/lib/dsd"
 #define SHUTDOWN_TIME (3 * NS_PER_S) /* for the watchers to take the rest of their streams */
-
-DEFINE_CLEANUP(struct event_config, event_config_free)
 
 int daemon_load_config(const struct options *options, struct config **ret, struct error *err)
 {
@@ -38,16 +30,12 @@ int daemon_load_config(const struct options *options, struct config **ret, struc
 	return 0;
 }
 
-static void daemon_reload(int number, short what, void *context)
+static void daemon_reload(struct daemon *daemon)
 {
-	struct daemon *daemon = context;
 	CLEANUP(config_freep) struct config *config = NULL;
 	struct error err;
-	bool whole;
 
-	if (daemon->stopping)
-		return;
-
+	daemon->reload_asked = false;
 	notify_reloading(daemon->notify);
 	if (daemon_load_config(&daemon->options, &config, &err) < 0 ||
 	    metrics_move(daemon->metrics, config->metrics, &err) < 0) {
@@ -56,76 +44,50 @@ static void daemon_reload(int number, short what, void *context)
 		notify_ready(daemon->notify, err.message);
 		return;
 	}
-	config_free(daemon->config);
-	daemon->config = STEAL(config);
-	connections_review(daemon);
-	whole = configured_apply(daemon, &err) >= 0;
-	metrics_note_config(daemon->metrics, whole);
-	log_line(LOG_INFO, "reloaded the config%s", whole ? "" : ", but not all of its sessions");
-	notify_ready(daemon->notify, whole ? NULL : err.message);
+	SWAP(*daemon->config, *config);
+	connections_recheck(&daemon->connections);
+	sessions_load_config(&daemon->sessions);
+	daemon->phase = DAEMON_RELOADING;
 }
 
-static void daemon_trim(int fd, short what, void *context)
+/* The sessions of a start or a reload are all in place. */
+static void daemon_ready(struct daemon *daemon)
 {
-	malloc_trim(0);
+	const char *trouble = daemon->sessions.load_error.message;
+
+	if (daemon->phase == DAEMON_STARTING) {
+		saved_follow_sessions(daemon->sessions.saved, true);
+		server_start(daemon->server);
+		log_line(LOG_INFO, "listening on %s", daemon->options.socket);
+	} else {
+		log_line(LOG_INFO, "reloaded the config%s",
+			 *trouble ? ", but not all of its sessions" : "");
+	}
+	metrics_note_config(daemon->metrics, !*trouble);
+	notify_ready(daemon->notify, *trouble ? trouble : NULL);
+	daemon->phase = DAEMON_SERVING;
 }
 
-void daemon_tidy(struct daemon *daemon)
+static void daemon_give_up(int fd, short what, void *daemon)
 {
-	if (daemon->tidy && !evtimer_pending(daemon->tidy, NULL))
-		timer_arm(daemon->tidy, NS_PER_S);
+	((struct daemon *)daemon)->phase = DAEMON_DONE;
 }
 
-static void daemon_give_up(int fd, short what, void *context)
-{
-	((struct daemon *)context)->done = true;
-}
-
-static void daemon_stop(int number, short what, void *context)
+static void daemon_signal(int number, short what, void *context)
 {
 	struct daemon *daemon = context;
 
-	daemon->done = daemon->stopping;
-	if (daemon->stopping)
-		return;
-
-	notify_stopping(daemon->notify);
-	saved_retry(daemon->saved);
-	daemon->stopping = true;
-	daemon->server = server_free(daemon->server);
-	sessions_shut_down(daemon);
-	connections_shut_down(daemon);
-	timer_arm(daemon->deadline, SHUTDOWN_TIME);
-}
-
-static int daemon_make_loop(struct daemon *daemon, struct error *err)
-{
-	CLEANUP(event_config_freep) struct event_config *wish = event_config_new();
-	const int numbers[] = { SIGHUP, SIGTERM, SIGINT };
-
-	if (!wish)
-		return error_oom(err);
-	event_config_require_features(wish, EV_FEATURE_ET);
-	event_config_set_flag(wish, EVENT_BASE_FLAG_NOLOCK | EVENT_BASE_FLAG_IGNORE_ENV |
-					    EVENT_BASE_FLAG_PRECISE_TIMER |
-					    EVENT_BASE_FLAG_NO_CACHE_TIME);
-	daemon->poller.base = daemon->base = event_base_new_with_config(wish);
-	daemon->deadline = daemon->base ? timer_new(daemon->base, daemon_give_up, daemon) : NULL;
-	daemon->tidy = daemon->base ? timer_new(daemon->base, daemon_trim, NULL) : NULL;
-	if (!daemon->deadline || !daemon->tidy)
-		return error_set(err, -EIO, REASON_FAILED, "cannot set up the event loop: %s",
-				 strerror(errno));
-
-	for (size_t i = 0; i < ARRAY_SIZE(numbers); i++) {
-		daemon->signals[i] =
-			event_watch(daemon->base, numbers[i], EV_SIGNAL | EV_PERSIST,
-				    numbers[i] == SIGHUP ? daemon_reload : daemon_stop, daemon);
-		if (!daemon->signals[i])
-			return error_oom(err);
+	if (number == SIGHUP) {
+		daemon->reload_asked = true;
+	} else if (daemon->phase >= DAEMON_STOPPING) {
+		daemon->phase = DAEMON_DONE;
+	} else {
+		daemon->phase = DAEMON_STOPPING;
+		notify_stopping(daemon->notify);
+		daemon->server = server_free(daemon->server);
+		sessions_shut_down(&daemon->sessions);
+		timer_arm(daemon->deadline, SHUTDOWN_TIME);
 	}
-	signal(SIGPIPE, SIG_IGN);
-	signal(SIGXFSZ, SIG_IGN);
-	return 0;
 }
 
 static uint64_t raise_limit(int resource)
@@ -138,85 +100,105 @@ static uint64_t raise_limit(int resource)
 	return limit.rlim_cur;
 }
 
+static int daemon_drop_privileges(struct daemon *daemon, struct error *err)
+{
+	struct host *host = &daemon->sessions.poller.host;
+	/* Debian's paranoid level 3 and breakpoints on kernel addresses take CAP_SYS_ADMIN. */
+	int r = privilege_drop(host->machine->paranoid > 2 || daemon->config->kernel_breakpoints,
+			       err);
+
+	host->may_monitor = privilege_has(CAP_PERFMON) || privilege_has(CAP_SYS_ADMIN);
+	host->may_lock = privilege_has(CAP_IPC_LOCK);
+	return r;
+}
+
 int daemon_start(struct daemon *daemon, const struct options *options, struct error *err)
 {
-	const char *socket = options->socket ?: DEFAULT_SOCKET;
-	const char *state_dir = options->state_dir;
+	const int signals[] = { SIGHUP, SIGTERM, SIGINT };
+	struct sessions *sessions = &daemon->sessions;
 	int r;
 
-	*daemon = (struct daemon){ .options = *options, .poller.stats = &daemon->stats };
-	list_init(&daemon->sessions);
-	list_init(&daemon->watchers);
-	list_init(&daemon->connections);
-	list_init(&daemon->meters);
-	list_init(&daemon->poller.targets);
-	daemon->max_descriptors = raise_limit(RLIMIT_NOFILE);
-	raise_limit(RLIMIT_MEMLOCK);
-	/* glibc aborts if memory is short at its first look-up, so that is not left to a request.
-	 */
-	getpwuid(0);
-	loop_memory_install();
+	*daemon = (struct daemon){ .options = *options };
+	daemon->options.socket = options->socket ?: DEFAULT_SOCKET;
 	/* A private daemon must not take over the sessions of the system's. */
-	if (!state_dir && streq(socket, DEFAULT_SOCKET))
-		state_dir = DEFAULT_STATE_DIR;
-
-	r = daemon_load_config(options, &daemon->config, err);
-	if (r >= 0)
-		r = poller_survey(&daemon->poller, err);
-	if (r >= 0)
-		r = daemon_make_loop(daemon, err);
-	if (r >= 0)
-		r = server_new(&daemon->server, daemon, socket, err);
-	if (r >= 0)
-		r = saved_new(&daemon->saved, daemon, state_dir, err);
-	if (r >= 0)
-		r = notify_new(&daemon->notify, daemon, err);
-	if (r >= 0)
-		r = metrics_new(&daemon->metrics, daemon, err);
-	if (r >= 0)
-		r = metrics_move(daemon->metrics, daemon->config->metrics, err);
-	if (r >= 0)
-		r = privilege_drop(daemon, err);
+	if (!options->state_dir && streq(daemon->options.socket, DEFAULT_SOCKET))
+		daemon->options.state_dir = DEFAULT_STATE_DIR;
+	raise_limit(RLIMIT_MEMLOCK);
+	r = loop_open(err) ?: daemon_load_config(options, &daemon->config, err);
 	if (r < 0)
 		return r;
 
-	configured_apply(daemon, NULL);
-	saved_restore(daemon->saved);
-	metrics_note_config(daemon->metrics, true);
-	log_line(LOG_INFO, "listening on %s", socket);
-	notify_ready(daemon->notify, NULL);
+	sessions_init(sessions, daemon->config);
+	sessions->accounts.max_descriptors = raise_limit(RLIMIT_NOFILE);
+	connections_init(&daemon->connections, sessions);
+	daemon->metrics = metrics_new(sessions);
+	daemon->notify = notify_new(sessions);
+	daemon->deadline = timer_new(daemon_give_up, daemon);
+	for (size_t i = 0; i < ARRAY_SIZE(signals); i++)
+		daemon->signals[i] =
+			event_watch(signals[i], EV_SIGNAL | EV_PERSIST, daemon_signal, daemon);
+	signal(SIGPIPE, SIG_IGN);
+	signal(SIGXFSZ, SIG_IGN);
+
+	r = poller_survey(&sessions->poller, err);
+	if (r >= 0)
+		r = server_new(&daemon->server, &daemon->connections, daemon->options.socket, err);
+	if (r >= 0)
+		r = saved_new(&sessions->saved, sessions, daemon->options.state_dir, err);
+	if (r >= 0)
+		r = metrics_move(daemon->metrics, daemon->config->metrics, err);
+	if (r >= 0)
+		r = daemon_drop_privileges(daemon, err);
+	if (r < 0)
+		return r;
+
+	sessions_load_config(sessions);
+	sessions_load_saved(sessions);
 	return 0;
+}
+
+/* Between two turns of the loop: goes on to the next phase, if the present one is over. */
+static void daemon_advance(struct daemon *daemon)
+{
+	do {
+		if (daemon->phase == DAEMON_SERVING && daemon->reload_asked)
+			daemon_reload(daemon);
+		if (daemon->phase < DAEMON_SERVING && !sessions_are_loading(&daemon->sessions))
+			daemon_ready(daemon);
+	} while (daemon->phase == DAEMON_SERVING && daemon->reload_asked);
+
+	if (daemon->phase == DAEMON_STOPPING && list_empty(&daemon->sessions.all)) {
+		connections_shut_down(&daemon->connections);
+		if (list_empty(&daemon->connections.all))
+			daemon->phase = DAEMON_DONE;
+	}
+	notify_turn(daemon->notify);
 }
 
 int daemon_run(struct daemon *daemon, struct error *err)
 {
-	while (!daemon->done && !(daemon->stopping && list_empty(&daemon->connections))) {
-		daemon->turn++;
-		if (event_base_loop(daemon->base, EVLOOP_ONCE) < 0)
+	for (daemon_advance(daemon); daemon->phase != DAEMON_DONE; daemon_advance(daemon))
+		if (loop_turn(true) < 0)
 			return error_set(err, -EIO, REASON_FAILED, "the event loop failed: %s",
 					 strerror(errno));
-		notify_turn(daemon->notify);
-	}
 	return 0;
 }
 
 void daemon_done(struct daemon *daemon)
 {
-	daemon->stopping = true;
-	server_free(daemon->server);
-	sessions_shut_down(daemon);
-	connections_close(daemon);
-	saved_free(daemon->saved);
-	metrics_free(daemon->metrics);
-	meters_done(&daemon->meters);
-	notify_free(daemon->notify);
-	for (size_t i = 0; i < ARRAY_SIZE(daemon->signals); i++)
-		event_drop(daemon->signals[i]);
-	event_drop(daemon->deadline);
-	event_drop(daemon->tidy);
-	if (daemon->base)
-		event_base_free(daemon->base);
-	table_done_free(&daemon->accounts);
-	poller_done(&daemon->poller);
-	config_free(daemon->config);
+	daemon->phase = DAEMON_DONE;
+	if (daemon->config) {
+		server_free(daemon->server);
+		metrics_free(daemon->metrics);
+		sessions_shut_down(&daemon->sessions);
+		sessions_settle(&daemon->sessions);
+		connections_done(&daemon->connections);
+		sessions_done(&daemon->sessions);
+		notify_free(daemon->notify);
+		for (size_t i = 0; i < ARRAY_SIZE(daemon->signals); i++)
+			event_drop(daemon->signals[i]);
+		event_drop(daemon->deadline);
+		config_free(daemon->config);
+	}
+	loop_close();
 }

@@ -74,8 +74,7 @@ static int serve(const struct options *options, struct error *err)
 	struct daemon daemon;
 	int r;
 
-	/* Else glibc raises this threshold as large blocks are freed, and keeps their successors.
-	 */
+	/* Otherwise glibc raises these as large blocks are freed, and then keeps such memory. */
 	mallopt(M_MMAP_THRESHOLD, 512 * KIB);
 	mallopt(M_TRIM_THRESHOLD, 2 * MIB);
 

@@ -5,19 +5,17 @@
 #include <sys/eventfd.h>
 #include <systemd/sd-daemon.h>
 
-#include "daemon.h"
 #include "session/session.h"
-#include "core/timer.h"
 
 /* So that clients who come and go cannot flood PID 1. */
 #define STATUS_DELAY (250 * NS_PER_MS)
 
 struct notify {
-	struct daemon *daemon;
+	const struct sessions *sessions;
 	bool supervised;
 	int spare; /* sd_notify() opens a socket each time, and there may be no other descriptor */
 	struct event *watchdog, *update;
-	uint64_t interval; /* between two signs of life */
+	uint64_t interval; /* between two pings of the watchdog */
 	uint64_t told[STATE_COUNT]; /* sessions, as of the last status */
 	struct buf trouble;
 };
@@ -27,18 +25,11 @@ static void notify_hold_spare(struct notify *notify)
 	notify->spare = notify->supervised ? eventfd(0, EFD_CLOEXEC) : -1;
 }
 
-static void count_sessions(struct daemon *daemon, uint64_t ret[STATE_COUNT])
-{
-	memset(ret, 0, STATE_COUNT * sizeof(*ret));
-	list_for_each(struct session, session, &daemon->sessions, in_daemon)
-		ret[session->state]++;
-}
-
 static void notify_send(struct notify *notify, const char *assignments)
 {
 	CLEANUP(buf_done) struct buf status = { 0 };
 
-	count_sessions(notify->daemon, notify->told);
+	sessions_count(notify->sessions, notify->told);
 	for (size_t state = 0; state < STATE_COUNT; state++)
 		if (notify->told[state])
 			buf_printf(&status, "%s%" PRIu64 " %s",
@@ -63,7 +54,7 @@ static void notify_alive(int fd, short what, void *context)
 	closep(&notify->spare);
 	r = sd_notify(0, "WATCHDOG=1");
 	notify_hold_spare(notify);
-	/* After a sign that was lost, a whole interval would be too late. */
+	/* After a ping that was lost, a whole interval would be too late. */
 	timer_arm(notify->watchdog, r < 0 ? notify->interval / 8 : notify->interval);
 }
 
@@ -71,10 +62,10 @@ void notify_turn(struct notify *notify)
 {
 	uint64_t now[STATE_COUNT];
 
-	if (!notify->supervised || notify->daemon->stopping ||
+	if (!notify->supervised || notify->sessions->stopping ||
 	    evtimer_pending(notify->update, NULL))
 		return;
-	count_sessions(notify->daemon, now);
+	sessions_count(notify->sessions, now);
 	if (memcmp(now, notify->told, sizeof(now)) != 0)
 		timer_arm(notify->update, STATUS_DELAY);
 }
@@ -113,27 +104,20 @@ struct notify *notify_free(struct notify *notify)
 	return NULL;
 }
 
-DEFINE_CLEANUP(struct notify, notify_free)
-
-int notify_new(struct notify **ret, struct daemon *daemon, struct error *err)
+struct notify *notify_new(const struct sessions *sessions)
 {
-	CLEANUP(notify_freep) struct notify *notify = calloc(1, sizeof(*notify));
-	uint64_t patience_us;
+	struct notify *notify = calloc(1, sizeof(*notify));
+	uint64_t timeout_us;
 
-	if (!notify)
-		return error_oom(err);
-	notify->daemon = daemon;
+	notify->sessions = sessions;
 	notify->supervised = getenv("NOTIFY_SOCKET");
 	notify_hold_spare(notify);
-	notify->watchdog = timer_new(daemon->base, notify_alive, notify);
-	notify->update = timer_new(daemon->base, notify_update, notify);
-	if (!notify->watchdog || !notify->update)
-		return error_oom(err);
+	notify->watchdog = timer_new(notify_alive, notify);
+	notify->update = timer_new(notify_update, notify);
 
-	if (sd_watchdog_enabled(false, &patience_us) > 0) {
-		notify->interval = patience_us / 2 * NS_PER_US;
+	if (sd_watchdog_enabled(false, &timeout_us) > 0) {
+		notify->interval = timeout_us / 2 * NS_PER_US;
 		timer_arm(notify->watchdog, notify->interval);
 	}
-	*ret = STEAL(notify);
-	return 0;
+	return notify;
 }

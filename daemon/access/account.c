@@ -1,12 +1,11 @@
 /* SPDX-License-Identifier: MIT */
-/* The rate quotas are debts that melt away at the allowed rate. */
+/* A rate quota is a leaky bucket: use adds to a debt, which shrinks at the allowed rate. */
 #include "access/account.h"
 
 #include <inttypes.h>
 #include <pwd.h>
 
 #include "base/units.h"
-#include "session/session.h"
 
 #define HOUR (3600 * NS_PER_S)
 #define UNLIMITED_KEY BIT(32) /* root in a user namespace has uid 0 too, and has limits */
@@ -16,29 +15,26 @@ static uint64_t account_key(uid_t uid, bool unlimited)
 	return uid | (unlimited ? UNLIMITED_KEY : 0);
 }
 
-struct account *account_get(struct daemon *daemon, const struct peer *peer)
+struct account *account_get(struct accounts *all, const struct peer *peer)
 {
 	const bool unlimited = peer->level == LEVEL_ROOT;
 	const uint64_t key = account_key(peer->uid, unlimited);
-	struct account *account = table_get(&daemon->accounts, key);
+	struct account *account = table_get(&all->by_uid, key);
 
 	if (!account) {
-		account = calloc(1, sizeof(*account));
-		if (!account || table_put(&daemon->accounts, key, account) < 0) {
-			free(account);
-			return NULL;
-		}
-		*account = (struct account){ daemon, peer->uid, .unlimited = unlimited };
+		account = malloc(sizeof(*account));
+		*account = (struct account){ all, peer->uid, .unlimited = unlimited };
+		table_put(&all->by_uid, key, account);
 	}
 	account->refs++;
 	return account;
 }
 
-/* One that owes BTS time stays, or leaving would wipe the debt. */
+/* An account that owes BTS time is kept, or reconnecting would clear the debt. */
 struct account *account_unref(struct account *account)
 {
 	if (account && !--account->refs && !account->bts_ns)
-		free(table_remove(&account->daemon->accounts,
+		free(table_remove(&account->all->by_uid,
 				  account_key(account->uid, account->unlimited)));
 	return NULL;
 }
@@ -54,31 +50,6 @@ const char *account_name(struct account *account)
 	return account->name;
 }
 
-static void cost_add(struct sampler_cost *sum, const struct sampler *sampler)
-{
-	sum->descriptors += sampler->cost.descriptors;
-	sum->memory += sampler->cost.memory;
-}
-
-struct usage account_usage(const struct daemon *daemon, const struct account *account,
-			   const struct session *except)
-{
-	struct usage usage = { 0 };
-
-	list_for_each(struct session, session, &daemon->sessions, in_daemon) {
-		if (account ? session->account != account : session->account->unlimited)
-			continue;
-		usage.sessions++;
-		if (session->sampler && session != except)
-			cost_add(&usage.cost, session->sampler);
-		if (session->target && session->target->kind == TARGET_TASKS) {
-			cost_add(&usage.cost, session->target->tracker);
-			usage.tables += target_memory(session->target);
-		}
-	}
-	return usage;
-}
-
 static uint64_t left_of(uint64_t limit, uint64_t used)
 {
 	return limit > used ? limit - used : 0;
@@ -88,17 +59,14 @@ static uint64_t left_of(uint64_t limit, uint64_t used)
  * Of the process's descriptors, all users' events get five eighths, one user's half of that, and
  * their connections a quarter. The rest is root's and the daemon's own.
  */
-struct sampler_cost account_allowance(const struct account *account, const struct session *session)
+struct cost account_allowance(const struct account *account, struct cost own, struct cost all)
 {
-	const struct daemon *daemon = account->daemon;
-	const struct limits *limits = &daemon->config->limits;
-	const struct sampler_cost own = account_usage(daemon, account, session).cost;
-	const struct sampler_cost all = account_usage(daemon, NULL, session).cost;
-	const uint64_t pool = daemon->max_descriptors / 8 * 5;
+	const struct limits *limits = account->all->limits;
+	const uint64_t pool = account->all->max_descriptors / 8 * 5;
 
 	if (account->unlimited)
-		return (struct sampler_cost){ UINT64_MAX, UINT64_MAX };
-	return (struct sampler_cost){
+		return (struct cost){ UINT64_MAX, UINT64_MAX };
+	return (struct cost){
 		MIN(left_of(MIN(limits->max_descriptors, pool / 2), own.descriptors),
 		    left_of(pool, all.descriptors)),
 		MIN(left_of(limits->max_ring_memory, own.memory),
@@ -106,7 +74,7 @@ struct sampler_cost account_allowance(const struct account *account, const struc
 	};
 }
 
-int account_check_cost(struct sampler_cost cost, struct sampler_cost allowance, struct error *err)
+int account_check_cost(struct cost cost, struct cost allowance, struct error *err)
 {
 	if (cost.memory > allowance.memory)
 		return error_set(err, -EDQUOT, REASON_QUOTA,
@@ -125,9 +93,8 @@ int account_check_cost(struct sampler_cost cost, struct sampler_cost allowance, 
 
 int account_check_connection(const struct account *account, struct error *err)
 {
-	const struct daemon *daemon = account->daemon;
-	const uint64_t pool = daemon->max_descriptors / 4;
-	const uint64_t most = MIN(daemon->config->limits.max_connections, pool / 2);
+	const uint64_t pool = account->all->max_descriptors / 4;
+	const uint64_t most = MIN(account->all->limits->max_connections, pool / 2);
 
 	if (account->unlimited)
 		return 0;
@@ -136,7 +103,7 @@ int account_check_connection(const struct account *account, struct error *err)
 				 "you have %" PRIu64 " connections to dsd, which is your quota; "
 				 "close some, or have max-connections raised",
 				 account->connections);
-	if (daemon->n_connections >= pool)
+	if (account->all->connections >= pool)
 		return error_set(
 			err, -EDQUOT, REASON_QUOTA,
 			"dsd has as many connections as its limit of open files allows; try "
@@ -148,36 +115,36 @@ void account_charge(struct account *account, int64_t bytes)
 {
 	account->queued += (uint64_t)bytes;
 	if (!account->unlimited)
-		account->daemon->queued += (uint64_t)bytes;
+		account->all->queued += (uint64_t)bytes;
 }
 
 bool account_is_full(const struct account *account)
 {
-	const struct limits *limits = &account->daemon->config->limits;
+	const struct limits *limits = account->all->limits;
 
 	return !account->unlimited && (account->queued > limits->max_queue_memory ||
-				       account->daemon->queued > limits->total_memory / 2);
+				       account->all->queued > limits->total_memory / 2);
 }
 
 /* Takes @amount in every @period off *@debt, for the time from *@since to now. */
-static void melt(uint64_t *debt, uint64_t *since, uint64_t amount, uint64_t period)
+static void pay_off(uint64_t *debt, uint64_t *since, uint64_t amount, uint64_t period)
 {
 	uint64_t now = now_ns();
-	unsigned __int128 melted = (unsigned __int128)(now - *since) * amount / period;
+	unsigned __int128 paid = (unsigned __int128)(now - *since) * amount / period;
 
-	if (!melted && *debt)
+	if (!paid && *debt)
 		return;
-	*debt = melted < *debt ? *debt - (uint64_t)melted : 0;
+	*debt = paid < *debt ? *debt - (uint64_t)paid : 0;
 	*since = now;
 }
 
 uint64_t account_spend_samples(struct account *account, uint64_t samples)
 {
-	const uint64_t rate = account->daemon->config->limits.max_sample_rate;
+	const uint64_t rate = account->all->limits->max_sample_rate;
 
 	if (account->unlimited)
 		return 0;
-	melt(&account->samples, &account->samples_since, rate, NS_PER_S);
+	pay_off(&account->samples, &account->samples_since, rate, NS_PER_S);
 	account->samples += samples;
 	/* A second's worth may be owed, so that a burst passes. */
 	if (account->samples <= rate)
@@ -187,11 +154,11 @@ uint64_t account_spend_samples(struct account *account, uint64_t samples)
 
 int account_spend_bts(struct account *account, uint64_t ns, struct error *err)
 {
-	const uint64_t most = account->daemon->config->limits.max_bts_time;
+	const uint64_t most = account->all->limits->max_bts_time;
 
 	if (account->unlimited)
 		return 0;
-	melt(&account->bts_ns, &account->bts_since, most, HOUR);
+	pay_off(&account->bts_ns, &account->bts_since, most, HOUR);
 	account->bts_ns += ns;
 	if (account->bts_ns < most)
 		return 0;

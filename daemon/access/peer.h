@@ -2,9 +2,7 @@
 /* Who a client is. It comes from the socket, never from a request. */
 #pragma once
 
-#include <sys/types.h>
-
-#include "base/error.h"
+#include "core/config.h"
 
 enum level {
 	LEVEL_USER,
@@ -15,14 +13,12 @@ enum level {
 
 extern const char *const level_names[LEVEL_COUNT];
 
-#define NO_GROUP ((gid_t)-1)
-
 struct peer {
 	uid_t uid;
 	gid_t gid;
 	pid_t pid; /* for the log; 0 if unknown */
 	enum level level;
-	gid_t member_of; /* the group that it owes LEVEL_GROUP to, or NO_GROUP */
+	gid_t member_of; /* the group that gives it LEVEL_GROUP, or NO_GROUP */
 	ino_t user_ns; /* 0 if unknown */
 	bool shares_pids; /* it is known to be in the daemon's pid namespace */
 };

@@ -1,10 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "access/policy.h"
 
-#include <linux/capability.h>
-
 #include "core/privilege.h"
-#include "session/session.h"
 
 static int needs_group(const struct config *config, const char *what, const char *instead,
 		       struct error *err)
@@ -46,20 +43,20 @@ int policy_check_spec(const struct config *config, const struct peer *peer, cons
 	return 0;
 }
 
-int policy_check_plan(const struct daemon *daemon, const struct peer *peer, const struct plan *plan,
+int policy_check_plan(const struct config *config, const struct peer *peer, const struct plan *plan,
 		      struct error *err)
 {
 	if (plan->kernel_breakpoint && peer->level != LEVEL_ROOT)
 		return needs_root("a breakpoint on a kernel address reveals the kernel's layout",
 				  "give an address in your process", err);
-	if (plan->kernel_breakpoint && !privilege_has(daemon, CAP_SYS_ADMIN))
+	if (plan->kernel_breakpoint && !privilege_has(CAP_SYS_ADMIN))
 		return error_set(
 			err, -EACCES, REASON_DENIED,
 			"a breakpoint on a kernel address takes CAP_SYS_ADMIN, which dsd does "
 			"not keep; set `kernel-breakpoints = yes` under [daemon] and restart "
 			"it");
 	if (plan->raw && peer->level == LEVEL_USER)
-		return needs_group(daemon->config, plan->bts ? "BTS" : "a raw event",
+		return needs_group(config, plan->bts ? "BTS" : "a raw event",
 				   "use an event that `dsctl events` names", err);
 	return 0;
 }
@@ -74,21 +71,21 @@ int policy_check_pids(const struct peer *peer, struct error *err)
 			 "container, or a dsd inside it");
 }
 
-bool policy_owns(const struct peer *peer, const struct session *session)
+bool policy_owns(const struct peer *peer, const struct ownership *session)
 {
 	const struct peer *owner = &session->owner;
 
-	if (session->kind == SESSION_CONFIG || peer->uid != owner->uid)
+	if (session->configured || peer->uid != owner->uid)
 		return false;
 	/* One uid can come with fewer rights, from another login or from a sandbox. */
 	if (peer->level == LEVEL_ROOT || owner->level == LEVEL_ROOT)
 		return peer->level == owner->level;
-	if (spec_is_wide(&session->spec))
+	if (session->wide)
 		return peer->level == LEVEL_GROUP;
 	return peer->gid == owner->gid && peer->user_ns == owner->user_ns;
 }
 
-bool policy_may_watch(const struct peer *peer, const struct session *session)
+bool policy_may_watch(const struct peer *peer, const struct ownership *session)
 {
 	/* The very name of such an event is a kernel address. */
 	if (session->root_only)
@@ -96,12 +93,12 @@ bool policy_may_watch(const struct peer *peer, const struct session *session)
 	return peer->level != LEVEL_USER || policy_owns(peer, session);
 }
 
-bool policy_may_change(const struct peer *peer, const struct session *session)
+bool policy_may_change(const struct peer *peer, const struct ownership *session)
 {
 	return peer->level == LEVEL_ROOT || policy_owns(peer, session);
 }
 
-struct view policy_view(const struct peer *peer, const struct session *session)
+struct view policy_view(const struct peer *peer, const struct ownership *session)
 {
 	struct view view = VIEW_ALL;
 
@@ -112,7 +109,7 @@ struct view policy_view(const struct peer *peer, const struct session *session)
 	view.allowed = fields_with(SEE_ANY);
 	if (peer->level == LEVEL_GROUP)
 		view.allowed |= fields_with(SEE_GROUP);
-	if (!spec_is_wide(&session->spec) && policy_owns(peer, session))
+	if (!session->wide && policy_owns(peer, session))
 		view.allowed |= fields_with(SEE_OWNER);
 	return view;
 }

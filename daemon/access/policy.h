@@ -2,25 +2,32 @@
 /* Who may ask for what, and see what. The kernel checks only the daemon's rights. */
 #pragma once
 
-#include "daemon.h"
+#include "access/peer.h"
 #include "pmu/plan.h"
 #include "filter/view.h"
 
-struct session;
+/* What the policy needs to know about a session. */
+struct ownership {
+	struct peer owner;
+	bool configured; /* it comes from the config file, and is nobody's own */
+	bool wide; /* it samples CPUs, and so everybody's tasks */
+	bool root_only;
+	uint64_t kernel_start;
+};
 
 int policy_check_connect(const struct config *config, const struct peer *peer, struct error *err);
 /* What can be judged from the request alone, and what only from its plan. */
 int policy_check_spec(const struct config *config, const struct peer *peer, const struct spec *spec,
 		      struct error *err);
-int policy_check_plan(const struct daemon *daemon, const struct peer *peer, const struct plan *plan,
+int policy_check_plan(const struct config *config, const struct peer *peer, const struct plan *plan,
 		      struct error *err);
 /* Whether the pids in a request of @peer mean what they mean to the daemon. */
 int policy_check_pids(const struct peer *peer, struct error *err);
 
-bool policy_owns(const struct peer *peer, const struct session *session);
-bool policy_may_watch(const struct peer *peer, const struct session *session);
-bool policy_may_change(const struct peer *peer, const struct session *session);
+bool policy_owns(const struct peer *peer, const struct ownership *session);
+bool policy_may_watch(const struct peer *peer, const struct ownership *session);
+bool policy_may_change(const struct peer *peer, const struct ownership *session);
 /* All that @peer may see of @session. */
-struct view policy_view(const struct peer *peer, const struct session *session);
+struct view policy_view(const struct peer *peer, const struct ownership *session);
 /* Refuses a filter on a field that @view withholds. */
 int policy_check_where(const struct view *view, const struct where *where, struct error *err);

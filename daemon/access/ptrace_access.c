@@ -51,7 +51,7 @@ static int in_user_namespace(int thread, ino_t user_ns)
 	return -errno;
 }
 
-static int own_failed(int code, uint32_t pid, struct error *err)
+static int ptrace_access_failed(int code, uint32_t pid, struct error *err)
 {
 	if (code == -ENOENT || code == -ESRCH)
 		return error_set(err, -ESRCH, REASON_NOT_FOUND,
@@ -84,20 +84,20 @@ int ptrace_access_check(const struct peer *owner, uint32_t pid, uint32_t tid,
 	snprintf(path, sizeof(path), "/proc/%u/task/%u", pid, tid);
 	thread = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
 	if (thread < 0 || fstatat(thread, "status", &st, 0) < 0)
-		return own_failed(-errno, pid, err);
+		return ptrace_access_failed(-errno, pid, err);
 	r = file_read(thread, "status", STATUS_MAX, &text);
 	if (r < 0)
-		return own_failed(r, pid, err);
+		return ptrace_access_failed(r, pid, err);
 
 	status = buf_string(&text);
 	state = status_value(status, "\nState:\t");
 	tgid = status_value(status, "\nTgid:\t");
 	capabilities = status_value(status, "\nCapPrm:\t");
 	if (!state || !tgid || !capabilities)
-		return own_failed(-EBADMSG, pid, err);
+		return ptrace_access_failed(-EBADMSG, pid, err);
 	*ret = (struct thread_facts){ (uint32_t)strtoul(tgid, NULL, 10), strchr("RD", *state) };
 	if (strchr("ZX", *state))
-		return own_failed(-ESRCH, pid, err);
+		return ptrace_access_failed(-ESRCH, pid, err);
 	if (!owner)
 		return 0;
 
@@ -109,7 +109,7 @@ int ptrace_access_check(const struct peer *owner, uint32_t pid, uint32_t tid,
 		return ptrace_access_refuse(pid, "holds capabilities", err);
 	/* An exiting thread gives up its memory first, and its files then belong to root. */
 	if (!status_value(status, "\nVmSize:\t"))
-		return own_failed(-ESRCH, pid, err);
+		return ptrace_access_failed(-ESRCH, pid, err);
 	if (st.st_uid != owner->uid)
 		return ptrace_access_refuse(pid, "is not dumpable", err);
 
@@ -118,7 +118,7 @@ int ptrace_access_check(const struct peer *owner, uint32_t pid, uint32_t tid,
 	if (r == -EACCES && tgkill((pid_t)ret->pid, (pid_t)tid, 0) < 0 && errno == ESRCH)
 		r = -ESRCH;
 	if (r < 0)
-		return own_failed(r, pid, err);
+		return ptrace_access_failed(r, pid, err);
 	return r ? 0 : ptrace_access_refuse(pid, "is outside your user namespace", err);
 }
 

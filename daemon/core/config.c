@@ -40,7 +40,7 @@ static const struct limit_key {
 static const char *const daemon_keys[] = { "group", "users", "metrics", "kernel-breakpoints" };
 static const char *const session_keys[] = { "keep", "file", "wait" };
 
-struct parser {
+struct config_parser {
 	struct config_handler handler;
 	struct config *config;
 	const char *path;
@@ -94,21 +94,15 @@ void session_config_done(struct session_config *session)
 	*session = (struct session_config){ 0 };
 }
 
-int session_config_copy(struct session_config *ret, const struct session_config *from)
+void session_config_copy(struct session_config *ret, const struct session_config *from)
 {
-	struct session_config copy = {
+	*ret = (struct session_config){
 		.name = strdup(from->name),
 		.file = from->file ? strdup(from->file) : NULL,
 		.keep = from->keep,
 		.wait = from->wait,
 	};
-
-	if (!copy.name || (from->file && !copy.file) || spec_copy(&copy.spec, &from->spec) < 0) {
-		session_config_done(&copy);
-		return -ENOMEM;
-	}
-	*ret = copy;
-	return 0;
+	spec_copy(&ret->spec, &from->spec);
 }
 
 struct config *config_free(struct config *config)
@@ -181,7 +175,7 @@ static int mark_seen(uint64_t *seen, size_t bit, const char *key, struct error *
 	return 0;
 }
 
-static int unknown_key(const struct parser *parser, const char *key, struct error *err)
+static int unknown_key(const struct config_parser *parser, const char *key, struct error *err)
 {
 	struct suggestion in_daemon = { key }, in_session = { key };
 	const struct suggestion *here = parser->session ? &in_session : &in_daemon;
@@ -217,7 +211,7 @@ static int set_limit(struct limits *limits, const struct limit_key *key, const c
 			 key->name, value, format_size(key->least).s);
 }
 
-static int parse_daemon_key(struct parser *parser, const char *key, const char *value,
+static int parse_daemon_key(struct config_parser *parser, const char *key, const char *value,
 			    struct error *err)
 {
 	struct config *config = parser->config;
@@ -249,7 +243,7 @@ static int parse_daemon_key(struct parser *parser, const char *key, const char *
 			 value);
 }
 
-static int set_file(const struct parser *parser, const char *value, struct error *err)
+static int set_file(const struct config_parser *parser, const char *value, struct error *err)
 {
 	const char *slash = strrchr(parser->path, '/');
 	int folder = slash && value[0] != '/' ? (int)(slash + 1 - parser->path) : 0;
@@ -261,7 +255,7 @@ static int set_file(const struct parser *parser, const char *value, struct error
 	return 0;
 }
 
-static int parse_session_key(struct parser *parser, const char *key, const char *value,
+static int parse_session_key(struct config_parser *parser, const char *key, const char *value,
 			     struct error *err)
 {
 	struct session_config *session = parser->session;
@@ -287,7 +281,7 @@ static int parse_session_key(struct parser *parser, const char *key, const char 
 static int parse_key(struct config_handler *handler, const char *key, const char *value,
 		     struct error *err)
 {
-	struct parser *parser = container_of(handler, struct parser, handler);
+	struct config_parser *parser = container_of(handler, struct config_parser, handler);
 
 	if (!parser->in_section)
 		return error_set(err, -EINVAL, REASON_INVALID,
@@ -303,7 +297,7 @@ static int parse_key(struct config_handler *handler, const char *key, const char
 
 static int end_section(struct config_handler *handler, struct error *err)
 {
-	struct parser *parser = container_of(handler, struct parser, handler);
+	struct config_parser *parser = container_of(handler, struct config_parser, handler);
 	const struct session_config *session = STEAL(parser->session);
 	const char *fault = NULL;
 
@@ -327,7 +321,7 @@ static int end_section(struct config_handler *handler, struct error *err)
 static int begin_section(struct config_handler *handler, const char *kind, const char *name,
 			 struct error *err)
 {
-	struct parser *parser = container_of(handler, struct parser, handler);
+	struct config_parser *parser = container_of(handler, struct config_parser, handler);
 	struct config *config = parser->config;
 
 	parser->in_section = true;
@@ -358,7 +352,7 @@ int config_parse(struct config **ret, const char *path, const char *text, size_t
 		 struct error *err)
 {
 	CLEANUP(config_freep) struct config *config = calloc(1, sizeof(*config));
-	struct parser parser = { { begin_section, parse_key, end_section }, config, path };
+	struct config_parser parser = { { begin_section, parse_key, end_section }, config, path };
 	int r;
 
 	if (!config)

@@ -2,12 +2,12 @@
 /* The config file. */
 #pragma once
 
-#include "access/peer.h"
 #include "spec/spec.h"
 
 #define CONFIG_SIZE_MAX MIB
 #define SESSION_NAME_MAX 64
 #define KEEP_MAX (86400 * NS_PER_S)
+#define NO_GROUP ((gid_t)-1)
 
 /* The max_ ones are per user, and do not bind root. */
 struct limits {
@@ -53,5 +53,5 @@ const struct session_config *config_session(const struct config *config, const c
 struct json_object *limits_to_json(const struct limits *limits);
 
 int session_name_check(const char *name, struct error *err);
-int session_config_copy(struct session_config *ret, const struct session_config *from);
+void session_config_copy(struct session_config *ret, const struct session_config *from);
 void session_config_done(struct session_config *session);

@@ -18,12 +18,12 @@ void log_open(void)
 {
 	const char *stream = getenv("JOURNAL_STREAM");
 	struct stat st;
-	char own[48];
+	char ours[48];
 
 	if (!stream || fstat(STDERR_FILENO, &st) < 0)
 		return;
-	snprintf(own, sizeof(own), "%ju:%ju", (uintmax_t)st.st_dev, (uintmax_t)st.st_ino);
-	if (streq(stream, own))
+	snprintf(ours, sizeof(ours), "%ju:%ju", (uintmax_t)st.st_dev, (uintmax_t)st.st_ino);
+	if (streq(stream, ours))
 		journal = socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 	if (journal >= 0)
 		setsockopt(journal, SOL_SOCKET, SO_SNDBUF, &(int){ JOURNAL_BUFFER }, sizeof(int));
@@ -73,8 +73,6 @@ static int write_journal(int priority, const struct audit *audit, const char *me
 		buf_printf(&fields, "DSD_CLIENT_UID=%u\n", audit->uid);
 	if (audit->pid)
 		buf_printf(&fields, "DSD_CLIENT_PID=%d\n", audit->pid);
-	if (fields.failed)
-		return -ENOMEM;
 
 	if (sendto(journal, fields.data, fields.len, MSG_NOSIGNAL, (const struct sockaddr *)&to,
 		   sizeof(to)) < 0)
@@ -90,9 +88,7 @@ static void log_write(int priority, const struct audit *audit, const char *forma
 
 	vsnprintf(text, sizeof(text), format, args);
 	buf_add_printable(&message, text);
-	if (message.failed)
-		write_stderr("out of memory for a log line");
-	else if (journal < 0 || write_journal(priority, audit, buf_string(&message)) < 0)
+	if (journal < 0 || write_journal(priority, audit, buf_string(&message)) < 0)
 		write_stderr(buf_string(&message));
 }
 

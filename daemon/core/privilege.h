@@ -1,10 +1,13 @@
 /* SPDX-License-Identifier: MIT */
+/* The daemon's Linux capabilities. */
 #pragma once
 
-#include "daemon.h"
+#include <linux/capability.h>
 
-/* Gives up, for good, every capability that this machine and this config do not need. */
-int privilege_drop(struct daemon *daemon, struct error *err);
-/* The names of those that it kept. */
-struct json_object *privilege_to_json(const struct daemon *daemon);
-bool privilege_has(const struct daemon *daemon, int capability);
+#include "base/error.h"
+
+/* Gives up, for good, every capability that the daemon has no use for. */
+int privilege_drop(bool needs_admin, struct error *err);
+bool privilege_has(int capability);
+/* The names of those that it has kept, then NULL. */
+const char *const *privilege_names(void);

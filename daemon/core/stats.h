@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The daemon's running totals. They only grow, and say nothing of any one user. */
+/* The daemon's running totals. They only grow, and reveal nothing about any one user. */
 #pragma once
 
 #include "stream/balance.h"
@@ -65,3 +65,5 @@ struct stats {
 	uint64_t broken_invariants;
 	struct durations gaps, drains;
 };
+
+extern struct stats stats;

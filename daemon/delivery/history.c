@@ -5,7 +5,7 @@
 
 #define BLOCK_SIZE (64 * KIB)
 
-void block_unref(struct block *block)
+void history_block_unref(struct history_block *block)
 {
 	if (--block->refs)
 		return;
@@ -14,37 +14,37 @@ void block_unref(struct block *block)
 	free(block);
 }
 
-static void history_fold(struct history *history, const struct packed *packed)
+void kept_config_set(struct kept_config *kept, uint64_t gen, const char *line)
 {
-	struct record record;
+	free(kept->line);
+	*kept = (struct kept_config){ gen, line ? strdup(line) : NULL };
+}
 
-	if (packed->type != RECORD_TASK && packed->type != RECORD_MAP &&
-	    packed->type != RECORD_CONFIG && packed->type != RECORD_STATE)
-		return;
-	if (unpack_record(packed, &record) < 0)
-		return;
-
-	if (record.type == RECORD_CONFIG) {
-		json_object_put(history->base_config);
-		history->base_config = record.json;
-	} else if (record.type == RECORD_STATE) {
-		/* No exit record will ever come for it. */
-		if (streq(json_get_string(record.json, "state") ?: "", "detached"))
-			tasks_forget(history->base, (uint32_t)json_get_uint(record.json, "pid"));
-		json_object_put(record.json);
-	} else {
-		tasks_apply(history->base, &record);
-	}
+/* Adds a record that leaves the history to its base. */
+static void history_fold(struct history *history, struct record *record)
+{
+	if (record->type == RECORD_CONFIG)
+		kept_config_set(&history->base_config, record->config.gen, record->config.line);
+	else if (record->type == RECORD_STATE && record->state.condition == CONDITION_DETACHED)
+		tasks_forget(history->base, record->state.pid); /* no exit record will come */
+	else
+		tasks_apply(history->base, record);
 }
 
 static void history_drop_oldest(struct history *history)
 {
-	struct block *block = history->oldest;
+	struct history_block *block = history->oldest;
 
 	for (size_t at = 0; at < block->len;) {
 		const struct packed *packed = (const void *)((const char *)block->data + at);
+		struct record record;
 
-		history_fold(history, packed);
+		record.type = packed->type;
+
+		if (!record_is_sample(&record)) {
+			unpack_record(packed, &record);
+			history_fold(history, &record);
+		}
 		at += packed->size;
 	}
 
@@ -53,7 +53,7 @@ static void history_drop_oldest(struct history *history)
 	history->oldest = block->next;
 	if (!history->oldest)
 		history->newest = NULL;
-	block_unref(block);
+	history_block_unref(block);
 }
 
 void history_expire(struct history *history, uint64_t now)
@@ -66,14 +66,13 @@ static bool history_is_full(const struct history *history, size_t more)
 {
 	const struct account *account = history->account;
 
-	return history->bytes + history->names.bytes + more >
-		       account->daemon->config->limits.history_size ||
+	return history->bytes + history->names.bytes + more > account->all->limits->history_size ||
 	       account_is_full(account);
 }
 
-static struct block *history_add_block(struct history *history, size_t size)
+static struct history_block *history_add_block(struct history *history, size_t size)
 {
-	struct block *block;
+	struct history_block *block;
 
 	while (history->oldest && history_is_full(history, size)) {
 		history_drop_oldest(history);
@@ -83,7 +82,7 @@ static struct block *history_add_block(struct history *history, size_t size)
 	block = malloc(sizeof(*block) + size);
 	if (!block)
 		return NULL;
-	*block = (struct block){ .refs = 1, .account = history->account, .size = size };
+	*block = (struct history_block){ .refs = 1, .account = history->account, .size = size };
 	block->account->refs++;
 	account_charge(block->account, (int64_t)size);
 
@@ -96,25 +95,19 @@ static struct block *history_add_block(struct history *history, size_t size)
 /* A history has no holes: without memory for a record, it starts again after that one. */
 static void history_restart(struct history *history, const struct record *record)
 {
+	struct record copy = *record;
+
 	while (history->oldest)
 		history_drop_oldest(history);
 	buf_done(&history->scratch);
 	history->capped = history->since = history->latest + 1;
-
-	if (record->type == RECORD_CONFIG) {
-		json_object_put(history->base_config);
-		history->base_config = json_object_get(record->json);
-	} else if (record->type == RECORD_TASK || record->type == RECORD_MAP) {
-		struct record copy = *record;
-
-		tasks_apply(history->base, &copy);
-	}
+	history_fold(history, &copy);
 }
 
 static void history_add(struct history *history, const struct record *record, uint64_t time)
 {
 	struct buf *packed = &history->scratch;
-	struct block *block = history->newest;
+	struct history_block *block = history->newest;
 
 	history->latest = MAX(history->latest, time);
 	packed->len = 0;
@@ -150,8 +143,10 @@ void history_control(struct history *history, const struct tasks *tasks, struct 
 		announcer_change(&history->announcer, tasks, record);
 	else if (record->type == RECORD_LOST)
 		history_add(history, record, record->lost.time);
-	else if (record_is_json(record))
-		history_add(history, record, json_get_uint(record->json, "time"));
+	else if (record->type == RECORD_STATE)
+		history_add(history, record, record->state.time);
+	else if (record->type == RECORD_CONFIG)
+		history_add(history, record, record->config.time);
 }
 
 uint64_t history_held(const struct history *history, uint64_t now, uint64_t most, bool *shortened)
@@ -168,12 +163,12 @@ struct history *history_unref(struct history *history)
 	if (!history || --history->refs)
 		return NULL;
 
-	for (struct block *block = history->oldest, *next; block; block = next) {
+	for (struct history_block *block = history->oldest, *next; block; block = next) {
 		next = block->next;
-		block_unref(block);
+		history_block_unref(block);
 	}
 	tasks_free(history->base);
-	json_object_put(history->base_config);
+	free(history->base_config.line);
 	text_pool_done(&history->names);
 	announcer_done(&history->announcer);
 	buf_done(&history->scratch);
@@ -182,12 +177,9 @@ struct history *history_unref(struct history *history)
 	return NULL;
 }
 
-int history_new(struct history **ret, struct account *account, uint64_t keep)
+struct history *history_new(struct account *account, uint64_t keep)
 {
 	struct history *history = malloc(sizeof(*history));
-
-	if (!history)
-		return -ENOMEM;
 
 	*history = (struct history){
 		.refs = 1,
@@ -198,10 +190,6 @@ int history_new(struct history **ret, struct account *account, uint64_t keep)
 		.sink.put = history_put,
 	};
 	account->refs++;
-	if (tasks_new(&history->base) < 0) {
-		history_unref(history);
-		return -ENOMEM;
-	}
-	*ret = history;
-	return 0;
+	tasks_new(&history->base);
+	return history;
 }

@@ -9,14 +9,22 @@
 #include "stream/task_announcer.h"
 
 /* Immutable up to its length, so a playback shares it. */
-struct block {
+struct history_block {
 	unsigned int refs;
-	struct block *next; /* in the history; not a reference */
+	struct history_block *next; /* in the history; not a reference */
 	struct account *account; /* that pays for it, for as long as anyone holds it */
 	uint64_t last_time;
 	size_t len, size;
 	uint64_t data[];
 };
+
+/* A `config` record that owns its line. Zeroed is none. */
+struct kept_config {
+	uint64_t gen;
+	char *line;
+};
+
+void kept_config_set(struct kept_config *kept, uint64_t gen, const char *line);
 
 struct history {
 	unsigned int refs;
@@ -25,21 +33,21 @@ struct history {
 	uint64_t since; /* nothing is missing from this time on */
 	uint64_t latest; /* the time of the newest record */
 	uint64_t capped; /* the time up to which the memory cap has dropped records, or 0 */
-	struct block *oldest, *newest;
+	struct history_block *oldest, *newest;
 	size_t bytes;
 	struct tasks *base; /* as of the oldest block's start */
-	struct json_object *base_config;
+	struct kept_config base_config;
 	struct text_pool names;
 	struct task_announcer announcer;
 	struct sink sink;
 	struct buf scratch;
 };
 
-int history_new(struct history **ret, struct account *account, uint64_t keep);
+struct history *history_new(struct account *account, uint64_t keep);
 struct history *history_unref(struct history *history);
-void block_unref(struct block *block);
+void history_block_unref(struct history_block *block);
 
-/* The records of a session, as for a feed. */
+/* The records of a session, as for a view_stream. */
 void history_sample(struct history *history, const struct tasks *tasks,
 		    const struct process *process, const struct record *record, uint64_t time);
 void history_control(struct history *history, const struct tasks *tasks, struct record *record);

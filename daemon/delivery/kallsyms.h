@@ -2,18 +2,19 @@
 /* Names for kernel code, for clients who may know the function but not its address. */
 #pragma once
 
+#include "base/error.h"
 #include "base/text.h"
-#include "daemon.h"
 
-struct kallsyms;
+struct kernel_names;
 
-/* A reference to the daemon's table, which is read when the first is taken. */
-int kallsyms_get(struct kallsyms **ret, struct daemon *daemon, struct error *err);
-void kallsyms_unref(struct kallsyms *kallsyms);
-DEFINE_CLEANUP(struct kallsyms, kallsyms_unref)
-/* The function that holds @address, or NULL. Borrowed from the table. */
-const struct text *kallsyms_find(struct kallsyms *kallsyms, uint64_t address);
+/* A reference to the daemon's one table. The first begins to read it, which takes a while. */
+struct kernel_names *kernel_names_get(void);
+void kernel_names_unref(struct kernel_names *names);
+/* STEP_WAIT until it has been read for the first time. */
+int kernel_names_wait(const struct kernel_names *names, struct error *err);
+/* The function that holds @address, or NULL. Borrowed until the drain is over. */
+const struct text *kernel_names_find(struct kernel_names *names, uint64_t address);
 /* What stands for a frame that has no name. */
-const struct text *kallsyms_unknown(const struct kallsyms *kallsyms);
+const struct text *kernel_names_unknown(const struct kernel_names *names);
 /* Whether /proc/kallsyms shows this process any address. */
 bool kallsyms_are_readable(void);

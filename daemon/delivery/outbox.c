@@ -3,24 +3,24 @@
 
 #include <sys/socket.h>
 
-#include "core/timer.h"
+#include "core/loop.h"
 
 #define WRITE_PARTS 64
 #define PIECE_OVERHEAD 96
 
-struct chunk {
+struct outbox_chunk {
 	unsigned int refs;
 	size_t len;
 	char data[];
 };
 
-struct piece {
+struct outbox_piece {
 	struct list in_queue;
-	struct chunk *chunk;
+	struct outbox_chunk *chunk;
 	size_t written;
 };
 
-static void chunk_unref(struct chunk *chunk)
+static void chunk_unref(struct outbox_chunk *chunk)
 {
 	if (chunk && !--chunk->refs)
 		free(chunk);
@@ -37,7 +37,7 @@ static void outbox_charge(struct outbox *outbox, int64_t bytes)
 	account_charge(outbox->account, bytes);
 }
 
-static void outbox_pop(struct outbox *outbox, struct piece *piece)
+static void outbox_pop(struct outbox *outbox, struct outbox_piece *piece)
 {
 	outbox_charge(outbox, -(int64_t)(piece->chunk->len + PIECE_OVERHEAD));
 	list_remove(&piece->in_queue);
@@ -47,7 +47,7 @@ static void outbox_pop(struct outbox *outbox, struct piece *piece)
 
 static void outbox_clear(struct outbox *outbox)
 {
-	list_for_each(struct piece, piece, &outbox->queue, in_queue)
+	list_for_each(struct outbox_piece, piece, &outbox->queue, in_queue)
 		outbox_pop(outbox, piece);
 }
 
@@ -75,7 +75,7 @@ static bool outbox_send_queued(struct outbox *outbox)
 	struct iovec parts[WRITE_PARTS];
 	size_t n = 0, offered = 0, len;
 
-	list_for_each(struct piece, piece, &outbox->queue, in_queue) {
+	list_for_each(struct outbox_piece, piece, &outbox->queue, in_queue) {
 		parts[n] = (struct iovec){ piece->chunk->data + piece->written,
 					   piece->chunk->len - piece->written };
 		offered += parts[n].iov_len;
@@ -85,7 +85,7 @@ static bool outbox_send_queued(struct outbox *outbox)
 
 	len = outbox_send(outbox, parts, n);
 	offered -= len;
-	list_for_each(struct piece, piece, &outbox->queue, in_queue) {
+	list_for_each(struct outbox_piece, piece, &outbox->queue, in_queue) {
 		size_t taken = MIN(len, piece->chunk->len - piece->written);
 
 		piece->written += taken;
@@ -125,19 +125,17 @@ void outbox_kick(struct outbox *outbox)
 
 static int outbox_queue(struct outbox *outbox, struct shared_buf *shared, size_t written)
 {
-	struct piece *piece;
+	struct outbox_piece *piece;
 
 	if (!shared->copy) {
-		shared->copy = malloc(sizeof(struct chunk) + shared->len);
+		shared->copy = malloc(sizeof(struct outbox_chunk) + shared->len);
 		if (!shared->copy)
 			return -ENOMEM;
-		*shared->copy = (struct chunk){ 1, shared->len };
+		*shared->copy = (struct outbox_chunk){ 1, shared->len };
 		memcpy(shared->copy->data, shared->data, shared->len);
 	}
 
 	piece = malloc(sizeof(*piece));
-	if (!piece)
-		return -ENOMEM;
 	/* An event that is active cannot be added, so a kick is repeated afterwards. */
 	if (!outbox->queued) {
 		bool kicked = event_pending(outbox->writable, EV_WRITE, NULL);
@@ -148,7 +146,7 @@ static int outbox_queue(struct outbox *outbox, struct shared_buf *shared, size_t
 		if (kicked || outbox->broken)
 			outbox_kick(outbox);
 	}
-	*piece = (struct piece){ .chunk = shared->copy, .written = written };
+	*piece = (struct outbox_piece){ .chunk = shared->copy, .written = written };
 	piece->chunk->refs++;
 	list_append(&outbox->queue, &piece->in_queue);
 	outbox_charge(outbox, (int64_t)(shared->len + PIECE_OVERHEAD));
@@ -184,19 +182,17 @@ void outbox_close(struct outbox *outbox)
 	outbox_kick(outbox);
 }
 
-int outbox_init(struct outbox *outbox, int fd, struct account *account,
-		void (*progress)(struct outbox *outbox))
+void outbox_init(struct outbox *outbox, int fd, struct account *account,
+		 void (*progress)(struct outbox *outbox))
 {
 	*outbox = (struct outbox){ .fd = fd, .account = account, .progress = progress };
 	list_init(&outbox->queue);
-	outbox->writable = event_new(account->daemon->base, fd, EV_WRITE | EV_ET | EV_PERSIST,
-				     outbox_wake, outbox);
-	return outbox->writable ? 0 : -ENOMEM;
+	outbox->writable =
+		event_new(loop_base(), fd, EV_WRITE | EV_ET | EV_PERSIST, outbox_wake, outbox);
 }
 
 void outbox_done(struct outbox *outbox)
 {
-	if (outbox->writable)
-		outbox_clear(outbox);
+	outbox_clear(outbox);
 	outbox->writable = event_drop(outbox->writable);
 }

@@ -3,12 +3,13 @@
 #pragma once
 
 #include "access/account.h"
+#include "base/list.h"
 
-/* Bytes on offer to several outboxes. The first that must queue them makes a copy for all. */
+/* Bytes that go to several outboxes. The first that must queue them makes a copy for all. */
 struct shared_buf {
 	const char *data;
 	size_t len;
-	struct chunk *copy;
+	struct outbox_chunk *copy;
 };
 
 void shared_buf_done(struct shared_buf *shared);
@@ -25,8 +26,8 @@ struct outbox {
 	void (*progress)(struct outbox *outbox);
 };
 
-int outbox_init(struct outbox *outbox, int fd, struct account *account,
-		void (*progress)(struct outbox *outbox));
+void outbox_init(struct outbox *outbox, int fd, struct account *account,
+		 void (*progress)(struct outbox *outbox));
 void outbox_done(struct outbox *outbox);
 
 /* Writes what the socket takes and queues the rest. -ENOMEM means that nothing was written. */

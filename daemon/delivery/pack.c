@@ -1,8 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 #include "delivery/pack.h"
 
-#include "base/json.h"
-
 /* A member of struct sample. An array of any kind is a count or a mask, and a pointer. */
 union __attribute__((may_alias)) packed_member {
 	uint64_t word;
@@ -129,12 +127,12 @@ void pack_record(const struct record *record, uint64_t time, struct text_pool *n
 		pack_string(out, record->map.path);
 	} else if (record->type == RECORD_LOST) {
 		buf_add(out, &record->lost, sizeof(record->lost));
+	} else if (record->type == RECORD_STATE) {
+		buf_add(out, &record->state, sizeof(record->state));
+		pack_string(out, record->state.reason ?: "");
 	} else {
-		CLEANUP(buf_done) struct buf text = { 0 };
-
-		buf_add_json(&text, record->json);
-		out->failed |= text.failed;
-		pack_string(out, buf_string(&text));
+		pack_word(out, record->config.gen);
+		pack_string(out, record->config.line);
 	}
 
 	header.size = (uint32_t)(out->len - start);
@@ -142,7 +140,7 @@ void pack_record(const struct record *record, uint64_t time, struct text_pool *n
 		memcpy(out->data + start, &header, sizeof(header));
 }
 
-int unpack_record(const struct packed *packed, struct record *ret)
+void unpack_record(const struct packed *packed, struct record *ret)
 {
 	const char *content = (const char *)(packed + 1);
 
@@ -157,8 +155,13 @@ int unpack_record(const struct packed *packed, struct record *ret)
 		ret->map.path = content + sizeof(ret->map);
 	} else if (ret->type == RECORD_LOST) {
 		memcpy(&ret->lost, content, sizeof(ret->lost));
+	} else if (ret->type == RECORD_STATE) {
+		ret->json = NULL;
+		memcpy(&ret->state, content, sizeof(ret->state));
+		ret->state.reason = ret->state.reason ? content + sizeof(ret->state) : NULL;
 	} else {
-		return json_parse(content, strlen(content), &ret->json, NULL);
+		ret->json = NULL;
+		ret->config = (struct config_record){ .line = content + sizeof(ret->config.gen) };
+		memcpy(&ret->config.gen, content, sizeof(ret->config.gen));
 	}
-	return 0;
 }

@@ -14,8 +14,5 @@ struct packed {
 /* Appends @record. Event names go into @names, which must outlive the bytes. */
 void pack_record(const struct record *record, uint64_t time, struct text_pool *names,
 		 struct buf *out);
-/*
- * @ret borrows from @packed. A sample comes without the fields that a task table gives. The JSON of
- * a config or state is the caller's to release; without memory for it, this fails.
- */
-int unpack_record(const struct packed *packed, struct record *ret);
+/* @ret borrows from @packed. A sample comes without the fields that a task table gives. */
+void unpack_record(const struct packed *packed, struct record *ret);

@@ -2,7 +2,7 @@
 #include "delivery/playback.h"
 
 #include "delivery/pack.h"
-#include "core/timer.h"
+#include "core/loop.h"
 
 #define BLOCKS_PER_TURN 4
 
@@ -10,11 +10,11 @@ struct playback {
 	struct history *history; /* for its names */
 	struct account *payer;
 	uint64_t charged;
-	struct block **blocks;
+	struct history_block **blocks;
 	size_t n_blocks, next;
 	size_t last_len; /* the last block may have grown since */
 	uint64_t since;
-	struct json_object *config; /* in force at @since, until it is sent */
+	struct kept_config config; /* in force at @since, until it is sent */
 	struct tasks *tasks;
 	struct sink learn;
 	struct view_stream *stream;
@@ -28,10 +28,10 @@ struct playback *playback_free(struct playback *playback)
 	if (!playback)
 		return NULL;
 	while (playback->next < playback->n_blocks)
-		block_unref(playback->blocks[playback->next++]);
+		history_block_unref(playback->blocks[playback->next++]);
 	free(playback->blocks);
 	account_charge(playback->payer, -(int64_t)playback->charged);
-	json_object_put(playback->config);
+	free(playback->config.line);
 	tasks_free(playback->tasks);
 	view_stream_free(playback->stream);
 	event_drop(playback->timer);
@@ -51,11 +51,14 @@ static void playback_learn(struct sink *sink, struct record *record)
 
 static void playback_send_config(struct playback *playback)
 {
-	struct record record = { .type = RECORD_CONFIG, .json = STEAL(playback->config) };
+	struct record record;
 
-	if (record.json)
-		view_stream_control(playback->stream, playback->tasks, &record);
-	json_object_put(record.json);
+	if (likely(!playback->config.line))
+		return;
+	record = (struct record){ RECORD_CONFIG, .config = { playback->config.gen,
+							     .line = playback->config.line } };
+	view_stream_control(playback->stream, playback->tasks, &record);
+	free(STEAL(playback->config.line));
 }
 
 static void playback_take(struct playback *playback, const struct packed *packed)
@@ -66,13 +69,9 @@ static void playback_take(struct playback *playback, const struct packed *packed
 
 	if (early && !changes && packed->type != RECORD_CONFIG)
 		return;
-	if (unpack_record(packed, &record) < 0) {
-		playback->failed = true;
-		return;
-	}
+	unpack_record(packed, &record);
 	if (early && !changes) {
-		json_object_put(playback->config);
-		playback->config = record.json;
+		kept_config_set(&playback->config, record.config.gen, record.config.line);
 		return;
 	}
 	if (!early)
@@ -86,13 +85,11 @@ static void playback_take(struct playback *playback, const struct packed *packed
 	}
 	playback_learn(&playback->learn, &record);
 	view_stream_control(playback->stream, playback->tasks, &record);
-	if (record_is_json(&record))
-		json_object_put(record.json);
 }
 
 static void playback_play_block(struct playback *playback)
 {
-	struct block *block = playback->blocks[playback->next++];
+	struct history_block *block = playback->blocks[playback->next++];
 	const size_t len = playback->next == playback->n_blocks ? playback->last_len : block->len;
 
 	for (size_t at = 0; at < len && !playback->failed;) {
@@ -101,7 +98,7 @@ static void playback_play_block(struct playback *playback)
 		playback_take(playback, packed);
 		at += packed->size;
 	}
-	block_unref(block);
+	history_block_unref(block);
 }
 
 static void playback_wake(int fd, short what, void *context)
@@ -124,14 +121,13 @@ static void playback_wake(int fd, short what, void *context)
 
 void playback_kick(struct playback *playback)
 {
-	if (!playback->watcher->ended && watcher_is_hungry(playback->watcher))
+	if (!playback->watcher->ended && watcher_has_room(playback->watcher))
 		timer_kick(playback->timer);
 }
 
 void playback_start(struct playback *playback, struct watcher *watcher, const struct buf *opening)
 {
 	playback->watcher = watcher;
-	watcher->playback = playback;
 	watcher->paced = true;
 	view_stream_join(playback->stream, playback->tasks, watcher, opening);
 	playback_kick(playback);
@@ -150,24 +146,20 @@ int playback_new(struct playback **ret, struct history *history,
 			"your queues are at their quota; read or close your other streams, "
 			"or have max-queue-memory raised");
 	playback = calloc(1, sizeof(*playback));
-	if (!playback)
-		return error_oom(err);
 	*playback =
 		(struct playback){ history, payer, .since = since, .learn.put = playback_learn };
 	history->refs++;
 
-	/* First, for it may drain, and so change the history. */
-	r = view_stream_new(&playback->stream, payer->daemon, request, false, err);
+	r = view_stream_new(&playback->stream, request, false, err);
 	if (r < 0)
 		return r;
-	playback->timer = timer_new(payer->daemon->base, playback_wake, playback);
-	if (!playback->timer || tasks_new(&playback->tasks) < 0)
-		return error_oom(err);
+	playback->timer = timer_new(playback_wake, playback);
+	tasks_new(&playback->tasks);
 
-	playback->config = json_object_get(history->base_config);
+	kept_config_set(&playback->config, history->base_config.gen, history->base_config.line);
 	table_for_each(slot, &history->base->processes)
 		process_describe(slot->value, &playback->learn);
-	for (struct block *block = history->oldest; block; block = block->next) {
+	for (struct history_block *block = history->oldest; block; block = block->next) {
 		if (array_grow(&playback->blocks, playback->n_blocks) < 0)
 			return error_oom(err);
 		playback->blocks[playback->n_blocks++] = block;

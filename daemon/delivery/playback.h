@@ -13,7 +13,7 @@ int playback_new(struct playback **ret, struct history *history,
 		 struct error *err);
 struct playback *playback_free(struct playback *playback);
 
-/* Becomes watcher->playback, and begins with the lines of @opening. */
+/* Begins with the lines of @opening. */
 void playback_start(struct playback *playback, struct watcher *watcher, const struct buf *opening);
 /* Goes on, if the watcher has room. */
 void playback_kick(struct playback *playback);

@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 #include "delivery/view_stream.h"
 
-/* A small batch stays in the cache. But each costs a system call for every watcher. */
+#include "core/stats.h"
+
+/* A batch costs a system call for each watcher, so many watchers with room get larger ones. */
 #define CROWD 8
 #define CROWD_BATCH (5 * VIEW_STREAM_BATCH)
 
@@ -10,7 +12,7 @@ struct view_stream *view_stream_free(struct view_stream *view)
 	if (!view)
 		return NULL;
 	list_remove(&view->in_session);
-	kallsyms_unref(view->kallsyms);
+	kernel_names_unref(view->kernel_names);
 	where_free(view->stream.view.where);
 	stream_done(&view->stream);
 	buf_done(&view->control_lines);
@@ -20,27 +22,21 @@ struct view_stream *view_stream_free(struct view_stream *view)
 	return NULL;
 }
 
-int view_stream_new(struct view_stream **ret, struct daemon *daemon,
-		    const struct view_stream_request *request, bool eager, struct error *err)
+int view_stream_new(struct view_stream **ret, const struct view_stream_request *request, bool eager,
+		    struct error *err)
 {
 	CLEANUP(view_stream_freep) struct view_stream *view = calloc(1, sizeof(*view));
-	int r = 0;
+	int r;
 
-	if (!view)
-		return error_oom(err);
-
-	view->daemon = daemon;
 	view->batch = VIEW_STREAM_BATCH;
 	list_init(&view->watchers);
 	stream_init(&view->stream, &request->view, eager);
 	view->stream.control_lines = &view->control_lines;
-	if (request->where) {
-		view->where = strdup(request->where);
-		r = view->where ? where_parse(&view->stream.view.where, view->where, err)
-				: error_oom(err);
-	}
-	if (r >= 0 && request->symbols)
-		r = kallsyms_get(&view->kallsyms, daemon, err);
+	view->kernel_names = request->symbols ? kernel_names_get() : NULL;
+	view->where = strdup(request->where ?: "");
+	if (!view->where)
+		return error_oom(err);
+	r = request->where ? where_parse(&view->stream.view.where, view->where, err) : 0;
 	if (r < 0)
 		return r;
 
@@ -53,8 +49,8 @@ bool view_stream_matches(const struct view_stream *view, const struct view_strea
 	const struct view *a = &view->stream.view, *b = &request->view;
 
 	return a->allowed == b->allowed && a->kernel_start == b->kernel_start &&
-	       a->fields == b->fields && a->raw == b->raw && !view->kallsyms == !request->symbols &&
-	       streq(view->where ?: "", request->where ?: "");
+	       a->fields == b->fields && a->raw == b->raw &&
+	       !view->kernel_names == !request->symbols && streq(view->where, request->where ?: "");
 }
 
 static void view_stream_reset(struct view_stream *view)
@@ -81,7 +77,6 @@ void view_stream_flush(struct view_stream *view)
 		.upstream = view->upstream,
 	};
 	const bool failed = stream->out.failed || view->control_lines.failed;
-	const bool roomy = view->daemon->config->limits.queue_size >= 8 * CROWD_BATCH;
 	size_t n_watchers = 0;
 
 	if (!stream->out.len && !stream->filtered && !failed)
@@ -94,12 +89,12 @@ void view_stream_flush(struct view_stream *view)
 
 		if (failed)
 			watcher_end(watcher, "error", "dsd ran out of memory");
-		view->daemon->stats.lost[STAGE_CLIENT] += lost;
+		stats.lost[STAGE_CLIENT] += lost;
 		if (view->dropped)
 			*view->dropped += lost;
-		n_watchers++;
+		n_watchers += watcher->outbox->account->all->limits->queue_size >= 8 * CROWD_BATCH;
 	}
-	view->batch = roomy && n_watchers >= CROWD ? CROWD_BATCH : VIEW_STREAM_BATCH;
+	view->batch = n_watchers >= CROWD ? CROWD_BATCH : VIEW_STREAM_BATCH;
 	shared_buf_done(&batch.all);
 	shared_buf_done(&batch.control_lines);
 	view_stream_reset(view);
@@ -113,8 +108,8 @@ static void view_stream_name_stack(struct view_stream *view, struct sample *samp
 
 	/* A return address may lie just past its caller. */
 	for (; names && n < sample->stack.n && sample->stack.at[n] >= KERNEL_START; n++)
-		names[n] = kallsyms_find(view->kallsyms, sample->stack.at[n] - !!n)
-				   ?: kallsyms_unknown(view->kallsyms);
+		names[n] = kernel_names_find(view->kernel_names, sample->stack.at[n] - !!n)
+				   ?: kernel_names_unknown(view->kernel_names);
 	sample->kernel_stack = (struct sample_texts){ n, names };
 	sample->has |= n ? HAS(KERNEL_STACK) : 0;
 }
@@ -131,7 +126,8 @@ void view_stream_sample_named(struct view_stream *view, const struct tasks *task
 	}
 
 	named = *record;
-	sample->sym = sample->has & HAS(IP) ? kallsyms_find(view->kallsyms, sample->ip) : NULL;
+	sample->sym =
+		sample->has & HAS(IP) ? kernel_names_find(view->kernel_names, sample->ip) : NULL;
 	sample->has |= sample->sym ? HAS(SYM) : 0;
 	if (sample->has & HAS(STACK))
 		view_stream_name_stack(view, sample);
@@ -142,7 +138,7 @@ void view_stream_control(struct view_stream *view, const struct tasks *tasks, st
 {
 	if (record->type == RECORD_CONFIG) {
 		view_stream_flush(view);
-		view->gen = json_get_uint(record->json, "gen");
+		view->gen = record->config.gen;
 	} else if (record->type == RECORD_LOST) {
 		balance_add_lost(&view->upstream, &record->lost);
 	}
@@ -159,7 +155,7 @@ void view_stream_join(struct view_stream *view, const struct tasks *tasks, struc
 
 	view_stream_flush(view);
 	list_append(&view->watchers, &watcher->in_stream);
-	watcher->untold_gen = view->gen;
+	watcher->unreported_gen = view->gen;
 	watcher_put(watcher, opening);
 
 	if (announcer->told.count) {

@@ -17,9 +17,8 @@ struct view_stream_request {
 
 struct view_stream {
 	struct list in_session, watchers;
-	struct daemon *daemon;
 	char *where;
-	struct kallsyms *kallsyms; /* if it names kernel code */
+	struct kernel_names *kernel_names; /* if it names kernel code */
 	uint64_t gen;
 	size_t batch; /* the bytes at which samples are flushed */
 	struct balance upstream; /* since the last flush, as are the stream's counts */
@@ -29,8 +28,8 @@ struct view_stream {
 };
 
 /* See struct task_announcer for @eager. */
-int view_stream_new(struct view_stream **ret, struct daemon *daemon,
-		    const struct view_stream_request *request, bool eager, struct error *err);
+int view_stream_new(struct view_stream **ret, const struct view_stream_request *request, bool eager,
+		    struct error *err);
 struct view_stream *view_stream_free(struct view_stream *view);
 DEFINE_CLEANUP(struct view_stream, view_stream_free)
 bool view_stream_matches(const struct view_stream *view, const struct view_stream_request *request);
@@ -43,7 +42,7 @@ void view_stream_sample_named(struct view_stream *view, const struct tasks *task
 static inline void view_stream_sample(struct view_stream *view, const struct tasks *tasks,
 				      const struct process *process, const struct record *record)
 {
-	if (unlikely(view->kallsyms))
+	if (unlikely(view->kernel_names))
 		view_stream_sample_named(view, tasks, process, record);
 	else
 		stream_sample(&view->stream, tasks, process, record);
@@ -54,7 +53,7 @@ static inline void view_stream_sample(struct view_stream *view, const struct tas
 /* Any other record but a header or an end. @tasks has applied it. */
 void view_stream_control(struct view_stream *view, const struct tasks *tasks,
 			 struct record *record);
-/* Books a sample that was dropped in the gap of a barrier. */
+/* Counts a sample that was dropped in the gap of a barrier. */
 static inline void view_stream_skip(struct view_stream *view)
 {
 	view->stream.filtered++;

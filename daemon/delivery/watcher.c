@@ -1,46 +1,39 @@
 /* SPDX-License-Identifier: MIT */
 #include "delivery/watcher.h"
 
+#include "base/json.h"
 #include "record/encode.h"
-#include "core/timer.h"
 
 #define RESERVE (8 * MIB)
 #define FULL_RESERVE (256 * KIB) /* while its user is at the quota */
-#define HUNGRY_BELOW (256 * KIB)
+#define PACED_QUEUE (256 * KIB)
 
-void watcher_init(struct watcher *watcher, struct outbox *outbox, const struct peer *peer)
+void watcher_init(struct watcher *watcher, struct outbox *outbox)
 {
-	struct daemon *daemon = outbox->account->daemon;
-
-	*watcher = (struct watcher){ .outbox = outbox, .peer = peer, .id = ++daemon->last_stream };
-	list_append(&daemon->watchers, &watcher->in_daemon);
+	*watcher = (struct watcher){ .outbox = outbox };
 	list_init(&watcher->in_stream);
 	outbox->account->watchers++;
+	outbox->account->all->watchers++;
 }
 
 void watcher_done(struct watcher *watcher)
 {
-	if (!watcher->outbox)
-		return;
 	watcher->outbox->account->watchers--;
-	list_remove(&watcher->in_daemon);
+	watcher->outbox->account->all->watchers--;
 	list_remove(&watcher->in_stream);
-	event_drop(watcher->timer);
-	*watcher = (struct watcher){ 0 };
 }
 
 /* At the quota, only those who hold more than an even share of it lose. */
 static uint64_t watcher_limit(const struct watcher *watcher)
 {
 	const struct account *account = watcher->outbox->account;
-	const struct daemon *daemon = account->daemon;
-	const struct limits *limits = &daemon->config->limits;
+	const struct limits *limits = account->all->limits;
 	uint64_t share = limits->queue_size;
 
 	if (account_is_full(account) && account->queued > limits->max_queue_memory)
 		share = limits->max_queue_memory / account->watchers;
 	else if (account_is_full(account))
-		share = limits->total_memory / 2 / daemon->n_connections;
+		share = limits->total_memory / 2 / account->all->connections;
 	return MIN(share, limits->queue_size);
 }
 
@@ -56,23 +49,23 @@ static void watcher_tell_lost(struct watcher *watcher)
 {
 	const struct record record = {
 		.type = RECORD_LOST,
-		.lost = { watcher->untold_gen, 0, -1, STAGE_CLIENT, watcher->untold },
+		.lost = { watcher->unreported_gen, 0, -1, STAGE_CLIENT, watcher->unreported },
 	};
 
-	if (watcher->untold)
+	if (watcher->unreported)
 		watcher_put_record(watcher, &record);
-	watcher->untold = 0;
+	watcher->unreported = 0;
 }
 
 void watcher_catch_up(struct watcher *watcher)
 {
-	if (watcher->outbox && !watcher->outbox->queued)
+	if (!watcher->outbox->queued)
 		watcher_tell_lost(watcher);
 }
 
-bool watcher_is_hungry(const struct watcher *watcher)
+bool watcher_has_room(const struct watcher *watcher)
 {
-	return watcher->outbox->queued < HUNGRY_BELOW;
+	return watcher->outbox->queued < PACED_QUEUE;
 }
 
 void watcher_end(struct watcher *watcher, const char *reason, const char *message)
@@ -84,7 +77,6 @@ void watcher_end(struct watcher *watcher, const char *reason, const char *messag
 
 	watcher->ended = true;
 	list_remove(&watcher->in_stream);
-	watcher->timer = event_drop(watcher->timer);
 	watcher_tell_lost(watcher);
 	end = balance_end(&watcher->balance, reason, message);
 	watcher_put_record(watcher, &(struct record){ .type = RECORD_END, .json = end });
@@ -95,11 +87,11 @@ void watcher_end(struct watcher *watcher, const char *reason, const char *messag
 static bool watcher_has_reserve(struct watcher *watcher, size_t len)
 {
 	const struct account *account = watcher->outbox->account;
-	uint64_t most = account->daemon->config->limits.queue_size + RESERVE;
+	uint64_t most = account->all->limits->queue_size + RESERVE;
 
-	/* Its share shrinks as others join, but what it holds was granted. */
+	/* A watcher may keep what it has queued when its share shrinks, up to twice the quota. */
 	if (account_is_full(account) &&
-	    account->queued > 2 * account->daemon->config->limits.max_queue_memory)
+	    account->queued > 2 * account->all->limits->max_queue_memory)
 		most = watcher_limit(watcher) + FULL_RESERVE;
 	if (!len || watcher->outbox->queued + len <= most)
 		return true;
@@ -140,9 +132,9 @@ static bool watcher_takes_all(struct watcher *watcher, struct batch *batch)
 uint64_t watcher_offer(struct watcher *watcher, struct batch *batch)
 {
 	outbox_flush(watcher->outbox);
-	if (batch->gen != watcher->untold_gen)
+	if (batch->gen != watcher->unreported_gen)
 		watcher_tell_lost(watcher);
-	watcher->untold_gen = batch->gen;
+	watcher->unreported_gen = batch->gen;
 
 	if (watcher_takes_all(watcher, batch)) {
 		balance_add(&watcher->balance, &batch->upstream);
@@ -151,13 +143,14 @@ uint64_t watcher_offer(struct watcher *watcher, struct batch *batch)
 		return 0;
 	}
 
-	/* A stream that ends here ends before this batch, and its books with it. */
+	/* A stream that ends here ends before this batch, which its balance therefore leaves out.
+	 */
 	if (!watcher_has_reserve(watcher, batch->control_lines.len))
 		return 0;
 	balance_add(&watcher->balance, &batch->upstream);
 	watcher->balance.produced += batch->samples;
 	watcher->balance.lost[STAGE_CLIENT] += batch->samples;
-	watcher->untold += batch->samples;
+	watcher->unreported += batch->samples;
 	if (outbox_put_shared(watcher->outbox, &batch->control_lines) < 0)
 		watcher_end(watcher, "error", "dsd ran out of memory");
 	return batch->samples;

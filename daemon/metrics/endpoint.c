@@ -12,27 +12,25 @@
 #include <event2/listener.h>
 #include <netdb.h>
 
-#include "base/list.h"
-#include "core/timer.h"
-
 #define VISITS_MAX 64
 #define VISIT_TIME (30 * NS_PER_S)
 #define HEADERS_MAX (16 * KIB)
 #define INPUT_MAX (4 * HEADERS_MAX)
-#define STARVED_TIME (100 * NS_PER_MS)
+#define RETRY_TIME (100 * NS_PER_MS)
 
 struct visit {
-	struct list in_endpoint; /* in `visits`, oldest first, or in `vacant` */
+	struct list in_endpoint; /* oldest first */
 	struct endpoint *endpoint;
 	struct evhttp_connection *connection;
 	struct evbuffer *input;
 	struct event *deadline;
 	size_t received;
+	struct scrape scrape;
+	struct job job;
 };
 
 struct endpoint {
 	struct list in_process;
-	struct event_base *base;
 	struct evhttp *http;
 	struct evconnlistener *listener; /* owned by `http` */
 	endpoint_handler *handler;
@@ -41,8 +39,8 @@ struct endpoint {
 
 	struct bufferevent *arrival; /* a reference, until endpoint_admit() */
 	struct event *admit;
-	struct list visits, vacant;
-	struct visit places[VISITS_MAX];
+	struct list visits;
+	size_t n_visits;
 };
 
 /* The callback for a failed accept() gets libevent's context and none of ours. */
@@ -67,9 +65,15 @@ static void visit_closed(struct evhttp_connection *connection, void *context)
 
 	evhttp_connection_set_closecb(connection, NULL, NULL);
 	evbuffer_remove_cb(visit->input, visit_received, visit);
-	evtimer_del(visit->deadline);
+	/* libevent leaves it to us to free a request that it has cut off from its connection. */
+	if (visit->scrape.request && !evhttp_request_get_connection(visit->scrape.request))
+		evhttp_request_free(visit->scrape.request);
+	page_done(&visit->scrape.page);
+	job_done(&visit->job);
+	event_drop(visit->deadline);
 	list_remove(&visit->in_endpoint);
-	list_append(&visit->endpoint->vacant, &visit->in_endpoint);
+	visit->endpoint->n_visits--;
+	free(visit);
 }
 
 static void visit_end(int fd, short what, void *context)
@@ -81,23 +85,40 @@ static void visit_end(int fd, short what, void *context)
 	evhttp_connection_free(connection);
 }
 
+static void visit_answer(struct job *job)
+{
+	struct visit *visit = container_of(job, struct visit, job);
+	struct bufferevent *buffers = evhttp_connection_get_bufferevent(visit->connection);
+	int r = visit->endpoint->handler(&visit->scrape, visit->endpoint->context);
+
+	/* libevent reads on as it replies, and would cut the reply at the end of the client's
+	 * input. */
+	bufferevent_disable(buffers, EV_READ);
+	if (r) {
+		job_continue(job, r);
+		return;
+	}
+	visit->scrape.request = NULL;
+	page_done(&visit->scrape.page);
+}
+
 static void visit_begin(struct endpoint *endpoint, struct evhttp_connection *connection)
 {
-	struct visit *visit;
+	struct visit *visit = malloc(sizeof(*visit));
 
-	if (list_empty(&endpoint->vacant))
-		visit_end(-1, 0, container_of(endpoint->visits.next, struct visit, in_endpoint));
-	visit = container_of(endpoint->vacant.next, struct visit, in_endpoint);
-	list_remove(&visit->in_endpoint);
+	if (endpoint->n_visits++ == VISITS_MAX)
+		visit_end(-1, 0, list_first(&endpoint->visits, struct visit, in_endpoint));
+	*visit = (struct visit){
+		.endpoint = endpoint,
+		.connection = connection,
+		.input = bufferevent_get_input(evhttp_connection_get_bufferevent(connection)),
+		.deadline = timer_new(visit_end, visit),
+	};
 	list_append(&endpoint->visits, &visit->in_endpoint);
-
-	visit->connection = connection;
-	visit->received = 0;
-	visit->input = bufferevent_get_input(evhttp_connection_get_bufferevent(connection));
-	evhttp_connection_set_closecb(connection, visit_closed, visit);
+	job_init(&visit->job, visit_answer);
 	timer_arm(visit->deadline, VISIT_TIME);
-	if (!evbuffer_add_cb(visit->input, visit_received, visit))
-		visit_end(-1, 0, visit);
+	evhttp_connection_set_closecb(connection, visit_closed, visit);
+	evbuffer_add_cb(visit->input, visit_received, visit);
 }
 
 /* libevent has by now made the connection, and the argument of the buffer's callbacks is that. */
@@ -127,39 +148,37 @@ static struct bufferevent *endpoint_arrive(struct event_base *base, void *contex
 	struct endpoint *endpoint = context;
 
 	endpoint_adopt(endpoint);
-	endpoint->arrival = bufferevent_socket_new(base, -1, 0);
-	if (endpoint->arrival)
-		bufferevent_incref(endpoint->arrival);
+	endpoint->arrival = bufferevent_socket_new(base, -1, BEV_OPT_CLOSE_ON_FREE);
+	bufferevent_incref(endpoint->arrival);
 	evconnlistener_disable(endpoint->listener);
 	event_active(endpoint->admit, EV_TIMEOUT, 0);
 	return endpoint->arrival;
 }
 
 /* Out of descriptors, the socket stays readable. */
-static void endpoint_starve(struct evconnlistener *listener, void *http)
+static void endpoint_accept_failed(struct evconnlistener *listener, void *http)
 {
 	evconnlistener_disable(listener);
 	list_for_each(struct endpoint, endpoint, &endpoints, in_process)
 		if (endpoint->listener == listener)
-			timer_arm(endpoint->admit, STARVED_TIME);
+			timer_arm(endpoint->admit, RETRY_TIME);
 }
 
 static void endpoint_serve(struct evhttp_request *request, void *context)
 {
-	struct bufferevent *buffers =
-		evhttp_connection_get_bufferevent(evhttp_request_get_connection(request));
+	struct evhttp_connection *connection = evhttp_request_get_connection(request);
 	struct endpoint *endpoint = context;
 
 	/* Else libevent answers HTTP/1.0's keep-alive in kind. */
 	evhttp_remove_header(evhttp_request_get_input_headers(request), "Connection");
 	evhttp_add_header(evhttp_request_get_output_headers(request), "Connection", "close");
 
-	/* It also reads on as it replies, and would cut the reply at the end of the client's input.
-	 */
-	bufferevent_incref(buffers);
-	endpoint->handler(request, endpoint->context);
-	bufferevent_disable(buffers, EV_READ);
-	bufferevent_decref(buffers);
+	bufferevent_disable(evhttp_connection_get_bufferevent(connection), EV_READ);
+	list_for_each(struct visit, visit, &endpoint->visits, in_endpoint)
+		if (visit->connection == connection) {
+			visit->scrape.request = request;
+			job_start(&visit->job);
+		}
 }
 
 static int listen_on(const struct addrinfo *at)
@@ -189,7 +208,7 @@ static int refuse_address(const char *address, int code, struct error *err)
 /* Of a name's addresses, takes the first that this machine has. Returns the socket. */
 static int open_socket(const char *address, struct error *err)
 {
-	const struct addrinfo wish = { .ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM };
+	const struct addrinfo hints = { .ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM };
 	const char *port = strrchr(address, ':') + 1;
 	const int len = (int)(port - 1 - address);
 	const bool bracketed = len >= 2 && address[0] == '[' && address[len - 1] == ']';
@@ -198,7 +217,7 @@ static int open_socket(const char *address, struct error *err)
 	char host[NI_MAXHOST];
 
 	snprintf(host, sizeof(host), "%.*s", len - 2 * bracketed, address + bracketed);
-	r = getaddrinfo(host, port, &wish, &found);
+	r = getaddrinfo(host, port, &hints, &found);
 	if (r)
 		return error_set(err, -EINVAL, REASON_INVALID,
 				 "cannot serve metrics on %s: %s; give an address in numbers, such "
@@ -237,16 +256,9 @@ static int endpoint_listen(struct endpoint *endpoint, const char *address, struc
 		return fd;
 	endpoint_name(endpoint, fd);
 	endpoint->listener = evconnlistener_new(
-		endpoint->base, NULL, NULL, LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC, 0, fd);
-	if (!endpoint->listener) {
-		close(fd);
-		return error_oom(err);
-	}
-	if (!evhttp_bind_listener(endpoint->http, endpoint->listener)) {
-		evconnlistener_free(STEAL(endpoint->listener));
-		return error_oom(err);
-	}
-	evconnlistener_set_error_cb(endpoint->listener, endpoint_starve);
+		loop_base(), NULL, NULL, LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC, 0, fd);
+	evhttp_bind_listener(endpoint->http, endpoint->listener);
+	evconnlistener_set_error_cb(endpoint->listener, endpoint_accept_failed);
 	return 0;
 }
 
@@ -255,43 +267,27 @@ struct endpoint *endpoint_free(struct endpoint *endpoint)
 	if (!endpoint)
 		return NULL;
 	endpoint_adopt(endpoint);
-	if (endpoint->http)
-		evhttp_free(endpoint->http);
-	for (size_t i = 0; i < VISITS_MAX; i++)
-		event_drop(endpoint->places[i].deadline);
+	list_for_each(struct visit, visit, &endpoint->visits, in_endpoint)
+		visit_end(-1, 0, visit);
+	evhttp_free(endpoint->http);
 	event_drop(endpoint->admit);
 	list_remove(&endpoint->in_process);
 	free(endpoint);
 	return NULL;
 }
 
-int endpoint_new(struct endpoint **ret, struct event_base *base, const char *address,
-		 endpoint_handler *handler, void *context, struct error *err)
+int endpoint_new(struct endpoint **ret, const char *address, endpoint_handler *handler,
+		 void *context, struct error *err)
 {
 	CLEANUP(endpoint_freep) struct endpoint *endpoint = calloc(1, sizeof(*endpoint));
 	int r;
 
-	if (!endpoint)
-		return error_oom(err);
-	endpoint->base = base;
 	endpoint->handler = handler;
 	endpoint->context = context;
 	list_append(&endpoints, &endpoint->in_process);
 	list_init(&endpoint->visits);
-	list_init(&endpoint->vacant);
-	for (struct visit *visit = endpoint->places; visit < endpoint->places + VISITS_MAX;
-	     visit++) {
-		visit->endpoint = endpoint;
-		visit->deadline = timer_new(base, visit_end, visit);
-		if (!visit->deadline)
-			return error_oom(err);
-		list_append(&endpoint->vacant, &visit->in_endpoint);
-	}
-
-	endpoint->admit = timer_new(base, endpoint_admit, endpoint);
-	endpoint->http = evhttp_new(base);
-	if (!endpoint->admit || !endpoint->http)
-		return error_oom(err);
+	endpoint->admit = timer_new(endpoint_admit, endpoint);
+	endpoint->http = evhttp_new(loop_base());
 	evhttp_set_allowed_methods(endpoint->http, EVHTTP_REQ_GET | EVHTTP_REQ_HEAD);
 	evhttp_set_max_headers_size(endpoint->http, HEADERS_MAX);
 	evhttp_set_max_body_size(endpoint->http, 0);

@@ -4,15 +4,23 @@
 
 #include <event2/http.h>
 
-#include "base/error.h"
+#include "metrics/families.h"
 
 struct endpoint;
 
-typedef void endpoint_handler(struct evhttp_request *request, void *context);
+/* The reply to one request, while it is being written. It begins zeroed. */
+struct scrape {
+	struct evhttp_request *request;
+	struct page page;
+	struct readings_cursor cursor;
+};
+
+/* A step. The last one sends the reply. */
+typedef int endpoint_handler(struct scrape *scrape, void *context);
 
 /* Listens on HOST:PORT. @handler gets each GET and HEAD. */
-int endpoint_new(struct endpoint **ret, struct event_base *base, const char *address,
-		 endpoint_handler *handler, void *context, struct error *err);
+int endpoint_new(struct endpoint **ret, const char *address, endpoint_handler *handler,
+		 void *context, struct error *err);
 struct endpoint *endpoint_free(struct endpoint *endpoint);
 /* HOST:PORT in numbers, as bound. */
 const char *endpoint_address(const struct endpoint *endpoint);

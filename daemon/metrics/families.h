@@ -2,7 +2,7 @@
 /* The metrics themselves. docs/metrics.md lists them, and a test holds it to that. */
 #pragma once
 
-#include "daemon.h"
+#include "session/sessions.h"
 #include "metrics/page.h"
 
 /* What takes too long to find out for each scrape. */
@@ -12,7 +12,21 @@ struct health_facts {
 	bool reload_failed;
 };
 
-void health_survey(struct health_facts *facts, const struct daemon *daemon);
-void health_write(struct page *page, struct daemon *daemon, const struct health_facts *facts);
-/* What the sessions of the config file have sampled. It stops for drains that fall due. */
-void readings_write(struct page *page, struct daemon *daemon);
+void health_survey(struct health_facts *facts, const struct host *host);
+void health_write(struct page *page, const struct sessions *sessions,
+		  const struct health_facts *facts);
+
+/* Zeroed is the start. */
+struct readings_cursor {
+	size_t family;
+	uint64_t meter; /* the id of the last */
+};
+
+/* Writes what the sessions of the config file have sampled. */
+int readings_write_step(struct page *page, const struct list *meters,
+			struct readings_cursor *cursor);
+
+static inline const char *truth(bool value)
+{
+	return value ? "true" : "false";
+}

@@ -4,10 +4,9 @@
 #include <event2/buffer.h>
 
 #include "metrics/endpoint.h"
-#include "metrics/families.h"
 
 struct metrics {
-	struct daemon *daemon;
+	struct sessions *sessions;
 	struct endpoint *endpoint;
 	char *address; /* as configured */
 	struct health_facts facts;
@@ -53,36 +52,37 @@ static void reply(struct evhttp_request *request, int code, const char *reason, 
 		evhttp_send_reply(request, code, reason, NULL);
 }
 
-static void metrics_answer(struct evhttp_request *request, void *context)
+static int metrics_answer(struct scrape *scrape, void *context)
 {
-	const char *path = evhttp_uri_get_path(evhttp_request_get_evhttp_uri(request)) ?: "";
-	CLEANUP(page_done) struct page page = { .openmetrics = wants_openmetrics(request) };
-	const uint64_t failures = memory_failures;
+	struct evhttp_request *request = scrape->request;
+	struct page *page = &scrape->page;
 	struct metrics *metrics = context;
 
-	if (!streq(path, "/metrics")) {
+	if (!streq(evhttp_uri_get_path(evhttp_request_get_evhttp_uri(request)) ?: "", "/metrics")) {
 		reply(request, HTTP_NOTFOUND, "Not Found", "text/plain; charset=utf-8",
 		      "dsd serves only /metrics\n");
-		return;
+		return 0;
 	}
+	if (!page->text.len) {
+		page->openmetrics = wants_openmetrics(request);
+		health_write(page, metrics->sessions, &metrics->facts);
+	}
+	if (readings_write_step(page, &metrics->sessions->meters, &scrape->cursor))
+		return STEP_MORE;
 
-	poller_begin_work(&metrics->daemon->poller);
-	health_write(&page, metrics->daemon, &metrics->facts);
-	readings_write(&page, metrics->daemon);
-	page_end(&page);
-	if (page.text.failed || memory_failures != failures) {
-		evhttp_send_error(request, HTTP_SERVUNAVAIL, NULL);
-		return;
-	}
+	page_end(page);
 	evhttp_add_header(evhttp_request_get_output_headers(request), "Vary", "Accept");
-	reply(request, HTTP_OK, "OK", page_content_type(&page), buf_string(&page.text));
+	if (page->text.failed)
+		evhttp_send_error(request, HTTP_SERVUNAVAIL, NULL);
+	else
+		reply(request, HTTP_OK, "OK", page_content_type(page), buf_string(&page->text));
+	return 0;
 }
 
 static int metrics_open(struct metrics *metrics, const char *address, struct error *err)
 {
 	struct endpoint *endpoint;
-	int r = endpoint_new(&endpoint, metrics->daemon->base, address, metrics_answer, metrics,
-			     err);
+	int r = endpoint_new(&endpoint, address, metrics_answer, metrics, err);
 
 	if (r < 0)
 		return r;
@@ -98,8 +98,6 @@ static int metrics_open_in_place(struct metrics *metrics, const char *address, s
 	struct error again;
 	int r;
 
-	if (!old)
-		return error_oom(err);
 	metrics->endpoint = endpoint_free(metrics->endpoint);
 	r = metrics_open(metrics, address, err);
 	if (r < 0 && metrics_open(metrics, old, &again) < 0)
@@ -109,7 +107,6 @@ static int metrics_open_in_place(struct metrics *metrics, const char *address, s
 
 int metrics_move(struct metrics *metrics, const char *address, struct error *err)
 {
-	CLEANUP(freep) char *copy = NULL;
 	int r;
 
 	if (!address) {
@@ -118,9 +115,6 @@ int metrics_move(struct metrics *metrics, const char *address, struct error *err
 	}
 	if (metrics->endpoint && streq(address, metrics->address))
 		return 0;
-	copy = strdup(address);
-	if (!copy)
-		return error_oom(err);
 
 	r = metrics_open(metrics, address, err);
 	if (r == -EADDRINUSE && metrics->endpoint)
@@ -128,7 +122,7 @@ int metrics_move(struct metrics *metrics, const char *address, struct error *err
 	if (r < 0)
 		return r;
 	free(metrics->address);
-	metrics->address = STEAL(copy);
+	metrics->address = strdup(address);
 	log_line(LOG_INFO, "serving http://%s/metrics", endpoint_address(metrics->endpoint));
 	return 0;
 }
@@ -137,7 +131,7 @@ void metrics_note_config(struct metrics *metrics, bool accepted)
 {
 	metrics->facts.reload_failed = !accepted;
 	if (metrics->endpoint)
-		health_survey(&metrics->facts, metrics->daemon);
+		health_survey(&metrics->facts, &metrics->sessions->poller.host);
 }
 
 struct metrics *metrics_free(struct metrics *metrics)
@@ -150,13 +144,10 @@ struct metrics *metrics_free(struct metrics *metrics)
 	return NULL;
 }
 
-int metrics_new(struct metrics **ret, struct daemon *daemon, struct error *err)
+struct metrics *metrics_new(struct sessions *sessions)
 {
 	struct metrics *metrics = malloc(sizeof(*metrics));
 
-	if (!metrics)
-		return error_oom(err);
-	*metrics = (struct metrics){ daemon, .facts.started = clock_ns(CLOCK_REALTIME) };
-	*ret = metrics;
-	return 0;
+	*metrics = (struct metrics){ sessions, .facts.started = clock_ns(CLOCK_REALTIME) };
+	return metrics;
 }

@@ -3,18 +3,17 @@
  * /metrics.
  *
  *   metrics.c    where to serve, and what to answer    endpoint.c   HTTP connections
- *   meter.c      counting a session's samples          page.c       the two text formats
- *   readings.c   the metrics of the meters             health.c     those of the daemon
+ *   readings.c   the metrics of the sessions' meters   health.c     those of the daemon
+ *   page.c       the two text formats
  */
 #pragma once
 
-#include "base/error.h"
+#include "session/sessions.h"
 
-struct daemon;
 struct metrics;
 
 /* Serves nowhere yet. */
-int metrics_new(struct metrics **ret, struct daemon *daemon, struct error *err);
+struct metrics *metrics_new(struct sessions *sessions);
 struct metrics *metrics_free(struct metrics *metrics);
 
 /* Serves on HOST:PORT from now on, or with NULL nowhere. A failure leaves it where it was. */

@@ -1,14 +1,14 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * The metrics of the meters. Each comes twice: as samples, and weighted by their periods. A drain
- * may come between two meters, so every histogram agrees with itself but not always with its twin.
+ * may come between two meters, so every histogram agrees with itself but not always with its
+ * weighted form.
  */
 #include "metrics/families.h"
-#include "metrics/meter.h"
-#include "session/session.h"
+#include "delivery/meter.h"
 
 /* One meter's part of one family. */
-struct reading {
+struct meter_reading {
 	struct page *page;
 	const struct meter *meter;
 	bool weighted;
@@ -21,17 +21,12 @@ struct reading {
 		: (place).remote ? "true"                                                     \
 				 : NULL
 
-static const char *truth(bool value)
-{
-	return value ? "true" : "false";
-}
-
-static uint64_t reading_of(const struct reading *reading, struct amount amount)
+static uint64_t reading_of(const struct meter_reading *reading, struct amount amount)
 {
 	return reading->weighted ? amount.weighted : amount.samples;
 }
 
-static void read_events(const struct reading *reading)
+static void read_events(const struct meter_reading *reading)
 {
 	const struct meter *meter = reading->meter;
 
@@ -40,12 +35,12 @@ static void read_events(const struct reading *reading)
 			   reading_of(reading, meter->events[i].amount));
 }
 
-static void read_accesses(const struct reading *reading)
+static void read_accesses(const struct meter_reading *reading)
 {
 	for (size_t op = 0; op < METER_OPS; op++)
 		for (size_t i = 0; i < METER_PLACES; i++) {
 			const struct amount amount = reading->meter->accesses[op][i];
-			const struct place place = meter_place(i);
+			const struct memory_place place = meter_place(i);
 
 			if (amount.samples)
 				page_count(reading->page,
@@ -55,7 +50,7 @@ static void read_accesses(const struct reading *reading)
 		}
 }
 
-static void read_remote(const struct reading *reading)
+static void read_remote(const struct meter_reading *reading)
 {
 	uint64_t remote = 0;
 	bool known = false;
@@ -63,7 +58,7 @@ static void read_remote(const struct reading *reading)
 	for (size_t op = 0; op < METER_OPS; op++)
 		for (size_t i = 0; i < METER_PLACES; i++) {
 			const struct amount amount = reading->meter->accesses[op][i];
-			const struct place place = meter_place(i);
+			const struct memory_place place = meter_place(i);
 
 			known |= amount.samples && (place.level || place.remote);
 			remote += place.remote ? reading_of(reading, amount) : 0;
@@ -72,14 +67,14 @@ static void read_remote(const struct reading *reading)
 		page_count(reading->page, LABELS(SESSION(reading)), remote);
 }
 
-static void read_hitm(const struct reading *reading)
+static void read_hitm(const struct meter_reading *reading)
 {
 	for (size_t remote = 0; reading->meter->knows_snoop && remote < 2; remote++)
 		page_count(reading->page, LABELS(SESSION(reading), "remote", truth(remote)),
 			   reading_of(reading, reading->meter->hitm[remote]));
 }
 
-static void read_tlb_misses(const struct reading *reading)
+static void read_tlb_misses(const struct meter_reading *reading)
 {
 	for (size_t op = 0; op < METER_OPS; op++)
 		if (reading->meter->knows_tlb[op])
@@ -87,25 +82,25 @@ static void read_tlb_misses(const struct reading *reading)
 				   reading_of(reading, reading->meter->tlb_misses[op]));
 }
 
-static void read_branches(const struct reading *reading)
+static void read_branches(const struct meter_reading *reading)
 {
 	if (reading->meter->branches.samples)
 		page_count(reading->page, LABELS(SESSION(reading)),
 			   reading_of(reading, reading->meter->branches));
 }
 
-static void read_mispredicts(const struct reading *reading)
+static void read_mispredicts(const struct meter_reading *reading)
 {
 	if (reading->meter->branches.samples)
 		page_count(reading->page, LABELS(SESSION(reading)),
 			   reading_of(reading, reading->meter->mispredicts));
 }
 
-static void read_latencies(const struct reading *reading)
+static void read_latencies(const struct meter_reading *reading)
 {
 	for (size_t i = 0; i < METER_PLACES; i++) {
 		const struct latencies *latencies = &reading->meter->latencies[i];
-		const struct place place = meter_place(i);
+		const struct memory_place place = meter_place(i);
 		uint64_t buckets[LATENCY_BUCKETS + 1], samples = 0;
 
 		for (size_t bucket = 0; bucket <= LATENCY_BUCKETS; bucket++) {
@@ -120,26 +115,33 @@ static void read_latencies(const struct reading *reading)
 	}
 }
 
-static void read_unweighted(const struct reading *reading)
+static void read_unweighted(const struct meter_reading *reading)
 {
 	page_count(reading->page, LABELS(SESSION(reading)), reading->meter->unweighted);
 }
 
-static void read_lost(const struct reading *reading)
+static void read_lost(const struct meter_reading *reading)
 {
 	for (size_t stage = 0; stage < STAGE_CLIENT; stage++)
 		page_count(reading->page, LABELS(SESSION(reading), "stage", stage_names[stage]),
 			   reading->meter->lost[stage]);
 }
 
-static void read_source(const struct reading *reading)
+static void read_state(const struct meter_reading *reading)
+{
+	for (size_t i = 0; reading->meter->state && i < STATE_COUNT; i++)
+		page_count(reading->page, LABELS(SESSION(reading), "state", session_state_names[i]),
+			   reading->meter->state == session_state_names[i]);
+}
+
+static void read_source(const struct meter_reading *reading)
 {
 	if (reading->meter->source)
 		page_count(reading->page,
 			   LABELS(SESSION(reading), "source", reading->meter->source), 1);
 }
 
-#define TWINS(name, what, read)                                                            \
+#define BOTH_WAYS(name, what, read)                                                        \
 	{ METRIC_COUNTER, false, name "_samples", what ", as sampled.", read },            \
 	{                                                                                  \
 		METRIC_COUNTER, true, name "_weighted", what ", weighted by period.", read \
@@ -149,47 +151,44 @@ static const struct family {
 	enum metric_type type;
 	bool weighted;
 	const char *name, *help;
-	void (*read)(const struct reading *reading);
+	void (*read)(const struct meter_reading *reading);
 } families[] = {
+	{ METRIC_GAUGE, false, "dsd_session_state", "1 for the state that a session is in, else 0.",
+	  read_state },
 	{ METRIC_INFO, false, "dsd_session", "Where a session's samples come from.", read_source },
 	{ METRIC_COUNTER, false, "dsd_session_samples_lost",
 	  "Samples lost before they could be counted.", read_lost },
 	{ METRIC_COUNTER, false, "dsd_session_samples_unweighted", "Samples that had no period.",
 	  read_unweighted },
-	TWINS("dsd_event", "Events", read_events),
-	TWINS("dsd_memory", "Memory accesses", read_accesses),
-	TWINS("dsd_remote", "Accesses that another node served", read_remote),
-	TWINS("dsd_hitm", "Accesses to a line that another core had modified", read_hitm),
-	TWINS("dsd_tlb_miss", "Accesses that missed the TLB", read_tlb_misses),
-	TWINS("dsd_branch", "Branches with a known prediction", read_branches),
-	TWINS("dsd_mispredict", "Mispredicted branches", read_mispredicts),
+	BOTH_WAYS("dsd_event", "Events", read_events),
+	BOTH_WAYS("dsd_memory", "Memory accesses", read_accesses),
+	BOTH_WAYS("dsd_remote", "Accesses that another node served", read_remote),
+	BOTH_WAYS("dsd_hitm", "Accesses to a line that another core had modified", read_hitm),
+	BOTH_WAYS("dsd_tlb_miss", "Accesses that missed the TLB", read_tlb_misses),
+	BOTH_WAYS("dsd_branch", "Branches with a known prediction", read_branches),
+	BOTH_WAYS("dsd_mispredict", "Mispredicted branches", read_mispredicts),
 	{ METRIC_HISTOGRAM, false, "dsd_load_latency_cycles", "Latency of loads, as sampled.",
 	  read_latencies },
 	{ METRIC_HISTOGRAM, true, "dsd_load_latency_weighted_cycles",
 	  "Latency of loads, weighted by period.", read_latencies },
 };
 
-static void write_states(struct page *page, struct daemon *daemon)
+int readings_write_step(struct page *page, const struct list *meters,
+			struct readings_cursor *cursor)
 {
-	page_family(page, METRIC_GAUGE, "1 for the state that a session is in, else 0.",
-		    "dsd_session_state");
-	list_for_each(struct session, session, &daemon->sessions, in_daemon)
-		for (size_t i = 0; session->meter && i < STATE_COUNT; i++)
-			page_count(
-				page,
-				LABELS("session", session->name, "state", session_state_names[i]),
-				session->state == i);
-}
+	for (; cursor->family < ARRAY_SIZE(families); cursor->family++, cursor->meter = 0) {
+		const struct family *family = &families[cursor->family];
 
-void readings_write(struct page *page, struct daemon *daemon)
-{
-	write_states(page, daemon);
-	for (const struct family *family = families; family < families + ARRAY_SIZE(families);
-	     family++) {
-		page_family(page, family->type, family->help, "%s", family->name);
-		list_for_each(struct meter, meter, &daemon->meters, in_daemon) {
-			poller_yield(&daemon->poller);
-			family->read(&(struct reading){ page, meter, family->weighted });
+		if (!cursor->meter)
+			page_family(page, family->type, family->help, "%s", family->name);
+		list_for_each(struct meter, meter, meters, in_meters) {
+			if (meter->id <= cursor->meter)
+				continue;
+			family->read(&(struct meter_reading){ page, meter, family->weighted });
+			cursor->meter = meter->id;
+			if (!job_has_time())
+				return STEP_MORE;
 		}
 	}
+	return 0;
 }

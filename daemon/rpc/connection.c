@@ -6,15 +6,15 @@
  */
 #include "rpc/connection.h"
 
+#include <malloc.h>
 #include <poll.h>
 #include <sys/socket.h>
 
 #include "access/policy.h"
 #include "base/units.h"
+#include "core/privilege.h"
 #include "rpc/dispatch.h"
-#include "rpc/message.h"
 #include "session/watch.h"
-#include "core/timer.h"
 
 #define READ_SIZE (16 * KIB)
 #define SEND_BUFFER (1 << 20) /* as far as net.core.wmem_max allows */
@@ -22,23 +22,25 @@
 
 static void connection_free(struct connection *connection)
 {
-	if (connection->watcher.outbox)
-		daemon_tidy(connection->daemon);
-	watch_leave(&connection->watcher);
+	/* Soon after a stream, the memory of its queue goes back to the system. */
+	if (connection->watch && !evtimer_pending(connection->all->trim, NULL))
+		timer_arm(connection->all->trim, NS_PER_S);
+	exchange_free(connection->exchange);
+	watch_free(connection->watch);
 	outbox_done(&connection->outbox);
 	event_drop(connection->readable);
-	event_drop(connection->later);
+	job_done(&connection->job);
 	closep(&connection->fd);
 	buf_done(&connection->in);
-	list_remove(&connection->in_daemon);
-	connection->daemon->n_connections--;
+	list_remove(&connection->in_connections);
+	connection->account->all->connections--;
 	connection->account->connections--;
 	account_unref(connection->account);
 	free(connection);
 }
 
-void connection_log_refusal(struct daemon *daemon, const struct peer *peer, const char *method,
-			    const struct error *err)
+void connections_log_refusal(struct connections *all, const struct peer *peer, const char *method,
+			     const struct error *err)
 {
 	const struct audit audit = {
 		.action = "refuse",
@@ -49,9 +51,9 @@ void connection_log_refusal(struct daemon *daemon, const struct peer *peer, cons
 		.pid = peer ? peer->pid : 0,
 	};
 
-	daemon->stats.refusals[err->reason]++;
+	stats.refusals[err->reason]++;
 	if (err->reason == REASON_INVALID || err->reason == REASON_NOT_FOUND ||
-	    !log_limit_allows(&daemon->refusal_limit, 200, 10 * NS_PER_S))
+	    !log_limit_allows(&all->refusal_limit, 200, 10 * NS_PER_S))
 		return;
 	if (peer)
 		log_audit(LOG_NOTICE, &audit, "refused %s to uid %u: %s", method ?: "a connection",
@@ -73,7 +75,7 @@ static bool connection_read(struct connection *connection)
 	char data[READ_SIZE];
 	ssize_t len = connection->at_end ? 0 : read(connection->fd, data, sizeof(data));
 
-	if (len > 0 && !connection->watcher.outbox && !connection->outbox.closing)
+	if (len > 0 && !connection->watch && !connection->outbox.closing)
 		buf_add(&connection->in, data, (size_t)len);
 	connection->at_end = !len || (len < 0 && errno != EAGAIN && errno != EINTR);
 	return len > 0;
@@ -81,26 +83,12 @@ static bool connection_read(struct connection *connection)
 
 static void connection_refuse_line(struct connection *connection)
 {
-	CLEANUP(buf_done) struct buf reply = { 0 };
 	struct error err;
 
 	error_format(&err, REASON_INVALID,
 		     "a request is one line of at most %s; this one is longer",
 		     format_size(REQUEST_SIZE_MAX).s);
-	connection_log_refusal(connection->daemon, &connection->peer, NULL, &err);
-	message_add_error(&reply, NULL, RPC_INVALID_REQUEST, &err);
-	outbox_put(&connection->outbox, &reply);
-}
-
-static void connection_dispatch(struct connection *connection, size_t len)
-{
-	struct account *account = connection->account;
-	uint64_t start;
-
-	poller_begin_work(&connection->daemon->poller);
-	start = now_ns();
-	dispatch_line(connection, connection->in.data, len);
-	account->turn_ns += now_ns() - start;
+	exchange_refuse(connection, RPC_INVALID_REQUEST, &err);
 }
 
 /* Takes the first line of the input, if it is whole. Returns whether it did. */
@@ -119,106 +107,158 @@ static bool connection_take_line(struct connection *connection)
 		return false;
 
 	if (!too_long)
-		connection_dispatch(connection, len);
+		connection->exchange = exchange_new(connection, in->data, len);
 	else if (!connection->skipping)
 		connection_refuse_line(connection);
 	connection->skipping = too_long && !newline;
 	connection->scanned = 0;
 	buf_consume(in, len + !!newline);
-	if (!in->len || connection->watcher.outbox)
+	if (!in->len)
 		buf_done(in);
 	return true;
 }
 
-static bool connection_has_turn(struct connection *connection)
+static void connection_end(struct connection *connection, const char *reason, const char *message)
+{
+	if (connection->watch)
+		watcher_end(&connection->watch->watcher, reason, message);
+	else
+		outbox_close(&connection->outbox);
+}
+
+static void connection_dismiss(struct connection *connection)
+{
+	connection->dismissed = true;
+	if (!connection->exchange)
+		connection_end(connection, "stopped", "dsd's new config no longer grants you this");
+}
+
+/* Returns 0 if it waits for its socket or for a session, and otherwise when to come back. */
+static int connection_serve(struct connection *connection)
+{
+	bool more = true;
+	int r;
+
+	if (!connection->exchange && !connection_take_line(connection)) {
+		more = connection_read(connection) || (connection->at_end && connection->in.len);
+		connection->outbox.broken |= connection->in.failed;
+		if (more && !connection->outbox.broken)
+			connection_take_line(connection);
+		if (!more && connection->at_end)
+			outbox_close(&connection->outbox);
+	}
+	if (!connection->exchange)
+		return more ? STEP_MORE : 0;
+
+	r = exchange_step(connection->exchange);
+	if (r)
+		return r == EXCHANGE_WAITS ? 0 : r;
+	connection->exchange = exchange_free(connection->exchange);
+	if (connection->dismissed)
+		connection_dismiss(connection);
+	return STEP_MORE;
+}
+
+/* The requests of one user get only so much of each turn of the loop. */
+static int connection_take_turn(struct connection *connection)
 {
 	struct account *account = connection->account;
+	const uint64_t start = now_ns();
+	int r;
 
-	if (account->turn != connection->daemon->turn)
+	if (account->turn != loop_turns())
 		account->turn_ns = 0;
-	account->turn = connection->daemon->turn;
-	return account->turn_ns < TURN_TIME;
+	account->turn = loop_turns();
+	if (account->turn_ns >= TURN_TIME)
+		return STEP_MORE;
+	r = connection_serve(connection);
+	account->turn_ns += now_ns() - start;
+	return r;
 }
 
-/* Returns whether to come back in the next turn. */
-static bool connection_serve(struct connection *connection)
+static bool connection_is_over(const struct connection *connection)
 {
-	if (connection->watcher.outbox || connection->outbox.closing)
-		return connection_read(connection);
-	if (connection->outbox.queued)
-		return false;
-	if (!connection_has_turn(connection) || connection_take_line(connection))
-		return true;
+	const struct outbox *outbox = &connection->outbox;
 
-	if (connection_read(connection) || (connection->at_end && connection->in.len)) {
-		connection->outbox.broken |= connection->in.failed;
-		if (!connection->outbox.broken)
-			connection_take_line(connection);
-		return true;
-	}
-	if (connection->at_end)
-		outbox_close(&connection->outbox);
-	return false;
+	return !connection->exchange && (outbox->broken || (outbox->closing && !outbox->queued));
 }
 
-static void connection_wake(int fd, short what, void *context)
+static void connection_run(struct job *job)
 {
-	struct connection *connection = context;
+	struct connection *connection = container_of(job, struct connection, job);
 	struct outbox *outbox = &connection->outbox;
-	bool more = !outbox->broken && connection_serve(connection);
+	int r = 0;
+
+	if (connection->exchange) {
+		r = connection_take_turn(connection);
+	} else if (connection->watch || outbox->closing) {
+		buf_done(&connection->in);
+		r = connection_read(connection) ? STEP_MORE : 0;
+	} else if (!outbox->queued && !outbox->broken && !connection->all->sessions->stopping) {
+		r = connection_take_turn(connection);
+	}
 
 	/* What a client sent before it hung up is still done, unless its replies are stuck. */
-	if (outbox->broken || (outbox->closing && !outbox->queued) ||
-	    (!more && (connection->at_end || outbox->queued) && connection_has_hung_up(connection)))
+	if (connection_is_over(connection) ||
+	    (!r && !connection->exchange && (connection->at_end || outbox->queued) &&
+	     connection_has_hung_up(connection)))
 		connection_free(connection);
-	else if (more)
-		timer_arm(connection->later, 0);
+	else if (r)
+		job_continue(job, r);
+}
+
+static void connection_wake(int fd, short what, void *connection)
+{
+	job_start(&((struct connection *)connection)->job);
 }
 
 static void connection_progress(struct outbox *outbox)
 {
 	struct connection *connection = container_of(outbox, struct connection, outbox);
 
-	if (connection->watcher.outbox && !outbox->broken)
-		watch_progress(&connection->watcher);
-	if (outbox->broken || (outbox->closing && !outbox->queued))
+	if (connection->watch && !outbox->broken)
+		watch_progress(connection->watch);
+	if (connection_is_over(connection))
 		connection_free(connection);
-	else if (!connection->watcher.outbox)
-		timer_arm(connection->later, 0);
+	else if (!connection->watch)
+		job_continue(&connection->job, STEP_MORE);
 }
 
-static int connection_identify(struct daemon *daemon, int fd, struct peer *ret, struct error *err)
+static int connection_identify(const struct connections *all, int fd, struct peer *ret,
+			       struct error *err)
 {
+	const struct config *config = all->sessions->config;
+
 	/* Through a daemon without capabilities its own user gets nothing that they lack. */
-	return peer_identify(ret, fd, daemon->config->gid, !daemon->capabilities, err)
-		       ?: policy_check_connect(daemon->config, ret, err);
+	return peer_identify(ret, fd, config->gid, !*privilege_names(), err)
+		       ?: policy_check_connect(config, ret, err);
 }
 
-static int connection_admit(struct daemon *daemon, int fd, struct peer *peer, struct error *err)
+static int connection_admit(struct connections *all, int fd, struct peer *peer, struct error *err)
 {
 	struct connection *connection;
 	struct account *account;
-	int r = connection_identify(daemon, fd, peer, err);
+	int r = connection_identify(all, fd, peer, err);
 
 	if (r < 0)
 		return r;
-	account = account_get(daemon, peer);
-	r = account ? account_check_connection(account, err) : error_oom(err);
-	connection = r < 0 ? NULL : malloc(sizeof(*connection));
-	if (!connection) {
+	account = account_get(&all->sessions->accounts, peer);
+	r = account_check_connection(account, err);
+	if (r < 0) {
 		account_unref(account);
-		return r < 0 ? r : error_oom(err);
+		return r;
 	}
 
-	*connection = (struct connection){ daemon, .fd = -1, .peer = *peer, .account = account };
-	list_append(&daemon->connections, &connection->in_daemon);
-	daemon->n_connections++;
+	connection = malloc(sizeof(*connection));
+	*connection = (struct connection){ all, .fd = -1, .peer = *peer, .account = account };
+	list_append(&all->all, &connection->in_connections);
+	account->all->connections++;
 	account->connections++;
-	connection->later = timer_new(daemon->base, connection_wake, connection);
-	connection->readable = event_watch(daemon->base, fd, EV_READ | EV_ET | EV_PERSIST,
-					   connection_wake, connection);
-	if (!connection->later || !connection->readable ||
-	    outbox_init(&connection->outbox, fd, account, connection_progress) < 0) {
+	job_init(&connection->job, connection_run);
+	outbox_init(&connection->outbox, fd, account, connection_progress);
+	connection->readable =
+		event_watch(fd, EV_READ | EV_ET | EV_PERSIST, connection_wake, connection);
+	if (!connection->readable) {
 		connection_free(connection);
 		return error_oom(err);
 	}
@@ -228,46 +268,50 @@ static int connection_admit(struct daemon *daemon, int fd, struct peer *peer, st
 	return 0;
 }
 
-int connection_new(struct daemon *daemon, int fd, struct error *err)
+int connection_new(struct connections *all, int fd, struct error *err)
 {
 	struct peer peer = { .uid = (uid_t)-1 };
-	int r = connection_admit(daemon, fd, &peer, err);
+	int r = connection_admit(all, fd, &peer, err);
 
 	if (r < 0)
-		connection_log_refusal(daemon, peer.uid == (uid_t)-1 ? NULL : &peer, NULL, err);
+		connections_log_refusal(all, peer.uid == (uid_t)-1 ? NULL : &peer, NULL, err);
 	return r;
 }
 
-static void connection_end(struct connection *connection, const char *reason, const char *message)
+void connections_recheck(struct connections *all)
 {
-	if (connection->watcher.outbox)
-		watcher_end(&connection->watcher, reason, message);
-	else
-		outbox_close(&connection->outbox);
-}
-
-void connections_review(struct daemon *daemon)
-{
-	list_for_each(struct connection, connection, &daemon->connections, in_daemon) {
+	list_for_each(struct connection, connection, &all->all, in_connections) {
 		const struct peer *was = &connection->peer;
 		struct peer now;
 
 		if (was->level != LEVEL_ROOT &&
-		    (connection_identify(daemon, connection->fd, &now, NULL) < 0 ||
+		    (connection_identify(all, connection->fd, &now, NULL) < 0 ||
 		     now.level < was->level))
-			connection_end(connection, "stopped",
-				       "dsd's new config no longer grants you this");
+			connection_dismiss(connection);
 	}
 }
 
-void connections_shut_down(struct daemon *daemon)
+void connections_shut_down(struct connections *all)
 {
-	list_for_each(struct connection, connection, &daemon->connections, in_daemon)
-		connection_end(connection, "shutdown", NULL);
+	list_for_each(struct connection, connection, &all->all, in_connections)
+		if (!connection->exchange && !connection->outbox.closing)
+			connection_end(connection, "shutdown", NULL);
 }
 
-void connections_close(struct daemon *daemon)
+static void connections_trim(int fd, short what, void *context)
 {
-	list_for_each(struct connection, connection, &daemon->connections, in_daemon)
+	malloc_trim(0);
+}
+
+void connections_init(struct connections *all, struct sessions *sessions)
+{
+	*all = (struct connections){ sessions, .trim = timer_new(connections_trim, NULL) };
+	list_init(&all->all);
+}
+
+void connections_done(struct connections *all)
+{
+	list_for_each(struct connection, connection, &all->all, in_connections)
 		connection_free(connection);
+	event_drop(all->trim);
 }

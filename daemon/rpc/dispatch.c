@@ -6,6 +6,16 @@
 
 #define BATCH_REPLY_MAX MIB
 
+struct exchange {
+	struct connection *connection;
+	struct json_object *json;
+	bool batched;
+	size_t next; /* in a batch */
+	struct buf replies;
+	const struct method *method; /* of the call that is under way, or NULL */
+	struct call call;
+};
+
 static const struct method *method_find(const char *name, struct error *err)
 {
 	struct suggestion suggestion = { name };
@@ -25,106 +35,144 @@ static const struct method *method_find(const char *name, struct error *err)
 	return NULL;
 }
 
-static enum rpc_code dispatch_call(struct call *call, const struct request *request, bool batched,
-				   struct error *err)
+static enum rpc_code code_of(const struct error *err)
 {
-	const struct method *method = method_find(request->method, err);
-	const uint64_t failures = json_failures(), shortages = memory_failures;
-	int r;
+	return err->reason == REASON_INVALID ? RPC_INVALID_PARAMS : RPC_ERROR;
+}
 
+static enum rpc_code exchange_begin_call(struct exchange *exchange)
+{
+	struct connection *connection = exchange->connection;
+	struct call *call = &exchange->call;
+	struct error *err = &call->err;
+	struct rpc_request *request = &call->request;
+	const struct method *method;
+	enum rpc_code code;
+
+	*call = (struct call){ connection, connection->all->sessions, &connection->peer,
+			       .r = STEP_MORE };
+	code = request_parse(request,
+			     exchange->batched
+				     ? json_object_array_get_idx(exchange->json, exchange->next)
+				     : exchange->json,
+			     err);
+	if (code)
+		return code;
+	if (exchange->replies.len > BATCH_REPLY_MAX)
+		return error_set(err, RPC_ERROR, REASON_QUOTA,
+				 "the replies to this batch are too long; send this request alone");
+	if (call->sessions->stopping)
+		return error_set(err, RPC_ERROR, REASON_FAILED, "dsd is shutting down");
+	method = method_find(request->method, err);
 	if (!method)
 		return RPC_NO_METHOD;
-	if ((method->takes & TAKES_VIEW) && (batched || !request->wants_reply))
+	if ((method->takes & TAKES_VIEW) && (exchange->batched || !request->wants_reply))
 		return error_set(err, RPC_INVALID_REQUEST, REASON_INVALID,
 				 "%s turns the connection into a stream, so it needs an id and a "
 				 "line of its own",
 				 method->name);
-
-	r = params_parse(&call->params, request->params, method->takes, err);
-	if (r >= 0)
-		r = method->run(call, err);
-	/* Another cause may be a consequence, or have lost some of its words. */
-	if (memory_failures != shortages &&
-	    (r < 0 ? err->reason != REASON_FAILED : method->only_asks))
-		r = error_oom(err);
-	if (r >= 0 && (!call->result || json_failures() != failures))
-		r = error_set(err, -ENOMEM, REASON_FAILED,
-			      "dsd ran out of memory for its reply; `dsctl status` shows what has "
-			      "been done");
-	return r >= 0 ? 0 : err->reason == REASON_INVALID ? RPC_INVALID_PARAMS : RPC_ERROR;
+	if (params_parse(&call->params, request->params, method->takes, err) < 0)
+		return code_of(err);
+	exchange->method = method;
+	return 0;
 }
 
-/* Appends the reply, if one is due. A stream's goes out at once, ahead of its records. */
-static void dispatch_request(struct connection *connection, struct json_object *json, bool batched,
-			     struct buf *out)
+/* Adds the reply, if one is due. That of a stream has gone out ahead of its records. */
+static void exchange_end_call(struct exchange *exchange, enum rpc_code code)
 {
-	CLEANUP(call_done) struct call call = { connection->daemon, connection, &connection->peer };
-	struct request request;
-	struct error err;
-	enum rpc_code code = request_parse(&request, json, &err);
+	struct connection *connection = exchange->connection;
+	struct call *call = &exchange->call;
+	const struct rpc_request *request = &call->request;
+	struct buf *replies = &exchange->replies;
 
-	if (!code && out->len > BATCH_REPLY_MAX)
-		code = error_set(&err, RPC_ERROR, REASON_QUOTA,
-				 "the replies to this batch are too long; send this request alone");
-	if (!code)
-		code = dispatch_call(&call, &request, batched, &err);
 	if (code)
-		connection_log_refusal(connection->daemon, &connection->peer, request.method, &err);
-	if (code && (request.wants_reply || (code == RPC_INVALID_REQUEST && !batched)))
-		message_add_error(out, request.id, code, &err);
-	if (code || !request.wants_reply)
-		return;
+		connections_log_refusal(connection->all, call->peer, request->method, &call->err);
+	if (!connection->watch &&
+	    (request->wants_reply || (code == RPC_INVALID_REQUEST && !exchange->batched))) {
+		CLEANUP(json_object_putp)
+		struct json_object *reply = code ? message_error(request->id, code, &call->err)
+						 : message_result(request->id, STEAL(call->result));
 
-	message_add_result(out, request.id, STEAL(call.result));
-	if (call.watch.session) {
-		outbox_put(&connection->outbox, out);
-		buf_done(out);
-		call_begin_stream(&call);
+		buf_puts(replies, !exchange->batched ? "" : replies->len ? "," : "[");
+		buf_add_json_value(replies, reply);
 	}
+	call_done(call);
+	exchange->method = NULL;
 }
 
-static void dispatch_batch(struct connection *connection, struct json_object *batch,
-			   struct buf *out)
+int exchange_step(struct exchange *exchange)
 {
-	struct error err;
+	struct call *call = &exchange->call;
 
-	if (!json_length(batch) || json_length(batch) > BATCH_MAX) {
-		error_format(&err, REASON_INVALID, "a batch has 1 to %d requests", BATCH_MAX);
-		connection_log_refusal(connection->daemon, &connection->peer, NULL, &err);
-		message_add_error(out, NULL, RPC_INVALID_REQUEST, &err);
-		return;
+	for (;;) {
+		enum rpc_code code = exchange->method ? 0 : exchange_begin_call(exchange);
+
+		if (!code && call->waiter.change)
+			return EXCHANGE_WAITS;
+		if (!code && call->r > 0)
+			call->r = exchange->method->run(call, &call->err);
+		if (!code && call->r > 0)
+			return call->waiter.change ? EXCHANGE_WAITS : call->r;
+
+		exchange_end_call(exchange, code ?: call->r < 0 ? code_of(&call->err) : 0);
+		if (++exchange->next >= json_length(exchange->json))
+			break;
+		if (!job_has_time())
+			return STEP_MORE;
 	}
 
-	buf_puts(out, "[");
-	for (size_t i = 0; i < json_length(batch) && !out->failed; i++) {
-		dispatch_request(connection, json_object_array_get_idx(batch, i), true, out);
-		if (!out->failed && out->data[out->len - 1] == '\n')
-			out->data[out->len - 1] = ',';
-		poller_yield(&connection->daemon->poller);
-	}
-	if (!out->failed && --out->len)
-		buf_puts(out, "]\n");
+	if (exchange->replies.len)
+		buf_puts(&exchange->replies, exchange->batched ? "]\n" : "\n");
+	outbox_put(&exchange->connection->outbox, &exchange->replies);
+	return 0;
 }
 
-void dispatch_line(struct connection *connection, const char *line, size_t len)
+struct exchange *exchange_free(struct exchange *exchange)
+{
+	if (!exchange)
+		return NULL;
+	if (exchange->method)
+		call_done(&exchange->call);
+	json_object_put(exchange->json);
+	buf_done(&exchange->replies);
+	free(exchange);
+	return NULL;
+}
+
+void exchange_refuse(struct connection *connection, enum rpc_code code, const struct error *err)
+{
+	CLEANUP(json_object_putp) struct json_object *reply = message_error(NULL, code, err);
+	CLEANUP(buf_done) struct buf line = { 0 };
+
+	connections_log_refusal(connection->all, &connection->peer, NULL, err);
+	buf_add_json(&line, reply);
+	outbox_put(&connection->outbox, &line);
+}
+
+struct exchange *exchange_new(struct connection *connection, const char *line, size_t len)
 {
 	CLEANUP(json_object_putp) struct json_object *json = NULL;
-	CLEANUP(buf_done) struct buf out = { 0 };
+	struct exchange *exchange;
 	struct error err;
+	bool batched;
 
 	while (len && strchr(" \t\r", line[len - 1]) && line[len - 1])
 		len--;
 	if (!len)
-		return;
-
+		return NULL;
 	if (json_parse(line, len, &json, &err) < 0) {
-		connection_log_refusal(connection->daemon, &connection->peer, NULL, &err);
-		message_add_error(&out, NULL,
-				  err.reason == REASON_INVALID ? RPC_PARSE_ERROR : RPC_ERROR, &err);
-	} else if (json_object_is_type(json, json_type_array)) {
-		dispatch_batch(connection, json, &out);
-	} else {
-		dispatch_request(connection, json, false, &out);
+		exchange_refuse(connection,
+				err.reason == REASON_INVALID ? RPC_PARSE_ERROR : RPC_ERROR, &err);
+		return NULL;
 	}
-	outbox_put(&connection->outbox, &out);
+	batched = json_object_is_type(json, json_type_array);
+	if (batched && (!json_length(json) || json_length(json) > BATCH_MAX)) {
+		error_format(&err, REASON_INVALID, "a batch has 1 to %d requests", BATCH_MAX);
+		exchange_refuse(connection, RPC_INVALID_REQUEST, &err);
+		return NULL;
+	}
+
+	exchange = malloc(sizeof(*exchange));
+	*exchange = (struct exchange){ connection, STEAL(json), batched };
+	return exchange;
 }

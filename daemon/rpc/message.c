@@ -13,7 +13,7 @@ static enum rpc_code request_fault(enum rpc_code code, const char *what, struct 
 			 what);
 }
 
-/* No reply could duplicate a string that is not UTF-8. */
+/* No reply could repeat a string that is not UTF-8. */
 static bool id_is_valid(struct json_object *id)
 {
 	if (json_object_is_type(id, json_type_double))
@@ -23,11 +23,11 @@ static bool id_is_valid(struct json_object *id)
 	return utf8_is_valid(json_object_get_string(id), (size_t)json_object_get_string_len(id));
 }
 
-enum rpc_code request_parse(struct request *ret, struct json_object *json, struct error *err)
+enum rpc_code request_parse(struct rpc_request *ret, struct json_object *json, struct error *err)
 {
 	struct json_object *method = json_get(json, "method", json_type_string), *params;
 
-	*ret = (struct request){ .wants_reply = true };
+	*ret = (struct rpc_request){ .wants_reply = true };
 	if (!json_object_is_type(json, json_type_object))
 		return request_fault(RPC_INVALID_REQUEST, "this is no JSON object", err);
 	if (!id_is_valid(json_object_object_get(json, "id")))
@@ -50,34 +50,30 @@ enum rpc_code request_parse(struct request *ret, struct json_object *json, struc
 	return 0;
 }
 
-static void message_add(struct buf *out, struct json_object *id, const char *key,
-			struct json_object *value)
+static struct json_object *message_new(struct json_object *id, const char *key,
+				       struct json_object *value)
 {
-	CLEANUP(json_object_putp) struct json_object *held = value;
+	struct json_object *message = json_object_new_object();
 
-	buf_puts(out, "{\"jsonrpc\":\"2.0\",\"id\":");
-	buf_add_json_value(out, id);
-	buf_printf(out, ",\"%s\":", key);
-	buf_add_json(out, held);
-	out->len -= !out->failed;
-	buf_puts(out, "}\n");
+	json_set_string(message, "jsonrpc", "2.0");
+	json_object_object_add(message, "id", json_object_get(id));
+	json_set(message, key, value);
+	return message;
 }
 
-void message_add_result(struct buf *out, struct json_object *id, struct json_object *result)
+struct json_object *message_result(struct json_object *id, struct json_object *result)
 {
-	message_add(out, id, "result", result);
+	return message_new(id, "result", result);
 }
 
-void message_add_error(struct buf *out, struct json_object *id, enum rpc_code code,
-		       const struct error *err)
+struct json_object *message_error(struct json_object *id, enum rpc_code code,
+				  const struct error *err)
 {
-	const uint64_t failures = json_failures();
 	struct json_object *error = json_object_new_object();
 
 	json_set_int(error, "code", code);
 	json_set_string(error, "message", err->message);
 	json_set_string(json_set(error, "data", json_object_new_object()), "reason",
 			reason_name(err->reason));
-	message_add(out, id, "error", error);
-	out->failed |= json_failures() != failures;
+	return message_new(id, "error", error);
 }

@@ -16,7 +16,7 @@ enum rpc_code {
 };
 
 /* Borrows from the JSON. */
-struct request {
+struct rpc_request {
 	const char *method;
 	struct json_object *params; /* an object, or NULL */
 	struct json_object *id; /* NULL is JSON's null */
@@ -24,9 +24,9 @@ struct request {
 };
 
 /* Returns 0 or a code. Sets `id` and `wants_reply` also then, as far as they can be told. */
-enum rpc_code request_parse(struct request *ret, struct json_object *json, struct error *err);
+enum rpc_code request_parse(struct rpc_request *ret, struct json_object *json, struct error *err);
 
-/* Both append a line. The first takes @result. */
-void message_add_result(struct buf *out, struct json_object *id, struct json_object *result);
-void message_add_error(struct buf *out, struct json_object *id, enum rpc_code code,
-		       const struct error *err);
+/* Both make a reply. The first takes @result. */
+struct json_object *message_result(struct json_object *id, struct json_object *result);
+struct json_object *message_error(struct json_object *id, enum rpc_code code,
+				  const struct error *err);

@@ -3,43 +3,35 @@
 
 #include <inttypes.h>
 
-#include "access/policy.h"
 #include "rpc/info.h"
 #include "schema/openrpc.h"
+#include "session/change.h"
 #include "session/names.h"
-#include "session/status.h"
+#include "session/session.h"
+#include "session/watch.h"
 #include "source/kmod/kmod.h"
-
-void call_begin_stream(struct call *call)
-{
-	watch_begin(&call->watch, &call->connection->watcher);
-	call->watch.session = call->made = NULL;
-}
 
 void call_done(struct call *call)
 {
-	if (call->watch.session)
-		watcher_done(&call->connection->watcher);
-	watch_done(&call->watch);
-	session_free(call->made);
+	waiter_cancel(&call->waiter);
+	kernel_names_unref(call->kernel_names);
 	json_object_put(call->result);
 	params_done(&call->params);
 }
 
-/* With @detail, also logs what the session samples now. */
-static void call_audit(const struct call *call, const struct session *session, const char *action,
-		       bool detail)
+/* If the call has given it a spec, also logs what the session samples now. */
+static void call_audit(const struct call *call, const struct session *session, const char *action)
 {
-	CLEANUP(json_object_putp) struct json_object *spec = NULL;
+	CLEANUP(json_object_putp) struct json_object *spec = json_object_new_object();
 	const struct session_name name = session_name_for(session, NULL);
 	const struct audit audit = { action, name.s, .has_client = true, .uid = call->peer->uid,
 				     .pid = call->peer->pid };
 	CLEANUP(buf_done) struct buf text = { 0 };
 
-	if (!log_limit_allows(&call->connection->account->log_limit, 200, 10 * NS_PER_S))
+	if (!action || !log_limit_allows(&call->connection->account->log_limit, 200, 10 * NS_PER_S))
 		return;
-	if (detail && (spec = json_object_new_object())) {
-		spec_to_json(&session->spec, spec);
+	if (call->sets_spec) {
+		spec_to_json(session_spec(session), spec);
 		buf_puts(&text, " ");
 		buf_add_json_value(&text, spec);
 	}
@@ -47,203 +39,232 @@ static void call_audit(const struct call *call, const struct session *session, c
 		  buf_string(&text));
 }
 
+static void call_changed(struct waiter *waiter, struct session *session, int r,
+			 const struct error *err)
+{
+	struct call *call = container_of(waiter, struct call, waiter);
+
+	if (r < 0)
+		call->err = *err;
+	call->r = r ?: call->then(call, session, &call->err);
+	if (call->r == 0)
+		call_audit(call, session, call->action);
+	job_start(&call->connection->job);
+}
+
+/* Asks for a change. If it succeeds, call->then follows, and @action is logged. */
+static int call_change(struct call *call, struct session *session, const char *action,
+		       const struct change_request *request)
+{
+	call->action = action;
+	call->waiter.done = call_changed;
+	change_submit(session, request, &call->waiter);
+	return STEP_WAIT;
+}
+
 static int call_find(struct call *call, bool change, struct session **ret, struct error *err)
 {
 	if (!call->params.name)
 		return error_set(err, -EINVAL, REASON_INVALID,
 				 "`name` is missing; session.status lists the sessions");
-	return session_find(ret, call->daemon, call->peer, call->params.name, change, err);
+	return session_find(ret, call->sessions, call->peer, call->params.name, change, err);
 }
 
-static int call_reply_status(struct call *call, const struct session *session)
+static int then_give_status(struct call *call, struct session *session, struct error *err)
 {
-	call->result = status_new(session, call->peer, false);
+	call->result = status_new(session, call->peer);
 	return 0;
 }
 
-static int call_prepare_stream(struct call *call, struct session *session, struct error *err)
+/* Changes the session that the call names, and replies with its status. */
+static int call_change_named(struct call *call, const char *action,
+			     const struct change_request *request, struct error *err)
 {
-	struct watcher *watcher = &call->connection->watcher;
+	struct session *session;
+
+	call->then = then_give_status;
+	return call_find(call, true, &session, err) ?: call_change(call, session, action, request);
+}
+
+static struct watch_request call_view(const struct call *call)
+{
 	const struct params *params = &call->params;
-	const struct watch_request request = {
-		params->fields, params->where,	  params->symbols,
-		params->raw,	params->duration, params->last,
-	};
+
+	return (struct watch_request){ call->peer,	params->fields,	       params->where,
+				       params->symbols, params->raw,	       params->duration,
+				       params->last,	.owner = !params->name };
+}
+
+static int then_begin_stream(struct call *call, struct session *session, struct error *err)
+{
+	struct connection *connection = call->connection;
+	const struct watch_request request = call_view(call);
+	struct json_object *result = json_object_new_object();
+	CLEANUP(json_object_putp)
+	struct json_object *reply = message_result(call->request.id, result);
+	CLEANUP(buf_done) struct buf opening = { 0 };
 	int r;
 
-	watcher_init(watcher, &call->connection->outbox, call->peer);
-	watcher->owner = call->made;
-	r = watch_prepare(&call->watch, session, watcher, &request, err);
-	if (r < 0)
-		return r;
-
-	call->result = json_object_new_object();
-	json_set_string(call->result, "session", session_name_for(session, call->peer).s);
-	json_set_uint(call->result, "stream", watcher->id);
-	return 0;
+	connection->stream = ++connection->all->last_stream;
+	json_set_string(result, "session", session_name_for(session, call->peer).s);
+	json_set_uint(result, "stream", connection->stream);
+	buf_add_json(&opening, reply);
+	r = watch_new(&connection->watch, session, &request, &connection->outbox, &opening, err);
+	if (r < 0 && request.owner)
+		change_discard(session);
+	return r;
 }
 
-static int call_make_session(struct call *call, enum session_kind kind, struct error *err)
+/* A stream must not begin before the names of kernel functions are read. */
+static int call_wait_for_names(struct call *call, struct error *err)
+{
+	if (!call->params.symbols || call->peer->level == LEVEL_USER)
+		return 0;
+	call->kernel_names = call->kernel_names ?: kernel_names_get();
+	return kernel_names_wait(call->kernel_names, err);
+}
+
+static int call_start(struct call *call, enum session_kind kind, const char *action,
+		      struct error *err)
 {
 	const struct params *params = &call->params;
-	const struct session_request request = {
-		kind,	      params->name,	      call->peer,  &params->spec,
-		params->keep, (pid_t)params->command, params->raw,
-	};
+	const struct session_request request = { kind,	       params->name,
+						 call->peer,   &params->spec,
+						 params->keep, (pid_t)params->command,
+						 params->raw };
+	const struct watch_request view = call_view(call);
+	struct session *session;
 	int r = params->spec.n_pids || params->command ? policy_check_pids(call->peer, err) : 0;
 
-	if (r >= 0)
-		r = session_new(&call->made, call->daemon, &request, err);
-	return r < 0 ? r : session_begin(call->made, err);
+	r = r ?: session_new(&session, call->sessions, &request, err);
+	if (r < 0)
+		return r;
+	r = watch_check(session, &view, err);
+	if (r < 0) {
+		change_discard(session);
+		return r;
+	}
+	call->sets_spec = true;
+	return call_change(call, session, action, &(struct change_request){ CHANGE_START });
 }
 
 static int method_record(struct call *call, struct error *err)
 {
-	CLEANUP(kallsyms_unrefp) struct kallsyms *kallsyms = NULL;
-	int r = 0;
-
 	if (call->params.raw && call->peer->level != LEVEL_ROOT)
 		return error_set(
 			err, -EACCES, REASON_DENIED,
 			"a DS dump holds kernel addresses and everyone's registers, so it is "
 			"for root only");
-	/* Reading them drains the rings, which must not happen between the start and the stream. */
-	if (call->params.symbols && call->peer->level != LEVEL_USER)
-		r = kallsyms_get(&kallsyms, call->daemon, err);
-	if (r >= 0)
-		r = call_make_session(call, SESSION_RECORD, err);
-	if (r >= 0)
-		r = call_prepare_stream(call, call->made, err);
-	if (r >= 0)
-		call_audit(call, call->made, "record", true);
-	return r;
+	call->then = then_begin_stream;
+	return call_wait_for_names(call, err) ?: call_start(call, SESSION_RECORD, "record", err);
 }
 
 static int method_start(struct call *call, struct error *err)
 {
-	struct session *ended = NULL;
-	int r;
-
 	if (!call->params.name)
 		return error_set(err, -EINVAL, REASON_INVALID, "`name` is missing; choose one");
 	if (call->params.keep > KEEP_MAX)
 		return error_set(err, -EINVAL, REASON_INVALID, "`keep` is at most 24h");
-	r = session_check_name(call->daemon, call->peer, call->params.name, &ended, err);
-	if (r < 0)
-		return r;
-
-	/* Its history is given up only for a session that does start. */
-	if (ended)
-		list_remove(&ended->in_daemon);
-	r = call_make_session(call, SESSION_NAMED, err);
-	if (r < 0) {
-		if (ended)
-			list_append(&call->daemon->sessions, &ended->in_daemon);
-		return r;
-	}
-	session_free(ended);
-	call_audit(call, call->made, "start", true);
-	return call_reply_status(call, STEAL(call->made));
+	call->then = then_give_status;
+	return session_check_name(call->sessions, call->peer, call->params.name, err)
+		       ?: call_start(call, SESSION_NAMED, "start", err);
 }
 
 static int method_watch(struct call *call, struct error *err)
 {
+	const struct watch_request view = call_view(call);
 	struct session *session;
-	int r = call_find(call, false, &session, err);
+	int r = call_find(call, false, &session, err) ?: watch_check(session, &view, err) ?: call_wait_for_names(call, err);
 
-	if (r >= 0)
-		r = call_prepare_stream(call, session, err);
-	if (r >= 0 && !policy_owns(call->peer, session))
-		call_audit(call, session, "watch", false);
-	return r;
+	if (r)
+		return r;
+	call->then = then_begin_stream;
+	return call_change(call, session,
+			   policy_owns(call->peer, session_ownership(session)) ? NULL : "watch",
+			   &(struct change_request){ CHANGE_FLUSH });
 }
 
 static int method_set(struct call *call, struct error *err)
 {
-	CLEANUP(spec_done) struct spec spec = { 0 };
+	const struct spec *spec = &call->params.spec;
 	struct session *session;
 	int r = call_find(call, true, &session, err);
 
-	if (r < 0)
-		return r;
-	if (!call->params.spec.given)
+	if (r >= 0 && !spec->given)
 		return error_set(err, -EINVAL, REASON_INVALID,
 				 "nothing to change; give a period, events or another option");
-	r = spec_check(&call->params.spec, err);
-	if (r < 0)
-		return r;
-	if (spec_copy(&spec, &session->spec) < 0 || spec_update(&spec, &call->params.spec) < 0)
-		return error_oom(err);
-	r = session_set(session, &spec, CAUSE_SET, err);
-	if (r < 0)
-		return r;
-	call_audit(call, session, "set", true);
-	return call_reply_status(call, session);
+	call->then = then_give_status;
+	call->sets_spec = true;
+	return r ?: spec_check(spec, err)
+		 ?: call_change(call, session, "set", &(struct change_request){ CHANGE_SET, CAUSE_SET, spec, .partial = true });
 }
 
 static int method_flush(struct call *call, struct error *err)
 {
-	struct session *session;
-
-	return call_find(call, true, &session, err)
-		       ?: session_flush(session, err) ?: call_reply_status(call, session);
+	return call_change_named(call, NULL,
+				 &(struct change_request){ CHANGE_FLUSH, .needs_live = true }, err);
 }
 
 static int method_pause(struct call *call, struct error *err)
 {
-	struct session *session;
-	int r = call_find(call, true, &session, err) ?: session_pause(session, err);
+	const struct change_request request = { CHANGE_SUSPEND, .state = STATE_PAUSED,
+						.message = "by request" };
 
-	if (r < 0)
-		return r;
-	call_audit(call, session, "pause", false);
-	return call_reply_status(call, session);
+	return call_change_named(call, "pause", &request, err);
 }
 
 static int method_resume(struct call *call, struct error *err)
 {
-	struct session *session;
-	int r = call_find(call, true, &session, err) ?: session_resume(session, CAUSE_RESUME, err);
-
-	if (r < 0)
-		return r;
-	call_audit(call, session, "resume", false);
-	return call_reply_status(call, session);
+	return call_change_named(call, "resume",
+				 &(struct change_request){ CHANGE_START, CAUSE_RESUME }, err);
 }
 
 static int call_stop_session(struct call *call, struct session *session)
 {
-	session_end(session, "stopped", NULL);
-	call_audit(call, session, "stop", false);
-	call_reply_status(call, session);
-	if (session->kind != SESSION_CONFIG)
-		session_free(session);
+	const struct change_request request = { CHANGE_END, .reason = "stopped",
+						.frees = !session_ownership(session)->configured };
+
+	call->then = then_give_status;
+	return call_change(call, session, "stop", &request);
+}
+
+static struct watch *call_find_stream(const struct call *call)
+{
+	const struct peer *peer = call->peer;
+
+	list_for_each(struct connection, other, &call->connection->all->all, in_connections)
+		if (other->watch && other->stream == call->params.stream &&
+		    (peer->level == LEVEL_ROOT ||
+		     (other->peer.uid == peer->uid && other->peer.level <= peer->level)))
+			return other->watch;
+	return NULL;
+}
+
+static int then_end_stream(struct call *call, struct session *session, struct error *err)
+{
+	struct watch *watch = call_find_stream(call);
+
+	if (watch)
+		watcher_end(&watch->watcher, "stopped", NULL);
+	call->result = session ? status_new(session, call->peer) : json_object_new_object();
 	return 0;
 }
 
 static int call_stop_stream(struct call *call, struct error *err)
 {
-	list_for_each(struct watcher, watcher, &call->daemon->watchers, in_daemon) {
-		const bool mine = watcher->peer->uid == call->peer->uid &&
-				  watcher->peer->level <= call->peer->level;
-		struct session *session = watcher->session;
+	struct watch *watch = call_find_stream(call);
+	struct session *session = watch ? watch->session : NULL;
 
-		if (watcher->id != call->params.stream ||
-		    (!mine && call->peer->level != LEVEL_ROOT))
-			continue;
-		if (session && !policy_may_watch(call->peer, session))
-			break;
-		if (session && watcher->owner)
-			return call_stop_session(call, session);
-
-		watch_stop(watcher, "stopped");
-		if (session)
-			return call_reply_status(call, session);
-		call->result = json_object_new_object();
-		return 0;
-	}
-	return error_set(err, -ENOENT, REASON_NOT_FOUND,
-			 "you have no stream %" PRIu64 "; it may have ended", call->params.stream);
+	if (!watch || (session && !policy_may_watch(call->peer, session_ownership(session))))
+		return error_set(err, -ENOENT, REASON_NOT_FOUND,
+				 "you have no stream %" PRIu64 "; it may have ended",
+				 call->params.stream);
+	if (!session)
+		return then_end_stream(call, NULL, err);
+	if (watch->owner)
+		return call_stop_session(call, session);
+	call->then = then_end_stream;
+	return call_change(call, session, NULL, &(struct change_request){ CHANGE_FLUSH });
 }
 
 static int method_stop(struct call *call, struct error *err)
@@ -257,23 +278,28 @@ static int method_stop(struct call *call, struct error *err)
 	return call_find(call, true, &session, err) ?: call_stop_session(call, session);
 }
 
+/* The array in a result of the form {"sessions": [...]}. */
+static struct json_object *call_list(struct call *call)
+{
+	if (!call->result) {
+		call->result = json_object_new_object();
+		call->list = json_set(call->result, "sessions", json_object_new_array());
+	}
+	return call->list;
+}
+
 static int method_status(struct call *call, struct error *err)
 {
 	struct session *session;
 	int r;
 
-	if (!call->params.name) {
-		call->result = status_list(call->daemon, call->peer, false);
-		return 0;
-	}
-
+	if (!call->params.name)
+		return status_list_step(call->sessions, call->peer, false, &call->cursor,
+					call_list(call));
 	r = call_find(call, false, &session, err);
-	if (r < 0)
-		return r;
-	call->result = json_object_new_object();
-	json_append(json_set(call->result, "sessions", json_object_new_array()),
-		    status_new(session, call->peer, false));
-	return 0;
+	if (r >= 0)
+		json_append(call_list(call), status_new(session, call->peer));
+	return r;
 }
 
 static int method_dump(struct call *call, struct error *err)
@@ -282,34 +308,33 @@ static int method_dump(struct call *call, struct error *err)
 		return error_set(err, -EDQUOT, REASON_QUOTA,
 				 "your queues are at their quota; read or close your other "
 				 "connections");
-	call->result = status_list(call->daemon, call->peer, true);
-	return 0;
+	return status_list_step(call->sessions, call->peer, true, &call->cursor, call_list(call));
 }
 
 static int method_info(struct call *call, struct error *err)
 {
-	int r = poller_survey(&call->daemon->poller, err);
+	int r = poller_survey(&call->sessions->poller, err);
 
 	if (r >= 0)
-		call->result = info_new(call->daemon, call->peer, call->connection->account);
+		call->result = info_new(call->sessions, call->peer, call->connection->account);
 	return r;
 }
 
 static int method_events(struct call *call, struct error *err)
 {
-	struct poller *poller = &call->daemon->poller;
+	struct poller *poller = &call->sessions->poller;
 	struct json_object *events;
 	int r = poller_survey(poller, err);
 
 	if (r < 0)
 		return r;
 	call->result = json_object_new_object();
-	events = json_set(call->result, "events", machine_events_json(poller->machine));
+	events = json_set(call->result, "events", machine_events_json(poller->host.machine));
 	for (size_t i = 0; i < json_length(events); i++) {
 		struct json_object *event = json_object_array_get_idx(events, i);
 		const char *name = json_get_string(event, "name");
 
-		if (name && json_has(event, "reason") && kmod_offers(poller->machine, name)) {
+		if (name && json_has(event, "reason") && kmod_offers(poller->host.machine, name)) {
 			json_set_bool(event, "available", true);
 			json_object_object_del(event, "reason");
 		}
@@ -331,10 +356,10 @@ const struct method methods[] = {
 	{ "session.pause", method_pause, TAKES_NAME },
 	{ "session.resume", method_resume, TAKES_NAME },
 	{ "session.stop", method_stop, TAKES_NAME | TAKES_STREAM },
-	{ "session.status", method_status, TAKES_NAME, true },
-	{ "daemon.info", method_info, 0, true },
-	{ "daemon.events", method_events, 0, true },
-	{ "daemon.dump", method_dump, 0, true },
+	{ "session.status", method_status, TAKES_NAME },
+	{ "daemon.info", method_info, 0 },
+	{ "daemon.events", method_events, 0 },
+	{ "daemon.dump", method_dump, 0 },
 	{ "rpc.discover", method_discover, 0 },
 	{ 0 },
 };

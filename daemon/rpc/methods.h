@@ -2,29 +2,40 @@
 #pragma once
 
 #include "rpc/connection.h"
+#include "rpc/message.h"
 #include "rpc/params.h"
-#include "session/watch.h"
+#include "session/status.h"
 
 /* One request, while it is carried out. */
 struct call {
-	struct daemon *daemon;
 	struct connection *connection;
+	struct sessions *sessions;
 	const struct peer *peer;
+	struct rpc_request request;
 	struct params params;
+	int r; /* what its method has last returned, or the outcome of the change that it asked for
+		*/
+	struct error err;
 	struct json_object *result;
-	struct watch watch; /* the stream that follows the reply */
-	struct session *made; /* for that stream; it ends with the call unless the stream begins */
+
+	struct waiter waiter;
+	/* Completes the call, once that change has succeeded. */
+	int (*then)(struct call *call, struct session *session, struct error *err);
+	const char *action; /* for the audit log */
+	bool sets_spec;
+	struct kernel_names *kernel_names;
+	struct json_object *list; /* in the result */
+	struct status_cursor cursor;
 };
 
 struct method {
 	const char *name;
+	/* A step. It is not called again once it has asked for a change to a session. */
 	int (*run)(struct call *call, struct error *err);
 	unsigned int takes;
-	bool only_asks; /* it changes nothing, so a doubtful result can be withheld */
 };
 
 /* Ends with a NULL name. */
 extern const struct method methods[];
 
-void call_begin_stream(struct call *call);
 void call_done(struct call *call);

@@ -89,16 +89,16 @@ static const struct param {
 	int (*read)(const char *key, struct json_object *value, void *ret, struct error *err);
 	size_t offset;
 } known[] = {
-#define PARAM(member, takes, read)                                    \
-	{                                                             \
-#member, takes, read, offsetof(struct params, member) \
-	}
-	PARAM(name, TAKES_NAME, read_string),	    PARAM(fields, TAKES_VIEW, read_fields),
-	PARAM(where, TAKES_VIEW, read_string),	    PARAM(symbols, TAKES_VIEW, read_bool),
-	PARAM(duration, TAKES_VIEW, read_duration), PARAM(command, TAKES_COMMAND, read_id),
-	PARAM(raw, TAKES_COMMAND, read_bool),	    PARAM(keep, TAKES_KEEP, read_duration),
-	PARAM(last, TAKES_LAST, read_duration),	    PARAM(stream, TAKES_STREAM, read_id),
-#undef PARAM
+	{ "name", TAKES_NAME, read_string, offsetof(struct params, name) },
+	{ "fields", TAKES_VIEW, read_fields, offsetof(struct params, fields) },
+	{ "where", TAKES_VIEW, read_string, offsetof(struct params, where) },
+	{ "symbols", TAKES_VIEW, read_bool, offsetof(struct params, symbols) },
+	{ "duration", TAKES_VIEW, read_duration, offsetof(struct params, duration) },
+	{ "command", TAKES_COMMAND, read_id, offsetof(struct params, command) },
+	{ "raw", TAKES_COMMAND, read_bool, offsetof(struct params, raw) },
+	{ "keep", TAKES_KEEP, read_duration, offsetof(struct params, keep) },
+	{ "last", TAKES_LAST, read_duration, offsetof(struct params, last) },
+	{ "stream", TAKES_STREAM, read_id, offsetof(struct params, stream) },
 };
 
 static int unknown_param(const char *key, unsigned int takes, struct error *err)

@@ -9,9 +9,7 @@
 #include <sys/un.h>
 #include <systemd/sd-daemon.h>
 
-#include "rpc/connection.h"
 #include "rpc/message.h"
-#include "core/timer.h"
 
 #define ACCEPTS_PER_TURN 16
 #define LINGER_MAX 32
@@ -19,19 +17,18 @@
 #define LOCK_TRIES 100
 
 struct server {
-	struct daemon *daemon;
+	struct connections *connections;
 	int fd;
-	int spare; /* given up to say no when there is no descriptor left */
+	int spare; /* closed when no descriptor is left, so that a client can be told */
 	char *path; /* if we made it */
 	struct stat made;
-	struct event *readable, *sweep;
-	/* Refused connections stay a moment, or a client's first write would fail before its read.
-	 */
+	struct event *readable, *timer;
+	/* Refused connections stay open a moment, so that a client's write does not fail. */
 	int lingering[LINGER_MAX];
 	size_t n_lingering;
 };
 
-static void server_sweep(int fd, short what, void *context)
+static void server_close_refused(int fd, short what, void *context)
 {
 	struct server *server = context;
 
@@ -52,8 +49,8 @@ struct server *server_free(struct server *server)
 	if (server->path && lstat(server->path, &st) == 0 && st.st_ino == server->made.st_ino)
 		unlink(server->path);
 	server->readable = event_drop(server->readable);
-	server_sweep(-1, 0, server);
-	event_drop(server->sweep);
+	server_close_refused(-1, 0, server);
+	event_drop(server->timer);
 	closep(&server->fd);
 	closep(&server->spare);
 	free(server->path);
@@ -65,19 +62,20 @@ DEFINE_CLEANUP(struct server, server_free)
 
 static void server_refuse(struct server *server, int fd, const struct error *err)
 {
+	CLEANUP(json_object_putp) struct json_object *reply = message_error(NULL, RPC_ERROR, err);
 	CLEANUP(buf_done) struct buf line = { 0 };
 
-	message_add_error(&line, NULL, RPC_ERROR, err);
+	buf_add_json(&line, reply);
 	send(fd, line.data, line.len, MSG_DONTWAIT | MSG_NOSIGNAL);
 	shutdown(fd, SHUT_WR);
 	if (server->n_lingering == LINGER_MAX)
-		server_sweep(-1, 0, server);
+		server_close_refused(-1, 0, server);
 	server->lingering[server->n_lingering++] = fd;
-	timer_arm(server->sweep, LINGER_TIME);
+	timer_arm(server->timer, LINGER_TIME);
 }
 
-/* The socket stays readable, so it is left alone until the sweep. */
-static void server_starve(struct server *server, int code)
+/* The socket stays readable, so it is not watched for a while. */
+static void server_out_of_descriptors(struct server *server, int code)
 {
 	struct error err;
 	int fd;
@@ -90,11 +88,11 @@ static void server_starve(struct server *server, int code)
 		"files",
 		strerror(code));
 	if (fd >= 0) {
-		connection_log_refusal(server->daemon, NULL, NULL, &err);
+		connections_log_refusal(server->connections, NULL, NULL, &err);
 		server_refuse(server, fd, &err);
 	}
 	event_del(server->readable);
-	timer_arm(server->sweep, LINGER_TIME / 5);
+	timer_arm(server->timer, LINGER_TIME / 5);
 }
 
 static void server_accept(int listener, short what, void *context)
@@ -106,20 +104,19 @@ static void server_accept(int listener, short what, void *context)
 		struct error err;
 
 		if (fd < 0 && errno != EAGAIN && errno != EINTR && errno != ECONNABORTED)
-			server_starve(server, errno);
+			server_out_of_descriptors(server, errno);
 		if (fd < 0)
 			return;
-		if (connection_new(server->daemon, fd, &err) < 0)
+		if (connection_new(server->connections, fd, &err) < 0)
 			server_refuse(server, fd, &err);
 	}
 }
 
-/* Two daemons that start at once take turns. Anyone could hold the lock, so it is not waited for.
- */
+/* Two daemons that start at once take turns. Anyone could hold the lock, so the wait is short. */
 static int lock_folder(const char *path)
 {
 	CLEANUP(freep) char *copy = strdup(path);
-	const char *folder = copy ? dirname(copy) : ".";
+	const char *folder = dirname(copy);
 	int fd;
 
 	if (mkdir(folder, 0755) == 0)
@@ -185,14 +182,13 @@ static int server_bind(struct server *server, const char *path, struct error *er
 	return 0;
 }
 
-int server_new(struct server **ret, struct daemon *daemon, const char *path, struct error *err)
+int server_new(struct server **ret, struct connections *connections, const char *path,
+	       struct error *err)
 {
 	CLEANUP(server_freep) struct server *server = malloc(sizeof(*server));
 	int passed = sd_listen_fds(true), r;
 
-	if (!server)
-		return error_oom(err);
-	*server = (struct server){ daemon, -1, -1 };
+	*server = (struct server){ connections, -1, -1 };
 
 	if (passed > 1 ||
 	    (passed == 1 && sd_is_socket_unix(SD_LISTEN_FDS_START, SOCK_STREAM, 1, NULL, 0) <= 0))
@@ -206,11 +202,14 @@ int server_new(struct server **ret, struct daemon *daemon, const char *path, str
 
 	fcntl(server->fd, F_SETFL, O_NONBLOCK);
 	server->spare = fcntl(server->fd, F_DUPFD_CLOEXEC, 0);
-	server->sweep = timer_new(daemon->base, server_sweep, server);
+	server->timer = timer_new(server_close_refused, server);
 	server->readable =
-		event_watch(daemon->base, server->fd, EV_READ | EV_PERSIST, server_accept, server);
-	if (!server->sweep || !server->readable)
-		return error_oom(err);
+		event_new(loop_base(), server->fd, EV_READ | EV_PERSIST, server_accept, server);
 	*ret = STEAL(server);
 	return 0;
+}
+
+void server_start(struct server *server)
+{
+	event_add(server->readable, NULL);
 }

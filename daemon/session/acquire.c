@@ -1,10 +1,12 @@
 /* SPDX-License-Identifier: MIT */
 #include "session/acquire.h"
 
-#include "access/policy.h"
-#include "session/barrier.h"
 #include "session/names.h"
+#include "session/state.h"
+#include "source/replay.h"
+#include "source/sources.h"
 #include "target/cgroup.h"
+#include "target/input.h"
 
 #define HOLDERS_NAMED 6
 
@@ -16,13 +18,14 @@ static void name_holders(const struct session *session, struct error *err)
 	CLEANUP(buf_done) struct buf text = { 0 };
 	size_t named = 0, others = 0;
 
-	list_for_each(struct session, other, &session->daemon->sessions, in_daemon) {
+	sessions_for_each(other, session->sessions) {
 		if (other == session || !other->sampler || !sampler_is_scarce(other->sampler))
 			continue;
-		if (named < HOLDERS_NAMED && policy_may_watch(&session->owner, other) &&
-		    !other->root_only)
+		if (named < HOLDERS_NAMED &&
+		    policy_may_watch(&session->access.owner, &other->access) &&
+		    !other->access.root_only)
 			buf_printf(&text, "%s%s", named++ ? ", " : "",
-				   session_name_for(other, &session->owner).s);
+				   session_name_for(other, &session->access.owner).s);
 		else
 			others++;
 	}
@@ -58,201 +61,174 @@ int acquire_check(const struct sampler *sampler, const struct session *session, 
 	return -EIO;
 }
 
-static struct sampler *find_twin(const struct sampler *sampler)
+static bool inputs_are_equal(const struct input *a, const struct input *b)
 {
-	list_for_each(struct sampler, other, &sampler->target->samplers, in_target)
-		if (other->shareable && other->health == SAMPLER_OK && other->ops == sampler->ops &&
-		    other->buffer == sampler->buffer &&
-		    cpuset_equal(&other->cpus, &sampler->cpus) &&
-		    cgroup_equal(other->cgroup_fd, sampler->cgroup_fd) &&
-		    plan_equal(other->plan, sampler->plan))
-			return other;
-	return NULL;
+	return a->sampler->ops == b->sampler->ops && a->buffer == b->buffer &&
+	       cpuset_equal(&a->sampler->cpus, &b->sampler->cpus) &&
+	       cgroup_equal(a->sampler->cgroup_fd, b->sampler->cgroup_fd) &&
+	       plan_equal(a->sampler->plan, b->sampler->plan);
 }
 
-static int plan_sampler(struct sampler **ret, const struct sampler_ops *source,
-			struct session *session, const struct sampler_request *request,
-			struct error *err)
+static bool input_could_be_shared(const struct input *input)
 {
-	CLEANUP(sampler_closep) struct sampler *sampler = NULL;
-	int r = source->probe ? source->probe(err) : 0;
+	return input->sampler->plan && !input->request.per_task && !input->request.raw;
+}
 
-	if (r >= 0)
-		r = sampler_new(&sampler, source, request, err);
-	/* Also if it cannot begin, its status shows the address. */
-	if (r >= 0 && sampler->plan && !session->gen && session->owner.level == LEVEL_ROOT)
-		session->root_only |= sampler->plan->kernel_breakpoint;
-	if (r >= 0 && sampler->plan)
-		r = policy_check_plan(session->daemon, &session->owner, sampler->plan, err);
-	if (r >= 0 && sampler->plan && sampler->plan->bts)
+/* Whether the session may have what was planned. */
+static int acquire_permit(struct session *session, struct sampler *sampler, const struct spec *spec,
+			  struct error *err)
+{
+	const struct plan *plan = sampler->plan;
+	struct ownership *access = &session->access;
+	int r;
+
+	if (!plan)
+		return 0;
+	/* Even if it cannot begin, its status shows the address. */
+	if (!session->config.gen && access->owner.level == LEVEL_ROOT)
+		access->root_only |= plan->kernel_breakpoint;
+	r = policy_check_plan(session->sessions->config, &access->owner, plan, err);
+	if (r >= 0 && plan->bts)
 		r = account_spend_bts(session->account, 0, err);
-	if (r >= 0 && request->spec->cgroup)
-		r = sampler->cgroup_fd = cgroup_open(request->spec->cgroup, err);
+	if (r >= 0 && spec->cgroup)
+		r = sampler->cgroup_fd = cgroup_open(spec->cgroup, err);
 	if (r < 0)
 		return r;
 
 	/* Its watchers have been let in already. */
-	if (sampler->plan && sampler->plan->kernel_breakpoint && session->gen &&
-	    !session->root_only)
+	if (plan->kernel_breakpoint && !access->root_only)
 		return error_set(err, -EOPNOTSUPP, REASON_UNSUPPORTED,
 				 "others may watch session %s, so it cannot take a kernel "
 				 "breakpoint; start another",
 				 session->name);
-	sampler->allowance = account_allowance(session->account, session);
-	r = account_check_cost(sampler->cost, sampler->allowance, err);
-	if (r < 0)
-		return r;
-	*ret = STEAL(sampler);
-	return 0;
+	return account_check_cost(sampler->cost, session_allowance(session), err);
 }
 
-static bool holds_alone(const struct session *session)
+/* The next source that is worth trying, or NULL. */
+static const struct sampler_ops *acquire_source(struct acquire *acquire)
 {
-	return session->sampler && !sampler_is_shared(session->sampler) &&
-	       sampler_is_scarce(session->sampler);
+	const enum spec_source wanted = acquire->spec->source;
+	const struct sampler_ops *source;
+
+	if (wanted == SOURCE_REPLAY)
+		return &replay_source;
+	for (; (source = sources[acquire->source]); acquire->source++)
+		if (wanted != SOURCE_AUTO
+			    ? streq(source->name, source_names[wanted])
+			    : !sources[acquire->source + 1] || source->probe(NULL) != -ENOENT)
+			break;
+	return source;
 }
 
-static int open_sampler(struct sampler **sampler, struct session *session,
-			const struct sampler_request *request, struct error *err)
+static int acquire_plan(struct acquire *acquire, struct session *session, struct error *err)
 {
-	const struct plan *plan = (*sampler)->plan;
-	const bool contends = plan && holds_alone(session) && sampler_is_scarce(*sampler);
-	struct sampler *twin =
-		plan && !request->per_task && !request->raw ? find_twin(*sampler) : NULL;
-	struct poller *poller = &session->daemon->poller;
+	const struct sampler_ops *source = acquire_source(acquire);
+	const struct host *host = &session->sessions->poller.host;
+	const struct sampler_request request = {
+		.spec = acquire->spec,
+		.stretch = { session->rate_control.floor, acquire->period },
+		.machine = host->machine,
+		.host = host,
+		.per_task = acquire->spec->n_pids,
+		.on_exec = session->targets_command && !session->config.gen,
+		.may_watch_cpus = session->access.owner.level != LEVEL_USER,
+		.raw = session->raw,
+		.file = session->configured.file,
+	};
 	int r;
 
-	if (twin) {
-		sampler_close(*sampler);
-		*sampler = twin;
-		return 0;
-	}
-	if (contends && (plan->exclusive || session->sampler->plan->exclusive))
-		return error_set(err, ACQUIRE_NEEDS_ROOM, REASON_BUSY,
-				 "the old events are in the way");
+	if (!source)
+		return error_set(err, -EOPNOTSUPP, REASON_UNSUPPORTED,
+				 "this dsd has no source '%s'; use --source auto",
+				 source_names[acquire->spec->source]);
+	r = source->probe ? source->probe(err) : 0;
+	if (r >= 0)
+		r = input_new(&session->next, session->target, source, &request, err);
+	return r < 0 ? r : acquire_permit(session, session->next->sampler, acquire->spec, err);
+}
 
-	if (request->spec->phys && !poller->numa.block_size)
-		numa_read(&poller->numa, "");
-	r = sampler_open(*sampler, request, err);
-	if (r < 0)
-		return contends && err->reason == REASON_BUSY ? ACQUIRE_NEEDS_ROOM : r;
+/* Takes an equal sampler that is open already, or else sees whether the planned one can fit. */
+static int acquire_place(struct acquire *acquire, struct session *session, struct error *err)
+{
+	const struct sampler *old = session->sampler, *new = session->next->sampler;
+	struct numa *numa = &session->sessions->poller.numa;
 
-	(*sampler)->shareable = plan && !request->per_task && !request->raw;
-	if (plan && request->per_task && has_pinned(plan))
-		sampler_notice(*sampler,
+	list_for_each(struct input, other, &session->target->inputs, in_target)
+		if (input_could_be_shared(session->next) && other->shareable &&
+		    other->sampler->health == SAMPLER_OK &&
+		    inputs_are_equal(other, session->next)) {
+			input_release(session->next, &session->closing);
+			session->next = other;
+			other->refs++;
+			return 0;
+		}
+
+	acquire->contends = old && session->input->refs == 1 && sampler_is_scarce(old) &&
+			    sampler_is_scarce(new);
+	if (acquire->contends && (new->plan->exclusive || old->plan->exclusive))
+		return error_set(err, -EBUSY, REASON_BUSY, "the old events are in the way");
+	if (acquire->spec->phys && !numa->block_size)
+		numa_read(numa, "");
+	return STEP_MORE;
+}
+
+static int acquire_open_step(struct acquire *acquire, struct session *session, struct error *err)
+{
+	struct input *input = session->next;
+	struct sampler *sampler = input->sampler;
+	int r;
+
+	/* Other sessions may have taken some since the last step. */
+	sampler->allowance = session_allowance(session);
+	r = input_open_step(input, err);
+	if (r)
+		return r;
+
+	input->shareable = input_could_be_shared(input);
+	if (sampler->per_task && has_pinned(sampler->plan))
+		sampler_notice(sampler,
 			       "a pinned event that gets no counter shows as an error only on the "
 			       "threads that were there when it was opened, and only while they "
 			       "live; on a later thread it cannot be seen");
+	if (acquire->passed_over.message[0])
+		sampler_notice(sampler, "%s", acquire->passed_over.message);
 	return 0;
 }
 
-/* With a NULL @ret, only plans. */
-static int try_source(struct sampler **ret, const struct sampler_ops *source,
-		      struct session *session, const struct sampler_request *request,
-		      struct error *err)
+/* Goes on to the next source, if `auto` has one. Otherwise completes the error. */
+static int acquire_failed(struct acquire *acquire, const struct session *session, int r,
+			  struct error *err)
 {
-	struct sampler *sampler = NULL;
-	int r = plan_sampler(&sampler, source, session, request, err);
+	struct error *passed = &acquire->passed_over;
 
-	if (r >= 0 && ret)
-		r = open_sampler(&sampler, session, request, err);
-	if (r < 0 || !ret)
-		sampler_close(sampler);
-	else
-		*ret = sampler;
-	return r;
-}
-
-static int try_sources(struct sampler **ret, struct session *session,
-		       const struct sampler_request *request, struct error *err)
-{
-	const enum spec_source wanted = request->spec->source;
-	struct error passed = { 0 };
-	int r = error_set(err, -EOPNOTSUPP, REASON_UNSUPPORTED,
-			  "this dsd has no source '%s'; use --source auto", source_names[wanted]);
-
-	if (wanted == SOURCE_REPLAY)
-		return try_source(ret, &replay_source, session, request, err);
-
-	for (const struct sampler_ops *const *source = sources; *source; source++) {
-		if (wanted != SOURCE_AUTO && !streq((*source)->name, source_names[wanted]))
-			continue;
-		if (wanted == SOURCE_AUTO && source[1] && (*source)->probe(NULL) == -ENOENT)
-			continue;
-
-		r = try_source(ret, *source, session, request, err);
-		if (r >= 0 && ret && passed.message[0] && list_empty(&(*ret)->subscribers))
-			sampler_notice(*ret, "%s", passed.message);
-		if (r >= 0 || r == ACQUIRE_NEEDS_ROOM)
-			return r;
-		if (wanted != SOURCE_AUTO || !source[1] || err->reason == REASON_QUOTA)
-			break;
-		error_format(&passed, err->reason, "the %s source is not used: %s", (*source)->name,
-			     err->message);
+	if (acquire->contends && err->reason == REASON_BUSY)
+		return ACQUIRE_NEEDS_ROOM;
+	if (acquire->spec->source == SOURCE_AUTO && sources[acquire->source + 1] &&
+	    err->reason != REASON_QUOTA) {
+		error_format(passed, err->reason, "the %s source is not used: %s",
+			     sources[acquire->source++]->name, err->message);
+		acquire->contends = false;
+		return STEP_MORE;
 	}
 
-	if (passed.message[0] && (err->reason == REASON_UNSUPPORTED || err->reason == REASON_BUSY))
-		error_format(err, passed.reason == REASON_BUSY ? REASON_BUSY : err->reason,
-			     "%.500s; and %s", err->message, passed.message);
+	if (passed->message[0] && (err->reason == REASON_UNSUPPORTED || err->reason == REASON_BUSY))
+		error_format(err, passed->reason == REASON_BUSY ? REASON_BUSY : err->reason,
+			     "%.500s; and %s", err->message, passed->message);
 	if (err->reason == REASON_BUSY)
 		name_holders(session, err);
 	return r;
 }
 
-static int acquire_in(struct sampler **ret, struct target *target, struct session *session,
-		      const struct spec *spec, struct error *err)
+int acquire_step(struct acquire *acquire, struct session *session, struct error *err)
 {
-	const struct sampler_request request = {
-		.spec = spec,
-		.stretch = { session->rate_control.floor, session->rate_control.period },
-		.machine = session->daemon->poller.machine,
-		.target = target,
-		.per_task = spec->n_pids,
-		.on_exec = session->targets_command && !session->gen,
-		.may_watch_cpus = session->owner.level != LEVEL_USER,
-		.raw = session->raw,
-		.file = session->configured.file,
-	};
+	int r;
 
-	return try_sources(ret, session, &request, err);
-}
+	if (session->next)
+		r = acquire_open_step(acquire, session, err);
+	else if ((r = acquire_plan(acquire, session, err)) == 0 && !acquire->preview)
+		r = acquire_place(acquire, session, err);
 
-int acquire_preview(struct session *session, const struct spec *spec, struct error *err)
-{
-	struct target empty = { .poller = &session->daemon->poller };
-
-	return acquire_in(NULL, session->target ?: &empty, session, spec, err);
-}
-
-int acquire(struct sampler **ret, struct session *session, const struct spec *spec,
-	    struct error *err)
-{
-	struct sampler *sampler;
-	int r = acquire_in(&sampler, session->target, session, spec, err);
-
-	if (r < 0)
-		return r;
-	r = barrier_draft(session, sampler, err);
-	if (r >= 0)
-		*ret = sampler;
-	else if (list_empty(&sampler->subscribers))
-		sampler_close(sampler);
-	return r;
-}
-
-int acquire_working(struct sampler **ret, struct session *session, const struct spec *spec,
-		    struct error *err)
-{
-	struct sampler *sampler;
-	int r = acquire(&sampler, session, spec, err);
-
-	if (r < 0)
-		return r;
-	barrier_prepare(sampler);
-	r = acquire_check(sampler, session, err);
-	if (r >= 0)
-		*ret = sampler;
-	else if (list_empty(&sampler->subscribers))
-		sampler_close(sampler);
-	return r;
+	if (r < 0 || acquire->preview)
+		session->next = input_release(session->next, &session->closing);
+	return r < 0 ? acquire_failed(acquire, session, r, err) : r;
 }

@@ -1,24 +1,24 @@
 /* SPDX-License-Identifier: MIT */
-/* Getting a sampler for a session: which source, whether it is allowed, and whether one can be
- * shared.
+/* Getting a sampler for a session: from which source, if it is allowed, and if one can be shared.
  */
 #pragma once
 
-#include "session/session.h"
+#include "session/private.h"
 
-/* acquire() could succeed only if the session's own sampler were closed first. */
+/* It could succeed only if the session's own sampler were closed first. */
 #define ACQUIRE_NEEDS_ROOM (-EALREADY)
 
-/* Refuses what could never be granted, and opens nothing. The session need not have a target. */
-int acquire_preview(struct session *session, const struct spec *spec, struct error *err);
-/*
- * A running sampler for @spec, with its barrier drafted: a new one, or one that others use. It may
- * be the session's own.
- */
-int acquire(struct sampler **ret, struct session *session, const struct spec *spec,
-	    struct error *err);
+/* One attempt. Set the first three members, and zero the rest. */
+struct acquire {
+	const struct spec *spec;
+	uint64_t period; /* by --max-rate, or 0 */
+	bool preview; /* only refuse what could never be granted; this needs no target */
+	size_t source; /* in sources[] */
+	bool contends; /* the old and the new sampler both need counters */
+	struct error passed_over; /* why an earlier source is not used */
+};
+
+/* Makes session->next a running input: a new one, one that others use, or the session's own. */
+int acquire_step(struct acquire *acquire, struct session *session, struct error *err);
 /* Fails if @sampler is in error, and says who holds the counters. */
 int acquire_check(const struct sampler *sampler, const struct session *session, struct error *err);
-/* acquire(), barrier_prepare() and acquire_check() in one. */
-int acquire_working(struct sampler **ret, struct session *session, const struct spec *spec,
-		    struct error *err);

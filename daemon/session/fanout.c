@@ -1,8 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "session/fanout.h"
 
-#include "metrics/meter.h"
-#include "session/tick.h"
+#include "delivery/meter.h"
 
 #define DEFAULT_DELAY (8 * NS_PER_MS)
 #define MISSED_LEAST (100 * NS_PER_US) /* less is the skew between two reads */
@@ -13,17 +12,18 @@ static struct session *session_of(struct listener *listener)
 }
 
 /*
- * Whether the new sampler has yet to show the access that @duplicate is the old sampler's sample
- * of. A breakpoint's hits are all alike, but there the older event always stamps first.
+ * @duplicate is the old sampler's last sample on @cpu. Returns whether the new sampler saw the same
+ * access, and has not delivered it yet. All hits of a breakpoint look alike, but there the older
+ * event always stamps first.
  */
-static bool fanout_awaits_duplicate(const struct sampler *sampler,
-				    const struct duplicate *duplicate, uint64_t cpu)
+static bool fanout_awaits_duplicate(const struct input *input, const struct duplicate *duplicate,
+				    uint64_t cpu)
 {
-	const struct sampler_mark *mark = &sampler->marks[cpu % SAMPLER_MARKS];
+	const struct input_mark *mark = &input->marks[cpu % INPUT_MARKS];
 
-	return duplicate->time >= sampler->opened &&
+	return duplicate->time >= input->opened &&
 	       (mark->addr != duplicate->addr ||
-		(sampler_is_scarce(sampler) && mark->time < duplicate->time));
+		(sampler_is_scarce(input->sampler) && mark->time < duplicate->time));
 }
 
 /* Whether the old generation delivered this very access, stamped before a long preemption. */
@@ -38,12 +38,12 @@ static inline bool fanout_is_duplicate(struct session *session, const struct sam
 		return false;
 
 	duplicate = &session->duplicates[sample->cpu];
-	same = unlikely(duplicate->gen != session->gen) && time < session->duplicate_until &&
+	same = unlikely(duplicate->gen != session->config.gen) && time < session->duplicate_until &&
 	       duplicate->tid == sample->tid && duplicate->ip == sample->ip &&
 	       duplicate->addr == sample->addr &&
-	       fanout_awaits_duplicate(session->sampler, duplicate, sample->cpu);
-	*duplicate =
-		(struct duplicate){ session->gen, time, sample->tid, sample->ip, sample->addr };
+	       fanout_awaits_duplicate(session->input, duplicate, sample->cpu);
+	*duplicate = (struct duplicate){ session->config.gen, time, sample->tid, sample->ip,
+					 sample->addr };
 	return same;
 }
 
@@ -74,14 +74,14 @@ static void fanout_sample(struct listener *listener, const struct process *proce
 
 	if (unlikely(fanout_is_outside(session, sample, time)) ||
 	    unlikely(fanout_is_duplicate(session, sample, time))) {
-		/* What came before the session began fell into no gap of its. */
+		/* A sample from before the session began is not counted at all. */
 		if (session->stopped || time >= session->from)
 			fanout_withhold(listener);
 		return;
 	}
 
 	session->balance.produced++;
-	sample->gen = session->gen;
+	sample->gen = session->config.gen;
 	sample->has |= HAS(GEN);
 	if (session->meter)
 		meter_sample(session->meter, record, &session->configured.spec);
@@ -94,49 +94,53 @@ static void fanout_sample(struct listener *listener, const struct process *proce
 
 static void fanout_lost(struct session *session, struct lost_record *lost)
 {
-	struct stats *stats = &session->daemon->stats;
 
-	lost->gen = session->gen;
+	lost->gen = session->config.gen;
 	balance_add_lost(&session->balance, lost);
-	stats->lost[lost->stage] += lost->count;
-	stats->possible_losses += !lost->count;
+	stats.lost[lost->stage] += lost->count;
+	stats.possible_losses += !lost->count;
 	if (session->meter)
 		session->meter->lost[lost->stage] += lost->count;
 }
 
-/* The kernel's throttling comes as records of the sampler, one CPU at a time. */
-static void fanout_state(struct session *session, struct json_object *state)
+void fanout_count_unsampled(struct session *session, enum unsampled cause, uint64_t ns)
 {
-	if (json_has(state, "cpu") && streq(json_get_string(state, "state") ?: "", "throttled"))
-		session_book_unsampled(session, UNSAMPLED_THROTTLED,
-				       json_get_uint(state, "duration_ns"));
+	session->unsampled_ns[cause] += ns;
+	stats.unsampled_ns[cause] += ns;
 }
 
-static void fanout_control(struct listener *listener, struct record *record)
+static void fanout_keep_config(struct session *session, struct record *record)
 {
-	struct session *session = session_of(listener);
+	json_object_put(session->config.events);
+	json_object_put(session->config.notices);
+	session->config_line.len = 0;
+	encode_control(record, &session->config_line);
+
+	session->config = record->config;
+	session->config.line = buf_string(&session->config_line);
+	session->config.source = session->sampler->source;
+	json_object_get(session->config.events);
+	json_object_get(session->config.notices);
+	record->config.line = session->config.line;
+	if (session->meter)
+		session->meter->source = session->sampler->source;
+}
+
+void fanout_put(struct session *session, struct record *record)
+{
 	const struct tasks *tasks = session->target ? session->target->tasks : NULL;
 
-	switch (record->type) {
-	case RECORD_HEADER:
-	case RECORD_END: /* of a recording that is replayed; each watcher gets its own */
+	/* A recording that is replayed has these. Each watcher gets its own instead. */
+	if (record->type == RECORD_HEADER || record->type == RECORD_END)
 		return;
-	case RECORD_CONFIG:
-		json_object_put(session->config);
-		session->config = json_object_get(record->json);
-		session->gen = json_get_uint(record->json, "gen");
-		if (session->meter)
-			session->meter->source = session->sampler->source;
-		break;
-	case RECORD_LOST:
+	if (record->type == RECORD_CONFIG)
+		fanout_keep_config(session, record);
+	if (record->type == RECORD_LOST)
 		fanout_lost(session, &record->lost);
-		break;
-	case RECORD_STATE:
-		fanout_state(session, record->json);
-		break;
-	default:
-		break;
-	}
+	/* The kernel throttles one CPU at a time. A quota's throttling has no CPU. */
+	if (record->type == RECORD_STATE && record->state.condition == CONDITION_THROTTLED &&
+	    record->state.has_cpu)
+		fanout_count_unsampled(session, UNSAMPLED_THROTTLED, record->state.duration);
 
 	if (session->history)
 		history_control(session->history, tasks, record);
@@ -144,39 +148,29 @@ static void fanout_control(struct listener *listener, struct record *record)
 		view_stream_control(stream, tasks, record);
 }
 
-void fanout_json(struct session *session, enum record_type type, struct json_object *json)
+void fanout_state(struct session *session, const struct state_record *state)
 {
-	if (json) {
-		fanout_control(&session->listener, &(struct record){ .type = type, .json = json });
-		json_object_put(json);
-		return;
-	}
-	/* No stream goes on without one of its barriers or states. */
-	list_for_each(struct view_stream, stream, &session->streams, in_session)
-		view_stream_end(stream, "error", "dsd ran out of memory");
+	fanout_put(session, &(struct record){ RECORD_STATE, .state = *state });
 }
 
-void fanout_book_missed(struct session *session)
+void fanout_count_missed(struct session *session)
 {
 	const uint64_t missed = session->sampler->missed_ns - session->missed_ns;
-	struct json_object *state;
+	const char *why = session->sampler->missed_why
+				  ?: "there are more events than counters, so they take turns";
 
 	if (missed < MISSED_LEAST)
 		return;
 	session->missed_ns += missed;
-	session_book_unsampled(session, UNSAMPLED_MULTIPLEXED, missed);
-	state = record_state_new(
-		"multiplexed", false, now_ns(),
-		session->sampler->missed_why
-			?: "there are more events than counters, so they take turns");
-	json_set_uint(state, "duration_ns", missed);
-	fanout_json(session, RECORD_STATE, state);
+	fanout_count_unsampled(session, UNSAMPLED_MULTIPLEXED, missed);
+	fanout_state(session, &(struct state_record){ CONDITION_MULTIPLEXED, .time = now_ns(),
+						      .duration = missed, .reason = why });
 }
 
-void fanout_settle(struct session *session)
+void fanout_flush(struct session *session)
 {
-	session->daemon->stats.produced += session->balance.produced - session->booked;
-	session->booked = session->balance.produced;
+	stats.produced += session->balance.produced - session->counted;
+	session->counted = session->balance.produced;
 	list_for_each(struct view_stream, stream, &session->streams, in_session)
 		view_stream_flush(stream);
 }
@@ -201,22 +195,24 @@ void fanout_name_watchers(struct session *session)
 
 	if (!sampler || !sampler->ops->ignore)
 		return;
-	list_for_each(struct view_stream, stream, &session->streams, in_session)
-		list_for_each(struct watcher, watcher, &stream->watchers, in_stream)
-			if (watcher->peer->pid > 0)
-				sampler->ops->ignore(sampler, (uint32_t)watcher->peer->pid);
+	list_for_each(struct watch, watch, &session->watches, in_session)
+		if (watch->pid > 0)
+			sampler->ops->ignore(sampler, (uint32_t)watch->pid);
 }
 
 static void fanout_drained(struct listener *listener)
 {
-	fanout_settle(session_of(listener));
+	fanout_flush(session_of(listener));
 }
 
-static void fanout_tick(struct listener *listener, bool tick)
+static void fanout_control(struct listener *listener, struct record *record)
 {
-	session_tick(session_of(listener), tick);
+	fanout_put(session_of(listener), record);
 }
 
 const struct listener_ops fanout_ops = {
-	fanout_sample, fanout_withhold, fanout_control, fanout_drained, fanout_tick,
+	fanout_sample,
+	fanout_withhold,
+	fanout_control,
+	fanout_drained,
 };

@@ -1,17 +1,19 @@
 /* SPDX-License-Identifier: MIT */
-/* The records of a session's sampler and target, on their way to its feeds and its history. */
+/* Passes the records of a session's sampler and target to its views, its history and its meter. */
 #pragma once
 
-#include "session/session.h"
+#include "session/private.h"
 
 extern const struct listener_ops fanout_ops;
 
-/* Puts a record of the session's own into its stream, and releases @json. */
-void fanout_json(struct session *session, enum record_type type, struct json_object *json);
-/* Says for how long the events have been without a counter since the last time. */
-void fanout_book_missed(struct session *session);
-/* Queues all that has been taken in for every watcher. */
-void fanout_settle(struct session *session);
+/* Puts a record that the session itself has made into its stream. */
+void fanout_put(struct session *session, struct record *record);
+void fanout_state(struct session *session, const struct state_record *state);
+void fanout_count_unsampled(struct session *session, enum unsampled cause, uint64_t ns);
+/* Reports for how long the events have been without a counter since the last time. */
+void fanout_count_missed(struct session *session);
+/* Queues all that has been encoded for every watcher. */
+void fanout_flush(struct session *session);
 /* Sets how often its rings are drained, by the spec and by whether anyone is watching. */
 void fanout_pace(struct session *session);
 /* Tells the sampler which processes read it, when it or a watcher is new. */

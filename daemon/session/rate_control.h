@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* --max-rate: steers the period to hold a budget of samples a second. */
+/* --max-rate: sets the period so as to hold a budget of samples a second. */
 #pragma once
 
-#include "session/session.h"
+#include "base/util.h"
 
 /*
  * The period for a session that has produced @samples in the last @elapsed ns at @period; or 0 to
@@ -14,5 +14,3 @@ uint64_t rate_control_period(uint64_t period, uint64_t floor, uint64_t budget, u
 uint64_t rate_control_charge(uint64_t repaid, uint64_t budget, uint64_t samples, uint64_t now);
 /* The shortest period that may follow @period at @now. */
 uint64_t rate_control_least(uint64_t period, uint64_t floor, uint64_t repaid, uint64_t now);
-/* Takes a step if one is due. */
-void steer(struct session *session);

@@ -1,31 +1,38 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The file is replaced by a rename, so it is always whole. It is not synced: that could hold up the
- * drains for seconds, and only a power cut would tell the difference.
+ * The file is replaced by a rename, so it is always whole. Its content is synced before the rename
+ * and its folder after, so it survives a power cut. That can take seconds, so aio_fsync() does it
+ * while the loop goes on.
  */
 #include "session/saved.h"
 
+#include <aio.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 
 #include "base/file.h"
-#include "session/names.h"
+#include "session/private.h"
 #include "session/saved_format.h"
-#include "core/timer.h"
 
 #define FILE_NAME "sessions.json"
 #define NEW_NAME "sessions.json.new"
 #define RETRY (5 * NS_PER_S)
+#define POLL NS_PER_MS
 
 struct saved {
-	struct daemon *daemon;
+	struct sessions *sessions;
 	char *folder;
 	int fd;
-	bool active; /* the file has been read, so it may be written */
+	bool writable; /* the file has been read or set aside, so it may be replaced */
+	bool on;
 	struct json_object *dormant; /* entries that were not restored, and are kept all the same */
-	struct event *retry;
+	struct event *timer;
+	struct buf text; /* that is to be written next */
+	int new_fd;
+	struct aiocb sync;
+	bool syncing;
 	struct error trouble; /* empty if all is well */
 };
 
@@ -33,9 +40,13 @@ struct saved *saved_free(struct saved *saved)
 {
 	if (!saved)
 		return NULL;
+	while (saved->syncing && aio_error(&saved->sync) == EINPROGRESS)
+		aio_suspend(&(const struct aiocb *){ &saved->sync }, 1, NULL);
+	closep(&saved->new_fd);
 	closep(&saved->fd);
+	buf_done(&saved->text);
 	json_object_put(saved->dormant);
-	event_drop(saved->retry);
+	event_drop(saved->timer);
 	free(saved->folder);
 	free(saved);
 	return NULL;
@@ -56,7 +67,7 @@ const char *saved_state_trouble(const struct saved *saved)
 const char *saved_trouble(const struct session *session)
 {
 	return is_saved_kind(session) && session->state != STATE_ENDED
-		       ? saved_state_trouble(session->daemon->saved)
+		       ? saved_state_trouble(session->sessions->saved)
 		       : NULL;
 }
 
@@ -78,15 +89,16 @@ static struct json_object *saved_to_json(const struct saved *saved)
 
 	json_set_uint(json, "format", SAVED_FORMAT);
 	list = json_set(json, "sessions", json_object_new_array());
-	list_for_each(struct session, session, &saved->daemon->sessions, in_daemon) {
+	sessions_for_each(session, saved->sessions) {
 		const bool idle = session->state == STATE_PAUSED || session->state == STATE_ERROR;
 		const struct saved_session entry = {
 			session->name,
-			session->owner,
+			session->access.owner,
 			session->spec,
 			session->history ? session->history->keep : 0,
 			/* One that never began is tried again at the next start. */
-			idle && (session->gen || session->state == STATE_PAUSED || session->latched)
+			idle && (session->config.gen || session->state == STATE_PAUSED ||
+				 session->latched)
 				? session_state_names[session->state]
 				: "running",
 			idle ? session->reason : NULL,
@@ -100,42 +112,95 @@ static struct json_object *saved_to_json(const struct saved *saved)
 	return json;
 }
 
-static int saved_write(struct saved *saved)
+static int saved_sync(struct saved *saved, int fd)
 {
-	const uint64_t failures = json_failures();
-	CLEANUP(json_object_putp) struct json_object *json = saved_to_json(saved);
-	CLEANUP(buf_done) struct buf text = { 0 };
-	CLEANUP(closep) int fd = -1;
-	int r;
-
-	buf_add_json(&text, json);
-	if (text.failed || json_failures() != failures)
-		return -ENOMEM;
-	fd = openat(saved->fd, NEW_NAME, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC,
-		    0600);
-	r = fd < 0 ? -errno : file_write_all(fd, text.data, text.len);
-	if (r >= 0 &&
-	    (close(STEAL_FD(fd)) < 0 || renameat(saved->fd, NEW_NAME, saved->fd, FILE_NAME) < 0))
-		r = -errno;
-	if (r < 0)
-		unlinkat(saved->fd, NEW_NAME, 0);
-	return r;
+	saved->sync = (struct aiocb){ .aio_fildes = fd, .aio_sigevent.sigev_notify = SIGEV_NONE };
+	saved->syncing = aio_fsync(O_SYNC, &saved->sync) == 0;
+	return saved->syncing ? STEP_WAIT : -errno;
 }
 
-static void saved_update(int fd, short what, void *context)
+static int saved_write(struct saved *saved)
+{
+	CLEANUP(buf_done) struct buf text = saved->text;
+
+	saved->text = (struct buf){ 0 };
+	if (text.failed)
+		return -ENOMEM;
+	saved->new_fd = openat(saved->fd, NEW_NAME,
+			       O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600);
+	if (saved->new_fd < 0)
+		return -errno;
+	return file_write_all(saved->new_fd, text.data, text.len)
+		       ?: saved_sync(saved, saved->new_fd);
+}
+
+static int saved_step(struct saved *saved)
+{
+	int r;
+
+	if (!saved->syncing)
+		return saved_write(saved);
+	r = aio_error(&saved->sync);
+	if (r == EINPROGRESS)
+		return STEP_WAIT;
+
+	saved->syncing = false;
+	aio_return(&saved->sync);
+	/* Some file systems cannot sync a folder. */
+	if (saved->new_fd < 0)
+		return r == EINVAL ? 0 : -r;
+	if (r)
+		return -r;
+	if (close(STEAL_FD(saved->new_fd)) < 0 ||
+	    renameat(saved->fd, NEW_NAME, saved->fd, FILE_NAME) < 0)
+		return -errno;
+	return saved_sync(saved, saved->fd);
+}
+
+bool saved_is_busy(const struct saved *saved)
+{
+	return saved->syncing || saved->text.len || saved->text.failed;
+}
+
+static void saved_begin(struct saved *saved)
+{
+	CLEANUP(json_object_putp) struct json_object *json = NULL;
+
+	if (!saved->writable || !saved->on)
+		return;
+	json = saved_to_json(saved);
+	buf_done(&saved->text);
+	buf_add_json(&saved->text, json);
+	timer_arm(saved->timer, 0);
+}
+
+static void saved_wake(int fd, short what, void *context)
 {
 	struct saved *saved = context;
 	int r;
 
-	if (!saved->active || saved->daemon->stopping)
+	if (!saved_is_busy(saved)) {
+		saved_begin(saved);
 		return;
-	r = saved_write(saved);
+	}
+
+	r = saved_step(saved);
 	if (r < 0) {
+		closep(&saved->new_fd);
+		unlinkat(saved->fd, NEW_NAME, 0);
 		saved_fail(saved, "write to", r);
-		timer_arm(saved->retry, RETRY);
-	} else {
+	} else if (r == 0) {
 		saved->trouble.message[0] = '\0';
 	}
+	if (r < 0 || saved_is_busy(saved))
+		timer_arm(saved->timer, saved_is_busy(saved) ? POLL : RETRY);
+}
+
+void saved_follow_sessions(struct saved *saved, bool on)
+{
+	if (saved_state_trouble(saved))
+		saved_begin(saved);
+	saved->on = on;
 }
 
 /* A session that has begun takes the place of a dormant one of its name. */
@@ -144,60 +209,26 @@ static void saved_supersede(struct saved *saved, const struct session *session)
 	for (size_t i = json_length(saved->dormant); session->target && i--;) {
 		struct json_object *entry = json_object_array_get_idx(saved->dormant, i);
 
-		if (json_get_uint(entry, "uid") == session->owner.uid &&
+		if (json_get_uint(entry, "uid") == session->access.owner.uid &&
 		    streq(json_get_string(entry, "name"), session->name))
 			json_object_array_del_idx(saved->dormant, i, 1);
 	}
 }
 
-void saved_note(const struct session *session)
+void saved_note(struct session *session)
 {
-	struct saved *saved = session->daemon->saved;
+	struct saved *saved = session->sessions->saved;
 
-	if (!saved || !is_saved_kind(session) || !session->in_daemon.next)
+	if (!is_saved_kind(session))
 		return;
 	saved_supersede(saved, session);
-	saved_update(-1, 0, saved);
+	saved_begin(saved);
+	session->unsaved = true;
 }
 
-void saved_retry(struct saved *saved)
+void saved_keep(struct saved *saved, struct json_object *entry)
 {
-	if (saved_state_trouble(saved))
-		saved_update(-1, 0, saved);
-}
-
-static int saved_start(struct saved *saved, struct saved_session *entry, struct error *err)
-{
-	struct daemon *daemon = saved->daemon;
-	const struct session_request request = {
-		.kind = SESSION_NAMED,
-		.name = entry->name,
-		.owner = &entry->owner,
-		.spec = &entry->spec,
-		.keep = entry->keep,
-	};
-	struct session *session, *ended;
-	int r;
-
-	if (entry->owner.level == LEVEL_GROUP && entry->owner.member_of != daemon->config->gid)
-		return error_set(err, -EACCES, REASON_DENIED,
-				 "its owner's group is no longer the daemon's");
-	r = session_check_name(daemon, &entry->owner, entry->name, &ended, err);
-	if (r >= 0)
-		r = session_new(&session, daemon, &request, err);
-	if (r < 0)
-		return r;
-
-	session->latched = streq(entry->state, "error");
-	if (session->latched || streq(entry->state, "paused"))
-		session_suspend(session, session->latched ? STATE_ERROR : STATE_PAUSED,
-				entry->reason);
-	else if (session_begin(session, err) < 0)
-		session_suspend(session, STATE_ERROR, err->message);
-	session_log(session, session->state == STATE_ERROR ? LOG_WARNING : LOG_INFO, "restore",
-		    "is back, %s%s%s", session_state_names[session->state],
-		    session->reason ? ": " : "", session->reason ?: "");
-	return 0;
+	json_append(saved->dormant, json_object_get(entry));
 }
 
 static void saved_set_aside(struct saved *saved, const char *why)
@@ -211,56 +242,35 @@ static void saved_set_aside(struct saved *saved, const char *why)
 	}
 	log_line(LOG_ERR, "cannot restore the sessions in %s/" FILE_NAME ": %s; it is kept as %s",
 		 saved->folder, why, name);
-	saved->active = true;
+	saved->writable = true;
 }
 
-void saved_restore(struct saved *saved)
+struct json_object *saved_read(struct saved *saved)
 {
-	CLEANUP(json_object_putp) struct json_object *sessions = NULL;
 	CLEANUP(buf_done) struct buf text = { 0 };
+	struct json_object *entries = NULL;
 	struct error err;
 	int r;
 
 	if (saved->fd < 0)
-		return;
+		return NULL;
 	r = file_read(saved->fd, FILE_NAME, SAVED_SIZE_MAX, &text);
-	if (r == -EFBIG) {
+	if (r == -EFBIG)
 		saved_set_aside(saved, "it is larger than 64M");
-		return;
-	}
-	if (r != -ENOENT && (r < 0 || saved_parse(text.data, text.len, &sessions, &err) < 0)) {
+	else if (r != -ENOENT && (r < 0 || saved_parse(text.data, text.len, &entries, &err) < 0))
 		saved_set_aside(saved, r < 0 ? strerror(-r) : err.message);
-		return;
-	}
-
-	for (size_t i = 0; i < json_length(sessions); i++) {
-		struct json_object *json = json_object_array_get_idx(sessions, i);
-		struct saved_session entry;
-
-		r = saved_session_parse(json, &entry, &err);
-		if (r >= 0)
-			r = saved_start(saved, &entry, &err);
-		if (r < 0) {
-			log_line(LOG_WARNING, "session %u/%s is not restored, but stays saved: %s",
-				 entry.owner.uid, entry.name, err.message);
-			json_append(saved->dormant, json_object_get(json));
-		}
-		spec_done(&entry.spec);
-	}
-	saved->active = true;
+	else
+		saved->writable = true;
+	return entries;
 }
 
-int saved_new(struct saved **ret, struct daemon *daemon, const char *folder, struct error *err)
+int saved_new(struct saved **ret, struct sessions *sessions, const char *folder, struct error *err)
 {
 	CLEANUP(saved_freep) struct saved *saved = calloc(1, sizeof(*saved));
 
-	if (!saved)
-		return error_oom(err);
-	*saved = (struct saved){ daemon, strdup(folder ?: ""), -1 };
+	*saved = (struct saved){ sessions, strdup(folder ?: ""), -1, .new_fd = -1 };
 	saved->dormant = json_object_new_array();
-	saved->retry = timer_new(daemon->base, saved_update, saved);
-	if (!saved->folder || !saved->dormant || !saved->retry)
-		return error_oom(err);
+	saved->timer = timer_new(saved_wake, saved);
 
 	if (!folder)
 		error_format(&saved->trouble, REASON_FAILED,

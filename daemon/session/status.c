@@ -3,9 +3,9 @@
 
 #include <sys/utsname.h>
 
-#include "access/policy.h"
 #include "session/names.h"
 #include "session/saved.h"
+#include "session/state.h"
 #include "source/replay.h"
 
 #define DUMP_INTERVAL (60 * NS_PER_S)
@@ -30,13 +30,18 @@ void status_add_notice(struct json_object *json, const char *notice)
 		    json_string(notice));
 }
 
-static void copy_notices(struct json_object *to, struct json_object *from)
+static void copy_notices(struct json_object *to, struct json_object *notices)
 {
-	struct json_object *notices = json_get(from, "notices", json_type_array);
-
 	for (size_t i = 0; i < json_length(notices); i++)
 		status_add_notice(to, json_object_get_string(json_object_array_get_idx(notices, i))
 					      ?: "");
+}
+
+static void add_config(struct json_object *json, const struct config_record *config)
+{
+	if (config->events)
+		json_set(json, "events", json_object_get(config->events));
+	copy_notices(json, config->notices);
 }
 
 static void add_target(struct json_object *status, const struct session *session)
@@ -59,7 +64,7 @@ static void add_target(struct json_object *status, const struct session *session
 	json_set_text(status, "target", &text);
 }
 
-static void add_books(struct json_object *status, const struct session *session)
+static void add_balance(struct json_object *status, const struct session *session)
 {
 	struct json_object *lost, *unsampled;
 	uint64_t watchers = 0;
@@ -68,7 +73,7 @@ static void add_books(struct json_object *status, const struct session *session)
 		list_for_each(struct watcher, watcher, &stream->watchers, in_stream)
 			watchers++;
 	json_set_uint(status, "watchers", watchers);
-	json_set_bool(status, "shared", session->sampler && sampler_is_shared(session->sampler));
+	json_set_bool(status, "shared", session->input && input_is_shared(session->input));
 	json_set_uint(status, "produced", session->balance.produced);
 	json_set_uint(status, "filtered", session->balance.filtered);
 	lost = json_set(status, "lost", json_object_new_object());
@@ -76,13 +81,9 @@ static void add_books(struct json_object *status, const struct session *session)
 		json_set_uint(lost, stage_names[stage], session->balance.lost[stage]);
 
 	unsampled = json_set(status, "unsampled_ns", json_object_new_object());
-	for (enum unsampled cause = 0; cause < UNSAMPLED_COUNT; cause++) {
-		bool lasts = streq(unsampled_names[cause], session_state_names[session->state]);
-
+	for (enum unsampled cause = 0; cause < UNSAMPLED_COUNT; cause++)
 		json_set_uint(unsampled, unsampled_names[cause],
-			      session->unsampled_ns[cause] +
-				      (lasts ? now_ns() - session->state_since : 0));
-	}
+			      session->unsampled_ns[cause] + session_idle_ns(session, cause));
 }
 
 static void add_history(struct json_object *status, const struct session *session)
@@ -97,16 +98,20 @@ static void add_history(struct json_object *status, const struct session *sessio
 	json_set_bool(json, "shortened", shortened);
 }
 
-static void add_events(struct json_object *status, const char *key, const struct sampler *sampler,
-		       bool full)
+/* The live events of its sampler, or with @tracker of its target's. */
+static struct json_object *dump_events(const struct session *session, bool tracker, bool full)
 {
-	struct json_object *events = json_set(status, key, json_object_new_array());
+	const struct input *input = !tracker	      ? session->input
+				    : session->target ? session->target->tracker
+						      : NULL;
+	struct json_object *events = json_object_new_array();
 
-	if (sampler)
-		sampler->ops->dump(sampler, events, full);
+	if (input && input->sampler->ops->dump)
+		input->sampler->ops->dump(input->sampler, events, full);
+	return events;
 }
 
-struct json_object *status_new(const struct session *session, const struct peer *peer, bool dump)
+struct json_object *status_new(const struct session *session, const struct peer *peer)
 {
 	struct json_object *status = json_object_new_object();
 	const char *unsaved = saved_trouble(session);
@@ -114,57 +119,51 @@ struct json_object *status_new(const struct session *session, const struct peer 
 	json_set_string(status, "name", session_name_for(session, peer).s);
 	if (session->kind != SESSION_CONFIG) {
 		json_set_string(status, "owner", account_name(session->account));
-		json_set_uint(status, "uid", session->owner.uid);
+		json_set_uint(status, "uid", session->access.owner.uid);
 	}
 	json_set_string(status, "kind", kind_names[session->kind]);
 	json_set_string(status, "state", session_state_names[session->state]);
 	json_set_string(status, "reason", session->reason);
-	if (session_is_replay(session))
-		json_set_string(status, "source", "replay");
-	else
-		copy_member(status, session->config, "source");
-	copy_member(status, session->config, "gen");
-	copy_member(status, session->config, "events");
-	copy_member(status, session->config, "gap_ns");
-	copy_notices(status, session->config);
+	json_set_string(status, "source",
+			session_is_replay(session) ? "replay" : session->config.source);
+	if (session->config.line)
+		json_set_uint(status, "gen", session->config.gen);
+	if (session->config.has_gap)
+		json_set_uint(status, "gap_ns", session->config.gap);
+	add_config(status, &session->config);
 	if (unsaved)
 		status_add_notice(status, unsaved);
 	spec_to_json(&session->spec, json_set(status, "spec", json_object_new_object()));
 	add_target(status, session);
-	add_books(status, session);
+	add_balance(status, session);
 	if (session->history)
 		add_history(status, session);
-
-	if (dump) {
-		const bool full = peer->level == LEVEL_ROOT || policy_owns(peer, session);
-
-		add_events(status, "counters", session->sampler, full);
-		add_events(status, "trackers", session->target ? session->target->tracker : NULL,
-			   full);
-	}
 	return status;
 }
 
-struct json_object *status_list(struct daemon *daemon, const struct peer *peer, bool dump)
+int status_list_step(struct sessions *sessions, const struct peer *peer, bool dump,
+		     struct status_cursor *cursor, struct json_object *list)
 {
-	struct json_object *json = json_object_new_object();
-	struct json_object *list = json_set(json, "sessions", json_object_new_array());
-	size_t counters = 0;
-
-	list_for_each(struct session, session, &daemon->sessions, in_daemon) {
-		bool room = counters < DUMP_COUNTERS_MAX || peer->level == LEVEL_ROOT;
+	sessions_for_each(session, sessions) {
+		const bool full = peer->level == LEVEL_ROOT || policy_owns(peer, &session->access);
 		struct json_object *status;
 
-		if (!policy_may_watch(peer, session))
+		if (session->id <= cursor->id || !session_is_listed(session) ||
+		    !policy_may_watch(peer, &session->access))
 			continue;
-		status = json_append(list, status_new(session, peer, dump && room));
-		counters += json_length(json_get(status, "counters", json_type_array)) +
-			    json_length(json_get(status, "trackers", json_type_array));
-		if (dump && !room)
+		cursor->id = session->id;
+		status = json_append(list, status_new(session, peer));
+		if (dump && cursor->counters >= DUMP_COUNTERS_MAX && peer->level != LEVEL_ROOT)
 			status_add_notice(status, "its counters are left out of so long a dump");
-		poller_yield(&daemon->poller);
+		else if (dump)
+			for (int tracker = 0; tracker < 2; tracker++)
+				cursor->counters += json_length(
+					json_set(status, tracker ? "trackers" : "counters",
+						 dump_events(session, tracker, full)));
+		if (!job_has_time())
+			return STEP_MORE;
 	}
-	return json;
+	return 0;
 }
 
 static void log_dump_line(const char *session, struct json_object *json)
@@ -179,31 +178,30 @@ static void log_dump_line(const char *session, struct json_object *json)
 /* The status on one line, and each event on its own. */
 static void log_dump_session(const struct session *session, size_t *lines)
 {
-	static const char *const keys[] = { "counters", "trackers" };
 	const struct peer root = { .uid = (uid_t)-1, .level = LEVEL_ROOT };
 	const struct session_name name = session_name_for(session, NULL);
-	CLEANUP(json_object_putp) struct json_object *brief = status_new(session, &root, false);
-	CLEANUP(json_object_putp) struct json_object *full = status_new(session, &root, true);
+	CLEANUP(json_object_putp) struct json_object *status = status_new(session, &root);
 
-	log_dump_line(name.s, brief);
-	for (size_t key = 0; key < ARRAY_SIZE(keys); key++) {
-		struct json_object *events = json_get(full, keys[key], json_type_array);
+	log_dump_line(name.s, status);
+	for (int tracker = 0; tracker < 2; tracker++) {
+		CLEANUP(json_object_putp)
+		struct json_object *events = dump_events(session, tracker, true);
 
 		for (size_t i = 0; i < json_length(events) && (*lines)++ < DUMP_LINES_MAX; i++)
 			log_dump_line(name.s, json_object_array_get_idx(events, i));
 	}
 }
 
-void status_log_dump(struct daemon *daemon, const char *cause)
+void status_log_dump(struct sessions *sessions, const char *cause)
 {
 	size_t lines = 0;
 
-	if (!log_limit_allows(&daemon->dump_limit, 1, DUMP_INTERVAL))
+	if (!log_limit_allows(&sessions->dump_limit, 1, DUMP_INTERVAL))
 		return;
 
 	log_audit(LOG_ERR, &(struct audit){ .action = "dump" }, "an invariant is broken: %s",
 		  cause);
-	list_for_each(struct session, session, &daemon->sessions, in_daemon)
+	sessions_for_each(session, sessions)
 		log_dump_session(session, &lines);
 }
 
@@ -223,19 +221,19 @@ void status_add_machine(struct json_object *json, const struct machine *machine)
 		json_set_string(json, "kernel", system.release);
 }
 
-static void add_view(struct json_object *header, const struct watch_request *request)
+static void add_view(struct json_object *header, const struct view_stream_request *request)
 {
 	struct json_object *view, *fields;
 
-	if (request->fields == FIELDS_ALL && !request->where)
+	if (request->view.fields == FIELDS_ALL && !request->where)
 		return;
 	view = json_set(header, "view", json_object_new_object());
 	json_set_string(view, "where", request->where);
-	if (request->fields == FIELDS_ALL)
+	if (request->view.fields == FIELDS_ALL)
 		return;
 	fields = json_set(view, "fields", json_object_new_array());
 	for (enum field_id id = 0; id < FIELD_COUNT; id++)
-		if (request->fields & BIT(id))
+		if (request->view.fields & BIT(id))
 			json_append(fields, json_string(sample_fields[id].name));
 }
 
@@ -249,13 +247,13 @@ static void add_file_facts(struct json_object *header, const struct session *ses
 	copy_member(header, file, "cpu");
 	copy_member(header, file, "kernel");
 	copy_member(header, file, "events");
-	copy_notices(header, file);
+	copy_notices(header, json_get(file, "notices", json_type_array));
 	if (origin && streq(origin, "model"))
 		status_add_notice(header, "the file holds modelled data, not a real CPU's");
 }
 
 struct json_object *status_header(const struct session *session, const struct peer *peer,
-				  const struct watch_request *request)
+				  const struct view_stream_request *request)
 {
 	struct json_object *header = record_json_new(RECORD_HEADER);
 
@@ -264,19 +262,17 @@ struct json_object *status_header(const struct session *session, const struct pe
 	if (session_is_replay(session)) {
 		add_file_facts(header, session);
 	} else {
-		copy_member(header, session->config, "source");
+		json_set_string(header, "source", session->config.source);
 		json_set_string(header, "clock", "monotonic");
-		status_add_machine(header, session->daemon->poller.machine);
-		copy_member(header, session->config, "events");
-		copy_notices(header, session->config);
+		status_add_machine(header, session->sessions->poller.host.machine);
+		add_config(header, &session->config);
 	}
 	json_set_string(header, "version", DSD_VERSION);
 	json_set_string(header, "access", level_names[peer->level]);
 	spec_to_json(&session->spec, json_set(header, "request", json_object_new_object()));
 	add_view(header, request);
 
-	if (request->symbols && peer->level != LEVEL_USER && !session_is_replay(session) &&
-	    !kallsyms_are_readable())
+	if (request->symbols && !kallsyms_are_readable())
 		status_add_notice(header,
 				  "kernel code has no names, since /proc/kallsyms shows dsd "
 				  "no addresses; see `dsctl doctor`");

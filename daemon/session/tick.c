@@ -1,61 +1,78 @@
 /* SPDX-License-Identifier: MIT */
-/* Each step returns whether the session may be looked at further. */
+/* A tick only decides. What it decides is queued as a change, which runs after it. */
 #include "session/tick.h"
 
-#include "base/units.h"
 #include "session/acquire.h"
-#include "session/barrier.h"
+#include "session/change.h"
 #include "session/fanout.h"
-#include "session/status.h"
 #include "session/rate_control.h"
-#include "target/cgroup.h"
+#include "session/state.h"
+#include "session/status.h"
 #include "source/replay.h"
+#include "target/cgroup.h"
 
-static bool tick_finish(struct session *session, const char *reason, const char *message)
+void tick_end(struct session *session, const char *reason, const char *message)
 {
-	session_finish(session, reason, message);
-	return false;
+	if (!session->ending)
+		change_submit(session,
+			      &(struct change_request){
+				      CHANGE_END, .reason = reason, .message = message,
+				      .frees = session->kind == SESSION_RECORD, .by_tick = true },
+			      NULL);
+	session->ending = true;
 }
 
-static bool tick_broken(struct session *session, const char *message)
+static void tick_broken(struct session *session, const char *message)
 {
-	session->daemon->stats.broken_invariants++;
-	status_log_dump(session->daemon, message);
-	return tick_finish(session, "error", message);
+	stats.broken_invariants++;
+	status_log_dump(session->sessions, message);
+	tick_end(session, "error", message);
 }
 
-static void tick_fail(struct session *session, const char *message)
+static void tick_suspend(struct session *session, enum session_state state, const char *message)
 {
-	session_suspend(session, STATE_ERROR, message);
-	session_log(session, LOG_WARNING, "error", "is in error until it is resumed: %s",
-		    session->reason ?: message);
+	if (!session->suspending.change)
+		change_submit(session,
+			      &(struct change_request){ CHANGE_SUSPEND, .state = state,
+							.message = message, .by_tick = true },
+			      &session->suspending);
 }
 
-static bool tick_health(struct session *session)
+static void tick_open(struct session *session, enum change_kind kind, enum cause cause,
+		      uint64_t period,
+		      void (*done)(struct waiter *, struct session *, int, const struct error *))
 {
-	const struct sampler *tracker = session->target->tracker;
+	if (session->reopening.change)
+		return;
+	session->reopening.done = done;
+	change_submit(session,
+		      &(struct change_request){ kind, cause, .period = period, .by_tick = true },
+		      &session->reopening);
+}
+
+static void tick_health(struct session *session)
+{
+	const struct sampler *tracker = session->target->tracker->sampler;
 	struct error err;
 
-	if (tracker && tracker->health == SAMPLER_BROKEN)
-		return tick_broken(session, tracker->fault.message);
-	if (tracker && tracker->health != SAMPLER_OK)
-		return tick_finish(session, "error", tracker->fault.message);
-	if (!session->sampler || acquire_check(session->sampler, session, &err) >= 0)
-		return true;
-	if (session->sampler->health == SAMPLER_BROKEN)
-		return tick_broken(session, err.message);
-	tick_fail(session, err.message);
-	return true;
+	if (tracker->health == SAMPLER_BROKEN)
+		tick_broken(session, tracker->fault.message);
+	else if (tracker->health != SAMPLER_OK)
+		tick_end(session, "error", tracker->fault.message);
+	else if (!session->sampler || acquire_check(session->sampler, session, &err) >= 0)
+		return;
+	else if (session->sampler->health == SAMPLER_BROKEN)
+		tick_broken(session, err.message);
+	else
+		tick_suspend(session, STATE_ERROR, err.message);
 }
 
-static bool tick_books(struct session *session)
+static void tick_balance(struct session *session)
 {
-	list_for_each(struct view_stream, stream, &session->streams, in_session)
-		list_for_each(struct watcher, watcher, &stream->watchers, in_stream)
-			if (!balance_holds(&watcher->balance))
-				return tick_broken(session, "the books of a stream do not balance; "
-							    "please report this");
-	return true;
+	list_for_each(struct watch, watch, &session->watches, in_session)
+		if (!balance_holds(&watch->watcher.balance) && !session->ending)
+			tick_broken(session,
+				    "the books of a stream do not balance; please report this");
 }
 
 static void tick_replay(struct session *session)
@@ -63,29 +80,37 @@ static void tick_replay(struct session *session)
 	struct sampler *sampler = session->sampler;
 
 	if (sampler->health == SAMPLER_FINISHED) {
-		session_finish(session, replay_outcome(sampler),
-			       sampler->fault.message[0] ? sampler->fault.message : NULL);
+		tick_end(session, replay_outcome(sampler),
+			 sampler->fault.message[0] ? sampler->fault.message : NULL);
 		return;
 	}
 	if (session->state != STATE_RUNNING)
 		return;
 
-	list_for_each(struct view_stream, stream, &session->streams, in_session)
-		list_for_each(struct watcher, watcher, &stream->watchers, in_stream)
-			if (!watcher_is_hungry(watcher))
-				return;
+	list_for_each(struct watch, watch, &session->watches, in_session)
+		if (!watch->watcher.ended && !watcher_has_room(&watch->watcher))
+			return;
 	replay_allow_step(sampler);
 	target_kick(session->target);
 }
 
+static void tick_started(struct waiter *waiter, struct session *session, int r,
+			 const struct error *err)
+{
+	if (r >= 0 || session->state == STATE_ENDED || session->sessions->stopping)
+		return;
+	session_enter(session, STATE_ERROR, err->message,
+		      session->state == STATE_RUNNING ? session->stopped : now_ns());
+	session_log(session, LOG_WARNING, "error", "is in error until it is resumed: %s",
+		    err->message);
+}
+
 static void tick_tell_cpu(struct session *session, unsigned int cpu, uint64_t since, uint64_t until)
 {
-	struct json_object *state = record_state_new("cpu-offline", !until, until ?: since, NULL);
-
-	json_set_uint(state, "cpu", cpu);
-	if (until)
-		json_set_uint(state, "duration_ns", until - since);
-	fanout_json(session, RECORD_STATE, state);
+	fanout_state(session,
+		     &(struct state_record){ CONDITION_CPU_OFFLINE, !until, .has_cpu = true,
+					     .cpu = cpu, .time = until ?: since,
+					     .duration = until ? until - since : 0 });
 }
 
 static bool tick_wants_cpu(const struct session *session, unsigned int cpu)
@@ -94,8 +119,7 @@ static bool tick_wants_cpu(const struct session *session, unsigned int cpu)
 
 	if (cpuset_has(&session->sampler->cpus, cpu))
 		return true;
-	/* One that was offline from the start is worth a word only if it was asked for by number.
-	 */
+	/* One that was offline from the start is reported only if it was asked for by number. */
 	for (size_t i = 0; session->spec.cpus && i < plan->n_events; i++)
 		if (cpuset_has(&plan->events[i].cpus, cpu))
 			return true;
@@ -115,119 +139,187 @@ static void tick_cpus_gone(struct session *session)
 	}
 }
 
-static void tick_cpus(struct session *session)
+/* A CPU is back once a generation has begun since it went. */
+static void tick_cpus_back(struct session *session)
 {
-	const struct hotplug *hotplug = &session->target->hotplug;
 	struct cpuset back = { 0 };
 
-	tick_cpus_gone(session);
-	if (session->epoch != hotplug->epoch) {
-		/* Those who share its events may move with it. */
-		list_for_each(struct session, other, &session->sampler->subscribers,
-			      listener.in_sampler)
-			tick_cpus_gone(other);
-		barrier_renew(session);
-	}
-	if (!session->sampler)
-		return;
-
 	table_for_each(slot, &session->offline)
-		if (cpuset_has(&hotplug->online, (unsigned int)slot->key) &&
+		if (cpuset_has(&session->target->hotplug.online, (unsigned int)slot->key) &&
 		    (uintptr_t)slot->value < session->from)
 			cpuset_add(&back, (unsigned int)slot->key);
 	cpuset_for_each(cpu, &back)
 		tick_tell_cpu(session, cpu, (uintptr_t)table_remove(&session->offline, cpu),
 			      session->from);
+	fanout_flush(session);
 }
 
-static bool tick_quotas(struct session *session, uint64_t now)
+/* If shared events do not fit twice, all who share them give them up, and then open them again. */
+static void tick_renewed(struct waiter *waiter, struct session *session, int r,
+			 const struct error *err)
 {
-	const struct limits *limits = &session->daemon->config->limits;
+	if (r >= 0 || !session->input)
+		return;
+	if (err->reason != REASON_BUSY || session->sampler->health != SAMPLER_OK) {
+		tick_suspend(session, STATE_ERROR, err->message);
+		return;
+	}
+	list_for_each(struct session, other, &session->input->subscribers, listener.in_input)
+		tick_suspend(other, STATE_RUNNING, NULL);
+}
+
+static const struct plan_event *controlled_event(const struct plan *plan)
+{
+	for (size_t i = 0; i < plan->n_events; i++)
+		if (plan->events[i].output == OUTPUT_SAMPLES && !plan->events[i].own_period &&
+		    !plan->events[i].attr.freq)
+			return &plan->events[i];
+	return NULL;
+}
+
+/* The value that rate_control.period should have now, for --max-rate. */
+static uint64_t tick_period(struct session *session, uint64_t now)
+{
+	const struct plan_event *event = controlled_event(session->sampler->plan);
+	const uint64_t budget = session->spec.max_rate, produced = session->balance.produced;
+	struct rate_control *control = &session->rate_control;
+	uint64_t present, period;
+
+	if (!event || now <= control->since)
+		return control->period;
+	present = event->attr.sample_period;
+	if (!control->period)
+		control->floor = present;
+	control->repaid =
+		rate_control_charge(control->repaid, budget, produced - control->charged, now);
+	control->charged = produced;
+
+	period = rate_control_period(
+		present, rate_control_least(present, control->floor, control->repaid, now), budget,
+		produced - control->produced, now - control->since);
+	if (!period)
+		return control->period;
+	control->since = now;
+	control->produced = produced;
+	period = MIN(period, event->max_period ?: UINT64_MAX);
+	return period == present ? control->period : period == control->floor ? 0 : period;
+}
+
+static void tick_period_set(struct waiter *waiter, struct session *session, int r,
+			    const struct error *err)
+{
+	struct error why;
+
+	/* To run on would break the budget. */
+	if (r < 0 && session->rate_control.rising) {
+		error_format(&why, REASON_FAILED, "cannot hold --max-rate: %s", err->message);
+		tick_suspend(session, STATE_ERROR, why.message);
+	}
+}
+
+static void tick_max_rate(struct session *session, uint64_t now)
+{
+	const uint64_t period = tick_period(session, now);
+
+	if (period == session->rate_control.period)
+		return;
+	session->rate_control.rising = period > session->rate_control.period;
+	tick_open(session, CHANGE_REOPEN, CAUSE_MAX_RATE, period, tick_period_set);
+}
+
+static void tick_quotas(struct session *session, uint64_t now)
+{
+	const struct limits *limits = &session->sessions->config->limits;
 	struct account *account = session->account;
-	const uint64_t samples = session->balance.produced - session->reviewed_produced;
-	const uint64_t elapsed = now > session->reviewed ? now - session->reviewed : 0;
+	const uint64_t samples = session->balance.produced - session->ticked_produced;
+	const uint64_t elapsed = now > session->ticked ? now - session->ticked : 0;
 	const uint64_t wait = account_spend_samples(account, samples);
 	struct usage usage;
 	struct error err;
 
-	session->reviewed = now;
-	session->reviewed_produced = session->balance.produced;
+	session->ticked = now;
+	session->ticked_produced = session->balance.produced;
 	if (account->unlimited)
-		return true;
+		return;
 	if (session->sampler && session->sampler->plan->bts &&
 	    account_spend_bts(account, elapsed, &err) < 0)
-		return tick_finish(session, "quota", err.message);
+		tick_end(session, "quota", err.message);
 
-	usage = account_usage(session->daemon, account, NULL);
+	usage = session_usage(session->sessions, account, NULL);
 	if (usage.tables > limits->max_queue_memory && session->target->kind == TARGET_TASKS &&
 	    target_memory(session->target) * usage.sessions >= usage.tables)
-		return tick_finish(session, "quota",
-				   "the tasks and mappings of your sessions take more than "
-				   "max-queue-memory; sample fewer processes, or have it raised");
+		tick_end(session, "quota",
+			 "the tasks and mappings of your sessions take more than "
+			 "max-queue-memory; sample fewer processes, or have it raised");
 
 	/* A session that is below an even share of the rate is not the one to stop. */
-	if (!wait || !session->sampler ||
+	if (!wait || !session->sampler || session->ending ||
 	    (double)samples * (double)usage.sessions * NS_PER_S <
 		    (double)limits->max_sample_rate * (double)elapsed)
-		return true;
+		return;
 
-	/* Else it would come back at the period that broke the quota. */
-	if (session->spec.max_rate)
-		steer(session);
-	if (session->sampler) {
-		session->throttled_until = now + wait;
-		session_suspend(
-			session, STATE_THROTTLED,
-			"the owner's sessions produce more than max-sample-rate; set a longer "
-			"period, or use --max-rate");
-	}
-	return true;
+	/* Otherwise it would come back at the period that broke the quota. */
+	if (session->spec.max_rate && !session->change)
+		session->rate_control.period = tick_period(session, now);
+	session->throttled_until = now + wait;
+	tick_suspend(session, STATE_THROTTLED,
+		     "the owner's sessions produce more than max-sample-rate; set a longer "
+		     "period, or use --max-rate");
 }
 
-static void tick_periodic(struct session *session)
+static void tick_periodic(struct session *session, uint64_t now)
 {
-	const uint64_t now = now_ns();
-	struct error err;
-
 	if (session->history)
 		history_expire(session->history, now);
 	if (session->sampler && session->sampler->cgroup_fd >= 0 &&
-	    cgroup_is_removed(session->sampler->cgroup_fd)) {
-		session_finish(session, "cgroup-removed", NULL);
-		return;
+	    cgroup_is_removed(session->sampler->cgroup_fd))
+		tick_end(session, "cgroup-removed", NULL);
+	tick_balance(session);
+	tick_quotas(session, now);
+	if (session->sampler) {
+		fanout_count_missed(session);
+		tick_cpus_gone(session);
 	}
-	if (!tick_books(session) || !tick_quotas(session, now))
-		return;
 
-	if (session->state == STATE_THROTTLED && now >= session->throttled_until &&
-	    session_resume(session, CAUSE_QUOTA, &err) < 0)
-		tick_fail(session, err.message);
-	if (session->sampler)
-		fanout_book_missed(session);
-	if (session->sampler && session->target->kind == TARGET_WIDE)
-		tick_cpus(session);
-	if (session->sampler && session->spec.max_rate)
-		steer(session);
+	if (session->state == STATE_THROTTLED && now >= session->throttled_until)
+		tick_open(session, CHANGE_START, CAUSE_QUOTA, 0, tick_started);
+	if (session->sampler && session->spec.max_rate && !session->change &&
+	    !session->reopening.change)
+		tick_max_rate(session, now);
 	fanout_pace(session);
-	fanout_settle(session);
+	fanout_flush(session);
 }
 
-void session_tick(struct session *session, bool tick)
+void session_tick(struct listener *listener, bool tick)
 {
+	struct session *session = container_of(listener, struct session, listener);
 	const struct target *target = session->target;
 
+	if (session->ending)
+		return;
 	if (session_is_replay(session)) {
-		tick_replay(session);
+		if (!session->change)
+			tick_replay(session);
 		return;
 	}
-	if (!tick_health(session))
+
+	/* While a change is under way, the sampler may be about to go. */
+	if (!session->change)
+		tick_health(session);
+	/* The stream of a command lasts until its exit, unless nothing more can come. */
+	if (poller_is_deserted(target) &&
+	    (!session->targets_command || target->owner_check.lost_target))
+		tick_end(session, NULL, NULL);
+	if (tick && !session->ending)
+		tick_periodic(session, now_ns());
+	if (session->change || session->ending)
 		return;
 
-	/* The stream of a command lasts until its exit, unless nothing more can come. */
-	if (target_is_deserted(target) &&
-	    (!session->targets_command || target->owner_check.lost_target))
-		session_finish(session, target->owner_check.lost_target ? "detached" : "exited",
-			       NULL);
-	else if (tick)
-		tick_periodic(session);
+	if (session->sampler && session->offline.count)
+		tick_cpus_back(session);
+	if (session->sampler && session->epoch != target->hotplug.epoch)
+		tick_open(session, CHANGE_REOPEN, CAUSE_HOTPLUG, session->rate_control.period,
+			  tick_renewed);
+	else if (!session->sampler && session->state == STATE_RUNNING)
+		tick_open(session, CHANGE_START, CAUSE_HOTPLUG, 0, tick_started);
 }

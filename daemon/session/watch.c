@@ -1,91 +1,91 @@
 /* SPDX-License-Identifier: MIT */
 #include "session/watch.h"
 
-#include "access/policy.h"
-#include "session/barrier.h"
+#include "session/change.h"
 #include "session/fanout.h"
+#include "session/state.h"
 #include "session/status.h"
-#include "core/timer.h"
 
-void watch_done(struct watch *watch)
+static void watch_end_session(struct session *session, const char *reason)
 {
-	if (watch->stream && list_empty(&watch->stream->watchers))
-		view_stream_free(watch->stream);
-	playback_free(watch->playback);
-	event_drop(watch->timer);
-	buf_done(&watch->opening);
+	change_submit(session,
+		      &(struct change_request){ CHANGE_END, .reason = reason, .frees = true },
+		      NULL);
 }
 
-void watch_stop(struct watcher *watcher, const char *reason)
+static void watch_flushed(struct waiter *waiter, struct session *session, int r,
+			  const struct error *err)
 {
-	struct session *session = watcher->session;
-
-	if (session && watcher->owner) {
-		session_end(session, reason, NULL);
-		session_free(session);
-		return;
-	}
-	if (session)
-		barrier_flush(session);
-	watcher_end(watcher, reason, NULL);
+	watcher_end(&container_of(waiter, struct watch, flush)->watcher, "duration", NULL);
 }
 
-static void watch_expire(int fd, short what, void *watcher)
+static void watch_expire(int fd, short what, void *context)
 {
-	watch_stop(watcher, "duration");
+	struct watch *watch = context;
+
+	watch->flush.done = watch_flushed;
+	if (watch->session && watch->owner)
+		watch_end_session(watch->session, "duration");
+	else if (watch->session)
+		change_submit(watch->session, &(struct change_request){ CHANGE_FLUSH },
+			      &watch->flush);
 }
 
-static void watch_detach(struct watcher *watcher)
+static void watch_detach(struct watch *watch)
 {
-	struct session *session = STEAL(watcher->session);
+	struct session *session = STEAL(watch->session);
 
-	list_remove(&watcher->in_stream);
+	list_remove(&watch->watcher.in_stream);
+	list_remove(&watch->in_session);
+	watch->playback = playback_free(watch->playback);
+	watch->timer = event_drop(watch->timer);
+	waiter_cancel(&watch->flush);
 	if (!session)
 		return;
-	if (watcher->owner) {
-		session_free(session);
-		return;
-	}
 
 	list_for_each(struct view_stream, stream, &session->streams, in_session)
 		if (list_empty(&stream->watchers))
 			view_stream_free(stream);
 	fanout_pace(session);
-	if (session_is_replay(session))
+	if (watch->owner)
+		watch_end_session(session, "stopped");
+	else if (session_is_replay(session) && session->target)
 		target_kick(session->target);
 }
 
-void watch_progress(struct watcher *watcher)
+void watch_progress(struct watch *watch)
 {
-	if (watcher->ended) {
-		watch_detach(watcher);
-		watcher->playback = playback_free(watcher->playback);
+	if (watch->watcher.ended) {
+		watch_detach(watch);
 		return;
 	}
 
-	watcher_catch_up(watcher);
-	if (watcher->playback)
-		playback_kick(watcher->playback);
-	else if (watcher->paced && watcher_is_hungry(watcher))
-		target_kick(watcher->session->target);
+	watcher_catch_up(&watch->watcher);
+	if (watch->playback)
+		playback_kick(watch->playback);
+	else if (watch->watcher.paced && watcher_has_room(&watch->watcher) &&
+		 watch->session->target)
+		target_kick(watch->session->target);
 }
 
-void watch_leave(struct watcher *watcher)
+void watch_free(struct watch *watch)
 {
-	if (!watcher->outbox)
+	if (!watch)
 		return;
-	watch_detach(watcher);
-	playback_free(watcher->playback);
-	watcher_done(watcher);
+	watch_detach(watch);
+	watcher_done(&watch->watcher);
+	free(watch);
 }
 
-static int watch_check_where(const struct view_stream_request *wish, struct error *err)
+int watch_check(const struct session *session, const struct watch_request *request,
+		struct error *err)
 {
+	const struct view view = policy_view(request->peer, &session->access);
 	CLEANUP(where_freep) struct where *where = NULL;
 
-	if (!wish->where)
+	if (!request->where)
 		return 0;
-	return where_parse(&where, wish->where, err) ?: policy_check_where(&wish->view, where, err);
+	return where_parse(&where, request->where, err) ?: policy_check_where(&view, where, err);
 }
 
 static void add_json(struct buf *lines, struct json_object *json)
@@ -94,11 +94,11 @@ static void add_json(struct buf *lines, struct json_object *json)
 	json_object_put(json);
 }
 
-static int watch_prepare_history(struct watch *watch, struct watcher *watcher,
-				 const struct watch_request *request,
-				 const struct view_stream_request *wish, struct error *err)
+static int watch_begin_history(struct watch *watch, struct session *session,
+			       const struct watch_request *request,
+			       const struct view_stream_request *view, struct buf *opening,
+			       struct error *err)
 {
-	struct session *session = watch->session;
 	struct json_object *header, *facts;
 	uint64_t now, held;
 	bool shortened;
@@ -108,20 +108,18 @@ static int watch_prepare_history(struct watch *watch, struct watcher *watcher,
 		return error_set(err, -EINVAL, REASON_INVALID,
 				 "session %s keeps no history; start it with --keep",
 				 session->name);
-	if (!session->gen)
+	if (!session->config.gen)
 		return session_check_live(session, err);
-	if (session->target)
-		barrier_flush(session);
 
 	/* The history of a session that has ended ends with it. */
 	now = session->target ? now_ns() : session->state_since;
 	held = history_held(session->history, now, request->last, &shortened);
-	r = playback_new(&watch->playback, session->history, wish, now - held,
-			 watcher->outbox->account, err);
+	r = playback_new(&watch->playback, session->history, view, now - held,
+			 watch->watcher.outbox->account, err);
 	if (r < 0)
 		return r;
 
-	header = status_header(session, watcher->peer, request);
+	header = status_header(session, request->peer, view);
 	facts = json_set(header, "history", json_object_new_object());
 	json_set_uint(facts, "asked_ns", request->last);
 	json_set_uint(facts, "held_ns", held);
@@ -140,103 +138,86 @@ static int watch_prepare_history(struct watch *watch, struct watcher *watcher,
 			     session_state_names[session->state], session->reason ?: "");
 		status_add_notice(header, words.message);
 	}
-	add_json(&watch->opening, header);
+	add_json(opening, header);
+	playback_start(watch->playback, &watch->watcher, opening);
 	return 0;
 }
 
-/* What began before the watcher came, and is not over. */
-static void watch_add_states(const struct session *session, struct buf *lines)
+/* The config and the states that began before the watcher came, and are not over. */
+static void watch_add_present(const struct session *session, struct buf *lines)
 {
-	if (session->state != STATE_RUNNING && session->state != STATE_WAITING)
-		add_json(lines, record_state_new(session_state_names[session->state], true,
-						 session->state_since, session->reason));
-	table_for_each(slot, &session->offline) {
-		struct json_object *state =
-			record_state_new("cpu-offline", true, (uintptr_t)slot->value, NULL);
+	struct state_record state;
 
-		json_set_uint(state, "cpu", slot->key);
-		add_json(lines, state);
+	buf_puts(lines, session->config.line ?: "");
+	if (session_state_record(session, &state))
+		add_json(lines, state_to_json(&state));
+	table_for_each(slot, &session->offline) {
+		state = (struct state_record){ CONDITION_CPU_OFFLINE, true, .has_cpu = true,
+					       .cpu = (uint32_t)slot->key,
+					       .time = (uintptr_t)slot->value };
+		add_json(lines, state_to_json(&state));
 	}
 }
 
-static int watch_prepare_live(struct watch *watch, struct watcher *watcher,
-			      const struct watch_request *request,
-			      const struct view_stream_request *wish, struct error *err)
+static int watch_begin_live(struct watch *watch, struct session *session,
+			    const struct watch_request *request,
+			    const struct view_stream_request *view, struct buf *opening,
+			    struct error *err)
 {
-	struct session *session = watch->session;
+	struct view_stream *stream = NULL;
 	int r = session_check_live(session, err);
 
+	list_for_each(struct view_stream, other, &session->streams, in_session)
+		if (view_stream_matches(other, view))
+			stream = other;
+	if (r >= 0 && !stream)
+		r = view_stream_new(&stream, view, session->target->kind != TARGET_WIDE, err);
 	if (r < 0)
 		return r;
 
-	list_for_each(struct view_stream, stream, &session->streams, in_session)
-		if (view_stream_matches(stream, wish))
-			watch->stream = stream;
-	if (!watch->stream)
-		r = view_stream_new(&watch->stream, session->daemon, wish,
-				    session->target->kind != TARGET_WIDE, err);
-	if (r < 0)
-		return r;
-
-	watch->duration = request->duration;
-	if (request->duration &&
-	    !(watch->timer = timer_new(session->daemon->base, watch_expire, watcher)))
-		return error_oom(err);
-
-	/* A session that this request has made is streamed from its first sample. */
-	if (!watcher->owner)
-		barrier_flush(session);
-	add_json(&watch->opening, status_header(session, watcher->peer, request));
-	if (session->config)
-		buf_add_json(&watch->opening, session->config);
-	watch_add_states(session, &watch->opening);
-	return 0;
-}
-
-int watch_prepare(struct watch *watch, struct session *session, struct watcher *watcher,
-		  const struct watch_request *request, struct error *err)
-{
-	struct view_stream_request wish = { policy_view(watcher->peer, session), request->where };
-	int r;
-
-	wish.view.fields = request->fields;
-	wish.view.raw = request->raw;
-	wish.symbols =
-		request->symbols && (wish.view.allowed & HAS(SYM)) && !session_is_replay(session);
 	watch->session = session;
-
-	r = watch_check_where(&wish, err);
-	if (r >= 0)
-		r = (request->last ? watch_prepare_history
-				   : watch_prepare_live)(watch, watcher, request, &wish, err);
-	return r >= 0 && watch->opening.failed ? error_oom(err) : r;
-}
-
-void watch_begin(struct watch *watch, struct watcher *watcher)
-{
-	struct session *session = watch->session;
-	struct view_stream *stream = STEAL(watch->stream);
-
-	if (watch->playback) {
-		playback_start(STEAL(watch->playback), watcher, &watch->opening);
-		return;
+	watch->owner = request->owner;
+	watch->pid = request->peer->pid;
+	watch->watcher.paced = session_is_replay(session);
+	list_append(&session->watches, &watch->in_session);
+	if (request->duration) {
+		watch->timer = timer_new(watch_expire, watch);
+		timer_arm(watch->timer, request->duration);
 	}
 
-	watcher->session = session;
-	watcher->paced = session_is_replay(session);
-	watcher->timer = STEAL(watch->timer);
-	if (watcher->timer)
-		timer_arm(watcher->timer, watch->duration);
-
+	add_json(opening, status_header(session, request->peer, view));
+	watch_add_present(session, opening);
 	list_remove(&stream->in_session);
 	list_append(&session->streams, &stream->in_session);
-	stream->gen = session->gen;
+	stream->gen = session->config.gen;
 	stream->dropped = &session->balance.lost[STAGE_CLIENT];
-	view_stream_join(stream, session->target->tasks, watcher, &watch->opening);
+	view_stream_join(stream, session->target->tasks, &watch->watcher, opening);
 	fanout_name_watchers(session);
 
 	if (session->state == STATE_WAITING)
-		session_resume(session, CAUSE_START, NULL);
+		session_enter(session, STATE_RUNNING, NULL, now_ns());
 	fanout_pace(session);
-	target_kick(session->target);
+	return 0;
+}
+
+int watch_new(struct watch **ret, struct session *session, const struct watch_request *request,
+	      struct outbox *outbox, struct buf *opening, struct error *err)
+{
+	struct view_stream_request view = { policy_view(request->peer, &session->access),
+					    request->where };
+	struct watch *watch = calloc(1, sizeof(*watch));
+	int r;
+
+	view.view.fields = request->fields;
+	view.view.raw = request->raw;
+	view.symbols =
+		request->symbols && (view.view.allowed & HAS(SYM)) && !session_is_replay(session);
+	watcher_init(&watch->watcher, outbox);
+	r = (request->last ? watch_begin_history : watch_begin_live)(watch, session, request, &view,
+								     opening, err);
+	if (r < 0)
+		watch_free(watch);
+	else
+		*ret = watch;
+	return r;
 }

@@ -2,36 +2,27 @@
 /* Watchers coming to a session and going. */
 #pragma once
 
-#include "delivery/playback.h"
-#include "session/session.h"
+#include "session/sessions.h"
 
 struct watch_request {
+	const struct peer *peer;
 	uint64_t fields;
 	const char *where; /* or NULL */
 	bool symbols, raw;
 	uint64_t duration, last; /* ns, or 0 */
+	bool owner; /* the session ends with the stream */
 };
 
-/* A stream that is ready to begin, so that the reply can go out first. Zeroed is none. */
-struct watch {
-	struct session *session;
-	struct view_stream *stream; /* the session's, or if it is on no list a new one */
-	struct playback *playback;
-	struct event *timer;
-	uint64_t duration;
-	struct buf opening;
-};
-
-/* All that can fail. @watcher is not yet in use. */
-int watch_prepare(struct watch *watch, struct session *session, struct watcher *watcher,
-		  const struct watch_request *request, struct error *err);
-/* No drain may come between watch_prepare() and this. */
-void watch_begin(struct watch *watch, struct watcher *watcher);
-void watch_done(struct watch *watch);
-
-/* Ends one stream, after all that was produced so far. Its session ends if it is the owner's. */
-void watch_stop(struct watcher *watcher, const char *reason);
+/* Refuses a view that the peer may not have. */
+int watch_check(const struct session *session, const struct watch_request *request,
+		struct error *err);
+/*
+ * Begins a stream, with the lines in @opening and then the header. Call it when a start or a flush
+ * of the session is over, so that it gets exactly the samples from then on.
+ */
+int watch_new(struct watch **ret, struct session *session, const struct watch_request *request,
+	      struct outbox *outbox, struct buf *opening, struct error *err);
 /* Its queue has shrunk. */
-void watch_progress(struct watcher *watcher);
+void watch_progress(struct watch *watch);
 /* Its connection is gone. */
-void watch_leave(struct watcher *watcher);
+void watch_free(struct watch *watch);

@@ -78,9 +78,6 @@ static int replay_new(struct sampler **ret, const struct sampler_request *reques
 {
 	struct replay *replay = calloc(1, sizeof(*replay));
 
-	if (!replay)
-		return error_oom(err);
-
 	replay->ring = (struct ring_reader){ .ops = &replay_reader_ops, .fd = -1 };
 	replay->readers[0] = &replay->ring;
 	replay->sampler.source = "replay";
@@ -107,15 +104,6 @@ static int replay_open(struct sampler *sampler, const struct sampler_request *re
 	return reader_new(&replay_of(sampler)->reader, STEAL_FD(fd), request->file, err);
 }
 
-/* A file has no hardware to flush, check, stop or dump. */
-static void replay_idle(struct sampler *sampler)
-{
-}
-
-static void replay_dump(const struct sampler *sampler, struct json_object *events, bool full)
-{
-}
-
 static void replay_free(struct sampler *sampler)
 {
 	reader_free(replay_of(sampler)->reader);
@@ -126,9 +114,5 @@ const struct sampler_ops replay_source = {
 	.name = "replay",
 	.new = replay_new,
 	.open = replay_open,
-	.flush = replay_idle,
-	.check = replay_idle,
-	.stop = replay_idle,
-	.dump = replay_dump,
 	.free = replay_free,
 };

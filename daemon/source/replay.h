@@ -1,8 +1,10 @@
 /* SPDX-License-Identifier: MIT */
-/* The replay source, beyond its sampler_ops. Each drain reads one step of the file. */
+/* The replay source: a file in place of the hardware. Each drain reads a piece of it. */
 #pragma once
 
 #include "source/sampler.h"
+
+extern const struct sampler_ops replay_source;
 
 /* The file's own header record; borrowed. */
 struct json_object *replay_header(const struct sampler *sampler);

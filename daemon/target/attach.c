@@ -1,186 +1,88 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A child inherits the events that its parent had when the fork began, but we hear of it only when
- * the fork is over. So a thread is covered if we opened on it, or if it was born of a covered one;
- * but the first child of a thread that was busy when we opened on it is in doubt, and we open on
- * that too. For a grandchild to be missed as well, the same narrow race must be lost again, so
- * doubt is handed down only DOUBT_DEPTH times. Else a chain of threads could be chased for ever.
+ * Attaching goes in passes: drain to learn of new tasks, list those that lack the events, and open
+ * on each. It ends after two passes that find none. coverage.c has the rule for who lacks them.
  */
 #include "target/attach.h"
 
 #include "access/ptrace_access.h"
-#include "target/task_tracker.h"
+#include "target/coverage.h"
+#include "target/merge.h"
 #include "target/owner_check.h"
 #include "target/procfs.h"
+#include "target/task_tracker.h"
 
+/* Doubt is handed down only so many times, or a chain of threads could be chased for ever. */
 #define DOUBT_DEPTH 3
-#define DOUBT_TIME NS_PER_S /* no fork takes longer */
-#define ATTACH_TIME (500 * NS_PER_MS) /* after the first pass */
+/* How long to wait for the forks of doubted threads: at the start, and at a reprogram. */
 #define SETTLE_FIRST (20 * NS_PER_MS)
 #define SETTLE_LATER (5 * NS_PER_MS)
-#define SETTLE_STEP (250 * NS_PER_US)
+/* It gives up only after that many passes, and that long after the first. */
+#define PASSES_MAX 8
+#define ATTACH_TIME (500 * NS_PER_MS)
 
-struct claim {
-	uint32_t slot;
-	uint64_t id;
+struct attach {
+	struct id_list ids; /* the tasks of this pass */
+	size_t next;
+	uint64_t drain_to; /* 0 before the drain of this pass */
+	bool listed, found;
+	unsigned int passes, quiet;
+	uint64_t began; /* when the first pass was over */
+	uint64_t settle;
+	uint64_t serial; /* of the newest process that attach_process() has had */
 };
 
-struct followed {
-	bool covered, exited;
-	bool doubted; /* its next child may lack the events */
-	unsigned int depth;
-	uint32_t pid;
-	uint64_t born, opened; /* 0 if unknown, and if it inherited */
-	struct claim *claims;
-	size_t n_claims;
-};
-
-struct attachment {
-	struct table threads; /* by tid */
-	bool attached;
-	bool behind; /* some thread is not covered */
-};
-
-static void followed_free(struct followed *thread)
+static void attach_tell_late(struct input *input, uint32_t tid, const struct covered_thread *thread)
 {
-	free(thread->claims);
-	free(thread);
-}
-
-void attach_free(struct attachment *follow)
-{
-	if (!follow)
-		return;
-	table_for_each(slot, &follow->threads)
-		followed_free(slot->value);
-	table_done(&follow->threads);
-	free(follow);
-}
-
-static struct followed *attach_get(struct attachment *follow, uint32_t tid)
-{
-	struct followed *thread = table_get(&follow->threads, tid);
-
-	if (thread)
-		return thread;
-	thread = calloc(1, sizeof(*thread));
-	if (thread && table_put(&follow->threads, tid, thread) < 0)
-		free(STEAL(thread));
-	return thread;
-}
-
-bool attach_claim(struct attachment *follow, uint32_t tid, uint32_t slot, uint64_t id)
-{
-	struct followed *thread = attach_get(follow, tid);
-
-	for (size_t i = 0; thread && i < thread->n_claims; i++)
-		if (thread->claims[i].slot == slot)
-			return thread->claims[i].id == id;
-	if (thread && array_grow(&thread->claims, thread->n_claims) == 0)
-		thread->claims[thread->n_claims++] = (struct claim){ slot, id };
-	return true;
-}
-
-bool attach_saw_birth(const struct attachment *follow, uint32_t tid)
-{
-	const struct followed *thread = table_get(&follow->threads, tid);
-
-	return thread && thread->born;
-}
-
-static void attach_fork(struct attachment *follow, const struct task_record *fork)
-{
-	struct followed *parent = table_get(&follow->threads, fork->ptid);
-	struct followed *child = attach_get(follow, fork->tid);
-	bool inherits = parent && parent->covered && fork->time > parent->opened;
-	unsigned int depth = parent ? parent->depth : 0;
-
-	if (inherits && parent->doubted) {
-		parent->doubted = false;
-		inherits = fork->time - parent->opened > DOUBT_TIME;
-		depth++;
-	}
-	follow->behind |= !inherits;
-	/* We may have found it in /proc and opened on it before this record was read. */
-	if (!child || (child->covered && !child->exited))
-		return;
-
-	free(child->claims);
-	*child = (struct followed){ .covered = inherits, .depth = depth, .born = fork->time };
-}
-
-void attach_change(struct attachment *follow, const struct task_record *task)
-{
-	struct followed *thread = table_get(&follow->threads, task->tid);
-
-	if (task->change == TASK_FORK) {
-		attach_fork(follow, task);
-	} else if (thread && task->change == TASK_EXIT) {
-		thread->exited = true;
-		thread->doubted = false;
-	} else if (task->change == TASK_EXEC && (thread = attach_get(follow, task->tid))) {
-		/* Another thread may have taken this tid, and brought its own events along. */
-		thread->covered |= follow->attached || thread->exited;
-		thread->n_claims = thread->exited ? 0 : thread->n_claims;
-		thread->exited = false;
-	}
-}
-
-static bool drop_exited(uint64_t tid, void *value, void *context)
-{
-	if (!((struct followed *)value)->exited)
-		return false;
-	followed_free(value);
-	return true;
-}
-
-void attach_prune(struct attachment *follow)
-{
-	table_prune(&follow->threads, drop_exited, NULL);
-}
-
-static void attach_tell_late(struct sampler *sampler, uint32_t tid, const struct followed *thread)
-{
-	uint64_t now = now_ns();
-	struct json_object *state;
+	const uint64_t now = now_ns();
+	struct record record = {
+		.type = RECORD_STATE,
+		.state = { CONDITION_UNSAMPLED, .tid = tid, .time = now,
+			   .duration = now - thread->born,
+			   .reason = "the thread was born while the events were being opened" },
+	};
 
 	/* A sample proves that it had inherited. */
-	if (!sampler->follow->attached || sampler == sampler->target->tracker || thread->n_claims ||
-	    !thread->born)
-		return;
-	state = record_state_new("unsampled", false, now,
-				 "the thread was born while the events were being opened");
-	json_set_uint(state, "tid", tid);
-	json_set_uint(state, "duration_ns", now - thread->born);
-	sink_put_json(&sampler->sink, RECORD_STATE, state);
+	if (input->coverage->attached && !input->is_tracker && !thread->n_claims && thread->born)
+		input->sink.put(&input->sink, &record);
 }
 
-static int attach_open(struct sampler *sampler, uint32_t pid, uint32_t tid, struct error *err)
+static int attach_thread(struct input *input, uint32_t tid, struct error *err)
 {
-	struct target *target = sampler->target;
-	struct followed *thread = attach_get(sampler->follow, tid);
+	struct target *target = input->target;
+	struct sampler *sampler = input->sampler;
+	const struct thread *known = tasks_thread(target->tasks, tid);
 	struct thread_facts facts = { 0 };
+	struct covered_thread *thread;
+	uint32_t pid;
 	int r;
 
-	if (!thread)
-		return error_oom(err);
+	if (!known || known->exited)
+		return 0;
+	thread = coverage_get(input->coverage, tid);
+	if (!thread || thread->covered)
+		return thread ? 0 : error_oom(err);
 
-	r = sampler->ops->follow(sampler, tid, err);
-	attach_tell_late(sampler, tid, thread);
-	if (r == -ESRCH) {
-		/* Its exit record, if there is one, is still to be read. */
-		thread->exited = true;
+	pid = known->process->pid;
+	input->attach->found = true;
+	/* It was gone in the last pass, and the drain since has brought no exit record. */
+	if (thread->exited) {
+		task_tracker_remove(target, pid, tid);
 		return 0;
 	}
+
+	r = sampler->ops->attach_thread(sampler, tid, err);
+	attach_tell_late(input, tid, thread);
+	thread->exited = r == -ESRCH;
 	if (r < 0)
-		return r;
+		return thread->exited ? 0 : r;
 	thread->opened = now_ns();
 
-	/* The kernel has checked the daemon's rights, and a tid can change hands. */
+	/* The kernel has checked only the daemon's rights, and a tid can be reused. */
 	r = ptrace_access_check(target->owner_check.on ? &target->owner_check.owner : NULL, pid,
 				tid, &facts, err);
 	if (r == -EACCES && !list_empty(&target->listeners)) {
-		sampler->ops->unfollow(sampler);
+		sampler->ops->detach_thread(sampler);
 		thread->exited = true;
 		owner_check_detach(target, pid, err->message);
 		return 0;
@@ -194,54 +96,73 @@ static int attach_open(struct sampler *sampler, uint32_t pid, uint32_t tid, stru
 	return 0;
 }
 
-/* Opens on every thread that is not covered, and returns how many there were. */
-static int attach_pass(struct sampler *sampler, struct error *err)
+static int attach_process(struct input *input, uint32_t pid, struct error *err)
 {
-	CLEANUP(id_list_done) struct id_list tids = { 0 };
-	struct target *target = sampler->target;
-	int n = 0;
+	int r = input->sampler->ops->attach_process(input->sampler, pid, err);
 
-	sampler->follow->behind = false;
-	table_for_each(slot, &target->tasks->threads) {
-		const struct followed *known = table_get(&sampler->follow->threads, slot->key);
+	/* Children that are born from now on are the source's own business. */
+	input->attach->found = input->attach->passes < PASSES_MAX - 1;
+	return r == -ESRCH ? 0 : r;
+}
+
+static int attach_list_threads(struct input *input)
+{
+	input->coverage->behind = false;
+	table_for_each(slot, &input->target->tasks->threads) {
+		const struct covered_thread *known =
+			table_get(&input->coverage->threads, slot->key);
 
 		if (!((struct thread *)slot->value)->exited && !(known && known->covered) &&
-		    id_list_add(&tids, (uint32_t)slot->key) < 0)
-			return error_oom(err);
+		    id_list_add(&input->attach->ids, (uint32_t)slot->key) < 0)
+			return -ENOMEM;
 	}
+	return 0;
+}
 
-	for (size_t i = 0; i < tids.n; i++) {
-		const struct thread *thread = tasks_thread(target->tasks, tids.ids[i]);
-		const struct followed *known = table_get(&sampler->follow->threads, tids.ids[i]);
-		int r;
+static int attach_list_processes(struct input *input)
+{
+	struct attach *attach = input->attach;
+	const uint64_t known = attach->serial;
 
-		if (!thread || thread->exited || (known && known->covered))
+	table_for_each(slot, &input->target->tasks->processes) {
+		const struct process *process = slot->value;
+
+		if (process->serial <= known || !process->alive || (int32_t)process->pid <= 0)
 			continue;
-		n++;
-		/* It was gone in the last pass, and the drain since has brought no exit record. */
-		if (known && known->exited) {
-			task_tracker_remove(target, thread->process->pid, thread->tid);
-			continue;
-		}
-		r = attach_open(sampler, thread->process->pid, thread->tid, err);
-		if (r < 0)
-			return r;
-		if (i % 16 == 15)
-			poller_yield(target->poller);
+		attach->serial = MAX(attach->serial, process->serial);
+		if (id_list_add(&attach->ids, process->pid) < 0)
+			return -ENOMEM;
 	}
-	return n;
+	return 0;
+}
+
+static int attach_begin_pass(struct input *input, struct error *err)
+{
+	struct attach *attach = input->attach;
+	int r = 0;
+
+	/* No record tells of the children of a thread that lacks the tracker, so ask /proc. */
+	if (!attach->drain_to && input->is_tracker)
+		r = task_tracker_threads(input->target, err);
+	attach->drain_to = attach->drain_to ?: now_ns();
+	r = r ?: merge_step(input->target, attach->drain_to);
+	if (r)
+		return r;
+
+	attach->listed = true;
+	r = input->coverage ? attach_list_threads(input) : attach_list_processes(input);
+	return r < 0 ? error_oom(err) : STEP_MORE;
 }
 
 /* Whether any thread may still be in a fork that began before we opened on it. */
-static bool attach_has_doubts(struct attachment *follow)
+static bool attach_has_doubts(const struct coverage *coverage)
 {
-	table_for_each(slot, &follow->threads) {
-		struct followed *thread = slot->value;
+	table_for_each(slot, &coverage->threads) {
+		const struct covered_thread *thread = slot->value;
 		struct thread_facts facts;
 
-		if (!thread->doubted)
-			continue;
-		if (ptrace_access_check(NULL, thread->pid, (uint32_t)slot->key, &facts, NULL) ==
+		if (thread->doubted &&
+		    ptrace_access_check(NULL, thread->pid, (uint32_t)slot->key, &facts, NULL) ==
 			    0 &&
 		    facts.busy)
 			return true;
@@ -249,69 +170,77 @@ static bool attach_has_doubts(struct attachment *follow)
 	return false;
 }
 
-/* Goes on until two passes find nothing, and up to @settle longer while there are doubts. */
-static int attach_cover(struct sampler *sampler, uint64_t settle, struct error *err)
+static int attach_end_pass(struct input *input, struct error *err)
 {
-	struct target *target = sampler->target;
-	uint64_t start = 0;
+	struct attach *attach = input->attach;
+	const uint64_t now = now_ns();
+	const bool found = attach->found;
 
-	for (int quiet = 0; quiet < 2;) {
-		bool waiting =
-			start && now_ns() - start < settle && attach_has_doubts(sampler->follow);
-		int r;
+	attach->began = attach->began ?: now;
+	attach->quiet = found ? 0 : attach->quiet + 1;
+	if (++attach->passes >= PASSES_MAX && found && now - attach->began > ATTACH_TIME)
+		return error_set(err, -EAGAIN, REASON_FAILED,
+				 "the target's threads come and go too fast to attach to; "
+				 "try again, or start it under `dsctl record`");
 
-		if (waiting) {
-			nanosleep(&(struct timespec){ .tv_nsec = SETTLE_STEP }, NULL);
-			poller_yield(target->poller);
-		}
-		/* No record tells of the children of a thread that lacks the tracker. */
-		r = sampler == target->tracker ? task_tracker_threads(target, err) : 0;
-		if (r < 0)
-			return r;
-		target_drain(target);
-		r = attach_pass(sampler, err);
-		if (r < 0)
-			return r;
-
-		quiet = r || waiting ? 0 : quiet + 1;
-		start = start ?: now_ns();
-		if (r && now_ns() - start > ATTACH_TIME)
-			return error_set(err, -EAGAIN, REASON_FAILED,
-					 "the target's threads come and go too fast to attach to; "
-					 "try again, or start it under `dsctl record`");
+	id_list_done(&attach->ids);
+	attach->next = attach->drain_to = 0;
+	attach->listed = attach->found = false;
+	if (now - attach->began < attach->settle && attach_has_doubts(input->coverage)) {
+		attach->quiet = 0;
+		return STEP_WAIT;
 	}
-	return 0;
+	return attach->quiet < 2 ? STEP_MORE : 0;
 }
 
-int attach_all(struct sampler *sampler, struct error *err)
+static uint64_t attach_settle_time(const struct input *input)
 {
-	const struct target *target = sampler->target;
-	uint64_t settle = 0;
+	const struct target *target = input->target;
+
+	if (!input->coverage || input->coverage->attached)
+		return 0;
+	if (list_empty(&target->listeners))
+		return target->tracking.on_exec ? 0 : SETTLE_FIRST;
+	return now_ns() - target->tracking.forked < NS_PER_S ? SETTLE_LATER : 0;
+}
+
+void attach_done(struct input *input)
+{
+	if (input->attach)
+		id_list_done(&input->attach->ids);
+	free(STEAL(input->attach));
+}
+
+int attach_step(struct input *input, struct error *err)
+{
+	const struct target *target = input->target;
+	struct attach *attach = input->attach;
 	int r;
 
-	if (list_empty(&target->listeners))
-		settle = target->tracking.on_exec ? 0 : SETTLE_FIRST;
-	else if (now_ns() - target->tracking.forked < DOUBT_TIME)
-		settle = SETTLE_LATER;
+	if (!attach) {
+		attach = input->attach = calloc(1, sizeof(*attach));
+		attach->settle = attach_settle_time(input);
+	}
 
-	sampler->follow = calloc(1, sizeof(*sampler->follow));
-	if (!sampler->follow)
-		return error_oom(err);
-	r = attach_cover(sampler, settle, err);
+	if (!attach->listed)
+		r = attach_begin_pass(input, err);
+	else if (attach->next == attach->ids.n)
+		r = attach_end_pass(input, err);
+	else if (input->coverage)
+		r = attach_thread(input, attach->ids.ids[attach->next++], err) ?: STEP_MORE;
+	else
+		r = attach_process(input, attach->ids.ids[attach->next++], err) ?: STEP_MORE;
+	if (r > 0)
+		return r;
+
+	attach_done(input);
+	if (!input->coverage)
+		return r;
 	/* A process that is held before its exec is not forking. */
 	if (list_empty(&target->listeners) && target->tracking.on_exec) {
-		table_for_each(slot, &sampler->follow->threads)
-			((struct followed *)slot->value)->doubted = false;
+		table_for_each(slot, &input->coverage->threads)
+			((struct covered_thread *)slot->value)->doubted = false;
 	}
-	sampler->follow->attached = true;
+	input->coverage->attached = true;
 	return r;
-}
-
-void attach_catch_up(struct sampler *sampler)
-{
-	struct error err;
-
-	if (sampler->follow->behind && sampler->health == SAMPLER_OK &&
-	    attach_cover(sampler, 0, &err) < 0)
-		sampler_fail(sampler, SAMPLER_ERROR, "%s", err.message);
 }

@@ -3,5 +3,5 @@
 
 #include "target/target.h"
 
-/* Brings target->hotplug up to date, and the target's tracker with it. */
-void hotplug_poll(struct target *target);
+/* Brings target->hotplug up to date. Returns whether a CPU is online that the tracker lacks. */
+bool hotplug_poll(struct target *target, const struct cpuset *present);

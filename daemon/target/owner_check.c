@@ -24,23 +24,26 @@ static void owner_check_deny(struct target *target, uint32_t pid)
 {
 	target->owner_check.recent_pass = 0;
 	if (table_put(&target->owner_check.verdicts, pid, (void *)DENIED) < 0 && target->tracker)
-		sampler_fail(target->tracker, SAMPLER_ERROR, "out of memory for the access checks");
+		sampler_fail(target->tracker->sampler, SAMPLER_ERROR,
+			     "out of memory for the access checks");
 	tasks_forget(target->tasks, pid);
 }
 
 void owner_check_detach(struct target *target, uint32_t pid, const char *why)
 {
-	struct json_object *state = record_state_new("detached", true, now_ns(), why);
+	struct record record = {
+		.type = RECORD_STATE,
+		.state = { CONDITION_DETACHED, true, .pid = pid, .time = now_ns(), .reason = why },
+	};
 
-	json_set_uint(state, "pid", pid);
 	target->owner_check.detached = true;
 	target->owner_check.detach_pass = target->pass;
 	owner_check_deny(target, pid);
-	target->owner_check.lost_target = target->tasks->threads.count == target->tasks->n_exited;
-	target_announce_state(target, state);
+	target->owner_check.lost_target = !target_has_threads(target);
+	target_announce(target, &record);
 }
 
-/* If @tid is gone, any other thread will do. If all are, the process was the owner's last. */
+/* If @tid is gone, any other thread will do. If all are gone, the last verdict stands. */
 static int owner_check_look(struct target *target, uint32_t pid, uint32_t tid, struct error *err)
 {
 	const struct process *process = tasks_process(target->tasks, pid);

@@ -2,7 +2,7 @@
 /*
  * Keeps a target to its owner's own processes. The kernel says nothing when one turns non-dumpable,
  * so each is looked at again in every drain that has a record of it, after the rings' ends were
- * read. A process that fails is given up for good, and so are its children.
+ * read. A process that fails is detached for good, and so are its children.
  */
 #pragma once
 
@@ -25,6 +25,6 @@ static inline bool owner_check_sample(struct target *target, const struct sample
 
 /* Process @pid is new, and inherits the verdict on @parent. */
 void owner_check_fork(struct target *target, uint32_t parent, uint32_t pid);
-/* Gives up @pid, and says so in the stream. */
+/* Stops passing on the records of @pid, and says so in the stream. */
 void owner_check_detach(struct target *target, uint32_t pid, const char *why);
 void owner_check_prune(struct target *target);

@@ -1,13 +1,29 @@
 /* SPDX-License-Identifier: MIT */
 #include "target/poller.h"
 
-#include "target/target.h"
+#include "source/perf/perf.h"
+#include "target/attach.h"
+#include "target/coverage.h"
+#include "target/hotplug.h"
+#include "target/input.h"
+#include "target/merge.h"
+#include "target/owner_check.h"
+#include "target/task_tracker.h"
 
-#define OVERDUE (12 * NS_PER_MS) /* more than the timer of a watched session */
+#define FIRST_PROC_SCAN (50 * NS_PER_MS) /* the rest of a machine's /proc is read afterwards */
+#define CHECK_REST (10 * NS_PER_US) /* between two checks of a sampler, for each descriptor */
+
+void poller_init(struct poller *poller)
+{
+	*poller = (struct poller){ 0 };
+	list_init(&poller->closing);
+}
 
 void poller_done(struct poller *poller)
 {
-	poller->machine = machine_free(poller->machine);
+	while (inputs_close_step(&poller->closing))
+		continue;
+	poller->host.machine = machine_free(poller->host.machine);
 	numa_done(&poller->numa);
 }
 
@@ -18,8 +34,8 @@ int poller_survey(struct poller *poller, struct error *err)
 
 	if (r < 0)
 		return r;
-	machine_free(poller->machine);
-	poller->machine = machine;
+	machine_free(poller->host.machine);
+	poller->host.machine = machine;
 	poller->surveyed = now_ns();
 	return 0;
 }
@@ -29,22 +45,219 @@ int poller_refresh(struct poller *poller, struct error *err)
 	return now_ns() - poller->surveyed < TARGET_TICK ? 0 : poller_survey(poller, err);
 }
 
-void poller_yield(struct poller *poller)
+static int poller_plan_tracker(struct target *target, struct error *err)
 {
-	uint64_t now = now_ns();
+	static const struct spec no_spec;
+	const struct sampler_request request = {
+		.spec = &no_spec,
+		.machine = target->poller->host.machine,
+		.host = &target->poller->host,
+		.per_task = target->kind == TARGET_TASKS,
+	};
+	int r = input_new(&target->next_tracker, target, &perf_tracker, &request, err);
 
-	if (now - poller->work_began < TARGET_SLICE)
-		return;
-	list_for_each(struct target, target, &poller->targets, in_poller)
-		target_yield(target, now);
+	if (r < 0)
+		return r;
+	target->next_tracker->sink.put = merge_put_tracked;
+	target->next_tracker->is_tracker = true;
+	return 0;
 }
 
-void poller_begin_work(struct poller *poller)
+int poller_open_step(struct target *target, struct cost allowance, struct error *err)
 {
-	uint64_t now = now_ns();
+	int r;
 
-	list_for_each(struct target, target, &poller->targets, in_poller)
-		if (now - target->drained >= OVERDUE)
-			target_yield(target, now);
-	poller->work_began = now_ns();
+	if (target->ready)
+		return 0;
+	if (target->n_pids) {
+		target->n_pids--;
+		return task_tracker_add_target(target, (uint32_t)*target->pids++, err) ?: STEP_MORE;
+	}
+
+	if (!target->tracker) {
+		if (!target->next_tracker)
+			return poller_plan_tracker(target, err) ?: STEP_MORE;
+		target->next_tracker->sampler->allowance = allowance;
+		r = input_open_step(target->next_tracker, err);
+		if (r)
+			return r;
+		target->tracker = STEAL(target->next_tracker);
+		/* Only now, so that every mapping is either in /proc or in a record. */
+		if (!target->tracking.on_exec)
+			task_tracker_queue(target, target->kind == TARGET_TASKS);
+		target->scan_until =
+			target->kind == TARGET_WIDE ? now_ns() + FIRST_PROC_SCAN : UINT64_MAX;
+	}
+
+	task_tracker_work(target, JOB_SLICE);
+	target->ready = !target->tracking.n_queued || now_ns() >= target->scan_until;
+	return target->ready ? 0 : STEP_MORE;
+}
+
+static void poller_hotplug_failed(struct target *target, const struct error *err)
+{
+	static struct log_limit limit;
+
+	target->next_tracker = input_release(target->next_tracker, &target->poller->closing);
+	if (log_limit_allows(&limit, 1, 60 * NS_PER_S))
+		log_line(LOG_WARNING, "cannot use a CPU that came online: %s", err->message);
+}
+
+/* After a CPU has come back: opens a new tracker, and closes the old one once it is drained. */
+static int poller_replace_tracker_step(struct target *target)
+{
+	struct error err;
+	int r;
+
+	if (target->old_tracker && target->merged >= target->replaced)
+		target->old_tracker = input_release(target->old_tracker, &target->poller->closing);
+	if (!target->next_tracker)
+		return inputs_close_step(&target->poller->closing);
+
+	r = input_open_step(target->next_tracker, &err);
+	if (r < 0)
+		poller_hotplug_failed(target, &err);
+	if (r)
+		return STEP_MORE;
+
+	target->old_tracker = target->tracker;
+	target->tracker = STEAL(target->next_tracker);
+	input_stop(target->old_tracker);
+	target->replaced = now_ns();
+	list_for_each(struct input, input, &target->inputs, in_target)
+		input->shareable = false;
+	target->tracking.stale = target->tracking.lossy = true;
+	target->hotplug.epoch++;
+	return STEP_WAIT;
+}
+
+static void poller_tick(struct target *target)
+{
+	struct error err;
+
+	target->ticked = target->drained;
+	if (target->kind == TARGET_WIDE && !target->next_tracker && !target->old_tracker &&
+	    hotplug_poll(target, &target->poller->host.machine->present) &&
+	    (poller_survey(target->poller, &err) < 0 || poller_plan_tracker(target, &err) < 0))
+		poller_hotplug_failed(target, &err);
+
+	list_for_each(struct input, input, &target->inputs, in_target) {
+		if (!input->open || input->sampler->stopped)
+			continue;
+		if (target->ticked - input->checked >=
+		    input->sampler->cost.descriptors * CHECK_REST) {
+			input->checked = target->ticked;
+			sampler_check(input->sampler);
+		}
+		if (input->coverage && !input->attach && !target->unfinished)
+			coverage_prune(input->coverage);
+	}
+	/* A verdict must outlast the records of its process. */
+	if (!target->unfinished)
+		owner_check_prune(target);
+}
+
+/* The slow work that a running target needs. It attaches to threads that missed the events. */
+static int poller_upkeep_step(struct target *target)
+{
+	list_for_each(struct input, input, &target->inputs, in_target) {
+		struct error err;
+		int r;
+
+		if (!input->open || !input->coverage || input->sampler->stopped ||
+		    input->sampler->health != SAMPLER_OK ||
+		    !(input->attach || input->coverage->behind))
+			continue;
+		r = attach_step(input, &err);
+		if (r < 0)
+			sampler_fail(input->sampler, SAMPLER_ERROR, "%s", err.message);
+		return r > 0 ? r : STEP_MORE;
+	}
+	return target->kind == TARGET_WIDE ? poller_replace_tracker_step(target) : 0;
+}
+
+static void poller_wake(int fd, short what, void *context)
+{
+	struct target *target = context;
+	const bool finished = merge_turn(target);
+	const bool tick = target->drained - target->ticked >= TARGET_TICK;
+	uint64_t delay = TARGET_TICK;
+	int upkeep;
+
+	if (!finished)
+		target_kick(target);
+	/* An ordinary user's backlog must not put off the tick, which enforces the quotas. */
+	if (!target->ready || (!finished && !(target->owner_check.on && tick)))
+		return;
+
+	if (tick)
+		poller_tick(target);
+	task_tracker_work(target, JOB_SLICE);
+	for (uint64_t end = now_ns() + JOB_SLICE;
+	     (upkeep = poller_upkeep_step(target)) == STEP_MORE && now_ns() < end;)
+		continue;
+	merge_notify(target);
+
+	list_for_each(struct listener, listener, &target->listeners, in_target)
+		delay = MIN(delay, listener->delay);
+	if (target->kind != TARGET_REPLAY)
+		timer_arm(target->timer,
+			  target->unfinished || upkeep
+				  ? 0
+				  : MAX(target->tracking.n_queued ? 0 : delay, target->rest));
+	list_for_each(struct listener, listener, &target->listeners, in_target)
+		listener->tick(listener, tick);
+}
+
+struct target *poller_get(struct poller *poller, enum target_kind kind,
+			  const struct target_start *start)
+{
+	struct target *target;
+
+	if (kind == TARGET_WIDE && poller->wide) {
+		poller->wide->refs++;
+		return poller->wide;
+	}
+
+	target = target_new(kind, poller_wake);
+	target->poller = poller;
+	target->numa = &poller->numa;
+	target->ready = kind == TARGET_REPLAY;
+	target->ticked = target->hotplug.probed = now_ns();
+	target->hotplug.online = poller->host.machine->online;
+	if (kind == TARGET_WIDE)
+		poller->wide = target;
+	if (kind != TARGET_TASKS)
+		return target;
+
+	target->pids = start->pids;
+	target->n_pids = start->n_pids;
+	target->tracking.on_exec = start->on_exec;
+	target->owner_check.on = start->owner;
+	if (start->owner)
+		target->owner_check.owner = *start->owner;
+	return target;
+}
+
+struct target *poller_release(struct target *target, struct list *closing)
+{
+	if (!target || --target->refs)
+		return NULL;
+
+	if (target->poller->wide == target)
+		target->poller->wide = NULL;
+	input_release(target->tracker, closing);
+	input_release(target->next_tracker, closing);
+	input_release(target->old_tracker, closing);
+	target_free(target);
+	return NULL;
+}
+
+bool poller_is_deserted(const struct target *target)
+{
+	if (target->kind != TARGET_TASKS || target_has_threads(target))
+		return false;
+	/* After a loss there may be tasks that we never heard of. */
+	return !target->tracking.lossy || target->owner_check.detached ||
+	       perf_has_hung_up(target->tracker->sampler);
 }

@@ -1,37 +1,38 @@
 /* SPDX-License-Identifier: MIT */
-/* What all targets share: the loop, and what is known of the machine and of the daemon's rights. */
+/* Opens targets, and drains each from the event loop. */
 #pragma once
 
-#include "base/list.h"
-#include "pmu/machine.h"
-#include "target/numa.h"
-#include "core/stats.h"
+#include "target/target.h"
 
 struct poller {
-	struct event_base *base;
-	struct stats *stats;
-	struct list targets;
-	struct target *wide; /* the one target of all CPU-wide sessions, while there are any */
-	struct machine *machine; /* as of the last poller_survey() */
-	uint64_t surveyed; /* when that was */
+	struct host host;
+	uint64_t surveyed; /* when host.machine was read */
 	struct numa numa;
-	uint64_t work_began;
-	bool may_monitor; /* CAP_PERFMON or CAP_SYS_ADMIN */
-	bool may_lock; /* CAP_IPC_LOCK */
+	struct target *wide; /* the one target of all CPU-wide sessions, while there are any */
+	struct list closing; /* trackers that were replaced */
 };
 
+void poller_init(struct poller *poller);
 void poller_done(struct poller *poller);
-/* Reads the machine anew. Call it only between requests: the old one is freed. */
+/* Reads the machine anew, and frees the old one. */
 int poller_survey(struct poller *poller, struct error *err);
-/* The same, unless the last is younger than a target's tick, by which hotplug is noticed anyway. */
+/* The same, unless that was done within the last tick, which is how often hotplug is looked for. */
 int poller_refresh(struct poller *poller, struct error *err);
-/* Drains every target that is due. Long work calls it, so that no ring waits for a request. */
-void poller_yield(struct poller *poller);
-/* A request begins. A short one is answered without waiting for a drain, unless one is overdue. */
-void poller_begin_work(struct poller *poller);
 
-/* Whether the kernel refuses this daemon samples of kernel mode. */
-static inline bool poller_user_only(const struct poller *poller)
-{
-	return !poller->may_monitor && poller->machine->paranoid > 1;
-}
+/* What a target of TARGET_TASKS begins with. */
+struct target_start {
+	const pid_t *pids; /* must last until it is open */
+	size_t n_pids;
+	bool on_exec;
+	const struct peer *owner; /* NULL if it may see any process */
+};
+
+/* A new reference to a target, which may not be open yet. */
+struct target *poller_get(struct poller *poller, enum target_kind kind,
+			  const struct target_start *start);
+/* Opens its tracker, which may cost @allowance, and reads its tasks from /proc. */
+int poller_open_step(struct target *target, struct cost allowance, struct error *err);
+/* Drops a reference. The last puts its tracker on @closing; see input_release(). */
+struct target *poller_release(struct target *target, struct list *closing);
+/* Whether a target of TARGET_TASKS has no task left. */
+bool poller_is_deserted(const struct target *target);

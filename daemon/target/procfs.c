@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include "base/file.h"
+#include "decode/proc_text.h"
 
 #define MAPS_MAX (32 * MIB)
 #define FIRST_PID_NAMESPACE 0xeffffffcU
@@ -75,48 +76,6 @@ int procfs_read_maps(uint32_t pid, uint32_t tid, struct buf *text)
 
 	snprintf(path, sizeof(path), "/proc/%u/task/%u/maps", pid, tid);
 	return file_read(AT_FDCWD, path, MAPS_MAX, text);
-}
-
-/* Reads a number and the character after it, which must be @then; else clears *@at. */
-static uint64_t maps_number(char **at, int base, char then)
-{
-	uint64_t value = *at ? strtoull(*at, at, base) : 0;
-
-	*at = *at && **at == then ? *at + 1 : NULL;
-	return value;
-}
-
-/* A newline is the one character that the kernel escapes there. */
-static void maps_unescape(char *path)
-{
-	while ((path = strstr(path, "\\012"))) {
-		*path++ = '\n';
-		memmove(path, path + 3, strlen(path + 3) + 1);
-	}
-}
-
-/* START-END rwxp OFFSET MAJOR:MINOR INODE PATH */
-static bool maps_parse_line(char *at, struct map_record *map)
-{
-	map->start = maps_number(&at, 16, '-');
-	map->end = maps_number(&at, 16, ' ');
-	if (!at || strnlen(at, 5) < 5)
-		return false;
-	map->prot = MAP_PROT_KNOWN | (at[0] == 'r' ? MAP_READ : 0) |
-		    (at[1] == 'w' ? MAP_WRITE : 0) | (at[2] == 'x' ? MAP_EXEC : 0) |
-		    (at[3] == 's' ? MAP_IS_SHARED : 0);
-	at += 5;
-	map->offset = maps_number(&at, 16, ' ');
-	map->id.major = (uint32_t)maps_number(&at, 16, ':');
-	map->id.minor = (uint32_t)maps_number(&at, 16, ' ');
-	map->id.inode = maps_number(&at, 10, ' ');
-	if (!at)
-		return false;
-
-	at += strspn(at, " ");
-	maps_unescape(at);
-	map->path = *at ? at : PATH_ANONYMOUS;
-	return map->start < KERNEL_START; /* [vsyscall] is the kernel's */
 }
 
 void procfs_parse_maps(struct buf *text, uint32_t pid, struct sink *sink)

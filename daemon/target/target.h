@@ -1,43 +1,68 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A target is a set of tasks and all the samplers on them: every task of the machine, the tasks
- * that one session follows, or those of one file. It merges the samplers' rings with its own record
- * of forks, execs and mappings, by time, so that a sample is named as things stood when it was
- * taken.
+ * A target is a set of tasks and all the samplers on them: every task of the machine, the tasks of
+ * one session, or those of one file. It keeps a table of their threads and mappings, so that a
+ * sample is named as things stood when it was taken.
  *
- * A drain only hands records on. Sessions change state in `review`, which comes from the event loop
- * alone, so a drain is safe anywhere outside a merge. An ordinary user decides how long their
- * backlog takes to encode, so a guarded target merges in slices, and the others drain in between.
+ * Each file includes only those before it:
+ *
+ *   target.c        the object                     merge.c    draining the rings in time order
+ *   owner_check.c   whose processes may be seen    attach.c   getting events onto running tasks
+ *   task_tracker.c  keeping the task table true    input.c    opening and closing a sampler
+ *   coverage.c      which threads have the events  poller.c   opening targets, and their timers
  */
 #pragma once
 
-#include "access/peer.h"
-#include "target/poller.h"
 #include "source/sampler.h"
 #include "stream/merge.h"
 #include "stream/tasks.h"
+#include "target/numa.h"
 
 #define TARGET_TICK (100 * NS_PER_MS)
-#define TARGET_SLICE (2 * NS_PER_MS) /* how often long work stops to drain */
+#define INPUT_MARKS 256 /* further CPUs share them */
 
-/* One session's place in a target, and at one of its samplers. */
+/* One session's place in a target, and at one of its inputs. */
 struct listener {
 	const struct listener_ops *ops;
-	struct list in_target, in_sampler;
+	/* Called after a whole drain. @tick is set once every TARGET_TICK. */
+	void (*tick)(struct listener *listener, bool tick);
+	struct list in_target, in_input;
 	uint64_t delay; /* how long a record may wait in a ring */
+	uint64_t hold; /* no drain goes past this time; 0 for none */
 };
 
+/* Called during a drain, so they only pass records on. */
 struct listener_ops {
-	/* A named sample or branch of its sampler, which lies at @time in the merge. */
+	/* A named sample or branch of its input, which lies at @time in the merge. */
 	void (*sample)(struct listener *listener, const struct process *process,
 		       struct record *record, uint64_t time);
-	/* A sample of its sampler that may have been the owner's, but cannot be shown to be. */
+	/* A sample of its input that may have been the owner's, but cannot be shown to be. */
 	void (*withhold)(struct listener *listener);
-	/* Any other record, of its sampler or of the target. */
+	/* Any other record, of its input or of the target. */
 	void (*control)(struct listener *listener, struct record *record);
 	void (*drained)(struct listener *listener);
-	/* May remove this listener, and no other. @tick is set once every TARGET_TICK. */
-	void (*review)(struct listener *listener, bool tick);
+};
+
+/* A sampler as one of the inputs of a target's merge. Sessions may share it. */
+struct input {
+	struct sink sink;
+	struct target *target;
+	struct sampler *sampler;
+	struct list in_target, subscribers;
+	uint64_t time; /* of the record that is being stepped over */
+	bool is_tracker;
+	bool has_runs; /* one of its rings may get ahead of the others when the target is behind */
+	bool open, shareable;
+	unsigned int refs;
+	struct sampler_request request; /* valid until it is open */
+	uint64_t buffer; /* as asked for */
+	struct event **wakeups;
+	struct coverage *coverage; /* if sampler->inherits */
+	struct attach *attach; /* while it is being attached to tasks */
+	uint64_t opened, checked; /* when */
+	struct input_mark {
+		uint64_t time, addr;
+	} marks[INPUT_MARKS]; /* each CPU's last sample with an address, with subscribers or not */
 };
 
 enum target_kind {
@@ -47,34 +72,42 @@ enum target_kind {
 };
 
 struct target {
-	struct poller *poller;
-	struct list in_poller, samplers, listeners;
+	struct poller *poller; /* only poller.c looks inside */
+	const struct numa *numa;
+	struct list inputs, listeners;
 	unsigned int refs;
 	enum target_kind kind;
 	struct tasks *tasks;
-	struct sampler *tracker; /* the side-band events; NULL for a replay */
-
-	struct merge_item *heap;
-	struct target_reader *readers;
-	size_t capacity; /* of both */
 	struct event *timer;
-	uint64_t pass; /* counts the drains */
-	uint64_t horizon; /* of the present one */
-	uint64_t unfinished; /* the horizon of one that goes on in the next turn, or 0 */
-	uint64_t drained, ticked; /* when */
-	uint64_t rest; /* the least time between two drains that nobody has asked for */
-	bool draining; /* in target_drain_until(), whose horizon no breath may pass */
 
-	/* Kept by task tracker.c. */
+	/* Kept by merge.c. */
+	struct merge_item *heap;
+	struct merge_reader *readers;
+	size_t capacity; /* of both */
+	uint64_t pass; /* counts the drains */
+	uint64_t merged; /* every record from before this time has been passed on */
+	uint64_t unfinished; /* the horizon of a drain that goes on in the next turn, or 0 */
+	uint64_t drained; /* when it last worked on one */
+	uint64_t rest; /* the least time between two drains that nobody has asked for */
+
+	/* Kept by poller.c. */
+	struct input *tracker; /* the side-band events; NULL for a replay */
+	struct input *next_tracker, *old_tracker; /* while the tracker is opened or replaced */
+	const pid_t *pids; /* that are still to be added */
+	size_t n_pids;
+	uint64_t scan_until, replaced, ticked;
+	bool ready;
+
+	/* Kept by task_tracker.c. */
 	struct task_tracker {
 		uint32_t *queue; /* processes to read from /proc */
 		size_t n_queued;
 		bool refresh; /* also those that are known already */
-		bool stale; /* side-band records were lost since the last recount */
+		bool stale; /* side-band records were lost since /proc was last read */
 		bool lossy; /* ... or ever */
 		bool on_exec; /* the first process is held before its exec */
 		uint64_t exec_time; /* of the first exec; 0 before it */
-		uint64_t recounted, forked; /* when */
+		uint64_t reread, forked; /* when */
 		struct table execing; /* processes that have mapped nothing since their exec */
 	} tracking;
 
@@ -84,8 +117,8 @@ struct target {
 		struct peer owner;
 		struct table verdicts; /* by pid */
 		uint64_t recent_pid, recent_pass;
-		uint64_t detach_pass; /* the last drain that gave one up */
-		bool detached; /* some process has been given up */
+		uint64_t detach_pass; /* the last drain in which a process was detached */
+		bool detached; /* some process has been detached */
 		bool lost_target; /* ... and it was the last that lived */
 	} owner_check;
 
@@ -98,54 +131,22 @@ struct target {
 	} hotplug;
 };
 
-/* What a target of TARGET_TASKS begins with. */
-struct target_start {
-	const pid_t *pids;
-	size_t n_pids;
-	bool on_exec;
-	const struct peer *owner; /* NULL if it may see any process */
-	struct sampler_cost allowance;
-};
+/* Without inputs. The loop calls @wake with the target when it wants draining. */
+struct target *target_new(enum target_kind kind, event_callback_fn wake);
+/* It must have no input left. */
+void target_free(struct target *target);
 
-/* Each gives a new reference. */
-int target_get_wide(struct target **ret, struct poller *poller, struct error *err);
-int target_new_tasks(struct target **ret, struct poller *poller, const struct target_start *start,
-		     struct error *err);
-int target_new_replay(struct target **ret, struct poller *poller, struct error *err);
-struct target *target_unref(struct target *target);
-DEFINE_CLEANUP(struct target, target_unref)
-
-/* Plans a sampler of @source. It is freed by sampler_close(), opened or not. */
-int sampler_new(struct sampler **ret, const struct sampler_ops *source,
-		const struct sampler_request *request, struct error *err);
-/* Starts it. What it produces is dropped until it has a subscriber. */
-int sampler_open(struct sampler *sampler, const struct sampler_request *request, struct error *err);
-/* Stops it for good. A drain up to some time, and sampler_drain_rest(), should follow. */
-void sampler_stop(struct sampler *sampler);
-void sampler_drain_rest(struct sampler *sampler);
-struct sampler *sampler_close(struct sampler *sampler);
-DEFINE_CLEANUP(struct sampler, sampler_close)
-
-/* Opens side-band events on the target's CPUs or tasks, in place of those that it has. */
-int target_track(struct target *target, struct sampler_cost allowance, struct error *err);
-
-/* Flushes the hardware, and hands on every record from before @horizon. */
-void target_drain_until(struct target *target, uint64_t horizon);
-
-static inline void target_drain(struct target *target)
-{
-	target_drain_until(target, now_ns());
-}
-
-/* Drains one slice, if one is due at @now. */
-void target_yield(struct target *target, uint64_t now);
-/* Has the event loop drain and review the target in this turn or the next. */
+/* Has the event loop drain the target and call its listeners, in this turn or the next. */
 void target_kick(struct target *target);
 /* Learns from a task or map record, and tells every listener of it, or of any other record. */
 void target_announce(struct target *target, struct record *record);
-/* The same for a `state` record, which it releases. */
-void target_announce_state(struct target *target, struct json_object *state);
-/* Whether a target of TARGET_TASKS has nothing left to follow. */
-bool target_is_deserted(const struct target *target);
+/* Whether any thread that it knows of is alive. */
+bool target_has_threads(const struct target *target);
 /* About how many bytes its tables take. */
 size_t target_memory(const struct target *target);
+
+/* Whether more than one session takes its records. */
+static inline bool input_is_shared(const struct input *input)
+{
+	return input->subscribers.next != input->subscribers.prev;
+}

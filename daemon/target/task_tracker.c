@@ -4,17 +4,10 @@
 #include <signal.h>
 
 #include "access/ptrace_access.h"
-#include "target/attach.h"
 #include "target/owner_check.h"
 #include "target/procfs.h"
 
-#define RECOUNT_INTERVAL NS_PER_S
-
-void task_tracker_done(struct task_tracker *tracking)
-{
-	free(tracking->queue);
-	table_done(&tracking->execing);
-}
+#define REREAD_INTERVAL NS_PER_S
 
 static void task_tracker_announce(struct target *target, enum task_change change, uint32_t pid,
 				  uint32_t tid, const char *comm)
@@ -73,13 +66,13 @@ static void task_tracker_put_map(struct sink *sink, struct record *record)
 	const struct mapping *known =
 		process_find(tasks_process(target->tasks, map->pid), map->start);
 
-	/* What a record has told may have a build id, which /proc lacks. */
+	/* Keep what is known from a record, which may have a build id. /proc has none. */
 	if (!known || known->start != map->start || known->end != map->end ||
 	    known->offset != map->offset || !streq(known->what->path->str, map->path))
 		target_announce(target, record);
 }
 
-/* Exit records may have been lost. A thread that was told of last may be the process's last. */
+/* Exit records may have been lost. It lists first, as the last exit frees the process. */
 static void task_tracker_remove_missing(struct target *target, uint32_t pid)
 {
 	CLEANUP(id_list_done) struct id_list gone = { 0 };
@@ -201,18 +194,18 @@ void task_tracker_queue(struct target *target, bool refresh)
 
 void task_tracker_work(struct target *target, uint64_t ns)
 {
+	static const char lost[] = "records of tasks and mappings were lost, so names around this "
+				   "time may be missing or out of date";
 	struct task_tracker *tracking = &target->tracking;
 	uint64_t now = now_ns();
 
-	if (tracking->stale && !tracking->n_queued &&
-	    now - tracking->recounted >= RECOUNT_INTERVAL) {
+	if (tracking->stale && !tracking->n_queued && now - tracking->reread >= REREAD_INTERVAL) {
 		tracking->stale = false;
-		tracking->recounted = now;
-		target_announce_state(
+		tracking->reread = now;
+		target_announce(
 			target,
-			record_state_new("notice", true, now,
-					 "records of tasks and mappings were lost, so names "
-					 "around this time may be missing or out of date"));
+			&(struct record){ RECORD_STATE, .state = { CONDITION_NOTICE, true,
+								   .time = now, .reason = lost } });
 		if (target->kind != TARGET_REPLAY)
 			task_tracker_queue(target, true);
 	}
@@ -243,7 +236,7 @@ static bool task_tracker_sees_detach(struct target *target, const struct record 
 	return false;
 }
 
-static void task_tracker_take_followed(struct target *target, struct record *record)
+static void task_tracker_take_per_task(struct target *target, struct record *record)
 {
 	const struct task_record *task = &record->task;
 	bool is_task = record->type == RECORD_TASK;
@@ -259,9 +252,6 @@ static void task_tracker_take_followed(struct target *target, struct record *rec
 		if (task->pid != task->ppid)
 			owner_check_fork(target, task->ppid, task->pid);
 	}
-	list_for_each(struct sampler, sampler, &target->samplers, in_target)
-		if (is_task && sampler->follow)
-			attach_change(sampler->follow, task);
 
 	if (!owner_check_admits(target, pid, is_task ? task->tid : pid))
 		return;
@@ -285,7 +275,7 @@ void task_tracker_take(struct target *target, struct record *record)
 		return;
 
 	if (target->kind == TARGET_TASKS) {
-		task_tracker_take_followed(target, record);
+		task_tracker_take_per_task(target, record);
 		return;
 	}
 

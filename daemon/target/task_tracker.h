@@ -4,7 +4,6 @@
 
 #include "target/target.h"
 
-void task_tracker_done(struct task_tracker *tracking);
 /* Takes a record of the target's tracker. */
 void task_tracker_take(struct target *target, struct record *record);
 

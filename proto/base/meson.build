@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: MIT
 proto_sources += files(
   'buf.c',
+  'check.c',
   'cpuset.c',
   'error.c',
   'file.c',

@@ -44,6 +44,13 @@
 		stolen_;            \
 	})
 
+#define SWAP(a, b)                          \
+	do {                                \
+		__typeof__(a) first_ = (a); \
+		(a) = (b);                  \
+		(b) = first_;               \
+	} while (0)
+
 /* Defines fn##p(), the cleanup handler for a pointer that fn() releases. */
 #define DEFINE_CLEANUP(type, fn)                \
 	static inline void fn##p(type **object) \

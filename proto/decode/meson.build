@@ -7,5 +7,6 @@ proto_sources += files(
   'ds/pebs.c',
   'ds/refusal.c',
   'perf.c',
+  'proc_text.c',
   'sideband.c',
 )

@@ -2,4 +2,4 @@
 executable('ds_decode', 'ds_decode.c', dependencies: proto)
 executable('pager', 'pager.c', override_options: ['b_sanitize=none'])
 executable('dsd_synthetic', daemon_main, 'synthetic.c', dependencies: [daemon, machine_trees],
-  link_args: ['-Wl,--wrap=sources', '-Wl,--wrap=perf_tracker'])
+  link_args: ['-Wl,--wrap=perf_tracker'])

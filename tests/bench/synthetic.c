@@ -15,7 +15,7 @@
 #include <sys/wait.h>
 
 #include "source/perf/perf.h"
-#include "target/target.h"
+#include "source/sources.h"
 #include "tree.h"
 
 #define SERVER "[sys/devices/system/cpu]\npresent = 0-255\nonline = 0-255"
@@ -133,14 +133,13 @@ static void run_producer(struct perf_sampler *perf)
 	}
 }
 
-static void announce_task(struct target *target, uint32_t task)
+static void announce_task(struct sink *sink, uint32_t task)
 {
 	const uint32_t pid = FIRST_PID + task;
 	char name[64];
 
 	snprintf(name, sizeof(name), "worker-%u", task);
-	target_announce(target,
-			&(struct record){ .type = RECORD_TASK,
+	sink->put(sink, &(struct record){ .type = RECORD_TASK,
 					  .task = { .pid = pid, .tid = pid, .comm = name } });
 	for (uint32_t i = 0; i < MAPPINGS; i++) {
 		const uint64_t file = random_word() % FILES;
@@ -156,7 +155,7 @@ static void announce_task(struct target *target, uint32_t task)
 			 (unsigned int)file);
 		map.id.build_id_len = i % 2 ? 0 : BUILD_ID_MAX;
 		memcpy(map.id.build_id, &file, sizeof(file));
-		target_announce(target, &(struct record){ .type = RECORD_MAP, .map = map });
+		sink->put(sink, &(struct record){ .type = RECORD_MAP, .map = map });
 	}
 }
 
@@ -200,12 +199,13 @@ static int model_open(struct sampler *sampler, const struct sampler_request *req
 		if (map == MAP_FAILED)
 			return error_oom(err);
 		ring_init(&ring->ring, &perf->shared, map, perf->ring_size);
+		perf->n_open_rings++;
 		ring->anchor = ring->ring.reader.fd = eventfd(0, EFD_CLOEXEC);
 	}
 	if (table_put(&perf->shared.events, EVENT_ID, &perf->events[0]) < 0)
 		return error_oom(err);
 	for (uint32_t task = 0; task < TASKS; task++)
-		announce_task(sampler->target, task);
+		announce_task(sampler->sink, task);
 
 	producer = fork();
 	if (!producer)
@@ -214,10 +214,6 @@ static int model_open(struct sampler *sampler, const struct sampler_request *req
 		return 0;
 	producer = 0;
 	return error_set(err, -errno, REASON_FAILED, "cannot fork: %s", strerror(errno));
-}
-
-static void model_idle(struct sampler *sampler)
-{
 }
 
 static void model_check(struct sampler *sampler)
@@ -236,10 +232,6 @@ static void model_stop(struct sampler *sampler)
 		waitpid(producer, NULL, 0);
 		producer = 0;
 	}
-}
-
-static void model_dump(const struct sampler *sampler, struct json_object *events, bool full)
-{
 }
 
 static void model_free(struct sampler *sampler)
@@ -265,13 +257,11 @@ static int tracker_open(struct sampler *sampler, const struct sampler_request *r
 	return 0;
 }
 
-#define MODEL_OPS                                                                          \
-	.flush = model_idle, .check = model_check, .stop = model_stop, .dump = model_dump, \
-	.free = model_free
+#define MODEL_OPS .check = model_check, .stop = model_stop, .free = model_free
 
 static const struct sampler_ops model = { "perf", .new = model_new, .open = model_open, MODEL_OPS };
 
-const struct sampler_ops *const __wrap_sources[] = { &model, NULL };
+const struct sampler_ops *const sources[] = { &model, NULL };
 const struct sampler_ops __wrap_perf_tracker = { "tracker", .new = tracker_new,
 						 .open = tracker_open, MODEL_OPS };
 /* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */

@@ -19,11 +19,11 @@ enum call {
 	CALL_MMAP,
 	CALL_IOCTL,
 	CALL_OPEN,
-	CALL_ALLOC,
 	CALL_EVENT_ADD,
 	CALL_DECODE,
 	CALL_RENAME,
-	CALL_ANY_ALLOC,
+	CALL_ALLOC,
+	CALL_LARGE_ALLOC,
 };
 
 static volatile struct plan {
@@ -60,42 +60,14 @@ WRAP(ioctl, fails(CALL_IOCTL), -1)
 WRAP(open64, fails(CALL_OPEN), -1)
 WRAP(openat64, fails(CALL_OPEN), -1)
 WRAP(opendir, fails(CALL_OPEN), 0)
-WRAP(malloc, fails(CALL_ALLOC), 0)
-WRAP(calloc, fails(CALL_ALLOC), 0)
-WRAP(realloc, fails(CALL_ALLOC), 0)
-WRAP(reallocarray, fails(CALL_ALLOC), 0)
-WRAP(strdup, fails(CALL_ALLOC), 0)
-WRAP(strndup, fails(CALL_ALLOC), 0)
-WRAP(event_new, fails(CALL_ALLOC), 0)
 WRAP(event_add, !b && fails(CALL_EVENT_ADD), -1) /* of a descriptor, not a timer */
 WRAP(perf_decode_sample, fails(CALL_DECODE), -errno)
 WRAP(renameat, fails(CALL_RENAME), -1)
 
-/* These take the allocator's place for the libraries too. ASan calls them before it is ready. */
-#ifdef __SANITIZE_ADDRESS__
-#define NEXT(name) __interceptor_##name
-#else
-#define NEXT(name) __libc_##name
-#endif
-#define REPLACE(name, parameters, ...)                                                 \
-	void *NEXT(name) parameters;                                                   \
-	__attribute__((no_sanitize("address", "undefined"))) void *name parameters     \
-	{                                                                              \
-		return plan && fails(CALL_ANY_ALLOC) ? NULL : NEXT(name)(__VA_ARGS__); \
-	}
-
-REPLACE(malloc, (size_t size), size)
-REPLACE(calloc, (size_t nmemb, size_t size), nmemb, size)
-REPLACE(realloc, (void *ptr, size_t size), ptr, size)
-#ifdef __SANITIZE_ADDRESS__ /* its versions of these do not call the three above */
-void *__interceptor_strdup(const char *s);
-char *strdup(const char *s)
-{
-	return fails(CALL_ANY_ALLOC) ? NULL : __interceptor_strdup(s);
-}
-
-REPLACE(reallocarray, (void *ptr, size_t nmemb, size_t size), ptr, nmemb, size)
-#endif
+WRAP(malloc, a >= 65536 && fails(CALL_LARGE_ALLOC), 0)
+WRAP(calloc, a *b >= 65536 && fails(CALL_LARGE_ALLOC), 0)
+WRAP(realloc, b >= 65536 && fails(CALL_LARGE_ALLOC), 0)
+WRAP(__libc_malloc, fails(CALL_ALLOC), 0) /* beneath memory.c, so the libraries' too */
 
 /* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 

@@ -6,7 +6,7 @@
         reply = connection.request("session.set", name="s", period=7)
     assert faults.failed == 1
 
-Only the calls of dsd's own code fail, except that "any_alloc" reaches into its libraries. Arm it
+Only the calls of dsd's own code fail, except that "alloc" reaches into its libraries. Arm it
 while the daemon has nothing else to do, or expect its timers to take some of the failures.
 """
 
@@ -14,8 +14,8 @@ import contextlib
 import mmap
 import struct
 
-CALLS = ["perf_open", "mmap", "ioctl", "open", "alloc", "event_add", "decode", "rename",
-         "any_alloc"]
+CALLS = ["perf_open", "mmap", "ioctl", "open", "event_add", "decode", "rename", "alloc",
+         "large_alloc"]
 FOREVER = 2**63
 
 

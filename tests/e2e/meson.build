@@ -38,7 +38,6 @@ e2e_tests = [
   'live_quotas',
   'plan',
   'limits',
-  'no_memory',
   'outages',
   'tally',
   'layers',
@@ -48,9 +47,9 @@ e2e_tests = [
   'types',
 ]
 
-# It builds its own programs, so sanitizers would add nothing.
+# The first builds its own programs, and the second tests the allocator that sanitizers replace.
 if get_option('b_sanitize') == 'none'
-  e2e_tests = ['install'] + e2e_tests
+  e2e_tests = ['install', 'no_memory'] + e2e_tests
 endif
 
 foreach name : e2e_tests
@@ -66,7 +65,7 @@ executable('library_probe', 'library_probe.c', dependencies: libdsd_dep)
 
 wrapped = []
 foreach name : ['syscall', 'mmap64', 'ioctl', 'open64', 'openat64', 'opendir', 'malloc', 'calloc',
-    'realloc', 'reallocarray', 'strdup', 'strndup', 'event_new', 'event_add', 'perf_decode_sample',
+    'realloc', '__libc_malloc', 'event_add', 'perf_decode_sample',
     'renameat']
   wrapped += '-Wl,--wrap=' + name
 endforeach

@@ -16,7 +16,7 @@ from live import WORDS, Faulter
 
 STEPS = [("perf_open", errno.EMFILE), ("perf_open", errno.ENOMEM), ("perf_open", errno.EBUSY),
          ("mmap", errno.ENOMEM), ("ioctl", errno.EINVAL), ("open", errno.EMFILE),
-         ("event_add", errno.ENOMEM), ("alloc", errno.ENOMEM)]
+         ("event_add", errno.ENOMEM)]
 each_step = pytest.mark.parametrize(
     "call, code", STEPS, ids=[f"{call}-{errno.errorcode[code]}" for call, code in STEPS])
 
@@ -27,18 +27,12 @@ def faulty(start_daemon, scratch):
 
 
 def sweep(daemon, faults, call, code, method, **params):
-    """Fails the first such call of a request, then the second, and so on. Yields each reply.
-
-    Without memory for the reply the daemon says just that, or hangs up; then this yields {}.
-    """
+    """Fails the first such call of a request, then the second, and so on. Yields each reply."""
     for skip in itertools.count():
         with daemon.connect() as connection:
             connection.call("session.status")
             with faults.failing(call, code, skip):
-                reply = connection.request(method, **params) or {}
-        if "memory for its reply" in str(reply):
-            reply = {}
-        assert reply or call == "alloc"
+                reply = connection.request(method, **params)
         if not faults.failed:
             assert skip and "result" in reply, reply
         yield reply
@@ -67,7 +61,7 @@ def test_a_failed_start_leaves_nothing_behind(faulty, call, code):
         if "error" in reply:
             check_cause(reply, call, code)
             refused += 1
-        elif reply or daemon.call("session.status")["sessions"]:
+        else:
             watcher = live.Watcher(daemon, "s")
             touched = faulter("each 3", "touch 3")
             assert sorted(live.pages(live.stop(daemon, watcher))) == list(touched)
@@ -86,7 +80,7 @@ def test_a_failed_reprogram_rolls_back(faulty, call, code, words):
     for reply in sweep(daemon, faults, call, code, "session.set", name="s", stack=True):
         status = live.status(daemon)
         assert status["state"] == "running", reply
-        assert not reply or status["spec"].get("stack", False) == ("result" in reply), reply
+        assert status["spec"].get("stack", False) == ("result" in reply), reply
         assert live.holdings(daemon) == held
         faulter("each 2", "touch 2")
         if "error" in reply:

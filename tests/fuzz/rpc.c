@@ -5,13 +5,12 @@
  * opens no file, event or process, and its samplers get empty rings.
  */
 #include <dirent.h>
-#include <event2/event.h>
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 
 #include "fuzz.h"
-#include "rpc/connection.h"
+#include "daemon.h"
 #include "session/session.h"
 #include "source/perf/perf.h"
 
@@ -64,6 +63,7 @@ WRAP(int, perf_open, struct sampler *sampler)
 
 		CHECK(map != MAP_FAILED);
 		ring_init(&perf->rings[i].ring, &perf->shared, map, page);
+		perf->n_open_rings++;
 	}
 	return 0;
 }
@@ -76,14 +76,14 @@ WRAP(int, peer_identify, struct peer *ret)
 	return 0;
 }
 
-WRAP(int, poller_survey, void)
+WRAP(int, poller_survey, struct poller *poller)
 {
+	poller->host.machine = poller->host.machine ?: fuzz_machine(0);
 	return 0;
 }
 
 WRAP(int, privilege_drop, void)
 {
-	dsd.poller.may_monitor = dsd.poller.may_lock = true;
 	return 0;
 }
 
@@ -102,6 +102,7 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
 	stderr = fopen("/dev/null", "we"); /* the daemon's log */
 	if (daemon_start(&dsd, &(struct options){ "/dev/null", "nowhere" }, &err) < 0)
 		fuzz_fail("%s", err.message);
+	dsd.sessions.poller.host.may_monitor = dsd.sessions.poller.host.may_lock = true;
 	signal(SIGHUP, SIG_DFL);
 	signal(SIGINT, SIG_DFL);
 	signal(SIGTERM, SIG_DFL);
@@ -110,15 +111,21 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
 
 static void turn(int client, struct buf *replies)
 {
-	dsd.turn++;
-	CHECK(event_base_loop(dsd.base, EVLOOP_ONCE | EVLOOP_NONBLOCK) == 0);
+	CHECK(loop_turn(false) == 0);
 	for (ssize_t len; (len = read(client, buf_reserve(replies, 4 * KIB), 4 * KIB)) > 0;)
 		replies->len += (size_t)len;
 }
 
 static bool is_streaming(void)
 {
-	return !list_empty(&dsd.watchers);
+	return dsd.sessions.accounts.watchers;
+}
+
+static void end_sessions(void)
+{
+	sessions_shut_down(&dsd.sessions);
+	sessions_settle(&dsd.sessions);
+	dsd.sessions.stopping = false;
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
@@ -132,29 +139,30 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
 	confined = true;
 	level = choice % LEVEL_COUNT;
-	dsd.poller.machine = fuzz_machine(choice / LEVEL_COUNT);
+	dsd.sessions.poller.host.machine = fuzz_machine(choice / LEVEL_COUNT);
 	CHECK(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends) == 0);
-	CHECK(connection_new(&dsd, ends[1], &err) == 0);
+	CHECK(connection_new(&dsd.connections, ends[1], &err) == 0);
 
-	for (size_t at = 0; at < bytes.size && dsd.n_connections; turn(ends[0], &replies)) {
+	for (size_t at = 0; at < bytes.size && dsd.sessions.accounts.connections;
+	     turn(ends[0], &replies)) {
 		ssize_t sent = write(ends[0], bytes.data + at, MIN(piece, bytes.size - at));
 
 		at += (size_t)MAX(sent, 0);
 	}
 	shutdown(ends[0], SHUT_WR);
-	for (int turns = 0; dsd.n_connections; turns++) {
+	for (int turns = 0; dsd.sessions.accounts.connections; turns++) {
 		CHECK(turns < TURNS_MAX);
 		if (is_streaming()) {
-			sessions_shut_down(&dsd);
-			connections_shut_down(&dsd);
+			end_sessions();
+			connections_shut_down(&dsd.connections);
 		}
 		turn(ends[0], &replies);
 	}
 	close(ends[0]);
-	sessions_shut_down(&dsd);
+	end_sessions();
 	confined = false;
 
 	check_json_lines(replies.data, replies.len);
-	CHECK(!dsd.queued && !is_streaming() && list_empty(&dsd.poller.targets));
+	CHECK(!dsd.sessions.accounts.queued && !is_streaming() && !dsd.sessions.poller.wide);
 	return 0;
 }

@@ -3,7 +3,7 @@
 #include <fcntl.h>
 #include <sys/ioctl.h>
 
-#include "core/check.h"
+#include "base/check.h"
 #include "decode/ds/refusal.h"
 #include "source/kmod/kmod.h"
 
@@ -131,7 +131,8 @@ static void check_blocker(const struct kmod_device *device, unsigned int code,
 	buf_printf(&detail, "%s (CPU ", why);
 	cpuset_format(&cpus, &detail);
 	buf_puts(&detail, ")");
-	add_check(checks, id, "Use the Debug Store", false, buf_string(&detail), text->remedy);
+	check_add(checks, id, "Use the Debug Store", false, text->remedy, "%s",
+		  buf_string(&detail));
 }
 
 /* Names each kind of core once. */
@@ -173,13 +174,12 @@ void kmod_checks(const struct machine *machine, struct json_object *checks)
 	if (r < 0) {
 		struct obstacle obstacle = device_obstacle(r);
 
-		buf_printf(&detail, "%s, so sessions use perf; %s", obstacle.why, caveat);
-		add_check(checks, "source-kmod", title, false, buf_string(&detail),
-			  obstacle.remedy);
+		check_add(checks, "source-kmod", title, false, obstacle.remedy,
+			  "%s, so sessions use perf; %s", obstacle.why, caveat);
 		return;
 	}
 	if (kmod_device_survey(&device, &machine->present, &err) < 0) {
-		add_check(checks, "source-kmod", title, false, err.message, NULL);
+		check_add(checks, "source-kmod", title, false, NULL, "%s", err.message);
 		return;
 	}
 
@@ -189,8 +189,8 @@ void kmod_checks(const struct machine *machine, struct json_object *checks)
 			   device.driver.hardware);
 	describe_cores(&device, &detail);
 	buf_printf(&detail, "; %s (`dsctl selftest` tries it here)", caveat);
-	add_check(checks, "source-kmod", title, device_can_start(&device), buf_string(&detail),
-		  NULL);
+	check_add(checks, "source-kmod", title, device_can_start(&device), NULL, "%s",
+		  buf_string(&detail));
 	for (unsigned int code = 1; code < 64; code++)
 		if (code != DSD_REFUSAL_OFFLINE)
 			check_blocker(&device, code, checks);

@@ -1,11 +1,10 @@
 // SPDX-License-Identifier: MIT
 /*
  * In a drain the driver writes all PEBS records and then all BTS records, so a ring with both is
- * two ring readers, each in time order. Its space goes back once both, and the dump, are done with
- * it.
+ * two readers, each in time order. Its space is freed once both, and the dump, are done with it.
  *
  * A record without a TSC is dated at the end of its task's turn. The turn that a flush cuts short
- * ends after the target's horizon, though nearly all of it lay before; it counts as before, or a
+ * ends after the drain's horizon, though nearly all of it lay before; it counts as before, or a
  * flush would hold it back, and a barrier would deliver its branches in both generations.
  */
 #include "source/kmod/kmod.h"
@@ -15,9 +14,6 @@
 #include <sys/utsname.h>
 
 #include "decode/ds/refusal.h"
-#include "target/target.h"
-
-#define FOLLOW_ROUNDS 8 /* generations of processes that can be born while we attach */
 
 struct kmod_reader {
 	struct ring_reader reader;
@@ -64,7 +60,7 @@ static void ring_dump(struct kmod_ring *ring, uint64_t head)
 {
 	struct kmod_sampler *kmod = ring->kmod;
 	const uint64_t size = kmod->program.config.ring_bytes;
-	struct sink *sink = &kmod->sampler.sink;
+	struct sink *sink = kmod->sampler.sink;
 
 	if (kmod->description) {
 		ds_dump_begin(&kmod->writer, kmod->description, &kmod->program.session, sink);
@@ -87,7 +83,7 @@ static void ring_dump(struct kmod_ring *ring, uint64_t head)
 
 static inline uint64_t reader_time(const struct kmod_reader *reader, uint64_t time)
 {
-	const uint64_t horizon = reader->ring->kmod->sampler.target->horizon;
+	const uint64_t horizon = reader->ring->kmod->sampler.horizon;
 
 	if (likely(time < horizon) || time == DS_CURSOR_EMPTY ||
 	    ds_cursor_is_dated(&reader->cursor))
@@ -115,20 +111,17 @@ static void put_before_exec(struct sink *sink, struct record *record)
 	struct sampler *sampler = &container_of(sink, struct kmod_sampler, before_exec)->sampler;
 
 	if (!record_is_sample(record))
-		sampler->sink.put(&sampler->sink, record);
+		sampler->sink->put(sampler->sink, record);
 }
 
 static uint64_t reader_step(struct ring_reader *base)
 {
 	struct kmod_reader *reader = container_of(base, struct kmod_reader, reader);
 	struct kmod_sampler *kmod = reader->ring->kmod;
-	const struct task_tracker *tracking = &kmod->sampler.target->tracking;
 	struct sink *sink = base->sink;
 
-	/* After a loss, the record of the exec may never come. */
 	if (kmod->on_exec &&
-	    (tracking->exec_time ? ds_cursor_earliest(&reader->cursor) < tracking->exec_time
-				 : !tracking->lossy))
+	    kmod->sampler.callbacks->before_exec(sink, ds_cursor_earliest(&reader->cursor)))
 		sink = &kmod->before_exec;
 	return reader_time(reader, ds_cursor_step(&reader->cursor, sink));
 }
@@ -142,7 +135,7 @@ static void reader_end(struct ring_reader *base)
 			    ring->readers[kmod->readers_per_ring - 1].cursor.tail);
 
 	if (kmod->dumping) {
-		if (!list_empty(&kmod->sampler.subscribers))
+		if (kmod->sampler.callbacks->has_subscriber(base->sink))
 			ring_dump(ring, reader->cursor.head);
 		tail = MIN(tail, ring->dumped);
 	}
@@ -297,33 +290,13 @@ static int kmod_map(struct kmod_sampler *kmod, struct error *err)
 	return 0;
 }
 
-/* The driver follows what a followed process forks; a drain tells of what it forked before. */
-static int kmod_follow(struct kmod_sampler *kmod, struct error *err)
+/* The driver itself adds the children that the process has from now on. */
+static int kmod_attach(struct sampler *sampler, uint32_t pid, struct error *err)
 {
-	struct target *target = kmod->sampler.target;
-	uint64_t followed = 0;
-
-	for (int round = 0; round < FOLLOW_ROUNDS; round++) {
-		uint64_t newest = followed;
-
-		table_for_each(slot, &target->tasks->processes) {
-			const struct process *process = slot->value;
-			int32_t pid = (int32_t)process->pid;
-
-			if (process->serial <= followed || !process->alive || pid <= 0)
-				continue;
-			newest = MAX(newest, process->serial);
-			if (ioctl(kmod->device.fd, DSD_IOC_FOLLOW, &pid) < 0 && errno != ESRCH)
-				return error_set(err, -errno, REASON_FAILED,
-						 "the module cannot follow process %d: %s", pid,
-						 strerror(errno));
-		}
-		if (newest == followed)
-			break;
-		followed = newest;
-		target_drain(target);
-	}
-	return 0;
+	if (ioctl(kmod_of(sampler)->device.fd, DSD_IOC_FOLLOW, &(int32_t){ (int32_t)pid }) == 0)
+		return 0;
+	return error_set(err, -errno, REASON_FAILED, "the module cannot follow process %u: %s", pid,
+			 strerror(errno));
 }
 
 static struct json_object *kmod_describe(const struct kmod_sampler *kmod,
@@ -371,8 +344,6 @@ static int kmod_open(struct sampler *sampler, const struct sampler_request *requ
 	struct dsd_refusal refusal = {};
 	int r = kmod_configure(kmod, err) ?: kmod_map(kmod, err);
 
-	if (r >= 0 && request->per_task)
-		r = kmod_follow(kmod, err);
 	if (r < 0)
 		return r;
 
@@ -382,8 +353,6 @@ static int kmod_open(struct sampler *sampler, const struct sampler_request *requ
 		kmod->dumping = true;
 		kmod->writer.part = ++dump_parts;
 		kmod->description = kmod_describe(kmod, request);
-		if (!kmod->description)
-			return error_oom(err);
 	}
 	if (ioctl(kmod->device.fd, DSD_IOC_START, &refusal) < 0)
 		return kmod_failed(kmod, -errno, &refusal, err);
@@ -448,8 +417,8 @@ static bool ring_check(struct kmod_ring *ring)
 		return over;
 
 	if (sampler->health == SAMPLER_OK)
-		sampler->sink.put(
-			&sampler->sink,
+		sampler->sink->put(
+			sampler->sink,
 			&(struct record){ RECORD_LOST, .lost = { .cpu = (int)ring->cpu,
 								 .stage = STAGE_KERNEL } });
 	sampler_fail(sampler, SAMPLER_BROKEN,
@@ -472,9 +441,9 @@ static void kmod_check(struct sampler *sampler)
 	for (struct kmod_ring *ring = kmod->rings; ring < kmod->rings + kmod->n_rings; ring++) {
 		ring_dump(ring, ring->header->head);
 		ds_dump_put(&kmod->writer, DS_TAG_TOTALS, ring->cpu, ring->header,
-			    sizeof(*ring->header), &sampler->sink);
+			    sizeof(*ring->header), sampler->sink);
 	}
-	ds_dump_put(&kmod->writer, DS_TAG_END, 0, NULL, 0, &sampler->sink);
+	ds_dump_put(&kmod->writer, DS_TAG_END, 0, NULL, 0, sampler->sink);
 	kmod->dumping = false;
 }
 
@@ -524,6 +493,7 @@ const struct sampler_ops kmod_source = {
 	.probe = kmod_probe,
 	.new = kmod_new,
 	.open = kmod_open,
+	.attach_process = kmod_attach,
 	.flush = kmod_flush,
 	.check = kmod_check,
 	.stop = kmod_stop,

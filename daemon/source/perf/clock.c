@@ -4,7 +4,7 @@
 #include <sys/mman.h>
 
 #include "arch/arch.h"
-#include "source/perf/perf.h"
+#include "source/perf/open.h"
 
 #define TRIES 4
 #define GOOD_BRACKET (2 * NS_PER_US)

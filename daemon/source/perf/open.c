@@ -5,14 +5,13 @@
  * gets a ring to itself, since its records arrive late and would break another's order. So does
  * each event after the first whose samples cannot be told by their id; see ring.c.
  */
+#include "source/perf/open.h"
+
 #include <inttypes.h>
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
 
 #include "base/units.h"
-#include "target/attach.h"
-#include "source/perf/perf.h"
-#include "target/target.h"
 
 #define RING_SIZE_MIN (16 * KIB) /* that a default is halved to */
 #define BTS_DATA_SIZE (64 * KIB) /* beside an AUX area */
@@ -46,7 +45,7 @@ static bool event_writes(const struct plan_event *event)
 	return event->output != OUTPUT_COUNT && event->output != OUTPUT_NONE;
 }
 
-/* The timers fire each for itself. */
+/* Whether its samples may bear another event's id; see ring.c. Those of a clock never do. */
 static bool event_borrows(const struct plan_event *event)
 {
 	return event->output == OUTPUT_SAMPLES && event->attr.type == PERF_TYPE_SOFTWARE &&
@@ -97,7 +96,7 @@ static const struct text *perf_count_name(const struct perf_layout *layout, size
 	return position < event->n_members ? event->members[position] : NULL;
 }
 
-static int perf_list_members(struct perf_sampler *perf, size_t index)
+static void perf_list_members(struct perf_sampler *perf, size_t index)
 {
 	const struct plan *plan = perf->sampler.plan;
 	struct ring_event *event = &perf->events[index];
@@ -105,12 +104,10 @@ static int perf_list_members(struct perf_sampler *perf, size_t index)
 	for (size_t i = 0; i < plan->n_events; i++) {
 		if (plan->events[i].leader != plan->events[index].leader)
 			continue;
-		if (array_grow(&event->members, event->n_members) < 0)
-			return -ENOMEM;
+		array_grow(&event->members, event->n_members);
 		event->members[event->n_members++] =
 			plan->events[i].output == OUTPUT_NONE ? NULL : perf->events[i].layout.name;
 	}
-	return 0;
 }
 
 static int perf_describe_events(struct perf_sampler *perf, struct error *err)
@@ -118,7 +115,7 @@ static int perf_describe_events(struct perf_sampler *perf, struct error *err)
 	const struct plan *plan = perf->sampler.plan;
 
 	perf->events = calloc(plan->n_events, sizeof(*perf->events));
-	for (size_t i = 0; perf->events && i < plan->n_events; i++) {
+	for (size_t i = 0; i < plan->n_events; i++) {
 		const struct plan_event *event = &plan->events[i];
 		const size_t time_word = 3 + !!(event->attr.sample_type & PERF_SAMPLE_IP);
 
@@ -130,8 +127,6 @@ static int perf_describe_events(struct perf_sampler *perf, struct error *err)
 			.bts = event->output == OUTPUT_BTS_SAMPLES,
 			.count_name = perf_count_name,
 		};
-		if (!perf->events[i].layout.name)
-			return error_oom(err);
 
 		/* The kernel also books the missed periods of a timer as lost. */
 		perf->needs_polling |= event->attr.pinned || event->hardware ||
@@ -154,8 +149,7 @@ static int perf_describe_events(struct perf_sampler *perf, struct error *err)
 					 event->name);
 	}
 	for (size_t i = 0; i < plan->n_events; i++)
-		if (!perf->events || perf_list_members(perf, i) < 0)
-			return error_oom(err);
+		perf_list_members(perf, i);
 	return 0;
 }
 
@@ -214,9 +208,7 @@ static int perf_sampler_init(struct perf_sampler *perf, const struct sampler_req
 	if (r < 0)
 		return r;
 	perf->cgroup = request->spec->cgroup ? strdup(request->spec->cgroup) : NULL;
-	if ((request->spec->cgroup && !perf->cgroup) || perf_lay_out_rings(perf) < 0)
-		return error_oom(err);
-	return 0;
+	return perf_lay_out_rings(perf) < 0 ? error_oom(err) : 0;
 }
 
 int perf_sampler_new(struct sampler **ret, struct plan *plan, const struct sampler_request *request,
@@ -233,7 +225,8 @@ int perf_sampler_new(struct sampler **ret, struct plan *plan, const struct sampl
 	perf->sampler.source = "perf";
 	perf->sampler.plan = plan;
 	perf->sampler.per_task = request->per_task;
-	perf->ring_size = ring_size;
+	perf->host = request->host;
+	perf->ring_size = perf->wanted_size = ring_size;
 	perf->fixed_size = request->spec->buffer;
 	perf->on_exec = request->on_exec;
 	perf->shared.sampler = &perf->sampler;
@@ -249,34 +242,37 @@ int perf_sampler_new(struct sampler **ret, struct plan *plan, const struct sampl
 	return 0;
 }
 
-static void perf_close_counters(struct perf_sampler *perf, size_t keep)
+static void perf_close_counter(struct perf_sampler *perf)
 {
-	while (perf->n_counters > keep) {
-		struct counter *counter = &perf->counters[--perf->n_counters];
+	struct counter *counter = &perf->counters[--perf->n_counters];
 
-		if (table_get(&perf->shared.events, counter->id))
-			table_put(&perf->shared.events, counter->id, &perf->shared.closed);
-		close(counter->fd);
-		perf->sampler.cost.descriptors -= perf->sampler.per_task;
-		if (perf->n_counters % 64 == 63)
-			poller_yield(perf->sampler.target->poller);
-	}
+	if (table_get(&perf->shared.events, counter->id))
+		table_put(&perf->shared.events, counter->id, &perf->shared.closed);
+	close(counter->fd);
+	perf->sampler.cost.descriptors -= perf->sampler.per_task;
 }
 
-static void perf_close_rings(struct perf_sampler *perf)
+bool perf_close_one(struct sampler *sampler)
 {
-	for (size_t i = 0; i < perf->sampler.n_readers; i++) {
-		ring_unmap(&perf->rings[i].ring);
-		closep(&perf->rings[i].anchor);
+	struct perf_sampler *perf = perf_of(sampler);
+
+	if (perf->n_counters) {
+		perf_close_counter(perf);
+	} else if (perf->n_open_rings) {
+		ring_unmap(&perf->rings[--perf->n_open_rings].ring);
+		closep(&perf->rings[perf->n_open_rings].anchor);
+	} else {
+		return false;
 	}
+	return true;
 }
 
 void perf_free(struct sampler *sampler)
 {
 	struct perf_sampler *perf = perf_of(sampler);
 
-	perf_close_counters(perf, 0);
-	perf_close_rings(perf);
+	while (perf_close_one(sampler))
+		continue;
 	for (size_t i = 0; perf->events && i < sampler->plan->n_events; i++) {
 		text_unref((struct text *)perf->events[i].layout.name);
 		free(perf->events[i].members);
@@ -310,36 +306,40 @@ static bool ring_is_aux(const struct perf_sampler *perf, const struct perf_ring 
 	return ring->key >= 0 && perf->sampler.plan->events[ring->key].output == OUTPUT_BTS_AUX;
 }
 
-/* Returns -EAGAIN if the kernel will not lock that much. */
-static int perf_open_rings(struct perf_sampler *perf, struct error *err)
+static int perf_open_ring(struct perf_sampler *perf, struct perf_ring *ring, struct error *err)
 {
-	struct poller *poller = perf->sampler.target->poller;
-	struct perf_event_attr attr = perf_dummy_attr(perf->shared.perf_clock);
+	struct plan_event dummy = { .name = "dummy",
+				    .attr = perf_dummy_attr(perf->shared.perf_clock) };
+	const bool aux = ring_is_aux(perf, ring);
+	const struct plan_event *event = aux ? &perf->sampler.plan->events[ring->key] : &dummy;
+	struct perf_event_attr attr;
+	int r;
 
+	/*
+	 * An AUX area must belong to an event of its own PMU. On a CPU that is the counter itself.
+	 * For tasks it is one more such event, on the daemon's task.
+	 */
+	if (aux && !perf->sampler.per_task)
+		return 0;
+	dummy.attr.watermark = 1;
+	dummy.attr.wakeup_watermark = (uint32_t)MIN(perf->ring_size / 4, 256 * KIB);
+	attr = event->attr;
 	attr.disabled = 1;
-	attr.watermark = 1;
-	attr.wakeup_watermark = (uint32_t)MIN(perf->ring_size / 4, 256 * KIB);
 
-	for (size_t i = 0; i < perf->sampler.n_readers; i++) {
-		struct perf_ring *ring = &perf->rings[i];
-		int r;
+	r = perf_event_open(&attr, 0, (int)ring->ring.cpu, -1, 0);
+	if (r < 0)
+		return plan_explain(event, &attr, ring->ring.cpu, r, perf->host->machine, err);
+	ring->anchor = ring->ring.reader.fd = r;
+	r = ring_map(&ring->ring, &perf->shared, ring->anchor,
+		     aux ? BTS_DATA_SIZE : perf->ring_size, aux ? perf->ring_size : 0);
+	if (r != -EPERM || perf->fixed_size || perf->ring_size <= RING_SIZE_MIN)
+		return r < 0 ? perf_map_failed(perf, ring->ring.cpu, r, err) : 0;
 
-		if (ring_is_aux(perf, ring))
-			continue;
-		r = perf_event_open(&attr, 0, (int)ring->ring.cpu, -1, 0);
-		if (r < 0) {
-			struct plan_event dummy = { .name = "dummy", .attr = attr };
-
-			return plan_explain(&dummy, &attr, ring->ring.cpu, r, poller->machine, err);
-		}
-		ring->anchor = ring->ring.reader.fd = r;
-		r = ring_map(&ring->ring, &perf->shared, ring->anchor, perf->ring_size, 0);
-		if (r < 0) {
-			perf_map_failed(perf, ring->ring.cpu, r, err);
-			return r == -EPERM ? -EAGAIN : r;
-		}
-		poller_yield(poller);
-	}
+	/* The kernel will not lock that much, so begin again with half. */
+	while (perf_close_one(&perf->sampler))
+		continue;
+	perf->ring_size /= 2;
+	perf->sampler.cost.memory /= 2;
 	return 0;
 }
 
@@ -398,8 +398,7 @@ static int counter_open_fd(struct perf_sampler *perf, const struct counter *coun
 	if (fd == -ESRCH)
 		return error_set(err, fd, REASON_NOT_FOUND, "thread %d has exited", counter->tid);
 	if (fd < 0)
-		return plan_explain(event, &attr, counter->cpu, fd,
-				    sampler->target->poller->machine, err);
+		return plan_explain(event, &attr, counter->cpu, fd, perf->host->machine, err);
 
 	event->attr.precise_ip = perf->events[counter->event].layout.attr.precise_ip =
 		attr.precise_ip;
@@ -432,8 +431,8 @@ static int counter_open(struct perf_sampler *perf, int32_t tid, unsigned int cpu
 
 	counter.fd = counter_open_fd(perf, &counter, group, err);
 	/* The kernel refuses a thread a second copy of intel_bts: this one has inherited ours. */
-	if (counter.fd == -EBUSY && event->output == OUTPUT_BTS_AUX && sampler->follow &&
-	    attach_saw_birth(sampler->follow, (uint32_t)tid))
+	if (counter.fd == -EBUSY && event->output == OUTPUT_BTS_AUX && sampler->inherits &&
+	    sampler->callbacks->saw_birth(sampler->sink, (uint32_t)tid))
 		return 0;
 	if (counter.fd < 0)
 		return counter.fd;
@@ -453,89 +452,55 @@ static int counter_open(struct perf_sampler *perf, int32_t tid, unsigned int cpu
 		       : 0;
 }
 
-static int perf_open_counters(struct perf_sampler *perf, int32_t tid, struct error *err)
+static int perf_open_cpu(struct perf_sampler *perf, int32_t tid, unsigned int cpu,
+			 struct error *err)
 {
 	const struct plan *plan = perf->sampler.plan;
+	int r = 0;
 
-	cpuset_for_each(cpu, &perf->sampler.cpus) {
-		for (size_t i = 0; i < plan->n_events; i++) {
-			int r = cpuset_has(&plan->events[i].cpus, cpu)
-					? counter_open(perf, tid, cpu, i, err)
-					: 0;
-
-			if (r < 0)
-				return r;
-		}
-		if (tid < 0)
-			poller_yield(perf->sampler.target->poller);
-	}
-	return 0;
+	for (size_t i = 0; r == 0 && i < plan->n_events; i++)
+		if (cpuset_has(&plan->events[i].cpus, cpu))
+			r = counter_open(perf, tid, cpu, i, err);
+	return r;
 }
 
-/* The AUX area needs an event of its PMU, and that needs a task: the daemon lends itself. */
-static int perf_open_aux_anchors(struct perf_sampler *perf, struct error *err)
-{
-	for (size_t i = 0; i < perf->sampler.n_readers; i++) {
-		struct perf_ring *ring = &perf->rings[i];
-		const struct plan_event *event;
-		struct perf_event_attr attr;
-		int r;
-
-		if (!ring_is_aux(perf, ring))
-			continue;
-		event = &perf->sampler.plan->events[ring->key];
-		attr = event->attr;
-		attr.disabled = 1;
-		r = perf_event_open(&attr, 0, (int)ring->ring.cpu, -1, 0);
-		if (r < 0)
-			return plan_explain(event, &attr, ring->ring.cpu, r,
-					    perf->sampler.target->poller->machine, err);
-		ring->anchor = ring->ring.reader.fd = r;
-		r = ring_map(&ring->ring, &perf->shared, r, BTS_DATA_SIZE, perf->ring_size);
-		if (r < 0)
-			return perf_map_failed(perf, ring->ring.cpu, r, err);
-	}
-	return 0;
-}
-
+/* Opens a ring in each step, and then the counters of a CPU in each. */
 int perf_open(struct sampler *sampler, const struct sampler_request *request, struct error *err)
 {
 	struct perf_sampler *perf = perf_of(sampler);
-	const uint64_t wanted = perf->ring_size;
-	int r;
+	const unsigned int cpu = cpuset_next(&sampler->cpus, perf->next_cpu);
 
-	while ((r = perf_open_rings(perf, err)) == -EAGAIN && !perf->fixed_size &&
-	       perf->ring_size > RING_SIZE_MIN) {
-		perf_close_rings(perf);
-		perf->ring_size /= 2;
+	if (perf->n_open_rings < sampler->n_readers)
+		return perf_open_ring(perf, &perf->rings[perf->n_open_rings++], err) ?: STEP_MORE;
+	if (!sampler->per_task && cpu < CPUSET_MAX) {
+		perf->next_cpu = cpu + 1;
+		return perf_open_cpu(perf, -1, cpu, err) ?: STEP_MORE;
 	}
-	if (r < 0)
-		return r;
 
-	sampler->cost.memory = sampler->n_readers * perf->ring_size;
-	if (perf->ring_size != wanted)
+	if (perf->ring_size != perf->wanted_size)
 		sampler_notice(sampler,
 			       "rings have %s and not %s, for the daemon's limit of locked memory",
-			       format_size(perf->ring_size).s, format_size(wanted).s);
-	return sampler->per_task ? perf_open_aux_anchors(perf, err)
-				 : perf_open_counters(perf, -1, err);
+			       format_size(perf->ring_size).s, format_size(perf->wanted_size).s);
+	return 0;
 }
 
-int perf_follow(struct sampler *sampler, uint32_t tid, struct error *err)
+int perf_attach(struct sampler *sampler, uint32_t tid, struct error *err)
 {
 	struct perf_sampler *perf = perf_of(sampler);
-	int r;
+	int r = 0;
 
-	perf->n_before_follow = perf->n_counters;
-	r = perf_open_counters(perf, (int32_t)tid, err);
+	perf->n_before_attach = perf->n_counters;
+	cpuset_for_each(cpu, &sampler->cpus)
+		r = r ?: perf_open_cpu(perf, (int32_t)tid, cpu, err);
 	/* Only the process that is held waits for an exec. */
 	perf->on_exec = false;
 	return r;
 }
 
-void perf_unfollow(struct sampler *sampler)
+void perf_detach(struct sampler *sampler)
 {
 	struct perf_sampler *perf = perf_of(sampler);
 
-	perf_close_counters(perf, perf->n_before_follow);
+	while (perf->n_counters > perf->n_before_attach)
+		perf_close_counter(perf);
 }

@@ -10,7 +10,6 @@
 
 #include "base/units.h"
 #include "source/perf/clock.h"
-#include "target/target.h"
 
 #define GROUP_MAX (SPEC_EVENTS_MAX * 2) /* with companions */
 #define DUMP_MAX 2048 /* counters of one sampler */
@@ -34,8 +33,7 @@ static int counter_read(const struct perf_sampler *perf, const struct counter *c
 	if (len < 5 * 8)
 		return len < 0 ? -errno : 0;
 
-	/* value or count, enabled, running; then id and lost, with a value before each in a group.
-	 */
+	/* After the value and the two times come id and lost; in a group, each after a value. */
 	*ret = (struct reading){ words[1], words[2], grouped ? 0 : words[4] };
 	for (size_t at = 3; grouped && at + 3 <= (size_t)len / 8; at += 3)
 		if (words[at + 1] == counter->id)
@@ -122,14 +120,14 @@ static void perf_poll_counters(struct perf_sampler *perf)
 		if (counter->ring)
 			container_of(counter->ring, struct perf_ring, ring)->lost_read +=
 				reading.lost;
-		if (shortfalls && event->hardware)
+		if (event->hardware)
 			shortfall_add(&shortfalls[counter->event], counter, &reading);
 	}
 
-	for (size_t i = 0; shortfalls && i < n_events; i++) {
+	for (size_t i = 0; i < n_events; i++) {
 		/* Time on a CPU that the event does not serve would look the same. */
-		if (sampler->per_task && !cpuset_equal(&sampler->plan->events[i].cpus,
-						       &sampler->target->poller->machine->present))
+		if (sampler->per_task &&
+		    !cpuset_equal(&sampler->plan->events[i].cpus, &perf->host->machine->present))
 			continue;
 		shortfall_close(&shortfalls[i]);
 		if (sampler->health == SAMPLER_OK)
@@ -257,7 +255,7 @@ static uint64_t perf_ring_size(const struct sampler_request *request)
 {
 	uint64_t size = (uint64_t)getpagesize();
 
-	if (!request->spec->buffer && !request->target->poller->may_lock)
+	if (!request->spec->buffer && !request->host->may_lock)
 		return share_per_cpu(request->machine, 2 * MIB, 128 * KIB, MIB);
 	if (!request->spec->buffer)
 		return share_per_cpu(request->machine, 64 * MIB, 256 * KIB, 4 * MIB);
@@ -271,7 +269,7 @@ static int perf_new(struct sampler **ret, const struct sampler_request *request,
 	const struct plan_context context = {
 		.stretch = request->stretch,
 		.per_task = request->per_task,
-		.user_only = poller_user_only(request->target->poller),
+		.user_only = host_user_only(request->host),
 		.no_perf_clock = !perf_clock_is_usable(),
 	};
 	const uint64_t size = perf_ring_size(request);
@@ -300,26 +298,32 @@ static int perf_new(struct sampler **ret, const struct sampler_request *request,
 static int tracker_new(struct sampler **ret, const struct sampler_request *request,
 		       struct error *err)
 {
-	CLEANUP(plan_freep) struct plan *plan = calloc(1, sizeof(*plan));
-	struct plan_event *event = plan ? calloc(1, sizeof(*event)) : NULL;
-	const uint64_t size = request->target->poller->may_lock
+	struct plan *plan = calloc(1, sizeof(*plan));
+	struct plan_event *event = calloc(1, sizeof(*event));
+	const uint64_t size = request->host->may_lock
 				      ? share_per_cpu(request->machine, 32 * MIB, 128 * KIB, MIB)
 				      : share_per_cpu(request->machine, MIB, 64 * KIB, 256 * KIB);
 
-	if (!event)
-		return error_oom(err);
 	plan->events = event;
 	plan->n_events = 1;
 	event->name = strdup("task and mapping records");
-	if (!event->name)
-		return error_oom(err);
 
 	event->cpus = request->machine->present;
 	event->attr = perf_dummy_attr(false);
 	event->attr.read_format = READ_FORMAT;
 	event->attr.task = event->attr.comm = event->attr.comm_exec = 1;
 	event->attr.mmap = event->attr.mmap2 = event->attr.mmap_data = event->attr.build_id = 1;
-	return perf_sampler_new(ret, STEAL(plan), request, size, err);
+	return perf_sampler_new(ret, plan, request, size, err);
+}
+
+bool perf_offers(const struct host *host, const char *event, struct error *err)
+{
+	const struct plan_context context = { .user_only = host_user_only(host) };
+	CLEANUP(plan_freep) struct plan *plan = NULL;
+	CLEANUP(spec_done) struct spec spec = { 0 };
+
+	return spec_set(&spec, SPEC_EVENT, event, err) >= 0 &&
+	       plan_new(&plan, &spec, host->machine, &context, err) >= 0;
 }
 
 static int perf_probe(struct error *err)
@@ -330,10 +334,10 @@ static int perf_probe(struct error *err)
 			 "this kernel has no perf events; boot one with CONFIG_PERF_EVENTS");
 }
 
-#define PERF_OPS                                                                                  \
-	.probe = perf_probe, .open = perf_open, .follow = perf_follow, .unfollow = perf_unfollow, \
-	.flush = perf_flush, .check = perf_check, .stop = perf_stop, .dump = perf_dump,           \
-	.free = perf_free
+#define PERF_OPS                                                                        \
+	.probe = perf_probe, .open = perf_open, .attach_thread = perf_attach,           \
+	.detach_thread = perf_detach, .close_one = perf_close_one, .flush = perf_flush, \
+	.check = perf_check, .stop = perf_stop, .dump = perf_dump, .free = perf_free
 
 const struct sampler_ops perf_source = { .name = "perf", .new = perf_new, PERF_OPS };
 const struct sampler_ops perf_tracker = { .name = "tracker", .new = tracker_new, PERF_OPS };

@@ -1,62 +1,16 @@
 /* SPDX-License-Identifier: MIT */
-/* The perf source, beyond its sampler_ops. perf_open.c opens a sampler, and perf.c runs it. */
+/* The perf source. open.c opens and closes a sampler, perf.c runs it, and ring.c reads it. */
 #pragma once
 
-#include "source/perf/ring.h"
+#include "source/perf/open.h"
 
+extern const struct sampler_ops perf_source;
 /* The side-band events of a target: a sampler whose records are tasks and mappings. */
 extern const struct sampler_ops perf_tracker;
 
+/* Whether a session of @event can be planned; if not, @err says why. */
+bool perf_offers(const struct host *host, const char *event, struct error *err);
 /* Whether every task that a per-task sampler had, by inheritance too, is gone. */
 bool perf_has_hung_up(const struct sampler *sampler);
 /* Adds the CPUs whose events the kernel has detached. Returns when the first was, or 0. */
 uint64_t perf_find_cut_off(struct sampler *sampler, struct cpuset *cpus);
-
-/* One descriptor. Those of one thread are adjacent, and a group's leader comes first. */
-struct counter {
-	int fd;
-	int32_t tid; /* -1 if CPU-wide */
-	uint32_t event, cpu;
-	struct ring *ring; /* NULL if it writes nothing */
-	uint64_t id, leader_id;
-	uint64_t opened; /* when */
-	uint64_t enabled; /* as last read by perf_find_cut_off() */
-};
-
-struct perf_ring {
-	struct ring ring;
-	int anchor; /* the event that the ring belongs to, or -1 if that is a counter */
-	int key; /* the event that has it to itself, or -1 */
-	uint64_t lost_read;
-};
-
-struct perf_sampler {
-	struct sampler sampler;
-	struct ring_event *events; /* as in the plan */
-	struct perf_ring *rings; /* by CPU, then by key */
-	struct counter *counters;
-	size_t n_counters, n_before_follow;
-	uint64_t ring_size;
-	bool fixed_size, on_exec, needs_flush, needs_polling;
-	char *cgroup;
-	struct ring_shared shared;
-};
-
-static inline struct perf_sampler *perf_of(const struct sampler *sampler)
-{
-	return container_of(sampler, struct perf_sampler, sampler);
-}
-
-/* Takes @plan, also on failure. */
-int perf_sampler_new(struct sampler **ret, struct plan *plan, const struct sampler_request *request,
-		     uint64_t ring_size, struct error *err);
-int perf_open(struct sampler *sampler, const struct sampler_request *request, struct error *err);
-int perf_follow(struct sampler *sampler, uint32_t tid, struct error *err);
-void perf_unfollow(struct sampler *sampler);
-void perf_free(struct sampler *sampler);
-
-/* An event that counts nothing and writes records in the layout of the planner's. */
-struct perf_event_attr perf_dummy_attr(bool perf_clock);
-/* A descriptor, or -errno. */
-int perf_event_open(const struct perf_event_attr *attr, pid_t pid, int cpu, int group,
-		    unsigned long flags);

@@ -13,10 +13,6 @@
 
 #include <sys/mman.h>
 
-#include "base/json.h"
-#include "target/attach.h"
-#include "target/target.h"
-
 #define TRAILER_WORDS 3
 
 static inline uint64_t ring_word(const struct ring *ring, size_t word)
@@ -61,8 +57,8 @@ static inline uint64_t ring_peek(struct ring *ring)
 	__builtin_prefetch(ring->data + ((ring->tail + 512) & (ring->size - 1)));
 	if (shared->sampler->n_readers >= MANY_READERS &&
 	    ring_word(ring, time_word - 1) != ring->recent_ids)
-		tasks_expect(shared->sampler->target->tasks,
-			     (uint32_t)(ring_word(ring, time_word - 1) >> 32));
+		shared->sampler->callbacks->expect(
+			shared->sampler->sink, (uint32_t)(ring_word(ring, time_word - 1) >> 32));
 	ring->reader.next = header;
 	/* An NMI can come between a record's stamp and its place, and the offset moves a little. */
 	time = ring_word(ring, time_word) + shared->clock_offset;
@@ -125,13 +121,14 @@ void ring_tell_lost(struct ring *ring, uint64_t total)
 
 static void ring_put_throttled(struct ring *ring, bool active, uint64_t time)
 {
-	struct json_object *state = record_state_new(
-		"throttled", active, time, "the rate is above kernel.perf_event_max_sample_rate");
+	struct record record = {
+		.type = RECORD_STATE,
+		.state = { CONDITION_THROTTLED, active, .has_cpu = true, .cpu = ring->cpu,
+			   .time = time, .duration = active ? 0 : ring->throttled_ns,
+			   .reason = "the rate is above kernel.perf_event_max_sample_rate" },
+	};
 
-	json_set_uint(state, "cpu", ring->cpu);
-	if (!active)
-		json_set_uint(state, "duration_ns", ring->throttled_ns);
-	sink_put_json(ring->reader.sink, RECORD_STATE, state);
+	ring->reader.sink->put(ring->reader.sink, &record);
 	ring->throttle_told = active;
 }
 
@@ -209,9 +206,10 @@ static inline const struct ring_event *ring_event(struct ring *ring, uint64_t id
 	event = borrowed ? ring->borrower : event;
 	if (!event)
 		return NULL;
-	if (shared->sampler->follow && !borrowed &&
-	    !attach_claim(shared->sampler->follow, (uint32_t)(ids >> 32),
-			  (uint32_t)(ring->index * shared->n_events + event->index), id))
+	if (shared->sampler->inherits && !borrowed &&
+	    !shared->sampler->callbacks->claim(
+		    shared->sampler->sink, (uint32_t)(ids >> 32),
+		    (uint32_t)(ring->index * shared->n_events + event->index), id))
 		return NULL;
 
 	ring->recent_id = id;
@@ -290,7 +288,7 @@ static inline int ring_take_sample(struct ring *ring, const struct perf_event_he
 	struct record record;
 	int r;
 
-	if (ring->borrower && shared->sampler->follow && (!event || event->borrows))
+	if (ring->borrower && shared->sampler->inherits && (!event || event->borrows))
 		event = ring_take_once(ring, words, header->size / 8, event);
 	if (unlikely(!event))
 		return 0;

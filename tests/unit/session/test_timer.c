@@ -1,39 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 #include "../seeded.h"
-#include "core/timer.h"
-
-static bool no_memory;
-
-static void *realloc_or_fail(void *old, size_t size)
-{
-	return no_memory ? NULL : realloc(old, size);
-}
-
-static void a_timer_that_was_made_can_be_armed_without_memory(void **state)
-{
-	struct event *timers[5000];
-	struct event_base *base;
-	size_t n = 0;
-
-	event_set_mem_functions(malloc, realloc_or_fail, free);
-	base = event_base_new();
-	for (; n < ARRAY_SIZE(timers); n++) {
-		no_memory = n >= 1000;
-		timers[n] = timer_new(base, NULL, NULL);
-		if (!timers[n])
-			break;
-	}
-	assert_in_range(n, 1000, ARRAY_SIZE(timers) - 1);
-
-	for (size_t i = 0; i < n; i++) {
-		timer_arm(timers[i], NS_PER_S);
-		assert_true(evtimer_pending(timers[i], NULL));
-	}
-	while (n)
-		event_drop(timers[--n]);
-	event_base_free(base);
-	no_memory = false;
-}
+#include "core/loop.h"
 
 static void ask(int fd, short what, void *context)
 {
@@ -68,7 +35,6 @@ static void a_timer_that_is_kicked_in_every_turn_fires(void **state)
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
-		cmocka_unit_test(a_timer_that_was_made_can_be_armed_without_memory),
 		cmocka_unit_test(a_timer_that_is_kicked_in_every_turn_fires),
 	};
 

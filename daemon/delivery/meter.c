@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-#include "metrics/meter.h"
+#include "delivery/meter.h"
 
 /* Twice the sessions that a config may have. Beyond it, those of earlier configs make way. */
 #define METERS_MAX 512
@@ -21,9 +21,10 @@ static size_t place_index(const struct mem_source *mem)
 	       mem->remote;
 }
 
-struct place meter_place(size_t index)
+struct memory_place meter_place(size_t index)
 {
-	return (struct place){ mem_level_names[index / 6], (int)(index / 2 % 3) - 1, index % 2 };
+	return (struct memory_place){ mem_level_names[index / 6], (int)(index / 2 % 3) - 1,
+				      index % 2 };
 }
 
 static void amount_add(struct amount *amount, uint64_t samples, uint64_t period)
@@ -182,34 +183,34 @@ static void meter_free(struct meter *meter)
 {
 	for (size_t i = 0; i < METER_EVENTS; i++)
 		text_unref(meter->names[i].text);
-	list_remove(&meter->in_daemon);
+	list_remove(&meter->in_meters);
 	free(meter);
 }
 
 void meters_done(struct list *meters)
 {
-	list_for_each(struct meter, meter, meters, in_daemon)
+	list_for_each(struct meter, meter, meters, in_meters)
 		meter_free(meter);
 }
 
 struct meter *meter_get(struct list *meters, const struct config *config, const char *name)
 {
+	static uint64_t last_id;
 	struct meter *added, *stale = NULL;
 	size_t count = 0;
 
-	list_for_each(struct meter, meter, meters, in_daemon) {
+	list_for_each(struct meter, meter, meters, in_meters) {
 		if (streq(meter->name, name))
 			return meter;
-		if (!stale && !config_session(config, meter->name))
+		if (!stale && !meter->state && !config_session(config, meter->name))
 			stale = meter;
 		count++;
 	}
 
 	added = calloc(1, sizeof(*added));
-	if (!added)
-		return NULL;
+	added->id = ++last_id;
 	snprintf(added->name, sizeof(added->name), "%s", name);
-	list_append(meters, &added->in_daemon);
+	list_append(meters, &added->in_meters);
 	if (count >= METERS_MAX && stale)
 		meter_free(stale);
 	return added;

@@ -23,7 +23,7 @@ struct amount {
 	uint64_t samples, weighted;
 };
 
-struct place {
+struct memory_place {
 	const char *level; /* NULL if unknown */
 	int hit; /* negative if unknown */
 	bool remote;
@@ -36,9 +36,11 @@ struct latencies {
 };
 
 struct meter {
-	struct list in_daemon;
+	struct list in_meters;
+	uint64_t id; /* grows along that list */
 	char name[SESSION_NAME_MAX + 1];
 	const char *source; /* static; NULL before the first generation */
+	const char *state; /* static; NULL while there is no such session */
 
 	struct meter_event {
 		char label[METER_LABEL_SIZE];
@@ -56,9 +58,10 @@ struct meter {
 	/* Whether any sample could tell. Until one does, a count is absent rather than zero. */
 	bool knows_snoop, knows_tlb[METER_OPS];
 
-	/* What the latest event names and data source words came to. */
+	/* Caches: the counters of recent event names, and the meaning of recent data source words.
+	 */
 	struct meter_name {
-		struct text *text; /* a reference, so that its address stays its own */
+		struct text *text; /* a reference, so that no other text gets its address */
 		struct amount *amount;
 	} names[METER_EVENTS];
 	size_t next_name;
@@ -75,9 +78,9 @@ static inline uint64_t latency_bound(size_t bucket)
 	return UINT64_C(4) << bucket;
 }
 
-struct place meter_place(size_t index);
+struct memory_place meter_place(size_t index);
 
-/* The meter of a session of @config, found in or added to @meters. NULL when out of memory. */
+/* The meter of a session of @config, found in or added to @meters.  */
 struct meter *meter_get(struct list *meters, const struct config *config, const char *name);
 void meters_done(struct list *meters);
 

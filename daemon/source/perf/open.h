@@ -1,0 +1,58 @@
+/* SPDX-License-Identifier: MIT */
+/* The descriptors and rings of a perf sampler. */
+#pragma once
+
+#include "source/perf/ring.h"
+
+/* One descriptor. Those of one thread are adjacent, and a group's leader comes first. */
+struct counter {
+	int fd;
+	int32_t tid; /* -1 if CPU-wide */
+	uint32_t event, cpu;
+	struct ring *ring; /* NULL if it writes nothing */
+	uint64_t id, leader_id;
+	uint64_t opened; /* when */
+	uint64_t enabled; /* as last read by perf_find_cut_off() */
+};
+
+struct perf_ring {
+	struct ring ring;
+	int anchor; /* the event that the ring belongs to, or -1 if that is a counter */
+	int key; /* the event that has it to itself, or -1 */
+	uint64_t lost_read;
+};
+
+struct perf_sampler {
+	struct sampler sampler;
+	const struct host *host;
+	struct ring_event *events; /* as in the plan */
+	struct perf_ring *rings; /* by CPU, then by key */
+	struct counter *counters;
+	size_t n_counters, n_before_attach;
+	size_t n_open_rings;
+	unsigned int next_cpu; /* on which a CPU-wide sampler opens its counters */
+	uint64_t ring_size, wanted_size;
+	bool fixed_size, on_exec, needs_flush, needs_polling;
+	char *cgroup;
+	struct ring_shared shared;
+};
+
+static inline struct perf_sampler *perf_of(const struct sampler *sampler)
+{
+	return container_of(sampler, struct perf_sampler, sampler);
+}
+
+/* Takes @plan, also on failure. */
+int perf_sampler_new(struct sampler **ret, struct plan *plan, const struct sampler_request *request,
+		     uint64_t ring_size, struct error *err);
+int perf_open(struct sampler *sampler, const struct sampler_request *request, struct error *err);
+int perf_attach(struct sampler *sampler, uint32_t tid, struct error *err);
+void perf_detach(struct sampler *sampler);
+bool perf_close_one(struct sampler *sampler);
+void perf_free(struct sampler *sampler);
+
+/* An event that counts nothing and writes records in the layout of the planner's. */
+struct perf_event_attr perf_dummy_attr(bool perf_clock);
+/* A descriptor, or -errno. */
+int perf_event_open(const struct perf_event_attr *attr, pid_t pid, int cpu, int group,
+		    unsigned long flags);

@@ -1,0 +1,267 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The merge goes up to a horizon that is read before any ring. A mapping is in its ring before the
+ * code in it runs, so a sample from before the horizon never overtakes a record that it needs.
+ *
+ * A drain works for a limited time, and is taken up again in the next turn of the loop. An ordinary
+ * user decides how long a record takes to encode, so the limit on their drains is set by the clock.
+ */
+#include "target/merge.h"
+
+#include "core/stats.h"
+#include "target/coverage.h"
+#include "target/owner_check.h"
+#include "target/task_tracker.h"
+
+#define TURN_STEPS 4096 /* of the merge in one turn of the event loop: about a millisecond */
+#define SLICE (4 * NS_PER_MS) /* for an ordinary user's target, however few steps that is */
+#define BEHIND (16 * NS_PER_MS) /* the age of a backlog that is merged in runs */
+#define RUN (2 * NS_PER_MS)
+#define SLICE_STEPS 64 /* between two looks at the clock */
+/* A read of a counter takes about a microsecond, and there is one for each thread and CPU. */
+#define FLUSH_REST (4 * NS_PER_US) /* between two drains, for each counter that they read */
+
+struct merge_reader {
+	struct ring_reader *reader;
+	struct input *input;
+	const void *next; /* as in the ring reader */
+	struct tasks_trail trail; /* of its last sample */
+};
+
+static inline void merge_put_sample(struct input *input, struct record *record)
+{
+	struct sample *sample = &record->sample;
+	struct target *target = input->target;
+	const struct process *process;
+
+	if (unlikely(target->owner_check.on) && !owner_check_sample(target, sample)) {
+		/* In later drains, even a count would reveal something of another's process. */
+		list_for_each(struct listener, listener, &input->subscribers, in_input)
+			if (target->owner_check.detach_pass == target->pass ||
+			    !(sample->has & HAS(PID)))
+				listener->ops->withhold(listener);
+		return;
+	}
+
+	process = tasks_name(target->tasks, sample);
+	if (unlikely(!process) && (sample->has & HAS(PID)) && target->kind != TARGET_REPLAY) {
+		task_tracker_add(target, (uint32_t)sample->pid);
+		process = tasks_name(target->tasks, sample);
+	}
+	if (unlikely(sample->has & HAS(PHYS)) && target->kind != TARGET_REPLAY) {
+		int node = numa_node(target->numa, sample->phys);
+
+		sample->node = (uint64_t)node;
+		sample->has |= node >= 0 ? HAS(NODE) : 0;
+	}
+
+	for (struct list *at = input->subscribers.next; at != &input->subscribers; at = at->next) {
+		struct listener *listener = container_of(at, struct listener, in_input);
+
+		listener->ops->sample(listener, process, record, input->time);
+	}
+}
+
+void merge_put(struct sink *sink, struct record *record)
+{
+	struct input *input = container_of(sink, struct input, sink);
+
+	if (likely(record_is_sample(record))) {
+		if (likely(!list_empty(&input->subscribers)))
+			merge_put_sample(input, record);
+		if ((record->sample.has & HAS(CPU)) && (record->sample.has & HAS(ADDR)))
+			input->marks[record->sample.cpu % INPUT_MARKS] =
+				(struct input_mark){ input->time, record->sample.addr };
+	} else if (record->type == RECORD_TASK || record->type == RECORD_MAP) {
+		target_announce(input->target, record);
+	} else {
+		list_for_each(struct listener, listener, &input->subscribers, in_input)
+			listener->ops->control(listener, record);
+	}
+}
+
+void merge_put_tracked(struct sink *sink, struct record *record)
+{
+	struct target *target = container_of(sink, struct input, sink)->target;
+
+	if (record->type == RECORD_TASK)
+		list_for_each(struct input, input, &target->inputs, in_target)
+			if (input->coverage)
+				coverage_change(input->coverage, &record->task);
+	task_tracker_take(target, record);
+}
+
+/*
+ * With many rings, a step would miss the cache six times in a row. So this notes what the last step
+ * of @stepped has touched, and prefetches the same for the reader whose turn is after the next.
+ */
+static inline void merge_look_ahead(const struct target *target, struct merge_reader *stepped)
+{
+	const struct merge_item *heap = target->heap;
+	const struct merge_reader *soon = heap[1 + (heap[2].time < heap[1].time)].reader;
+
+	stepped->next = stepped->reader->next;
+	tasks_note_trail(target->tasks, &stepped->trail);
+	for (size_t i = 3; i < 7; i++)
+		prefetch(heap[i].reader, sizeof(struct merge_reader));
+	prefetch(soon->reader, 192);
+	prefetch(soon->next, 128);
+	tasks_prefetch_trail(&soon->trail);
+}
+
+/* The time of the next task or mapping, which no run may pass. */
+static uint64_t merge_fence(const struct target *target, size_t n, uint64_t horizon)
+{
+	uint64_t fence = horizon;
+
+	for (size_t i = 0; i < n; i++)
+		if (((struct merge_reader *)target->heap[i].reader)->input->is_tracker)
+			fence = MIN(fence, target->heap[i].time);
+	return fence;
+}
+
+/*
+ * To catch up with many rings, it stays on one for a while, where the same task goes on and the
+ * heap is spared. That keeps the order of each CPU, and gives up that between CPUs.
+ */
+static inline uint64_t merge_run(const struct merge_reader *reader, uint64_t time, uint64_t until,
+				 size_t *steps)
+{
+	for (; *steps > 1 && time < until; --*steps) {
+		reader->input->time = time;
+		time = reader->reader->ops->step(reader->reader);
+	}
+	return time;
+}
+
+/* Merges the rings of @only, or with NULL all. Returns whether it got to @horizon. */
+static bool merge_until(struct target *target, const struct input *only, uint64_t horizon,
+			size_t steps)
+{
+	const uint64_t deadline = target->owner_check.on && !only ? now_ns() + SLICE : 0;
+	struct merge_item *heap = target->heap;
+	size_t n_readers = 0, n = 0;
+	uint64_t fence = 0;
+
+	target->pass++;
+	list_for_each(struct input, input, &target->inputs, in_target)
+		for (size_t i = 0; (!only || input == only) && i < input->sampler->n_readers; i++) {
+			struct ring_reader *reader = input->sampler->readers[i];
+
+			input->sampler->horizon = horizon;
+			target->readers[n_readers].reader = reader;
+			target->readers[n_readers].input = input;
+			heap[n] = (struct merge_item){ reader->ops->begin(reader), n_readers,
+						       &target->readers[n_readers] };
+			n += heap[n].time < horizon;
+			n_readers++;
+		}
+
+	merge_build(heap, n);
+	if (n >= MANY_READERS && !deadline && heap[0].time + BEHIND < now_ns())
+		fence = merge_fence(target, n, horizon);
+
+	for (; n && steps; steps--) {
+		struct merge_reader *first = heap[0].reader;
+		uint64_t time;
+
+		first->input->time = heap[0].time;
+		time = first->reader->ops->step(first->reader);
+		if (fence && first->input->has_runs)
+			time = merge_run(first, time, MIN(fence, heap[0].time + RUN), &steps);
+		if (time < horizon)
+			merge_replace(heap, n, 0,
+				      (struct merge_item){ time, heap[0].rank, heap[0].reader });
+		else
+			n = merge_pop(heap, n);
+		if (fence && first->input->is_tracker)
+			fence = merge_fence(target, n, horizon);
+		if (n >= MANY_READERS)
+			merge_look_ahead(target, first);
+		if (deadline && steps % SLICE_STEPS == 1 && now_ns() > deadline)
+			break;
+	}
+
+	for (size_t i = 0; i < n_readers; i++)
+		target->readers[i].reader->ops->end(target->readers[i].reader);
+	return !n;
+}
+
+void merge_notify(struct target *target)
+{
+	list_for_each(struct listener, listener, &target->listeners, in_target)
+		listener->ops->drained(listener);
+}
+
+bool merge_turn(struct target *target)
+{
+	const uint64_t start = now_ns();
+	uint64_t horizon = target->unfinished ?: start;
+	bool finished;
+
+	list_for_each(struct listener, listener, &target->listeners, in_target)
+		horizon = MIN(horizon, listener->hold ?: horizon);
+
+	target->rest = 0;
+	list_for_each(struct input, input, &target->inputs, in_target) {
+		struct sampler *sampler = input->sampler;
+
+		if (!sampler->stopped && !target->unfinished && sampler->ops->flush)
+			sampler->ops->flush(sampler);
+		target->rest += sampler->flushed * FLUSH_REST;
+	}
+
+	/* Records without a time can come without end, so a drain that is a tick old ends at once.
+	 */
+	finished = merge_until(target, NULL, horizon,
+			       start - horizon < TARGET_TICK ? TURN_STEPS : SIZE_MAX);
+	target->unfinished = finished ? 0 : horizon;
+	target->merged = finished ? horizon : target->merged;
+	merge_notify(target);
+
+	target->drained = now_ns();
+	durations_add(&stats.drains, target->drained - start);
+	return finished;
+}
+
+int merge_step(struct target *target, uint64_t time)
+{
+	if (target->merged < time)
+		merge_turn(target);
+	if (target->merged >= time)
+		return 0;
+
+	/* If the drain is finished, it was an older one, or another session holds it back. */
+	target_kick(target);
+	return target->unfinished ? STEP_MORE : STEP_WAIT;
+}
+
+void merge_rest(struct input *input)
+{
+	merge_until(input->target, input, READER_EMPTY, SIZE_MAX);
+}
+
+int merge_add(struct input *input)
+{
+	struct target *target = input->target;
+	size_t n = input->sampler->n_readers + 1;
+	struct merge_reader *readers;
+	struct merge_item *heap;
+
+	list_for_each(struct input, other, &target->inputs, in_target)
+		n += other->sampler->n_readers;
+	if (n > target->capacity) {
+		heap = reallocarray(target->heap, n, sizeof(*heap));
+		target->heap = heap ?: target->heap;
+		readers = calloc(n, sizeof(*readers));
+		if (!heap || !readers) {
+			free(readers);
+			return -ENOMEM;
+		}
+		free(target->readers);
+		target->readers = readers;
+		target->capacity = n;
+	}
+	list_append(&target->inputs, &input->in_target);
+	return 0;
+}
