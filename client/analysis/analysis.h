@@ -23,13 +23,13 @@ struct answer {
 	bool from_perf; /* the input is a perf.data, so advice must not name dsctl's options */
 	bool unweighed; /* some periods are unknown, so there are no estimates */
 	bool has_latencies;
-	bool names_code; /* starts as the analysis says */
+	bool names_code; /* starts as analysis.names_code */
 	bool failed; /* for lack of memory */
 };
 
 struct analysis {
 	size_t size; /* of its state, which starts zeroed */
-	bool names_code; /* so that missing symbols and skid limit it */
+	bool names_code; /* its rows name code, so the limits tell of missing names and skid */
 	int (*take)(void *state, const struct hit *hit);
 	void (*answer)(void *state, struct answer *answer);
 	void (*done)(void *state);
@@ -38,9 +38,9 @@ struct analysis {
 extern const struct analysis analysis_mem, analysis_data, analysis_sharing, analysis_pages,
 	analysis_code, analysis_branches;
 
-/* How many of @n rows the query asks for, if they get one of @parts equal parts of its room. */
+/* How many of @n rows to show, if @parts lists share query->rows. Counts the rest as omitted. */
 size_t answer_rows(struct answer *answer, size_t n, size_t parts);
-/* Appends a row to @list. @identity is whatever stays the same in later answers. */
+/* Appends a row to @list. @identity lets `top` find the same row in later answers. */
 struct json_object *answer_row(struct json_object *list, const void *identity);
 /* Says that only @used of the samples had @what. */
 void answer_used(struct answer *answer, uint64_t used, const char *what);

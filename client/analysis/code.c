@@ -32,7 +32,7 @@ static const struct code *hit_caller(const struct hit *hit)
 	const struct code *const *frames;
 	size_t n;
 
-	/* The kernel's names may stand for any number of the addresses. */
+	/* Two frames are enough, unless kernel_stack replaces an unknown number of them. */
 	if ((shallow.has & (HAS(STACK) | HAS(KERNEL_STACK))) == HAS(STACK))
 		shallow.stack.n = MIN(shallow.stack.n, 2);
 	frames = symbols_sample_stack(hit->symbols, hit->process, &shallow, &n);

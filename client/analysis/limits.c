@@ -22,7 +22,7 @@ struct advice {
 	char s[96];
 };
 
-/* All that the wording of the limits depends on. */
+/* The list that is being written, and what its wording depends on. */
 struct telling {
 	const struct limits *limits;
 	const struct identities *identities;

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* What a stream did not see, in sentences. Every report ends with them. */
+/* What was lost or left unsampled, in sentences. Every report ends with them. */
 #pragma once
 
 #include "analysis/identities.h"

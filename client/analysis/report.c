@@ -12,7 +12,8 @@ struct report {
 	struct identities identities;
 	struct limits limits;
 	struct json_object *config; /* the current one */
-	void *states[REPORT_KIND_COUNT]; /* NULL for a kind that is not gathered */
+	uint64_t kinds; /* BIT(kind) of those that are gathered */
+	void *states[REPORT_KIND_COUNT]; /* NULL for the others */
 	uint64_t samples, inexact;
 	uint64_t first_time, last_time;
 	bool failed;
@@ -25,6 +26,7 @@ int report_new(struct report **ret, struct symbols *symbols, uint64_t kinds)
 	if (!report)
 		return -ENOMEM;
 	report->symbols = symbols;
+	report->kinds = kinds & (BIT(REPORT_KIND_COUNT) - 1);
 	for (size_t kind = 0; kind < REPORT_KIND_COUNT; kind++) {
 		if (!(kinds & BIT(kind)))
 			continue;
@@ -86,9 +88,9 @@ static int report_take_sample(struct report *report, struct hit *hit)
 			report->first_time = sample->time;
 		report->last_time = MAX(report->last_time, sample->time);
 	}
-	for (size_t kind = 0; kind < REPORT_KIND_COUNT && r >= 0; kind++)
-		if (report->states[kind])
-			r = analyses[kind]->take(report->states[kind], hit);
+	for (uint64_t bits = report->kinds; bits && r >= 0; bits &= bits - 1)
+		r = analyses[__builtin_ctzll(bits)]->take(report->states[__builtin_ctzll(bits)],
+							  hit);
 	return r;
 }
 

@@ -4,7 +4,7 @@
 /* A level's first key is its static name or NULL, and its second these flags. */
 #define LEVEL_MISSED BIT(0)
 #define LEVEL_REMOTE BIT(1)
-#define LEVEL_STORE BIT(2) /* one event of AMD's has both, and only loads have a latency */
+#define LEVEL_STORE BIT(2) /* ibs_op samples both, and only its loads have a latency */
 
 struct flag_count {
 	bool known;

@@ -31,7 +31,7 @@ struct band {
 	uint64_t samples;
 	double weight;
 	struct axis places, times;
-	struct point *points; /* or */
+	struct point *points; /* until there is a grid */
 	double *grid;
 };
 

@@ -7,7 +7,7 @@
 
 #include "base/json.h"
 
-/* perf refuses a size that is newer than itself, and all that we set fits that of Linux 3.19. */
+/* perf refuses an attr that is larger than its own. All that is set here fits Linux 3.19's. */
 #define ATTR_SIZE PERF_ATTR_SIZE_VER4
 
 struct feature_sections {

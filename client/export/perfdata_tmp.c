@@ -8,14 +8,14 @@
 #include <fcntl.h>
 #include <limits.h>
 
-/* perf sorts by time, and may let go of what lies two rounds back. */
+/* perf buffers records to sort them by time. A round's end lets it flush the round before. */
 #define ROUND_RECORDS 65536
 #define SIDE_TRAILER_WORDS 3
 #define NO_DATA_SOURCE                                                                             \
 	(PERF_MEM_S(OP, NA) | PERF_MEM_S(LVL, NA) | PERF_MEM_S(SNOOP, NA) | PERF_MEM_S(LOCK, NA) | \
 	 PERF_MEM_S(TLB, NA) | PERF_MEM_S(LVLNUM, NA))
 
-/* In the order of a sample. Whatever the part, one word says that it is absent. */
+/* The parts in the order of a sample. An absent part is written as one word. */
 static const struct part {
 	uint64_t bits, absent;
 	unsigned int entry_words; /* of a list that starts with its length */
@@ -155,7 +155,7 @@ uint64_t perfdata_tmp_size(const struct perfdata_tmp *tmp)
 
 int perfdata_tmp_rewind(struct perfdata_tmp *tmp, struct error *err)
 {
-	/* Also for perf to find a record in an empty file, which it would take for a broken one. */
+	/* This also gives an empty file a record, without which perf takes it for a broken one. */
 	perfdata_tmp_add_header(tmp, TOOL_FINISHED_ROUND, 0, 0);
 	return fflush(tmp->file) || fseeko(tmp->file, 0, SEEK_SET) ? perfdata_tmp_error(tmp, err)
 								   : 0;
