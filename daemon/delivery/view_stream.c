@@ -75,6 +75,7 @@ void view_stream_flush(struct view_stream *view)
 		.gen = view->gen,
 		.samples = stream->passed,
 		.upstream = view->upstream,
+		.absent_fields = where_absent_fields(stream->view.where, stream->seen),
 	};
 	const bool failed = stream->out.failed || view->control_lines.failed;
 	size_t n_watchers = 0;

@@ -2,6 +2,7 @@
 #include "delivery/watcher.h"
 
 #include "base/json.h"
+#include "filter/view.h"
 #include "record/encode.h"
 
 #define RESERVE (8 * MIB)
@@ -57,6 +58,17 @@ static void watcher_tell_lost(struct watcher *watcher)
 	watcher->unreported = 0;
 }
 
+static void watcher_tell_absent(struct watcher *watcher)
+{
+	CLEANUP(json_object_putp) struct json_object *notice = NULL;
+
+	if (!watcher->absent_fields || watcher->told_absent)
+		return;
+	watcher->told_absent = true;
+	notice = absent_fields_notice(watcher->absent_fields);
+	watcher_put_record(watcher, &(struct record){ .type = RECORD_STATE, .json = notice });
+}
+
 void watcher_catch_up(struct watcher *watcher)
 {
 	if (!watcher->outbox->queued)
@@ -78,6 +90,7 @@ void watcher_end(struct watcher *watcher, const char *reason, const char *messag
 	watcher->ended = true;
 	list_remove(&watcher->in_stream);
 	watcher_tell_lost(watcher);
+	watcher_tell_absent(watcher);
 	end = balance_end(&watcher->balance, reason, message);
 	watcher_put_record(watcher, &(struct record){ .type = RECORD_END, .json = end });
 	outbox_close(watcher->outbox);
@@ -135,6 +148,10 @@ uint64_t watcher_offer(struct watcher *watcher, struct batch *batch)
 	if (batch->gen != watcher->unreported_gen)
 		watcher_tell_lost(watcher);
 	watcher->unreported_gen = batch->gen;
+
+	watcher->absent_fields = batch->absent_fields;
+	if (watcher->balance.filtered + batch->upstream.filtered >= ABSENT_NOTICE_AFTER)
+		watcher_tell_absent(watcher);
 
 	if (watcher_takes_all(watcher, batch)) {
 		balance_add(&watcher->balance, &batch->upstream);

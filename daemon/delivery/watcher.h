@@ -13,6 +13,7 @@ struct batch {
 	struct shared_buf all, control_lines; /* every line; and those that are no samples */
 	uint64_t gen, samples;
 	struct balance upstream; /* what was filtered or lost before it */
+	uint64_t absent_fields; /* that the filter reads, and no sample has had so far */
 };
 
 struct watcher {
@@ -21,6 +22,8 @@ struct watcher {
 	bool paced; /* its source waits for it, so it loses nothing */
 	bool ended;
 	struct balance balance;
+	uint64_t absent_fields; /* as of the last batch */
+	bool told_absent;
 	uint64_t unreported, unreported_gen; /* samples dropped since its last `lost` record */
 };
 

@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import subprocess
+import sys
 
 import pytest
 
@@ -135,3 +136,25 @@ def test_a_filter_on_a_field_that_a_file_lacks_says_so(tools, scratch, verb):
     only_the_last = exports.recording(*[SAMPLE] * 2000, {**SAMPLE, "latency": 1})
     for quiet in run("latency > 9", only_the_last), run("latency > 9", exports.recording()):
         assert b"has the field" not in quiet.stderr
+
+
+@pytest.mark.parametrize("verb", ["record", "report data"])
+def test_a_filter_on_a_field_that_a_session_lacks_says_so(daemon, verb):
+    def stderr(where):
+        return daemon.dsctl(*verb.split(), "-e", "page-faults", "-c", 1, "--where", where, "--",
+                            "true").stderr.decode()
+
+    assert stderr("latency > 9 or stack").count(ABSENT) == 1
+    assert "has the field" not in stderr("addr == 1")
+
+
+@pytest.mark.parametrize("where", ["latency > 9 or stack", "latency > 9 or stack or sym == none"])
+def test_a_live_stream_says_so_before_its_end(daemon, where):
+    dsctl = daemon.spawn("dsctl", "record", "-e", "page-faults", "-c", 1, "--where", where, "--",
+                         sys.executable, "-c", "import mmap; pages = mmap.mmap(-1, 16 << 20);"
+                         "pages[::4096] = bytes(4096); input()")
+    notice = next(record for record in map(json.loads, dsctl.stdout) if "reason" in record)
+    assert notice["type"] == "state" and "'latency' or 'stack'" in notice["reason"]
+    dsctl.stdin.write(b"\n")
+    dsctl.stdin.close()
+    assert b"has the field" not in dsctl.stdout.read() and dsctl.wait(rig.TIMEOUT) == 0

@@ -28,6 +28,7 @@ static int filter_tell_absent(struct filter_stage *filter, struct error *err)
 {
 	const uint64_t absent = where_absent_fields(filter->stage.pipeline->where, filter->seen);
 	CLEANUP(json_object_putp) struct json_object *notice = NULL;
+	struct record record;
 
 	if (!absent || filter->told)
 		return 0;
@@ -38,8 +39,8 @@ static int filter_tell_absent(struct filter_stage *filter, struct error *err)
 	/* `decode` keeps quiet about its input, but this is about its command line. */
 	if (filter->stage.pipeline->options.quiet)
 		diag("%s", json_get_string(notice, "reason") ?: "");
-	return stage_pass(&filter->stage, NULL, &(struct record){ RECORD_STATE, .json = notice },
-			  err);
+	record_set_json(&record, RECORD_STATE, notice);
+	return stage_pass(&filter->stage, NULL, &record, err);
 }
 
 static int filter_end(struct filter_stage *filter, struct record *end, struct error *err)
