@@ -111,7 +111,19 @@ static size_t causes_explain(const struct unnamed_count *count, struct symbols *
 
 static const char *cause_reason(const struct cause *cause)
 {
-	return cause->problem ? cause->problem->kind : cause->why;
+	static const char *const by_kind[][2] = {
+		{ "stripped", "in stripped files" },
+		{ "missing", "in files whose symbols are missing" },
+		{ "changed", "in files that have changed" },
+		{ "denied", "in files that you may not read" },
+	};
+
+	if (!cause->problem)
+		return cause->why;
+	for (size_t i = 0; i < ARRAY_SIZE(by_kind); i++)
+		if (streq(cause->problem->kind, by_kind[i][0]))
+			return by_kind[i][1];
+	return "in files that cannot be read";
 }
 
 /* Fills @reasons, in the order of their largest causes, and returns their number. */
@@ -133,13 +145,12 @@ static size_t reasons_gather(const struct cause *causes, size_t n, struct cause_
 	return n_reasons;
 }
 
-/* Appends "12 where the symbols are stripped (libz.so.1 and 2 more)". */
+/* Appends "12 in stripped files (libz.so.1 and 2 more)". */
 static void add_reason(struct buf *out, const struct cause_group *reason)
 {
 	const struct cause *cause = reason->largest;
 
-	buf_printf(out, "%" PRIu64 " %s%s", reason->samples,
-		   cause->problem ? "where the symbols are " : "", cause_reason(cause));
+	buf_printf(out, "%" PRIu64 " %s", reason->samples, cause_reason(cause));
 	if (reason->n_files > 1)
 		buf_printf(out, " (%s and %" PRIu64 " more)", short_path(cause->file->str),
 			   reason->n_files - 1);

@@ -143,7 +143,9 @@ uint64_t perfdata_tmp_size(const struct perfdata_tmp *tmp)
 	uint64_t words =
 		tmp->bytes / 8 + (perfdata_tmp_sides_have_cpu(tmp) ? tmp->side_records : 0);
 
-	/* A sample gains a word for each absent part. The identifier stands for the word it loses.
+	/*
+	 * A completed sample has a word more for each absent part. Of its sample_type, the
+	 * identifier is there already, and the word that listed its parts goes away: hence the 2.
 	 */
 	for (const struct perfdata_tmp_event *event = tmp->events;
 	     event < tmp->events + tmp->n_events; event++)
