@@ -71,7 +71,6 @@ daemon_sources = files(
 )
 daemon_deps = [
   proto,
-  dependency('inih'),
   dependency('libcap'),
   dependency('libevent_core'),
   dependency('libevent_extra'),

@@ -20,32 +20,28 @@ static const struct limit_key {
 	size_t offset;
 	uint64_t preset, least;
 } limit_keys[] = {
-#define LIMIT(name, member, parse, preset, least)                           \
-	{                                                                   \
-		name, parse, offsetof(struct limits, member), preset, least \
-	}
-	LIMIT("max-connections", max_connections, parse_uint, 256, 2),
-	LIMIT("max-sessions", max_sessions, parse_uint, 32, 0),
-	LIMIT("max-descriptors", max_descriptors, parse_uint, 262144, 0),
-	LIMIT("max-ring-memory", max_ring_memory, parse_size, 1024 * MIB, 0),
-	LIMIT("max-queue-memory", max_queue_memory, parse_size, 256 * MIB, MIB),
-	LIMIT("max-sample-rate", max_sample_rate, parse_uint, 10000000, 1),
-	LIMIT("max-bts-time", max_bts_time, parse_duration, 300 * NS_PER_S, 0),
-	LIMIT("total-memory", total_memory, parse_size, 4096 * MIB, MIB),
-	LIMIT("queue-size", queue_size, parse_size, 32 * MIB, 64 * KIB),
-	LIMIT("history-size", history_size, parse_size, 64 * MIB, 256 * KIB),
-#undef LIMIT
+	{ "max-connections", parse_uint, offsetof(struct limits, max_connections), 256, 2 },
+	{ "max-sessions", parse_uint, offsetof(struct limits, max_sessions), 32, 0 },
+	{ "max-descriptors", parse_uint, offsetof(struct limits, max_descriptors), 262144, 0 },
+	{ "max-ring-memory", parse_size, offsetof(struct limits, max_ring_memory), 1024 * MIB, 0 },
+	{ "max-queue-memory", parse_size, offsetof(struct limits, max_queue_memory), 256 * MIB,
+	  MIB },
+	{ "max-sample-rate", parse_uint, offsetof(struct limits, max_sample_rate), 10000000, 1 },
+	{ "max-bts-time", parse_duration, offsetof(struct limits, max_bts_time), 300 * NS_PER_S,
+	  0 },
+	{ "total-memory", parse_size, offsetof(struct limits, total_memory), 4096 * MIB, MIB },
+	{ "queue-size", parse_size, offsetof(struct limits, queue_size), 32 * MIB, 64 * KIB },
+	{ "history-size", parse_size, offsetof(struct limits, history_size), 64 * MIB, 256 * KIB },
 };
 
 static const char *const daemon_keys[] = { "group", "users", "metrics", "kernel-breakpoints" };
 static const char *const session_keys[] = { "keep", "file", "wait" };
 
 struct config_parser {
-	struct config_handler handler;
 	struct config *config;
 	const char *path;
 	struct session_config *session; /* being read, or NULL in [daemon] */
-	bool in_section;
+	int line, section_line; /* the latter is 0 before the first section */
 	uint64_t daemon_seen, session_seen;
 };
 
@@ -126,11 +122,10 @@ const struct session_config *config_session(const struct config *config, const c
 	return NULL;
 }
 
-static int replace(char **to, const char *value, struct error *err)
+static void replace(char **to, const char *value)
 {
 	free(*to);
 	*to = strdup(value);
-	return *to ? 0 : error_oom(err);
 }
 
 int config_set_metrics(struct config *config, const char *value, struct error *err)
@@ -148,7 +143,8 @@ int config_set_metrics(struct config *config, const char *value, struct error *e
 				 "metrics: '%.80s' is no address; write HOST:PORT, such as "
 				 "127.0.0.1:10737, or off",
 				 value);
-	return replace(&config->metrics, value, err);
+	replace(&config->metrics, value);
+	return 0;
 }
 
 /* The default group need not exist; then nobody is in it. */
@@ -163,7 +159,8 @@ static int config_set_group(struct config *config, const char *value, struct err
 		return error_set(err, -EINVAL, REASON_INVALID,
 				 "there is no group '%.80s'; create it, or give a gid", value);
 	config->gid = (gid_t)gid;
-	return replace(&config->group, value, err);
+	replace(&config->group, value);
+	return 0;
 }
 
 static int mark_seen(uint64_t *seen, size_t bit, const char *key, struct error *err)
@@ -247,12 +244,10 @@ static int set_file(const struct config_parser *parser, const char *value, struc
 {
 	const char *slash = strrchr(parser->path, '/');
 	int folder = slash && value[0] != '/' ? (int)(slash + 1 - parser->path) : 0;
-	char *path;
 
-	if (asprintf(&path, "%.*s%s", folder, parser->path, value) < 0)
-		return error_oom(err);
-	parser->session->file = path;
-	return 0;
+	return asprintf(&parser->session->file, "%.*s%s", folder, parser->path, value) < 0
+		       ? error_oom(err)
+		       : 0;
 }
 
 static int parse_session_key(struct config_parser *parser, const char *key, const char *value,
@@ -278,12 +273,10 @@ static int parse_session_key(struct config_parser *parser, const char *key, cons
 	return spec_set(&session->spec, option, value, err);
 }
 
-static int parse_key(struct config_handler *handler, const char *key, const char *value,
+static int parse_key(struct config_parser *parser, const char *key, const char *value,
 		     struct error *err)
 {
-	struct config_parser *parser = container_of(handler, struct config_parser, handler);
-
-	if (!parser->in_section)
+	if (!parser->section_line)
 		return error_set(err, -EINVAL, REASON_INVALID,
 				 "'%.80s' is outside any section; put [daemon] or [session NAME] "
 				 "above it",
@@ -295,9 +288,8 @@ static int parse_key(struct config_handler *handler, const char *key, const char
 			       : parse_daemon_key(parser, key, value, err);
 }
 
-static int end_section(struct config_handler *handler, struct error *err)
+static int check_section(struct config_parser *parser, struct error *err)
 {
-	struct config_parser *parser = container_of(handler, struct config_parser, handler);
 	const struct session_config *session = STEAL(parser->session);
 	const char *fault = NULL;
 
@@ -318,13 +310,12 @@ static int end_section(struct config_handler *handler, struct error *err)
 	return spec_check(&session->spec, err);
 }
 
-static int begin_section(struct config_handler *handler, const char *kind, const char *name,
+static int begin_section(struct config_parser *parser, const char *kind, const char *name,
 			 struct error *err)
 {
-	struct config_parser *parser = container_of(handler, struct config_parser, handler);
 	struct config *config = parser->config;
 
-	parser->in_section = true;
+	parser->section_line = parser->line;
 	if (streq(kind, "daemon") && !*name)
 		return 0;
 	if (!streq(kind, "session") || !*name)
@@ -345,26 +336,39 @@ static int begin_section(struct config_handler *handler, const char *kind, const
 	parser->session = &config->sessions[config->n_sessions++];
 	parser->session_seen = 0;
 	*parser->session = (struct session_config){ .wait = true };
-	return replace(&parser->session->name, name, err);
+	replace(&parser->session->name, name);
+	return 0;
 }
 
-int config_parse(struct config **ret, const char *path, const char *text, size_t len,
-		 struct error *err)
+static int end_section(struct config_parser *parser, struct error *err)
+{
+	int r = check_section(parser, err);
+
+	parser->line = r < 0 ? parser->section_line : parser->line;
+	return r;
+}
+
+int config_parse(struct config **ret, const char *path, char *text, size_t len, struct error *err)
 {
 	CLEANUP(config_freep) struct config *config = calloc(1, sizeof(*config));
-	struct config_parser parser = { { begin_section, parse_key, end_section }, config, path };
-	int r;
+	struct config_parser parser = { config, path };
+	struct config_line line;
+	int r = config_set_group(config, DEFAULT_GROUP, err);
 
-	if (!config)
-		return error_oom(err);
 	for (size_t i = 0; i < ARRAY_SIZE(limit_keys); i++)
 		*limit_of(&config->limits, &limit_keys[i]) = limit_keys[i].preset;
 
-	r = config_syntax_parse(path, text, len, &parser.handler, err);
-	if (r >= 0 && !config->group)
-		r = config_set_group(config, DEFAULT_GROUP, err);
-	if (r < 0)
-		return r;
+	for (char *at = text; r >= 0 && at < text + len;) {
+		parser.line++;
+		r = config_line_take(&at, text + len, &line, err);
+		if (r > 0 && line.is_section)
+			r = end_section(&parser, err)
+				    ?: begin_section(&parser, line.key, line.value, err);
+		else if (r > 0)
+			r = parse_key(&parser, line.key, line.value, err);
+	}
+	if (r < 0 || (r = end_section(&parser, err)) < 0)
+		return error_set(err, r, err->reason, "%s:%d: %s", path, parser.line, err->message);
 	*ret = STEAL(config);
 	return 0;
 }
@@ -380,5 +384,5 @@ int config_load(struct config **ret, const char *path, bool optional, struct err
 	if (r < 0 && !(r == -ENOENT && optional))
 		return error_set(err, r, REASON_FAILED, "cannot read %s: %s; check --config", path,
 				 strerror(-r));
-	return config_parse(ret, path, buf_string(&text), text.len, err);
+	return config_parse(ret, path, (char *)buf_string(&text), text.len, err);
 }

@@ -39,9 +39,8 @@ struct config {
 	size_t n_sessions;
 };
 
-/* Parses @len bytes of @text. Errors name @path and the line; a `file` is relative to @path. */
-int config_parse(struct config **ret, const char *path, const char *text, size_t len,
-		 struct error *err);
+/* Changes @text, which has a NUL after @len bytes. A `file` is relative to @path. */
+int config_parse(struct config **ret, const char *path, char *text, size_t len, struct error *err);
 /* With @optional, a file that does not exist is an empty one. */
 int config_load(struct config **ret, const char *path, bool optional, struct error *err);
 struct config *config_free(struct config *config);

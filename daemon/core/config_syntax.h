@@ -4,17 +4,15 @@
 
 #include "base/error.h"
 
-#define CONFIG_LINE_MAX 8192
-
-/* @kind and @key come in lower case, with - for _. A failure ends the parse. */
-struct config_handler {
-	int (*begin_section)(struct config_handler *handler, const char *kind, const char *name,
-			     struct error *err);
-	int (*key)(struct config_handler *handler, const char *key, const char *value,
-		   struct error *err);
-	int (*end_section)(struct config_handler *handler, struct error *err);
+/* One line that is neither blank nor a comment. Names of keys and kinds are in lower case, with -.
+ */
+struct config_line {
+	bool is_section; /* [KEY VALUE]; otherwise KEY = VALUE */
+	const char *key, *value;
 };
 
-/* An error begins with PATH:LINE. */
-int config_syntax_parse(const char *path, const char *text, size_t len,
-			struct config_handler *handler, struct error *err);
+/*
+ * Cuts the next line off the text from *@at to @end, where there must be a NUL. Changes the text.
+ * Returns 1 and fills @ret, or 0 for a line that says nothing.
+ */
+int config_line_take(char **at, const char *end, struct config_line *ret, struct error *err);
