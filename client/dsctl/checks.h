@@ -2,12 +2,7 @@
 /* The checks of `dsctl doctor` that the client makes, in the form of those in daemon.info. */
 #pragma once
 
-#include "base/json.h"
-
-/* Appends a check to the array @checks. @remedy may be NULL. */
-PRINTF(6, 7)
-void check_add(struct json_object *checks, const char *id, const char *title, bool ok,
-	       const char *remedy, const char *detail, ...);
+#include "base/check.h"
 
 /* What the daemon cannot see of its client. @info is from daemon.info, on the connection @fd. */
 void checks_add_client(struct json_object *checks, struct json_object *info, int fd);

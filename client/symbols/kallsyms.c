@@ -5,10 +5,10 @@
 #include <fcntl.h>
 
 #include "base/file.h"
+#include "decode/proc_text.h"
 #include "symbols/symtab.h"
 
 #define PERF_KERNEL_NAME "[kernel.kallsyms]"
-#define LINE_ROOM 1024 /* a name has at most 512 bytes */
 
 struct kallsyms {
 	struct store *store;
@@ -65,36 +65,27 @@ static bool is_running_kernel(const struct file_id *id)
 	return build_id_equal(id, &running);
 }
 
-/* strtoull() would take as long as the rest of a line's parsing. Advances *@s. */
-static uint64_t take_hex(char **s)
-{
-	uint64_t value = 0;
-
-	for (; **s >= '0'; ++*s)
-		value = value << 4 | (uint64_t)((**s & 0xf) + 9 * (**s > '9'));
-	return value;
-}
-
 /* Takes a line "ADDRESS TYPE NAME"; they come by address. False if out of memory. */
-static bool take_line(struct kallsyms *kallsyms, char *line)
+static bool take_line(struct kallsyms *kallsyms, char *text)
 {
 	struct symbol_list *list = &kallsyms->symbols;
 	struct symbol *last = list->n ? &list->at[list->n - 1] : NULL;
-	const uint64_t address = take_hex(&line);
-	const size_t len = strcspn(line, "\t\n");
+	struct kallsyms_line line;
+	uint64_t address;
 	char *name;
 
-	if (len < 4 || line[len] == '\t' || (last && address < last->span.start))
+	if (!kallsyms_parse_line(text, &line) || line.module ||
+	    (last && line.address < last->span.start))
 		return true;
-	line[len] = '\0';
-	if (streq(line + 3, kallsyms->anchor))
+	address = line.address;
+	if (streq(line.name, kallsyms->anchor))
 		kallsyms->anchored = address && address == kallsyms->anchor_address;
 	if (last && !last->span.end && address > last->span.start)
 		last->span.end = address;
-	if (!strchr("tTwW", line[1]))
+	if (!line.is_code)
 		return true;
 
-	name = store_alloc(kallsyms->store, len - 2);
+	name = store_alloc(kallsyms->store, line.len + 1);
 	if (!name)
 		return false;
 	/* Of aliases, perf shows the last. */
@@ -102,8 +93,8 @@ static bool take_line(struct kallsyms *kallsyms, char *line)
 		list->n--;
 	else if (array_grow(&list->at, list->n) < 0)
 		return false;
-	list->at[list->n++] =
-		(struct symbol){ .span.start = address, .name = memcpy(name, line + 3, len - 2) };
+	list->at[list->n++] = (struct symbol){ .span.start = address,
+					       .name = memcpy(name, line.name, line.len + 1) };
 	return true;
 }
 
@@ -111,7 +102,7 @@ static bool take_line(struct kallsyms *kallsyms, char *line)
 static void read_past(struct kallsyms *kallsyms, uint64_t address)
 {
 	const struct symbol_list *list = &kallsyms->symbols;
-	char line[LINE_ROOM];
+	char line[KALLSYMS_LINE_MAX];
 
 	while (kallsyms->table &&
 	       !(kallsyms->anchored && list->n && list->at[list->n - 1].span.start > address))

@@ -24,7 +24,7 @@ static int peer_in_group(int socket, gid_t group)
 		return 0;
 	if (errno != ERANGE)
 		return -errno;
-	groups = malloc(size);
+	groups = malloc(size); /* up to 256K */
 	if (!groups)
 		return -ENOMEM;
 	if (getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, groups, &size) < 0)

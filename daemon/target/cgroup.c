@@ -44,8 +44,6 @@ int cgroup_open(const char *name, struct error *err)
 				 "processes with -p");
 	below = startswith(name, root);
 	path = strdup(below && (!*below || *below == '/') ? below : name);
-	if (!path)
-		return error_oom(err);
 	fd = open(root, flags);
 	if (fd < 0 || fstat(fd, &top) < 0)
 		return cgroup_failed(-errno, name, root, err);
