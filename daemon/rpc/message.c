@@ -13,13 +13,15 @@ static enum rpc_code request_fault(enum rpc_code code, const char *what, struct 
 			 what);
 }
 
-/* No reply could repeat a string that is not UTF-8. */
+/* No reply could repeat a string that is not UTF-8, or an integer that was cut to 64 bits. */
 static bool id_is_valid(struct json_object *id)
 {
 	if (json_object_is_type(id, json_type_double))
 		return isfinite(json_object_get_double(id));
 	if (!json_object_is_type(id, json_type_string))
-		return !id || json_object_is_type(id, json_type_int);
+		return !id || (json_object_is_type(id, json_type_int) &&
+			       json_object_get_int64(id) != INT64_MIN &&
+			       json_object_get_uint64(id) != UINT64_MAX);
 	return utf8_is_valid(json_object_get_string(id), (size_t)json_object_get_string_len(id));
 }
 

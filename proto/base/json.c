@@ -1,12 +1,13 @@
 /* SPDX-License-Identifier: MIT */
 #include "base/json.h"
 
+#include <ctype.h>
 #include <inttypes.h>
+#include <limits.h>
 
 #include "base/text.h"
 
 static _Thread_local uint64_t failures;
-static char incomplete; /* the userdata of an object or array that lacks a member */
 
 struct json_object *json_string(const char *s)
 {
@@ -16,38 +17,25 @@ struct json_object *json_string(const char *s)
 	return valid.failed ? NULL : json_object_new_string(buf_string(&valid));
 }
 
-static struct json_object *json_drop(struct json_object *parent, struct json_object *value)
+static struct json_object *json_drop(struct json_object *value)
 {
 	failures++;
 	memory_failures++;
-	if (parent)
-		json_object_set_userdata(parent, &incomplete, NULL);
 	json_object_put(value);
 	return NULL;
 }
 
-int json_add(struct json_object *object, const char *key, struct json_object *value)
-{
-	struct lh_table *table = json_object_get_object(object);
-
-	/* json-c leaks its copy of the key if it is the one that fails to grow the table. */
-	if (table->count >= table->size * LH_LOAD_FACTOR &&
-	    lh_table_resize(table, table->size * 2) < 0)
-		return -ENOMEM;
-	return json_object_object_add(object, key, value) < 0 ? -ENOMEM : 0;
-}
-
 struct json_object *json_set(struct json_object *object, const char *key, struct json_object *value)
 {
-	if (!object || !value || json_add(object, key, value) < 0)
-		return json_drop(object, value);
+	if (!object || !value || json_object_object_add(object, key, value) < 0)
+		return json_drop(value);
 	return value;
 }
 
 struct json_object *json_append(struct json_object *array, struct json_object *value)
 {
 	if (!array || !value || json_object_array_add(array, value) < 0)
-		return json_drop(array, value);
+		return json_drop(value);
 	return value;
 }
 
@@ -122,71 +110,100 @@ size_t json_length(struct json_object *array)
 	return json_object_is_type(array, json_type_array) ? json_object_array_length(array) : 0;
 }
 
-static void buf_add_quoted(struct buf *buf, const char *s, size_t len)
+/* Whether the @len bytes at @s are a number by JSON's grammar, as far as json-c does not check. */
+static bool is_number(const char *s, size_t len)
 {
-	char *to = buf_reserve(buf, JSON_QUOTED_MAX(len));
+	const char *end = s + len, *point = memchr(s, '.', len);
 
-	if (to)
-		buf_commit(buf, json_quote(to, s, len));
+	s += *s == '-';
+	return s < end && isdigit((unsigned char)*s) && isdigit((unsigned char)end[-1]) &&
+	       !(*s == '0' && s + 1 < end && isdigit((unsigned char)s[1])) &&
+	       (!point || isdigit((unsigned char)point[1]));
 }
 
-static void buf_add_number(struct buf *buf, struct json_object *value)
+/*
+ * Even its strict mode lets json-c take NaN, `1.`, names in single quotes and raw control
+ * characters, and it cuts a name at \u0000. Returns the first such thing in @s, or NULL.
+ */
+static const char *find_laxity(const char *s, int *depth)
 {
-	const char *text;
+	for (int level = 0; *s; s++) {
+		const char *start = s;
 
-	if (json_object_is_type(value, json_type_double)) {
-		text = json_object_get_userdata(value) ?: json_object_to_json_string(value);
-		buf->failed |= !text;
-		buf_puts(buf, text ?: "");
-	} else if (json_object_get_int64(value) < 0) {
-		buf_printf(buf, "%" PRId64, json_object_get_int64(value));
-	} else {
-		buf_printf(buf, "%" PRIu64, json_object_get_uint64(value));
+		level += !!strchr("[{", *s) - !!strchr("]}", *s);
+		*depth = MAX(*depth, level);
+		if (*s == '"') {
+			bool has_nul = false;
+
+			for (s++; (unsigned char)*s >= ' ' && *s != '"';
+			     s += 1 + (*s == '\\' && s[1]))
+				has_nul |= !!startswith(s, "\\u0000");
+			if (*s != '"' || (has_nul && s[1 + strspn(s + 1, " \t\r\n")] == ':'))
+				return s;
+		} else if (*s == '-' || isdigit((unsigned char)*s)) {
+			s += strspn(s, "0123456789+-.eE") - 1;
+			if (!is_number(start, (size_t)(s + 1 - start)))
+				return start;
+		} else if (strchr("'NI", *s)) {
+			return s;
+		}
 	}
+	return NULL;
 }
 
-/* json-c 0.16's own writer leaves out whatever it has no memory for, and does not say so. */
-/* NOLINTNEXTLINE(misc-no-recursion): as deep as the value */
+DEFINE_CLEANUP(struct json_tokener, json_tokener_free)
+
+int json_parse(const char *s, size_t len, struct json_object **ret, struct error *err)
+{
+	CLEANUP(json_tokener_freep)
+	struct json_tokener *tokener = json_tokener_new_ex(JSON_DEPTH_MAX + 1);
+	CLEANUP(json_object_putp) struct json_object *value = NULL;
+	CLEANUP(freep) char *text = NULL;
+	enum json_tokener_error fault;
+	const char *lax;
+	int depth = 0;
+
+	if (len > INT_MAX / 2 || (len && memchr(s, '\0', len)))
+		return error_set(err, -EINVAL, REASON_INVALID, "not JSON: this is binary data");
+	text = strndup(s ?: "", len);
+	if (!text || !tokener)
+		return error_oom(err);
+
+	lax = find_laxity(text, &depth);
+	if (depth > JSON_DEPTH_MAX)
+		return error_set(err, -EINVAL, REASON_INVALID,
+				 "JSON is nested more than %d levels deep", JSON_DEPTH_MAX);
+
+	/* Before version 0.17, only errno shows that json-c has left something out. */
+	errno = 0;
+	json_tokener_set_flags(tokener, JSON_TOKENER_STRICT);
+	value = json_tokener_parse_ex(tokener, text, (int)len + 1);
+	fault = json_tokener_get_error(tokener);
+	if (errno == ENOMEM)
+		return error_oom(err);
+	if (lax && (!fault || lax < text + json_tokener_get_parse_end(tokener)))
+		return error_set(err, -EINVAL, REASON_INVALID,
+				 "not JSON: an invalid number, name or character at byte %td",
+				 lax - text + 1);
+	if (fault)
+		return error_set(err, -EINVAL, REASON_INVALID, "not JSON: %s at byte %zu",
+				 json_tokener_error_desc(fault),
+				 MIN(json_tokener_get_parse_end(tokener), len) + 1);
+	*ret = STEAL(value);
+	return 0;
+}
+
 void buf_add_json_value(struct buf *buf, struct json_object *value)
 {
-	const char *comma = "";
+	const char *text;
+	size_t len;
 
-	buf->failed |= json_object_get_userdata(value) == &incomplete;
-	switch (json_object_get_type(value)) {
-	case json_type_null:
-		buf_puts(buf, "null");
-		break;
-	case json_type_boolean:
-		buf_puts(buf, json_object_get_boolean(value) ? "true" : "false");
-		break;
-	case json_type_int:
-	case json_type_double:
-		buf_add_number(buf, value);
-		break;
-	case json_type_string:
-		buf_add_quoted(buf, json_object_get_string(value),
-			       (size_t)json_object_get_string_len(value));
-		break;
-	case json_type_array:
-		buf_puts(buf, "[");
-		for (size_t i = 0; i < json_length(value); i++) {
-			buf_puts(buf, i ? "," : "");
-			buf_add_json_value(buf, json_object_array_get_idx(value, i));
-		}
-		buf_puts(buf, "]");
-		break;
-	case json_type_object:
-		buf_puts(buf, "{");
-		json_object_object_foreach(value, key, member) {
-			buf_puts(buf, comma);
-			buf_add_quoted(buf, key, strlen(key));
-			buf_puts(buf, ":");
-			buf_add_json_value(buf, member);
-			comma = ",";
-		}
-		buf_puts(buf, "}");
-		break;
-	}
+	errno = 0;
+	text = json_object_to_json_string_length(value, JSON_C_TO_STRING_NOSLASHESCAPE, &len);
+	if (!text || errno == ENOMEM)
+		buf->failed = true;
+	else
+		buf_add_json_text(buf, text, len);
 }
 
 void buf_add_json(struct buf *buf, struct json_object *object)

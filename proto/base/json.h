@@ -2,8 +2,7 @@
 /*
  * Short forms of json-c for everything off the hot path. The setters take ownership of the value
  * and accept a NULL object, so that a message is built without a check at every step;
- * json_failures() tells afterwards whether memory ran out on the way. A message that lacks a member
- * for that reason fails any buffer that it is written to.
+ * json_failures() tells afterwards whether memory ran out on the way.
  */
 #pragma once
 
@@ -18,8 +17,6 @@ DEFINE_CLEANUP(struct json_object, json_object_put)
 
 /* Any bytes: invalid UTF-8 becomes U+FFFD. */
 struct json_object *json_string(const char *s);
-/* Takes @value, which may be NULL for JSON's null, unless it fails. */
-int json_add(struct json_object *object, const char *key, struct json_object *value);
 /* Both return @value, now borrowed from its parent, or NULL. */
 struct json_object *json_set(struct json_object *object, const char *key,
 			     struct json_object *value);
@@ -44,11 +41,11 @@ bool json_has(struct json_object *object, const char *key);
 size_t json_length(struct json_object *array);
 
 /*
- * Parses exactly one value, strictly. JSON's null gives a NULL *@ret. Invalid UTF-8 is kept; half a
- * surrogate pair, and \u0000 in a name, become U+FFFD.
+ * Parses exactly one value, strictly. JSON's null gives a NULL *@ret. Invalid UTF-8 is kept, half a
+ * surrogate pair becomes U+FFFD, and an integer beyond 64 bits becomes the nearest within them.
  */
 int json_parse(const char *s, size_t len, struct json_object **ret, struct error *err);
-/* Appends @value, which may be NULL for JSON's null. Use it in place of json-c's writer. */
+/* Appends @value, which may be NULL for JSON's null. It is valid UTF-8, whatever it holds. */
 void buf_add_json_value(struct buf *buf, struct json_object *value);
 /* Appends @object and a newline. A NULL one is taken for a lack of memory. */
 void buf_add_json(struct buf *buf, struct json_object *object);

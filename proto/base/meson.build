@@ -6,7 +6,6 @@ proto_sources += files(
   'error.c',
   'file.c',
   'json.c',
-  'json_read.c',
   'table.c',
   'text.c',
   'units.c',

@@ -47,11 +47,10 @@ static int control_code(const unsigned char *s, int n)
 	return n == 2 && s[0] == 0xc2 && s[1] < 0xa0 ? s[1] : -1;
 }
 
-char *json_quote(char *to, const char *s, size_t len)
+static ALWAYS_INLINE char *json_escape(char *to, const char *s, size_t len, bool quotes_too)
 {
 	const unsigned char *p = (const unsigned char *)s, *end = p + len;
 
-	*to++ = '"';
 	for (int n; p < end; p += abs(n)) {
 		int control;
 
@@ -64,14 +63,29 @@ char *json_quote(char *to, const char *s, size_t len)
 			*to++ = "0123456789abcdef"[control >> 4];
 			*to++ = "0123456789abcdef"[control & 15];
 		} else {
-			if (*p == '"' || *p == '\\')
+			if (quotes_too && (*p == '"' || *p == '\\'))
 				*to++ = '\\';
 			for (int i = 0; i < n; i++)
 				*to++ = (char)p[i];
 		}
 	}
+	return to;
+}
+
+char *json_quote(char *to, const char *s, size_t len)
+{
+	*to++ = '"';
+	to = json_escape(to, s, len, true);
 	*to++ = '"';
 	return to;
+}
+
+void buf_add_json_text(struct buf *buf, const char *s, size_t len)
+{
+	char *to = buf_reserve(buf, JSON_QUOTED_MAX(len));
+
+	if (to)
+		buf_commit(buf, json_escape(to, s, len, false));
 }
 
 void buf_add_utf8(struct buf *buf, const char *s, size_t len)

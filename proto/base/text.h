@@ -40,6 +40,8 @@ bool utf8_is_valid(const char *s, size_t len);
 #define JSON_QUOTED_MAX(len) (6 * (len) + 2)
 /* Writes @s as a JSON string, with U+FFFD for invalid UTF-8, and returns the end. */
 char *json_quote(char *to, const char *s, size_t len);
+/* Appends one line of JSON, with U+FFFD for invalid UTF-8 and every control character escaped. */
+void buf_add_json_text(struct buf *buf, const char *s, size_t len);
 /* Appends @s with U+FFFD for invalid UTF-8. */
 void buf_add_utf8(struct buf *buf, const char *s, size_t len);
 /* Appends @s for a terminal or a log: control characters and invalid bytes become \xNN. */

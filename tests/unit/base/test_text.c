@@ -136,8 +136,10 @@ static void json_is_one_whole_value(void **state)
 static void json_takes_only_what_the_standard_does(void **state)
 {
 	static const char *const bad[] = {
-		"NaN", "-Infinity", "01",     "1.",	 ".5",	    "1e",   "+1",
-		"-",   "TRUE",	    "\"\t\"", "{'a':1}", "\"\\x\"", "\"\\", "\"\\u12\"",
+		"NaN",	 "-Infinity", "01",	"1.",	   ".5",      "1e",   "+1",
+		"-",	 "TRUE",      "\"\t\"", "{'a':1}", "\"\\x\"", "\"\\", "\"\\u12\"",
+		"-01",	 "1.e3",      "-.5",	"1e+",	   "nan",     "[1,]", "{\"a\":1,}",
+		"/**/1", "1 2",	      "1-2",	"[1.2.3]", "nulL",
 	};
 	struct json_object *json;
 
@@ -146,7 +148,7 @@ static void json_takes_only_what_the_standard_does(void **state)
 			fail_msg("'%s' passed", bad[i]);
 }
 
-/* json-c's own reader is the oracle, and what we write reads back the same. */
+/* Our strictness takes nothing valid from json-c, and what is written reads back the same. */
 static void json_reads_as_json_c_does(void **state)
 {
 	static const char text[] = "{ \"a\" : [ 0, -7, 18446744073709551615, -9223372036854775808, "
@@ -164,6 +166,18 @@ static void json_reads_as_json_c_does(void **state)
 	assert_contains(buf_string(&out), "1.50,-2E+3,[],{}],\"\":null,");
 	again = json_tokener_parse(buf_string(&out));
 	assert_true(json_object_equal(again, theirs));
+}
+
+static void json_is_written_as_text_whatever_was_read(void **state)
+{
+	static const char text[] = "{\"\xff\":\"\x7f \xc2\x9b \\u001b \xc3 / \\\" \xc3\xa9\"}";
+	CLEANUP(json_object_putp) struct json_object *json = NULL;
+	CLEANUP(buf_done) struct buf out = { 0 };
+
+	assert_int_equal(json_parse(text, strlen(text), &json, NULL), 0);
+	buf_add_json(&out, json);
+	assert_string_equal(buf_string(&out),
+			    "{\"" BAD "\":\"\\u007f \\u009b \\u001b " BAD " / \\\" \xc3\xa9\"}\n");
 }
 
 static void json_setters_and_getters_agree(void **state)
@@ -203,6 +217,7 @@ int main(void)
 		cmocka_unit_test(json_is_one_whole_value),
 		cmocka_unit_test(json_takes_only_what_the_standard_does),
 		cmocka_unit_test(json_reads_as_json_c_does),
+		cmocka_unit_test(json_is_written_as_text_whatever_was_read),
 		cmocka_unit_test(json_setters_and_getters_agree),
 	};
 
