@@ -24,6 +24,7 @@ enum call {
 	CALL_RENAME,
 	CALL_ALLOC,
 	CALL_LARGE_ALLOC,
+	CALL_SYNC,
 };
 
 static volatile struct plan {
@@ -62,6 +63,7 @@ WRAP(openat64, fails(CALL_OPEN), -1)
 WRAP(opendir, fails(CALL_OPEN), 0)
 WRAP(event_add, !b && fails(CALL_EVENT_ADD), -1) /* of a descriptor, not a timer */
 WRAP(perf_decode_sample, fails(CALL_DECODE), -errno)
+WRAP(aio_fsync64, fails(CALL_SYNC), -1)
 WRAP(renameat, fails(CALL_RENAME), -1)
 
 WRAP(malloc, a >= 65536 && fails(CALL_LARGE_ALLOC), 0)

@@ -164,6 +164,16 @@ def test_a_failed_write_leaves_the_old_state_file_whole_and_is_told(start_daemon
     assert json.loads(path.read_text())["sessions"][0]["spec"]["period"] == 11
 
 
+def test_the_state_file_is_synced_before_its_rename_and_its_folder_after(start_daemon, scratch):
+    daemon, faults = start_faulty(start_daemon, scratch)
+    path = restart(daemon, {"format": 1, "sessions": [entry()]})
+    for skip, renamed in (0, False), (1, True):
+        with faults.failing("sync", errno.EIO, skip):
+            status = daemon.call("session.set", name="s", period=99)
+        assert "Input/output error" in status["notices"][-1]
+        assert ('"period":99' in path.read_text()) == renamed
+
+
 def test_a_client_in_another_pid_namespace_is_refused_pids(daemon):
     faulter = Faulter(daemon)
     live.start(daemon, faulter)

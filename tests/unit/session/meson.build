@@ -4,3 +4,18 @@ unit_tests += {
 }
 unit_tests += {'session_timer': [files('test_timer.c'), daemon]}
 unit_tests += {'history_pack': [files('test_pack.c', '../record/random_record.c'), daemon]}
+unit_tests += {'policy': [files('test_policy.c'), daemon]}
+
+scripted_args = []
+foreach name : ['perf_tracker', 'machine_new', 'procfs_processes', 'hotplug_poll', 'peer_identify']
+  scripted_args += '-Wl,--wrap=' + name
+endforeach
+scripted = declare_dependency(sources: files('script.c'), link_args: scripted_args,
+  dependencies: [daemon, machine_trees])
+unit_tests += {
+  'session_states': [files('test_states.c'), scripted],
+  'session_barrier': [files('test_barrier.c'), scripted],
+  'delivery': [files('test_delivery.c'), scripted],
+  'kernel_names': [files('test_kernel_names.c'),
+    [scripted, declare_dependency(link_args: '-Wl,--wrap=fopen64')]],
+}
