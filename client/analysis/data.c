@@ -20,7 +20,9 @@ static int data_take(void *state, const struct hit *hit)
 		return 0;
 	datum = symbols_sample_data(hit->symbols, hit->process, hit->sample);
 	object = tally_count(tallies, tally_event(tallies, hit), FACET_OBJECT,
-			     (uintptr_t)datum.object, 0, hit);
+			     (uintptr_t)(datum.object->group ?: datum.object), 0, hit);
+	if (datum.object->group)
+		tally_count(tallies, object, FACET_STACK, (uintptr_t)datum.object, 0, hit);
 	tally_time(tallies, object, hit);
 	tally_site(tallies, object, FACET_SITE, hit_access(hit), hit);
 	tally_thread(tallies, object, hit);
@@ -41,6 +43,17 @@ static void describe_member(struct answer *answer, const struct tally *member,
 	json_set_uint(json, "offset", member->key[1]);
 }
 
+static void describe_stack(struct answer *answer, const struct tally *part,
+			   struct json_object *json)
+{
+	const struct object *stack = tally_key(part);
+
+	json_set_string(json, "object", stack->name->str);
+	json_set_uint(json, "pid", stack->pid);
+	json_set_uint(json, "tid", stack->tid);
+	json_set_uint(json, "size", stack->size);
+}
+
 static void describe_object(struct answer *answer, const struct tally *row,
 			    struct json_object *json)
 {
@@ -56,19 +69,52 @@ static void describe_object(struct answer *answer, const struct tally *row,
 		json_set_string(json, "declared", object->declared->text->str);
 	if (object->pid)
 		json_set_uint(json, "pid", object->pid);
+	if (object->shared)
+		json_set_bool(json, "shared", true);
 	tally_list_sites(answer, row, FACET_SITE, json, "code");
+	tally_list(answer, row, FACET_STACK, describe_stack, json, "stacks");
 	tally_list(answer, row, FACET_MEMBER, describe_member, json, "members");
 	tally_list(answer, row, FACET_LEVEL, level_to_json, json, "levels");
 	tally_list_threads(answer, row, json);
 }
 
+static const struct object *group_of(const struct tally *row)
+{
+	return ((const struct object *)tally_key(row))->group;
+}
+
+/* Anonymous memory may turn out to be a thread's stack after it got a row of its own. */
+static void gather_stacks(struct tallies *tallies, struct tally *event)
+{
+	struct tally *gathered = NULL, *row;
+
+	for (struct tally **link = &event->first; (row = *link);) {
+		if (row->facet == FACET_OBJECT && group_of(row)) {
+			*link = row->next;
+			row->next = gathered;
+			gathered = row;
+		} else {
+			link = &row->next;
+		}
+	}
+	for (; gathered; gathered = gathered->next) {
+		row = tally_get(tallies, event, FACET_OBJECT, (uintptr_t)group_of(gathered), 0);
+		tally_merge(tallies, row, gathered);
+		tally_add_sums(tally_get(tallies, row, FACET_STACK, gathered->key[0], 0), gathered);
+	}
+}
+
 static void data_answer(void *state, struct answer *answer)
 {
-	const struct tallies *tallies = state;
-	struct json_object *first = tallies_answer(
+	struct tallies *tallies = state;
+	struct json_object *first;
+
+	tally_for_each(event, &tallies->root, FACET_EVENT)
+		gather_stacks(tallies, event);
+	answer->failed |= tallies->failed;
+	first = tallies_answer(
 		tallies, answer,
 		&(struct event_rows){ "objects", FACET_OBJECT, FACET_EVENT, describe_object });
-
 	answer_used(answer, tallies->root.samples, "data address");
 	if (!first) {
 		buf_puts(&answer->summary, answer_no_addresses(answer));

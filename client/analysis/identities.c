@@ -277,7 +277,9 @@ struct place hit_place(const struct hit *hit)
 	if (address >> 63)
 		return (struct place){ KERNEL_SPACE, address };
 	mapping = process_find(hit->process, address);
-	if (!mapping || !(mapping->what->prot & MAP_IS_SHARED) || !mapping->what->id.inode)
+	if (!mapping || !(mapping->what->prot & MAP_IS_SHARED) ||
+	    /* The inode of System V memory is its id, which may be 0. */
+	    (!mapping->what->id.inode && !startswith(mapping->path->str, "/SYSV")))
 		return (struct place){ hit->thread->space, address };
 
 	id = &mapping->what->id;

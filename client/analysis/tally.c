@@ -56,10 +56,35 @@ struct tally *tally_get(struct tallies *tallies, struct tally *parent, enum face
 			 &(struct tally){ .parent = parent, .key = { key, key2 }, .facet = facet });
 }
 
+static void tally_add_latency(struct tallies *tallies, struct tally *tally, uint64_t key,
+			      uint64_t weight)
+{
+	uint64_t sum;
+
+	if (__builtin_add_overflow((uintptr_t)table_get(&tally->latencies, key), weight, &sum))
+		sum = UINT64_MAX;
+	tallies->failed = table_put(&tally->latencies, key, (void *)(uintptr_t)sum) < 0;
+}
+
+void tally_merge(struct tallies *tallies, struct tally *into, const struct tally *from)
+{
+	tally_add_sums(into, from);
+	into->code = into->code ?: from->code;
+	if (facet_is_timed(from->facet)) {
+		table_for_each(slot, &from->latencies)
+			if (!tallies->failed)
+				tally_add_latency(tallies, into, slot->key, (uintptr_t)slot->value);
+	}
+	for (const struct tally *part = from->first; part; part = part->next)
+		tally_merge(tallies,
+			    tally_get(tallies, into, part->facet, part->key[0], part->key[1]),
+			    part);
+}
+
 /* The table leads from cycles plus 1, or from UNTIMED, to a sum of periods. */
 void tally_time(struct tallies *tallies, struct tally *tally, const struct hit *hit)
 {
-	uint64_t key = UNTIMED, sum;
+	uint64_t key = UNTIMED;
 
 	if (!hit_is_timed(hit) || tallies->failed)
 		return;
@@ -69,9 +94,7 @@ void tally_time(struct tallies *tallies, struct tally *tally, const struct hit *
 			key &= -BIT(64 - __builtin_clzll(key) - LATENCY_BITS);
 		key++;
 	}
-	if (__builtin_add_overflow((uintptr_t)table_get(&tally->latencies, key), hit->weight, &sum))
-		sum = UINT64_MAX;
-	tallies->failed = table_put(&tally->latencies, key, (void *)(uintptr_t)sum) < 0;
+	tally_add_latency(tallies, tally, key, hit->weight);
 }
 
 struct tally *tally_event(struct tallies *tallies, const struct hit *hit)

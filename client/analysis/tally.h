@@ -14,6 +14,7 @@ enum facet {
 	FACET_SOURCE, /* a data source word */
 	FACET_OBJECT, /* struct object */
 	FACET_MEMBER, /* struct object, offset */
+	FACET_STACK, /* struct object */
 	FACET_THREAD, /* struct known_thread */
 	FACET_FUNCTION, /* struct function */
 	FACET_SITE, /* struct function, struct source_line */
@@ -107,6 +108,9 @@ static inline bool hit_is_timed(const struct hit *hit)
 
 /* Keeps @hit's latency for the percentiles of @tally. */
 void tally_time(struct tallies *tallies, struct tally *tally, const struct hit *hit);
+
+/* Adds all that @from has counted, also in its parts, to @into. */
+void tally_merge(struct tallies *tallies, struct tally *into, const struct tally *from);
 
 /* These count @hit under the root by its event, and under @parent by its thread or its code.
  * A sample that names no thread gives NULL. */

@@ -10,6 +10,7 @@
 #define OFFSETS_SHOWN 4 /* of a cache line, and more until they have this share of its HitM: */
 #define OFFSETS_SHARE 0.9
 #define OFFSETS_MAX 16
+#define STACKS_SHOWN 3
 
 #define SORTS_COMMON (BIT(SORT_COST) | BIT(SORT_SAMPLES))
 #define SORTS_NAMED (SORTS_COMMON | BIT(SORT_LATENCY) | BIT(SORT_NAME))
@@ -101,6 +102,24 @@ static void cells_cost(struct sheet *sheet, struct json_object *answer, struct j
 	sheet_count(sheet, latency, "p99");
 }
 
+/* The busiest of the thread stacks that @row adds up. Their shares, in JSON, are of that row. */
+static void draw_stacks(struct sheet *sheet, struct json_object *answer, struct json_object *row)
+{
+	for (size_t i = 0; i < MIN(list_length(row, "stacks"), STACKS_SHOWN); i++) {
+		struct json_object *stack = list_at(row, "stacks", i);
+
+		sheet_row(sheet, NULL);
+		sheet_cell(sheet, "%s", "");
+		sheet_count(sheet, stack, "samples");
+		sheet_count(sheet, period_varied(answer) ? stack : NULL, "estimate");
+		for (int column = 0; column < 3; column++)
+			sheet_cell(sheet, "%s", "");
+		sheet_cell(sheet, "  %s", json_get_string(stack, "object"));
+		sheet_cell(sheet, "%s", "");
+		cell_size(sheet, stack, "size");
+	}
+}
+
 /* A table for each event that has rows in the list @key. */
 static void draw_events(struct sheet *sheet, struct json_object *answer, const char *key,
 			const char *titles, void (*cells)(struct sheet *, struct json_object *))
@@ -123,6 +142,9 @@ static void draw_events(struct sheet *sheet, struct json_object *answer, const c
 		sheet_row(sheet, row);
 		cells_cost(sheet, answer, row);
 		cells(sheet, row);
+		/* One screen has room for them once. */
+		if (streq(event, json_get_string(list_at(answer, key, 0), "event")))
+			draw_stacks(sheet, answer, row);
 	}
 	sheet_table_end(sheet);
 }

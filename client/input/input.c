@@ -312,7 +312,8 @@ static int input_open_live(struct input *input, struct error *err)
 		input->pipeline.options.fields = NULL; /* the stages need whole samples */
 	if (parser_new(&input->parser) < 0)
 		return error_oom(err);
-	return live_new(&input->live, &input->pipeline.options, err);
+	return live_new(&input->live, &input->pipeline.options,
+			symbols_held_files(input->pipeline.symbols), err);
 }
 
 static int pipeline_init(struct pipeline *pipeline, const struct input_options *options,

@@ -5,6 +5,7 @@
 #include "ui/diag.h"
 #include "ui/interrupt.h"
 #include "input/live.h"
+#include "input/read_ahead.h"
 #include "input/rpc.h"
 #include "symbols/breakpoint.h"
 #include "input/exec_stop.h"
@@ -16,6 +17,8 @@ struct live {
 	const char *socket;
 	struct dsd_client *client;
 	struct command *command;
+	struct held_files *held;
+	struct read_ahead *ahead;
 	bool stopping;
 };
 
@@ -54,7 +57,10 @@ static int live_begin(struct live *live, const struct input_options *options, st
 		return r;
 	r = options->session ? dsd_client_watch(live->client, buf_string(&text))
 			     : dsd_client_record(live->client, buf_string(&text));
-	return r < 0 ? rpc_error(live->client, r, err) : interrupt_catch(err);
+	if (r < 0)
+		return rpc_error(live->client, r, err);
+	r = options->symbols ? read_ahead_new(&live->ahead, live_fd(live), live->held, err) : 0;
+	return r ?: interrupt_catch(err);
 }
 
 /* Starts the command under @stop, and looks the names up in its program, else its libraries. */
@@ -116,7 +122,8 @@ static int live_start_named(struct live *live, const struct input_options *optio
 	return r;
 }
 
-int live_new(struct live **ret, const struct input_options *options, struct error *err)
+int live_new(struct live **ret, const struct input_options *options, struct held_files *held,
+	     struct error *err)
 {
 	CLEANUP(live_freep) struct live *live = calloc(1, sizeof(*live));
 	int r = 0;
@@ -124,6 +131,7 @@ int live_new(struct live **ret, const struct input_options *options, struct erro
 	if (!live)
 		return error_oom(err);
 	live->socket = options->socket;
+	live->held = held;
 	if (!options->session && !options->command && !options->spec.n_pids &&
 	    !spec_is_wide(&options->spec))
 		return error_usage(err, "nothing to sample; give `-- COMMAND`, -p PID, -C CPUS, "
@@ -144,6 +152,7 @@ struct live *live_free(struct live *live)
 {
 	if (!live)
 		return NULL;
+	read_ahead_free(live->ahead);
 	dsd_client_free(live->client);
 	command_free(live->command);
 	free(live);

@@ -4,10 +4,12 @@
 
 #include "input/options.h"
 
+struct held_files;
 struct live;
 
-/* On success the command runs, and interrupts are caught. */
-int live_new(struct live **ret, const struct input_options *options, struct error *err);
+/* On success the command runs, and interrupts are caught. With symbols, it fills @held. */
+int live_new(struct live **ret, const struct input_options *options, struct held_files *held,
+	     struct error *err);
 /* Hangs up, and ends the command if it still runs. */
 struct live *live_free(struct live *live);
 DEFINE_CLEANUP(struct live, live_free)

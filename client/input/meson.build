@@ -4,6 +4,7 @@ dsctl_sources += files(
   'exec_stop.c',
   'input.c',
   'live.c',
+  'read_ahead.c',
   'rpc.c',
   'stages/build_ids.c',
   'stages/filter.c',

@@ -187,6 +187,21 @@ bool binary_bias(const struct binary *binary, const struct mapping *mapping, uin
 	return false;
 }
 
+bool binary_bias_after_code(const struct binary *binary, const struct mapping *mapping,
+			    uint64_t *ret)
+{
+	for (size_t i = 1; i < binary->n_segments; i++) {
+		const struct segment *segment = &binary->segments[i];
+
+		if (segment[-1].executable && segment->offset - mapping->offset < PAGE_BYTES) {
+			*ret = mapping->start - mapping->offset + segment->offset -
+			       segment->span.start;
+			return true;
+		}
+	}
+	return false;
+}
+
 const struct segment *binary_segment(const struct binary *binary, uint64_t address)
 {
 	for (size_t i = 0; i < binary->n_segments; i++)

@@ -18,7 +18,7 @@
 /* mem:NAME[PATH][+OFFSET][/LENGTH][:ACCESS], as in mem:table[3].hits+4/4:w */
 struct breakpoint_request {
 	char target[TARGET_BYTES_MAX]; /* all up to the length, for messages */
-	char name[TARGET_BYTES_MAX], path[TARGET_BYTES_MAX];
+	char name[TARGET_BYTES_MAX], path[TARGET_BYTES_MAX]; /* see request_cut() */
 	uint64_t offset;
 	bool has_length, executes;
 };
@@ -60,19 +60,35 @@ bool breakpoints_named(const struct spec *spec)
 	return false;
 }
 
+/* A name may hold the :: of C++, and the slashes of a Go package, as in net/http.DefaultClient. */
 static size_t target_length(const char *s)
 {
 	size_t len = strcspn(s, ":/,}");
 
-	while (startswith(s + len, "::"))
-		len += 2 + strcspn(s + len + 2, ":/,}");
-	return len;
+	for (;; len += strcspn(s + len, ":/,}")) {
+		if (startswith(s + len, "::"))
+			len += 2;
+		else if (s[len] == '/' && isalpha((unsigned char)s[len + 1]) &&
+			 s[len + strcspn(s + len, ".:,}=")] == '.')
+			len++;
+		else
+			return len;
+	}
+}
+
+/* Only the symbols tell where the name ends and the path begins, since Go's names have dots. */
+static void request_cut(struct breakpoint_request *request, size_t name_len)
+{
+	const char *path = request->target + name_len;
+
+	snprintf(request->name, TARGET_BYTES_MAX, "%.*s", (int)name_len, request->target);
+	snprintf(request->path, TARGET_BYTES_MAX, "%.*s", (int)strcspn(path, "+"), path);
 }
 
 static int request_parse(struct breakpoint_request *request, const char *s, struct error *err)
 {
-	int len = (int)target_length(s), name_len, path_len;
-	const char *rest = s + len, *target = request->target;
+	int len = (int)target_length(s);
+	const char *rest = s + len, *plus;
 
 	if (len >= TARGET_BYTES_MAX)
 		return error_set(err, -EINVAL, REASON_INVALID,
@@ -82,17 +98,11 @@ static int request_parse(struct breakpoint_request *request, const char *s, stru
 	*request = (struct breakpoint_request){ .has_length = *rest == '/' &&
 							      isdigit((unsigned char)rest[1]) };
 	snprintf(request->target, TARGET_BYTES_MAX, "%.*s", len, s);
-	name_len = (int)strcspn(target, ".[+");
-	path_len = (int)strcspn(target + name_len, "+");
-	snprintf(request->name, TARGET_BYTES_MAX, "%.*s", name_len, target);
-	snprintf(request->path, TARGET_BYTES_MAX, "%.*s", path_len, target + name_len);
+	plus = strchr(request->target, '+');
 
 	rest += request->has_length ? strcspn(rest, ":,}") : 0;
 	request->executes = *rest == ':' && memchr(rest + 1, 'x', strspn(rest + 1, "rwx"));
-	if (!target[name_len + path_len])
-		return 0;
-	return parse_uint(target + name_len + path_len + 1, "the offset of a breakpoint",
-			  &request->offset, err);
+	return plus ? parse_uint(plus + 1, "the offset of a breakpoint", &request->offset, err) : 0;
 }
 
 static void program_done(struct program *program)
@@ -127,9 +137,10 @@ static bool parse_code_mapping(char *line, pid_t pid, struct loaded *ret)
 static int program_read(struct program *program, const char *symfs, struct error *err)
 {
 	char path[64], exe[PATH_MAX] = "", *rest, *line;
+	const uint32_t tid = process_living_thread((uint32_t)program->pid);
 	int r;
 
-	snprintf(path, sizeof(path), "/proc/%d/maps", program->pid);
+	snprintf(path, sizeof(path), "/proc/%u/maps", tid);
 	r = file_read(AT_FDCWD, path, MAPS_BYTES_MAX, &program->maps);
 	if (r == -ENOENT)
 		return error_set(err, -ESRCH, REASON_NOT_FOUND, "there is no process %d",
@@ -140,7 +151,7 @@ static int program_read(struct program *program, const char *symfs, struct error
 				 "give its address",
 				 path, strerror(-r));
 
-	snprintf(path, sizeof(path), "/proc/%d/exe", program->pid);
+	snprintf(path, sizeof(path), "/proc/%u/exe", tid);
 	if (readlink(path, exe, sizeof(exe) - 1) < 0)
 		exe[0] = '\0';
 	program->store.live = true;
@@ -176,6 +187,14 @@ static struct binary *program_binary(struct program *program, struct loaded *loa
 	return loaded->binary;
 }
 
+/* What compilers add to the name of a static variable, or of a function that they have adapted. */
+static bool is_compilers_suffix(const char *s)
+{
+	return *s == '.' && (isdigit((unsigned char)s[1]) || startswith(s, ".constprop.") ||
+			     startswith(s, ".isra.") || startswith(s, ".part.") ||
+			     startswith(s, ".lto_priv.") || startswith(s, ".llvm."));
+}
+
 /*
  * 2 if @symbol is called @name; 1 if it is so within some namespace, class or function, or in an
  * older version of its library; else 0.
@@ -191,7 +210,7 @@ static int symbol_matches(struct store *store, const struct symbol *symbol, cons
 		return 0;
 	if (rest && (!*rest || startswith(rest, "@@")))
 		return 2;
-	if (rest && (*rest == '.' || *rest == '@'))
+	if (rest && (is_compilers_suffix(rest) || *rest == '@'))
 		return 1;
 
 	whole = store_demangled(store, symbol->name);
@@ -239,6 +258,21 @@ static int find_symbol(struct binary *binary, const struct breakpoint_request *r
 	return !!best;
 }
 
+/* The same, for the longest start of the target that is a name. It leaves @request cut there. */
+static int find_longest(struct binary *binary, struct breakpoint_request *request, uint64_t bias,
+			bool locals, struct symbol **ret, struct error *err)
+{
+	int r = 0;
+
+	for (size_t len = strcspn(request->target, "+"); len && r == 0; len--) {
+		if (!strchr(".[+", request->target[len]))
+			continue;
+		request_cut(request, len);
+		r = find_symbol(binary, request, bias, locals, ret, err);
+	}
+	return r;
+}
+
 /* Narrows @span, which is all of @symbol, to the part that @request names. */
 static int find_part(struct binary *binary, struct symbol *symbol,
 		     const struct breakpoint_request *request, struct span *span, struct error *err)
@@ -269,14 +303,17 @@ static int find_part(struct binary *binary, struct symbol *symbol,
 	return 0;
 }
 
-static int not_found(const struct program *program, const struct breakpoint_request *request,
+static int not_found(const struct program *program, struct breakpoint_request *request,
 		     struct error *err)
 {
 	const struct binary *exe = program->n_files ? program->files[0].binary : NULL;
 	struct suggestion near = { .word = request->name };
 	const char *kind = request->executes ? "function" : "global variable";
 	const struct symbol_list *list;
+	GElf_Shdr header;
+	const bool is_go = exe && elf_file_section(&exe->file, ".go.buildinfo", &header);
 
+	request_cut(request, strcspn(request->target, is_go ? "[+" : ".[+"));
 	if (!exe)
 		return error_set(err, -ENOENT, REASON_NOT_FOUND,
 				 "cannot look up '%s', since the program of process %d cannot be "
@@ -300,10 +337,10 @@ static int not_found(const struct program *program, const struct breakpoint_requ
 }
 
 /*
- * Where in the process the part that @request names lies, before its offset. What any library
- * exports goes before what one keeps to itself, as the loader does its own strlen().
+ * Where in the process the part that @request names lies, before its offset. A name that any
+ * library exports wins over a local one, such as the loader's private strlen().
  */
-static int program_find(struct program *program, const struct breakpoint_request *request,
+static int program_find(struct program *program, struct breakpoint_request *request,
 			struct span *ret, struct error *err)
 {
 	for (size_t turn = 0; turn < 2 * program->n_files; turn++) {
@@ -315,7 +352,7 @@ static int program_find(struct program *program, const struct breakpoint_request
 
 		if (!binary || !binary_bias(binary, &program->files[i].mapping, &bias))
 			continue;
-		r = find_symbol(binary, request, bias, !i || turn != i, &symbol, err);
+		r = find_longest(binary, request, bias, !i || turn != i, &symbol, err);
 		if (r < 0)
 			return r;
 		if (r == 0)

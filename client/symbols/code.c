@@ -44,10 +44,26 @@ static const struct code *compiled_code(struct symbols *symbols, const struct pr
 					uint64_t address)
 {
 	struct space *space = symbols_space(symbols, process);
+	const struct region *region = space ? space_region(space, address) : NULL;
 
 	if (space && !space->jit)
-		space->jit = jit_new(&symbols->store, process->pid);
-	return space && space->jit ? jit_code(space->jit, address, symbols->time) : NULL;
+		space->jit = jit_new(&symbols->store, process->pid, NULL);
+	if (!space || !space->jit)
+		return NULL;
+	return jit_code(space->jit, address, symbols->time, !region || region->inherited);
+}
+
+static const struct code *copied_code(struct symbols *symbols, const struct process *process,
+				      const struct mapping *mapping, uint64_t address)
+{
+	uint64_t bias;
+	struct binary *binary = symbols_copied_code(symbols, process, mapping, &bias);
+	const struct segment *segment = binary ? binary_segment(binary, address - bias) : NULL;
+
+	if (!segment || !segment->executable)
+		return NULL;
+	return binary_code(binary, address - bias - segment->span.start + segment->offset,
+			   placeholder(symbols, binary->path)->function);
 }
 
 /* Clears *@lasting if the answer may change while the mappings do not. */
@@ -64,13 +80,21 @@ static const struct code *look_up(struct symbols *symbols, const struct process 
 		fallback = image->placeholder;
 	}
 
-	if (!image || may_be_jit(image->path->str)) {
-		*lasting = !symbols->store.live;
+	if (!image || may_be_jit(image->path->str))
 		code = compiled_code(symbols, process, address);
-		/* A program may also be run from a memfd. */
-		if (code || !image || !image->id.build_id_len)
-			return code ?: fallback;
-	}
+	*lasting = !symbols->store.live;
+	if (code || !image)
+		return code ?: fallback;
+
+	/* Huge pages may also come from a file, which is deleted at once. */
+	if (may_be_jit(image->path->str) || path_length(image->path->str) < image->path->len)
+		code = copied_code(symbols, process, mapping, address);
+	/* A program may also be run from a memfd. */
+	if (!code && may_be_jit(image->path->str) && !image->id.build_id_len)
+		return fallback;
+	*lasting = true;
+	if (code)
+		return code;
 
 	binary = symbols_binary(symbols, process, mapping);
 	if (binary)

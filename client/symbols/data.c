@@ -1,7 +1,10 @@
 /* SPDX-License-Identifier: MIT */
 /* From a data address to its object, and from there to words. */
+#include <inttypes.h>
+
 #include "record/digits.h"
-#include "symbols/internal.h"
+#include "symbols/remap.h"
+#include "symbols/thread_stacks.h"
 
 /* How many mappings may lie between a file's code and its data. */
 #define NEIGHBOURS_MAX 8
@@ -15,7 +18,13 @@ struct lookup {
 	const struct process *process;
 	uint64_t address;
 	struct span same; /* where the answer would be the same; each step narrows it */
-	bool lacks_file;
+	bool lacks_file, may_be_stack, read_only_data;
+};
+
+/* The object of a file, or of shared memory. */
+struct file_object {
+	struct object object;
+	struct file_id id;
 };
 
 static void narrow(struct lookup *lookup, uint64_t start, uint64_t end)
@@ -28,22 +37,10 @@ static struct datum datum_at(const struct object *object, uint64_t offset)
 	return (struct datum){ object, offset, true };
 }
 
-static bool is_file(const struct mapping *mapping)
-{
-	return mapping->what->has_offsets && mapping->what->path->str[0] == '/' &&
-	       !path_is_anonymous(mapping->what->path->str);
-}
-
-static bool is_code(const struct mapping *mapping)
-{
-	uint32_t prot = mapping->what->prot;
-
-	return (prot & MAP_EXEC) || !(prot & MAP_PROT_KNOWN);
-}
-
 /*
  * The nearest executable mapping of the same file, in the direction of @step. Only that one tells
  * where the file was loaded: data segments may share their first page of the file with others.
+ * It may have been replaced by a copy, so the first mapping of anything else counts too.
  */
 static const struct mapping *code_beside(const struct process *process,
 					 const struct mapping *mapping, int step)
@@ -51,30 +48,54 @@ static const struct mapping *code_beside(const struct process *process,
 	size_t i = (size_t)(mapping - process->mappings);
 
 	for (int n = 0; n < NEIGHBOURS_MAX && i < process->n_mappings; n++, i += (size_t)step) {
-		if (process->mappings[i].what->path != mapping->what->path)
-			break;
-		if (is_code(&process->mappings[i]))
+		if (mapping_is_code(&process->mappings[i]))
 			return &process->mappings[i];
+		if (process->mappings[i].path != mapping->path)
+			break;
 	}
 	return NULL;
 }
 
+/* The binary that @file is a mapping of, and where it is loaded, going by the code beside it. */
+static struct binary *loaded_binary(struct lookup *lookup, const struct mapping *file, int step,
+				    uint64_t *ret_bias)
+{
+	const struct mapping *code = code_beside(lookup->process, file, step);
+	struct binary *binary;
+
+	if (!code)
+		return NULL;
+	if (code->path != file->path) {
+		binary = mapping_is_file(code) && path_length(code->path->str) == code->path->len
+				 ? NULL
+				 : symbols_copied_code(lookup->symbols, lookup->process, code,
+						       ret_bias);
+		if (!binary || !streq(binary->path->str, file->path->str))
+			return NULL;
+	} else {
+		binary = symbols_binary(lookup->symbols, lookup->process, code);
+		lookup->lacks_file |= !binary;
+		if (!binary || !binary_bias(binary, code, ret_bias))
+			return NULL;
+	}
+	lookup->lacks_file |= !binary->symtab.complete;
+	return binary;
+}
+
 /* With @zeroed, only the part of a segment that is not in the file counts. */
-static bool name_in_binary(struct lookup *lookup, const struct mapping *code, bool zeroed,
+static bool name_in_binary(struct lookup *lookup, const struct mapping *file, int step, bool zeroed,
 			   struct datum *ret)
 {
-	struct binary *binary =
-		code ? symbols_binary(lookup->symbols, lookup->process, code) : NULL;
+	uint64_t bias = 0, address, end;
+	struct binary *binary = loaded_binary(lookup, file, step, &bias);
 	const struct segment *segment;
 	const struct global *global;
 	const struct object *bss;
 	struct symbol *symbol;
-	uint64_t bias, address, end;
 	struct span same;
 	bool in_file;
 
-	lookup->lacks_file |= code && (!binary || !binary->symtab.complete);
-	if (!binary || !binary_bias(binary, code, &bias))
+	if (!binary)
 		return false;
 
 	address = lookup->address - bias;
@@ -97,29 +118,93 @@ static bool name_in_binary(struct lookup *lookup, const struct mapping *code, bo
 	return global || bss;
 }
 
-static const struct object *path_object(struct symbols *symbols, struct image *image)
+static struct file_object *file_object_get(struct symbols *symbols, const char *path,
+					   const struct file_id *id, uint64_t number)
+{
+	const uint64_t words[] = { hash_bytes(path, path_length(path)), number,
+				   number ? (uint64_t)id->major << 32 | id->minor : 0 };
+	const uint64_t key = hash_bytes(words, sizeof(words));
+	struct file_object *file = table_get(&symbols->files, key);
+
+	if (file)
+		return file;
+	file = store_alloc(&symbols->store, sizeof(*file));
+	if (!file || table_put(&symbols->files, key, file) < 0)
+		return NULL;
+	file->id = *id;
+	return file;
+}
+
+/*
+ * A path is one object, also once it is deleted. Only the inode tells apart the pieces of shared
+ * memory that have one name, but a record that has a build id has no inode.
+ */
+static struct object *path_object(struct symbols *symbols, const struct image *image, bool shared)
 {
 	const struct text *path = image->path;
-	bool file = path->str[0] == '/';
+	const struct file_id *id = &image->id;
+	struct file_object *file = file_object_get(symbols, path->str, id, 0);
 
-	if (!image->as_data)
-		image->as_data = table_get(&symbols->files, (uintptr_t)path);
-	if (!image->as_data && table_put(&symbols->files, (uintptr_t)path, &image->object) == 0) {
-		image->object = (struct object){ file ? OBJECT_FILE : OBJECT_SPECIAL, path,
-						 file ? path : NULL };
-		image->as_data = &image->object;
-	}
-	return image->as_data;
+	if (file && shared &&
+	    (file->id.inode != id->inode || file->id.major != id->major ||
+	     file->id.minor != id->minor))
+		file = file_object_get(symbols, path->str, id, id->inode + 1);
+	if (file && !file->object.name)
+		file->object = path->str[0] == '/' ? (struct object){ OBJECT_FILE, path, path }
+						   : (struct object){ OBJECT_SPECIAL, path };
+	if (file)
+		file->object.shared |= shared;
+	return file ? &file->object : NULL;
 }
 
 static struct datum name_by_path(struct lookup *lookup, const struct mapping *mapping)
 {
 	struct image *image = symbols_image(lookup->symbols, lookup->process, mapping);
-	const struct object *object = image ? path_object(lookup->symbols, image) : NULL;
+	const bool shared = mapping_is_file(mapping) && (mapping->what->prot & MAP_IS_SHARED);
 
-	if (object && object->kind == OBJECT_FILE)
-		return datum_at(object, lookup->address - mapping->start + mapping->offset);
-	return (struct datum){ object ?: &lookup->symbols->unknown_object };
+	if (image && !image->as_data)
+		image->as_data = path_object(lookup->symbols, image, shared);
+	if (!image || !image->as_data)
+		return (struct datum){ &lookup->symbols->unknown_object };
+	if (image->as_data->kind == OBJECT_FILE)
+		return datum_at(image->as_data, lookup->address - mapping->start + mapping->offset);
+	return (struct datum){ image->as_data };
+}
+
+/* Shared anonymous memory is a file without a name. It is called after where it was first seen. */
+static struct datum name_shared(struct lookup *lookup, const struct mapping *mapping)
+{
+	const struct file_id *id = &mapping->what->id;
+	const uint64_t start = mapping->start - mapping->offset;
+	struct symbols *symbols = lookup->symbols;
+	struct file_object *file = file_object_get(symbols, PATH_ANONYMOUS, id, id->inode ?: start);
+
+	if (file && !file->object.name)
+		file->object = (struct object){
+			.kind = OBJECT_ANONYMOUS,
+			.name = store_printf(&symbols->store, "[anon:0x%" PRIx64 "]", start),
+			.start = start,
+			.shared = true,
+		};
+	if (!file || !file->object.name)
+		return (struct datum){ &symbols->unknown_object };
+	file->object.size = MAX(file->object.size, mapping->end - start);
+	return datum_at(&file->object, lookup->address - start);
+}
+
+static struct datum name_file(struct lookup *lookup, const struct mapping *mapping)
+{
+	const struct mapping *below = code_beside(lookup->process, mapping, -1);
+	const struct mapping *above = code_beside(lookup->process, mapping, 1);
+	struct datum datum;
+
+	if (name_in_binary(lookup, mapping, -1, false, &datum) ||
+	    name_in_binary(lookup, mapping, 1, false, &datum))
+		return datum;
+	lookup->read_only_data = mapping_is_read_only(mapping) &&
+				 !(below && below->path == mapping->path) &&
+				 !(above && above->path == mapping->path);
+	return name_by_path(lookup, mapping);
 }
 
 /* A .bss is anonymous memory that begins where its file's last mapping ends. */
@@ -127,8 +212,7 @@ static bool name_in_bss(struct lookup *lookup, uint64_t start, struct datum *ret
 {
 	const struct mapping *before = process_find(lookup->process, start - 1);
 
-	return before && is_file(before) &&
-	       name_in_binary(lookup, code_beside(lookup->process, before, -1), true, ret);
+	return before && mapping_is_file(before) && name_in_binary(lookup, before, -1, true, ret);
 }
 
 static struct datum look_up(struct lookup *lookup)
@@ -148,20 +232,24 @@ static struct datum look_up(struct lookup *lookup)
 	space = process ? symbols_space(symbols, process) : NULL;
 	if (!space)
 		return (struct datum){ &symbols->unknown_object };
-	if (!mapping)
-		return (struct datum){ space_growing_stack(space, lookup->address)
-					       ?: &symbols->unknown_object };
-
-	if (is_file(mapping)) {
-		if (name_in_binary(lookup, code_beside(process, mapping, -1), false, &datum) ||
-		    name_in_binary(lookup, code_beside(process, mapping, 1), false, &datum))
-			return datum;
-		return name_by_path(lookup, mapping);
+	if (!mapping) {
+		object = space_growing_stack(space, lookup->address);
+		if (!object && remap_may_fill(space, process, lookup->address))
+			object = &symbols->remapped_object;
+		return (struct datum){ object ?: &symbols->unknown_object };
 	}
 
 	region = space_region(space, lookup->address);
 	if (region)
 		narrow(lookup, region->span.start, region->span.end);
+	if (region && region->contradicted)
+		return (struct datum){ &symbols->remapped_object };
+	if (mapping_is_file(mapping))
+		return name_file(lookup, mapping);
+	if (region && (mapping->what->prot & MAP_IS_SHARED))
+		return name_shared(lookup, mapping);
+
+	lookup->may_be_stack = region && region_may_be_stack(space, region);
 	if (name_in_bss(lookup, region ? region->origin.start : mapping->start, &datum))
 		return datum;
 	object = space_object(space, lookup->address);
@@ -186,9 +274,10 @@ static const struct extent *find_extent(struct symbols *symbols, const struct pr
 	lookup = (struct lookup){ symbols, process, address };
 	datum = look_up(&lookup);
 	extent = &symbols->data_cache[symbols->n_data_misses++ % DATA_CACHE_SIZE];
-	*extent = (struct extent){ version,	     lookup.same,
-				   datum.object,     address - datum.offset,
-				   datum.has_offset, lookup.lacks_file };
+	*extent = (struct extent){
+		version,	  lookup.same,	     datum.object,	  address - datum.offset,
+		datum.has_offset, lookup.lacks_file, lookup.may_be_stack, lookup.read_only_data
+	};
 	return extent;
 }
 
@@ -225,6 +314,35 @@ static struct datum given_datum(struct symbols *symbols, const char *s, struct d
 	return (struct datum){ &global->object };
 }
 
+/* Whether @sample shows that what is at its address is not what @extent says. */
+static bool sample_corrects(struct symbols *symbols, const struct process *process,
+			    const struct sample *sample, const struct extent *extent)
+{
+	const struct object *object = extent->object;
+	const bool may_be_gone = object->kind == OBJECT_FILE || object->kind == OBJECT_ANONYMOUS;
+	const bool may_be_own_stack =
+		extent->may_be_stack ? (sample->has & HAS(TID)) && object->tid != sample->tid
+				     : symbols->seeks_stack && object->kind == OBJECT_ANONYMOUS;
+
+	if (may_be_own_stack && thread_stacks_observe_access(symbols, process, sample, extent))
+		return true;
+	return (extent->read_only_data ||
+		(symbols->walk.has_moved && may_be_gone && (sample->has & HAS(IP)) &&
+		 sample->ip == symbols->walk.ip)) &&
+	       remap_contradicts(symbols, process, sample);
+}
+
+static const struct extent *sample_extent(struct symbols *symbols, const struct process *process,
+					  const struct sample *sample)
+{
+	const struct extent *extent = find_extent(symbols, process, sample->addr);
+
+	if (likely(!sample_corrects(symbols, process, sample, extent)))
+		return extent;
+	symbols_forget_extents(symbols);
+	return find_extent(symbols, process, sample->addr);
+}
+
 struct datum symbols_sample_data(struct symbols *symbols, const struct process *process,
 				 const struct sample *sample)
 {
@@ -234,7 +352,9 @@ struct datum symbols_sample_data(struct symbols *symbols, const struct process *
 
 	/* A guest's addresses mean nothing in the host's tables. */
 	if ((sample->has & HAS(ADDR)) && (!(sample->has & HAS(MODE)) || sample->mode <= MODE_USER))
-		extent = find_extent(symbols, process, address);
+		extent = sample_extent(symbols, process, sample);
+	if (unlikely(extent->object == &symbols->remapped_object))
+		return (struct datum){ remap_object(symbols, process, sample) };
 
 	kind = extent->object->kind;
 	if (unlikely(sample->has & HAS(OBJECT)) && kind != OBJECT_GLOBAL &&

@@ -18,8 +18,7 @@ struct image {
 	uint64_t tried; /* the serial of the last process through which it was sought */
 	uint64_t mapped_at; /* when a live stream last told of it, by the wall clock; or 0 */
 	const struct code *placeholder;
-	struct object object; /* as plain data; used in the first image of each path */
-	const struct object *as_data;
+	struct object *as_data;
 };
 
 /* A run of addresses that all lie in one object. */
@@ -29,7 +28,14 @@ struct extent {
 	const struct object *object;
 	uint64_t zero; /* the address of offset 0 */
 	bool has_offset;
-	bool lacks_file; /* a program that might have named it is not to be had */
+	bool lacks_file; /* a program that might have named it is missing or stripped */
+	bool may_be_stack, read_only_data; /* a sample in it may show that it is something else */
+};
+
+/* The last sample in memory that no mapping holds. */
+struct page_walk {
+	uint64_t ip, tid, page;
+	bool has_moved; /* that instruction came there from the page beside it */
 };
 
 struct symbols {
@@ -38,18 +44,22 @@ struct symbols {
 	struct table binaries; /* by path and what the file itself says that it is */
 	struct table spaces; /* by pid */
 	struct table placeholders; /* struct code by dso */
-	struct table files; /* struct object by path */
+	struct table files; /* struct object of files and shared memory; see data.c */
 	struct table given; /* what samples carried, by its texts */
 	struct table outside_headers; /* struct code by the one that it is made from */
 	struct sample_types types;
+	struct table accesses, code_blocks; /* see access.c */
+	bool has_every_mmap; /* the input is the daemon's, which has lost no record of a mapping */
+	struct page_walk walk;
 	struct kallsyms *kallsyms;
+	bool seeks_stack; /* nothing is known yet of where the current sample's thread runs */
 	bool kernel_seen; /* in a sample */
 	uint64_t time; /* of the current sample, or 0 */
 
 	const struct text *kernel_dso;
 	struct function unknown_function;
 	struct code unknown_code;
-	struct object unknown_object, kernel_object;
+	struct object unknown_object, remapped_object, kernel_object;
 
 	/* A process's version is never used again, so these entries need no invalidation. */
 	struct {
@@ -62,7 +72,7 @@ struct symbols {
 		struct image *image;
 	} image_cache[1 << IMAGE_CACHE_BITS];
 
-	/* A stack may change hands without a new version, which empties this one. */
+	/* An object may change without a new version, and this one is then emptied. */
 	struct extent data_cache[DATA_CACHE_SIZE];
 	unsigned int n_data_misses;
 
@@ -80,12 +90,50 @@ static inline bool is_kernel_address(uint64_t address)
 	return address >> 63;
 }
 
-/* All three give NULL when out of memory; the second also if the right file is not to be had. */
+static inline bool mapping_is_file(const struct mapping *mapping)
+{
+	return mapping->path->str[0] == '/' && !path_is_anonymous(mapping->path->str);
+}
+
+static inline bool mapping_is_code(const struct mapping *mapping)
+{
+	return (mapping->what->prot & MAP_EXEC) || !(mapping->what->prot & MAP_PROT_KNOWN);
+}
+
+static inline bool mapping_is_read_only(const struct mapping *mapping)
+{
+	return (mapping->what->prot & (MAP_PROT_KNOWN | MAP_WRITE)) == MAP_PROT_KNOWN;
+}
+
+static inline void symbols_forget_extents(struct symbols *symbols)
+{
+	memset(symbols->data_cache, 0, sizeof(symbols->data_cache));
+}
+
+/* All three give NULL when out of memory; the second also if the right file cannot be found. */
 struct image *symbols_image(struct symbols *symbols, const struct process *process,
 			    const struct mapping *mapping);
 struct binary *symbols_binary(struct symbols *symbols, const struct process *process,
 			      const struct mapping *mapping);
 struct space *symbols_space(struct symbols *symbols, const struct process *process);
+/* Opens the file behind @mapping anew. */
+bool symbols_open(struct symbols *symbols, const struct process *process,
+		  const struct mapping *mapping, struct elf_file *ret);
+/*
+ * The binary whose code the executable @mapping is a copy of, as on huge pages; or NULL. *@ret_bias
+ * is what the process adds to that file's addresses.
+ */
+struct binary *symbols_copied_code(struct symbols *symbols, const struct process *process,
+				   const struct mapping *mapping, uint64_t *ret_bias);
+
+enum {
+	ACCESS_WRITES = 1,
+	ACCESS_BY_STACK_POINTER = 2,
+};
+
+/* Those of the above that the instruction of @sample, which has an address, is known to do. */
+unsigned int symbols_access(struct symbols *symbols, const struct process *process,
+			    const struct sample *sample);
 
 /* The `object` field for @datum, valid until the next call; or NULL. */
 const struct text *symbols_object_text(struct symbols *symbols, struct datum datum);

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * A map has no build id and lies in a folder that everyone can write to, so its owner and its age
- * must vouch for it. Its lines have no times either. Where two of them claim one address, the later
+ * are checked. Its lines have no times either. Where two of them claim one address, the later
  * is right for a sample that is taken now; for an older one, there is no telling.
  */
 #include "symbols/jit.h"
@@ -18,6 +18,7 @@
 #define CODE_BYTES_MAX (64 * MIB)
 #define LINKS_MAX (2 * MIB)
 #define CHAIN_MAX 1024
+#define ANCESTORS_MAX 8
 #define CLOCK_SLACK (2 * NS_PER_S)
 
 struct entry {
@@ -34,6 +35,8 @@ struct link {
 
 struct jit {
 	struct store *store;
+	struct jit *parent;
+	uint32_t refs, depth;
 	uint32_t pid;
 	char name[32];
 	int fd;
@@ -54,13 +57,18 @@ struct owner {
 	uint64_t started_at; /* by the wall clock */
 };
 
-struct jit *jit_new(struct store *store, uint32_t pid)
+struct jit *jit_new(struct store *store, uint32_t pid, struct jit *parent)
 {
 	struct jit *jit = malloc(sizeof(*jit));
 
 	if (!jit)
 		return NULL;
-	*jit = (struct jit){ .store = store, .pid = pid, .fd = -1 };
+	*jit = (struct jit){ .store = store, .refs = 1, .pid = pid, .fd = -1 };
+	if (parent && parent->depth < ANCESTORS_MAX) {
+		jit->parent = parent;
+		jit->depth = parent->depth + 1;
+		parent->refs++;
+	}
 	snprintf(jit->name, sizeof(jit->name), "/tmp/perf-%u.map", pid);
 	return jit;
 }
@@ -75,10 +83,11 @@ static void jit_forget(struct jit *jit)
 	jit->in_long_line = false;
 }
 
-struct jit *jit_free(struct jit *jit)
+struct jit *jit_unref(struct jit *jit)
 {
-	if (!jit)
+	if (!jit || --jit->refs)
 		return NULL;
+	jit_unref(jit->parent);
 	jit_forget(jit);
 	table_done(&jit->codes);
 	closep(&jit->fd);
@@ -137,8 +146,7 @@ static bool is_newer_than_recording(const struct jit *jit)
 	const struct store *store = jit->store;
 	struct statx stat;
 
-	return store->recorded_at && !*store->symfs &&
-	       statx(jit->fd, "", AT_EMPTY_PATH, STATX_BTIME, &stat) == 0 &&
+	return store->recorded_at && statx(jit->fd, "", AT_EMPTY_PATH, STATX_BTIME, &stat) == 0 &&
 	       (stat.stx_mask & STATX_BTIME) &&
 	       (uint64_t)stat.stx_btime.tv_sec * NS_PER_S > store->recorded_at + CLOCK_SLACK;
 }
@@ -149,19 +157,26 @@ static void jit_open(struct jit *jit)
 	bool alive = jit->store->live && read_owner(jit->pid, &owner);
 	char path[PATH_MAX];
 	struct stat stat;
+	bool copied = false;
 	int fd = -EACCES;
 
 	if (alive) {
-		snprintf(path, sizeof(path), "/proc/%u/root/tmp/perf-%u.map", jit->pid,
-			 owner.inner_pid);
+		snprintf(path, sizeof(path), "/proc/%u/root/tmp/perf-%u.map",
+			 process_living_thread(jit->pid), owner.inner_pid);
 		fd = open_regular(path, O_NOFOLLOW, &stat);
 	}
 	if (fd == -EACCES || (fd == -ENOENT && owner.inner_pid == jit->pid)) {
 		snprintf(path, sizeof(path), "%s%s", jit->store->symfs, jit->name);
 		fd = open_regular(path, O_NOFOLLOW, &stat);
+		copied = *jit->store->symfs && fd != -ENOENT;
+		if (*jit->store->symfs && !copied)
+			fd = open_regular(jit->name, O_NOFOLLOW, &stat);
 	}
 	if (fd < 0) {
-		if (fd != -ENOENT)
+		if (fd == -EACCES)
+			jit_refuse(jit, "denied",
+				   "you have no permission to read it; run as its owner or root");
+		else if (fd != -ENOENT)
 			jit_refuse(jit, "unreadable", elf_file_strerror(fd));
 		return;
 	}
@@ -170,7 +185,7 @@ static void jit_open(struct jit *jit)
 	if (stat.st_uid && stat.st_uid != geteuid() && stat.st_uid != owner.uid)
 		jit_refuse(jit, "unchecked",
 			   "it belongs to another user; if you trust it, make it yours with chown");
-	else if (is_newer_than_recording(jit))
+	else if (!copied && is_newer_than_recording(jit))
 		jit_refuse(jit, "changed", "a later process with the same pid wrote it");
 	else if (alive && timespec_ns(stat.st_mtim) + CLOCK_SLACK < owner.started_at)
 		closep(&jit->fd); /* an earlier process left it, and this one may yet replace it */
@@ -313,18 +328,27 @@ static const struct function *entry_function(struct store *store, struct entry *
 	return function;
 }
 
-const struct code *jit_code(struct jit *jit, uint64_t address, uint64_t time)
+static struct entry *jit_look_up(struct jit *jit, uint64_t address, uint64_t time, bool own)
 {
-	bool outdated = jit->store->live && (!time || time >= jit->checked_at);
+	const bool live = jit->store->live;
+
+	if (!jit->refused && (!jit->checked_at || (live && (!time || time >= jit->checked_at))))
+		jit_refresh(jit);
+	/* What a parent compiles after the fork does not replace the child's copy. */
+	return jit_find(jit, address,
+			own && live && (!time || time + CLOCK_SLACK >= jit->checked_at));
+}
+
+const struct code *jit_code(struct jit *jit, uint64_t address, uint64_t time, bool inherited)
+{
+	struct entry *entry = jit_look_up(jit, address, time, true);
 	const struct function *function;
-	struct entry *entry;
 	struct code *code;
 
-	if (!jit->refused && (!jit->checked_at || outdated))
-		jit_refresh(jit);
-
-	entry = jit_find(jit, address,
-			 jit->store->live && (!time || time + CLOCK_SLACK >= jit->checked_at));
+	while (!entry && inherited && jit->parent) {
+		jit = jit->parent;
+		entry = jit_look_up(jit, address, time, false);
+	}
 	function = entry ? entry_function(jit->store, entry) : NULL;
 	if (!function)
 		return NULL;

@@ -6,9 +6,12 @@
 
 struct jit;
 
-/* NULL when out of memory. */
-struct jit *jit_new(struct store *store, uint32_t pid);
-struct jit *jit_free(struct jit *jit);
+/* @parent is that of the process that @pid was forked from, or NULL. NULL when out of memory. */
+struct jit *jit_new(struct store *store, uint32_t pid, struct jit *parent);
+struct jit *jit_unref(struct jit *jit);
 
-/* The code at @address for a sample taken at @time, which is 0 if unknown; or NULL. */
-const struct code *jit_code(struct jit *jit, uint64_t address, uint64_t time);
+/*
+ * The code at @address for a sample taken at @time, which is 0 if unknown; or NULL. If the memory
+ * is @inherited, the maps of the process's ancestors count too.
+ */
+const struct code *jit_code(struct jit *jit, uint64_t address, uint64_t time, bool inherited);

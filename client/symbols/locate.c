@@ -269,6 +269,18 @@ static bool search_paths(struct search *search)
 	return false;
 }
 
+static bool search_held(struct search *search)
+{
+	bool found = false;
+	size_t cursor = 0;
+
+	for (int fd; !found && (fd = held_files_next(search->store->held, search->wanted->path,
+						     &cursor)) >= 0;
+	     close(fd))
+		found = search_try(search, "/proc/self/fd/%d", fd);
+	return found;
+}
+
 /* What is found here under another name says nothing about why the search fails. */
 static bool search_process(struct search *search)
 {
@@ -334,7 +346,7 @@ bool locate_binary(struct store *store, const struct wanted *wanted, bool report
 	if (wanted->path[0] != '/')
 		return false;
 
-	if (search_paths(&search) || search_process(&search))
+	if (search_paths(&search) || search_held(&search) || search_process(&search))
 		return true;
 	if (!report)
 		return false;

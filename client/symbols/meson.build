@@ -7,6 +7,7 @@ symbols_deps = [
   dependency('libzstd'),
   dependency('liblzma'),
   dependency('dl'),
+  cc.find_library('pthread'),
   # Its header only: the library is loaded when DEBUGINFOD_URLS is set.
   dependency('libdebuginfod').partial_dependency(compile_args: true, includes: true),
   cc.find_library('iberty', has_headers: 'libiberty/demangle.h'),
@@ -14,6 +15,7 @@ symbols_deps = [
 ]
 
 symbols_sources = files(
+  'access.c',
   'binary.c',
   'breakpoint.c',
   'code.c',
@@ -22,18 +24,21 @@ symbols_sources = files(
   'debuginfo.c',
   'elf_file.c',
   'go.c',
+  'held.c',
   'jit.c',
   'kallsyms.c',
   'layout.c',
   'layout_path.c',
   'locate.c',
   'plt.c',
+  'remap.c',
   'space.c',
   'split.c',
   'store.c',
   'symbols.c',
   'symfs.c',
   'symtab.c',
+  'thread_stacks.c',
   'type_index.c',
   'types/catalog.c',
   'types/contents.c',

@@ -1,32 +1,35 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The kernel's records leave three things to be inferred.
+ * The kernel's records leave two things to be inferred.
  *
- * - A map record shows the mapping after it was merged with its neighbours, and nothing reports
- *   munmap(). So what a record adds to the known regions is one allocation. A known region that
- *   it cuts although their protection is equal must be gone, or the two would have merged.
+ * - A map record shows the mapping after it was merged with its neighbours. So what a record adds
+ *   to the known regions is one allocation. Not every input tells of munmap(), but a known region
+ *   that a record cuts although their protection is equal must be gone, or the two would have
+ * merged.
  * - Since Linux 6.6 the first brk() is reported as anonymous memory, and only later ones as the
  *   heap. It is the first such mapping a little above the program.
- * - Nothing marks a thread's stack. A stack pointer settles the matter. Failing that, a stack is
- *   what lies above a guard, and is the thread's that is born next, or else that first touches it.
  */
 #include "symbols/space.h"
 
-#include <fcntl.h>
 #include <inttypes.h>
-
-#include "base/file.h"
 
 #define PROT_BITS (MAP_READ | MAP_WRITE | MAP_EXEC | MAP_IS_SHARED)
 #define PROT_DATA (MAP_READ | MAP_WRITE)
-#define GUARD_BYTES_MAX (64 * KIB)
-#define STACK_BYTES_MIN (16 * KIB)
 #define STACK_GAP (128 * MIB) /* the least that the kernel keeps free below the first stack */
 #define HEAP_DISTANCE_MAX (1024 * MIB + PAGE_BYTES)
+#define ARENA_BYTES (64 * MIB)
 #define MMAP_AREA UINT64_C(0x700000000000)
 
-/* In space->stacks, a thread that /proc could not place. */
-static struct object unplaced;
+struct anonymous_object {
+	struct object object;
+	struct span first; /* its origin before mremap() moved it */
+};
+
+enum splice {
+	SPLICE_HOLE,
+	SPLICE_MERGED, /* anonymous memory, of which the known regions may be part */
+	SPLICE_ALONE, /* one allocation */
+};
 
 bool path_is_anonymous(const char *path)
 {
@@ -59,13 +62,12 @@ struct space *space_new(struct store *store, const struct process *process,
 	if (!parent)
 		return space;
 
-	space->load = parent->load;
-	space->program_end = parent->program_end;
-	space->heap_span = parent->heap_span;
-	space->stack_span = parent->stack_span;
-	if (parent->n_regions && process->n_mappings && space_reserve(space, parent->n_regions)) {
-		memcpy(space->regions, parent->regions, parent->n_regions * sizeof(struct region));
+	space->known = parent->known;
+	if (process->n_mappings && space_reserve(space, parent->n_regions))
 		space->n_regions = parent->n_regions;
+	for (size_t i = 0; i < space->n_regions; i++) {
+		space->regions[i] = parent->regions[i];
+		space->regions[i].inherited = true;
 	}
 	return space;
 }
@@ -74,10 +76,9 @@ struct space *space_free(struct space *space)
 {
 	if (!space)
 		return NULL;
-	jit_free(space->jit);
+	jit_unref(space->jit);
 	table_done(&space->areas);
-	table_done(&space->stacks);
-	table_done(&space->vacant);
+	table_done_free(&space->threads);
 	free(space->regions);
 	free(space);
 	return NULL;
@@ -88,7 +89,7 @@ static size_t space_rank(const struct space *space, uint64_t address)
 	return spans_rank(space->regions, space->n_regions, sizeof(struct region), address);
 }
 
-const struct region *space_region(const struct space *space, uint64_t address)
+struct region *space_region(const struct space *space, uint64_t address)
 {
 	size_t rank = space_rank(space, address);
 
@@ -101,73 +102,64 @@ static uint64_t origin_key(struct span origin)
 	return origin.start ^ (origin.end - origin.start) * UINT64_C(0x9e3779b97f4a7c15);
 }
 
-static struct object *object_new(struct space *space, enum object_kind kind,
-				 const struct text *name, struct span span)
+struct object *space_new_object(struct space *space, enum object_kind kind, const char *name,
+				struct span span)
 {
-	struct object *object = name ? store_alloc(space->store, sizeof(*object)) : NULL;
+	const struct text *text = store_text(space->store, name);
+	struct anonymous_object *area = text ? store_alloc(space->store, sizeof(*area)) : NULL;
 
-	if (object)
-		*object = (struct object){
-			.kind = kind,
-			.name = name,
-			.start = span.start,
-			.size = span.end - span.start,
-			.pid = space->pid,
-		};
-	return object;
+	if (!area)
+		return NULL;
+	area->first = span;
+	area->object = (struct object){
+		.kind = kind,
+		.name = text,
+		.start = span.start,
+		.size = span.end - span.start,
+		.pid = space->pid,
+	};
+	return &area->object;
 }
 
-static struct object *area_get(struct space *space, struct span origin)
+/* An allocation is named after where it is now, and has the largest size that it has had. */
+static struct object *area_place(struct space *space, struct object *area, struct span origin)
+{
+	const struct text *name = store_printf(space->store, "[anon:0x%" PRIx64 "]", origin.start);
+
+	if (!area || !name || table_put(&space->areas, origin_key(origin), area) < 0)
+		return NULL;
+	area->name = name;
+	area->start = origin.start;
+	area->size = MAX(area->size, origin.end - origin.start);
+	return area;
+}
+
+struct object *space_area(struct space *space, struct span origin)
 {
 	struct object *area = table_get(&space->areas, origin_key(origin));
 
 	if (area && area->start == origin.start)
 		return area;
-	area = object_new(space, OBJECT_ANONYMOUS,
-			  store_printf(space->store, "[anon:0x%" PRIx64 "]", origin.start), origin);
-	return area && table_put(&space->areas, origin_key(origin), area) == 0 ? area : NULL;
+	if (!area ||
+	    !span_equal(container_of(area, struct anonymous_object, object)->first, origin))
+		area = space_new_object(space, OBJECT_ANONYMOUS, PATH_ANONYMOUS, origin);
+	return area_place(space, area, origin);
 }
 
-/* Whoever uses this memory next gets an object of their own. */
-static void area_retire(struct space *space, uint64_t key)
+void space_retire(struct space *space, struct span origin)
 {
-	table_remove(&space->areas, key);
-	table_remove(&space->vacant, key);
+	table_remove(&space->areas, origin_key(origin));
 }
 
-static bool is_taken(const struct space *space, struct span origin)
+/* Takes the object of the allocation that begins at @start out of the table; or gives NULL. */
+static struct object *area_take(struct space *space, uint64_t start)
 {
-	const struct object *area = table_get(&space->areas, origin_key(origin));
+	const struct region *region = space_region(space, start);
+	struct object *area = region && region->origin.start == start
+				      ? table_remove(&space->areas, origin_key(region->origin))
+				      : NULL;
 
-	return area && area->kind == OBJECT_STACK && !table_get(&space->vacant, origin_key(origin));
-}
-
-static void give_stack(struct space *space, struct span origin, uint32_t tid)
-{
-	const struct text *name = store_printf(space->store, "[stack:%u]", tid);
-	struct object *area = table_get(&space->areas, origin_key(origin));
-
-	if (area && area->kind == OBJECT_STACK && area->tid != tid) {
-		if (table_get(&space->stacks, area->tid) == area)
-			table_remove(&space->stacks, area->tid);
-		area_retire(space, origin_key(origin));
-	}
-	area = area_get(space, origin);
-	if (!area || !name || table_put(&space->stacks, tid, area) < 0)
-		return;
-	area->kind = OBJECT_STACK;
-	area->name = name;
-	area->tid = tid;
-}
-
-static bool has_guard(const struct space *space, const struct region *region)
-{
-	const struct region *guard = region > space->regions ? region - 1 : NULL;
-
-	return guard && guard->span.end == region->span.start && !guard->prot &&
-	       guard->span.end - guard->span.start <= GUARD_BYTES_MAX &&
-	       (region->prot & ~MAP_EXEC) == PROT_DATA && region->span.end == region->origin.end &&
-	       region->span.end - region->span.start >= STACK_BYTES_MIN;
+	return area && area->kind == OBJECT_ANONYMOUS ? area : NULL;
 }
 
 struct pieces {
@@ -175,60 +167,60 @@ struct pieces {
 	size_t n;
 };
 
-static void pieces_add(struct pieces *pieces, uint64_t start, uint64_t end, struct span origin,
-		       uint32_t prot)
+/* Adds the part of @region from @start to @end. */
+static void pieces_add(struct pieces *pieces, struct region region, uint64_t start, uint64_t end)
 {
-	struct region *last = pieces->n ? &pieces->at[pieces->n - 1] : NULL;
+	region.span = (struct span){ start, end };
+	if (start < end)
+		pieces->at[pieces->n++] = region;
+}
 
-	if (start >= end)
-		return;
-	if (last && last->span.end == start && last->prot == prot &&
-	    last->origin.start == origin.start && last->origin.end == origin.end)
-		last->span.end = end;
-	else
-		pieces->at[pieces->n++] = (struct region){ { start, end }, origin, prot };
+static void pieces_add_new(struct pieces *pieces, uint64_t start, uint64_t end, uint8_t prot)
+{
+	pieces_add(pieces, (struct region){ .origin = { start, end }, .prot = prot }, start, end);
 }
 
 /* Whether @old lives on in the anonymous mapping @span. */
-static bool survives(struct space *space, const struct region *old, struct span span, uint32_t prot)
+static bool survives(const struct region *old, struct span span, uint8_t prot)
 {
 	bool sticks_out = old->span.start < span.start || old->span.end > span.end;
 
-	/* A dead thread's stack merges with nothing new: it was unmapped. */
-	if (table_get(&space->vacant, origin_key(old->origin)) && (prot != old->prot || sticks_out))
-		return false;
-	return !sticks_out || prot != old->prot;
+	return !old->contradicted && (!sticks_out || prot != old->prot);
 }
 
-/* Fills @span with the regions from @first to @last that survive, and new ones in between. */
-static void pieces_fill(struct pieces *pieces, struct space *space, size_t first, size_t last,
-			struct span span, uint32_t prot)
+/* Fills @span with those of the @n regions at @old that survive, and new ones in between. */
+static void pieces_fill(struct pieces *pieces, const struct region *old, size_t n, struct span span,
+			uint8_t prot)
 {
 	uint64_t at = span.start;
 
-	for (size_t i = first; i < last; i++) {
-		const struct region *old = &space->regions[i];
-		uint64_t start = MAX(old->span.start, span.start);
+	for (size_t i = 0; i < n; i++) {
+		struct region kept = old[i];
+		uint64_t start = MAX(kept.span.start, span.start);
 
-		if (!survives(space, old, span, prot))
+		if (!survives(&kept, span, prot))
 			continue;
-		pieces_add(pieces, at, start, (struct span){ at, start }, prot);
-		at = MIN(old->span.end, span.end);
-		pieces_add(pieces, start, at, old->origin, prot);
+		pieces_add_new(pieces, at, start, prot);
+		at = MIN(kept.span.end, span.end);
+		kept.prot = prot;
+		if (start > span.start && span_equal(pieces->at[pieces->n - 1].origin, kept.origin))
+			pieces->at[pieces->n - 1].span.end = at;
+		else
+			pieces_add(pieces, kept, start, at);
 	}
-	pieces_add(pieces, at, span.end, (struct span){ at, span.end }, prot);
+	pieces_add_new(pieces, at, span.end, prot);
 }
 
-static void space_splice(struct space *space, struct span span, bool anonymous, uint32_t prot)
+static void space_splice(struct space *space, struct span span, enum splice how, uint8_t prot)
 {
 	size_t first = space_rank(space, span.start), last = space_rank(space, span.end - 1);
 	CLEANUP(freep) struct region *room = NULL;
 	struct pieces pieces = { 0 };
-	const struct region *edge;
+	struct region *all;
 
 	if (first && space->regions[first - 1].span.end > span.start)
 		first--;
-	if (first == last && !anonymous)
+	if (first == last && how == SPLICE_HOLE)
 		return;
 
 	pieces.at = room = calloc(2 * (last - first) + 3, sizeof(*room));
@@ -238,20 +230,24 @@ static void space_splice(struct space *space, struct span span, bool anonymous, 
 		return;
 	}
 
-	edge = &space->regions[first];
+	all = space->regions;
 	if (first < last)
-		pieces_add(&pieces, edge->span.start, span.start, edge->origin, edge->prot);
-	if (anonymous)
-		pieces_fill(&pieces, space, first, last, span, prot);
-	if (first < last) {
-		edge = &space->regions[last - 1];
-		pieces_add(&pieces, span.end, edge->span.end, edge->origin, edge->prot);
-	}
+		pieces_add(&pieces, all[first], all[first].span.start, span.start);
+	if (how != SPLICE_HOLE)
+		pieces_fill(&pieces, all + first, how == SPLICE_MERGED ? last - first : 0, span,
+			    prot);
+	if (first < last)
+		pieces_add(&pieces, all[last - 1], span.end, all[last - 1].span.end);
 
-	memmove(space->regions + first + pieces.n, space->regions + last,
-		(space->n_regions - last) * sizeof(*room));
-	memcpy(space->regions + first, room, pieces.n * sizeof(*room));
+	memmove(all + first + pieces.n, all + last, (space->n_regions - last) * sizeof(*room));
+	memcpy(all + first, room, pieces.n * sizeof(*room));
 	space->n_regions += pieces.n - (last - first);
+}
+
+struct region *space_carve(struct space *space, struct span span, uint8_t prot)
+{
+	space_splice(space, span, SPLICE_ALONE, prot);
+	return space_region(space, span.start);
 }
 
 static void grow(struct span *known, struct object *object, struct span span)
@@ -268,161 +264,125 @@ static void grow(struct span *known, struct object *object, struct span span)
 static void observe_heap(struct space *space, struct span span)
 {
 	const struct region *region = space_region(space, span.start);
-	struct object *area = region ? table_get(&space->areas, origin_key(region->origin)) : NULL;
 	const struct text *name = store_text(space->store, "[heap]");
 
 	/* What was taken for an anonymous mapping was the heap's beginning. */
-	if (!space->heap && area && name && area->kind == OBJECT_ANONYMOUS) {
-		area_retire(space, origin_key(region->origin));
-		area->kind = OBJECT_HEAP;
-		area->name = name;
-		space->heap = area;
+	if (!space->heap && region && name &&
+	    (space->heap = area_take(space, region->origin.start))) {
+		space->heap->kind = OBJECT_HEAP;
+		space->heap->name = name;
 	}
-	/* A guess gives way to the kernel's word. */
-	if (span.start > space->heap_span.end || span.end < space->heap_span.start)
-		space->heap_span = span;
-	grow(&space->heap_span, space->heap, span);
+	/* If the kernel names another place than was inferred, the kernel is right. */
+	if (span.start > space->known.heap.end || span.end < space->known.heap.start)
+		space->known.heap = span;
+	grow(&space->known.heap, space->heap, span);
 }
 
 /* exec maps the program and its .bss, then the interpreter, and last the vDSO. */
 static void follow_load(struct space *space, const struct map_record *map)
 {
 	if (streq(map->path, "[vdso]"))
-		space->load = LOAD_DONE;
-	else if (!space->program_end && map->path[0] == '/')
-		space->program_end = map->end;
-	else if (map->start <= space->program_end + 2 * MIB)
-		space->program_end = MAX(space->program_end, map->end);
+		space->known.load = LOAD_DONE;
+	else if (!space->known.program_end && map->path[0] == '/')
+		space->known.program_end = map->end;
+	else if (map->start <= space->known.program_end + 2 * MIB)
+		space->known.program_end = MAX(space->known.program_end, map->end);
 }
 
 static bool is_first_brk(const struct space *space, const struct map_record *map)
 {
-	return space->load == LOAD_DONE && !space->heap_span.end &&
+	return space->known.load == LOAD_DONE && !space->known.heap.end &&
 	       streq(map->path, PATH_ANONYMOUS) && (map->prot & PROT_BITS) == PROT_DATA &&
-	       map->end < MMAP_AREA && map->end > space->program_end &&
-	       map->start <= space->program_end + HEAP_DISTANCE_MAX;
+	       map->end < MMAP_AREA && map->end > space->known.program_end &&
+	       map->start <= space->known.program_end + HEAP_DISTANCE_MAX;
+}
+
+/*
+ * A freed allocation's object serves the next one that is made where it was first made, so a loop
+ * that allocates, grows and frees a buffer has one object.
+ */
+static void observe_unmap(struct space *space, struct span span)
+{
+	struct region *region = space_region(space, span.start);
+	struct object *area = region && region->span.end <= span.end
+				      ? table_get(&space->areas, origin_key(region->origin))
+				      : NULL;
+	const struct span first =
+		area ? container_of(area, struct anonymous_object, object)->first : span;
+	struct span rest;
+
+	if (area && !span_equal(first, region->origin) && area_take(space, span.start) &&
+	    !table_get(&space->areas, origin_key(first)))
+		table_put(&space->areas, origin_key(first), area);
+
+	/* What is trimmed off a new allocation to align it has never been part of it. */
+	rest = region ? region->span : span;
+	if (region && !area && span_equal(rest, region->origin) && span.end <= rest.end &&
+	    (span.start == rest.start) != (span.end == rest.end))
+		region->origin = span.start == rest.start ? (struct span){ span.end, rest.end }
+							  : (struct span){ rest.start, span.start };
+	space_splice(space, span, SPLICE_HOLE, 0);
+}
+
+/*
+ * glibc makes an arena by reserving twice its size and unmapping all but an aligned half. Where
+ * that is not recorded, whatever is mapped in the other half would be taken for part of the arena.
+ */
+static void trim_arena(struct space *space, uint64_t start)
+{
+	const struct region *region = space_region(space, start);
+	const struct span reserved = region ? region->span : (struct span){ 0 };
+	struct region *beside;
+
+	if (start % ARENA_BYTES || !region || region->prot || space->known.sees_remaps ||
+	    !span_equal(reserved, region->origin) || start - reserved.start >= ARENA_BYTES ||
+	    reserved.end - reserved.start != 2 * ARENA_BYTES)
+		return;
+	space_carve(space, (struct span){ start, start + ARENA_BYTES }, 0);
+	if (start > reserved.start && (beside = space_region(space, reserved.start)))
+		beside->contradicted = true;
+	if ((beside = space_region(space, reserved.end - 1)))
+		beside->contradicted = true;
 }
 
 void space_observe_map(struct space *space, const struct map_record *map)
 {
 	struct span span = { map->start, map->end };
-	bool anonymous = path_is_anonymous(map->path);
-	const struct region *region = space_region(space, span.start);
-	bool was_reserved = region && !region->prot;
+	enum splice how = path_is_anonymous(map->path) ? SPLICE_MERGED : SPLICE_HOLE;
 
 	if (span.start >= span.end)
 		return;
-	if (space->load == LOAD_PROGRAM)
+	if (map_is_unmapping(map)) {
+		observe_unmap(space, span);
+		return;
+	}
+	if (space->known.load == LOAD_PROGRAM)
 		follow_load(space, map);
 
 	if (streq(map->path, "[stack]")) {
-		if (span.end != space->stack_span.end)
-			space->stack_span = span;
-		grow(&space->stack_span, space->stack, span);
+		if (span.end != space->known.stack.end)
+			space->known.stack = span;
+		grow(&space->known.stack, space->stack, span);
 	} else if (streq(map->path, "[heap]")) {
 		observe_heap(space, span);
+	} else if (map->from && how == SPLICE_MERGED) {
+		area_place(space, area_take(space, map->from), span);
+		how = SPLICE_ALONE;
 	} else if (is_first_brk(space, map)) {
 		/* Without randomization it has merged with the .bss. */
-		span.start = MAX(span.start, space->program_end);
+		span.start = MAX(span.start, space->known.program_end);
 		observe_heap(space, span);
-		anonymous = false;
+		how = SPLICE_HOLE;
+	} else if (how == SPLICE_MERGED && (map->prot & PROT_BITS) == PROT_DATA) {
+		trim_arena(space, span.start);
 	}
-
-	space_splice(space, span, anonymous, map->prot & PROT_BITS);
-	region = space_region(space, span.start);
-	if (was_reserved && region && has_guard(space, region) &&
-	    region[-1].origin.start == region->origin.start && !is_taken(space, region->origin)) {
-		area_retire(space, origin_key(region->origin));
-		space->fresh_stack = region->origin;
-		space->n_fresh_stacks++;
-	}
-}
-
-static void observe_birth(struct space *space, uint32_t tid)
-{
-	if (space->n_fresh_stacks == 1 && space->fresh_stack.end)
-		give_stack(space, space->fresh_stack, tid);
-
-	/* Without a new stack it got a dead thread's, and those can no longer keep their names. */
-	if (!space->n_fresh_stacks) {
-		table_for_each(slot, &space->vacant)
-			table_remove(&space->areas, slot->key);
-		table_done(&space->vacant);
-		space->vacant = (struct table){ 0 };
-	}
-	space->n_fresh_stacks -= space->n_fresh_stacks > 0;
-	space->fresh_stack = (struct span){ 0 };
-}
-
-void space_observe_task(struct space *space, const struct task_record *task)
-{
-	struct object *area;
-
-	if (task->change == TASK_EXEC) {
-		space->load = LOAD_PROGRAM;
-	} else if (task->change == TASK_FORK && task->tid != task->pid) {
-		observe_birth(space, task->tid);
-	} else if (task->change == TASK_EXIT) {
-		area = table_remove(&space->stacks, task->tid);
-		if (area && area != &unplaced) {
-			uint64_t key =
-				origin_key((struct span){ area->start, area->start + area->size });
-
-			if (table_put(&space->vacant, key, area) < 0)
-				area_retire(space, key);
-		}
-	}
-}
-
-/* The stack pointer of a thread that is blocked now, or 0. The line ends with it and the ip. */
-static uint64_t blocked_stack_pointer(uint32_t pid, uint32_t tid)
-{
-	CLEANUP(buf_done) struct buf text = { 0 };
-	char path[64], *blank;
-
-	snprintf(path, sizeof(path), "/proc/%u/task/%u/syscall", pid, tid);
-	if (file_read(AT_FDCWD, path, PAGE_BYTES, &text) < 0)
-		return 0;
-	blank = strrchr(buf_string(&text), ' ');
-	blank = blank ? memrchr(text.data, ' ', (size_t)(blank - text.data)) : NULL;
-	return blank ? strtoull(blank, NULL, 16) : 0;
-}
-
-static uint64_t sampled_stack_pointer(const struct sample *sample)
-{
-	if (!(sample->has & HAS(REGS)) || !(sample->regs.mask & BIT(REG_SP)))
-		return 0;
-	return sample->regs.at[__builtin_popcountll(sample->regs.mask & (BIT(REG_SP) - 1))];
-}
-
-bool space_observe_sample(struct space *space, const struct sample *sample)
-{
-	uint32_t tid = (uint32_t)sample->tid;
-	const struct object *stack = table_get(&space->stacks, tid);
-	uint64_t pointer = sampled_stack_pointer(sample);
-	const struct region *region;
-
-	if (!stack && !pointer && space->store->live) {
-		pointer = blocked_stack_pointer(space->pid, tid);
-		if (table_put(&space->stacks, tid, &unplaced) < 0)
-			return false;
-	}
-	if (stack && stack != &unplaced && (!pointer || pointer - stack->start < stack->size))
-		return false;
-
-	/* Goroutines and their like run on stacks within a heap, which have no guard. */
-	region = space_region(space, pointer ?: sample->has & HAS(ADDR) ? sample->addr : 0);
-	if (!region || !has_guard(space, region) || (!pointer && is_taken(space, region->origin)))
-		return false;
-	give_stack(space, region->origin, tid);
-	return true;
+	space_splice(space, span, how, map->prot & PROT_BITS);
 }
 
 static const struct object *first_stack(struct space *space)
 {
 	if (!space->stack) {
-		space->stack = object_new(space, OBJECT_STACK, store_text(space->store, "[stack]"),
-					  space->stack_span);
+		space->stack = space_new_object(space, OBJECT_STACK, "[stack]", space->known.stack);
 		if (space->stack)
 			space->stack->tid = space->pid;
 	}
@@ -434,21 +394,20 @@ const struct object *space_object(struct space *space, uint64_t address)
 	const struct region *region = space_region(space, address);
 
 	if (region)
-		return area_get(space, region->origin);
-	if (span_holds(&space->stack_span, address))
+		return space_area(space, region->origin);
+	if (span_holds(&space->known.stack, address))
 		return first_stack(space);
-	if (!span_holds(&space->heap_span, address))
+	if (!span_holds(&space->known.heap, address))
 		return NULL;
 	if (!space->heap)
-		space->heap = object_new(space, OBJECT_HEAP, store_text(space->store, "[heap]"),
-					 space->heap_span);
+		space->heap = space_new_object(space, OBJECT_HEAP, "[heap]", space->known.heap);
 	return space->heap;
 }
 
 /* The fault that makes a stack grow is sampled before the record of the growth. */
 const struct object *space_growing_stack(struct space *space, uint64_t address)
 {
-	uint64_t bottom = space->stack_span.start;
+	uint64_t bottom = space->known.stack.start;
 
 	return address < bottom && bottom - address <= STACK_GAP ? first_stack(space) : NULL;
 }

@@ -6,8 +6,11 @@
 
 struct region {
 	struct span span;
-	struct span origin; /* what the mmap() that made it added */
-	uint32_t prot;
+	struct span origin; /* the allocation that it is part of: what one mmap() added */
+	uint8_t prot;
+	bool inherited; /* the process had it at its fork */
+	bool contradicted; /* it is known to be gone, but not what is there now; see remap.c */
+	bool many_stacks; /* several threads run on it */
 };
 
 struct space {
@@ -16,20 +19,27 @@ struct space {
 	uint64_t serial; /* its process's */
 	struct region *regions; /* the anonymous memory; sorted, disjoint */
 	size_t n_regions, capacity;
-	struct table areas; /* the objects of regions, by origin */
-	struct table stacks; /* the same objects by the living thread that runs on them */
-	struct table vacant; /* and by origin, those whose thread has exited */
-	struct span fresh_stack; /* the origin of the stack that was last made */
+	struct table areas; /* the objects of allocations, by origin */
+
+	/* See thread_stacks.c. */
+	struct table threads;
+	struct span fresh_stack; /* the origin of the stack that was made last */
 	size_t n_fresh_stacks; /* those that await their thread */
 
-	enum {
-		LOAD_UNSEEN,
-		LOAD_PROGRAM,
-		LOAD_DONE
-	} load;
-	uint64_t program_end;
-	struct span heap_span, stack_span;
-	struct object *heap, *stack;
+	/* What a forked process takes over. */
+	struct {
+		enum {
+			LOAD_UNSEEN,
+			LOAD_PROGRAM,
+			LOAD_DONE
+		} load;
+		uint64_t program_end;
+		struct span heap, stack;
+		/* See remap.c. */
+		bool sees_remaps, maps_data, maps_writable_data;
+		uint64_t program; /* a hash of its path */
+	} known;
+	struct object *heap, *stack, *remapped;
 
 	struct jit *jit; /* once it has been needed */
 };
@@ -42,11 +52,18 @@ struct space *space_free(struct space *space);
 bool path_is_anonymous(const char *path);
 
 void space_observe_map(struct space *space, const struct map_record *map);
-void space_observe_task(struct space *space, const struct task_record *task);
-/* For a sample of any thread but the first. Returns whether it gave that thread a stack. */
-bool space_observe_sample(struct space *space, const struct sample *sample);
 
-const struct region *space_region(const struct space *space, uint64_t address);
+struct region *space_region(const struct space *space, uint64_t address);
+/* Makes @span an allocation of its own, whatever was there. NULL when out of memory. */
+struct region *space_carve(struct space *space, struct span span, uint8_t prot);
+/* The object of the allocation @origin, which is made at need. NULL when out of memory. */
+struct object *space_area(struct space *space, struct span origin);
+/* Gives the next sample in the allocation @origin a new object. */
+void space_retire(struct space *space, struct span origin);
+/* A new object of this process. NULL when out of memory. */
+struct object *space_new_object(struct space *space, enum object_kind kind, const char *name,
+				struct span span);
+
 /* The heap, stack or anonymous mapping that @address lies in; or NULL. */
 const struct object *space_object(struct space *space, uint64_t address);
 /* The first thread's stack, if @address lies just below it; or NULL. */

@@ -37,6 +37,7 @@ void store_done(struct store *store)
 	table_done(&store->reported);
 	free(store->problems);
 	free(store->symfs);
+	held_files_free(store->held);
 }
 
 void *store_alloc(struct store *store, size_t size)

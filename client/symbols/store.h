@@ -2,6 +2,7 @@
 /* What lives as long as a struct symbols: memory, texts, lines, problems, and the options. */
 #pragma once
 
+#include "symbols/held.h"
 #include "symbols/symbols.h"
 
 #define PAGE_BYTES (4 * KIB)
@@ -10,6 +11,7 @@ struct store {
 	char *symfs; /* "" for none */
 	bool live;
 	bool wants_types; /* so a file's code and the locations of its variables are read */
+	struct held_files *held; /* or NULL */
 	uint64_t recorded_at; /* when the recording was last written, by the wall clock; or 0 */
 
 	struct block *blocks;
@@ -18,6 +20,7 @@ struct store {
 	struct table functions; /* those without a range, by dso and name */
 	struct table symfs_files; /* see symfs.c */
 	bool symfs_indexed;
+	struct object thread_stacks;
 	struct symbols_problem *problems;
 	size_t n_problems;
 	struct table reported;
@@ -52,6 +55,11 @@ struct span {
 static inline bool span_holds(const struct span *span, uint64_t address)
 {
 	return address >= span->start && address < span->end;
+}
+
+static inline bool span_equal(struct span a, struct span b)
+{
+	return a.start == b.start && a.end == b.end;
 }
 
 /* Sorts by start, and the longer first. */

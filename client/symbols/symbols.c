@@ -3,8 +3,11 @@
 #include "base/json.h"
 #include "symbols/internal.h"
 #include "symbols/kallsyms.h"
+#include "symbols/remap.h"
+#include "symbols/thread_stacks.h"
 
 #define SPARE_SPACES 64
+#define COPIES_MAX 8 /* the mappings that one copy of code may be split into */
 
 static int store_configure(struct store *store, const struct symbols_options *options,
 			   struct error *err)
@@ -27,7 +30,8 @@ static int store_configure(struct store *store, const struct symbols_options *op
 
 	store->live = options->live;
 	store->symfs = strdup(options->symfs ?: "");
-	return store->symfs ? 0 : error_oom(err);
+	store->held = options->live ? held_files_new() : NULL;
+	return store->symfs && (store->held || !options->live) ? 0 : error_oom(err);
 }
 
 int symbols_new(struct symbols **ret, const struct symbols_options *options, struct error *err)
@@ -44,12 +48,18 @@ int symbols_new(struct symbols **ret, const struct symbols_options *options, str
 
 	unknown = store_text(&symbols->store, "[unknown]");
 	symbols->kernel_dso = store_text(&symbols->store, "[kernel]");
-	if (!unknown || !symbols->kernel_dso)
+	symbols->store.thread_stacks =
+		(struct object){ OBJECT_STACK, store_text(&symbols->store, "[thread stacks]") };
+	if (!unknown || !symbols->kernel_dso || !symbols->store.thread_stacks.name)
 		return error_oom(err);
 	symbols->types.catalog.store = &symbols->store;
 	symbols->unknown_function.label = unknown;
 	symbols->unknown_code.function = &symbols->unknown_function;
 	symbols->unknown_object.name = unknown;
+	symbols->remapped_object = (struct object){
+		.name = unknown,
+		.why = "in memory that mremap() moved or grew, of which the input has no record",
+	};
 	symbols->kernel_object = (struct object){ OBJECT_SPECIAL, symbols->kernel_dso };
 
 	*ret = STEAL(symbols);
@@ -67,6 +77,8 @@ struct symbols *symbols_free(struct symbols *symbols)
 		space_free(slot->value);
 	sample_types_done(&symbols->types);
 	kallsyms_free(symbols->kallsyms);
+	table_done(&symbols->accesses);
+	table_done(&symbols->code_blocks);
 	table_done(&symbols->images);
 	table_done(&symbols->binaries);
 	table_done(&symbols->spaces);
@@ -85,6 +97,11 @@ struct symbols *symbols_free(struct symbols *symbols)
 void symbols_want_types(struct symbols *symbols)
 {
 	symbols->store.wants_types = true;
+}
+
+struct held_files *symbols_held_files(const struct symbols *symbols)
+{
+	return symbols->store.held;
 }
 
 const struct symbols_problem *symbols_problems(struct symbols *symbols, size_t *ret_n)
@@ -155,6 +172,28 @@ static struct binary *binary_get(struct symbols *symbols, const struct image *im
 									: binary;
 }
 
+static struct wanted image_wanted(const struct image *image, const struct process *process,
+				  const struct mapping *mapping)
+{
+	return (struct wanted){ image->path->str,
+				image->id,
+				process->pid,
+				{ mapping->start, mapping->end },
+				image->mapped_at };
+}
+
+bool symbols_open(struct symbols *symbols, const struct process *process,
+		  const struct mapping *mapping, struct elf_file *ret)
+{
+	const struct image *image = symbols_image(symbols, process, mapping);
+	struct wanted wanted;
+
+	if (!image)
+		return false;
+	wanted = image_wanted(image, process, mapping);
+	return locate_binary(&symbols->store, &wanted, true, ret);
+}
+
 struct binary *symbols_binary(struct symbols *symbols, const struct process *process,
 			      const struct mapping *mapping)
 {
@@ -164,19 +203,43 @@ struct binary *symbols_binary(struct symbols *symbols, const struct process *pro
 
 	if (!image || image->binary)
 		return image ? image->binary : NULL;
-	/* What one process could not show us, a later one that is still alive may. */
+	/* A file that /proc did not have for one process may be there for a later one. */
 	if (image->tried >= process->serial || (image->tried && !symbols->store.live))
 		return NULL;
 
 	image->tried = process->serial;
-	wanted = (struct wanted){ image->path->str,
-				  image->id,
-				  process->pid,
-				  { mapping->start, mapping->end },
-				  image->mapped_at };
+	wanted = image_wanted(image, process, mapping);
 	if (locate_binary(&symbols->store, &wanted, true, &file))
 		image->binary = binary_get(symbols, image, &wanted, &file);
 	return image->binary;
+}
+
+/*
+ * A program that moves its code to huge pages maps anonymous memory over it. The rest of the file
+ * still follows without a gap, beginning with the end of the code or with the next segment.
+ */
+struct binary *symbols_copied_code(struct symbols *symbols, const struct process *process,
+				   const struct mapping *mapping, uint64_t *ret_bias)
+{
+	const struct mapping *rest = mapping, *end = process->mappings + process->n_mappings;
+	const struct segment *segment;
+	struct binary *binary;
+
+	if (!(mapping->what->prot & MAP_EXEC) || mapping->what->id.build_id_len)
+		return NULL;
+	do {
+		if (!mapping_is_code(rest) || ++rest == end || rest->start != rest[-1].end ||
+		    rest - mapping > COPIES_MAX)
+			return NULL;
+	} while (!mapping_is_file(rest) || rest->path == mapping->path);
+
+	binary = rest->offset ? symbols_binary(symbols, process, rest) : NULL;
+	if (!binary ||
+	    !(mapping_is_code(rest) ? binary_bias : binary_bias_after_code)(binary, rest, ret_bias))
+		return NULL;
+	segment = binary_segment(binary, mapping->start - *ret_bias + PAGE_BYTES - 1)
+			  ?: binary_segment(binary, mapping->end - *ret_bias - PAGE_BYTES);
+	return segment && segment->executable ? binary : NULL;
 }
 
 /* When a live stream's mapping was made. One that was there before the stream has no time. */
@@ -251,6 +314,18 @@ static bool drop_if_forgotten(uint64_t pid, void *value, void *tasks)
 	return true;
 }
 
+static void observe_fork(struct symbols *symbols, const struct process *process,
+			 struct space *parent)
+{
+	struct space *space = space_renew(symbols, process, parent);
+
+	if (!space || !parent)
+		return;
+	if (!parent->jit)
+		parent->jit = jit_new(&symbols->store, parent->pid, NULL);
+	space->jit = jit_new(&symbols->store, space->pid, parent->jit);
+}
+
 static void observe_task(struct symbols *symbols, const struct tasks *tasks,
 			 const struct task_record *task)
 {
@@ -264,7 +339,7 @@ static void observe_task(struct symbols *symbols, const struct tasks *tasks,
 
 	if (task->change == TASK_FORK && task->pid == task->tid && task->pid != task->ppid) {
 		parent = tasks_process(tasks, task->ppid);
-		space_renew(symbols, process, parent ? symbols_space(symbols, parent) : NULL);
+		observe_fork(symbols, process, parent ? symbols_space(symbols, parent) : NULL);
 		return;
 	}
 
@@ -272,10 +347,15 @@ static void observe_task(struct symbols *symbols, const struct tasks *tasks,
 					  : symbols_space(symbols, process);
 	if (!space)
 		return;
-	space_observe_task(space, task);
-	memset(symbols->data_cache, 0, sizeof(symbols->data_cache));
-	if (!process->alive)
-		space->jit = jit_free(space->jit);
+	if (task->change == TASK_EXEC)
+		space->known.load = LOAD_PROGRAM;
+	thread_stacks_observe_task(space, task);
+	symbols_forget_extents(symbols);
+	if (!process->alive) {
+		space->jit = jit_unref(space->jit);
+		if (symbols->store.held)
+			held_files_release(symbols->store.held, process->pid);
+	}
 }
 
 static void observe_map(struct symbols *symbols, const struct tasks *tasks,
@@ -291,22 +371,28 @@ static void observe_map(struct symbols *symbols, const struct tasks *tasks,
 	}
 	renew_image(symbols, map);
 	space = process ? symbols_space(symbols, process) : NULL;
-	if (space)
-		space_observe_map(space, map);
+	if (!space)
+		return;
+	space_observe_map(space, map);
+	thread_stacks_observe_map(space, map);
+	remap_observe_map(space, map);
 }
 
 static void observe_sample(struct symbols *symbols, const struct sample *sample)
 {
-	const uint64_t ids = HAS(PID) | HAS(TID);
-	struct space *space;
-
 	symbols->time = sample->has & HAS(TIME) ? sample->time : 0;
-	if ((sample->has & ids) != ids || sample->pid == sample->tid ||
-	    !(sample->has & (HAS(ADDR) | HAS(REGS))))
-		return;
-	space = table_get(&symbols->spaces, sample->pid);
-	if (space && space_observe_sample(space, sample))
-		memset(symbols->data_cache, 0, sizeof(symbols->data_cache));
+	symbols->seeks_stack = false;
+	if (sample->has & (HAS(ADDR) | HAS(REGS)))
+		thread_stacks_observe_sample(symbols, sample);
+}
+
+/* A daemon may replay a file, but the pids in it are not this machine's. */
+static void observe_header(struct symbols *symbols, struct json_object *header)
+{
+	const bool replayed = streq(json_get_string(header, "source") ?: "", "replay");
+
+	symbols->store.live &= !replayed;
+	symbols->has_every_mmap = !replayed;
 }
 
 void symbols_observe(struct symbols *symbols, const struct tasks *tasks,
@@ -320,7 +406,9 @@ void symbols_observe(struct symbols *symbols, const struct tasks *tasks,
 		observe_task(symbols, tasks, &record->task);
 	else if (record->type == RECORD_CONFIG)
 		sample_types_configure(&symbols->types, record->json);
-	else if (record->type == RECORD_HEADER &&
-		 streq(json_get_string(record->json, "source") ?: "", "replay"))
-		symbols->store.live = false; /* a daemon plays it, but its pids are not ours */
+	else if (record->type == RECORD_HEADER)
+		observe_header(symbols, record->json);
+	else if (record->type == RECORD_STATE &&
+		 startswith(json_get_string(record->json, "reason") ?: "", REASON_MAPS_LOST))
+		symbols->has_every_mmap = false;
 }

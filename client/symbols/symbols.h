@@ -64,7 +64,7 @@ enum object_kind {
 	OBJECT_BSS, /* "triad:.bss": of that file, but in no known global */
 	OBJECT_STACK, /* "[stack]" for the first thread, else "[stack:TID]" */
 	OBJECT_HEAP, /* "[heap]" */
-	OBJECT_ANONYMOUS, /* "[anon:0x7f31c0404000]": what one mmap() added */
+	OBJECT_ANONYMOUS, /* "[anon:0x7f31c0404000]": what one mmap() added; "[anon:remapped]" */
 	OBJECT_FILE, /* "/var/lib/db/index" */
 	OBJECT_SPECIAL, /* "[vvar]", "[kernel]", ... */
 	OBJECT_KIND_COUNT,
@@ -75,7 +75,7 @@ extern const char *const object_kind_names[OBJECT_KIND_COUNT];
 
 /*
  * Read an object's members when you print: an anonymous mapping turns out to be a stack only once
- * its thread shows up, and a heap grows. Names need not be unique; pointers are.
+ * its thread shows up, a heap grows, and a buffer moves. Names need not be unique; pointers are.
  */
 struct object {
 	enum object_kind kind;
@@ -86,7 +86,9 @@ struct object {
 	uint64_t size; /* 0 if unknown */
 	uint32_t pid; /* of a stack, a heap or an anonymous mapping; else 0 */
 	uint32_t tid; /* of a stack; else 0 */
-	bool shared; /* it is one object for all processes that map it, and has no pid */
+	const struct object
+		*group; /* "[thread stacks]" for all stacks but a first thread's; or NULL */
+	bool shared; /* it is mapped shared, and one object for all processes */
 	/* Why its name says little, as a clause that follows a number of samples; or NULL. */
 	const char *why;
 };
@@ -124,6 +126,9 @@ void symbols_observe(struct symbols *symbols, const struct tasks *tasks,
  * still be opened. Returns whether it did. Call it before the record goes anywhere else.
  */
 bool symbols_identify(struct symbols *symbols, struct map_record *map);
+
+/* Where the files of a live stream are kept open; see held.h. NULL for other inputs. */
+struct held_files *symbols_held_files(const struct symbols *symbols);
 
 /* The instruction at @address: a branch's end, or a leaf. @process may be NULL. */
 const struct code *symbols_code(struct symbols *symbols, const struct process *process,

@@ -5,5 +5,6 @@ dsctl_sources += files(
   'interrupt.c',
   'output.c',
   'sheet.c',
+  'shorten.c',
   'units.c',
 )

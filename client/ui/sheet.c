@@ -1,97 +1,19 @@
 // SPDX-License-Identifier: MIT
 #include <inttypes.h>
-#include <locale.h>
 #include <stdarg.h>
-#include <wchar.h>
 
 #include "base/text.h"
 #include "ui/sheet.h"
+#include "ui/shorten.h"
 
 #define COLUMN_GAP 2
 #define ELASTIC_MIN 8
-#define HEAD_MIN 4
-#define ELLIPSIS ".."
 
 struct sheet_row {
 	struct json_object *json;
 	size_t n_cells;
 	char *cells[SHEET_COLUMNS_MAX];
 };
-
-/* Returns the length of the character at @s, and adds its width to *@width. */
-static size_t measure_one(const char *s, size_t *width)
-{
-	static locale_t utf8;
-	size_t len = 1;
-	int columns = 1;
-
-	if (*s & 0x80) {
-		locale_t before;
-		wchar_t c;
-
-		utf8 = utf8 ?: newlocale(LC_CTYPE_MASK, "C.UTF-8", NULL);
-		before = uselocale(utf8);
-		len = mbrtowc(&c, s, strnlen(s, 4), &(mbstate_t){ 0 });
-		if (len <= 4)
-			columns = abs(wcwidth(c));
-		uselocale(before);
-	}
-	*width += (size_t)columns;
-	return len <= 4 ? len : 1;
-}
-
-static size_t measure(const char *s)
-{
-	size_t width = 0;
-
-	while (*s)
-		s += measure_one(s, &width);
-	return width;
-}
-
-/* The length of the longest start of @s that fits @room columns. */
-static size_t fitting(const char *s, size_t room)
-{
-	size_t len = 0, width = 0;
-
-	while (s[len]) {
-		size_t step = measure_one(s + len, &width);
-
-		if (width > room)
-			break;
-		len += step;
-	}
-	return len;
-}
-
-/* The columns for the end of @s: half of @room, or more to keep a closing "(file:line)" whole. */
-static size_t tail_room(const char *s, size_t room)
-{
-	const char *place = strrchr(s, '(');
-	const size_t wanted = place && place > s && place[-1] == ' ' ? measure(place - 1) : 0;
-
-	return MAX(room - room / 2, wanted + HEAD_MIN <= room ? wanted : 0);
-}
-
-/* Appends @s in at most @room columns, and returns how many it took. Names differ at either end. */
-static size_t add_squeezed(struct buf *out, const char *s, size_t room)
-{
-	size_t width = measure(s), skipped = 0, start = out->len, kept;
-	const char *tail = s;
-
-	if (width <= room) {
-		buf_puts(out, s);
-		return width;
-	}
-	room -= strlen(ELLIPSIS);
-	kept = tail_room(s, room);
-	while (width - skipped > kept)
-		tail += measure_one(tail, &skipped);
-	buf_add(out, s, fitting(s, room - kept));
-	buf_puts(out, ELLIPSIS);
-	buf_puts(out, tail);
-	return out->failed ? 0 : measure(buf_string(out) + start);
-}
 
 PRINTF(2, 0) static char *printable(struct sheet *sheet, const char *format, va_list arguments)
 {
@@ -113,7 +35,7 @@ static void sheet_add(struct sheet *sheet, struct buf *line, enum line_style sty
 		      struct json_object *row)
 {
 	const char *text = buf_string(line);
-	size_t len = fitting(text, sheet->width);
+	size_t len = text_fitting(text, sheet->width);
 	char *copy;
 
 	while (len && text[len - 1] == ' ')
@@ -167,7 +89,7 @@ void sheet_text(struct sheet *sheet, enum line_style style, const char *lead, co
 	va_end(arguments);
 
 	for (const char *text = whole; text && *text; text += strspn(text, " ")) {
-		size_t len = fitting(text, room);
+		size_t len = text_fitting(text, room);
 		const char *space = text[len] ? memrchr(text + 1, ' ', len) : NULL;
 
 		len = space ? (size_t)(space - text) : len;
@@ -231,7 +153,7 @@ static void sheet_measure(const struct sheet *sheet, size_t *widths)
 
 	for (size_t column = 0; column < sheet->n_columns; column++) {
 		for (size_t i = 1; i < sheet->n_rows; i++) {
-			const size_t width = measure(sheet->rows[i].cells[column] ?: "");
+			const size_t width = text_width(sheet->rows[i].cells[column] ?: "");
 
 			widths[column] = MAX(widths[column], MIN(width, sheet->width));
 		}
@@ -253,6 +175,20 @@ static void sheet_measure(const struct sheet *sheet, size_t *widths)
 	}
 }
 
+static void sheet_shorten(struct sheet *sheet, const size_t *widths)
+{
+	CLEANUP(freep) char ***cells = calloc(sheet->n_rows + 1, sizeof(*cells));
+
+	sheet->failed |= !cells;
+	for (size_t column = 0; !sheet->failed && column < sheet->n_columns; column++) {
+		if (!widths[column] || (sheet->right & BIT(column)))
+			continue;
+		for (size_t i = 0; i < sheet->n_rows; i++)
+			cells[i] = &sheet->rows[i].cells[column];
+		sheet->failed = shorten_column(cells, sheet->n_rows, widths[column]) < 0;
+	}
+}
+
 void sheet_table_end(struct sheet *sheet)
 {
 	CLEANUP(buf_done) struct buf line = { 0 };
@@ -260,6 +196,7 @@ void sheet_table_end(struct sheet *sheet)
 
 	if (!sheet->failed)
 		sheet_measure(sheet, widths);
+	sheet_shorten(sheet, widths);
 	for (size_t i = 0; !sheet->failed && sheet->n_rows > 1 && i < sheet->n_rows; i++) {
 		line.len = 0;
 		buf_printf(&line, "%*s", sheet->indent, "");
@@ -272,10 +209,8 @@ void sheet_table_end(struct sheet *sheet)
 			if (sheet->right & BIT(column))
 				buf_printf(&line, "%*s%*s", (int)width, cell, COLUMN_GAP, "");
 			else
-				buf_printf(&line, "%*s",
-					   (int)(width + COLUMN_GAP -
-						 add_squeezed(&line, cell, width)),
-					   "");
+				buf_printf(&line, "%s%*s", cell,
+					   (int)(width + COLUMN_GAP - text_width(cell)), "");
 		}
 		if (i || strspn(buf_string(&line), " ") < line.len)
 			sheet_add(sheet, &line, i ? LINE_PLAIN : LINE_TITLES, sheet->rows[i].json);

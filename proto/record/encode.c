@@ -345,6 +345,8 @@ static char *put_map(char *to, const struct map_record *map)
 	to = put_hex(PUT(to, ",\"start\":"), map->start);
 	to = put_hex(PUT(to, ",\"end\":"), map->end);
 	to = put_hex(PUT(to, ",\"offset\":"), map->offset);
+	if (map->from)
+		to = put_hex(PUT(to, ",\"from\":"), map->from);
 	if (map->prot & MAP_PROT_KNOWN)
 		to = put_word(PUT(to, ",\"prot\":"), prot);
 	to = json_quote(PUT(to, ",\"path\":"), map->path, strlen(map->path));

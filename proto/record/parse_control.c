@@ -189,10 +189,11 @@ bool parse_map(struct parser *parser, struct map_record *map)
 		PATH,
 		BUILD_ID,
 		DEVICE,
+		FROM,
 		INODE
 	};
-	static const char *const names[] = { "time", "pid",  "start",	 "end",	   "offset",
-					     "prot", "path", "build_id", "device", "inode" };
+	static const char *const names[] = { "time", "pid",	 "start",  "end",  "offset", "prot",
+					     "path", "build_id", "device", "from", "inode" };
 	struct members members = MEMBERS(parser, names);
 	struct scan *scan = &parser->scan;
 
@@ -216,6 +217,8 @@ bool parse_map(struct parser *parser, struct map_record *map)
 			take_build_id(scan, &map->id);
 		else if (member == DEVICE)
 			take_device(scan, &map->id);
+		else if (member == FROM)
+			map->from = scan_hex(scan);
 		else
 			map->id.inode = take_inode(scan);
 	}

@@ -122,6 +122,7 @@ struct task_record {
 #define KERNEL_PID UINT32_MAX /* owns the kernel's mappings; they have no `pid` in JSON */
 #define BUILD_ID_MAX 20
 #define PATH_ANONYMOUS "[anon]"
+#define PATH_UNMAPPED "[unmapped]"
 
 #define MAP_READ 1
 #define MAP_WRITE 2
@@ -144,7 +145,14 @@ struct map_record {
 	uint64_t start, end, offset;
 	const char *path; /* never NULL: a file, PATH_ANONYMOUS, [heap], [stack], ... */
 	struct file_id id;
+	uint64_t from; /* where it began before mremap() moved or resized it; else 0 */
 };
+
+/* Such a record leaves a hole. */
+static inline bool map_is_unmapping(const struct map_record *map)
+{
+	return streq(map->path, PATH_UNMAPPED);
+}
 
 enum stage {
 	STAGE_HARDWARE,

@@ -62,7 +62,7 @@ static bool says_it_all(struct task_announcer *announcer, const struct tasks *ta
 	bool one_thread = process->threads.next == process->threads.prev;
 
 	if (record->type == RECORD_MAP)
-		return one_thread && process->n_mappings == 1 &&
+		return one_thread && process->n_mappings == 1 && !map_is_unmapping(&record->map) &&
 		       !container_of(process->threads.next, struct thread, in_process)->comm;
 
 	if (record->task.change == TASK_FORK && record->task.pid == record->task.tid) {

@@ -281,16 +281,18 @@ static size_t process_search(const struct process *process, uint64_t address)
 	return low + (n && process->mappings[low].end <= address);
 }
 
+const struct mapping *process_next(const struct process *process, uint64_t address)
+{
+	size_t i = process ? process_search(process, address) : 0;
+
+	return process && i < process->n_mappings ? &process->mappings[i] : NULL;
+}
+
 const struct mapping *process_find(const struct process *process, uint64_t address)
 {
-	size_t i;
+	const struct mapping *mapping = process_next(process, address);
 
-	if (!process)
-		return NULL;
-	i = process_search(process, address);
-	if (i == process->n_mappings || process->mappings[i].start > address)
-		return NULL;
-	return &process->mappings[i];
+	return mapping && mapping->start <= address ? mapping : NULL;
 }
 
 /* Puts @next in place of what it overlaps; without next->what, leaves a hole. Needs room for 2. */
@@ -348,7 +350,7 @@ static int tasks_apply_map(struct tasks *tasks, const struct map_record *map)
 	struct process *process = tasks_process(tasks, map->pid);
 	bool full;
 
-	if (map->start >= map->end)
+	if (map->start >= map->end || (!process && map_is_unmapping(map)))
 		return 0;
 	if (!process) {
 		struct thread *leader = thread_get(tasks, map->pid, map->pid);
@@ -365,12 +367,17 @@ static int tasks_apply_map(struct tasks *tasks, const struct map_record *map)
 	full = process->n_mappings >= PROCESS_MAPPINGS_MAX ||
 	       tasks->n_mappings >= TASKS_MAPPINGS_MAX;
 	if (full) {
-		/* Holes must not split mappings without end, so they take their neighbour whole. */
+		/* A hole that split a mapping would add one, so it takes the part below with it. */
 		const struct mapping *around = process_find(process, map->start);
 
 		process_splice(tasks, process,
 			       &(struct mapping){ .start = around ? around->start : map->start,
 						  .end = map->end });
+		return 0;
+	}
+
+	if (map_is_unmapping(map)) {
+		process_splice(tasks, process, &(struct mapping){ map->start, map->end });
 		return 0;
 	}
 

@@ -10,6 +10,9 @@
 #define PROCESS_MAPPINGS_MAX (256 * KIB)
 #define TASKS_MAPPINGS_MAX (2 * MIB)
 
+/* How the reason of a `notice` begins after which the table may lack mappings. */
+#define REASON_MAPS_LOST "records of tasks and mappings were lost"
+
 /* What one map record mapped. The pieces of a mapping, and forked copies, share it. */
 struct mapped {
 	uint32_t refs;
@@ -30,7 +33,7 @@ struct process {
 	uint32_t alive; /* threads that have not exited */
 	uint64_t serial; /* tells processes with one pid apart; never 0 */
 	uint64_t version; /* changes with the mappings */
-	uint64_t announced; /* a announcer that has told of it, which spares that one a look-up */
+	uint64_t announced; /* the id of an announcer that has told of it; it saves a lookup */
 	struct list threads;
 	struct mapping *mappings; /* sorted, disjoint */
 	size_t n_mappings, capacity;
@@ -120,5 +123,7 @@ static inline size_t tasks_memory(const struct tasks *tasks)
 
 /* The mapping that holds @address, or NULL. @process may be NULL. */
 const struct mapping *process_find(const struct process *process, uint64_t address);
+/* That mapping, or else the first one above @address; or NULL. */
+const struct mapping *process_next(const struct process *process, uint64_t address);
 /* Sends the records from which another table learns @process. */
 void process_describe(const struct process *process, struct sink *sink);

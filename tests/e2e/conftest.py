@@ -2,6 +2,7 @@
 """Fixtures for the end-to-end tests. The helpers that they hand out are in rig.py."""
 import pathlib
 import shutil
+import signal
 import tempfile
 
 import pytest
@@ -24,6 +25,15 @@ def scratch():
     folder.chmod(0o1777)
     yield folder
     shutil.rmtree(folder)
+
+
+@pytest.fixture
+def bounded():
+    """Ends a test whose stream never brings what it waits for."""
+    signal.signal(signal.SIGALRM, lambda *_: pytest.fail("the expected records did not come"))
+    signal.alarm(2 * rig.TIMEOUT)
+    yield
+    signal.alarm(0)
 
 
 @pytest.fixture

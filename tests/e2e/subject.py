@@ -73,6 +73,31 @@ class Program:
                 yield mapping(file_end, -(-(start + size) // PAGE) * PAGE)
 
 
+class Waiting:
+    """A subject that has reached a step `wait`."""
+
+    def __init__(self, daemon, *argv, user=rig.SELF):
+        self.daemon, self.user = daemon, user
+        self.process = subprocess.Popen(list(map(str, argv)), stdin=subprocess.PIPE, bufsize=0,
+                                        stdout=subprocess.PIPE, **user.options())
+        daemon.children.append(self.process)
+        self.pid = self.process.pid
+        assert self.process.stdout.readline() == b"ready\n"
+
+    def attach(self, *args):
+        self.client = self.daemon.spawn("dsctl", *args, user=self.user)
+        assert json.loads(self.client.stdout.readline())["type"] == "header"
+
+    def step(self, count, wanted):
+        """Lets it go on to the next `wait`, and returns its first `count` wanted samples."""
+        self.process.stdin.write(b"\n")
+        found = []
+        while len(found) < count:
+            each = json.loads(self.client.stdout.readline())
+            found += [each] * (each["type"] == "sample" and wanted(each))
+        return found
+
+
 def mapping(start, end, path="[anon]", offset=0, prot="rw-p", **more):
     return {"type": "map", "pid": PID, "start": hex(start), "end": hex(end), "offset": hex(offset),
             "prot": prot, "path": path, **more}
@@ -124,6 +149,10 @@ def split(program, folder):
     run("objcopy", "--strip-all", f"--add-gnu-debuglink={folder}/subject.debug", program.path,
         folder / "subject")
     return folder / "subject", folder / "subject.debug"
+
+
+def objects(tools, records):
+    return column(decode(tools, records)[0], "object")
 
 
 def column(samples, field):

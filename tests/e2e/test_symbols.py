@@ -13,7 +13,7 @@ import pytest
 import rig
 import schemas
 from subject import (NAMED, PAGE, PAGES, PID, Program, check_regions, column, decode, hot_sample,
-                     mapping, names, recording, run, sample, split, task)
+                     mapping, names, objects, recording, run, sample, split, task)
 
 
 @pytest.fixture(scope="module")
@@ -258,10 +258,6 @@ def test_names_in_a_recording_outlive_the_file(tools, program, tmp_path):
     assert {key: samples[0][key] for key in given} == given
 
 
-def objects(tools, records):
-    return column(decode(tools, records)[0], "object")
-
-
 def test_anonymous_mappings_that_merge_shrink_and_fork(tools):
     assert objects(tools, [
         mapping(0x50000, 0x60000), mapping(0x40000, 0x60000), mapping(0x40000, 0x70000),
@@ -273,27 +269,6 @@ def test_anonymous_mappings_that_merge_shrink_and_fork(tools):
     ]) == ["[anon:0x40000]+0x8", "[anon:0x50000]+0x8", "[anon:0x60000]+0x8", None,
            "[anon:0x50000]+0x4000", "[anon:0x48000]+0x10", "[anon:0x50000]+0x10",
            "[anon:0x60000]+0x8", None]
-
-
-def test_stacks_find_their_threads(tools):
-    def stack(at):
-        return mapping(at, at + 0x21000, prot="---p"), mapping(at + 0x1000, at + 0x21000)
-
-    def born(tid):
-        return task("fork", tid, ppid=PID, ptid=PID)
-
-    top = 0x7ffc00000000
-    assert objects(tools, [
-        mapping(top - 0x21000, top, "[stack]"), sample(addr=top - 0x100000),
-        sample(addr=top - 2**30),
-        *stack(0x100000), born(11), sample(addr=0x110000),
-        # Two at once: either may be the first thread's.
-        *stack(0x200000), *stack(0x300000), born(12), born(13), sample(addr=0x210000),
-        sample(addr=0x110000, tid=12), sample(addr=0x210000, tid=13),
-        sample(addr=0x310000, tid=12, regs={"sp": "0x310000"}),
-        task("exit", 11), born(14), sample(addr=0x110000, tid=14),
-    ]) == ["[stack]", None, "[stack:11]", "[anon:0x200000]+0x10000", "[stack:11]", "[stack:13]",
-           "[stack:12]", "[stack:14]"]
 
 
 def section_header(image, name):

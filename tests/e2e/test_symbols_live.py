@@ -4,7 +4,6 @@ import json
 import os
 import pathlib
 import shutil
-import signal
 import subprocess
 import tempfile
 
@@ -12,9 +11,11 @@ import pytest
 
 import rig
 import schemas
-from subject import PAGE, PAGES, WRITES, Program, check_regions, column, line_of, run
+from subject import PAGE, PAGES, WRITES, Program, Waiting, check_regions, column, line_of, run
 
 FAULTS = "-e", "page-faults", "-c", 1
+
+pytestmark = pytest.mark.usefixtures("bounded")
 
 
 @pytest.fixture(scope="module")
@@ -40,44 +41,11 @@ def samples_of(daemon, *args, **options):
     return rig.of_type(record(daemon, *args, **options), "sample")
 
 
-class Waiting:
-    """A subject that has reached a step `wait`."""
-
-    def __init__(self, daemon, *argv, user=rig.SELF):
-        self.daemon, self.user = daemon, user
-        self.process = subprocess.Popen(list(map(str, argv)), stdin=subprocess.PIPE, bufsize=0,
-                                        stdout=subprocess.PIPE, **user.options())
-        daemon.children.append(self.process)
-        self.pid = self.process.pid
-        assert self.process.stdout.readline() == b"ready\n"
-
-    def attach(self, *args):
-        self.client = self.daemon.spawn("dsctl", *args, user=self.user)
-        assert json.loads(self.client.stdout.readline())["type"] == "header"
-
-    def step(self, count, wanted):
-        """Lets it go on to the next `wait`, and returns its first `count` wanted samples."""
-        self.process.stdin.write(b"\n")
-        found = []
-        while len(found) < count:
-            each = json.loads(self.client.stdout.readline())
-            found += [each] * (each["type"] == "sample" and wanted(each))
-        return found
-
-    def check_hot(self):
-        self.attach("record", *FAULTS, "--symbols", "-p", self.pid)
-        hot = self.step(PAGES, lambda each: "subject" in each.get("dso", ""))
-        assert column(hot, "object")[-1].startswith("zeroed[") and hot[-1]["sym"] == "hot"
-        assert hot[-1]["line"] == line_of("in poke")
-
-
-@pytest.fixture(autouse=True)
-def bounded():
-    """Ends a test whose stream never brings what it waits for."""
-    signal.signal(signal.SIGALRM, lambda *_: pytest.fail("the expected records did not come"))
-    signal.alarm(2 * rig.TIMEOUT)
-    yield
-    signal.alarm(0)
+def check_hot(subject):
+    subject.attach("record", *FAULTS, "--symbols", "-p", subject.pid)
+    hot = subject.step(PAGES, lambda each: "subject" in each.get("dso", ""))
+    assert column(hot, "object")[-1].startswith("zeroed[") and hot[-1]["sym"] == "hot"
+    assert hot[-1]["line"] == line_of("in poke")
 
 
 def test_each_kind_of_memory_has_its_name(daemon, program, folder):
@@ -117,7 +85,7 @@ def test_a_deleted_binary_is_named_while_it_runs(daemon, program, scratch):
                       user=rig.SELF if os.geteuid() else rig.NOBODY)
     os.unlink(path)
     shutil.copy(shutil.which("true"), path)
-    subject.check_hot()
+    check_hot(subject)
 
 
 def test_a_binary_in_another_mount_namespace(daemon, program, scratch):
@@ -127,11 +95,11 @@ def test_a_binary_in_another_mount_namespace(daemon, program, scratch):
     inside.mkdir()
     shutil.copy(shutil.which("true"), inside / "subject")
     # Run through the loader, it is not /proc/PID/exe; and only its namespace has the debug file.
-    Waiting(daemon, "unshare", "-m", "sh", "-ec",
-            'mount -t tmpfs none "$1"; cd "$1"; objcopy --only-keep-debug "$2" debug; '
-            'objcopy -S --add-gnu-debuglink=debug "$2" subject; '
-            'exec /lib64/ld-linux-x86-64.so.2 ./subject wait hot wait',
-            "sh", inside, program.path).check_hot()
+    check_hot(Waiting(daemon, "unshare", "-m", "sh", "-ec",
+                      'mount -t tmpfs none "$1"; cd "$1"; objcopy --only-keep-debug "$2" debug; '
+                      'objcopy -S --add-gnu-debuglink=debug "$2" subject; '
+                      'exec /lib64/ld-linux-x86-64.so.2 ./subject wait hot wait',
+                      "sh", inside, program.path))
 
 
 def test_a_thread_that_was_there_before_gets_its_stack(daemon, program):

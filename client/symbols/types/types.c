@@ -53,6 +53,11 @@ static enum ip_place ip_place(const struct sample_types *types, const struct sam
 	return known ? *known : IP_ELSEWHERE;
 }
 
+bool sample_ip_made_access(const struct sample_types *types, const struct sample *sample)
+{
+	return (sample->has & HAS(IP)) && ip_place(types, sample) == IP_AT;
+}
+
 /* Go has its own rules for calls, and a merged function has the DWARF of only one of its sources.
  */
 static struct typed_function *function_at(struct binary *binary, uint64_t address)

@@ -12,6 +12,9 @@ struct sample_types {
 
 void sample_types_done(struct sample_types *types);
 void sample_types_configure(struct sample_types *types, struct json_object *config);
+/* Whether the instruction at the ip of @sample, which has an address, is the one that touched it.
+ */
+bool sample_ip_made_access(const struct sample_types *types, const struct sample *sample);
 /* @code and @datum are @sample's own. NULL if unknown. */
 const struct typed_access *sample_types_find(struct sample_types *types,
 					     const struct sample *sample, const struct code *code,
