@@ -44,6 +44,7 @@ daemon_sources = files(
   'session/session.c',
   'session/state.c',
   'session/status.c',
+  'session/steps.c',
   'session/tick.c',
   'session/watch.c',
   'source/kmod/device.c',

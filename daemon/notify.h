@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* What the daemon tells systemd. Without $NOTIFY_SOCKET it all does nothing. */
+/* What the daemon tells systemd. Without $NOTIFY_SOCKET, these functions do nothing. */
 #pragma once
 
 #include "session/sessions.h"

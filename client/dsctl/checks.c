@@ -114,7 +114,7 @@ void checks_add_machine(struct json_object *checks)
 	}
 	check_add(checks, "cpu", "CPU", true, NULL, "%s (%s, family %u, model %u)",
 		  machine->cpu_name, machine->vendor, machine->family, machine->model);
-	events = machine_events_json(machine);
+	events = machine_events_json(machine, NULL);
 	for (size_t i = 0, first; i < json_length(events); i++) {
 		for (first = 0; !streq(kind_at(events, first), kind_at(events, i));)
 			first++;

@@ -45,7 +45,7 @@ static ino_t namespace_of(const char *process, const char *kind)
 	return stat(path, &st) == 0 ? st.st_ino : 0;
 }
 
-/* Without the right to look at its namespace: one that maps every id to itself passes for ours. */
+/* For when we may not look at its namespace. One that maps every id to itself counts as ours. */
 static bool maps_all_ids(const char *process)
 {
 	CLEANUP(buf_done) struct buf map = { 0 };
@@ -67,14 +67,14 @@ static bool peer_has_exited(int socket)
 	return poll(&(struct pollfd){ pidfd, POLLIN }, 1, 0) == 1;
 }
 
-/* Returns whether its uid counts as it does here, and not only inside a user namespace. */
+/* Returns whether it is in the daemon's user namespace, so that uid 0 means root. */
 static bool peer_find_namespaces(struct peer *peer, int socket)
 {
 	ino_t pid_ns;
 	char pid[16];
 	bool native;
 
-	/* It is outside our pid namespace, where nobody whom we could sample can go. */
+	/* It is outside our pid namespace, so it is no process that a user here has sandboxed. */
 	if (!peer->pid)
 		return true;
 

@@ -77,7 +77,7 @@ bool policy_owns(const struct peer *peer, const struct ownership *session)
 
 	if (session->configured || peer->uid != owner->uid)
 		return false;
-	/* One uid can come with fewer rights, from another login or from a sandbox. */
+	/* The same uid may have fewer rights in another login, or in a sandbox. */
 	if (peer->level == LEVEL_ROOT || owner->level == LEVEL_ROOT)
 		return peer->level == owner->level;
 	if (session->wide)
@@ -87,7 +87,7 @@ bool policy_owns(const struct peer *peer, const struct ownership *session)
 
 bool policy_may_watch(const struct peer *peer, const struct ownership *session)
 {
-	/* The very name of such an event is a kernel address. */
+	/* A kernel breakpoint's name is a kernel address. */
 	if (session->root_only)
 		return peer->level == LEVEL_ROOT;
 	return peer->level != LEVEL_USER || policy_owns(peer, session);

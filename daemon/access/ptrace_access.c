@@ -114,7 +114,7 @@ int ptrace_access_check(const struct peer *owner, uint32_t pid, uint32_t tid,
 		return ptrace_access_refuse(pid, "is not dumpable", err);
 
 	r = in_user_namespace(thread, owner->user_ns);
-	/* The link of a thread that has just gone is refused, not missing. */
+	/* For a thread that has just exited, that link gives EACCES and not ENOENT. */
 	if (r == -EACCES && tgkill((pid_t)ret->pid, (pid_t)tid, 0) < 0 && errno == ESRCH)
 		r = -ESRCH;
 	if (r < 0)

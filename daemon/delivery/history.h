@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The flight recorder: a session's recent records, in blocks. What falls out of it is folded into a
- * base, so the tasks, mappings and config that the oldest sample needs are always there.
+ * The flight recorder: a session's recent records, in blocks. Records that expire are applied to a
+ * base table, so the tasks, mappings and config that the oldest sample needs are always there.
  */
 #pragma once
 
@@ -12,7 +12,7 @@
 struct history_block {
 	unsigned int refs;
 	struct history_block *next; /* in the history; not a reference */
-	struct account *account; /* that pays for it, for as long as anyone holds it */
+	struct account *account; /* whose quota it counts against, while anyone holds it */
 	uint64_t last_time;
 	size_t len, size;
 	uint64_t data[];

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "delivery/meter.h"
 
-/* Twice the sessions that a config may have. Beyond it, those of earlier configs make way. */
+/* Twice the sessions that a config may have. Past it, the meters of earlier configs are freed. */
 #define METERS_MAX 512
 #define OTHER_EVENT "other"
 

@@ -136,7 +136,7 @@ static int outbox_queue(struct outbox *outbox, struct shared_buf *shared, size_t
 	}
 
 	piece = malloc(sizeof(*piece));
-	/* An event that is active cannot be added, so a kick is repeated afterwards. */
+	/* An active event cannot be added, so it is removed first and then made active again. */
 	if (!outbox->queued) {
 		bool kicked = event_pending(outbox->writable, EV_WRITE, NULL);
 

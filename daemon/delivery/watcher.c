@@ -24,7 +24,7 @@ void watcher_done(struct watcher *watcher)
 	list_remove(&watcher->in_stream);
 }
 
-/* At the quota, only those who hold more than an even share of it lose. */
+/* At the quota, only watchers with more than an even share of it lose samples. */
 static uint64_t watcher_limit(const struct watcher *watcher)
 {
 	const struct account *account = watcher->outbox->account;

@@ -34,7 +34,7 @@ void watcher_done(struct watcher *watcher);
 uint64_t watcher_offer(struct watcher *watcher, struct batch *batch);
 /* Lines that are no samples, for this watcher alone. */
 void watcher_put(struct watcher *watcher, const struct buf *lines);
-/* Says what it has lost, once the queue has room again. */
+/* Writes a `lost` record for what it has lost, once its queue is empty. */
 void watcher_catch_up(struct watcher *watcher);
 /* Whether a paced source should give it more. */
 bool watcher_has_room(const struct watcher *watcher);

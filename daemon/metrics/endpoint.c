@@ -121,7 +121,7 @@ static void visit_begin(struct endpoint *endpoint, struct evhttp_connection *con
 	evbuffer_add_cb(visit->input, visit_received, visit);
 }
 
-/* libevent has by now made the connection, and the argument of the buffer's callbacks is that. */
+/* libevent has made the connection by now, and passes it to the buffer's callbacks. */
 static void endpoint_adopt(struct endpoint *endpoint)
 {
 	void *connection = NULL;
@@ -148,6 +148,7 @@ static struct bufferevent *endpoint_arrive(struct event_base *base, void *contex
 	struct endpoint *endpoint = context;
 
 	endpoint_adopt(endpoint);
+	/* From version 2.2 on, libevent closes the socket only if the buffer does. */
 	endpoint->arrival = bufferevent_socket_new(base, -1, BEV_OPT_CLOSE_ON_FREE);
 	bufferevent_incref(endpoint->arrival);
 	evconnlistener_disable(endpoint->listener);
@@ -155,7 +156,7 @@ static struct bufferevent *endpoint_arrive(struct event_base *base, void *contex
 	return endpoint->arrival;
 }
 
-/* Out of descriptors, the socket stays readable. */
+/* Without a free descriptor the socket stays readable, so wait a while. */
 static void endpoint_accept_failed(struct evconnlistener *listener, void *http)
 {
 	evconnlistener_disable(listener);
@@ -169,7 +170,7 @@ static void endpoint_serve(struct evhttp_request *request, void *context)
 	struct evhttp_connection *connection = evhttp_request_get_connection(request);
 	struct endpoint *endpoint = context;
 
-	/* Else libevent answers HTTP/1.0's keep-alive in kind. */
+	/* Otherwise libevent grants an HTTP/1.0 client's keep-alive. */
 	evhttp_remove_header(evhttp_request_get_input_headers(request), "Connection");
 	evhttp_add_header(evhttp_request_get_output_headers(request), "Connection", "close");
 

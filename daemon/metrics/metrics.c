@@ -91,7 +91,7 @@ static int metrics_open(struct metrics *metrics, const char *address, struct err
 	return 0;
 }
 
-/* From 127.0.0.1:PORT to 0.0.0.0:PORT, it is our own socket that is in the way. */
+/* In a move from 127.0.0.1:PORT to 0.0.0.0:PORT, our own socket has the port. */
 static int metrics_open_in_place(struct metrics *metrics, const char *address, struct error *err)
 {
 	CLEANUP(freep) char *old = strdup(endpoint_address(metrics->endpoint));

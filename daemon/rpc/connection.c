@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * The socket is edge-triggered: a client that has half-closed stays readable for ever, and only a
- * new edge tells that it has hung up as well. A connection serves one request a turn, and none
- * while a reply is still queued, so one that never reads holds one reply at most.
+ * new edge tells that it has hung up as well. A connection serves one request in a turn, and none
+ * while a reply is still queued. So a client that never reads makes us hold one reply at most.
  */
 #include "rpc/connection.h"
 
@@ -229,7 +229,7 @@ static int connection_identify(const struct connections *all, int fd, struct pee
 {
 	const struct config *config = all->sessions->config;
 
-	/* Through a daemon without capabilities its own user gets nothing that they lack. */
+	/* A daemon without capabilities trusts its own user, who could do all that it can. */
 	return peer_identify(ret, fd, config->gid, !*privilege_names(), err)
 		       ?: policy_check_connect(config, ret, err);
 }

@@ -23,7 +23,7 @@ struct rpc_request {
 	bool wants_reply; /* it is no notification */
 };
 
-/* Returns 0 or a code. Sets `id` and `wants_reply` also then, as far as they can be told. */
+/* Returns 0 or a code. Even then it sets `id` and `wants_reply`, if it has found them. */
 enum rpc_code request_parse(struct rpc_request *ret, struct json_object *json, struct error *err);
 
 /* Both make a reply. The first takes @result. */

@@ -323,22 +323,12 @@ static int method_info(struct call *call, struct error *err)
 static int method_events(struct call *call, struct error *err)
 {
 	struct poller *poller = &call->sessions->poller;
-	struct json_object *events;
 	int r = poller_survey(poller, err);
 
 	if (r < 0)
 		return r;
 	call->result = json_object_new_object();
-	events = json_set(call->result, "events", machine_events_json(poller->host.machine));
-	for (size_t i = 0; i < json_length(events); i++) {
-		struct json_object *event = json_object_array_get_idx(events, i);
-		const char *name = json_get_string(event, "name");
-
-		if (name && json_has(event, "reason") && kmod_offers(poller->host.machine, name)) {
-			json_set_bool(event, "available", true);
-			json_object_object_del(event, "reason");
-		}
-	}
+	json_set(call->result, "events", machine_events_json(poller->host.machine, kmod_offers));
 	return 0;
 }
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* How a session leaves one sampler and joins the next. change.c does the drains in between. */
+/* How a session leaves one sampler and joins the next. steps.c does the drains in between. */
 #pragma once
 
 #include "session/private.h"

@@ -1,13 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * A change can take long: thousands of events to open or close, or a backlog to drain. So it is a
- * job, and each function named step_*() is one state of it.
- *
- *   start     preview > target > open > drain > join
- *   set                          open > drain > cut > leave and join
- *   ... if both do not fit       open > drain > cut > leave > open > drain > join
- *   suspend                             drain > cut > leave > enter
- *   end                                 drain > cut > leave > release > end
+ * job on the loop, and steps.c has its steps.
  *
  * A session has one change under way at a time, and nothing else alters its state meanwhile. What
  * it has let go of is closed before its next step. A change that opens events also waits for the
@@ -16,431 +10,12 @@
  */
 #include "session/change.h"
 
-#include "session/acquire.h"
-#include "session/barrier.h"
 #include "session/fanout.h"
 #include "session/names.h"
 #include "session/saved.h"
 #include "session/state.h"
+#include "session/steps.h"
 #include "target/input.h"
-#include "target/merge.h"
-
-#define HISTORY_NAMES_MAX (256 * KIB) /* they are kept for as long as the history is */
-
-struct change {
-	struct change_request request;
-	struct list in_sessions;
-	struct session *session;
-	struct waiter *waiter;
-	struct job job;
-	int (*step)(struct change *change); /* the next; NULL once it is over */
-	int (*after_leave)(struct change *change);
-	struct spec spec; /* SET */
-	char *message;
-	uint64_t gen, state_since; /* of the session, when it was submitted */
-	struct acquire acquire;
-	uint64_t drain_to;
-	bool begins; /* it opens the first generation */
-	bool flushed, made_room;
-	int result; /* set early if it rolls back */
-	struct error err, rollback_err;
-};
-
-static int step_open(struct change *change);
-static int step_drain(struct change *change);
-
-static int change_go(struct change *change, int (*step)(struct change *change))
-{
-	change->step = step;
-	return STEP_MORE;
-}
-
-/* Drains the target up to the time of the first call. */
-static int change_drain(struct change *change)
-{
-	int r;
-
-	change->drain_to = change->drain_to ?: now_ns();
-	r = merge_step(change->session->target, change->drain_to);
-	change->drain_to = r ? change->drain_to : 0;
-	return r;
-}
-
-static void change_release_target(struct session *session)
-{
-	list_remove(&session->listener.in_target);
-	session->target = poller_release(session->target, &session->closing);
-}
-
-static int step_flush(struct change *change)
-{
-	struct session *session = change->session;
-	int r = session->target ? change_drain(change) : 0;
-
-	if (r)
-		return r;
-	/* A record without a time of its own gets that of its flush, so it takes a second drain. */
-	if (!change->flushed) {
-		change->flushed = true;
-		return STEP_MORE;
-	}
-	if (session->sampler) {
-		sampler_check(session->sampler);
-		fanout_count_missed(session);
-	}
-	fanout_flush(session);
-	return change->request.needs_live ? session_check_live(session, &change->err) : 0;
-}
-
-static int step_enter(struct change *change)
-{
-	struct session *session = change->session;
-	const enum session_state state = change->request.state;
-
-	if (state != STATE_RUNNING)
-		session_enter(session, state, change->message,
-			      session->state == STATE_RUNNING && session->stopped ? session->stopped
-										  : now_ns());
-	if (state == STATE_ERROR)
-		session_log(session, LOG_WARNING, "error", "is in error until it is resumed: %s",
-			    change->message);
-	return 0;
-}
-
-static int step_suspend(struct change *change)
-{
-	const struct session *session = change->session;
-
-	if (change->request.by_tick ? !session->input : session->state == STATE_PAUSED)
-		return 0;
-	if (session->state == STATE_ERROR)
-		return error_set(&change->err, -EINVAL, REASON_FAILED,
-				 "session %s is stopped by an error (%s); resume or stop it",
-				 session->name, session->reason ?: "unknown");
-	change->after_leave = step_enter;
-	return session_check_live(session, &change->err)
-		       ?: change_go(change, session->input && !session_is_replay(session)
-						    ? step_drain
-						    : step_enter);
-}
-
-static void change_adopt_spec(struct change *change)
-{
-	struct session *session = change->session;
-
-	session->rate_control.period = change->acquire.period;
-	if (change->request.kind != CHANGE_SET)
-		return;
-	session->rate_control.charged = session->balance.produced;
-	session->rate_control.repaid = 0;
-	SWAP(session->spec, change->spec);
-	saved_note(session);
-}
-
-static int change_begin(struct change *change)
-{
-	struct session *session = change->session;
-	const bool waits = session_is_replay(session) && session->configured.wait;
-
-	sessions_for_each(old, session->sessions)
-		if (session_is_replaced(old, session))
-			change_discard(old);
-	list_append(&session->target->listeners, &session->listener.in_target);
-	session_enter(session, waits ? STATE_WAITING : STATE_RUNNING, NULL, now_ns());
-	barrier_join(session, CAUSE_START, now_ns());
-	if (acquire_check(session->sampler, session, &change->err) == 0)
-		return 0;
-
-	change->request = (struct change_request){ CHANGE_SUSPEND, .state = STATE_ERROR };
-	change->message = strdup(change->err.message);
-	return change_go(change, step_suspend);
-}
-
-static int change_join(struct change *change)
-{
-	struct session *session = change->session;
-	const uint64_t now = now_ns();
-
-	if (session->state != STATE_RUNNING)
-		session_enter(session, STATE_RUNNING, NULL, now);
-	if (session->input)
-		barrier_swap(session, change->request.cause);
-	else
-		barrier_join(session, change->result ? CAUSE_ROLLBACK : change->request.cause, now);
-	if (!change->result)
-		change_adopt_spec(change);
-	return change->result;
-}
-
-static int change_open(struct change *change, const struct spec *spec, uint64_t period)
-{
-	change->acquire = (struct acquire){ spec, period };
-	return change_go(change, step_open);
-}
-
-static int step_open_again(struct change *change)
-{
-	change->made_room = true;
-	return change_open(change, change->acquire.spec, change->acquire.period);
-}
-
-/* If the old events were closed for nothing, it opens them again. */
-static int change_open_failed(struct change *change, int r)
-{
-	struct session *session = change->session;
-	struct error *again = &change->rollback_err;
-
-	session->next = input_release(session->next, &session->closing);
-	if (!change->made_room)
-		return r;
-	if (!change->result) {
-		change->result = r;
-		return change_open(change, &session->spec, session->rate_control.period);
-	}
-
-	error_format(again, REASON_FAILED, "the old events could not be opened again: %s",
-		     again->message);
-	session_enter(session, STATE_ERROR, again->message, session->stopped);
-	return error_set(&change->err, change->result, change->err.reason, "%.500s; and %s",
-			 change->err.message, again->message);
-}
-
-static struct error *change_open_error(struct change *change)
-{
-	return change->result ? &change->rollback_err : &change->err;
-}
-
-static int step_leave(struct change *change)
-{
-	struct session *session = change->session;
-	int r = merge_step(session->target, session->stopped);
-
-	if (r)
-		return r;
-	if (session->next)
-		return change_join(change);
-	barrier_leave(session);
-	return change_go(change, change->after_leave);
-}
-
-static int change_cut(struct change *change)
-{
-	barrier_cut(change->session, change->request.kind == CHANGE_END);
-	change->step = step_leave;
-	return step_leave(change);
-}
-
-/* This keeps the drain at the cut short, and a new sampler's earlier losses out of the stream. */
-static int step_drain(struct change *change)
-{
-	struct session *session = change->session;
-	int r = change_drain(change);
-
-	if (r)
-		return r;
-	if (session->next) {
-		sampler_check(session->next->sampler);
-		if (change->begins)
-			return change_begin(change);
-		r = acquire_check(session->next->sampler, session, change_open_error(change));
-		if (r < 0)
-			return change_open_failed(change, r);
-	}
-	if (session->input)
-		return change_cut(change);
-	return session->next ? change_join(change) : change_go(change, change->after_leave);
-}
-
-static int change_check_stopping(struct change *change, struct error *err)
-{
-	if (!change->session->sessions->stopping)
-		return 0;
-	return error_set(err, -ESHUTDOWN, REASON_FAILED, "dsd is shutting down");
-}
-
-static int step_open(struct change *change)
-{
-	struct error *err = change_open_error(change);
-	int r = change_check_stopping(change, err)
-			?: acquire_step(&change->acquire, change->session, err);
-
-	if (r > 0)
-		return r;
-	change->after_leave = step_open_again;
-	return r == 0 || r == ACQUIRE_NEEDS_ROOM ? change_go(change, step_drain)
-						 : change_open_failed(change, r);
-}
-
-static int step_target(struct change *change)
-{
-	struct session *session = change->session;
-
-	return change_check_stopping(change, &change->err)
-		       ?: poller_open_step(session->target, session_allowance(session), &change->err)
-		       ?: change_open(change, &session->spec, 0);
-}
-
-static int step_preview(struct change *change)
-{
-	struct session *session = change->session;
-	const struct peer *owner = &session->access.owner;
-	const struct target_start start = { session->spec.pids, session->spec.n_pids,
-					    session->targets_command,
-					    owner->level == LEVEL_ROOT ? NULL : owner };
-	int r = acquire_step(&change->acquire, session, &change->err);
-
-	if (r)
-		return r;
-	if (!change->begins) {
-		change_adopt_spec(change);
-		return 0;
-	}
-	session->target = poller_get(&session->sessions->poller,
-				     session_is_replay(session) ? TARGET_REPLAY
-				     : session->access.wide	? TARGET_WIDE
-								: TARGET_TASKS,
-				     &start);
-	return change_go(change, step_target);
-}
-
-static int change_preview(struct change *change, const struct spec *spec)
-{
-	change->acquire = (struct acquire){ spec, .preview = true };
-	return change_go(change, step_preview);
-}
-
-/* A tick's decision is void if the session has changed since. The next tick decides anew. */
-static bool change_is_outdated(const struct change *change)
-{
-	return change->request.by_tick && (change->gen != change->session->config.gen ||
-					   change->state_since != change->session->state_since);
-}
-
-static int step_start(struct change *change)
-{
-	struct session *session = change->session;
-
-	if (change_is_outdated(change) || (session->state == STATE_RUNNING && session->input))
-		return 0;
-	if (session->state == STATE_ENDED)
-		return session_check_live(session, &change->err);
-	if (session_is_replay(session) && session->target) {
-		session_enter(session, STATE_RUNNING, NULL, now_ns());
-		return 0;
-	}
-	if (session->state == STATE_THROTTLED && now_ns() < session->throttled_until)
-		return error_set(&change->err, -EDQUOT, REASON_QUOTA,
-				 "session %s waits for its owner's sample rate to fall, and then "
-				 "resumes by itself; set a longer period",
-				 session->name);
-
-	change->begins = !session->target;
-	return poller_survey(&session->sessions->poller, &change->err)
-		       ?: change->begins
-			  ? change_preview(change, &session->spec)
-			  : change_open(change, &session->spec, session->rate_control.period);
-}
-
-/* An error of the old events must not slip away with them. */
-static int change_move(struct change *change, const struct spec *spec, uint64_t period)
-{
-	struct session *session = change->session;
-
-	sampler_check(session->sampler);
-	return acquire_check(session->sampler, session, &change->err)
-		       ?: change_open(change, spec, period);
-}
-
-static int step_reopen(struct change *change)
-{
-	if (change_is_outdated(change) || !change->session->input)
-		return 0;
-	return change_move(change, &change->session->spec, change->request.period);
-}
-
-static int change_check_spec(const struct session *session, const struct spec *spec,
-			     struct error *err)
-{
-	const struct spec *old = &session->spec;
-
-	if (session_is_replay(session))
-		return error_set(err, -EOPNOTSUPP, REASON_UNSUPPORTED,
-				 "session %s replays a file, whose events cannot be changed",
-				 session->name);
-	if (session->state == STATE_ENDED)
-		return session_check_live(session, err);
-	if (spec->source == SOURCE_REPLAY)
-		return error_set(err, -EINVAL, REASON_INVALID,
-				 "only the config file can ask for a replay");
-	if (session->history && session->history->names.bytes > HISTORY_NAMES_MAX)
-		return error_set(
-			err, -EDQUOT, REASON_QUOTA,
-			"the history of %s holds as many names of events as it can; stop it "
-			"and start it again",
-			session->name);
-	if (!spec_same_pids(spec, old) || spec_is_wide(spec) != spec_is_wide(old))
-		return error_set(err, -EOPNOTSUPP, REASON_UNSUPPORTED,
-				 "a session cannot change which processes it follows; stop %s and "
-				 "start another",
-				 session->name);
-	return spec_check(spec, err)
-		       ?: policy_check_spec(session->sessions->config, &session->access.owner, spec,
-					    err);
-}
-
-static int step_set(struct change *change)
-{
-	struct session *session = change->session;
-
-	if (change->request.partial) {
-		CLEANUP(spec_done) struct spec whole = { 0 };
-
-		spec_copy(&whole, &session->spec);
-		spec_update(&whole, &change->spec);
-		SWAP(whole, change->spec);
-	}
-	return change_check_spec(session, &change->spec, &change->err)
-		       ?: poller_refresh(&session->sessions->poller, &change->err)
-		       ?: session->input ? change_move(change, &change->spec, 0)
-					 : change_preview(change, &change->spec);
-}
-
-static int step_ended(struct change *change)
-{
-	struct session *session = change->session;
-	const char *reason = change->request.reason;
-
-	session_end(session, reason, change->message);
-	if (change->request.by_tick &&
-	    (session->kind != SESSION_RECORD || !streq(reason, "exited")))
-		session_log(session, streq(reason, "error") ? LOG_ERR : LOG_INFO, "end",
-			    "has ended: %s", session->reason);
-	return 0;
-}
-
-static int step_release(struct change *change)
-{
-	const struct target *target = change->session->target;
-
-	/* Only the last drain shows whether its last process ran a setuid program. */
-	if (!change->request.reason)
-		change->request.reason =
-			target && target->owner_check.lost_target ? "detached" : "exited";
-	change_release_target(change->session);
-	return change_go(change, step_ended);
-}
-
-static int step_end(struct change *change)
-{
-	const struct session *session = change->session;
-
-	if (session->state == STATE_ENDED)
-		return 0;
-	change->after_leave = step_release;
-	if (session->input && session->input->refs == 1)
-		return change_cut(change);
-	return change_go(change, session->target ? step_drain : step_release);
-}
 
 static bool change_opens(const struct change *change)
 {
@@ -499,6 +74,10 @@ static void change_finish(struct change *change)
 	const bool frees = change->request.frees;
 
 	session->unsaved = false;
+	if (change->begins && change->result == 0)
+		sessions_for_each(old, sessions)
+			if (session_is_replaced(old, session))
+				change_discard(old);
 	if (session->target) {
 		fanout_pace(session);
 		target_kick(session->target);
@@ -518,20 +97,6 @@ static void change_finish(struct change *change)
 	changes_dispatch(sessions);
 }
 
-/* Its last step has given @r. */
-static void change_conclude(struct change *change, int r)
-{
-	struct session *session = change->session;
-
-	change->step = NULL;
-	change->result = r;
-	if (r < 0 && change->begins)
-		change_release_target(session);
-	if (r < 0 && !session->state_since && session->stays)
-		session_enter(session, STATE_ERROR, change->err.message, now_ns());
-	change->request.frees |= r < 0 && !session->state_since;
-}
-
 static void change_run(struct job *job)
 {
 	struct change *change = container_of(job, struct change, job);
@@ -541,7 +106,7 @@ static void change_run(struct job *job)
 	do {
 		r = inputs_close_step(&session->closing);
 		if (!r && change->step && (r = change->step(change)) <= 0) {
-			change_conclude(change, r);
+			steps_conclude(change, r);
 			r = list_empty(&session->closing) ? 0 : STEP_MORE;
 		}
 	} while (r == STEP_MORE && job_has_time());
@@ -561,9 +126,6 @@ static void change_run(struct job *job)
 void change_submit(struct session *session, const struct change_request *request,
 		   struct waiter *waiter)
 {
-	static int (*const first_steps[])(struct change * change) = {
-		step_start, step_set, step_reopen, step_flush, step_suspend, step_end,
-	};
 	struct list *changes = &session->sessions->changes;
 	struct change *change = malloc(sizeof(*change));
 
@@ -571,7 +133,7 @@ void change_submit(struct session *session, const struct change_request *request
 		.request = *request,
 		.session = session,
 		.waiter = waiter,
-		.step = first_steps[request->kind],
+		.step = step_first,
 		.message = request->message ? strdup(request->message) : NULL,
 		.gen = session->config.gen,
 		.state_since = session->state_since,

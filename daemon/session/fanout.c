@@ -179,10 +179,10 @@ void fanout_pace(struct session *session)
 {
 	uint64_t delay = session->spec.max_delay ?: DEFAULT_DELAY;
 
-	/* A timer of exactly that length would leave no time for the way to the client. */
+	/* A timer of the full length would leave no time to get the record to the client. */
 	if (session->spec.max_delay)
 		delay = MAX(delay / 10 * 8, 200 * NS_PER_US);
-	/* An ordinary user's processes are checked at each drain, so theirs stay frequent. */
+	/* An ordinary user's processes are checked at each drain, so those stay frequent. */
 	if (!session->spec.max_delay && list_empty(&session->streams) &&
 	    !(session->target && session->target->owner_check.on))
 		delay = TARGET_TICK;

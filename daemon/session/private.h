@@ -5,12 +5,13 @@
  *
  * Each file includes only those before it:
  *
- *   names.c    finding a session             barrier.c  leaving one sampler and joining the next
- *   saved.c    the state file                change.c   start, set, pause and end, in steps
+ *   names.c    finding a session             steps.c    start, set, pause and end, in steps
+ *   saved.c    the state file                change.c   the queue of those changes
  *   fanout.c   passing records on            tick.c     health, quotas, hotplug and --max-rate
  *   state.c    entering a state              watch.c    watchers coming and going
  *   status.c   the status and the header     session.c  making a session
  *   acquire.c  getting a sampler             load.c     the config's sessions, and saved ones
+ *   barrier.c  from one sampler to the next
  */
 #pragma once
 

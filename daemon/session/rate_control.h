@@ -10,7 +10,7 @@
  */
 uint64_t rate_control_period(uint64_t period, uint64_t floor, uint64_t budget, uint64_t samples,
 			     uint64_t elapsed);
-/* When the budget has paid for @samples at @now, and for what it still owes until @repaid. */
+/* The time at which @samples, and the earlier ones up to @repaid, are within the budget. */
 uint64_t rate_control_charge(uint64_t repaid, uint64_t budget, uint64_t samples, uint64_t now);
 /* The shortest period that may follow @period at @now. */
 uint64_t rate_control_least(uint64_t period, uint64_t floor, uint64_t repaid, uint64_t now);

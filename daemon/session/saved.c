@@ -203,7 +203,7 @@ void saved_follow_sessions(struct saved *saved, bool on)
 	saved->on = on;
 }
 
-/* A session that has begun takes the place of a dormant one of its name. */
+/* A session that has begun replaces a saved one of its name that was not restored. */
 static void saved_supersede(struct saved *saved, const struct session *session)
 {
 	for (size_t i = json_length(saved->dormant); session->target && i--;) {

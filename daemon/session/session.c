@@ -152,7 +152,6 @@ const struct spec *session_spec(const struct session *session)
 void sessions_init(struct sessions *sessions, const struct config *config)
 {
 	*sessions = (struct sessions){ .config = config, .accounts.limits = &config->limits };
-	poller_init(&sessions->poller);
 	list_init(&sessions->all);
 	list_init(&sessions->changes);
 	list_init(&sessions->meters);

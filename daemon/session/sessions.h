@@ -47,6 +47,29 @@ struct usage {
 	struct cost cost;
 };
 
+enum change_kind {
+	CHANGE_START, /* its first generation, or the next after it was suspended */
+	CHANGE_SET, /* reprograms it, all or nothing */
+	CHANGE_REOPEN, /* the same with its present spec */
+	CHANGE_FLUSH, /* delivers all that was produced so far */
+	CHANGE_SUSPEND, /* gives the counters back */
+	CHANGE_END, /* ends its streams */
+};
+
+struct change_request {
+	enum change_kind kind;
+	enum cause cause; /* of the generation that it begins */
+	const struct spec *spec; /* SET */
+	bool needs_live; /* FLUSH: it fails if the session has ended or never began */
+	bool partial; /* SET: the spec has only the options that change */
+	uint64_t period; /* REOPEN: by --max-rate, or 0 */
+	enum session_state state; /* SUSPEND. If RUNNING, the next tick opens its events again */
+	const char *reason; /* END: a static word for the `end`; NULL if its tasks are gone */
+	const char *message; /* SUSPEND and END; may be NULL */
+	bool frees; /* END: the session is freed, with its status and history */
+	bool by_tick; /* no client has asked for it */
+};
+
 /* Who waits for a change to a session. Zeroed waits for none. */
 struct waiter {
 	/* Optional. With 0 or -errno. No drain comes between the change and this. */

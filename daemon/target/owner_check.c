@@ -5,7 +5,7 @@
 
 #include "access/ptrace_access.h"
 
-/* A verdict is one of these, or ADMITTED plus the drain in which the process passed. */
+/* A verdict is one of the first two, or ADMITTED plus the number of the drain that checked it. */
 #define DENIED 1
 #define DENIED_AND_GONE 2 /* its last records may still be in a ring */
 #define ADMITTED 3

@@ -13,16 +13,8 @@
 #define FIRST_PROC_SCAN (50 * NS_PER_MS) /* the rest of a machine's /proc is read afterwards */
 #define CHECK_REST (10 * NS_PER_US) /* between two checks of a sampler, for each descriptor */
 
-void poller_init(struct poller *poller)
-{
-	*poller = (struct poller){ 0 };
-	list_init(&poller->closing);
-}
-
 void poller_done(struct poller *poller)
 {
-	while (inputs_close_step(&poller->closing))
-		continue;
 	poller->host.machine = machine_free(poller->host.machine);
 	numa_done(&poller->numa);
 }
@@ -98,7 +90,7 @@ static void poller_hotplug_failed(struct target *target, const struct error *err
 {
 	static struct log_limit limit;
 
-	target->next_tracker = input_release(target->next_tracker, &target->poller->closing);
+	target->next_tracker = input_release(target->next_tracker, &target->closing);
 	if (log_limit_allows(&limit, 1, 60 * NS_PER_S))
 		log_line(LOG_WARNING, "cannot use a CPU that came online: %s", err->message);
 }
@@ -110,9 +102,9 @@ static int poller_replace_tracker_step(struct target *target)
 	int r;
 
 	if (target->old_tracker && target->merged >= target->replaced)
-		target->old_tracker = input_release(target->old_tracker, &target->poller->closing);
+		target->old_tracker = input_release(target->old_tracker, &target->closing);
 	if (!target->next_tracker)
-		return inputs_close_step(&target->poller->closing);
+		return inputs_close_step(&target->closing);
 
 	r = input_open_step(target->next_tracker, &err);
 	if (r < 0)
@@ -249,6 +241,8 @@ struct target *poller_release(struct target *target, struct list *closing)
 	input_release(target->tracker, closing);
 	input_release(target->next_tracker, closing);
 	input_release(target->old_tracker, closing);
+	list_for_each(struct input, input, &target->closing, in_target)
+		list_append(closing, &input->in_target);
 	target_free(target);
 	return NULL;
 }

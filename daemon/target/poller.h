@@ -9,10 +9,8 @@ struct poller {
 	uint64_t surveyed; /* when host.machine was read */
 	struct numa numa;
 	struct target *wide; /* the one target of all CPU-wide sessions, while there are any */
-	struct list closing; /* trackers that were replaced */
 };
 
-void poller_init(struct poller *poller);
 void poller_done(struct poller *poller);
 /* Reads the machine anew, and frees the old one. */
 int poller_survey(struct poller *poller, struct error *err);

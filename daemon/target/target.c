@@ -7,6 +7,7 @@ struct target *target_new(enum target_kind kind, event_callback_fn wake)
 
 	*target = (struct target){ .refs = 1, .kind = kind, .timer = timer_new(wake, target) };
 	list_init(&target->inputs);
+	list_init(&target->closing);
 	list_init(&target->listeners);
 	tasks_new(&target->tasks);
 	return target;

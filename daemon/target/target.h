@@ -93,6 +93,7 @@ struct target {
 	/* Kept by poller.c. */
 	struct input *tracker; /* the side-band events; NULL for a replay */
 	struct input *next_tracker, *old_tracker; /* while the tracker is opened or replaced */
+	struct list closing; /* trackers that were replaced */
 	const pid_t *pids; /* that are still to be added */
 	size_t n_pids;
 	uint64_t scan_until, replaced, ticked;

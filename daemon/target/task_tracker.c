@@ -102,7 +102,7 @@ static void task_tracker_read(struct target *target, uint32_t pid)
 	if (tid <= 0 || procfs_read_maps(pid, (uint32_t)tid, &maps) < 0)
 		return;
 
-	/* It may have stopped being the owner's while we read. */
+	/* The owner may have lost access to it while we read. */
 	target->pass++;
 	if (owner_check_admits(target, pid, (uint32_t)tid))
 		procfs_parse_maps(&maps, pid, &reader.sink);
@@ -119,7 +119,7 @@ void task_tracker_add(struct target *target, uint32_t pid)
 	}
 
 	task_tracker_read(target, pid);
-	/* So that each of its other records does not send us to /proc again. */
+	/* It is gone. Note it as exited, or each of its other records would read /proc again. */
 	if (!tasks_process(target->tasks, pid) && owner_check_admits(target, pid, pid)) {
 		task_tracker_announce(target, TASK_PRESENT, pid, pid, NULL);
 		task_tracker_remove(target, pid, pid);

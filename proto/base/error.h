@@ -37,8 +37,8 @@ PRINTF(3, 4) void error_format(struct error *err, enum reason reason, const char
 	})
 
 /*
- * Grows whenever this thread is short of memory. Code that asks many small questions, and takes a
- * failure for a no, compares it before and after.
+ * Grows whenever this thread is short of memory. Code that would mistake a failed allocation for a
+ * negative answer compares it before and after.
  */
 extern _Thread_local uint64_t memory_failures;
 

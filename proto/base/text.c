@@ -171,7 +171,8 @@ const struct text *text_pool_get(struct text_pool *pool, const char *s, size_t l
 	uint64_t key = hash_bytes(s, len);
 	struct text *text;
 
-	/* Texts with one hash take consecutive keys. A sweep may break that chain: a harmless copy.
+	/* Texts with the same hash take consecutive keys. If a sweep breaks that chain, a text is
+	 * stored twice, which does no harm.
 	 */
 	for (; (text = table_get(&pool->texts, key)); key++)
 		if (text->len == len && !memcmp(text->str, s, len))

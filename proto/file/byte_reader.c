@@ -37,7 +37,7 @@ struct unpacker *unpacker_free(struct unpacker *unpacker)
 	return NULL;
 }
 
-/* A call that fails discards what it had unpacked, so each is given one block only. */
+/* A zstd call that fails discards its output, so each call gets only one block. */
 ssize_t unpacker_run(struct unpacker *unpacker, const void *data, size_t len, struct buf *out,
 		     const char **ret_why)
 {

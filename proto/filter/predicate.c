@@ -215,7 +215,7 @@ static int expect_bool(struct where_test *test, const char *path, const char *va
 	return 0;
 }
 
-/* Settles here which words pass, so that a sample costs no comparison of strings. */
+/* Works out now which words pass, so that no strings are compared for each sample. */
 static int expect_word(struct where_test *test, const char *path, const char *value,
 		       struct error *err)
 {

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
-/* Kernel addresses go by value, not by mode: BTS, LBR and skid leak them into user samples. */
+/* A kernel address is recognised by its value, not by the mode: BTS, LBR and skid leak them into
+ * user samples. */
 #include "filter/view.h"
 
 void view_scratch_done(struct view_scratch *scratch)

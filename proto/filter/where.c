@@ -17,7 +17,7 @@
 #define BLANKS " \t\r\n"
 #define OPERATOR_BYTES "=!<>~"
 
-/* Where a jump goes before the text after it is read: out of its part, with this result. */
+/* Placeholders for a jump out of the current group, until its end has been parsed. */
 enum {
 	EXIT_FALSE = WHERE_TESTS_MAX,
 	EXIT_TRUE

@@ -13,7 +13,7 @@ static unsigned int take_byte(const unsigned char **p)
 	return *(*p)++;
 }
 
-/* Lets in any one character that is not in @except. */
+/* Adds an element that matches any one character that is not in @except. */
 static void glob_add_any(struct glob *glob, const bool except[256])
 {
 	for (unsigned int byte = 0; byte < 256; byte++)

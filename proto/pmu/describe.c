@@ -53,8 +53,9 @@ static bool is_listed(struct json_object *list, const char *name)
 	return false;
 }
 
-static void list_event(struct json_object *list, const struct machine *machine, const char *name,
-		       const char *example, const char *kind, const char *description)
+static void list_event(struct json_object *list, const struct machine *machine, event_offer *other,
+		       const char *name, const char *example, const char *kind,
+		       const char *description)
 {
 	struct json_object *entry;
 	struct error err;
@@ -63,6 +64,7 @@ static void list_event(struct json_object *list, const struct machine *machine, 
 	if (is_listed(list, name))
 		return;
 	r = plan_probe(example ?: name, machine, &(struct plan_context){ 0 }, &err);
+	r = r < 0 && other && other(machine, name) ? 0 : r;
 	entry = json_append(list, json_object_new_object());
 	json_set_string(entry, "name", name);
 	json_set_string(entry, "kind", kind);
@@ -75,7 +77,8 @@ static void list_event(struct json_object *list, const struct machine *machine, 
 	}
 }
 
-static void list_pmu(struct json_object *list, const struct machine *machine, const struct pmu *pmu)
+static void list_pmu(struct json_object *list, const struct machine *machine, event_offer *other,
+		     const struct pmu *pmu)
 {
 	char name[EVENT_TEXT_MAX + 1];
 
@@ -86,7 +89,7 @@ static void list_pmu(struct json_object *list, const struct machine *machine, co
 
 		snprintf(name, sizeof(name), "%s%s", event->name, precise ? ":pp" : "");
 		if (event->kinds & BIT(pmu->core->kind))
-			list_event(list, machine, name, NULL, precise ? "pebs" : "hardware",
+			list_event(list, machine, other, name, NULL, precise ? "pebs" : "hardware",
 				   event->description);
 	}
 	/* The msr PMU only counts. */
@@ -95,7 +98,7 @@ static void list_pmu(struct json_object *list, const struct machine *machine, co
 
 		snprintf(name, sizeof(name), "%s/%s/", pmu->name, event->name);
 		if (!pmu->is_core || !is_listed(list, event->name))
-			list_event(list, machine, name, NULL, "hardware", event->value);
+			list_event(list, machine, other, name, NULL, "hardware", event->value);
 	}
 }
 
@@ -108,20 +111,20 @@ static bool machine_lacks(const struct machine *machine, const struct generic_ev
 	       !generic_in_sysfs(event, core);
 }
 
-struct json_object *machine_events_json(const struct machine *machine)
+struct json_object *machine_events_json(const struct machine *machine, event_offer *other)
 {
 	struct json_object *list = json_object_new_array();
 
 	for (size_t i = 0; i < ARRAY_SIZE(main_events); i++)
-		list_event(list, machine, main_events[i].name, main_events[i].example,
+		list_event(list, machine, other, main_events[i].name, main_events[i].example,
 			   main_events[i].kind, main_events[i].description);
 	for (const struct generic_event *event = generic_events; event->name; event++)
 		if (!machine_lacks(machine, event))
-			list_event(list, machine, event->name, NULL,
+			list_event(list, machine, other, event->name, NULL,
 				   event->type == PERF_TYPE_SOFTWARE ? "software" : "hardware",
 				   event->description);
 	for (size_t i = 0; i < machine->n_pmus; i++)
-		list_pmu(list, machine, &machine->pmus[i]);
+		list_pmu(list, machine, other, &machine->pmus[i]);
 	return list;
 }
 

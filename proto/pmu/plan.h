@@ -107,5 +107,8 @@ int plan_explain(const struct plan_event *event, const struct perf_event_attr *a
 struct json_object *plan_events_json(const struct plan *plan);
 /* The members of @attr that are not zero, by name. */
 struct json_object *attr_to_json(const struct perf_event_attr *attr);
+/* Whether a source other than perf can sample @event. */
+typedef bool event_offer(const struct machine *machine, const char *event);
 /* The `events` array of daemon.events: name, kind, description, available, and why not. */
-struct json_object *machine_events_json(const struct machine *machine);
+struct json_object *machine_events_json(const struct machine *machine,
+					event_offer *other /* or NULL */);

@@ -33,7 +33,7 @@ static inline void hex_digits_plain(char *to, uint64_t value)
 	memcpy(to + 8, &low, 8);
 }
 
-/* The @count leading hex digits of @value. Every x86-64 has SSE2, so there is nothing to choose. */
+/* The @count leading hex digits of @value. Every x86-64 has SSE2, so it needs no fallback. */
 static inline char *put_hex_digits(char *to, uint64_t value, unsigned int count)
 {
 #ifdef __SSE2__
@@ -99,7 +99,7 @@ static inline char *put_uint(char *to, uint64_t value)
 	return put_decimal_word(to, value % word, false);
 }
 
-/* The leading digits of the last number in some place: all of a pid, the seconds of a time. */
+/* The leading digits of the last value of a field: all of a pid, the seconds of a time. */
 struct digits_memo {
 	uint32_t value; /* 0: none */
 	uint32_t len;

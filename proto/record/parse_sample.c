@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Samples and branches, by the field table. What the encoder wrote takes the short way throughout.
+/* Samples and branches, by the field table. Lines that our encoder wrote take the fast path.
  */
 #include "record/parse_private.h"
 

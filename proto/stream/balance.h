@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The books of one stream: produced = delivered + filtered + lost, in samples and branches. */
+/* The balance of one stream: produced = delivered + filtered + lost, in samples and branches. */
 #pragma once
 
 #include "record/record.h"
@@ -21,7 +21,7 @@ static inline bool balance_holds(const struct balance *balance)
 	return balance->produced == balance->delivered + balance->filtered + balance_lost(balance);
 }
 
-/* Books a loss from before the stream's intake, so also as produced. */
+/* Counts samples that were lost before they reached the stream, as both produced and lost. */
 void balance_add_lost(struct balance *balance, const struct lost_record *lost);
 /* Sets produced, delivered, filtered, lost and exact in @json. */
 void balance_to_json(const struct balance *balance, struct json_object *json);

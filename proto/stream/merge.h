@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* A min-heap that merges time-ordered lanes. Equal times go to the lower rank. */
+/* A min-heap that merges time-ordered readers. Equal times go to the lower rank. */
 #pragma once
 
 #include "base/util.h"

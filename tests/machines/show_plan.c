@@ -53,7 +53,7 @@ int main(int argc, char **argv)
 		json_set_string(result, "error", error.message);
 	} else {
 		add_plan(result, plan);
-		json_set(result, "machine", machine_events_json(machine));
+		json_set(result, "machine", machine_events_json(machine, NULL));
 	}
 	return puts(json_object_to_json_string_ext(result, JSON_C_TO_STRING_NOSLASHESCAPE)) < 0;
 }

@@ -3,7 +3,7 @@
  * A ring belongs to a dummy event on the daemon's own task, so it is there before the first counter
  * and outlives the threads that write into it. Only intel_bts must own its ring. A batched event
  * gets a ring to itself, since its records arrive late and would break another's order. So does
- * each event after the first whose samples cannot be told by their id; see ring.c.
+ * each event after the first whose samples cannot be recognised by their id; see ring.c.
  */
 #include "source/perf/open.h"
 
@@ -128,7 +128,7 @@ static int perf_describe_events(struct perf_sampler *perf, struct error *err)
 			.count_name = perf_count_name,
 		};
 
-		/* The kernel also books the missed periods of a timer as lost. */
+		/* The kernel also counts the missed periods of a timer as lost. */
 		perf->needs_polling |= event->attr.pinned || event->hardware ||
 				       (event->attr.type == PERF_TYPE_SOFTWARE &&
 					event->attr.config <= PERF_COUNT_SW_TASK_CLOCK);
@@ -367,7 +367,7 @@ static int counter_connect(struct perf_sampler *perf, struct counter *counter, s
 	r = ring_map(&ring->ring, &perf->shared, counter->fd, BTS_DATA_SIZE, perf->ring_size);
 	if (r < 0)
 		return perf_map_failed(perf, counter->cpu, r, err);
-	/* It could not start without its AUX area. */
+	/* It was opened disabled, since it cannot start without its AUX area. */
 	if (!perf->on_exec)
 		ioctl(counter->fd, PERF_EVENT_IOC_ENABLE, 0);
 	return 0;

@@ -6,8 +6,9 @@
  *
  * Some kernels, 6.12 among them but not 6.1, fill in one sample for all the software events that
  * a fault or a task switch overflows. Each then bears the id and the time of the first, which may
- * be another generation's, session's or program's, and is sized for the data of both. So a ring has
- * at most one such event, its borrower, which gets every sample that is not plainly another's.
+ * be another generation's, session's or program's, and is sized for the data of both. We say that
+ * such an event borrows ids. A ring has at most one, its borrower, which gets every sample whose id
+ * is not that of another event in the ring.
  */
 #include "source/perf/ring.h"
 
@@ -60,7 +61,8 @@ static inline uint64_t ring_peek(struct ring *ring)
 		shared->sampler->callbacks->expect(
 			shared->sampler->sink, (uint32_t)(ring_word(ring, time_word - 1) >> 32));
 	ring->reader.next = header;
-	/* An NMI can come between a record's stamp and its place, and the offset moves a little. */
+	/* Times can step back: an NMI may write ahead of a stamped record, and the offset drifts.
+	 */
 	time = ring_word(ring, time_word) + shared->clock_offset;
 	ring->time = MAX(ring->time, time);
 	return ring->time;
@@ -70,7 +72,7 @@ static uint64_t ring_begin(struct ring_reader *reader)
 {
 	struct ring *ring = container_of(reader, struct ring, reader);
 
-	/* It moves only after the record that tells of the data, so it is read first. */
+	/* The AUX head moves only after the record for that data, so it is read first. */
 	if (ring->aux)
 		ring->aux_head = __atomic_load_n(&ring->page->aux_head, __ATOMIC_ACQUIRE);
 	ring->head = __atomic_load_n(&ring->page->data_head, __ATOMIC_ACQUIRE);
@@ -82,7 +84,7 @@ static void ring_end(struct ring_reader *reader)
 	struct ring *ring = container_of(reader, struct ring, reader);
 	uint64_t was = ring->page->data_tail, head;
 
-	/* Data whose record was lost would fill the area for good. */
+	/* AUX data whose record was lost would fill the area for good, so skip it. */
 	if (ring->aux && ring->tail == ring->head && ring->page->aux_tail < ring->aux_head) {
 		__atomic_store_n(&ring->page->aux_tail, ring->aux_head, __ATOMIC_SEQ_CST);
 		ring->aux_stopped |= ring->lost_told > 0;
@@ -115,7 +117,7 @@ void ring_tell_lost(struct ring *ring, uint64_t total)
 	if (total <= ring->lost_told)
 		return;
 	ring_put_lost(ring, STAGE_KERNEL, ring->bts ? 0 : total - ring->lost_told);
-	ring->aux_stopped |= ring->aux != NULL; /* the record that said so may be among them */
+	ring->aux_stopped |= ring->aux != NULL; /* a lost record may have reported a stop */
 	ring->lost_told = total;
 }
 
@@ -132,7 +134,7 @@ static void ring_put_throttled(struct ring *ring, bool active, uint64_t time)
 	ring->throttle_told = active;
 }
 
-/* It can happen at every timer tick, so the spells between two checks are told as one. */
+/* The kernel can throttle at every timer tick, so all between two checks is reported as one. */
 static void ring_take_throttle(struct ring *ring, bool active)
 {
 	if (active && !ring->throttle_told)
@@ -256,8 +258,8 @@ static int ring_take_other(struct ring *ring, const struct perf_event_header *he
 }
 
 /*
- * Where samples are borrowed, a thread's two copies of an event write the same one twice, under
- * either's id. Returns the borrower for one of the two, given what ring_event() has said.
+ * If a thread has two copies of an event that borrows ids, both write the same sample, under the id
+ * of either. This keeps exactly one of the two. @event is what ring_event() gave.
  */
 static inline const struct ring_event *ring_take_once(struct ring *ring, const uint64_t *words,
 						      size_t n_words,

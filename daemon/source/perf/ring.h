@@ -21,7 +21,7 @@ struct ring_event {
 struct ring_shared {
 	struct sampler *sampler;
 	struct table events; /* the kernel's id to a struct ring_event */
-	struct ring_event closed; /* stands there for an event that was closed early */
+	struct ring_event closed; /* in that table, for an event that was closed early */
 	size_t n_events;
 	size_t time_word; /* of a sample, counting its header; the ids come just before */
 	bool perf_clock;
@@ -43,7 +43,7 @@ struct ring {
 	struct ring_hit {
 		uint64_t id, ids, time, addr;
 		bool taken;
-	} hit; /* the borrower's last */
+	} hit; /* the borrower's last sample */
 	uint32_t cpu, index;
 
 	struct perf_event_mmap_page *page;
@@ -65,7 +65,7 @@ int ring_map(struct ring *ring, struct ring_shared *shared, int fd, uint64_t siz
 	     uint64_t aux_size);
 void ring_unmap(struct ring *ring);
 
-/* Says what the ring has lost beyond what it has said before, given a lower bound on all of it. */
+/* Reports the losses that are not reported yet. @total is a lower bound on all so far. */
 void ring_tell_lost(struct ring *ring, uint64_t total);
 /* Says for how long the kernel throttled the CPU's events, once that is over or with @last. */
 void ring_tell_throttled(struct ring *ring, bool last);

@@ -52,7 +52,7 @@ struct perf_file {
 int perf_file_read_head(struct perf_file *file, struct error *err);
 /* Takes some input, and waits for it only if there is none. Sets `scanned` at the end. */
 int perf_file_scan(struct perf_file *file, struct error *err);
-/* Sends some of the records that no earlier one can follow. */
+/* Sends some of the records that are known to be next in time. */
 int perf_file_send(struct perf_file *file, struct error *err);
 /* Sends the loss and the notices that are known only at the end of the file. */
 void perf_file_send_totals(struct perf_file *file);

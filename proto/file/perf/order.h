@@ -64,7 +64,7 @@ void order_done(struct order *order);
  */
 int order_add(struct order *order, const void *data, size_t len, uint64_t first, uint64_t last,
 	      uint64_t offset, bool in_file);
-/* perf has read every ring once more: nothing older than its previous round can follow. */
+/* perf has read every ring once more: no later record is older than its previous round. */
 void order_end_round(struct order *order);
 void order_end(struct order *order);
 

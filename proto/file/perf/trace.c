@@ -75,7 +75,7 @@ int trace_learn(struct trace *trace, const struct file_event *event, const void 
 	return trace_learn_task(trace, pid, bytes_u32(&body));
 }
 
-/* A buffer is one CPU's, or else one thread's. */
+/* A buffer belongs to one CPU, or else to one thread. */
 static bool trace_owns(const struct trace *trace, const struct aux_extent *extent)
 {
 	return trace->cpu != UNKNOWN ? extent->origin.cpu == trace->cpu

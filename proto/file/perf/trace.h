@@ -18,7 +18,7 @@ struct aux_extent {
 
 /* Zeroed is ready. */
 struct trace {
-	uint32_t kind; /* perf's number for it; 0 if not told */
+	uint32_t kind; /* perf's number for it; 0 if unknown */
 	uint64_t pmu;
 	bool snapshots;
 

@@ -157,7 +157,7 @@ static void the_list_of_events_agrees_with_the_planner(void **state)
 		CLEANUP(json_object_putp) struct json_object *list = NULL;
 
 		use_machine(machines[i], NULL);
-		list = machine_events_json(machine);
+		list = machine_events_json(machine, NULL);
 		assert_true(json_length(list) > 20);
 		assert_int_equal(json_get_bool(json_object_array_get_idx(list, 0), "available"),
 				 i < 3);

@@ -1,0 +1,29 @@
+/* SPDX-License-Identifier: MIT */
+/* What a change does to its session, step by step. change.c decides when. */
+#pragma once
+
+#include "session/acquire.h"
+
+struct change {
+	struct change_request request;
+	struct list in_sessions;
+	struct session *session;
+	struct waiter *waiter;
+	struct job job;
+	int (*step)(struct change *change); /* the next; NULL once it is over */
+	int (*after_leave)(struct change *change);
+	struct spec spec; /* SET */
+	char *message;
+	uint64_t gen, state_since; /* of the session, when it was submitted */
+	struct acquire acquire;
+	uint64_t drain_to;
+	bool begins; /* it opens the first generation */
+	bool flushed, made_room;
+	int result; /* set early if it rolls back */
+	struct error err, rollback_err;
+};
+
+/* The first step of any change. Each step sets the next, and the last returns the result. */
+int step_first(struct change *change);
+/* Cleans up after the last step has returned @r. */
+void steps_conclude(struct change *change, int r);
