@@ -62,7 +62,7 @@ verb_fuzz() {
 test_prepare() {
 	if [[ " $* " == *" vm "* ]] && kernels_fetch; then
 		harness emulator &>/dev/null &
-		harness image &>/dev/null &
+		{ harness image; harness kernels --kernel newest --kernel rt; } &>/dev/null &
 	fi
 	if [[ " $* " == *" asan "* ]]; then
 		test_build_asan &>/dev/null &

@@ -37,6 +37,12 @@ static struct {
 static struct set l3[8192];
 static uint32_t *directory;
 
+/* Asking QEMU for a physical address is slow. Its answers hold until a mapping may have changed. */
+static struct known_page {
+	uint64_t page, frame, era;
+} known_pages[256];
+static uint64_t era = 1;
+
 void cache_start(void)
 {
 	directory = calloc(DIRECTORY_LINES, sizeof(*directory));
@@ -44,11 +50,30 @@ void cache_start(void)
 		err(1, "cannot hold the cache's directory");
 }
 
+void cache_forget_pages(void)
+{
+	era++;
+}
+
+static uint64_t find_physical(const struct cpu *cpu, uint64_t address, bool store)
+{
+	uint64_t page = address >> PAGE_SHIFT;
+	struct known_page *known = &known_pages[page % LENGTH(known_pages)];
+
+	if (unlikely(known->page != page || known->era != era))
+		*known = (struct known_page){
+			page, machine.physical(cpu->id, address, store) >> PAGE_SHIFT, era
+		};
+	return known->frame << PAGE_SHIFT | address % BIT(PAGE_SHIFT);
+}
+
 /* Whether the tag was there. It is afterwards. */
 static inline bool set_use(struct set *set, uint32_t tag)
 {
 	uint32_t moving = tag;
 
+	if (set->tags[0] == tag)
+		return true;
 	for (int way = 0; way < WAYS; way++) {
 		uint32_t found = set->tags[way];
 
@@ -96,14 +121,15 @@ static enum level find_line(struct cpu *cpu, uint32_t line, bool store)
 	in_l3 = USE(l3, line);
 	if (!others || !is_held_by_any(others, line))
 		return in_l3 ? LEVEL_L3 : LEVEL_RAM;
-	cpu->contended |= cpu->running.user && (store || before & MODIFIED);
+	if (cpu->running.user && (store || before & MODIFIED))
+		turn_contend(cpu);
 	return before & MODIFIED ? LEVEL_HITM : LEVEL_SHARED;
 }
 
 /* Fills in all of @access but its address. */
 void cache_access(struct cpu *cpu, struct access *access, bool store)
 {
-	uint64_t physical = machine.physical(cpu->id, access->address, store);
+	uint64_t physical = find_physical(cpu, access->address, store);
 	uint32_t page = physical >> PAGE_SHIFT;
 
 	access->physical = physical;

@@ -41,6 +41,17 @@ static void start_counter(struct cpu *cpu, unsigned int i, uint64_t select)
 			    (pebs_enabled(cpu) & BIT(i) && counter->row->fields > FIELDS_ADDRESS);
 }
 
+static uint32_t kinds_of_interest(const struct cpu *cpu)
+{
+	uint32_t counted = cpu->counted[false] | cpu->counted[true];
+
+	if (counted & (EVENT_CYCLE | EVENT_INSTRUCTION))
+		return UINT32_MAX;
+	if (counted & (EVENT_LOAD - 1) || cpu->tracing[false] || cpu->tracing[true])
+		return BIT(KIND_INTERRUPT + 1) - 1;
+	return BIT(KIND_SYSCALL);
+}
+
 /* To be called after any change to the registers, the settings or what is pending. */
 void counters_update(struct cpu *cpu)
 {
@@ -58,6 +69,7 @@ void counters_update(struct cpu *cpu)
 		i, pmu->status & STATUS_FROZEN ? 0 : pmu->global_ctrl & all_counters(cpu->core))
 		if (counter_select(cpu, i) & SELECT_ENABLE)
 			start_counter(cpu, i, counter_select(cpu, i));
+	cpu->kinds_of_interest = kinds_of_interest(cpu);
 	cpu->sampling = pebs_enabled(cpu) & (cpu->counting[false] | cpu->counting[true]);
 
 	ds_set_recording(cpu, BUFFER_BTS, bts_is_on(cpu, false) || bts_is_on(cpu, true));

@@ -47,7 +47,11 @@ struct machine {
 	/* Lets the next CPU run from then on. */
 	void (*end_turn)(unsigned int cpu);
 
-	void (*registers)(unsigned int cpu, struct registers *ret);
+	/* From step(): has the CPU take its interrupts, and report the instruction again later. */
+	void (*restart)(unsigned int cpu, void *caller);
+
+	/* Here and above, @caller is the return address of step(), or NULL outside of it. */
+	void (*registers)(unsigned int cpu, void *caller, struct registers *ret);
 	uint64_t (*cr3)(unsigned int cpu);
 	uint64_t (*fs_base)(unsigned int cpu);
 	uint64_t (*tsc)(unsigned int cpu);
@@ -71,11 +75,14 @@ struct plugin {
 	/* Called as an instruction is translated. step() gets the result each time that it runs. */
 	uint32_t (*describe)(const uint8_t *bytes, unsigned int size, bool user, bool long_mode);
 	/*
-	 * An instruction is about to run in a watched mode; IRET and SYSRET are always reported. On
-	 * true the CPU first takes its interrupts, and the instruction is reported again later.
+	 * An instruction is about to run in a watched mode, on the CPU that between() last named.
+	 * IRET and SYSRET are reported in any mode. Translated code calls this directly.
 	 */
-	bool (*step)(unsigned int cpu, uint64_t ip, uint32_t description);
-	/* The CPU is between two instructions, and about to look for interrupts. */
+	void (*step)(uint64_t ip, uint32_t description);
+	/*
+	 * The CPU is between two instructions, and about to look for interrupts. This follows
+	 * each instruction that changes its mode or flushes its TLB.
+	 */
 	void (*between)(unsigned int cpu, uint64_t ip);
 	/* An interrupt or exception is about to be delivered. It will return to @ip. */
 	void (*interrupted)(unsigned int cpu, uint64_t ip, unsigned int vector);

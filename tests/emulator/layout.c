@@ -217,7 +217,7 @@ void layout_record(struct cpu *cpu, const struct operation *op, struct record *r
 	record->size = 0;
 	record->user = op->is.user;
 	record->fs_base = machine.fs_base(cpu->id);
-	machine.registers(cpu->id, &content.regs);
+	machine.registers(cpu->id, cpu->caller, &content.regs);
 	find_memory_fields(&content);
 
 	if (pebs_format() < 4)

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define APIC_COMMAND 0x300
 #define APIC_LVTPC 0x340
 #define CR4_VMXE BIT(13)
 #define RDPMC_METRICS BIT(29)
@@ -15,6 +16,8 @@
 struct machine machine;
 const struct profile *profile;
 struct cpu cpus[MAX_CPUS];
+
+static struct cpu *current;
 
 /* splitmix64, whose state is the setting. */
 uint64_t random_below(uint64_t limit)
@@ -68,10 +71,10 @@ static void retire_fully(struct cpu *cpu, uint64_t next_ip, bool next_user)
 	if (seen->store)
 		op.events |= access_events(cpu, &op.store, seen->store, true);
 	*seen = (struct accesses){ 0 };
-	if (unlikely(cpu->contended))
-		turn_shorten(cpu);
+	if (unlikely(cpu->instructions >= cpu->turn_end))
+		turn_end(cpu, false);
 
-	if (op.is.kind <= KIND_INTERRUPT) {
+	if (op.is.kind <= KIND_INTERRUPT && cpu->kinds_of_interest & BIT(op.is.kind)) {
 		op.events |= instruction_branch_events(cpu, &op);
 		/* Both filter by the mode in which a branch ends. */
 		if (cpu->tracing[next_user] &&
@@ -89,8 +92,8 @@ static void retire_fully(struct cpu *cpu, uint64_t next_ip, bool next_user)
 static inline void retire(struct cpu *cpu, uint64_t next_ip, bool next_user)
 {
 	cpu->instructions++;
-	if (cpu->running.kind != KIND_PLAIN || cpu->accesses->load || cpu->accesses->store ||
-	    cpu->counted[cpu->running.user] & (EVENT_CYCLE | EVENT_INSTRUCTION))
+	if (cpu->accesses->load | cpu->accesses->store ||
+	    cpu->kinds_of_interest & BIT(cpu->running.kind))
 		retire_fully(cpu, next_ip, next_user);
 	cpu->running.word = 0;
 }
@@ -120,24 +123,26 @@ static bool attend(struct cpu *cpu, uint64_t ip, union description next)
 	return raised;
 }
 
-static bool on_step(unsigned int id, uint64_t ip, uint32_t description)
+static void on_step(uint64_t ip, uint32_t description)
 {
 	union description next = { .word = description };
-	struct cpu *cpu = &cpus[id];
+	struct cpu *cpu = current;
 
+	cpu->caller = __builtin_return_address(0);
 	if (cpu->running.word)
 		retire(cpu, ip, next.user);
 	if (unlikely(cpu->alert) && attend(cpu, ip, next))
-		return true;
+		machine.restart(cpu->id, cpu->caller);
 	cpu->ip = ip;
 	cpu->running = next;
-	return false;
 }
 
 static void on_between(unsigned int id, uint64_t ip)
 {
-	struct cpu *cpu = &cpus[id];
+	struct cpu *cpu = current = &cpus[id];
 
+	cpu->caller = NULL;
+	cache_forget_pages();
 	turn_begin(cpu);
 	/* QEMU starts an instruction again if it wrote to its own block of code. */
 	if (cpu->running.kind == KIND_PLAIN && ip == cpu->ip)
@@ -153,6 +158,8 @@ static void on_interrupted(unsigned int id, uint64_t ip, unsigned int vector)
 {
 	struct cpu *cpu = &cpus[id];
 
+	cpu->caller = NULL;
+	cache_forget_pages();
 	if (cpu->running.word && ip == cpu->ip)
 		abandon(cpu);
 	else if (cpu->running.word)
@@ -231,6 +238,8 @@ static bool on_read_apic(unsigned int id, uint32_t offset, uint32_t *ret)
 
 static bool on_write_apic(unsigned int id, uint32_t offset, uint32_t value)
 {
+	if (offset == APIC_COMMAND)
+		turn_end(&cpus[id], true);
 	if (offset == APIC_LVTPC && !(value & LVT_MASKED))
 		pmi_after_unmask(&cpus[id]);
 	return amd_apic(&cpus[id], offset, &value, true);

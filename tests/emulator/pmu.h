@@ -207,14 +207,16 @@ struct event_tally {
 struct cpu {
 	/* Worked out from the registers by counters_update(). Arrays are by [user]. */
 	uint32_t counted[2];
+	uint32_t kinds_of_interest; /* those of instructions that matter without an access */
 	uint64_t counting[2], sampling;
 	bool tracing[2], needs_cache;
 
 	bool alert; /* the next instruction takes the slow path */
-	bool interrupt_raised, contended;
+	bool interrupt_raised;
 	union description running;
-	uint64_t ip, instructions;
+	uint64_t ip, instructions, turn_end;
 	struct accesses *accesses;
+	void *caller; /* of the step() in progress */
 
 	unsigned int id;
 	const struct core *core;
@@ -289,11 +291,13 @@ uint32_t instruction_branch_events(const struct cpu *cpu, const struct operation
 
 /* cache.c */
 void cache_start(void);
+void cache_forget_pages(void);
 void cache_access(struct cpu *cpu, struct access *access, bool store);
 
 /* turns.c */
 void turn_begin(struct cpu *cpu);
-void turn_shorten(struct cpu *cpu);
+void turn_contend(struct cpu *cpu);
+void turn_end(struct cpu *cpu, bool sent_interrupt);
 
 /* cpuid.c */
 void cpuid_answer(const struct cpu *cpu, uint32_t leaf, uint32_t subleaf, uint32_t regs[4]);

@@ -93,7 +93,7 @@ void tally_syscall(const struct cpu *cpu)
 
 	if (!space)
 		return;
-	machine.registers(cpu->id, &regs);
+	machine.registers(cpu->id, cpu->caller, &regs);
 	space->ended = regs.general[0] == SYSCALL_EXIT_GROUP;
 }
 

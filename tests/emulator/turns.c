@@ -1,37 +1,60 @@
 // SPDX-License-Identifier: MIT
 /*
- * The CPUs take turns of milliseconds, in which a line that two of them fight over would move only
- * once. So a CPU that takes a line from another ends its turn early, though not before it has run
- * half as long as the last CPU did. Two that keep fighting soon take turns every few instructions,
- * and one that only reads what another wrote is not starved.
+ * QEMU's CPUs take turns of milliseconds, in which a line that two of them fight over would move
+ * only once. So a CPU ends its turn early:
+ *
+ * - when it sends an interrupt, so that a thread that it wakes starts at once;
+ * - after BUSY_TURN instructions, if it has just done that or the CPU before it ran as many, and
+ *   else after LONGEST_TURN, since QEMU's timer is late on a busy host;
+ * - when it takes a line from another. It first runs a share of the turn before, so that one that
+ *   only reads what another wrote is not starved. Two that keep fighting soon alternate quickly.
  */
 #include "pmu.h"
 
-/* In instructions. The length varies, so that it cannot fall into step with a sampling period. */
-#define SHORTEST_TURN 16
-#define SHORTEST_TURN_SPREAD 32
+/* In instructions. The shortest varies, so that it cannot fall into step with a sampling period. */
+#define LONGEST_TURN 200000
+#define BUSY_TURN 20000
+#define SHORTEST_TURN 8
+#define SHORTEST_TURN_SPREAD 16
+#define SHARE_OF_LAST 16
+
+#define BUSY_TURNS_AFTER_INTERRUPT 4
 
 static struct cpu *current;
 static uint64_t began, earliest_end;
+static unsigned int busy_turns[MAX_CPUS];
+
+static void plan(struct cpu *cpu, uint64_t last)
+{
+	bool busy = busy_turns[cpu->id] || last >= BUSY_TURN;
+
+	earliest_end = cpu->instructions + last / SHARE_OF_LAST + SHORTEST_TURN +
+		       random_below(SHORTEST_TURN_SPREAD);
+	cpu->turn_end = cpu->instructions + (busy ? BUSY_TURN : LONGEST_TURN);
+}
 
 void turn_begin(struct cpu *cpu)
 {
-	uint64_t last;
-
 	if (cpu == current)
 		return;
-	last = current ? current->instructions - began : 0;
+	plan(cpu, current ? current->instructions - began : 0);
 	current = cpu;
 	began = cpu->instructions;
-	earliest_end =
-		began + last / 2 + SHORTEST_TURN / 2 + random_below(SHORTEST_TURN_SPREAD / 2);
-	cpu->contended = false;
 }
 
-void turn_shorten(struct cpu *cpu)
+void turn_contend(struct cpu *cpu)
 {
-	if (cpu->instructions >= earliest_end) {
-		cpu->contended = false;
-		machine.end_turn(cpu->id);
-	}
+	if (earliest_end < cpu->turn_end)
+		cpu->turn_end = earliest_end;
+}
+
+/* If no other CPU has work, this one goes on. */
+void turn_end(struct cpu *cpu, bool sent_interrupt)
+{
+	if (sent_interrupt)
+		busy_turns[cpu->id] = BUSY_TURNS_AFTER_INTERRUPT;
+	else if (busy_turns[cpu->id])
+		busy_turns[cpu->id]--;
+	plan(cpu, 0);
+	machine.end_turn(cpu->id);
 }

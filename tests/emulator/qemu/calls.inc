@@ -4,29 +4,19 @@
 const struct plugin *hooks_plugin;
 unsigned int hooks_unreported;
 
-/* How the flags are to be computed: within a block, only the translator knows. */
-static int hooks_cc_op = CC_OP_DYNAMIC;
-
-void helper_hooks_step(CPUX86State *env, uint64_t argument)
+/* Only lends its signature to the plugin's step(). */
+void helper_hooks_step(uint64_t ip, uint32_t description)
 {
-	CPUState *cs = env_cpu(env);
-
-	hooks_cc_op = argument >> 48;
-	if (unlikely(hooks_plugin->step(cs->cpu_index, env->eip + (int16_t)(argument >> 32),
-					argument)))
-		cpu_loop_exit_restore(cs, GETPC());
 }
 
 void hooks_between(CPUState *cs)
 {
-	hooks_cc_op = CC_OP_DYNAMIC;
 	if (hooks_plugin)
 		hooks_plugin->between(cs->cpu_index, cs->env_ptr->eip);
 }
 
 void hooks_interrupted(CPUState *cs, int vector, bool by_instruction, uint64_t next_ip)
 {
-	hooks_cc_op = CC_OP_DYNAMIC;
 	if (hooks_plugin)
 		hooks_plugin->interrupted(cs->cpu_index,
 					  by_instruction ? next_ip : cs->env_ptr->eip, vector);

@@ -36,11 +36,21 @@ static void hooks_end_turn(unsigned int cpu)
 	cpu_exit(hooks_cpus[cpu]);
 }
 
-static void hooks_registers(unsigned int cpu, struct registers *ret)
+static void hooks_restart(unsigned int cpu, void *caller)
 {
-	CPUX86State *env = hooks_env(cpu);
-	int cc_op = hooks_cc_op == CC_OP_DYNAMIC ? env->cc_op : hooks_cc_op;
+	cpu_loop_exit_restore(hooks_cpus[cpu], (uintptr_t)caller);
+}
 
+static void hooks_registers(unsigned int cpu, void *caller, struct registers *ret)
+{
+	uint64_t state[TARGET_INSN_START_WORDS];
+	CPUX86State *env = hooks_env(cpu);
+	int cc_op = env->cc_op;
+
+	/* Within a block, only the translator knows how the flags are to be computed. */
+	if (caller && cpu_unwind_state_data(hooks_cpus[cpu], (uintptr_t)caller, state) &&
+	    state[1] != CC_OP_DYNAMIC)
+		cc_op = state[1];
 	ret->flags = env->eflags | cpu_cc_compute_all(env, cc_op) | (env->df & DF_MASK);
 	for (int i = 0; i < 16; i++) {
 		ret->general[i] = env->regs[i];
@@ -127,6 +137,7 @@ static struct machine hooks_machine = {
 	.watch = hooks_watch,
 	.leave_block = hooks_leave_block,
 	.end_turn = hooks_end_turn,
+	.restart = hooks_restart,
 	.registers = hooks_registers,
 	.cr3 = hooks_cr3,
 	.fs_base = hooks_fs_base,

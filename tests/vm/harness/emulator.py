@@ -79,7 +79,7 @@ def hooked_qemu() -> Path:
 def plugin() -> Path:
     """The PMU. It is optimised as a whole, which meson's build with its sanitizers would not be."""
     def fill(folder: Path) -> None:
-        output("cc", "-O2", "-g", "-flto", "-fPIC", "-shared", "-fvisibility=hidden",
+        output("cc", "-O3", "-g", "-flto", "-fPIC", "-shared", "-fvisibility=hidden",
                "-D_GNU_SOURCE", *sorted(FOLDER.glob("*.c")), "-o", folder / "pmu.so")
 
     key = digest([file.read_bytes() for file in sorted(FOLDER.glob("*.[ch]"))])

@@ -16,7 +16,7 @@ from typing import Iterator
 
 from .guest import Guest, Job
 from .host import BUILD, SOURCE
-from .kernel import Kernel
+from .kernel import KERNELS, Kernel
 from .pmu import PROFILES
 from .qemu import GuestError
 
@@ -42,6 +42,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
                         help="copy a file or folder in; a program brings its libraries")
     parser.add_argument("command", nargs="?", metavar="'SHELL COMMAND'",
                         help="what to run; without it, a shell")
+
+
+def check_arguments(parser: argparse.ArgumentParser, options: argparse.Namespace,
+                    unknown: list[str]) -> None:
+    if unknown:
+        parser.error(f"what is {unknown[0]!r}? A command goes in quotes, as one argument")
+    oldest = PROFILES[options.cpu]
+    if not options.kernel:
+        options.kernel = "newest" if oldest == "newest" else "6.12"
+    if KERNELS.index(options.kernel) < KERNELS.index(oldest):
+        parser.error(f"Linux {options.kernel} does not know {options.cpu}; use --kernel {oldest}")
 
 
 def copy_in(guest: Guest, path: Path) -> None:
@@ -106,7 +117,7 @@ def run_on_terminal(guest: Guest, script: str) -> int:
 
 def run(options: argparse.Namespace) -> int:
     """Return the command's exit status, as a shell would."""
-    kernel = Kernel(options.kernel or ("newest" if PROFILES[options.cpu] == "newest" else "6.12"))
+    kernel = Kernel(options.kernel)
     modules = kernel.build("kmod") if options.kmod else []
     print(f"dev: booting Linux {kernel.release} on {options.cpu}. The PMU is emulated: no figure "
           "is a measurement", file=sys.stderr)
