@@ -106,6 +106,7 @@ enum fields {
 	FIELDS_ALL
 };
 
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): in the order of the table */
 struct event_row {
 	uint16_t config;
 	enum design designs;
@@ -206,9 +207,9 @@ struct event_tally {
 
 struct cpu {
 	/* Worked out from the registers by counters_update(). Arrays are by [user]. */
+	uint64_t counting[2], sampling;
 	uint32_t counted[2];
 	uint32_t kinds_of_interest; /* those of instructions that matter without an access */
-	uint64_t counting[2], sampling;
 	bool tracing[2], needs_cache;
 
 	bool alert; /* the next instruction takes the slow path */
@@ -218,7 +219,7 @@ struct cpu {
 	struct accesses *accesses;
 	void *caller; /* of the step() in progress */
 
-	unsigned int id;
+	unsigned int id, n_event_tallies;
 	const struct core *core;
 	struct pmu pmu;
 	struct {
@@ -227,7 +228,6 @@ struct cpu {
 #undef MEMBER
 	} tally;
 	struct event_tally event_tallies[256];
-	unsigned int n_event_tallies;
 };
 
 /* plugin.c */

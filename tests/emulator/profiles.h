@@ -62,6 +62,7 @@ struct core {
 	uint8_t walk_bit, locked_bit; /* beside that code */
 };
 
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): in the order of the table */
 struct profile {
 	const char *name, *title;
 	uint8_t model, version, format;

@@ -108,8 +108,9 @@ class Pmu:
         self._theirs.close()
 
     def close(self) -> None:
-        for file in (self._log, self._socket, self._theirs):
-            file.close()
+        self._log.close()
+        self._socket.close()
+        self._theirs.close()
 
     def _ask(self, command: str) -> Any:
         self._socket.send(command.encode())
