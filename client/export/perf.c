@@ -45,7 +45,7 @@ static void perf_done(void *state)
 	identities_done(&perf->identities);
 }
 
-/* perf must know a fault for what it is to name its address. */
+/* perf resolves a fault's address only if the event's type says that it is a fault. */
 static void attr_recognise(struct perf_event_attr *attr, const char *name)
 {
 	static const struct {
@@ -156,7 +156,7 @@ static void perf_add_part(struct perf *perf, uint64_t part, uint64_t word)
 	*perf->at++ = word;
 }
 
-/* A stream's stacks have no markers. A 32-bit kernel starts at the gigabyte that it runs in. */
+/* Adds perf's context markers. A 32-bit kernel is taken to begin at the gigabyte of its ip. */
 static uint64_t frame_context(const struct sample *sample, uint64_t address)
 {
 	uint64_t mode = VALUE_OR(sample, MODE, mode, MODE_USER), ip = VALUE_OR(sample, IP, ip, 0);
@@ -224,7 +224,7 @@ static void perf_add_regs(struct perf *perf, struct perf_event_attr *attr, struc
 			   (size_t)__builtin_popcountll(regs.mask) * sizeof(*regs.at));
 }
 
-/* As perf's own BTS samples are, and with itself as the branch stack, for `perf report -b`. */
+/* A sample like perf's own from BTS. The branch is its branch stack too, for `perf report -b`. */
 static void branch_to_sample(struct sample *sample, struct lbr_entry *entry)
 {
 	*entry = (struct lbr_entry){ VALUE_OR(sample, FROM, from, 0), VALUE_OR(sample, TO, to, 0) };
