@@ -62,6 +62,11 @@ double json_get_share(struct json_object *json, const char *key)
 	return json_object_get_double(json_get(json, key, json_type_double));
 }
 
+double json_get_cost(struct json_object *row)
+{
+	return json_get_share(row, json_has(row, "latency_share") ? "latency_share" : "share");
+}
+
 struct json_object *json_first(struct json_object *json, const char *key)
 {
 	struct json_object *array = json_get(json, key, json_type_array);
@@ -74,6 +79,23 @@ const char *short_path(const char *path)
 	if (!path)
 		return "";
 	return path[0] == '[' || !*basename(path) ? path : basename(path);
+}
+
+void buf_add_access(struct buf *out, struct json_object *access)
+{
+	const char *member = json_get_string(access, "member");
+
+	buf_printf(out, "%s%s%s", json_get_string(access, "data_type") ?: "", member ? "." : "",
+		   member ?: "");
+}
+
+bool object_is_named_by_type(struct json_object *row, struct json_object *access)
+{
+	const bool is_region = strchr("[/", *(json_get_string(row, "object") ?: "["));
+
+	/* A line's offset has its global's member already, and so has the row of a small global. */
+	return json_has(access, "member") &&
+	       (is_region || (row != access && !json_has(row, "members")));
 }
 
 void buf_add_code(struct buf *out, struct json_object *code)

@@ -13,6 +13,8 @@ struct answer {
 	const struct report_query *query;
 	const struct identities *identities;
 	struct symbols *symbols;
+	const void *sharing; /* the state of analysis_sharing, if that is gathered */
+	const struct rivalries *rivalries; /* while the rows of types are described */
 	struct json_object *cpu; /* the header's; or NULL */
 	struct json_object *json;
 	struct json_object *limits; /* the kind's own, for limit_add() */
@@ -30,13 +32,14 @@ struct answer {
 struct analysis {
 	size_t size; /* of its state, which starts zeroed */
 	bool names_code; /* its rows name code, so the limits tell of missing names and skid */
+	bool names_types;
 	int (*take)(void *state, const struct hit *hit);
 	void (*answer)(void *state, struct answer *answer);
 	void (*done)(void *state);
 };
 
 extern const struct analysis analysis_mem, analysis_data, analysis_sharing, analysis_pages,
-	analysis_code, analysis_branches;
+	analysis_code, analysis_branches, analysis_types;
 
 /* How many of @n rows to show, if @parts lists share query->rows. Counts the rest as omitted. */
 size_t answer_rows(struct answer *answer, size_t n, size_t parts);
@@ -55,10 +58,16 @@ uint64_t weight_to_uint(double weight);
 /* A fraction of 1. Nothing is set if @whole is 0. */
 void json_set_share(struct json_object *json, const char *key, double part, double whole);
 double json_get_share(struct json_object *json, const char *key);
+/* A row's share of the latency or, without one, of the events. */
+double json_get_cost(struct json_object *row);
 /* The first element of the array @key, or NULL. */
 struct json_object *json_first(struct json_object *json, const char *key);
 
 /* The last part of a file's path; other names as they are. "" for NULL. */
 const char *short_path(const char *path);
+/* Appends "struct order.price" for what access_to_json() wrote. */
+void buf_add_access(struct buf *out, struct json_object *access);
+/* Whether @access says more than the name of the `object` in @row does. */
+bool object_is_named_by_type(struct json_object *row, struct json_object *access);
 /* Appends "triad (triad.c:42)" for what code_to_json() wrote. */
 void buf_add_code(struct buf *out, struct json_object *code);

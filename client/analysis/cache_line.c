@@ -90,15 +90,30 @@ static size_t groups_gather(const struct cache_line *line, uint32_t offset, stru
 	return kept;
 }
 
+/* Memory that was used again may have had several types. This is the one with most traffic. */
+static const struct typed_access *offset_type(const struct cache_line *line, uint32_t offset)
+{
+	const struct touch *busiest = NULL;
+
+	for (const struct touch *touch = line->touches; touch; touch = touch->next)
+		if (touch->offset == offset && touch->access &&
+		    (!busiest || touch->traffic.all.weight >= busiest->traffic.all.weight))
+			busiest = touch;
+	return busiest ? busiest->access : NULL;
+}
+
 static void offset_to_json(const struct line_row *row, uint32_t offset, struct json_object *json)
 {
 	struct group *groups = row->groups;
 	size_t n = groups_gather(row->line, offset, groups, group_by_thread);
+	const struct typed_access *access = offset_type(row->line, offset);
 	struct json_object *list;
 
 	json_set_uint(json, "offset", offset);
 	json_set_string(json, "verdict", verdict_names[row->judgement->offsets[offset].verdict]);
 	datum_to_json(row->answer->symbols, groups->first->datum, json, "object");
+	if (access)
+		access_to_json(access, json);
 	if (row->judgement->locks & BIT(offset))
 		json_set_uint(json, "lock", row->judgement->offsets[offset].start);
 	if (row->named & BIT(offset))
@@ -196,7 +211,9 @@ static void add_object(struct buf *out, struct json_object *offset)
 
 	if (json_has(offset, "lock"))
 		buf_puts(out, "the lock at ");
-	if (strchr(object, '+') || object[0] != '[')
+	if (object_is_named_by_type(offset, offset))
+		buf_add_access(out, offset);
+	else if (strchr(object, '+') || object[0] != '[')
 		buf_puts(out, object);
 	else
 		buf_printf(out, "offset %" PRIu64, json_get_uint(offset, "offset"));

@@ -34,6 +34,7 @@ struct touch {
 	const struct known_thread *thread;
 	const struct code *code;
 	struct datum datum;
+	const struct typed_access *access; /* or NULL */
 	struct traffic traffic;
 	uint64_t first_time, last_time; /* a sample without a time may be of any */
 	uint32_t offset;

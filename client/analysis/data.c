@@ -13,6 +13,8 @@ static void data_done(void *state)
 static int data_take(void *state, const struct hit *hit)
 {
 	struct tallies *tallies = state;
+	const struct typed_access *access;
+	const struct code *code;
 	struct tally *object;
 	struct datum datum;
 
@@ -24,7 +26,13 @@ static int data_take(void *state, const struct hit *hit)
 	if (datum.object->group)
 		tally_count(tallies, object, FACET_STACK, (uintptr_t)datum.object, 0, hit);
 	tally_time(tallies, object, hit);
-	tally_site(tallies, object, FACET_SITE, hit_access(hit), hit);
+	code = hit_access(hit);
+	tally_site(tallies, object, FACET_SITE, code, hit);
+	access = hit_type(hit, code, datum);
+	if (access)
+		tally_site(tallies,
+			   tally_count(tallies, object, FACET_ACCESS, (uintptr_t)access, 0, hit),
+			   FACET_SITE, code, hit);
 	tally_thread(tallies, object, hit);
 	if (source_is_known(hit))
 		tally_level(tallies, object, hit);
@@ -54,6 +62,13 @@ static void describe_stack(struct answer *answer, const struct tally *part,
 	json_set_uint(json, "size", stack->size);
 }
 
+static void describe_access(struct answer *answer, const struct tally *part,
+			    struct json_object *json)
+{
+	access_to_json(tally_key(part), json);
+	tally_list_sites(answer, part, FACET_SITE, json, "code");
+}
+
 static void describe_object(struct answer *answer, const struct tally *row,
 			    struct json_object *json)
 {
@@ -73,6 +88,7 @@ static void describe_object(struct answer *answer, const struct tally *row,
 		json_set_bool(json, "shared", true);
 	tally_list_sites(answer, row, FACET_SITE, json, "code");
 	tally_list(answer, row, FACET_STACK, describe_stack, json, "stacks");
+	tally_list(answer, row, FACET_ACCESS, describe_access, json, "types");
 	tally_list(answer, row, FACET_MEMBER, describe_member, json, "members");
 	tally_list(answer, row, FACET_LEVEL, level_to_json, json, "levels");
 	tally_list_threads(answer, row, json);
@@ -104,6 +120,17 @@ static void gather_stacks(struct tallies *tallies, struct tally *event)
 	}
 }
 
+static void add_type(struct buf *out, struct json_object *row)
+{
+	struct json_object *access = json_first(row, "types");
+
+	if (!object_is_named_by_type(row, access))
+		return;
+	buf_printf(out, "%.0f%% of that is ", 100 * json_get_cost(access));
+	buf_add_access(out, access);
+	buf_puts(out, ", and ");
+}
+
 static void data_answer(void *state, struct answer *answer)
 {
 	struct tallies *tallies = state;
@@ -122,7 +149,9 @@ static void data_answer(void *state, struct answer *answer)
 	}
 	buf_printf(&answer->summary, "%s has ", short_path(json_get_string(first, "object")));
 	buf_add_share(&answer->summary, first);
-	buf_puts(&answer->summary, "; the largest part is from ");
+	buf_puts(&answer->summary, "; ");
+	add_type(&answer->summary, first);
+	buf_puts(&answer->summary, "the largest part is from ");
 	buf_add_code(&answer->summary, json_first(first, "code"));
 	buf_puts(&answer->summary, ".");
 }
@@ -130,6 +159,7 @@ static void data_answer(void *state, struct answer *answer)
 const struct analysis analysis_data = {
 	.size = sizeof(struct tallies),
 	.names_code = true,
+	.names_types = true,
 	.take = data_take,
 	.answer = data_answer,
 	.done = data_done,

@@ -318,6 +318,12 @@ void code_to_json(const struct code *code, struct json_object *json)
 		json_set_string(json, "inlined", code->inlined[0].function->label->str);
 }
 
+void access_to_json(const struct typed_access *access, struct json_object *json)
+{
+	json_set_string(json, "data_type", access->type->name->str);
+	json_set_string(json, "member", access->member ? access->member->str : NULL);
+}
+
 void datum_to_json(struct symbols *symbols, struct datum datum, struct json_object *json,
 		   const char *key)
 {

@@ -94,6 +94,15 @@ const struct data_source *hit_source(const struct hit *hit);
 const struct code *hit_code(const struct hit *hit);
 /* The same at the line that the user would look for: not in a system header. */
 const struct code *hit_access(const struct hit *hit);
+/* The type and member that it touches, or NULL. @code and @datum are its own. */
+static inline const struct typed_access *hit_type(const struct hit *hit, const struct code *code,
+						  struct datum datum)
+{
+	return sample_may_have_type(hit->sample, code, datum)
+		       ? symbols_sample_access(hit->symbols, hit->process, hit->sample)
+		       : NULL;
+}
+
 /* Where its addr is. */
 struct place hit_place(const struct hit *hit);
 
@@ -101,6 +110,7 @@ struct place hit_place(const struct hit *hit);
 void thread_to_json(const struct known_thread *thread, struct json_object *json);
 void function_to_json(const struct function *function, struct json_object *json);
 void code_to_json(const struct code *code, struct json_object *json);
+void access_to_json(const struct typed_access *access, struct json_object *json);
 /* Sets @key to the name of a byte, such as "stats.rx". */
 void datum_to_json(struct symbols *symbols, struct datum datum, struct json_object *json,
 		   const char *key);

@@ -74,18 +74,33 @@ static bool same_object(const struct object *a, const struct object *b)
 	return a == b || a->kind != OBJECT_GLOBAL || b->kind != OBJECT_GLOBAL;
 }
 
+/* Whether two offsets of a line that have the same @access lie in one naturally aligned scalar. */
+static bool is_one_scalar(const struct typed_access *access, size_t a, size_t b)
+{
+	return access->size && access->size <= sizeof(uint64_t) &&
+	       a / access->size == b / access->size;
+}
+
 void locks_find(const struct cache_line *line, struct judgement *judgement)
 {
 	const struct object *objects[LINE_BYTES] = { 0 };
-	size_t sizes[LINE_BYTES] = { 0 }, start = 0, end = 0;
+	const struct typed_access *members[LINE_BYTES] = { 0 };
+	size_t sizes[LINE_BYTES] = { 0 }, start = 0, end = 0, last = 0;
 
 	for (const struct touch *touch = line->touches; touch; touch = touch->next) {
 		const size_t bytes = touch_lock_bytes(touch);
 
 		sizes[touch->offset] = MAX(sizes[touch->offset], bytes);
 		objects[touch->offset] = touch->datum.object;
+		members[touch->offset] = touch->access ?: members[touch->offset];
 	}
 	for (size_t offset = 0; offset < LINE_BYTES; offset++) {
+		if (members[offset] && offset >= end && members[last] == members[offset] &&
+		    last != offset && is_one_scalar(members[offset], last, offset)) {
+			judgement->offsets[offset].start = judgement->offsets[last].start;
+			continue;
+		}
+		last = members[offset] ? offset : last;
 		if (offset >= end ||
 		    (objects[offset] && !same_object(objects[offset], objects[start]))) {
 			start = offset;

@@ -59,6 +59,7 @@ static void mem_answer(void *state, struct answer *answer)
 
 const struct analysis analysis_mem = {
 	.size = sizeof(struct mem),
+	.names_types = true,
 	.take = mem_take,
 	.answer = mem_answer,
 	.done = mem_done,

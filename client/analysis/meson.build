@@ -20,6 +20,9 @@ analysis_sources = files(
   'sharing.c',
   'source.c',
   'tally.c',
+  'types/order.c',
+  'types/picture.c',
+  'types/types.c',
   'unnamed.c',
 )
 

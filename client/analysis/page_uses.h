@@ -17,6 +17,7 @@ struct origin {
 	uint64_t shift; /* from a place's address to the one in its process */
 	const struct known_thread *thread; /* set for a region; the rest is set for a page */
 	const struct object *object;
+	const struct data_type *type; /* or NULL */
 	const struct function *function;
 	const struct source_line *line;
 	uint64_t node;

@@ -87,7 +87,9 @@ static int pages_take(void *state, const struct hit *hit)
 	struct pages *pages = state;
 	const struct sample *sample = hit->sample;
 	const uint64_t size = page_size(sample) ?: PAGE_BYTES;
+	const struct typed_access *access;
 	const struct code *code;
+	struct datum datum;
 	struct page_use *use;
 	struct origin origin;
 	struct place place;
@@ -98,10 +100,13 @@ static int pages_take(void *state, const struct hit *hit)
 	window = sample->has & HAS(TIME) ? pages_window(pages, sample->time) : 0;
 	place = hit_place(hit);
 	code = hit_access(hit);
+	datum = symbols_sample_data(hit->symbols, hit->process, sample);
+	access = hit_type(hit, code, datum);
 	origin = (struct origin){
 		.space = place.space,
 		.shift = sample->addr - place.address,
-		.object = symbols_sample_data(hit->symbols, hit->process, sample).object,
+		.object = datum.object,
+		.type = access ? access->type : NULL,
 		.function = code->function,
 		.line = code->line,
 		.node = sample->has & HAS(NODE) ? sample->node : NO_NODE,
@@ -252,6 +257,10 @@ static void area_tally(const struct page_uses *uses, struct area area, struct ta
 		site = tally_get(parts, root, FACET_SITE, (uintptr_t)origin->function,
 				 (uintptr_t)origin->line);
 		tally_add_use(site, use)->code = origin->code;
+		if (origin->type)
+			tally_add_use(
+				tally_get(parts, root, FACET_TYPE, (uintptr_t)origin->type, 0),
+				use);
 		if (origin->node != NO_NODE)
 			tally_add_use(tally_get(parts, root, FACET_NODE, origin->node, 0), use);
 	}
@@ -266,6 +275,11 @@ static void describe_object(struct answer *answer, const struct tally *part,
 			    struct json_object *json)
 {
 	json_set_string(json, "object", ((const struct object *)tally_key(part))->name->str);
+}
+
+static void describe_type(struct answer *answer, const struct tally *part, struct json_object *json)
+{
+	json_set_string(json, "data_type", ((const struct data_type *)tally_key(part))->name->str);
 }
 
 static void describe_page(struct answer *answer, struct area page, const struct tally *parts,
@@ -320,6 +334,7 @@ static void area_to_json(const struct pages *pages, const struct page_use *first
 		describe_region(answer, &pages->uses, area, &parts.root, row);
 	else
 		describe_page(answer, area, &parts.root, row);
+	tally_list(answer, &parts.root, FACET_TYPE, describe_type, row, "types");
 	tally_list_sites(answer, &parts.root, FACET_SITE, row, "code");
 	tally_list(answer, &parts.root, FACET_NODE, describe_node, row, "nodes");
 }
@@ -442,6 +457,7 @@ static void pages_answer(void *state, struct answer *answer)
 const struct analysis analysis_pages = {
 	.size = sizeof(struct pages),
 	.names_code = true,
+	.names_types = true,
 	.take = pages_take,
 	.answer = pages_answer,
 	.done = pages_done,

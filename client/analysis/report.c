@@ -5,6 +5,7 @@ static const struct analysis *const analyses[REPORT_KIND_COUNT] = {
 	[REPORT_MEM] = &analysis_mem,	      [REPORT_DATA] = &analysis_data,
 	[REPORT_SHARING] = &analysis_sharing, [REPORT_PAGES] = &analysis_pages,
 	[REPORT_CODE] = &analysis_code,	      [REPORT_BRANCHES] = &analysis_branches,
+	[REPORT_TYPES] = &analysis_types,
 };
 
 struct report {
@@ -26,10 +27,15 @@ int report_new(struct report **ret, struct symbols *symbols, uint64_t kinds)
 	if (!report)
 		return -ENOMEM;
 	report->symbols = symbols;
+	/* An order for a struct is proposed from the false sharing in it. */
+	if (kinds & BIT(REPORT_TYPES))
+		kinds |= BIT(REPORT_SHARING);
 	report->kinds = kinds & (BIT(REPORT_KIND_COUNT) - 1);
 	for (size_t kind = 0; kind < REPORT_KIND_COUNT; kind++) {
 		if (!(kinds & BIT(kind)))
 			continue;
+		if (analyses[kind]->names_types)
+			symbols_want_types(symbols);
 		report->states[kind] = calloc(1, analyses[kind]->size);
 		if (!report->states[kind])
 			return -ENOMEM;
@@ -191,6 +197,7 @@ struct json_object *report_to_json(struct report *report, enum report_kind kind,
 		.identities = &report->identities,
 		.symbols = report->symbols,
 		.cpu = json_get(report->limits.header, "cpu", json_type_object),
+		.sharing = report->states[REPORT_SHARING],
 		.json = json,
 		.limits = limits,
 		.samples = report->samples,

@@ -3,6 +3,8 @@
  * Contended cache lines, from loads that hit a line modified elsewhere (HitM) or from breakpoints.
  * This file collects the samples by line; contention.c gives each line its verdict.
  */
+#include "analysis/sharing.h"
+
 #include "analysis/cache_line.h"
 
 #define BREAKPOINT_EXAMPLE "`dsctl report sharing -e mem:stats.rx:w -e mem:stats.tx:w -- COMMAND`"
@@ -127,6 +129,7 @@ static struct touch *sharing_touch(struct sharing *sharing, struct cache_line *l
 		.serial = line->touches ? line->touches->serial + 1 : 0,
 		.next = line->touches,
 	};
+	touch->access = hit_type(hit, code, touch->datum);
 	return line->touches = touch;
 }
 
@@ -271,6 +274,51 @@ static int sharing_find(const struct sharing *sharing, struct answer *answer,
 	}
 	if (findings->n)
 		qsort(findings->at, findings->n, sizeof(*findings->at), finding_compare);
+	return 0;
+}
+
+/* One touch with a type tells where its object begins, and so what the line's other offsets are. */
+static int add_rivalries(struct rivalries *rivalries, const struct touch *touch,
+			 const struct judgement *judgement)
+{
+	const struct typed_access *access = touch->access;
+
+	if (!access || !access->member || !access->type->layout || access->has_unknown_index)
+		return 0;
+	for (uint32_t other = 0; other < LINE_BYTES; other++) {
+		if (!(judgement->offsets[touch->offset].rivals & BIT(other)) ||
+		    (judgement->offsets[touch->offset].verdict != VERDICT_FALSE &&
+		     judgement->offsets[other].verdict != VERDICT_FALSE))
+			continue;
+		if (array_grow(&rivalries->at, rivalries->n) < 0)
+			return -ENOMEM;
+		rivalries->at[rivalries->n++] =
+			(struct rivalry){ access->type, access->offset,
+					  access->offset + other - touch->offset };
+	}
+	return 0;
+}
+
+int sharing_rivalries(const void *state, struct rivalries *ret)
+{
+	const struct sharing *sharing = state;
+
+	table_for_each(slot, &sharing->lines) {
+		const struct cache_line *line = slot->value;
+		struct judgement judgement;
+		uint64_t seen = 0;
+
+		if (!line->handoffs && hitm_is_stray(line, &sharing->sampled))
+			continue;
+		if (contention_judge(line, &sharing->sampled, &judgement) < 0)
+			return -ENOMEM;
+		for (const struct touch *touch = line->touches; touch; touch = touch->next) {
+			if (!(seen & BIT(touch->offset)) &&
+			    add_rivalries(ret, touch, &judgement) < 0)
+				return -ENOMEM;
+			seen |= touch->access ? BIT(touch->offset) : 0;
+		}
+	}
 	return 0;
 }
 
@@ -432,6 +480,7 @@ static void sharing_answer(void *state, struct answer *answer)
 const struct analysis analysis_sharing = {
 	.size = sizeof(struct sharing),
 	.names_code = true,
+	.names_types = true,
 	.take = sharing_take,
 	.answer = sharing_answer,
 	.done = sharing_done,

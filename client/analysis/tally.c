@@ -9,7 +9,7 @@
 static bool facet_is_timed(enum facet facet)
 {
 	return facet == FACET_LEVEL || facet == FACET_OBJECT || facet == FACET_FUNCTION ||
-	       facet == FACET_SITE;
+	       facet == FACET_SITE || facet == FACET_TYPE;
 }
 
 void tallies_done(struct tallies *tallies)
@@ -193,6 +193,8 @@ static const char *tally_name(const struct tally *tally)
 	switch (tally->facet) {
 	case FACET_OBJECT:
 		return short_path(((const struct object *)tally_key(tally))->name->str);
+	case FACET_TYPE:
+		return ((const struct data_type *)tally_key(tally))->name->str;
 	case FACET_FUNCTION:
 	case FACET_SITE:
 		return ((const struct function *)tally_key(tally))->label->str;

@@ -15,6 +15,9 @@ enum facet {
 	FACET_OBJECT, /* struct object */
 	FACET_MEMBER, /* struct object, offset */
 	FACET_STACK, /* struct object */
+	FACET_TYPE, /* struct data_type */
+	FACET_ACCESS, /* struct typed_access */
+	FACET_UNTYPED, /* see types/types.c */
 	FACET_THREAD, /* struct known_thread */
 	FACET_FUNCTION, /* struct function */
 	FACET_SITE, /* struct function, struct source_line */
@@ -35,6 +38,7 @@ struct tally {
 	double weight_variance, wait_variance; /* the sums of the squares of the same */
 	union {
 		struct table latencies; /* see tally_time() */
+		uint64_t hitm; /* the samples of an access that have it */
 		struct {
 			uint64_t address;
 			bool has_address;

@@ -108,7 +108,11 @@ static void draw_part(struct sheet *sheet, struct json_object *json)
 		char lead[32];
 
 		snprintf(lead, sizeof(lead), "%s: ", key);
-		if (json_object_is_type(value, json_type_object))
+		if (streq(key, "layout"))
+			draw_struct(sheet, json);
+		else if (streq(key, "proposal"))
+			continue;
+		else if (json_object_is_type(value, json_type_object))
 			draw_facts(sheet, LINE_PLAIN, lead, value);
 		else if (json_length(value) && !streq(key, "offsets"))
 			draw_list(sheet, key, value);

@@ -21,6 +21,7 @@ dsctl_sources += files(
   'screen.c',
   'selftest/selftest.c',
   'status.c',
+  'struct_view.c',
   'top.c',
   'views.c',
 )

@@ -40,12 +40,22 @@ static int choose_for_sharing(struct spec *spec, const char *socket, struct erro
 		"mem:stats.rx:w -e mem:stats.tx:w -- COMMAND`");
 }
 
+/* Stores show which members are hot as well as loads do, and where there is false sharing. */
+static int choose_loads_and_stores(struct spec *spec, const char *socket, struct error *err)
+{
+	int r = choose_for_sharing(spec, socket, err);
+
+	return r == -EOPNOTSUPP ? 0 : r;
+}
+
 /* Completes a SPEC that names no event, or refuses it before the command runs. */
 static int choose_events(struct spec *spec, enum report_kind kind, const char *socket,
 			 struct error *err)
 {
 	if (spec->n_events)
 		return 0;
+	if (kind == REPORT_TYPES)
+		return choose_loads_and_stores(spec, socket, err);
 	if (kind == REPORT_BRANCHES)
 		return spec_set(spec, SPEC_LBR, "yes", err);
 	return kind == REPORT_SHARING ? choose_for_sharing(spec, socket, err) : 0;
@@ -112,6 +122,7 @@ const struct verb verb_report = {
 	.details = "KIND is one of:\n"
 		   "  mem       share and latency by memory level\n"
 		   "  data      the same by object, with the code that touches it\n"
+		   "  types     the same by struct and member; --details draws the layout\n"
 		   "  sharing   contended cache lines, and whether the sharing is false or true\n"
 		   "  pages     hot pages and regions, and the working set over time\n"
 		   "  code      functions or lines, with their callers (-g)\n"

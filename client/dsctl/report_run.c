@@ -27,7 +27,8 @@ int report_run_find_kind(const char *name, enum report_kind *ret, struct error *
 		return error_usage(err, "there is no report '%s'; did you mean '%s'?", name,
 				   near.best);
 	return error_usage(
-		err, "there is no report '%s'; give mem, data, sharing, pages, code or branches",
+		err,
+		"there is no report '%s'; give mem, data, types, sharing, pages, code or branches",
 		name);
 }
 

@@ -18,7 +18,7 @@
 #define MESSAGE_NS (8 * NS_PER_S)
 
 static const char *const help_lines[][2] = {
-	{ "1 to 6", "mem, data, sharing, pages, code, branches; also Tab, Left and Right" },
+	{ "1 to 7", "mem, data, sharing, pages, code, branches, types; also Tab, Left, Right" },
 	{ "Up, Down", "choose a row; also k, j, Page Up, Page Down, Home and End" },
 	{ "Enter", "that row in full; Esc goes back" },
 	{ "s", "sort by the next key" },
@@ -200,7 +200,7 @@ static void screen_paint(struct screen *screen)
 		paint_line((int)(1 + height - foot + i), &screen->foot.lines[i], false);
 	attrset(A_REVERSE);
 	mvaddnstr(LINES - 1, 0,
-		  " 1-6 view  s sort  Enter details  Esc back  +/- period  z zero  ? help  q quit ",
+		  " 1-7 view  s sort  Enter details  Esc back  +/- period  z zero  ? help  q quit ",
 		  COLS);
 	attrset(A_NORMAL);
 	refresh();

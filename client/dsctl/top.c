@@ -125,7 +125,7 @@ const struct verb verb_top = {
 	.name = "top",
 	.usage = "[NAME | FILE | SPEC [-- COMMAND]]",
 	.summary = "Show the reports live",
-	.details = "With no target it samples the whole system. Keys: 1 to 6 switch the view, s "
+	.details = "With no target it samples the whole system. Keys: 1 to 7 switch the view, s "
 		   "sorts,\n"
 		   "Enter shows a row in full, + and - change the period, ? lists all, q quits.\n"
 		   "When stdout is no terminal, it prints the report so far after each interval.\n",
@@ -134,7 +134,7 @@ const struct verb verb_top = {
 		(const struct verb_option[]){
 			REPORT_RUN_OPTIONS,
 			[OPTION_VIEW] = { "view", 0, "KIND",
-					  "mem, data, sharing, pages, code or branches" },
+					  "mem, data, types, sharing, pages, code or branches" },
 			[OPTION_INTERVAL] = { "interval", 0, "TIME",
 					      "Between updates; default: 1s" },
 			{ NULL },

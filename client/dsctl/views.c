@@ -11,6 +11,8 @@
 #define OFFSETS_SHARE 0.9
 #define OFFSETS_MAX 16
 #define STACKS_SHOWN 3
+#define MEMBERS_SHOWN 3
+#define TYPE_SHARE_MIN 0.05 /* of the event, for a line beneath its object */
 
 #define SORTS_COMMON (BIT(SORT_COST) | BIT(SORT_SAMPLES))
 #define SORTS_NAMED (SORTS_COMMON | BIT(SORT_LATENCY) | BIT(SORT_NAME))
@@ -58,6 +60,17 @@ static void cell_code(struct sheet *sheet, struct json_object *code)
 
 	buf_add_code(&text, code);
 	add_part(&text, code);
+	cell_from(sheet, &text);
+}
+
+/* @access may be NULL. */
+static void cell_access(struct sheet *sheet, struct json_object *access, bool with_part)
+{
+	CLEANUP(buf_done) struct buf text = { 0 };
+
+	buf_add_access(&text, access);
+	if (with_part)
+		add_part(&text, access);
 	cell_from(sheet, &text);
 }
 
@@ -149,6 +162,48 @@ static void draw_events(struct sheet *sheet, struct json_object *answer, const c
 	sheet_table_end(sheet);
 }
 
+static void cell_share_of(struct sheet *sheet, struct json_object *part, struct json_object *whole,
+			  const char *key)
+{
+	if (json_has(part, key))
+		sheet_cell(sheet, "%.1f%%",
+			   100 * json_get_share(part, key) * json_get_share(whole, key));
+	else
+		sheet_cell(sheet, "%s", "");
+}
+
+/* Begins a line beneath @row for one of its parts, with the part's shares of the whole event. */
+static void cells_part_cost(struct sheet *sheet, struct json_object *row, struct json_object *part)
+{
+	sheet_row(sheet, NULL);
+	cell_share_of(sheet, part, row, "share");
+	sheet_count(sheet, part, "samples");
+	sheet_cell(sheet, "%s", "");
+	cell_share_of(sheet, part, row, "latency_share");
+	sheet_cell(sheet, "%s", "");
+	sheet_cell(sheet, "%s", "");
+}
+
+/* The costliest types in an object. */
+static void draw_object_types(struct sheet *sheet, struct json_object *row)
+{
+	for (size_t i = 0; i < MIN(list_length(row, "types"), MEMBERS_SHOWN); i++) {
+		struct json_object *access = list_at(row, "types", i);
+		CLEANUP(buf_done) struct buf name = { 0 };
+
+		if (!object_is_named_by_type(row, access) ||
+		    json_get_cost(access) * json_get_cost(row) < TYPE_SHARE_MIN)
+			continue;
+		cells_part_cost(sheet, row, access);
+		buf_puts(&name, "  ");
+		buf_add_access(&name, access);
+		cell_from(sheet, &name);
+		sheet_cell(sheet, "%s", "");
+		sheet_cell(sheet, "%s", "");
+		cell_code(sheet, json_first(access, "code"));
+	}
+}
+
 static void cells_object(struct sheet *sheet, struct json_object *row)
 {
 	cell_path(sheet, row, "object");
@@ -158,12 +213,40 @@ static void cells_object(struct sheet *sheet, struct json_object *row)
 		sheet_cell(sheet, "%s", "");
 	cell_size(sheet, row, "size");
 	cell_code(sheet, json_first(row, "code"));
+	draw_object_types(sheet, row);
 }
 
 static void draw_data(struct sheet *sheet, struct json_object *answer)
 {
 	draw_events(sheet, answer, "objects", COST_TITLES "~OBJECT|LEVEL|>SIZE|~TOUCHED BY",
 		    cells_object);
+}
+
+/* A type, and beneath it its costliest members with their shares of the event. */
+static void cells_type(struct sheet *sheet, struct json_object *row)
+{
+	const size_t n = MIN(list_length(row, "members"), MEMBERS_SHOWN);
+
+	sheet_string(sheet, row, "data_type");
+	sheet_cell(sheet, "%s", "");
+	cell_size(sheet, row, "size");
+	cell_code(sheet, n ? NULL : json_first(row, "code"));
+	for (size_t i = 0; i < n; i++) {
+		struct json_object *member = list_at(row, "members", i);
+		const char *name = json_get_string(member, "member");
+
+		cells_part_cost(sheet, row, member);
+		sheet_cell(sheet, "  %s%s", name ? "." : "(no one member)", name ?: "");
+		sheet_count(sheet, member, "offset");
+		cell_size(sheet, member, "size");
+		cell_code(sheet, json_first(member, "code"));
+	}
+}
+
+static void draw_types(struct sheet *sheet, struct json_object *answer)
+{
+	draw_events(sheet, answer, "types", COST_TITLES "~TYPE|>OFFSET|>SIZE|~TOUCHED BY",
+		    cells_type);
 }
 
 static void cells_level(struct sheet *sheet, struct json_object *row)
@@ -300,7 +383,10 @@ static void draw_sharing(struct sheet *sheet, struct json_object *answer)
 			sheet_cell(sheet, "  +%" PRIu64 "%s", json_get_uint(offset, "offset"),
 				   json_has(offset, "lock") ? " (lock)" : "");
 			cells_traffic(sheet, answer, offset);
-			cell_path(sheet, offset, "object");
+			if (object_is_named_by_type(offset, offset))
+				cell_access(sheet, offset, false);
+			else
+				cell_path(sheet, offset, "object");
 			cell_threads(sheet, offset);
 			cell_code(sheet, json_first(offset, "code"));
 		}
@@ -356,6 +442,7 @@ static void draw_places(struct sheet *sheet, struct json_object *answer, const c
 			cell_path(sheet, row, "object");
 		else
 			cell_first(sheet, row, "objects", "object");
+		cell_access(sheet, json_first(row, "types"), true);
 		cell_code(sheet, json_first(row, "code"));
 	}
 	sheet_table_end(sheet);
@@ -365,8 +452,9 @@ static void draw_pages(struct sheet *sheet, struct json_object *answer)
 {
 	draw_working_set(sheet, json_get(answer, "working_set", json_type_object));
 	draw_places(sheet, answer, "regions",
-		    SHARE_TITLES "REGION (2M)|>USED|NODE|~OBJECT|~TOUCHED BY");
-	draw_places(sheet, answer, "pages", SHARE_TITLES "PAGE|>SIZE|NODE|~OBJECT|~TOUCHED BY");
+		    SHARE_TITLES "REGION (2M)|>USED|NODE|~OBJECT|~TYPE|~TOUCHED BY");
+	draw_places(sheet, answer, "pages",
+		    SHARE_TITLES "PAGE|>SIZE|NODE|~OBJECT|~TYPE|~TOUCHED BY");
 }
 
 /* Without a line, only the address tells the branches of one function apart. */
@@ -410,6 +498,7 @@ const struct view_kind view_kinds[REPORT_KIND_COUNT] = {
 	[REPORT_CODE] = { "code", SORTS_NAMED, 12, draw_code },
 	[REPORT_BRANCHES] = { "branches", SORTS_COMMON | BIT(SORT_MISPREDICTS) | BIT(SORT_NAME), 12,
 			      draw_branches },
+	[REPORT_TYPES] = { "types", SORTS_NAMED, 5, draw_types },
 };
 
 void draw_summary(struct sheet *sheet, struct json_object *answer)

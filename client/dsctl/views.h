@@ -20,5 +20,7 @@ void draw_summary(struct sheet *sheet, struct json_object *answer);
 void draw_tables(struct sheet *sheet, enum report_kind kind, struct json_object *answer);
 void draw_limits(struct sheet *sheet, struct json_object *answer);
 
+/* The layout in a @row of types, and the order that it proposes. */
+void draw_struct(struct sheet *sheet, struct json_object *row);
 /* Everything about the @row of a line of those tables. */
 void draw_details(struct sheet *sheet, struct json_object *row);

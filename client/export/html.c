@@ -7,6 +7,8 @@
 #include "analysis/report.h"
 
 #define SHARING_LINES 20
+#define TYPES_SHOWN 12
+#define TYPE_DETAILS_SHOWN 8
 
 static const char page_html[] = {
 #include "export/page.html.inc"
@@ -30,8 +32,9 @@ static int html_begin(void *state, struct export *export, struct error *err)
 {
 	struct html *html = state;
 
-	return report_new(&html->report, export->symbols, BIT(REPORT_SHARING)) < 0 ? error_oom(err)
-										   : 0;
+	if (report_new(&html->report, export->symbols, BIT(REPORT_SHARING) | BIT(REPORT_TYPES)) < 0)
+		return error_oom(err);
+	return 0;
 }
 
 static void html_done(void *state)
@@ -76,6 +79,7 @@ static struct json_object *html_data(struct html *html, const struct export *exp
 	const struct report_query query = { .rows = SHARING_LINES,
 					    .unnamed = &html->unnamed,
 					    .filtered = export->filtered };
+	const struct report_query types = { .rows = TYPES_SHOWN, .details = TYPE_DETAILS_SHOWN };
 	struct json_object *json = json_object_new_object();
 
 	for (size_t i = 0; i < html->stacks.n; i++) {
@@ -94,6 +98,7 @@ static struct json_object *html_data(struct html *html, const struct export *exp
 	json_set(json, "flame", flame_to_json(&html->stacks));
 	json_set(json, "heat", heat_to_json(&html->heat));
 	json_set(json, "latencies", latencies_to_json(&html->latencies));
+	json_set(json, "types", report_to_json(html->report, REPORT_TYPES, &types));
 	json_set(json, "sharing", report_to_json(html->report, REPORT_SHARING, &query));
 	return json;
 }

@@ -39,6 +39,7 @@ static int pprof_begin(void *state, struct export *export, struct error *err)
 
 	pprof->export = export;
 	pprof->stacks.by_data = true;
+	symbols_want_types(export->symbols);
 	if (deflateInit2(&pprof->gzip, Z_DEFAULT_COMPRESSION, Z_DEFLATED, gzip_window, 8,
 			 Z_DEFAULT_STRATEGY) != Z_OK)
 		return error_oom(err);
@@ -200,12 +201,15 @@ static void add_value(struct buf *values, uint64_t value)
 static void pprof_put_stack(struct pprof *pprof, const struct stack *stack)
 {
 	const struct stack_labels *known = &stack->labels;
+	const struct typed_access *access = known->access;
 	const struct stacks *stacks = &pprof->stacks;
 	const char *const texts[][2] = {
 		{ "event", known->event ? known->event->str : NULL },
 		{ "thread", known->comm ? known->comm->str : NULL },
 		{ "level", known->level },
 		{ "object", known->object ? known->object->name->str : NULL },
+		{ "data_type", access ? access->type->name->str : NULL },
+		{ "member", access && access->member ? access->member->str : NULL },
 	};
 	Pprof__Label labels[ARRAY_SIZE(texts)], *list[ARRAY_SIZE(texts)];
 	size_t n_labels = 0;

@@ -86,8 +86,10 @@ static int stacks_label(struct stacks *stacks, struct symbols *symbols,
 	if (stacks->by_data && (sample->has & HAS(MEM)) &&
 	    stacks_level(stacks, sample->mem, &labels->level) < 0)
 		return -ENOMEM;
-	if (stacks->by_data && (sample->has & (HAS(ADDR) | HAS(OBJECT))))
+	if (stacks->by_data && (sample->has & (HAS(ADDR) | HAS(OBJECT)))) {
 		labels->object = symbols_sample_data(symbols, process, sample).object;
+		labels->access = symbols_sample_access(symbols, process, sample);
+	}
 	return 0;
 }
 

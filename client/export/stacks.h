@@ -8,8 +8,9 @@
 /* What tells stacks apart besides their frames. Unknown members are NULL. */
 struct stack_labels {
 	const struct text *event, *comm;
-	const char *level; /* these two only with stacks.by_data */
+	const char *level; /* these three only with stacks.by_data */
 	const struct object *object;
+	const struct typed_access *access;
 };
 
 struct stack {

@@ -68,7 +68,7 @@ static int live_resolve_in_command(struct live *live, struct exec_stop *stop, st
 				   const char *symfs, struct error *err)
 {
 	pid_t pid = command_pid(live->command);
-	struct breakpoint_scope scope = { &pid, 1, symfs, .program_only = true };
+	struct breakpoint_scope scope = { &pid, 1, symfs, .at_start = true, .program_only = true };
 	char number[16];
 	int r = exec_stop_attach(stop, pid, err) ?: command_release(live->command, err) ?: exec_stop_await_exec(stop, err);
 

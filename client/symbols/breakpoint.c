@@ -34,6 +34,7 @@ struct loaded {
 struct program {
 	struct store store;
 	pid_t pid;
+	bool has_run; /* so its pointers are set */
 	struct buf maps;
 	struct loaded *files;
 	size_t n_files;
@@ -74,6 +75,14 @@ static size_t target_length(const char *s)
 		else
 			return len;
 	}
+}
+
+/* A name ends before an offset or an arrow. */
+static size_t name_limit(const struct breakpoint_request *request)
+{
+	const char *target = request->target, *arrow = strstr(target, "->");
+
+	return MIN(strcspn(target, "+"), arrow ? (size_t)(arrow - target) : SIZE_MAX);
 }
 
 /* Only the symbols tell where the name ends and the path begins, since Go's names have dots. */
@@ -264,8 +273,8 @@ static int find_longest(struct binary *binary, struct breakpoint_request *reques
 {
 	int r = 0;
 
-	for (size_t len = strcspn(request->target, "+"); len && r == 0; len--) {
-		if (!strchr(".[+", request->target[len]))
+	for (size_t len = name_limit(request); len && r == 0; len--) {
+		if (!strchr(".[+-", request->target[len]))
 			continue;
 		request_cut(request, len);
 		r = find_symbol(binary, request, bias, locals, ret, err);
@@ -274,11 +283,10 @@ static int find_longest(struct binary *binary, struct breakpoint_request *reques
 }
 
 /* Narrows @span, which is all of @symbol, to the part that @request names. */
-static int find_part(struct binary *binary, struct symbol *symbol,
+static int find_part(struct binary *binary, struct symbol *symbol, pid_t pid,
 		     const struct breakpoint_request *request, struct span *span, struct error *err)
 {
 	const struct global *global;
-	struct span part;
 	int r;
 
 	if (!*request->path)
@@ -296,11 +304,8 @@ static int find_part(struct binary *binary, struct symbol *symbol,
 			"write mem:%s+OFFSET/LENGTH",
 			request->target, binary->path->str, request->name, request->name);
 
-	r = layout_find(global->layout, request->name, request->path, &part, err);
-	if (r < 0)
-		return error_set(err, -EINVAL, REASON_INVALID, "%s", err->message);
-	*span = (struct span){ span->start + part.start, span->start + part.end };
-	return 0;
+	r = layout_find(global->layout, request->name, request->path, pid, span, err);
+	return r == -ENOENT ? error_set(err, -EINVAL, REASON_INVALID, "%s", err->message) : r;
 }
 
 static int not_found(const struct program *program, struct breakpoint_request *request,
@@ -313,7 +318,8 @@ static int not_found(const struct program *program, struct breakpoint_request *r
 	GElf_Shdr header;
 	const bool is_go = exe && elf_file_section(&exe->file, ".go.buildinfo", &header);
 
-	request_cut(request, strcspn(request->target, is_go ? "[+" : ".[+"));
+	request_cut(request,
+		    MIN(name_limit(request), strcspn(request->target, is_go ? "[" : ".[")));
 	if (!exe)
 		return error_set(err, -ENOENT, REASON_NOT_FOUND,
 				 "cannot look up '%s', since the program of process %d cannot be "
@@ -358,7 +364,8 @@ static int program_find(struct program *program, struct breakpoint_request *requ
 		if (r == 0)
 			continue;
 		*ret = (struct span){ symbol->span.start + bias, symbol->span.end + bias };
-		return find_part(binary, symbol, request, ret, err);
+		return find_part(binary, symbol, program->has_run ? program->pid : 0, request, ret,
+				 err);
 	}
 	return not_found(program, request, err);
 }
@@ -434,7 +441,7 @@ static int resolve_list(struct program *program, const char *list, struct buf *o
 static int resolve_in(pid_t pid, const struct spec *spec, const struct breakpoint_scope *scope,
 		      struct buf *out, struct error *err)
 {
-	CLEANUP(program_done) struct program program = { .pid = pid };
+	CLEANUP(program_done) struct program program = { .pid = pid, .has_run = !scope->at_start };
 	int r = program_read(&program, scope->symfs, err);
 
 	if (scope->program_only)

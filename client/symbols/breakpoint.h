@@ -12,6 +12,7 @@ struct breakpoint_scope {
 	const pid_t *pids; /* living processes, which must agree */
 	size_t n_pids;
 	const char *symfs; /* or NULL */
+	bool at_start; /* a command that is held before its own code runs */
 	bool program_only; /* its libraries are not yet mapped */
 };
 

@@ -3,6 +3,8 @@
 
 #define RANK_MAX 16
 #define MEMBERS_MAX (64 * KIB)
+#define OVERLAPPING_MAX (2 * KIB) /* in a record that has to be searched member by member */
+#define UNION_STEPS_MAX 512
 #define SIZE_MAX_BITS 40
 #define NAME_HASHED_MAX (4 * KIB)
 
@@ -175,6 +177,15 @@ static int add_member(struct member_list *list, struct member member)
 	return 0;
 }
 
+static uint64_t used_size(const struct layout *record)
+{
+	uint64_t end = 0;
+
+	for (size_t i = 0; i < record->n_members; i++)
+		end = MAX(end, record->members[i].span.end);
+	return end;
+}
+
 static int read_member(struct builder *builder, Dwarf_Die *die, struct member_list *list)
 {
 	struct member member = { .is_base = dwarf_tag(die) == DW_TAG_inheritance };
@@ -191,6 +202,9 @@ static int read_member(struct builder *builder, Dwarf_Die *die, struct member_li
 
 	member.alignment = alignment_of(die, member.layout->alignment);
 	member.span = (struct span){ offset, offset + member.layout->size };
+	/* A derived class may use the padding at the end of its base. */
+	if (member.is_base && member.layout->n_members && !member.layout->is_partial)
+		member.span.end = offset + used_size(member.layout);
 	member.is_bit_field = die_number(die, DW_AT_bit_size, &bits);
 	if (member.is_bit_field)
 		place_bit_field(die, bits, &member);
@@ -269,6 +283,7 @@ static const struct layout *build_record(struct builder *builder, struct layout 
 	const struct layout *stored = stored_element(builder, &layout.die);
 	struct member_list list = { 0 };
 	struct member *kept = NULL;
+	uint64_t used = 0;
 	int r;
 
 	if (stored && stored->size == layout.size)
@@ -290,6 +305,8 @@ static const struct layout *build_record(struct builder *builder, struct layout 
 			layout.is_partial = true;
 			continue;
 		}
+		layout.has_overlaps |= member->span.start < used || layout.is_open;
+		used = MAX(used, member->span.end);
 		kept[layout.n_members++] = *member;
 		layout.is_open |= member->layout->is_open;
 		layout.alignment = MAX(layout.alignment, member->alignment);
@@ -299,6 +316,8 @@ static const struct layout *build_record(struct builder *builder, struct layout 
 				mix(layout.id, hash_bytes(member->name->str, member->name->len));
 	}
 	free(list.at);
+	if (layout.has_overlaps && layout.n_members > OVERLAPPING_MAX)
+		return &opaque;
 	layout.members = kept;
 	layout.alignment = alignment_of(&layout.die, layout.alignment);
 	return keep(builder, layout);
@@ -390,12 +409,40 @@ const struct member *layout_member_at(const struct layout *layout, uint64_t offs
 {
 	const struct member *found = NULL;
 
-	for (size_t i = 0; i < layout->n_members && layout->members[i].span.start <= offset; i++) {
-		if (!member_holds(&layout->members[i], offset))
-			continue;
+	members_for_each_at(member, layout, offset) {
 		if (found)
 			return NULL;
-		found = &layout->members[i];
+		found = member;
 	}
 	return found;
+}
+
+struct pointer_search {
+	const struct layout *found;
+	int steps;
+};
+
+/* False if two differ. */
+static bool find_pointers(const struct layout *layout, uint64_t offset,
+			  struct pointer_search *search)
+{
+	if (++search->steps > UNION_STEPS_MAX)
+		return false;
+	if (layout->element)
+		return find_pointers(layout->element, offset % layout->element->size, search);
+	if (layout->kind == LAYOUT_POINTER && !offset) {
+		search->found = search->found ?: layout;
+		return search->found->id == layout->id;
+	}
+	members_for_each_at(member, layout, offset)
+		if (!find_pointers(member->layout, offset - member->span.start, search))
+			return false;
+	return true;
+}
+
+const struct layout *layout_pointer_at(const struct layout *layout, uint64_t offset)
+{
+	struct pointer_search search = { 0 };
+
+	return find_pointers(layout, offset, &search) ? search.found : NULL;
 }

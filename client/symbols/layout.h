@@ -31,6 +31,7 @@ struct layout {
 	uint32_t alignment;
 	bool is_open; /* an array that may be longer than declared, or a record that ends in one */
 	bool is_reference; /* a pointer to one object, never to an element of an array */
+	bool has_overlaps; /* a record in which members share bytes */
 	bool is_partial; /* a record with members that are not listed, such as a virtual base */
 	const struct layout *element;
 	const struct member *members; /* sorted by offset */
@@ -61,8 +62,29 @@ static inline bool member_holds(const struct member *member, uint64_t offset)
 	       (offset < member->span.end || member->layout->is_open);
 }
 
+/* The first member that may hold @offset. Those that follow may too, until one begins after it. */
+static inline const struct member *layout_first_at(const struct layout *layout, uint64_t offset)
+{
+	size_t rank = layout->has_overlaps ? 0
+					   : spans_rank(layout->members, layout->n_members,
+							sizeof(*layout->members), offset);
+
+	return rank ? &layout->members[rank - 1] : layout->members;
+}
+
+/* Declares @member, for those of @layout that hold @offset. */
+#define members_for_each_at(member, layout, offset)                         \
+	for (const struct member *member = layout_first_at(layout, offset); \
+	     member && member < (layout)->members + (layout)->n_members &&  \
+	     member->span.start <= (offset);                                \
+	     member++)                                                      \
+		if (!member_holds(member, offset)) {                        \
+		} else
+
 /* NULL in padding, and where members share the byte: an address cannot tell those apart. */
 const struct member *layout_member_at(const struct layout *layout, uint64_t offset);
+/* The pointer that lies at @offset in @layout, or NULL. A union's pointers there must be alike. */
+const struct layout *layout_pointer_at(const struct layout *layout, uint64_t offset);
 
 #define LAYOUT_PATH_ROOM KIB
 
@@ -71,6 +93,11 @@ const struct member *layout_member_at(const struct layout *layout, uint64_t offs
  * its end. *@offset then counts within that part. The path needs no escapes in JSON.
  */
 char *layout_path(const struct layout *layout, uint64_t *offset, char *to);
-/* The reverse: where the part at @path lies. @name is the variable's, for messages. */
-int layout_find(const struct layout *layout, const char *name, const char *path, struct span *ret,
-		struct error *err);
+
+/*
+ * The reverse: narrows *@span, which is where the variable @name lies, to its part at @path. The
+ * path may go through pointers, as "->rx" does. They are read from the process @pid, unless that is
+ * 0.
+ */
+int layout_find(const struct layout *layout, const char *name, const char *path, pid_t pid,
+		struct span *span, struct error *err);

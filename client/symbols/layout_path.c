@@ -2,6 +2,7 @@
 /* From an offset in a type to a path such as "[3].hits", and back. */
 #include <ctype.h>
 #include <inttypes.h>
+#include <sys/uio.h>
 
 #include "record/digits.h"
 #include "symbols/layout.h"
@@ -70,66 +71,127 @@ static bool member_named(const struct layout *layout, struct member_search *sear
 	return false;
 }
 
-/* Both steps read one part of *@path, and give that part of @layout. */
-static int step_member(const struct layout *layout, const char *outer, const char **path,
-		       struct member *ret, struct error *err)
+/* How far a path has been followed. */
+struct path_cursor {
+	const struct layout *layout;
+	struct span span;
+	const char *rest;
+	char outer[256]; /* the variable's name and the path so far, for messages */
+	pid_t pid;
+};
+
+/* Moves to what the pointer at the cursor points to. A smart pointer begins with a plain one. */
+static int step_pointer(struct path_cursor *at, struct error *err)
 {
-	size_t len = strcspn(*path + 1, ".[");
-	CLEANUP(freep) char *name = strndup(*path + 1, len);
+	const struct layout *pointer =
+		at->layout->element ? NULL : layout_pointer_at(at->layout, 0);
+	const struct layout *target = pointer ? layout_target(pointer) : NULL;
+	uint64_t address = 0;
+
+	if (!pointer || at->layout->size > 2 * pointer->size || pointer->size > sizeof(address))
+		return error_set(err, -EINVAL, REASON_INVALID, "%s is no pointer", at->outer);
+	if (!target->size)
+		return error_set(err, -EINVAL, REASON_INVALID,
+				 "what %s points to is not known; give the address", at->outer);
+	if (!at->pid)
+		return error_set(
+			err, -EINVAL, REASON_INVALID,
+			"%s points nowhere until the program has run; start it, and give -p PID",
+			at->outer);
+	if (process_vm_readv(at->pid, &(struct iovec){ &address, pointer->size }, 1,
+			     &(struct iovec){ (void *)(uintptr_t)at->span.start, pointer->size }, 1,
+			     0) < 0)
+		return error_set(err, -errno, errno == EPERM ? REASON_DENIED : REASON_FAILED,
+				 "cannot read %s in process %d: %m; %s", at->outer, at->pid,
+				 errno == EPERM
+					 ? "that takes the right to ptrace it, or give the address"
+					 : "a pointer before it is not valid");
+	if (!address)
+		return error_set(err, -EINVAL, REASON_INVALID,
+				 "%s is a null pointer in process %d; try again once it is set",
+				 at->outer, at->pid);
+
+	at->layout = target;
+	at->span = (struct span){ address, address + target->size };
+	return 0;
+}
+
+/* The name begins @skip characters into the rest of the path. */
+static int step_member(struct path_cursor *at, size_t skip, struct error *err)
+{
+	size_t len = strcspn(at->rest + skip, ".[-");
+	CLEANUP(freep) char *name = strndup(at->rest + skip, len);
 	struct member_search search = { .suggestion.word = name };
+	struct member member;
 	const char *near;
 
 	if (!name)
 		return error_oom(err);
-	*path += 1 + len;
-	if (member_named(layout, &search, 0, ret))
-		return 0;
+	if (at->layout->kind == LAYOUT_POINTER)
+		return error_set(err, -EINVAL, REASON_INVALID, "%s is a pointer; write %s->%s",
+				 at->outer, at->outer, name);
+	if (!member_named(at->layout, &search, 0, &member)) {
+		near = search.suggestion.best;
+		return error_set(err, -ENOENT, REASON_NOT_FOUND, "%s has no member '%s'%s%s%s",
+				 at->outer, name, near ? "; did you mean '" : "", near ?: "",
+				 near ? "'?" : "");
+	}
 
-	near = search.suggestion.best;
-	return error_set(err, -ENOENT, REASON_NOT_FOUND, "%s has no member '%s'%s%s%s", outer, name,
-			 near ? "; did you mean '" : "", near ?: "", near ? "'?" : "");
-}
-
-static int step_element(const struct layout *layout, const char *outer, const char **path,
-			struct member *ret, struct error *err)
-{
-	const struct layout *element = layout->element;
-	uint64_t index;
-	char *end;
-
-	index = strtoull(*path + 1, &end, startswith(*path, "[0x") ? 16 : 10);
-	if (**path != '[' || !isdigit((unsigned char)(*path)[1]) || *end != ']')
-		return error_set(err, -EINVAL, REASON_INVALID,
-				 "expected .MEMBER or [NUMBER] after %s, not '%s'", outer, *path);
-	if (!element)
-		return error_set(err, -EINVAL, REASON_INVALID, "%s is not an array", outer);
-	if (index >= layout->size / element->size)
-		return error_set(err, -ERANGE, REASON_INVALID, "%s has only %" PRIu64 " elements",
-				 outer, layout->size / element->size);
-
-	*path = end + 1;
-	*ret = (struct member){ { index * element->size, (index + 1) * element->size },
-				.layout = element };
+	at->rest += skip + len;
+	at->layout = member.layout;
+	at->span = (struct span){ at->span.start + member.span.start,
+				  at->span.start + member.span.end };
 	return 0;
 }
 
-int layout_find(const struct layout *layout, const char *name, const char *path, struct span *ret,
-		struct error *err)
+static int step_element(struct path_cursor *at, struct error *err)
 {
-	struct span span = { 0, layout->size };
+	const struct layout *array = at->layout;
+	const char *path = at->rest;
+	uint64_t index;
+	char *end;
+	int r;
 
-	for (const char *rest = path; *rest;) {
-		struct member part;
-		char outer[256];
+	index = strtoull(path + 1, &end, startswith(path, "[0x") ? 16 : 10);
+	if (*path != '[' || !isdigit((unsigned char)path[1]) || *end != ']')
+		return error_set(err, -EINVAL, REASON_INVALID,
+				 "expected .MEMBER, ->MEMBER or [NUMBER] after %s, not '%s'",
+				 at->outer, path);
+	if (!array->element && array->kind != LAYOUT_POINTER)
+		return error_set(err, -EINVAL, REASON_INVALID, "%s is not an array", at->outer);
+	if (array->element && !array->is_open && index >= array->size / array->element->size)
+		return error_set(err, -ERANGE, REASON_INVALID, "%s has only %" PRIu64 " elements",
+				 at->outer, array->size / array->element->size);
+	r = array->element ? 0 : step_pointer(at, err);
+	if (r < 0)
+		return r;
+
+	at->rest = end + 1;
+	at->layout = array->element ?: at->layout;
+	if (index > (UINT64_MAX / 2 - at->span.start / 2) / at->layout->size)
+		return error_set(err, -ERANGE, REASON_INVALID, "%s has no element %" PRIu64,
+				 at->outer, index);
+	at->span.start += index * at->layout->size;
+	at->span.end = at->span.start + at->layout->size;
+	return 0;
+}
+
+int layout_find(const struct layout *layout, const char *name, const char *path, pid_t pid,
+		struct span *span, struct error *err)
+{
+	struct path_cursor at = { layout, *span, path, .pid = pid };
+
+	while (*at.rest) {
 		int r;
 
-		snprintf(outer, sizeof(outer), "%s%.*s", name, (int)(rest - path), path);
-		r = (*rest == '.' ? step_member : step_element)(layout, outer, &rest, &part, err);
+		snprintf(at.outer, sizeof(at.outer), "%s%.*s", name, (int)(at.rest - path), path);
+		if (startswith(at.rest, "->"))
+			r = step_pointer(&at, err) ?: step_member(&at, strlen("->"), err);
+		else
+			r = *at.rest == '.' ? step_member(&at, 1, err) : step_element(&at, err);
 		if (r < 0)
 			return r;
-		span = (struct span){ span.start + part.span.start, span.start + part.span.end };
-		layout = part.layout;
 	}
-	*ret = span;
+	*span = at.span;
 	return 0;
 }

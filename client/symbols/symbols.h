@@ -189,6 +189,13 @@ void symbols_describe(struct symbols *symbols, struct datum datum, struct buf *o
 /* Types need more of each file than names do, so call this before the first lookup. */
 void symbols_want_types(struct symbols *symbols);
 
+/* Whether a sample with that code and data can have a type. It costs next to nothing. */
+static inline bool sample_may_have_type(const struct sample *sample, const struct code *code,
+					struct datum datum)
+{
+	return code->typed || datum.object->kind == OBJECT_GLOBAL || (sample->has & HAS(DATA_TYPE));
+}
+
 /* The type and the member that a sample touched, or NULL. It falls back on those that it carries.
  */
 const struct typed_access *symbols_sample_access(struct symbols *symbols,

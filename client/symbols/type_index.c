@@ -22,6 +22,7 @@ void type_index_done(struct type_index *index)
 {
 	table_done(&index->scopes);
 	table_done(&index->definitions);
+	free(index->thread_variables);
 }
 
 static uint64_t name_hash(const struct name_scope *outer, const char *name)
@@ -104,6 +105,26 @@ static void add_definition(struct type_index *index, Dwarf_Die *die, uint64_t ha
 	}
 }
 
+/* The location is a constant of 4 or 8 bytes, and the operation that adds the block's address. */
+static void add_thread_variable(struct type_index *index, Dwarf_Die *die)
+{
+	Dwarf_Attribute location;
+	Dwarf_Block block;
+	uint64_t offset = 0;
+
+	if (dwarf_formblock(dwarf_attr(die, DW_AT_location, &location), &block) != 0 ||
+	    !((block.length == 6 && block.data[0] == DW_OP_const4u) ||
+	      (block.length == 10 && block.data[0] == DW_OP_const8u)) ||
+	    (block.data[block.length - 1] != DW_OP_form_tls_address &&
+	     block.data[block.length - 1] != DW_OP_GNU_push_tls_address) ||
+	    index->n_thread_variables == ENTRIES_MAX ||
+	    array_grow(&index->thread_variables, index->n_thread_variables) < 0)
+		return;
+	memcpy(&offset, block.data + 1, block.length - 2);
+	index->thread_variables[index->n_thread_variables++] =
+		(struct thread_variable){ { offset, offset + 1 }, *die };
+}
+
 static void add_definitions(struct type_index *index, Dwarf_Die *parent,
 			    const struct name_scope *scope, int depth, Dwarf_Off *seen)
 {
@@ -111,6 +132,8 @@ static void add_definitions(struct type_index *index, Dwarf_Die *parent,
 		struct name_scope inner = { 0 };
 		int tag = dwarf_tag(&die);
 
+		if (tag == DW_TAG_variable)
+			add_thread_variable(index, &die);
 		if (!may_hold_types(&die, tag))
 			continue;
 		inner.name = dwarf_diename(&die);
@@ -136,6 +159,19 @@ static void index_definitions(struct type_index *index)
 	for (unit = NULL; shared && !dwarf_get_units(shared, unit, &unit, NULL, NULL, &die, NULL);)
 		if (die.addr)
 			add_definitions(index, &die, NULL, 0, &(Dwarf_Off){ 0 });
+	spans_sort(index->thread_variables, index->n_thread_variables,
+		   sizeof(*index->thread_variables));
+}
+
+const struct thread_variable *type_index_thread_variable(struct type_index *index, uint64_t offset)
+{
+	size_t rank;
+
+	if (!index->has_definitions)
+		index_definitions(index);
+	rank = spans_rank(index->thread_variables, index->n_thread_variables,
+			  sizeof(*index->thread_variables), offset);
+	return rank ? &index->thread_variables[rank - 1] : NULL;
 }
 
 bool type_index_define(struct type_index *index, Dwarf_Die *type)

@@ -4,7 +4,8 @@ import subprocess
 from typing import Iterator
 
 import inputs
-from bench import BUILD, DSCTL, Argv, Bench, File, cost, on_one_core, run
+from bench import (BUILD, DSCTL, Argv, Bench, File, Unavailable, cost, need_sampling, on_one_core,
+                   run)
 from figures import Figure, middle, number, ratios
 
 
@@ -50,6 +51,27 @@ def reports(bench: Bench) -> Iterator[Figure]:
         yield race(bench, f"`report {kind}` of {what}, speed beside `perf {' '.join(verb)}`", file,
                    [DSCTL, "report", kind, file.path],
                    ["perf", *verb, "-f", "--stdio", "-i", file.path], 3)
+
+
+def types(bench: Bench) -> Iterator[Figure]:
+    need_sampling()
+    path = bench.folder / "python.data"
+    job = ("import json; rows = [{'id': i, 'name': str(i), 'tags': [i, i / 3]} "
+           f"for i in range({bench.scaled(200_000)})]; json.loads(json.dumps(rows))")
+    run(["perf", "record", "-N", "-e", "page-faults", "-c", 1, "-d", "-o", path,
+         "/usr/bin/python3", "-c", job])
+    names, typed = ([DSCTL, "decode", "--fields", fields, path]
+                    for fields in ("sym,line,object", "sym,line,object,data_type,member"))
+    output = run(typed, subprocess.PIPE).stdout
+    if "struct _object" not in output and "struct pool_header" not in output:
+        raise Unavailable("python3 has no DWARF; install python3.11-dbg")
+
+    before, after = bench.interleave(5, lambda: cost(on_one_core(names)).cpu,
+                                     lambda: cost(on_one_core(typed)).cpu)
+    samples = output.count('"type":"sample"')
+    yield Figure("`decode` of python's page faults, time that types add to names",
+                 [both - own for own, both in zip(before, after)], " s", ("under", 1),
+                 f"names alone {middle(before, ' s')}; {samples:,} samples")
 
 
 def growth(bench: Bench) -> Iterator[Figure]:

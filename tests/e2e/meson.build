@@ -45,6 +45,7 @@ e2e_tests = [
   'symbols',
   'symbols_live',
   'types',
+  'types_report',
 ]
 
 # The first builds its own programs, and the second tests the allocator that sanitizers replace.

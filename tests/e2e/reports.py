@@ -7,7 +7,7 @@ import unicodedata
 import perfdata as pd
 import subject
 
-KINDS = ("mem", "data", "sharing", "pages", "code", "branches")
+KINDS = ("mem", "data", "sharing", "pages", "code", "branches", "types")
 HOSTILE = "\x1b[2J\x1b]0;x\x07\x9b%n\r\n<b>"
 
 
@@ -56,6 +56,7 @@ def hostile_recording():
     records += [
         subject.sample(0x1000 + i, 0x2000 + 8 * i, tid=subject.PID + i, comm=name, sym=name,
                        line=f"/{name}:1", event=HOSTILE, time=1000 + i, latency=50 - i,
+                       data_type=name, member=name,
                        mem={"raw": hex(pd.HITM)}, lbr=[{"from": "0x1000", "to": "0x1010"}])
         for i, name in enumerate(names)] * 2
     records.append({"type": "state", "state": "notice", "active": True, "reason": HOSTILE})

@@ -11,7 +11,7 @@ import pytest
 import rig
 
 NEED_CAPTURES = ["memory", "lbr", "reports"]
-OTHERS = ["faults", "symbols", "growth", "replay", "watchers", "rings", "overhead", "cpu",
+OTHERS = ["faults", "symbols", "types", "growth", "replay", "watchers", "rings", "overhead", "cpu",
           "latency", "control", "startup", "footprint", "gap", "ds"]
 MISSED = 3
 

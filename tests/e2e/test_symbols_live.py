@@ -214,7 +214,7 @@ def test_a_breakpoint_by_a_cxx_name(daemon, scratch):
     ("mem:stat.rx:w", "did you mean 'stats'?"),
     ("mem:stats.rxx:w", "stats has no member 'rxx'; did you mean 'rx'?"),
     ("mem:table[8].hits:w", "table has only 8 elements"),
-    ("mem:table[x]:w", "expected .MEMBER or [NUMBER]"),
+    ("mem:table[x]:w", "expected .MEMBER, ->MEMBER or [NUMBER]"),
     ("mem:stats.rx[0]:w", "stats.rx is not an array"),
     ("mem:stats.grid:w", "stats.grid has 60 bytes"),
     ("mem:stats.rx+8:w", "past the end of stats.rx"),

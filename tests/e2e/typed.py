@@ -3,12 +3,14 @@
 import collections
 import re
 
+import perfdata as pd
 import rig
 import subject
 from subject import SOURCES, run
 
 TYPES = SOURCES / "types"
 FAULTS = "-e", "page-faults", "-c", 1
+HEAP = 0x10000000
 
 
 def build(folder, compiler, source, *flags):
@@ -93,3 +95,36 @@ def stepped(folder, *command):
     records += [subject.sample(ip, addr, exact=True) for ip, addr in accesses if addr not in stack]
     (folder / "steps.jsonl").write_bytes(subject.recording(records))
     return folder / "steps.jsonl"
+
+
+class Structs:
+    """A program with the given structs, and for each member a function that begins by reading it.
+
+    `structs` maps each name to its members' declarations. A member that has no value, such as an
+    array, gets no function.
+    """
+
+    def __init__(self, folder, structs, prelude="", compiler="gcc"):
+        source = folder / ("structs.cc" if compiler.endswith("++") else "structs.c")
+        text = "#include <stdalign.h>\n" + prelude
+        for head, members in structs.items():
+            name = head.split()[0]
+            text += f"struct {head} {{ {'; '.join(members)}; }};\n"
+            for member in (each.split()[-1].lstrip("*") for each in members if each[-1].isalnum()
+                           and ":" not in each):
+                text += (f"long {name}_{member}(struct {name} *p) asm(\"{name}_{member}\");\n"
+                         f"long {name}_{member}(struct {name} *p) "
+                         f"{{ return (long)p->{member}; }}\n")
+        source.write_text(text + "int main(void) { return 0; }\n")
+        self.program = subject.Program(folder / "structs", "-fcf-protection=none", source=source,
+                                       compiler=compiler)
+
+    def samples(self, function, addr, n, source=pd.RAM, thread=0, **more):
+        """Exact samples of that function's access."""
+        return [subject.sample(self.program.at(function), addr, **{
+            "exact": True, "event": "made-up", "tid": subject.PID + thread, "latency": 100,
+            "mem": {"raw": hex(source)}, **more}) for _ in range(n)]
+
+    def recording(self, *samples):
+        heap = subject.mapping(HEAP, HEAP + (1 << 20), "[heap]")
+        return subject.recording([*self.program.maps(), heap, *sum(samples, [])])

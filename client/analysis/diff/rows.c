@@ -24,6 +24,7 @@ static const struct diff_kind {
 			     "hitm_estimate" },
 	[REPORT_CODE] = { "functions", NULL, { "function" } },
 	[REPORT_BRANCHES] = { "edges", NULL, { "from", "to" }, " -> ", "branches", "count" },
+	[REPORT_TYPES] = { "types", "members", { "data_type", "member" }, "." },
 };
 
 enum report_kind diff_rows_source(enum report_kind kind)

@@ -277,6 +277,10 @@ const describeThread = ({comm = '[unknown]', tid}) => tid === undefined ? comm :
 const describeCode = code =>
   (code.function ?? '[unknown]') + (code.line ? ` at ${fileName(code.line)}` : '');
 
+// A global's name has its member already.
+const describeData = ({object, data_type: type, member}) =>
+  member && /^[[/]/.test(object) ? `${type}.${member} in ${object}` : object;
+
 function showSharing() {
   const {lines, summary, omitted} = data.sharing;
   const columns = Object.keys(TRAFFIC).filter(key => lines.some(line => line[key]));
@@ -293,7 +297,7 @@ function showSharing() {
   function addRow(className, label, item) {
     const row = add(table, 'tr', className);
     add(row, 'td', '', label);
-    add(row, 'td', '', item.object);
+    add(row, 'td', '', describeData(item));
     add(row, 'td', /sharing|both/.test(item.verdict) ? 'alarm' : 'note', item.verdict);
     columns.forEach(key => add(row, 'td', 'number', key in item ? number(item[key]) : ''));
     for (const [list = [], describe] of [[item.threads, describeThread], [item.code, describeCode]]) {
@@ -313,10 +317,57 @@ function showSharing() {
     add(byId('sharing'), 'p', 'note', `\`dsctl report sharing\` has ${count(omitted, 'more line')}.`);
 }
 
+// The types, which are the JSON of `dsctl report types`
+
+const LINE_BYTES = 64;
+const cost = item => item.latency_share ?? item.share ?? 0;
+
+function drawParts(parent, parts) {
+  const table = add(parent, 'table'), head = add(table, 'tr');
+  const hottest = Math.max(...parts.map(cost));
+  let nextLine = 0;
+
+  ['line', 'offset', 'size', 'member', 'type', hottest ? 'share' : '', ''].forEach(
+    title => add(head, 'th', '', title));
+  for (const part of parts) {
+    const line = Math.floor(part.offset / LINE_BYTES);
+    const row = add(table, 'tr', line >= nextLine ? 'boundary' : '');
+    [line >= nextLine ? line : '', part.offset, part.size].forEach(value => add(row, 'td', '', value));
+    add(row, 'td', part.member ? '' : 'note', part.member ?? (part.hole ? '(hole)' : '(unknown)'));
+    add(row, 'td', 'note', (part.align ? `alignas(${part.align}) ` : '') + (part.type ?? ''));
+    add(row, 'td', '', cost(part) ? percent(cost(part)) : '');
+    add(add(row, 'td', 'heat'), 'div').style.width = `${hottest && 100 * cost(part) / hottest}%`;
+    nextLine = line + 1;
+  }
+}
+
+function showTypes() {
+  const {types, summary, omitted} = data.types;
+
+  byId('types-note').textContent = summary;
+  for (const type of types) {
+    const box = add(byId('types'), 'details'), {layout, proposal} = type;
+    add(box, 'summary', '', `${percent(cost(type))} of ${type.event}: ${type.data_type}` +
+      (type.size ? `, ${size(type.size)}` : ''));
+    add(box, 'p', 'note', `Touched by ${type.code.map(describeCode).join(', ')}.`);
+    box.open = Boolean(layout) && type === types[0];
+    if (layout)
+      drawParts(box, layout);
+    if (!proposal)
+      continue;
+    add(box, 'p', 'alarm', `This order, of ${proposal.size} bytes` +
+      `${proposal.needs ? ` with ${proposal.needs}` : ''}, ${proposal.gain}.`);
+    drawParts(box, proposal.order);
+  }
+  if (omitted)
+    add(byId('types'), 'p', 'note', `\`dsctl report types\` has ${count(omitted, 'more type')}.`);
+}
+
 // The rest
 
 function showLimits() {
-  const texts = data.sharing.limits.map(limit => limit.text);
+  const untyped = data.types.types.length ? data.types.limits.filter(limit => limit.what === 'types') : [];
+  const texts = [...data.sharing.limits, ...untyped].map(limit => limit.text);
   for (const text of texts.length ? texts : ['None: no loss, throttling, gap or missing name.'])
     add(byId('limits'), 'li', '', text);
 }
@@ -335,6 +386,7 @@ showFacts();
 showFlame();
 showHeat();
 showLatencies();
+showTypes();
 showSharing();
 showLimits();
 for (const id of ['heat', 'latency'])

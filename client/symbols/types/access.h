@@ -14,6 +14,7 @@ struct data_type {
 	const struct text *name; /* "struct order", "double", "struct entry *" */
 	uint64_t size; /* 0 if unknown */
 	const struct layout *layout; /* NULL if only a recording's words are left of it */
+	bool is_library; /* of a standard library: it only holds the program's data */
 };
 
 /* Equal accesses are one pointer. */

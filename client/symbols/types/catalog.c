@@ -5,11 +5,6 @@
 
 #define POINTER_DEPTH_MAX 8
 
-struct catalog_type {
-	struct data_type type;
-	bool is_library;
-};
-
 void type_catalog_done(struct type_catalog *catalog)
 {
 	table_done(&catalog->by_layout);
@@ -85,7 +80,7 @@ void layout_name(const struct layout *layout, struct buf *out)
 	add_name(layout, out, 0);
 }
 
-/* Whether @name is of a standard library, or a Rust tuple: what only holds the program's data. */
+/* Whether @name is of a standard library, or a Rust tuple. */
 static bool is_library(const char *name)
 {
 	static const char *const prefixes[] = { "std::",  "__gnu_cxx::", "alloc::",
@@ -103,27 +98,27 @@ static uint64_t key_of(const void *pointer, uint64_t number)
 	return hash_bytes((uint64_t[]){ (uintptr_t)pointer, number }, 2 * sizeof(uint64_t));
 }
 
-static struct catalog_type *type_named(struct type_catalog *catalog, const struct text *name,
-				       const struct layout *layout)
+static struct data_type *type_named(struct type_catalog *catalog, const struct text *name,
+				    const struct layout *layout)
 {
 	uint64_t key = key_of(name, layout && layout->kind == LAYOUT_RECORD ? layout->id : 0);
-	struct catalog_type *known = table_get(&catalog->by_name, key);
+	struct data_type *known = table_get(&catalog->by_name, key);
 
-	if (known && layout && !known->type.layout)
-		known->type = (struct data_type){ name, layout->size, layout };
+	if (known && layout && !known->layout)
+		*known = (struct data_type){ name, layout->size, layout, known->is_library };
 	if (known || !name)
 		return known;
 	known = store_alloc(catalog->store, sizeof(*known));
 	if (!known || table_put(&catalog->by_name, key, known) < 0)
 		return NULL;
-	*known = (struct catalog_type){ { name, layout ? layout->size : 0, layout },
-					is_library(name->str) };
+	*known = (struct data_type){ name, layout ? layout->size : 0, layout,
+				     is_library(name->str) };
 	return known;
 }
 
-static const struct catalog_type *type_of(struct type_catalog *catalog, const struct layout *layout)
+static const struct data_type *type_of(struct type_catalog *catalog, const struct layout *layout)
 {
-	struct catalog_type *known = table_get(&catalog->by_layout, (uintptr_t)layout);
+	struct data_type *known = table_get(&catalog->by_layout, (uintptr_t)layout);
 	CLEANUP(buf_done) struct buf name = { 0 };
 
 	if (known)
@@ -143,7 +138,7 @@ static const struct route_step *first_step(struct type_catalog *catalog,
 	const struct route_step *outermost = NULL;
 
 	for (const struct route_step *step = route->steps; step <= route_end(route); step++) {
-		const struct catalog_type *type;
+		const struct data_type *type;
 
 		/* A base class or an anonymous struct is no object of its own. */
 		if (step->layout->kind != LAYOUT_RECORD ||
@@ -196,7 +191,7 @@ const struct typed_access *type_catalog_access(struct type_catalog *catalog,
 					       const struct type_route *route)
 {
 	const struct route_step *first = first_step(catalog, route), *end = route_end(route);
-	const struct catalog_type *type = type_of(catalog, first->layout);
+	const struct data_type *type = type_of(catalog, first->layout);
 	struct typed_access access = { .size = end->layout->size };
 	const struct typed_access *known;
 	uint64_t key = 0;
@@ -220,7 +215,7 @@ const struct typed_access *type_catalog_access(struct type_catalog *catalog,
 	known = table_get(&catalog->accesses, key);
 	if (known)
 		return known;
-	access.type = &type->type;
+	access.type = type;
 	access.member = member_path(catalog->store, first, end);
 	return access_new(catalog, key, access);
 }
@@ -228,13 +223,12 @@ const struct typed_access *type_catalog_access(struct type_catalog *catalog,
 const struct typed_access *type_catalog_given(struct type_catalog *catalog, const char *type,
 					      const char *member)
 {
-	const struct catalog_type *known =
-		type_named(catalog, store_text(catalog->store, type), NULL);
+	const struct data_type *known = type_named(catalog, store_text(catalog->store, type), NULL);
 	const struct text *path = member ? store_text(catalog->store, member) : NULL;
 	uint64_t key = key_of(known, (uintptr_t)path);
 
 	if (!known)
 		return NULL;
 	return table_get(&catalog->accesses, key)
-		       ?: access_new(catalog, key, (struct typed_access){ &known->type, path });
+		       ?: access_new(catalog, key, (struct typed_access){ known, path });
 }

@@ -10,6 +10,7 @@ static bool is_wanted(const char *name, const GElf_Shdr *header)
 void contents_read(struct contents *contents, const struct elf_file *file)
 {
 	GElf_Shdr header;
+	GElf_Phdr segment;
 	GElf_Ehdr head;
 	size_t names;
 
@@ -29,6 +30,13 @@ void contents_read(struct contents *contents, const struct elf_file *file)
 				{ header.sh_addr, header.sh_addr + data->d_size }, data->d_buf
 			};
 	}
+	for (int i = 0; gelf_getphdr(file->elf, i, &segment); i++)
+		if (segment.p_type == PT_TLS && segment.p_align && segment.p_align <= MIB)
+			contents->thread_block_size =
+				(MIN(segment.p_memsz, UINT32_MAX) + segment.p_align - 1) &
+				-segment.p_align;
+	if (elf_file_section(file, ".got", &header))
+		contents->got = (struct span){ header.sh_addr, header.sh_addr + header.sh_size };
 	contents->is_fixed = head.e_type == ET_EXEC;
 	contents->relocations = section_data(elf_file_section(file, ".rela.dyn", &header));
 	contents->dynamic_symbols = section_data(elf_file_table(file, SHT_DYNSYM, &header));
@@ -37,6 +45,7 @@ void contents_read(struct contents *contents, const struct elf_file *file)
 void contents_done(struct contents *contents)
 {
 	table_done(&contents->pointers);
+	table_done(&contents->thread_offsets);
 }
 
 const uint8_t *contents_at(const struct contents *contents, uint64_t address, uint64_t size)
@@ -50,26 +59,39 @@ const uint8_t *contents_at(const struct contents *contents, uint64_t address, ui
 	return NULL;
 }
 
-static void index_pointers(struct contents *contents)
+static void index_relocations(struct contents *contents)
 {
 	Elf_Data *relocations = STEAL(contents->relocations);
 	GElf_Rela entry;
-	GElf_Sym symbol;
 
 	for (int i = 0; gelf_getrela(relocations, i, &entry); i++) {
-		uint64_t type = GELF_R_TYPE(entry.r_info), target = 0;
+		const uint64_t type = GELF_R_TYPE(entry.r_info);
+		const int number = (int)GELF_R_SYM(entry.r_info);
+		struct table *table = &contents->pointers;
+		GElf_Sym symbol = { 0 };
+		uintptr_t value;
 
-		if (type == R_X86_64_RELATIVE)
-			target = (uint64_t)entry.r_addend;
-		else if (type == R_X86_64_GLOB_DAT &&
-			 gelf_getsym(contents->dynamic_symbols, (int)GELF_R_SYM(entry.r_info),
-				     &symbol) &&
-			 symbol.st_shndx != SHN_UNDEF)
-			target = symbol.st_value;
-		/* NOLINTNEXTLINE(performance-no-int-to-ptr) */
-		if (target && table_put(&contents->pointers, entry.r_offset, (void *)target) < 0)
+		if ((type != R_X86_64_RELATIVE && type != R_X86_64_GLOB_DAT &&
+		     type != R_X86_64_TPOFF64) ||
+		    (number && (!gelf_getsym(contents->dynamic_symbols, number, &symbol) ||
+				symbol.st_shndx == SHN_UNDEF)))
+			continue;
+		value = symbol.st_value + (uint64_t)entry.r_addend;
+		/* A library's block lies elsewhere, but only the offsets in it matter. */
+		if (type == R_X86_64_TPOFF64) {
+			table = &contents->thread_offsets;
+			value -= contents->thread_block_size;
+		}
+		if (value && table_put(table, entry.r_offset, (void *)value) < 0)
 			return;
 	}
+}
+
+int64_t contents_thread_offset(struct contents *contents, uint64_t address)
+{
+	if (contents->relocations)
+		index_relocations(contents);
+	return (intptr_t)table_get(&contents->thread_offsets, address);
 }
 
 uint64_t contents_pointer(struct contents *contents, uint64_t address)
@@ -82,6 +104,6 @@ uint64_t contents_pointer(struct contents *contents, uint64_t address)
 		return target;
 	}
 	if (contents->relocations)
-		index_pointers(contents);
+		index_relocations(contents);
 	return (uintptr_t)table_get(&contents->pointers, address);
 }

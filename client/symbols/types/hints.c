@@ -2,6 +2,7 @@
 #include "symbols/types/hints.h"
 
 #define DEPTH_MAX 256
+#define LOOK_BACK_MAX 16
 #define HINTS_MAX (2 * MIB)
 #define WORK_MAX (64 * MIB) /* instructions that are looked at, over all ranges */
 #define OFFSET_MAX (UINT64_C(1) << 32)
@@ -80,6 +81,32 @@ static void add_moment(struct hint_reader *reader, uint64_t address, struct hint
 	add_hint(reader, i, hint);
 }
 
+/*
+ * A variable often appears only after the first use of its value. What holds before instruction @i
+ * has held since its register was written, and held of the register that it was copied from. A
+ * branch ends that, since it may be the test that makes a cast right.
+ */
+static void add_earlier(struct hint_reader *reader, size_t i, struct hint hint)
+{
+	const struct flow *flow = reader->flow;
+	bool is_news = false;
+
+	for (int n = 0; n < LOOK_BACK_MAX && !flow->starts_block[i]; n++, i--, is_news = true) {
+		const struct instruction *at = &flow->instructions[i - 1];
+
+		if (at->operation == OP_BRANCH || at->operation == OP_CALL)
+			break;
+		if (!(at->written & BIT(hint.reg)))
+			continue;
+		if (at->operation != OP_MOVE || at->is_narrow || at->source < 0 ||
+		    at->source == GPR_SP)
+			break;
+		hint.reg = (uint8_t)at->source;
+	}
+	if (is_news)
+		add_hint(reader, i, hint);
+}
+
 /* Gives @hint to those instructions in @range at which it may be news. */
 static void add_range(struct hint_reader *reader, struct span range, struct hint hint)
 {
@@ -89,6 +116,8 @@ static void add_range(struct hint_reader *reader, struct span range, struct hint
 
 	if (range.start == range.end)
 		add_moment(reader, range.start, hint);
+	if (hint.kind == HINT_REGISTER && first < flow->n && at[first].address == range.start)
+		add_earlier(reader, first, hint);
 	for (size_t i = first; i < flow->n && at[i].address < range.end && !reader->failed; i++) {
 		if (hint.kind == HINT_FRAME ? may_use_frame(&at[i])
 					    : i == first || flow->starts_block[i] ||

@@ -87,8 +87,8 @@ static void read_memory(struct instruction *to, const ZydisDecodedInstruction *d
 		.index = general_register(from->index),
 		.scale = from->scale,
 		.is_absolute = is_absolute,
-		.is_unknown = to->memory.size || from->segment == ZYDIS_REGISTER_FS ||
-			      from->segment == ZYDIS_REGISTER_GS ||
+		.is_thread_local = from->segment == ZYDIS_REGISTER_FS,
+		.is_unknown = to->memory.size || from->segment == ZYDIS_REGISTER_GS ||
 			      from->type == ZYDIS_MEMOP_TYPE_VSIB,
 		.is_repeated = decoded->meta.category == ZYDIS_CATEGORY_STRINGOP,
 		.is_written = to->memory.is_written ||

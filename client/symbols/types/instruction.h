@@ -47,7 +47,8 @@ struct memory_operand {
 	int8_t base, index;
 	uint8_t scale;
 	bool is_absolute; /* it counts from the instruction pointer */
-	bool is_unknown; /* it has a segment or a vector of indexes, or there are two */
+	bool is_thread_local; /* it counts from the thread pointer */
+	bool is_unknown; /* it has another segment or a vector of indexes, or there are two */
 	bool is_repeated; /* it runs over an unknown length */
 	bool is_written;
 };

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 #include "symbols/types/route.h"
 
-#define UNION_STEPS_MAX 512
 #define BIAS_ELEMENTS_MAX 2
 
 static bool is_aggregate(const struct layout *layout)
@@ -37,9 +36,8 @@ static bool may_mean_next_array(const struct layout *record, const struct member
 
 static bool has_member_at(const struct layout *record, uint64_t offset)
 {
-	for (size_t i = 0; i < record->n_members; i++)
-		if (member_holds(&record->members[i], offset))
-			return true;
+	members_for_each_at(member, record, offset)
+		return true;
 	return false;
 }
 
@@ -204,38 +202,4 @@ const struct typed_address *route_choose(const struct typed_address *opinions, s
 		    route_rank(&other) == best_rank && !route_includes(ret, &other))
 			return NULL;
 	return best;
-}
-
-struct pointer_search {
-	const struct layout *found;
-	int steps;
-};
-
-/* False if two differ. */
-static bool find_pointers(const struct layout *layout, uint64_t offset,
-			  struct pointer_search *search)
-{
-	if (++search->steps > UNION_STEPS_MAX)
-		return false;
-	if (layout->element)
-		return find_pointers(layout->element, offset % layout->element->size, search);
-	if (layout->kind == LAYOUT_POINTER && !offset) {
-		search->found = search->found ?: layout;
-		return search->found->id == layout->id;
-	}
-	for (size_t i = 0; i < layout->n_members; i++) {
-		const struct member *member = &layout->members[i];
-
-		if (member_holds(member, offset) &&
-		    !find_pointers(member->layout, offset - member->span.start, search))
-			return false;
-	}
-	return true;
-}
-
-const struct layout *layout_pointer_at(const struct layout *layout, uint64_t offset)
-{
-	struct pointer_search search = { 0 };
-
-	return find_pointers(layout, offset, &search) ? search.found : NULL;
 }

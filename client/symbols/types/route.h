@@ -52,6 +52,3 @@ const struct route_step *route_match(const struct type_route *route, const struc
  */
 const struct typed_address *route_choose(const struct typed_address *opinions, size_t n,
 					 uint64_t size, struct type_route *ret);
-
-/* The pointer that lies at @offset in @layout, or NULL. A union's pointers there must be alike. */
-const struct layout *layout_pointer_at(const struct layout *layout, uint64_t offset);

@@ -81,6 +81,24 @@ static void learn_frame(const struct stepper *stepper, const struct walk_state *
 	}
 }
 
+/* A variable's offset may come before the thread pointer is added, or after. */
+static void learn_thread_local(struct stepper *stepper, struct value *address)
+{
+	struct binary *binary = stepper->binary;
+	const uint64_t size = binary->contents.thread_block_size;
+	const uint64_t offset = size + (uint64_t)address->offset;
+	const struct thread_variable *variable =
+		offset < size ? type_index_thread_variable(&binary->layouts.index, offset) : NULL;
+	Dwarf_Die die;
+
+	if (!variable || address->n_types)
+		return;
+	die = variable->die;
+	value_learn(address, (struct typed_address){ layout_of(&binary->layouts, &die),
+						     (int64_t)(offset - variable->span.start),
+						     address->stride, .is_single = true });
+}
+
 struct value step_address(struct stepper *stepper, const struct walk_state *state, size_t i)
 {
 	const struct memory_operand *memory = &stepper->flow.instructions[i].memory;
@@ -101,6 +119,10 @@ struct value step_address(struct stepper *stepper, const struct walk_state *stat
 	part = value_is_pointer(&address) ? (struct value){ .offset = memory->displacement }
 					  : constant_value(stepper, memory->displacement);
 	value_add(&address, &part);
+	if (memory->is_thread_local)
+		value_add(&address, &(struct value){ .base = BASE_THREAD });
+	if (address.base == BASE_THREAD)
+		learn_thread_local(stepper, &address);
 	if (address.base == BASE_FRAME)
 		learn_frame(stepper, state, i, &address);
 	return address;
@@ -125,12 +147,27 @@ static void learn_pointer(struct value *value, const struct route_step *holder)
 		value_learn(value, target);
 }
 
+/* Reads a slot of the global offset table. */
+static bool load_linked(struct stepper *stepper, uint64_t slot, struct value *ret)
+{
+	struct contents *contents = &stepper->binary->contents;
+	uint64_t target;
+	int64_t offset;
+
+	if (!span_holds(&contents->got, slot))
+		return false;
+	target = contents_pointer(contents, slot);
+	offset = contents_thread_offset(contents, slot);
+	if (target || offset)
+		*ret = target ? file_address(stepper, target) : constant_value(stepper, offset);
+	return target || offset;
+}
+
 static struct value load(struct stepper *stepper, const struct walk_state *state, size_t i)
 {
 	const struct instruction *at = &stepper->flow.instructions[i];
 	struct value address = step_address(stepper, state, i), value = VALUE_UNKNOWN;
 	struct type_route route;
-	uint64_t target;
 
 	if (address.base == BASE_FILE && address.stride)
 		for (size_t t = 0; t < stepper->flow.n_tables; t++)
@@ -139,14 +176,12 @@ static struct value load(struct stepper *stepper, const struct walk_state *state
 	if (at->memory.size != sizeof(uint64_t))
 		return value;
 
-	/* A slot of the global offset table belongs to no variable. */
-	if (at->memory.is_absolute && !address.n_types &&
-	    !symtab_global(&stepper->binary->symtab, (uint64_t)address.offset,
-			   &(struct span){ 0 }) &&
-	    !stepper->binary->contents.is_fixed &&
-	    (target = contents_pointer(&stepper->binary->contents, (uint64_t)address.offset)))
-		return file_address(stepper, target);
+	if (at->memory.is_absolute && load_linked(stepper, (uint64_t)address.offset, &value))
+		return value;
 
+	/* The thread pointer points to a copy of itself. */
+	if (address.base == BASE_THREAD && !address.offset && !address.stride)
+		return address;
 	if (value_is_in_frame(&address))
 		value = state_load(state, address.offset);
 	if (route_choose(address.types, address.n_types, at->memory.size, &route))

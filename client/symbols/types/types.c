@@ -139,7 +139,9 @@ static const struct typed_access *by_instruction(struct sample_types *types,
 	    (at->also_pushes && may_be_a_push(sample, datum)))
 		return NULL;
 
-	if (!at->access && route_find(&at->address, at->size, &route)) {
+	if (!at->access && at->type_name)
+		at->access = type_catalog_given(&types->catalog, at->type_name, NULL);
+	if (!at->access && !at->type_name && route_find(&at->address, at->size, &route)) {
 		for (size_t i = 0; at->is_repeated && i < route.n; i++)
 			if (route.steps[i].layout->kind == LAYOUT_RECORD)
 				route.n = i + 1;

@@ -19,10 +19,3 @@ bool sample_ip_made_access(const struct sample_types *types, const struct sample
 const struct typed_access *sample_types_find(struct sample_types *types,
 					     const struct sample *sample, const struct code *code,
 					     struct datum datum);
-
-/* Whether sample_types_find() can have an answer. It costs next to nothing. */
-static inline bool sample_may_have_type(const struct sample *sample, const struct code *code,
-					struct datum datum)
-{
-	return code->typed || datum.object->kind == OBJECT_GLOBAL || (sample->has & HAS(DATA_TYPE));
-}

@@ -14,6 +14,7 @@ enum value_base {
 	BASE_NONE, /* a number, or a pointer to who knows where */
 	BASE_FRAME, /* the stack pointer before the call to this function */
 	BASE_FILE, /* where the file is loaded */
+	BASE_THREAD, /* the thread pointer */
 	BASE_TABLE, /* an entry of the jump table at `offset` */
 };
 

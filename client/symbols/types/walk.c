@@ -5,6 +5,7 @@
 
 /* On average an instruction is carried out about four times. */
 #define WORK_PER_INSTRUCTION 256
+#define THREAD_HEADER_BYTES 2048 /* glibc's are more */
 #define ENTRY_SP (-(int64_t)sizeof(uint64_t))
 
 /* Blocks are known by their first instruction, and the jump tables follow those. */
@@ -75,25 +76,40 @@ static void jump_indirectly(struct walker *walker, const struct walk_state *stat
 			reach(walker, flow->n + t, state);
 }
 
+/* The type of what the ABI puts at @address, or NULL. */
+static const char *abi_type(const struct contents *contents, const struct instruction *at,
+			    const struct value *address)
+{
+	if (address->base == BASE_THREAD && !address->stride && address->offset >= 0 &&
+	    address->offset < THREAD_HEADER_BYTES)
+		return "struct pthread";
+	if (!at->memory.is_absolute || !span_holds(&contents->got, (uint64_t)address->offset))
+		return NULL;
+	return at->operation == OP_CALL || at->operation == OP_JUMP ? "function *" : "void *";
+}
+
 static void note_access(struct walker *walker, const struct walk_state *state, size_t i)
 {
 	const struct instruction *at = &walker->stepper.flow.instructions[i];
 	struct value address = step_address(&walker->stepper, state, i);
+	struct typed_instruction found = {
+		.span = { at->address, at->address + at->length },
+		.size = at->memory.size,
+		.is_repeated = at->memory.is_repeated,
+		.also_pushes = at->operation == OP_CALL || at->operation == OP_PUSH,
+	};
 	const struct typed_address *chosen;
 	struct type_route route;
 
 	chosen = route_choose(address.types, address.n_types, at->memory.size, &route);
 	/* A scalar on the stack is mostly a register that had to make room. */
-	if (!chosen || (address.base == BASE_FRAME && route.n == 1))
-		return;
-	if (array_grow(&walker->found, walker->n_found) == 0)
-		walker->found[walker->n_found++] = (struct typed_instruction){
-			.span = { at->address, at->address + at->length },
-			.address = *chosen,
-			.size = at->memory.size,
-			.is_repeated = at->memory.is_repeated,
-			.also_pushes = at->operation == OP_CALL || at->operation == OP_PUSH,
-		};
+	if (chosen && (address.base != BASE_FRAME || route.n > 1))
+		found.address = *chosen;
+	else
+		found.type_name = abi_type(&walker->stepper.binary->contents, at, &address);
+	if ((found.address.type || found.type_name) &&
+	    array_grow(&walker->found, walker->n_found) == 0)
+		walker->found[walker->n_found++] = found;
 }
 
 /* With @last_time the states are final, and what the instructions access is noted. */

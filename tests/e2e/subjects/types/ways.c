@@ -74,6 +74,7 @@ struct book {
 
 struct book *the_book;
 struct order *the_orders[N];
+__thread struct book *own_book;
 volatile long sink, n_elements = N;
 
 WAY void opaque(void)
@@ -201,6 +202,11 @@ WAY void way_tree(struct tree *node, int key)
 WAY long way_global(long i)
 {
 	return the_book->size + the_orders[i]->quantity;
+}
+
+WAY long way_thread_local(void)
+{
+	return own_book->size;
 }
 
 WAY long way_bit_field(struct order *order)
@@ -408,7 +414,7 @@ int main(void)
 		LOG("point", &points[i], y);
 		LOG("point", &points[i], z);
 	}
-	the_book = book_new();
+	own_book = the_book = book_new();
 	shapes_new(shapes);
 
 	arena_trace(1);
@@ -425,7 +431,8 @@ int main(void)
 		       way_join(orders, the_book, i) + way_inner_array(orders, i) + way_global(i) +
 		       way_bit_field(orders) + way_cast(shapes[i & 1]) + way_void(customer) +
 		       way_switch(the_book, i) + way_characters(customer) + way_union(the_book) +
-		       way_out_parameter(i) + conflict(orders, customer, i & 1);
+		       way_out_parameter(i) + way_thread_local() +
+		       conflict(orders, customer, i & 1);
 	}
 	arena_trace(0);
 	return 0;
