@@ -46,7 +46,10 @@ func describe(function interface{}) {
 func main() {
 	bump()
 	slots[3].reset()
-	if len(os.Args) > 1 {
+	if len(os.Args) > 1 && os.Args[1] == "wait" {
+		fmt.Println("ready")
+		fmt.Scanln()
+	} else if len(os.Args) > 1 {
 		describe(bump)
 	}
 	url.Parse("a")
