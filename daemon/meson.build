@@ -53,6 +53,7 @@ daemon_sources = files(
   'source/perf/clock.c',
   'source/perf/open.c',
   'source/perf/perf.c',
+  'source/perf/remap_events.c',
   'source/perf/ring.c',
   'source/replay.c',
   'source/sampler.c',
@@ -67,6 +68,7 @@ daemon_sources = files(
   'target/owner_check.c',
   'target/poller.c',
   'target/procfs.c',
+  'target/remaps.c',
   'target/target.c',
   'target/task_tracker.c',
 )

@@ -36,7 +36,7 @@ static const struct shared_option {
 	SHARED(TAKES_SYMBOLS, SWITCH, symbols, "symbols", 0, NULL,
 	       "Add the names of functions, source lines and data"),
 	SHARED(TAKES_SYMFS, TEXT, symfs, "symfs", 0, "DIR",
-	       "Look for programs and debug files under DIR, as if it were /"),
+	       "Also look for programs and debug files anywhere under DIR"),
 	SHARED(TAKES_SESSION, TEXT, session, "session", 0, "NAME", "Read a running session"),
 	SHARED(TAKES_LAST, DURATION, last, "last", 0, "T",
 	       "Read the last T of the session's history, and exit"),

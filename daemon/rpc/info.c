@@ -9,6 +9,7 @@
 #include "target/cgroup.h"
 #include "source/kmod/kmod.h"
 #include "source/perf/perf.h"
+#include "source/perf/remap_events.h"
 
 #define NEEDS_RIGHTS "use the system's dsd, or run this one as root"
 
@@ -81,6 +82,22 @@ static void check_kernel(struct json_object *checks, const struct host *host,
 			  readable ? "with --symbols" : "/proc/kallsyms shows dsd no addresses");
 }
 
+static void check_remaps(struct json_object *checks, const struct host *host)
+{
+	static const char title[] = "Follow buffers that move";
+	uint64_t ids[REMAP_EVENTS];
+	struct error err;
+
+	if (!host->may_monitor)
+		check_add(checks, "remaps", title, false, NEEDS_RIGHTS, "dsd has no privileges");
+	else if (remap_events_find(ids, &err) < 0)
+		check_add(checks, "remaps", title, false,
+			  "run `mount -t tracefs none /sys/kernel/tracing`, and restart dsd", "%s",
+			  err.message);
+	else
+		check_add(checks, "remaps", title, true, NULL, "dsd sees munmap() and mremap()");
+}
+
 static void check_event(struct json_object *checks, const struct host *host, const char *id,
 			const char *title, const char *event)
 {
@@ -106,6 +123,7 @@ static struct json_object *checks_new(const struct sessions *sessions, const str
 	check_own(checks, host, peer);
 	check_wide(checks, sessions, peer);
 	check_kernel(checks, host, peer);
+	check_remaps(checks, host);
 	check_event(checks, host, "mem-loads", "Sample loads with their latency", "mem-loads");
 	check_event(checks, host, "mem-stores", "Sample stores", "mem-stores");
 	check_event(checks, host, "precise", "Sample cycles precisely", "cycles:pp");

@@ -62,6 +62,7 @@ struct sampler_request {
 	bool on_exec; /* start when the task calls exec */
 	bool may_watch_cpus; /* the owner may have a CPU-wide source serve a per-task request */
 	bool raw; /* also send the rings' content as RECORD_RAW: together, a DS dump */
+	bool remaps; /* for a tracker: also sample munmap() and mremap(), where that can be done */
 	const char *file; /* for replay */
 	struct plan_stretch stretch; /* by --max-rate */
 };

@@ -2,6 +2,7 @@
 #include "target/poller.h"
 
 #include "source/perf/perf.h"
+#include "source/perf/remap_events.h"
 #include "target/attach.h"
 #include "target/coverage.h"
 #include "target/hotplug.h"
@@ -45,6 +46,7 @@ static int poller_plan_tracker(struct target *target, struct error *err)
 		.machine = target->poller->host.machine,
 		.host = &target->poller->host,
 		.per_task = target->kind == TARGET_TASKS,
+		.remaps = target->tracking.wants_remaps,
 	};
 	int r = input_new(&target->next_tracker, target, &perf_tracker, &request, err);
 
@@ -53,6 +55,15 @@ static int poller_plan_tracker(struct target *target, struct error *err)
 	target->next_tracker->sink.put = merge_put_tracked;
 	target->next_tracker->is_tracker = true;
 	return 0;
+}
+
+/* A tracker that sees remaps takes more descriptors. It must leave most of them for the samples. */
+static bool poller_affords_remaps(const struct target *target, struct cost allowance)
+{
+	const uint64_t tasks = target->kind == TARGET_TASKS ? target->tasks->threads.count : 1;
+	const uint64_t cpus = cpuset_count(&target->poller->host.machine->present);
+
+	return tasks * cpus * REMAP_EVENTS <= allowance.descriptors / 4;
 }
 
 int poller_open_step(struct target *target, struct cost allowance, struct error *err)
@@ -67,8 +78,10 @@ int poller_open_step(struct target *target, struct cost allowance, struct error 
 	}
 
 	if (!target->tracker) {
-		if (!target->next_tracker)
+		if (!target->next_tracker) {
+			target->tracking.wants_remaps = poller_affords_remaps(target, allowance);
 			return poller_plan_tracker(target, err) ?: STEP_MORE;
+		}
 		target->next_tracker->sampler->allowance = allowance;
 		r = input_open_step(target->next_tracker, err);
 		if (r)

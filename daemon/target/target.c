@@ -18,6 +18,7 @@ void target_free(struct target *target)
 	event_drop(target->timer);
 	free(target->tracking.queue);
 	table_done(&target->tracking.execing);
+	remaps_done(&target->tracking.remaps);
 	table_done(&target->owner_check.verdicts);
 	tasks_free(target->tasks);
 	free(target->heap);

@@ -17,6 +17,7 @@
 #include "stream/merge.h"
 #include "stream/tasks.h"
 #include "target/numa.h"
+#include "target/remaps.h"
 
 #define TARGET_TICK (100 * NS_PER_MS)
 #define INPUT_MARKS 256 /* further CPUs share them */
@@ -110,6 +111,8 @@ struct target {
 		uint64_t exec_time; /* of the first exec; 0 before it */
 		uint64_t reread, forked; /* when */
 		struct table execing; /* processes that have mapped nothing since their exec */
+		bool wants_remaps; /* its trackers are to sample munmap() and mremap() */
+		struct remaps remaps;
 	} tracking;
 
 	/* Kept by owner_check.c. */

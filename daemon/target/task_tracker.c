@@ -194,8 +194,8 @@ void task_tracker_queue(struct target *target, bool refresh)
 
 void task_tracker_work(struct target *target, uint64_t ns)
 {
-	static const char lost[] = "records of tasks and mappings were lost, so names around this "
-				   "time may be missing or out of date";
+	static const char lost[] =
+		REASON_MAPS_LOST ", so names around this time may be missing or out of date";
 	struct task_tracker *tracking = &target->tracking;
 	uint64_t now = now_ns();
 
@@ -267,13 +267,24 @@ static void task_tracker_take_per_task(struct target *target, struct record *rec
 	target_announce(target, record);
 }
 
+static void task_tracker_put_remap(struct sink *sink, struct record *record)
+{
+	task_tracker_take(container_of(sink, struct map_reader, sink)->target, record);
+}
+
 void task_tracker_take(struct target *target, struct record *record)
 {
+	struct map_reader reader = { { task_tracker_put_remap }, target };
+
+	if (record->type == RECORD_SAMPLE)
+		remaps_take_sample(&target->tracking.remaps, target->tasks, &record->sample,
+				   &reader.sink);
 	if (record->type == RECORD_LOST)
 		target->tracking.stale = target->tracking.lossy = true;
 	if (record->type != RECORD_TASK && record->type != RECORD_MAP)
 		return;
 
+	remaps_observe(&target->tracking.remaps, record);
 	if (target->kind == TARGET_TASKS) {
 		task_tracker_take_per_task(target, record);
 		return;

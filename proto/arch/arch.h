@@ -8,12 +8,27 @@
 
 /* The kernel's addresses begin here. */
 #define KERNEL_START BIT(63)
+/* No process has addresses from here on, even with five levels of page tables. */
+#define USER_END BIT(56)
 
 /* Registers, in perf's numbering. An XMM register takes two numbers. */
 #define REG_BP 6
 #define REG_SP 7
 #define REG_IP 8
 #define REG_XMM0 32
+
+/* Those of a system call's result and first arguments: ax, dx, si, di and r10. */
+#define SYSCALL_REGS (BIT(0) | BIT(3) | BIT(4) | BIT(5) | BIT(18))
+
+struct syscall_regs {
+	uint64_t result, arguments[4];
+};
+
+/* Takes the values of SYSCALL_REGS, in perf's order. */
+static inline struct syscall_regs arch_syscall_regs(const uint64_t *values)
+{
+	return (struct syscall_regs){ values[0], { values[3], values[2], values[1], values[4] } };
+}
 
 /* The words that JSON uses. Unused numbers are NULL. */
 extern const char *const reg_names[64];

@@ -145,7 +145,7 @@ struct map_record {
 	uint64_t start, end, offset;
 	const char *path; /* never NULL: a file, PATH_ANONYMOUS, [heap], [stack], ... */
 	struct file_id id;
-	uint64_t from; /* where it began before mremap() moved or resized it; else 0 */
+	uint64_t from; /* if it is exactly one allocation, where that began until now; else 0 */
 };
 
 /* Such a record leaves a hole. */

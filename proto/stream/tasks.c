@@ -492,6 +492,19 @@ void tasks_expect(struct tasks *tasks, uint32_t tid)
 	expected[0] = tid;
 }
 
+struct map_record mapping_to_record(const struct process *process, const struct mapping *mapping)
+{
+	return (struct map_record){
+		.pid = process->pid,
+		.prot = mapping->what->prot,
+		.start = mapping->start,
+		.end = mapping->end,
+		.offset = mapping->offset,
+		.path = mapping->path->str,
+		.id = mapping->what->id,
+	};
+}
+
 void process_describe(const struct process *process, struct sink *sink)
 {
 	struct record record;
@@ -513,18 +526,8 @@ void process_describe(const struct process *process, struct sink *sink)
 	}
 
 	for (size_t i = 0; i < process->n_mappings; i++) {
-		const struct mapping *mapping = &process->mappings[i];
-
 		record.type = RECORD_MAP;
-		record.map = (struct map_record){
-			.pid = process->pid,
-			.prot = mapping->what->prot,
-			.start = mapping->start,
-			.end = mapping->end,
-			.offset = mapping->offset,
-			.path = mapping->what->path->str,
-			.id = mapping->what->id,
-		};
+		record.map = mapping_to_record(process, &process->mappings[i]);
 		sink->put(sink, &record);
 	}
 }

@@ -125,5 +125,7 @@ static inline size_t tasks_memory(const struct tasks *tasks)
 const struct mapping *process_find(const struct process *process, uint64_t address);
 /* That mapping, or else the first one above @address; or NULL. */
 const struct mapping *process_next(const struct process *process, uint64_t address);
+/* The record borrows the path of @mapping. */
+struct map_record mapping_to_record(const struct process *process, const struct mapping *mapping);
 /* Sends the records from which another table learns @process. */
 void process_describe(const struct process *process, struct sink *sink);

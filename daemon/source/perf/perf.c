@@ -10,6 +10,7 @@
 
 #include "base/units.h"
 #include "source/perf/clock.h"
+#include "source/perf/remap_events.h"
 
 #define GROUP_MAX (SPEC_EVENTS_MAX * 2) /* with companions */
 #define DUMP_MAX 2048 /* counters of one sampler */
@@ -299,7 +300,7 @@ static int tracker_new(struct sampler **ret, const struct sampler_request *reque
 		       struct error *err)
 {
 	struct plan *plan = calloc(1, sizeof(*plan));
-	struct plan_event *event = calloc(1, sizeof(*event));
+	struct plan_event *event = calloc(1 + REMAP_EVENTS, sizeof(*event));
 	const uint64_t size = request->host->may_lock
 				      ? share_per_cpu(request->machine, 32 * MIB, 128 * KIB, MIB)
 				      : share_per_cpu(request->machine, MIB, 64 * KIB, 256 * KIB);
@@ -313,6 +314,8 @@ static int tracker_new(struct sampler **ret, const struct sampler_request *reque
 	event->attr.read_format = READ_FORMAT;
 	event->attr.task = event->attr.comm = event->attr.comm_exec = 1;
 	event->attr.mmap = event->attr.mmap2 = event->attr.mmap_data = event->attr.build_id = 1;
+	if (request->remaps && request->host->may_monitor)
+		remap_events_plan(plan);
 	return perf_sampler_new(ret, plan, request, size, err);
 }
 

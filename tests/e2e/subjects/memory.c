@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/sendfile.h>
 #include <sys/shm.h>
 #include <sys/wait.h>
@@ -80,6 +81,29 @@ static void reuse(void)
 {
 	munmap(map(NULL, MIB, RW, ANONYMOUS, -1), MIB);
 	touch(map(NULL, MIB + PAGES * PAGE, RW, ANONYMOUS, -1), MIB + PAGES * PAGE);
+}
+
+static void *map_grow_and_free(void *unused)
+{
+	for (int i = 0; i < 100; i++) {
+		char *buffer = map(NULL, 2 * PAGE, RW, ANONYMOUS, -1);
+
+		touch(buffer, 2 * PAGE);
+		buffer = mremap(buffer, 2 * PAGE, 8 * PAGE, MREMAP_MAYMOVE);
+		touch(buffer + 2 * PAGE, 6 * PAGE);
+		munmap(buffer, 8 * PAGE);
+	}
+	return unused;
+}
+
+static void race(void)
+{
+	pthread_t threads[4];
+
+	for (size_t i = 0; i < 4; i++)
+		pthread_create(&threads[i], NULL, map_grow_and_free, NULL);
+	for (size_t i = 0; i < 4; i++)
+		pthread_join(threads[i], NULL);
 }
 
 /* Four processes each touch a quarter of six pieces of shared memory, of 4 to 24 times PAGES. */
@@ -210,6 +234,7 @@ int main(int argc, char **argv)
 	const char *step = argv[1];
 	pthread_t thread;
 
+	prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);
 	if (!strcmp(step, "grow"))
 		grow();
 	else if (!strcmp(step, "read-only-file"))
@@ -220,6 +245,8 @@ int main(int argc, char **argv)
 		grow_file();
 	else if (!strcmp(step, "reuse"))
 		reuse();
+	else if (!strcmp(step, "race"))
+		race();
 	else if (!strcmp(step, "share"))
 		share();
 	else if (!strcmp(step, "threads"))

@@ -1,0 +1,63 @@
+/* SPDX-License-Identifier: MIT */
+#include "source/perf/remap_events.h"
+
+#include <fcntl.h>
+
+#include "arch/arch.h"
+#include "base/file.h"
+#include "source/perf/open.h"
+
+#define TRACEFS "/sys/kernel/tracing"
+/* Only root may read tracefs, so dsd.service copies the ids here before it drops that right. */
+#define COPIES "/run/dsd"
+
+static const char *const names[REMAP_EVENTS] = { EVENT_ENTER_MUNMAP, EVENT_ENTER_MREMAP,
+						 EVENT_EXIT_MREMAP, EVENT_EXIT_MMAP };
+
+static int read_id(const char *folder, const char *name, uint64_t *ret)
+{
+	CLEANUP(buf_done) struct buf text = { 0 };
+	char path[128];
+	int r;
+
+	snprintf(path, sizeof(path), "%s/syscalls/%s/id", folder, name);
+	r = file_read(AT_FDCWD, path, 32, &text);
+	*ret = r < 0 ? 0 : strtoull(buf_string(&text), NULL, 10);
+	return r < 0 ? r : *ret ? 0 : -ENOENT;
+}
+
+int remap_events_find(uint64_t ids[static REMAP_EVENTS], struct error *err)
+{
+	for (size_t i = 0; i < REMAP_EVENTS; i++) {
+		int r = read_id(TRACEFS "/events", names[i], &ids[i]);
+
+		if (r < 0 && read_id(COPIES, names[i], &ids[i]) < 0)
+			return error_set(err, r, REASON_UNSUPPORTED, "%s",
+					 r == -ENOENT ? TRACEFS
+						 " has no tracepoints of system calls"
+						      : "dsd may not read " TRACEFS);
+	}
+	return 0;
+}
+
+void remap_events_plan(struct plan *plan)
+{
+	uint64_t ids[REMAP_EVENTS];
+
+	if (remap_events_find(ids, NULL) < 0)
+		return;
+	for (size_t i = 0; i < REMAP_EVENTS; i++) {
+		struct plan_event *event = &plan->events[plan->n_events];
+
+		event->name = strdup(names[i]);
+		event->leader = plan->n_events++;
+		event->cpus = plan->events->cpus;
+		event->attr = perf_dummy_attr(false);
+		event->attr.type = PERF_TYPE_TRACEPOINT;
+		event->attr.config = ids[i];
+		event->attr.read_format = plan->events->attr.read_format;
+		event->attr.sample_period = 1;
+		event->attr.sample_type |= PERF_SAMPLE_REGS_USER;
+		event->attr.sample_regs_user = SYSCALL_REGS;
+	}
+}
