@@ -196,14 +196,6 @@ static struct binary *program_binary(struct program *program, struct loaded *loa
 	return loaded->binary;
 }
 
-/* What compilers add to the name of a static variable, or of a function that they have adapted. */
-static bool is_compilers_suffix(const char *s)
-{
-	return *s == '.' && (isdigit((unsigned char)s[1]) || startswith(s, ".constprop.") ||
-			     startswith(s, ".isra.") || startswith(s, ".part.") ||
-			     startswith(s, ".lto_priv.") || startswith(s, ".llvm."));
-}
-
 /*
  * 2 if @symbol is called @name; 1 if it is so within some namespace, class or function, or in an
  * older version of its library; else 0.

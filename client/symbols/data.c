@@ -292,11 +292,23 @@ struct datum symbols_data(struct symbols *symbols, const struct process *process
 	return extent_datum(find_extent(symbols, process, address), address);
 }
 
-/* Reads back what symbols_describe() wrote of a global or a .bss. A member's offset is lost. */
-static struct datum given_datum(struct symbols *symbols, const char *s, struct datum own)
+/* Go's names begin with a package and a dot. In C, a dot in a function's name begins a suffix. */
+static bool is_in_go(const struct sample *sample)
 {
-	const char *bss = strstr(s, ":.bss+0x"), *plus = strrchr(s, '+');
-	size_t len = bss ? (size_t)(bss - s) + strlen(":.bss") : strcspn(s, ".[+");
+	const char *dot = sample->has & HAS(SYM) ? strchr(sample->sym->str, '.') : NULL;
+
+	return dot && !is_compilers_suffix(dot) && !startswith(dot, ".cold");
+}
+
+/* Reads back what symbols_describe() wrote of a global or a .bss. A member's offset is lost. */
+static struct datum given_datum(struct symbols *symbols, const struct sample *sample,
+				struct datum own)
+{
+	const char *s = sample->object->str, *bss = strstr(s, ":.bss+0x"), *plus = strrchr(s, '+');
+	const char *dot = is_in_go(sample) ? strpbrk(strrchr(s, '/') ?: s, ".[+") : NULL;
+	const size_t package = dot && *dot == '.' ? (size_t)(dot + 1 - s) : 0;
+	size_t len =
+		bss ? (size_t)(bss - s) + strlen(":.bss") : package + strcspn(s + package, ".[+");
 	const struct text *name =
 		len && *s != '/' ? text_pool_get(&symbols->store.texts, s, len) : NULL;
 	struct global *global = table_get(&symbols->given, (uintptr_t)name);
@@ -359,7 +371,7 @@ struct datum symbols_sample_data(struct symbols *symbols, const struct process *
 	kind = extent->object->kind;
 	if (unlikely(sample->has & HAS(OBJECT)) && kind != OBJECT_GLOBAL &&
 	    (extent->lacks_file || kind == OBJECT_UNKNOWN))
-		return given_datum(symbols, sample->object->str, extent_datum(extent, address));
+		return given_datum(symbols, sample, extent_datum(extent, address));
 	return extent_datum(extent, address);
 }
 

@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * A map has no build id and lies in a folder that everyone can write to, so its owner and its age
- * are checked. Its lines have no times either. Where two of them claim one address, the later
- * is right for a sample that is taken now; for an older one, there is no telling.
+ * are checked. Its lines have no times either. In a live stream, a line was written after the last
+ * read that did not find it, and by the file's mtime at the read that did. Where two lines claim
+ * one address, that often tells which was in force at a sample; if not, the address has no name.
  */
 #include "symbols/jit.h"
 
@@ -23,6 +24,7 @@
 
 struct entry {
 	struct span span;
+	struct span written; /* when, as far as is known */
 	const struct function *function; /* once it has been looked up */
 	char name[];
 };
@@ -44,6 +46,7 @@ struct jit {
 	uint64_t checked_at; /* all that was written before this time has been read; 0 for never */
 	uint64_t offset; /* of the first byte that has not been parsed */
 	bool in_long_line;
+	struct span written; /* when the lines that are being read were */
 
 	struct store entries; /* used for its memory alone */
 	struct table pages;
@@ -216,6 +219,7 @@ static bool jit_add(struct jit *jit, char *line)
 	if (!entry)
 		return false;
 	entry->span = (struct span){ start, start + size };
+	entry->written = jit->written;
 	memcpy(entry->name, line, strlen(line));
 
 	for (uint64_t page = start / PAGE_BYTES; page <= (start + size - 1) / PAGE_BYTES; page++) {
@@ -260,6 +264,7 @@ static void jit_refresh(struct jit *jit)
 {
 	struct stat stat;
 
+	jit->written = (struct span){ jit->checked_at, UINT64_MAX };
 	jit->checked_at = now_ns();
 	if (jit->fd >= 0 && jit->store->live && fstat(jit->fd, &stat) == 0 && !stat.st_nlink) {
 		/* It was deleted. What it said holds until another takes its place. */
@@ -278,6 +283,12 @@ static void jit_refresh(struct jit *jit)
 	if (jit->fd < 0 || fstat(jit->fd, &stat) < 0)
 		return;
 
+	if (jit->store->live) {
+		const uint64_t now = clock_ns(CLOCK_REALTIME), mtime = timespec_ns(stat.st_mtim);
+		const uint64_t age = now - MIN(now, mtime), uptime = now_ns();
+
+		jit->written.end = uptime - MIN(uptime, age);
+	}
 	if ((uint64_t)stat.st_size < jit->offset)
 		jit_forget(jit);
 	if ((uint64_t)stat.st_size > MAP_BYTES_MAX || !jit_read(jit, (uint64_t)stat.st_size))
@@ -288,24 +299,28 @@ static void jit_refresh(struct jit *jit)
 		closep(&jit->fd);
 }
 
-static struct entry *jit_find(const struct jit *jit, uint64_t address, bool recent)
+/* With a @time of 0, every line may have been in force. */
+static struct entry *jit_find(const struct jit *jit, uint64_t address, uint64_t time)
 {
 	const struct link *link = table_get(&jit->pages, address / PAGE_BYTES);
 	struct entry *found = NULL;
 
 	for (int i = 0; link && i < CHAIN_MAX; link = link->older, i++) {
-		if (!span_holds(&link->entry->span, address))
+		if (!span_holds(&link->entry->span, address) ||
+		    (time && time < link->entry->written.start))
 			continue;
-		if (recent)
-			return link->entry;
 		if (found && !streq(found->name, link->entry->name)) {
 			store_problem(
 				jit->store, jit->name, "unchecked",
 				"it gives some addresses to several functions, and those have "
-				"no name; record with --symbols");
+				"no name%s",
+				jit->store->live ? " just before they change"
+						 : "; record with --symbols");
 			return NULL;
 		}
 		found = found ?: link->entry;
+		if (time && link->entry->written.end <= time)
+			break;
 	}
 	return found;
 }
@@ -335,8 +350,7 @@ static struct entry *jit_look_up(struct jit *jit, uint64_t address, uint64_t tim
 	if (!jit->refused && (!jit->checked_at || (live && (!time || time >= jit->checked_at))))
 		jit_refresh(jit);
 	/* What a parent compiles after the fork does not replace the child's copy. */
-	return jit_find(jit, address,
-			own && live && (!time || time + CLOCK_SLACK >= jit->checked_at));
+	return jit_find(jit, address, own && live ? time ?: jit->checked_at : 0);
 }
 
 const struct code *jit_code(struct jit *jit, uint64_t address, uint64_t time, bool inherited)

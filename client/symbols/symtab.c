@@ -2,6 +2,7 @@
 #include "symbols/symtab.h"
 
 #include <ctype.h>
+#include <ctype.h>
 #include <dwarf.h>
 #include <elfutils/libdw.h>
 
@@ -298,4 +299,11 @@ const char *symtab_indirect_name(const struct symtab *symtab, uint64_t address)
 		if (list->at[rank].indirect)
 			return list->at[rank].name;
 	return NULL;
+}
+
+bool is_compilers_suffix(const char *s)
+{
+	return *s == '.' && (isdigit((unsigned char)s[1]) || startswith(s, ".constprop.") ||
+			     startswith(s, ".isra.") || startswith(s, ".part.") ||
+			     startswith(s, ".lto_priv.") || startswith(s, ".llvm."));
 }

@@ -44,3 +44,6 @@ bool symtab_is_merged(const struct symtab *symtab, const struct symbol *function
 struct symbol *symtab_global(const struct symtab *symtab, uint64_t address, struct span *ret_same);
 /* The name of the function at @address if it is an indirect one; else NULL. */
 const char *symtab_indirect_name(const struct symtab *symtab, uint64_t address);
+
+/* Whether @s is what compilers add to the name of a static variable, or of an adapted function. */
+bool is_compilers_suffix(const char *s);

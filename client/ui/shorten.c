@@ -155,7 +155,9 @@ static void add_shortened(struct buf *out, const char *s, size_t room)
 		cut = ELLIPSIS_WIDTH;
 
 	width = cut + text_width(inner);
-	if (place < share && width + text_width(place) > room)
+	/* Of a name that is far too long, a few more letters say less than the file does. */
+	if (place < share && width + text_width(place) > room &&
+	    (width < 2 * room || text_width(place) + NAME_WIDTH_MIN > room))
 		buf_printf(&after, " (%s", strrchr(place, ':'));
 	else
 		buf_puts(&after, place);

@@ -8,8 +8,10 @@ import os
 import pathlib
 import re
 import shutil
+import signal
 import subprocess
 import tempfile
+import time
 
 import pytest
 
@@ -213,6 +215,32 @@ def test_a_child_has_the_compiled_code_of_its_parent(daemon, program):
     os.unlink(f"/tmp/perf-{rig.of_type(records, 'map')[0]['pid']}.map")
     assert [each.get("sym") for each in rig.of_type(records, "sample")
             if each.get("object", "").startswith("pool[")] == ["compiled", None]
+
+
+def test_compiled_code_does_not_get_the_name_of_what_replaced_it(daemon, scratch, bounded):
+    """dsctl is stopped while the program compiles two functions at one address, and runs each."""
+    subject = Waiting(daemon, Program(scratch / "subject").path, "wait", "first", "wait", "second",
+                      "wait", "third", "wait")
+    try:
+        subject.attach("record", *FAULTS, "--symbols", "-p", subject.pid)
+        subject.client.send_signal(signal.SIGSTOP)
+        for _ in range(2):
+            subject.step(0, None)
+            assert subject.process.stdout.readline() == b"ready\n"
+            time.sleep(0.02)  # a file's times move in ticks
+        subject.client.send_signal(signal.SIGCONT)
+        found = subject.step(3, lambda each: each.get("dso") == "[anon]")
+    finally:
+        pathlib.Path(f"/tmp/perf-{subject.pid}.map").unlink(missing_ok=True)
+    assert column(found, "sym") in ([None, "second", "third"], [None, None, "third"])
+
+
+def test_go_names_in_a_recording_outlive_the_file(tools):
+    given = [("main.bump", "main.slots[3].hits"), ("main.bump", "a.org/b/c.stats.rx"),
+             ("count.part.0", "stats.rx")]
+    records = [sample(1, 0x1000, sym=sym, object=name) for sym, name in given]
+    rows = report(tools, "data", "-", input=recording(records))["objects"]
+    assert sorted(column(rows, "object")) == ["a.org/b/c.stats", "main.slots", "stats"]
 
 
 def test_a_program_without_a_path_ends_while_dsctl_is_busy(daemon, program, scratch, bounded):
