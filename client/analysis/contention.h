@@ -40,6 +40,7 @@ struct touch {
 	uint32_t offset;
 	uint32_t serial; /* its index among the line's touches */
 	bool locked;
+	bool exact; /* `code` is the very instruction of its first access */
 	struct touch *next;
 };
 
@@ -66,7 +67,7 @@ struct judgement {
 	uint64_t locks; /* BIT(offset) of those that are in a lock */
 	struct {
 		enum verdict verdict;
-		uint8_t start; /* the first sampled offset of its lock; else itself */
+		uint8_t start; /* the first sampled offset of its lock or datum */
 		uint64_t rivals; /* BIT(start) of the offsets that it contends with */
 	} offsets[LINE_BYTES];
 };

@@ -157,7 +157,8 @@ static struct known_thread *identities_thread_of(struct identities *identities,
 	return thread;
 }
 
-static struct known_event *identities_event_of(struct identities *identities, const struct hit *hit)
+static ALWAYS_INLINE struct known_event *identities_event_of(struct identities *identities,
+							     const struct hit *hit)
 {
 	struct known_event *event = identities->events;
 
@@ -178,7 +179,7 @@ static struct known_event *identities_event_of(struct identities *identities, co
 	return event;
 }
 
-int identities_weigh(struct identities *identities, struct hit *hit)
+static ALWAYS_INLINE int hit_weigh(struct identities *identities, struct hit *hit)
 {
 	const struct sample *sample = hit->sample;
 	struct known_event *event = hit->event = identities_event_of(identities, hit);
@@ -202,10 +203,15 @@ int identities_weigh(struct identities *identities, struct hit *hit)
 	return 0;
 }
 
+int identities_weigh(struct identities *identities, struct hit *hit)
+{
+	return hit_weigh(identities, hit);
+}
+
 int identities_identify(struct identities *identities, struct hit *hit)
 {
 	hit->thread = identities_thread_of(identities, hit->sample);
-	if (!hit->thread || identities_weigh(identities, hit) < 0)
+	if (!hit->thread || hit_weigh(identities, hit) < 0)
 		return -ENOMEM;
 	if ((hit->sample->has & (HAS(MEM) | HAS(LATENCY))) == HAS(MEM)) {
 		hit->untimed = hit_source(hit)->l1_load;

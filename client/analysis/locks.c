@@ -5,6 +5,8 @@
  */
 #include "analysis/locks.h"
 
+#include "symbols/types/types.h"
+
 /* The fields that locking uses, of glibc's 40 bytes. The next mutex of an array is not in reach. */
 #define MUTEX_BYTES 24
 
@@ -81,6 +83,33 @@ static bool is_one_scalar(const struct typed_access *access, size_t a, size_t b)
 	       a / access->size == b / access->size;
 }
 
+/*
+ * An offset takes in those that all its accesses cover, as when the compiler has made one wide
+ * store of two narrow ones. A rare wide access, such as a memset(), does not join fields that way.
+ */
+static void join_covered(const struct cache_line *line, struct judgement *judgement)
+{
+	size_t widths[LINE_BYTES] = { 0 }, start = 0, end = 0;
+
+	for (const struct touch *touch = line->touches; touch; touch = touch->next) {
+		const size_t width = (touch->exact ? code_access_size(touch->code) : 0) ?: 1;
+
+		widths[touch->offset] = MIN(widths[touch->offset] ?: width, width);
+	}
+	for (size_t offset = 0; offset < LINE_BYTES; offset++) {
+		uint8_t *own = &judgement->offsets[offset].start;
+
+		if (offset < end && *own == offset && !(judgement->locks & BIT(offset)))
+			*own = (uint8_t)start;
+		else
+			*own = judgement->offsets[*own].start;
+		if (offset + widths[offset] > end) {
+			start = *own;
+			end = offset + widths[offset];
+		}
+	}
+}
+
 void locks_find(const struct cache_line *line, struct judgement *judgement)
 {
 	const struct object *objects[LINE_BYTES] = { 0 };
@@ -109,4 +138,5 @@ void locks_find(const struct cache_line *line, struct judgement *judgement)
 		judgement->offsets[offset].start = (uint8_t)start;
 		judgement->locks |= offset < end ? BIT(offset) : 0;
 	}
+	join_covered(line, judgement);
 }

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
-/* Which offsets of a cache line belong to one lock or one member, and so cannot be moved apart. */
+/* Which offsets of a cache line belong to one lock, member or access, and so cannot be moved apart.
+ */
 #pragma once
 
 #include "analysis/contention.h"

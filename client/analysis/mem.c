@@ -27,10 +27,12 @@ static int mem_take(void *state, const struct hit *hit)
 
 static void answer_without_levels(struct mem *mem, struct answer *answer)
 {
-	buf_puts(
-		&answer->summary,
-		"These samples have no memory levels or latencies: that takes -e mem-loads on an "
-		"Intel CPU with PEBS, or -e ibs_op on AMD (`dsctl doctor` says what works here). ");
+	buf_printf(&answer->summary,
+		   "These samples have no memory levels or latencies: that takes %s. ",
+		   answer->from_perf
+			   ? "perf mem record"
+			   : "-e mem-loads on an Intel CPU with PEBS, or -e ibs_op on AMD "
+			     "(`dsctl doctor` says what works here)");
 	if (!mem->objects.root.samples) {
 		buf_puts(&answer->summary, "`dsctl report code` reads them.");
 		return;

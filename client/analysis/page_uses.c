@@ -16,12 +16,16 @@ void page_uses_done(struct page_uses *uses)
 static int64_t uses_origin(struct page_uses *uses, const struct origin *origin)
 {
 	const size_t n = uses->origins_by_hash.count;
-	uint64_t hash = hash_bytes(origin, ORIGIN_KEY_BYTES);
+	size_t *recent = &uses->recent[!!origin->thread];
+	uint64_t hash;
 
+	if (n && !memcmp(&uses->origins[*recent], origin, ORIGIN_KEY_BYTES))
+		return (int64_t)*recent;
+	hash = hash_bytes(origin, ORIGIN_KEY_BYTES);
 	/* What collides takes the next free hash. */
 	for (uintptr_t id; (id = (uintptr_t)table_get(&uses->origins_by_hash, hash)); hash++)
 		if (likely(!memcmp(&uses->origins[id - 1], origin, ORIGIN_KEY_BYTES)))
-			return (int64_t)id - 1;
+			return (int64_t)(*recent = id - 1);
 	if (n == ORIGINS_MAX || array_grow(&uses->origins, n) < 0 ||
 	    table_put(&uses->origins_by_hash, hash, (void *)(n + 1)) < 0)
 		return -ENOMEM;

@@ -39,6 +39,7 @@ struct page_uses {
 	struct table origins_by_hash; /* to an index plus 1 */
 	uint32_t *slots; /* a hash table of indexes into `at`, plus 1; or NULL */
 	size_t mask;
+	size_t recent[2]; /* the latest origin of a page, and of a region */
 };
 
 void page_uses_done(struct page_uses *uses);

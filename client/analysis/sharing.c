@@ -126,6 +126,8 @@ static struct touch *sharing_touch(struct sharing *sharing, struct cache_line *l
 		.datum = symbols_sample_data(hit->symbols, hit->process, hit->sample),
 		.first_time = UINT64_MAX,
 		.offset = offset,
+		.exact =
+			!hit->event->watch && (hit->sample->has & HAS(EXACT)) && hit->sample->exact,
 		.serial = line->touches ? line->touches->serial + 1 : 0,
 		.next = line->touches,
 	};
@@ -368,6 +370,10 @@ static void summarize_none(const struct sharing *sharing, const struct findings 
 			"No contention: of the %zu watched cache line%s, none goes back and forth "
 			"between threads.",
 			sharing->lines.count, plural(sharing->lines.count));
+	else if (!loads && answer->from_perf)
+		buf_puts(out,
+			 "These samples cannot show sharing. That takes perf mem record or perf "
+			 "c2c record.");
 	else if (!loads)
 		buf_puts(out,
 			 "These samples cannot show sharing. That takes -e mem-loads -e "

@@ -21,6 +21,7 @@ void tallies_done(struct tallies *tallies)
 			table_done(&tally->latencies);
 	}
 	table_done_free(&tallies->all);
+	memset(tallies->recent, 0, sizeof(tallies->recent));
 }
 
 static NOINLINE struct tally *tally_new(struct tallies *tallies, uint64_t hash,
@@ -39,8 +40,8 @@ static NOINLINE struct tally *tally_new(struct tallies *tallies, uint64_t hash,
 	return tally->parent->first = tally;
 }
 
-struct tally *tally_get(struct tallies *tallies, struct tally *parent, enum facet facet,
-			uint64_t key, uint64_t key2)
+struct tally *tally_look_up(struct tallies *tallies, struct tally *parent, enum facet facet,
+			    uint64_t key, uint64_t key2)
 {
 	uint64_t hash = ((uintptr_t)parent + facet) * UINT64_C(0xff51afd7ed558ccd);
 	struct tally *tally;
@@ -59,11 +60,19 @@ struct tally *tally_get(struct tallies *tallies, struct tally *parent, enum face
 static void tally_add_latency(struct tallies *tallies, struct tally *tally, uint64_t key,
 			      uint64_t weight)
 {
+	struct table *table = &tally->latencies;
+	struct table_slot *home = table->count ? &table->slots[table_home(table, key)] : NULL;
+	const bool at_home = home && home->value && home->key == key;
 	uint64_t sum;
 
-	if (__builtin_add_overflow((uintptr_t)table_get(&tally->latencies, key), weight, &sum))
+	if (__builtin_add_overflow((uintptr_t)(at_home ? home->value : table_get(table, key)),
+				   weight, &sum))
 		sum = UINT64_MAX;
-	tallies->failed = table_put(&tally->latencies, key, (void *)(uintptr_t)sum) < 0;
+	/* Most keys are in their first slot, which saves table_put() finding it twice more. */
+	if (likely(at_home))
+		home->value = (void *)(uintptr_t)sum;
+	else
+		tallies->failed = table_put(table, key, (void *)(uintptr_t)sum) < 0;
 }
 
 void tally_merge(struct tallies *tallies, struct tally *into, const struct tally *from)

@@ -25,6 +25,7 @@ enum facet {
 	FACET_NODE, /* its number */
 	FACET_END, /* a file or a space, and an offset in it */
 	FACET_EDGE, /* two ends */
+	FACET_COUNT,
 };
 
 struct tally {
@@ -55,6 +56,7 @@ struct tally {
 struct tallies {
 	struct tally root;
 	struct table all;
+	struct tally *recent[FACET_COUNT]; /* a cache */
 	struct tally spare; /* takes the counts when memory has run out */
 	bool failed;
 };
@@ -73,9 +75,20 @@ struct ranking {
 
 void tallies_done(struct tallies *tallies);
 
+/* tally_get() without the cache. */
+struct tally *tally_look_up(struct tallies *tallies, struct tally *parent, enum facet facet,
+			    uint64_t key, uint64_t key2);
+
 /* The part of @parent with that key, made if it is new. Never NULL: see tallies_result(). */
-struct tally *tally_get(struct tallies *tallies, struct tally *parent, enum facet facet,
-			uint64_t key, uint64_t key2);
+static inline struct tally *tally_get(struct tallies *tallies, struct tally *parent,
+				      enum facet facet, uint64_t key, uint64_t key2)
+{
+	struct tally *recent = tallies->recent[facet];
+
+	if (recent && recent->key[0] == key && recent->parent == parent && recent->key[1] == key2)
+		return recent;
+	return tallies->recent[facet] = tally_look_up(tallies, parent, facet, key, key2);
+}
 
 static inline struct tally *tally_add(struct tally *tally, const struct hit *hit)
 {

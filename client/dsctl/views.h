@@ -8,7 +8,7 @@
 struct view_kind {
 	const char *name;
 	uint64_t sorts; /* BIT(sort) of those that apply */
-	size_t rows; /* that leave the whole on one screen */
+	size_t rows; /* how many by default, so that the report fits a screen */
 	void (*draw)(struct sheet *sheet, struct json_object *answer);
 };
 

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* One web page: page/ holds the fixed parts, and all that users named goes in as one JSON value. */
+/* One web page: page/ holds the fixed parts, and all data goes in as one JSON value. */
 #include "base/json.h"
 #include "export/flame.h"
 #include "export/heat.h"

@@ -141,6 +141,18 @@ def test_the_offsets_of_a_real_mutex_are_one_thing(daemon, scratch):
     assert "the same lock" in answer["summary"] and "apart" not in answer["summary"]
 
 
+@pytest.mark.parametrize("writers, expected", [
+    (["wide"], TRUE), (["narrow"], FALSE), (["narrow", "wide"], FALSE)])
+def test_a_wide_store_shares_what_it_covers(tools, scratch, writers, expected):
+    program = subject.Program(scratch / "widths", "-fcf-protection=none", source="widths.c")
+    stores = [subject.sample(program.at(name), LINE, exact=True, mem={"raw": hex(pd.STORE_HIT)})
+              for name in writers]
+    load = subject.sample(addr=LINE + 8, tid=subject.PID + 1, mem={"raw": hex(pd.HITM)})
+    recording = subject.recording([*program.maps(), *[*stores, load] * 30])
+    assert verdicts(report(tools, "sharing", input=recording)) == [
+        (expected, {0: expected, 8: expected})]
+
+
 def test_samples_that_cannot_show_sharing_are_told_of(tools):
     answer = report(tools, "sharing", input=subject.recording([
         subject.sample(addr=LINE, mem={"raw": hex(pd.L1)}), subject.sample(addr=LINE + 8)]))

@@ -271,7 +271,9 @@ function showLatencies() {
 // The sharing table, which is the JSON of `dsctl report sharing`
 
 const CELL_ENTRIES = 8;
-const TRAFFIC = {hitm: 'HitM', remote_hitm: 'remote', loads: 'loads', writes: 'writes'};
+const TRAFFIC = {
+  hitm_estimate: 'estimated HitM', hitm: 'HitM', remote_hitm: 'remote', loads: 'loads', writes: 'writes',
+};
 
 const describeThread = ({comm = '[unknown]', tid}) => tid === undefined ? comm : `${comm} (${tid})`;
 const describeCode = code =>
@@ -283,7 +285,9 @@ const describeData = ({object, data_type: type, member}) =>
 
 function showSharing() {
   const {lines, summary, omitted} = data.sharing;
-  const columns = Object.keys(TRAFFIC).filter(key => lines.some(line => line[key]));
+  const varied = data.sharing.events.some(event => event.period_varied);
+  const columns = Object.keys(TRAFFIC).filter(key =>
+    lines.some(line => line[key]) && (varied || key !== 'hitm_estimate'));
 
   byId('sharing-note').textContent = summary;
   if (!lines.length)

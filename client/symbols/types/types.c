@@ -98,6 +98,24 @@ static struct typed_instruction *instruction_at(struct binary *binary, uint64_t 
 	return found != binary ? found : NULL;
 }
 
+size_t code_access_size(const struct code *code)
+{
+	struct instruction instruction;
+
+	/* The section may end before the longest instruction would. */
+	for (size_t size = INSTRUCTION_BYTES_MAX; code->typed && size; size--) {
+		const uint8_t *bytes = contents_at(&code->typed->contents, code->address, size);
+
+		if (!bytes)
+			continue;
+		if (instruction_decode(&instruction, code->address, bytes, size) &&
+		    instruction_accesses_memory(&instruction))
+			return instruction.memory.size;
+		break;
+	}
+	return 0;
+}
+
 static bool may_be_a_push(const struct sample *sample, struct datum datum)
 {
 	return datum.object->kind == OBJECT_STACK ||

@@ -15,6 +15,8 @@ void sample_types_configure(struct sample_types *types, struct json_object *conf
 /* Whether the instruction at the ip of @sample, which has an address, is the one that touched it.
  */
 bool sample_ip_made_access(const struct sample_types *types, const struct sample *sample);
+/* How many bytes the instruction at @code reads or writes; 0 if unknown. */
+size_t code_access_size(const struct code *code);
 /* @code and @datum are @sample's own. NULL if unknown. */
 const struct typed_access *sample_types_find(struct sample_types *types,
 					     const struct sample *sample, const struct code *code,
