@@ -2,13 +2,7 @@
 KVER ?= $(shell uname -r)
 KDIR ?= /lib/modules/$(KVER)/build
 
-.PHONY: modules model clean
+.PHONY: modules clean
 
-modules:
-	$(MAKE) -C $(KDIR) M=$(CURDIR) modules
-
-model:
-	$(MAKE) -C $(KDIR) M=$(CURDIR) DSD_MODEL=1 modules
-
-clean:
-	$(MAKE) -C $(KDIR) M=$(CURDIR) clean
+modules clean:
+	$(MAKE) -C $(KDIR) M=$(CURDIR) $@

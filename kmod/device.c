@@ -4,7 +4,6 @@
  * touched under dsd_lock, so a stalled page fault holds up neither hotplug nor other sessions.
  */
 #include "dsd.h"
-#include "compat.h"
 
 #include <linux/miscdevice.h>
 #include <linux/module.h>
@@ -32,12 +31,12 @@ static long device_info(void __user *arg)
 {
 	struct dsd_driver_info info = {
 		.version = DSD_ABI_VERSION,
-		.flags = dsd_hw->info_flags | (check_tsc_unstable() ? DSD_INFO_TSC_UNSTABLE : 0),
+		.flags = check_tsc_unstable() ? DSD_INFO_TSC_UNSTABLE : 0,
 		.nr_cpus = nr_cpu_ids,
 		.tsc_khz = tsc_khz,
+		.hardware = "native",
 	};
 
-	strscpy(info.hardware, dsd_hw->name, sizeof(info.hardware));
 	return copy_to_user(arg, &info, sizeof(info)) ? -EFAULT : 0;
 }
 
@@ -172,7 +171,22 @@ static long device_configure(struct dsd_session *session, void __user *arg)
 	return copy_to_user(arg, &config, sizeof(config)) ? -EFAULT : err;
 }
 
-static long device_follow(struct dsd_session *session, s32 __user *arg)
+static int device_follow(struct dsd_session *session, pid_t pid)
+{
+	return session->filter ? dsd_filter_add(session->filter, pid) : -EINVAL;
+}
+
+static int device_ignore(struct dsd_session *session, pid_t pid)
+{
+	if (!session->links || !(session->config.flags & DSD_SESSION_BTS))
+		return -EINVAL;
+	/* Pairs with dsd_turns_add(), which may be running on any CPU. */
+	smp_store_release(&session->ignored, session->ignored ?: dsd_filter_new(false));
+	return session->ignored ? dsd_filter_add(session->ignored, pid) : -ENOMEM;
+}
+
+static long device_add_process(struct dsd_session *session, s32 __user *arg,
+			       int (*add)(struct dsd_session *, pid_t))
 {
 	s32 pid;
 	int err;
@@ -180,11 +194,11 @@ static long device_follow(struct dsd_session *session, s32 __user *arg)
 	if (get_user(pid, arg))
 		return -EFAULT;
 	mutex_lock(&dsd_lock);
-	err = session->filter && pid > 0 ? dsd_filter_add(session->filter, pid) : -EINVAL;
-	if (!err && session->started)
+	err = pid > 0 ? add(session, pid) : -EINVAL;
+	if (err > 0 && session->started)
 		dsd_session_flush(session);
 	mutex_unlock(&dsd_lock);
-	return err;
+	return min(err, 0);
 }
 
 static long device_start(struct dsd_session *session, void __user *arg)
@@ -230,7 +244,9 @@ static long device_ioctl(struct file *file, unsigned int request, unsigned long 
 	case DSD_IOC_CONFIGURE:
 		return device_configure(session, pointer);
 	case DSD_IOC_FOLLOW:
-		return device_follow(session, pointer);
+		return device_add_process(session, pointer, device_follow);
+	case DSD_IOC_IGNORE:
+		return device_add_process(session, pointer, device_ignore);
 	case DSD_IOC_START:
 		return device_start(session, pointer);
 	case DSD_IOC_FLUSH:
@@ -279,7 +295,6 @@ static __poll_t device_poll(struct file *file, poll_table *table)
 static int device_open(struct inode *inode, struct file *file)
 {
 	struct dsd_session *session;
-	int err;
 
 	if (!perfmon_capable())
 		return -EPERM;
@@ -289,12 +304,7 @@ static int device_open(struct inode *inode, struct file *file)
 
 	mutex_lock(&dsd_lock);
 	dsd_session_init(session);
-	err = dsd_hw_get();
 	mutex_unlock(&dsd_lock);
-	if (err) {
-		kfree(session);
-		return err;
-	}
 	file->private_data = session;
 	return nonseekable_open(inode, file);
 }
@@ -304,7 +314,6 @@ static int device_release(struct inode *inode, struct file *file)
 	dsd_dump_wait();
 	mutex_lock(&dsd_lock);
 	dsd_session_cleanup(file->private_data);
-	dsd_hw_put();
 	mutex_unlock(&dsd_lock);
 	kfree(file->private_data);
 	return 0;
@@ -320,11 +329,46 @@ static const struct file_operations device_operations = {
 	.poll = device_poll,
 };
 
+/*
+ * For dsd-kmod.service: what keeps both PEBS and BTS from the first CPU, in the words of
+ * `dsctl doctor`, or an empty line. That perf holds the counters is left out, since it passes.
+ */
+static ssize_t blocker_show(struct device *device, struct device_attribute *attribute, char *text)
+{
+	static const char *const names[] = {
+		[DSD_REFUSAL_NONE] = "",
+		[DSD_REFUSAL_NO_DS] = "no-ds",
+		[DSD_REFUSAL_KPTI] = "kpti",
+		[DSD_REFUSAL_PERFMON_VERSION] = "perfmon-version",
+		[DSD_REFUSAL_NO_PEBS] = "no-pebs",
+		[DSD_REFUSAL_PEBS_FORMAT] = "pebs-format",
+		[DSD_REFUSAL_CPU_MODEL] = "cpu-model",
+		[DSD_REFUSAL_ERRATUM] = "erratum",
+		[DSD_REFUSAL_FOREIGN_USER] = "foreign-user",
+		[DSD_REFUSAL_VMX] = "vmx",
+	};
+	struct dsd_cpu_info info;
+	u32 code = DSD_REFUSAL_NONE;
+
+	mutex_lock(&dsd_lock);
+	dsd_sessions_probe_first(&info);
+	mutex_unlock(&dsd_lock);
+	info.blockers &= ~DSD_REFUSAL_BIT(DSD_REFUSAL_COUNTERS_HELD);
+	if (dsd_probe_refusal(info.blockers, false, true))
+		code = dsd_probe_refusal(info.blockers, true, false);
+	return sysfs_emit(text, "%s\n", names[code]);
+}
+static DEVICE_ATTR_ADMIN_RO(blocker);
+
+static struct attribute *device_attrs[] = { &dev_attr_blocker.attr, NULL };
+ATTRIBUTE_GROUPS(device);
+
 static struct miscdevice device_node = {
 	.minor = MISC_DYNAMIC_MINOR,
 	.name = "dsd",
 	.mode = 0600,
 	.fops = &device_operations,
+	.groups = device_groups,
 };
 
 int dsd_device_init(void)

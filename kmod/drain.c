@@ -11,6 +11,13 @@
  */
 #include "dsd.h"
 
+/* Where the parts of one record lie. Those that it lacks are NULL. */
+struct pebs_parts {
+	const void *basic, *memory, *regs;
+	const u64 *tsc;
+	u64 counters; /* that it serves */
+};
+
 struct walk {
 	struct dsd_cpu *cpu;
 	const struct dsd_turn *turn;
@@ -93,12 +100,18 @@ static void drain_copy_legacy(struct walk *walk, const struct dsd_event *event,
 		to->tsc = from->tsc;
 }
 
-static void drain_copy_adaptive(struct walk *walk, const struct dsd_event *event,
-				const struct pebs_basic *from)
+static u64 drain_groups(const struct dsd_event *event, const struct pebs_parts *parts)
 {
-	u64 groups = from->header & dsd_event_groups(event);
-	u64 bytes = pebs_record_bytes(PEBS_ADAPTIVE, groups);
-	struct pebs_basic *to = dsd_ring_record(&event->link->ring, &walk->key, bytes);
+	return dsd_event_groups(event) &
+	       ((parts->memory ? PEBS_MEMORY : 0) | (parts->regs ? PEBS_REGS : 0));
+}
+
+static void drain_copy_adaptive(struct walk *walk, const struct dsd_event *event,
+				const struct pebs_parts *parts)
+{
+	const struct adaptive_basic *from = parts->basic;
+	u64 groups = drain_groups(event, parts), bytes = pebs_record_bytes(PEBS_ADAPTIVE, groups);
+	struct adaptive_basic *to = dsd_ring_record(&event->link->ring, &walk->key, bytes);
 
 	if (!to)
 		return;
@@ -107,26 +120,121 @@ static void drain_copy_adaptive(struct walk *walk, const struct dsd_event *event
 	to->counters = BIT_ULL(event->counter);
 	to->tsc = from->tsc;
 	if (groups & PEBS_MEMORY)
-		memcpy(to + 1, from + 1, PEBS_MEMORY_BYTES);
+		memcpy(to + 1, parts->memory, PEBS_MEMORY_BYTES);
 	if (groups & PEBS_REGS)
-		memcpy((void *)to + pebs_record_bytes(PEBS_ADAPTIVE, groups & PEBS_MEMORY),
-		       (void *)from + pebs_record_bytes(PEBS_ADAPTIVE, from->header & PEBS_MEMORY),
-		       PEBS_REGS_BYTES);
+		memcpy((void *)to + bytes - PEBS_REGS_BYTES, parts->regs, PEBS_REGS_BYTES);
 }
 
-/* The size of the record at @record, or 0 if the hardware cannot have written such a one. */
-static u32 drain_record_bytes(const struct dsd_cpu *cpu, const struct pebs_basic *record, u32 left)
+/* In one fragment, with its reserved words zero. */
+static void drain_copy_arch(struct walk *walk, const struct dsd_event *event,
+			    const struct pebs_parts *parts)
 {
-	u32 bytes = pebs_record_bytes(cpu->info.pebs_format, 0);
-	u64 groups;
+	const struct arch_memory *memory = parts->memory;
+	const struct arch_basic *basic = parts->basic;
+	u64 format = ARCH_BASIC | arch_groups(drain_groups(event, parts));
+	u32 bytes = arch_fragment_bytes(format);
+	void *to = dsd_ring_record(&event->link->ring, &walk->key, bytes);
 
-	if (bytes <= left && cpu->info.pebs_format >= PEBS_ADAPTIVE) {
-		groups = record->header & PEBS_HEADER_GROUPS;
-		bytes = record->header >> PEBS_HEADER_SIZE_SHIFT;
-		if (groups & ~cpu->groups || bytes != pebs_record_bytes(PEBS_ADAPTIVE, groups))
-			return 0;
+	if (!to)
+		return;
+	*(struct arch_header *)to = (struct arch_header){ format | bytes };
+	to += sizeof(struct arch_header);
+	*(struct arch_basic *)to = (struct arch_basic){ basic->ip, BIT_ULL(event->counter),
+							basic->tsc, basic->retire & ARCH_RETIRE };
+	to += sizeof(*basic);
+	if (format & ARCH_MEMORY) {
+		*(struct arch_memory *)to = (struct arch_memory){
+			.address = memory->address,
+			.source = memory->source,
+			.latency = memory->latency,
+			.tsx = memory->tsx,
+		};
+		to += sizeof(*memory);
 	}
+	if (format & ARCH_REGS)
+		memcpy_and_pad(to, sizeof(struct arch_regs), parts->regs, PEBS_REGS_BYTES, 0);
+}
+
+/* These three return the record's size, or 0 if the hardware cannot have written such a one. */
+static u32 drain_parse_legacy(const struct dsd_cpu *cpu, const struct pebs_legacy *record, u32 left,
+			      struct pebs_parts *parts)
+{
+	unsigned int format = cpu->info.pebs_format;
+	u32 bytes = pebs_record_bytes(format, 0);
+
+	if (bytes > left)
+		return 0;
+	parts->basic = record;
+	parts->tsc = format == 3 ? &record->tsc : NULL;
+	/* Before format 3 the field is a copy of the status, which can be empty. */
+	parts->counters =
+		format < 3 && hweight64(cpu->pebs_counters) == 1 ? U64_MAX : record->counters;
+	return bytes;
+}
+
+static u32 drain_parse_adaptive(const struct dsd_cpu *cpu, const struct adaptive_basic *record,
+				u32 left, struct pebs_parts *parts)
+{
+	u64 groups;
+	u32 bytes;
+
+	if (left < sizeof(*record))
+		return 0;
+	groups = record->header & PEBS_HEADER_GROUPS;
+	bytes = record->header >> PEBS_HEADER_SIZE_SHIFT;
+	if (groups & ~cpu->groups || bytes != pebs_record_bytes(PEBS_ADAPTIVE, groups))
+		return 0;
+	parts->basic = record;
+	parts->memory = groups & PEBS_MEMORY ? record + 1 : NULL;
+	parts->regs = groups & PEBS_REGS ? (void *)record + bytes - PEBS_REGS_BYTES : NULL;
+	parts->tsc = &record->tsc;
+	parts->counters = record->counters;
 	return bytes <= left ? bytes : 0;
+}
+
+/* A record that the end of the buffer cuts short has no counters. */
+static u32 drain_parse_arch(const struct dsd_cpu *cpu, const void *record, u32 left,
+			    struct pebs_parts *parts)
+{
+	const struct arch_basic *basic;
+	u32 at, bytes;
+	u64 format;
+
+	for (at = 0; at < left; at += bytes) {
+		format = ((const struct arch_header *)(record + at))->format;
+		bytes = format & ARCH_SIZE;
+		if (format & ARCH_GROUPS & ~(ARCH_BASIC | arch_groups(cpu->groups)) ||
+		    bytes < arch_fragment_bytes(format) || bytes % 16 || bytes > left - at)
+			return 0;
+		if (format & ARCH_BASIC)
+			parts->basic = record + at + sizeof(struct arch_header);
+		if (format & ARCH_MEMORY)
+			parts->memory = record + at + arch_fragment_bytes(format & ARCH_BASIC);
+		if (format & ARCH_REGS)
+			parts->regs = record + at + arch_fragment_bytes(format & ~ARCH_REGS);
+		/* An empty fragment continues too. */
+		if (format & ARCH_CONTINUED || !(format & ~ARCH_SIZE))
+			continue;
+
+		basic = parts->basic;
+		if (basic) {
+			parts->tsc = &basic->tsc;
+			parts->counters = basic->counters;
+		}
+		return at + bytes;
+	}
+	return at;
+}
+
+static u32 drain_parse(const struct dsd_cpu *cpu, const void *record, u32 left,
+		       struct pebs_parts *parts)
+{
+	*parts = (struct pebs_parts){};
+	if (cpu->info.pebs_format < PEBS_ADAPTIVE)
+		return drain_parse_legacy(cpu, record, left, parts);
+	if (cpu->info.pebs_format == PEBS_ARCHITECTURAL)
+		return drain_parse_arch(cpu, record, left, parts);
+	return drain_parse_adaptive(cpu, record, left, parts);
 }
 
 static void drain_lose_unknown(struct dsd_cpu *cpu, enum dsd_frame_type type)
@@ -139,31 +247,20 @@ static void drain_lose_unknown(struct dsd_cpu *cpu, enum dsd_frame_type type)
 			dsd_ring_lose_unknown(&link->ring);
 }
 
-static u64 drain_record_counters(const struct dsd_cpu *cpu, const void *record)
-{
-	unsigned int format = cpu->info.pebs_format;
-
-	if (format >= PEBS_ADAPTIVE)
-		return ((const struct pebs_basic *)record)->counters & cpu->pebs_counters;
-	/* Before format 3 the field is a copy of the status, which can be empty. */
-	if (format < 3 && hweight64(cpu->pebs_counters) == 1)
-		return cpu->pebs_counters;
-	return ((const struct pebs_legacy *)record)->counters & cpu->pebs_counters;
-}
-
-static void drain_pebs_record(struct walk *walk, u32 at, u32 bytes)
+static void drain_pebs_record(struct walk *walk, u32 at, u32 bytes, const struct pebs_parts *parts)
 {
 	struct dsd_cpu *cpu = walk->cpu;
 	unsigned int format = cpu->info.pebs_format, counter;
-	const struct pebs_legacy *legacy = cpu->pebs + at;
-	const struct pebs_basic *basic = cpu->pebs + at;
-	const u64 *tsc = format >= PEBS_ADAPTIVE ? &basic->tsc : format == 3 ? &legacy->tsc : NULL;
-	u64 counters = drain_record_counters(cpu, basic), rest;
-	u8 followers = walk_attribute(walk, at, tsc, counters);
+	u64 counters = parts->counters & cpu->pebs_counters, rest;
 	const struct dsd_event *event;
+	u8 followers;
 
-	if (!counters)
-		drain_lose_unknown(cpu, DSD_FRAME_PEBS);
+	if (!counters) {
+		if (parts->basic)
+			drain_lose_unknown(cpu, DSD_FRAME_PEBS);
+		return;
+	}
+	followers = walk_attribute(walk, at, parts->tsc, counters);
 	dsd_for_each_counter(counter, counters, rest) {
 		event = cpu->events[counter];
 		walk->key.event = event->index;
@@ -172,32 +269,41 @@ static void drain_pebs_record(struct walk *walk, u32 at, u32 bytes)
 		else if (format < 3 && hweight64(counters) > 1) /* whose fields are these? */
 			dsd_ring_lose_record(&event->link->ring);
 		else if (format < PEBS_ADAPTIVE)
-			drain_copy_legacy(walk, event, legacy, bytes);
+			drain_copy_legacy(walk, event, parts->basic, bytes);
+		else if (format == PEBS_ARCHITECTURAL)
+			drain_copy_arch(walk, event, parts);
 		else
-			drain_copy_adaptive(walk, event, basic);
+			drain_copy_adaptive(walk, event, parts);
 	}
 }
 
-static void drain_pebs(struct dsd_cpu *cpu, struct dsd_drain_result *result)
+u32 dsd_drain_pebs(struct dsd_cpu *cpu, struct dsd_drain_result *result)
 {
 	struct ds_buffer *buffer = &cpu->ds.pebs;
-	u64 fill = result->pebs_fill, size = buffer->maximum - buffer->base;
-	u32 largest = pebs_record_bytes(cpu->info.pebs_format, cpu->groups), at, bytes;
+	bool architectural = cpu->info.pebs_format == PEBS_ARCHITECTURAL;
+	u32 largest = pebs_record_bytes(cpu->info.pebs_format, cpu->groups), count = 0, at, bytes;
+	u64 fill = ds_buffer_fill(buffer), size = ds_buffer_size(buffer);
+	struct pebs_parts parts;
 	struct walk walk;
 
+	if (!cpu->pebs)
+		return 0;
 	walk_init(&walk, cpu, DSD_FRAME_PEBS);
-	for (at = 0; fill <= size + largest && at < fill; at += bytes) {
-		bytes = drain_record_bytes(cpu, cpu->pebs + at, fill - at);
+	for (at = 0; fill <= size + (architectural ? 0 : largest) && at < fill; at += bytes) {
+		bytes = drain_parse(cpu, cpu->pebs + at, fill - at, &parts);
 		if (!bytes)
 			break;
-		drain_pebs_record(&walk, at, bytes);
+		drain_pebs_record(&walk, at, bytes, &parts);
+		count++;
 	}
 
-	result->pebs_full = fill + largest >= size;
+	result->pebs_fill = fill;
+	result->pebs_full = architectural ? cpu->pebs_full : fill + largest >= size;
 	result->corrupt |= at != fill;
 	if (result->pebs_full || at != fill)
 		drain_lose_unknown(cpu, DSD_FRAME_PEBS);
 	WRITE_ONCE(buffer->index, buffer->base);
+	return count;
 }
 
 static void drain_bts_link(struct dsd_cpu *cpu, struct dsd_link *link, u32 fill)
@@ -211,7 +317,7 @@ static void drain_bts_link(struct dsd_cpu *cpu, struct dsd_link *link, u32 fill)
 	for (at = 0; at < fill; at += BTS_BYTES) {
 		while ((next = walk_next_turn(&walk)) && next->bts_at <= at)
 			walk_enter(&walk, next);
-		if (!(walk.turn->followers & BIT(link->slot))) {
+		if (!(walk.turn->tracers & BIT(link->slot))) {
 			link->ring.own.foreign++;
 			continue;
 		}
@@ -221,38 +327,24 @@ static void drain_bts_link(struct dsd_cpu *cpu, struct dsd_link *link, u32 fill)
 	}
 }
 
-static void drain_bts(struct dsd_cpu *cpu, struct dsd_drain_result *result)
+u32 dsd_drain_bts(struct dsd_cpu *cpu, struct dsd_drain_result *result)
 {
 	struct ds_buffer *buffer = &cpu->ds.bts;
-	u64 fill = result->bts_fill, size = buffer->maximum - buffer->base;
+	u64 fill = ds_buffer_fill(buffer), size = ds_buffer_size(buffer);
 	bool corrupt = fill > size + BTS_BYTES || fill % BTS_BYTES;
 	struct dsd_link *link;
 	unsigned int i;
 
+	if (!cpu->bts)
+		return 0;
 	dsd_for_each_link(cpu, link, i)
 		if (link->bts && !corrupt)
 			drain_bts_link(cpu, link, fill);
 
+	result->bts_fill = fill;
 	result->corrupt |= corrupt;
 	if (corrupt || fill + BTS_BYTES >= size)
 		drain_lose_unknown(cpu, DSD_FRAME_BTS);
 	WRITE_ONCE(buffer->index, buffer->base);
-}
-
-struct dsd_drain_result dsd_drain(struct dsd_cpu *cpu)
-{
-	struct dsd_drain_result result = {
-		.pebs_fill = ds_buffer_fill(&cpu->ds.pebs),
-		.bts_fill = ds_buffer_fill(&cpu->ds.bts),
-	};
-	struct dsd_link *link;
-	unsigned int i;
-
-	dsd_for_each_link(cpu, link, i)
-		dsd_ring_begin(&link->ring, cpu->resumed, cpu->paused);
-	if (cpu->pebs)
-		drain_pebs(cpu, &result);
-	if (cpu->bts)
-		drain_bts(cpu, &result);
-	return result;
+	return corrupt ? 0 : fill / BTS_BYTES;
 }

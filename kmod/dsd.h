@@ -15,8 +15,8 @@
 
 #define pr_fmt(fmt) KBUILD_MODNAME ": " fmt
 
+#include "compat.h"
 #include "dsd_abi.h"
-#include "hw.h"
 #include "regs.h"
 #include "ring.h"
 
@@ -24,13 +24,31 @@
 #include <linux/mutex.h>
 #include <linux/sched.h>
 #include <linux/wait.h>
+#include <linux/workqueue.h>
 
 #define DSD_MAX_GP 16 /* general-purpose counters; of the fixed ones only the first is used */
 #define DSD_FIXED0 BIT_ULL(DSD_COUNTER_FIXED)
 #define DSD_MAX_TURNS 256
 #define DSD_SESSION_BTS (DSD_SESSION_BTS_USER | DSD_SESSION_BTS_KERNEL)
 
+/* Sets of enum dsd_abi_core. */
+#define ON(name) BIT(DSD_ABI_CORE_##name)
+#define COVES (ON(GOLDEN_COVE) | ON(REDWOOD_COVE) | ON(LION_COVE) | ON(PANTHER_COVE))
+#define MONTS (ON(GRACEMONT) | ON(CRESTMONT) | ON(SKYMONT) | ON(DARKMONT) | ON(ARCTIC_WOLF))
+
 struct dsd_filter;
+struct perf_event;
+
+struct dsd_cpuid {
+	u32 eax, ebx, ecx, edx;
+};
+
+/* A probe on a tracepoint that is found by its name. */
+struct dsd_hook {
+	const char *name;
+	void *probe;
+	struct tracepoint *point;
+};
 
 enum dsd_event_kind {
 	DSD_KIND_PLAIN,
@@ -47,6 +65,8 @@ struct dsd_event {
 	u64 allowed; /* the counters that it may use */
 	int index; /* in the session's configuration; -1 if auxiliary */
 	unsigned int counter;
+	u32 events_left; /* until its overflow, when the PMU was last given back; or 0 */
+	u64 saved_cfg_c;
 };
 
 /* A session on one CPU. */
@@ -71,6 +91,8 @@ struct dsd_session {
 	struct dsd_session_config config;
 	struct dsd_link **links; /* by CPU number; set once, with release, by CONFIGURE */
 	struct dsd_filter *filter;
+	struct dsd_filter *ignored; /* by BTS; set once, with release */
+	bool contiguous; /* its PEBS buffers are, in physical memory */
 	bool started;
 	wait_queue_head_t readers;
 	u64 id;
@@ -86,6 +108,8 @@ struct dsd_turn {
 	pid_t pid, tid;
 	u8 armed; /* counters whose next record may still be an earlier task's */
 	u8 followers; /* a bit for each slot of dsd_cpu.links that wants this task */
+	u8 tracers; /* those of them that want its branches */
+	bool guest; /* the task runs a virtual CPU */
 };
 
 /* What the hardware looked like when a CPU halted, which the halt itself undoes. */
@@ -94,18 +118,32 @@ struct dsd_halt {
 	u64 groups, pebs_fill, bts_fill;
 };
 
+/* The registers as the driver found them. */
+struct dsd_saved {
+	u32 lvtpc;
+	u64 global_ctrl, fixed_ctrl, firmware_counters;
+	u64 ds_area, data_cfg, pebs_base, pebs_index;
+};
+
 struct dsd_cpu {
-	struct ds_area ds __aligned(512);
-	struct dsd_cpu_info info; /* as probed when the driver took the PMU */
+	struct ds_area ds __aligned(512); /* for architectural PEBS, a copy of its registers */
+	struct dsd_cpu_info info; /* as probed when its first link joined */
 
 	bool owned; /* the driver has programmed the PMU and takes its interrupts */
 	bool busy; /* between enter and exit */
 	bool deferred; /* an NMI has left its work to whoever is busy */
 	bool pmi_owed; /* an interrupt may be on its way for records that are already drained */
 	struct dsd_halt halt; /* the last one */
-	u32 saved_lvtpc;
-	u64 saved_global_ctrl, saved_data_cfg, saved_ds_area;
+	bool in_guest; /* since it last resumed */
+	bool pebs_full; /* architectural PEBS said so at the last pause */
+	struct dsd_saved saved;
+	struct perf_event *perf_blocker; /* under dsd_lock */
 
+	s64 credit_ns; /* the time that records may still take; below 0 the CPU is throttled */
+	struct irq_work throttled;
+	struct delayed_work unthrottle;
+
+	unsigned int nr_links;
 	struct dsd_link *links[DSD_ABI_MAX_SESSIONS];
 	struct dsd_event *events[DSD_COUNTER_FIXED + 1]; /* by counter */
 
@@ -116,7 +154,7 @@ struct dsd_cpu {
 	void *pebs, *bts;
 
 	struct dsd_stamp resumed, paused;
-	unsigned int nr_turns; /* since the last drain; at least 1 while owned */
+	unsigned int nr_turns; /* since the last drain; at least 1 while it has links */
 	struct dsd_turn turns[DSD_MAX_TURNS];
 };
 
@@ -140,29 +178,65 @@ static inline u64 ds_buffer_fill(const struct ds_buffer *buffer)
 	return READ_ONCE(buffer->index) - buffer->base;
 }
 
+static inline u64 ds_buffer_size(const struct ds_buffer *buffer)
+{
+	return buffer->maximum - buffer->base;
+}
+
 /* main.c */
 extern struct mutex dsd_lock;
 extern struct dsd_cpu __percpu *dsd_cpus;
 
-/* hw.c. dsd_hw is stable between get and put, which need dsd_lock. */
-extern const struct dsd_hw *dsd_hw;
-int dsd_hw_get(void);
-void dsd_hw_put(void);
+/* hw.c. All but the first act on the calling CPU, with interrupts off, and are safe in an NMI. */
+u32 dsd_select_msr(const struct dsd_cpu_info *info, unsigned int counter);
+/* Notes the registers that stay as they are for as long as the CPU has links. */
+void dsd_hw_save(struct dsd_cpu *cpu);
+/* Leaves the hardware programmed and quiet. */
+void dsd_hw_take(struct dsd_cpu *cpu);
+/* These three need it quiet and drained. */
+void dsd_hw_give_back(struct dsd_cpu *cpu);
+void dsd_hw_run(struct dsd_cpu *cpu, bool trace);
+/* Reloads @all counters, or those that have missed a reload. Returns which. */
+u64 dsd_hw_revive_counters(const struct dsd_cpu *cpu, bool all);
+/* Stops the counters and BTS. It does no harm in the middle of any other of these functions. */
+void dsd_hw_freeze(const struct dsd_cpu *cpu);
+/* Also stops PEBS. Afterwards the indices in cpu->ds are final. */
+void dsd_hw_quiesce(struct dsd_cpu *cpu);
+void dsd_hw_trace(const struct dsd_cpu *cpu, bool on);
+bool dsd_hw_threshold_reached(const struct dsd_cpu *cpu);
+void dsd_hw_acknowledge(const struct dsd_cpu *cpu);
+bool dsd_hw_is_masked(void);
+/* Whether the hardware still writes to the driver's buffers. */
+bool dsd_hw_is_ours(const struct dsd_cpu *cpu);
 
-/* probe.c; all need dsd_lock to be held by someone who waits for them. */
+/* perf.c. All need dsd_lock; the first also runs on a CPU that its holder waits for. */
+bool dsd_counters_are_available(void);
+/* Keeps perf off the counters of the whole machine. False if it has them. Calls nest. */
+bool dsd_counters_reserve(void);
+void dsd_counters_release(void);
+/* The same for one CPU, where a reservation is not enough. It lasts until the last release. */
+bool dsd_counters_occupy(unsigned int cpu);
+void dsd_counters_vacate(unsigned int cpu);
 
-/* Describes the calling CPU. Writes no register, and reads no MSR unless there is a DS. */
+/* guest.c */
+bool dsd_task_runs_guest(const struct task_struct *task);
+bool dsd_kvm_is_hooked(void);
+/* Whether this CPU has VMX on for a hypervisor that does not say when it enters a guest. */
+bool dsd_guests_are_unseen(void);
+int dsd_guest_init(void);
+void dsd_guest_cleanup(void);
+
+/* probe.c */
+
+/* All zero for a leaf that the CPU does not have. */
+struct dsd_cpuid dsd_cpuid(u32 leaf, u32 subleaf);
+/*
+ * Describes the calling CPU, for the holder of dsd_lock. Writes no register, and reads no MSR
+ * unless there is a Debug Store or architectural PEBS.
+ */
 void dsd_probe(struct dsd_cpu_info *info);
 /* The first of @blockers in the way of PEBS, BTS, both or neither; or DSD_REFUSAL_NONE. */
 u32 dsd_probe_refusal(u64 blockers, bool pebs, bool bts);
-/*
- * Keeps perf off the counters of the whole machine. False if it has them. Calls nest, and are for
- * the holder of dsd_lock itself, not for the CPUs that it calls on.
- */
-bool dsd_counters_reserve(void);
-void dsd_counters_release(void);
-u32 dsd_select_msr(const struct dsd_cpu_info *info, unsigned int counter);
-u32 dsd_counter_msr(const struct dsd_cpu_info *info, unsigned int counter);
 
 /* event.c. Both return a refusal code, and set *@culprit to the event's index if there is one. */
 
@@ -174,8 +248,10 @@ u32 dsd_link_allot(struct dsd_link *link, u64 taken, int *culprit);
 /* pmu.c. All run on the CPU concerned, with interrupts off. */
 void dsd_pmu_enter(struct dsd_cpu *cpu);
 void dsd_pmu_exit(struct dsd_cpu *cpu);
-/* The next three run between enter and exit. Drain: does nothing unless the PMU is owned. */
+/* The next four run between enter and exit. The first two do nothing on a CPU without links. */
 void dsd_pmu_drain(struct dsd_cpu *cpu);
+/* @task runs from now on. */
+void dsd_pmu_switch(struct dsd_cpu *cpu, struct task_struct *task);
 /* Adds a link that has been admitted on the strength of @info. The caller commits it. */
 void dsd_pmu_join(struct dsd_cpu *cpu, struct dsd_link *link, const struct dsd_cpu_info *info);
 /* Removes a running link after its last drain, and leaves it in @state unless the CPU halts. */
@@ -190,18 +266,22 @@ struct dsd_drain_result {
 	bool corrupt;
 };
 
-/* Copies the stopped hardware's records to their rings, uncommitted, and empties the buffers. */
-struct dsd_drain_result dsd_drain(struct dsd_cpu *cpu);
+/* Both move the quiet hardware's records to their rings, uncommitted, and return their number. */
+u32 dsd_drain_pebs(struct dsd_cpu *cpu, struct dsd_drain_result *result);
+u32 dsd_drain_bts(struct dsd_cpu *cpu, struct dsd_drain_result *result);
 
 /* task.c */
 
 /* Forgets all turns but the present one. The buffers must be empty. */
 void dsd_turns_reset(struct dsd_cpu *cpu);
-/* Notes that @task runs from now on. Between enter and exit; drains if the log is full. */
+/* Logs that @task runs from now on. Between enter and exit, with room in the log. */
 void dsd_turns_add(struct dsd_cpu *cpu, struct task_struct *task);
+/* dsd_pmu_switch(), from anywhere but an NMI. */
+void dsd_task_note(struct task_struct *task);
 /* The filter functions need dsd_lock. */
 struct dsd_filter *dsd_filter_new(bool inherit);
 void dsd_filter_free(struct dsd_filter *filter);
+/* 1 if the process is new to the filter, else 0 or -ESRCH. */
 int dsd_filter_add(struct dsd_filter *filter, pid_t pid);
 /* The first followed process above @pid, or 0. */
 pid_t dsd_filter_next(const struct dsd_filter *filter, pid_t pid);
@@ -222,6 +302,7 @@ void dsd_session_flush(struct dsd_session *session);
 void dsd_session_stop(struct dsd_session *session);
 /* dsd_probe() on the CPU numbered @info->cpu, which may be offline. */
 void dsd_sessions_probe(struct dsd_cpu_info *info);
+void dsd_sessions_probe_first(struct dsd_cpu_info *info);
 /* Follow CPU hotplug, system sleep and reboot. */
 int dsd_sessions_init(void);
 void dsd_sessions_cleanup(void);

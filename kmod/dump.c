@@ -54,10 +54,11 @@ static void dump_link(struct seq_file *file, const struct dsd_link *link)
 
 	dump_line(file,
 		  "  ring cpu=%u state=%s reason=%u unread=%llu written=%llu lost_ring=%llu "
-		  "lost_hardware=%llu possible=%llu foreign=%llu interrupts=%llu",
+		  "lost_hardware=%llu possible=%llu foreign=%llu interrupts=%llu throttled_ns=%llu "
+		  "guest_ns=%llu",
 		  ring->cpu, dump_states[ring->state], ring->reason, dsd_ring_unread(&link->ring),
 		  ring->written, ring->lost_ring, ring->lost_hardware, ring->possible,
-		  ring->foreign, ring->interrupts);
+		  ring->foreign, ring->interrupts, ring->throttled_ns, ring->guest_ns);
 	for (i = 0; link->counters && i < link->nr_events; i++)
 		dump_event(file, &link->events[i]);
 }
@@ -105,7 +106,7 @@ static void dump_buffer(struct seq_file *file, const char *name, const struct ds
 	if (buffer->base)
 		dump_line(file, "  %s index=%lld threshold=%lld maximum=%lld", name,
 			  ds_buffer_fill(buffer), buffer->threshold - buffer->base,
-			  buffer->maximum - buffer->base);
+			  ds_buffer_size(buffer));
 }
 
 static void dump_cpu(struct seq_file *file, const struct dsd_cpu *cpu)
@@ -118,13 +119,16 @@ static void dump_cpu(struct seq_file *file, const struct dsd_cpu *cpu)
 			  "bts_index=%lld",
 			  cpu->info.cpu, halt->reason, halt->generation, halt->groups,
 			  halt->pebs_fill, halt->bts_fill);
-	if (!READ_ONCE(cpu->owned))
+	if (!READ_ONCE(cpu->nr_links))
 		return;
 	dump_line(file,
 		  "pmu cpu=%u generation=%u model=%#x format=%u counters=%#llx pebs_enable=%#llx "
-		  "groups=%#llx debugctl=%#llx turns=%u",
+		  "groups=%#llx debugctl=%#llx turns=%u%s",
 		  cpu->info.cpu, cpu->generation, cpu->info.model, cpu->info.pebs_format,
-		  cpu->counters, cpu->pebs_enable, cpu->groups, cpu->debugctl, cpu->nr_turns);
+		  cpu->counters, cpu->pebs_enable, cpu->groups, cpu->debugctl, cpu->nr_turns,
+		  cpu->owned	  ? ""
+		  : cpu->in_guest ? " guest"
+				  : " throttled");
 	dump_buffer(file, "pebs", &cpu->ds.pebs);
 	dump_buffer(file, "bts", &cpu->ds.bts);
 }
@@ -136,7 +140,7 @@ static int dump_show(struct seq_file *file, void *unused)
 	unsigned int cpu;
 
 	mutex_lock(&dsd_lock);
-	dump_line(file, "driver abi=%u hardware=%s", DSD_ABI_VERSION, dsd_hw->name);
+	dump_line(file, "driver abi=%u%s", DSD_ABI_VERSION, dsd_kvm_is_hooked() ? " kvm" : "");
 	list_for_each_entry(session, &dsd_sessions, node)
 		dump_session(file, session);
 	for_each_possible_cpu(cpu)

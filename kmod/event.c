@@ -5,10 +5,7 @@
  */
 #include "dsd.h"
 
-#define ON(name) BIT(DSD_ABI_CORE_##name)
 #define SNB_TO_SKL (ON(SANDY_BRIDGE) | ON(HASWELL) | ON(SKYLAKE))
-#define COVES (ON(GOLDEN_COVE) | ON(REDWOOD_COVE) | ON(LION_COVE))
-#define MONTS (ON(GRACEMONT) | ON(CRESTMONT) | ON(SKYMONT))
 #define BASELINE (ON(ICE_LAKE) | COVES | MONTS)
 
 #define EXACT 0xffffffff
@@ -18,6 +15,8 @@
 #define EVENT_INSTRUCTIONS 0x00c0
 #define EVENT_DISTRIBUTED 0x01c0
 #define EVENT_FIXED0 0x0100
+#define EVENT_BRANCHES 0x00c4 /* and 0x00c5, the mispredicted ones */
+#define UMASK_ALL_BRANCHES_PEBS 0x0400
 #define EVENT_LOAD_LATENCY_AUX 0x8203
 #define LDLAT_MIN 3
 #define KERNEL_PERIOD_TIMES_BYTES BIT_ULL(21)
@@ -49,10 +48,14 @@ static const struct event_rule {
 	{ ON(ICE_LAKE), 0x01cd, EXACT, 0xff, DSD_KIND_LOAD_LATENCY },
 	{ ON(ICE_LAKE), EVENT_DISTRIBUTED, EXACT, DSD_FIXED0 },
 	{ ON(LION_COVE), 0x01cd, EXACT, 0x3fc, DSD_KIND_LOAD_LATENCY },
-	{ ON(LION_COVE), 0x02cd, EXACT, 0x3 },
+	{ ON(PANTHER_COVE), 0x01cd, EXACT, 0xfc, DSD_KIND_LOAD_LATENCY },
+	{ ON(LION_COVE) | ON(PANTHER_COVE), 0x02cd, EXACT, 0x3 },
 	{ COVES, 0x01cd, EXACT, 0xfe, DSD_KIND_LOAD_LATENCY },
 	{ COVES, 0x02cd, EXACT, 0x1 },
 	{ COVES, 0xc0, ANY_UMASK, 0xfe },
+	{ ON(DARKMONT) | ON(ARCTIC_WOLF), 0x05d0, EXACT, 0xff, DSD_KIND_LOAD_LATENCY },
+	{ ON(ARCTIC_WOLF), 0x21d3, EXACT, 0x1 },
+	{ ON(ARCTIC_WOLF), 0x22d3, EXACT, 0x1 },
 	{ MONTS, 0x05d0, EXACT, 0x3, DSD_KIND_LOAD_LATENCY },
 	{ MONTS, 0x06d0, EXACT, 0x3f },
 	{ MONTS, 0xd0, ANY_UMASK & ~0x3, ANY_GP },
@@ -81,16 +84,37 @@ static const struct event_rule *event_rule(const struct dsd_cpu_info *info, u64 
 /* The counters that exist, can do PEBS, and have a reset slot. */
 static u64 event_usable_counters(const struct dsd_cpu_info *info)
 {
+	struct dsd_cpuid arch = dsd_cpuid(0x23, 5);
+
+	if (info->pebs_format == PEBS_ARCHITECTURAL)
+		return info->counters & ((arch.eax & ANY_GP) | (arch.ecx & 1 ? DSD_FIXED0 : 0));
 	/* The microcode's workaround for TSX corrupts counter 3. */
-	if (info->core == DSD_ABI_CORE_SKYLAKE && dsd_hw->cpuid(7, 0).edx & BIT(13))
+	if (info->core == DSD_ABI_CORE_SKYLAKE && dsd_cpuid(7, 0).edx & BIT(13))
 		return info->counters & 0x7;
 	if (info->pebs_format < PEBS_ADAPTIVE)
 		return info->counters & 0xf;
+	if (!(info->capabilities & DSD_CAP_BASELINE))
+		return info->counters & 0xff;
 	return info->counters & (DSD_FIXED0 | (info->pebs_format == 4 ? 0xff : ANY_GP));
+}
+
+/* Without the baseline bit, as in a KVM guest, records are basic and there is no load latency. */
+static bool event_fields_exist(const struct dsd_event *event, const struct dsd_cpu_info *info)
+{
+	u64 groups = dsd_event_groups(event);
+
+	if (info->pebs_format == PEBS_ARCHITECTURAL)
+		return !(arch_groups(groups) & ~((u64)dsd_cpuid(0x23, 4).ebx << 32));
+	return info->pebs_format < PEBS_ADAPTIVE || info->capabilities & DSD_CAP_BASELINE ||
+	       (!groups && event->kind != DSD_KIND_LOAD_LATENCY);
 }
 
 static u64 event_even_counters(const struct dsd_cpu_info *info)
 {
+	struct dsd_cpuid arch = dsd_cpuid(0x23, 5);
+
+	if (info->pebs_format == PEBS_ARCHITECTURAL)
+		return arch.ebx | (u64)arch.edx << DSD_COUNTER_FIXED;
 	switch (info->core) {
 	case DSD_ABI_CORE_GOLDEN_COVE:
 	case DSD_ABI_CORE_REDWOOD_COVE:
@@ -139,6 +163,9 @@ static u32 link_plan_event(struct dsd_link *link, const struct dsd_cpu_info *inf
 	even = config->flags & DSD_EVENT_EVEN;
 	if (even && config->config == EVENT_INSTRUCTIONS && BIT(info->core) & BASELINE)
 		config->config = EVENT_FIXED0;
+	/* On these cores the architectural codes count, but make no records. */
+	if ((config->config & ~1ULL) == EVENT_BRANCHES && BIT(info->core) & SNB_TO_SKL)
+		config->config |= UMASK_ALL_BRANCHES_PEBS;
 
 	rule = event_rule(info, config->config);
 	if (!rule)
@@ -147,7 +174,7 @@ static u32 link_plan_event(struct dsd_link *link, const struct dsd_cpu_info *inf
 	event->allowed = rule->counters & event_usable_counters(info);
 	if (even)
 		event->allowed &= event_even_counters(info);
-	if (!event->allowed)
+	if (!event->allowed || !event_fields_exist(event, info))
 		return DSD_REFUSAL_EVENT;
 	if (!event_period_fits(config, info, session->pebs_bytes))
 		return DSD_REFUSAL_PERIOD;

@@ -20,9 +20,12 @@ static int __init dsd_init(void)
 	err = dsd_task_init();
 	if (err)
 		goto undo_pmu;
-	err = dsd_sessions_init();
+	err = dsd_guest_init();
 	if (err)
 		goto undo_task;
+	err = dsd_sessions_init();
+	if (err)
+		goto undo_guest;
 	err = dsd_device_init();
 	if (err)
 		goto undo_sessions;
@@ -31,6 +34,8 @@ static int __init dsd_init(void)
 
 undo_sessions:
 	dsd_sessions_cleanup();
+undo_guest:
+	dsd_guest_cleanup();
 undo_task:
 	dsd_task_cleanup();
 undo_pmu:
@@ -49,6 +54,7 @@ static void __exit dsd_exit(void)
 	dsd_device_cleanup();
 	dsd_dump_cleanup();
 	dsd_sessions_cleanup();
+	dsd_guest_cleanup();
 	dsd_task_cleanup();
 	dsd_pmu_cleanup();
 	free_percpu(dsd_cpus);

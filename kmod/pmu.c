@@ -1,50 +1,52 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 /*
- * One CPU's PMU: start, quiesce, drain, reprogram, stop, and the interrupt.
+ * One CPU's sampling: pause, drain, reprogram, resume, and the interrupt.
  *
- * - Indices, counters, selects and the record layout change only while the hardware is quiet.
  * - The buffers are drained before anything that describes their records changes.
- * - Outside dsd_pmu_enter() and dsd_pmu_exit(), an owned PMU is running.
+ * - What describes the hardware's program changes only while the PMU is not owned.
+ * - Outside dsd_pmu_enter() and dsd_pmu_exit(), an owned PMU is running. A CPU that has links owns
+ *   its PMU, except while it is throttled or its task runs a guest.
  */
 #include "dsd.h"
 
 #include <linux/timekeeping.h>
-#include <asm/msr.h>
 #include <asm/nmi.h>
 
-/* Events that a healthy counter may count between its overflow and its record. */
-#define PMU_MAX_SKID 1024
+/*
+ * Records may take half of a CPU's time, and THROTTLE_BURST_NS more. Each costs the time of its
+ * drain, and the microcode's time, which cannot be measured. A drain that takes longer than
+ * DRAIN_MAX_NS a record was held up by firmware or a hypervisor, and is not charged for that.
+ */
+#define THROTTLE_BURST_NS (50 * NSEC_PER_MSEC)
+#define PEBS_RECORD_NS 250
+#define DRAIN_MAX_NS (20 * NSEC_PER_USEC)
 
-static struct dsd_stamp pmu_stamp(void)
+/* BTS goes on until the NMI's handler stops it. This is the room that Linux leaves for that. */
+#define BTS_HEADROOM 170
+
+static struct dsd_stamp pmu_stamp(u64 earliest)
 {
-	return (struct dsd_stamp){ .tsc = rdtsc_ordered(), .time = ktime_get_mono_fast_ns() };
+	/* The fast clock may step back a little when an NMI meets a timekeeping update. */
+	return (struct dsd_stamp){ rdtsc_ordered(), max(ktime_get_mono_fast_ns(), earliest) };
 }
 
-/* The other bits of DEBUGCTL belong to the rest of the kernel. */
-static void pmu_set_bts(u64 bits)
+static const struct dsd_turn *pmu_turn(const struct dsd_cpu *cpu)
 {
-	dsd_hw->write_msr(REG_DEBUGCTL,
-			  (dsd_hw->read_msr(REG_DEBUGCTL) & ~DEBUGCTL_BTS_BITS) | bits);
+	return &cpu->turns[cpu->nr_turns - 1];
 }
 
-static bool pmu_threshold_reached(const struct dsd_cpu *cpu)
+/* An NMI leaves a PMU alone that is not owned, so it never sees one that is half programmed. */
+static void pmu_set_owned(struct dsd_cpu *cpu, bool owned)
 {
-	/* BTS has no status bit. */
-	return dsd_hw->read_msr(REG_STATUS) & STATUS_PEBS ||
-	       (cpu->debugctl && READ_ONCE(cpu->ds.bts.index) >= cpu->ds.bts.threshold);
-}
-
-static void pmu_quiesce(struct dsd_cpu *cpu)
-{
-	dsd_hw->write_msr(REG_GLOBAL_CTRL, 0);
-	if (cpu->debugctl)
-		pmu_set_bts(0);
-	if (cpu->pebs_enable) {
-		dsd_hw->write_msr(REG_PEBS_ENABLE, 0);
-		/* A record may still be on its way. One more MSR write gives it time to land. */
-		dsd_hw->write_msr(REG_GLOBAL_CTRL, 0);
-	}
-	cpu->paused = pmu_stamp();
+	if (owned == cpu->owned)
+		return;
+	if (owned)
+		dsd_hw_take(cpu);
+	barrier();
+	WRITE_ONCE(cpu->owned, owned);
+	barrier();
+	if (!owned)
+		dsd_hw_give_back(cpu);
 }
 
 static void pmu_announce(struct dsd_cpu *cpu, struct dsd_link *link)
@@ -63,31 +65,20 @@ static void pmu_announce(struct dsd_cpu *cpu, struct dsd_link *link)
 		};
 }
 
-static void pmu_enable(struct dsd_cpu *cpu)
-{
-	/* Haswell and the P-cores after it repeat an NMI if it is unmasked before they count. */
-	bool unmask_last =
-		cpu->info.core >= DSD_ABI_CORE_HASWELL && cpu->info.core <= DSD_ABI_CORE_LION_COVE;
-
-	if (!unmask_last)
-		dsd_hw->write_lvtpc(LVTPC_NMI);
-	if (cpu->pebs_enable)
-		dsd_hw->write_msr(REG_PEBS_ENABLE, cpu->pebs_enable);
-	dsd_hw->write_msr(REG_GLOBAL_CTRL, cpu->counters);
-	if (unmask_last)
-		dsd_hw->write_lvtpc(LVTPC_NMI);
-	if (cpu->debugctl)
-		pmu_set_bts(cpu->debugctl);
-}
-
 static void pmu_resume(struct dsd_cpu *cpu)
 {
+	u64 last = cpu->resumed.time;
 	struct dsd_link *link;
 	unsigned int i;
 
-	cpu->resumed = pmu_stamp();
-	/* The fast clock may step back a little when an NMI meets a timekeeping update. */
-	cpu->resumed.time = max(cpu->resumed.time, cpu->paused.time);
+	cpu->resumed = pmu_stamp(cpu->paused.time);
+	cpu->credit_ns =
+		min_t(s64, cpu->credit_ns + (cpu->resumed.time - last) / 2, THROTTLE_BURST_NS);
+	cpu->in_guest = pmu_turn(cpu)->guest;
+	pmu_set_owned(cpu, !cpu->in_guest && cpu->credit_ns >= 0);
+	if (cpu->credit_ns < 0)
+		irq_work_queue(&cpu->throttled);
+
 	dsd_turns_reset(cpu);
 	dsd_for_each_link(cpu, link, i) {
 		if (link->ring.own.state == DSD_RING_RUNNING)
@@ -97,67 +88,8 @@ static void pmu_resume(struct dsd_cpu *cpu)
 			pmu_announce(cpu, link);
 		dsd_link_commit(link);
 	}
-	pmu_enable(cpu);
-}
-
-static unsigned int pmu_counter_width(const struct dsd_cpu *cpu, unsigned int counter)
-{
-	return counter == DSD_COUNTER_FIXED ? cpu->info.fixed_width : cpu->info.counter_width;
-}
-
-static void pmu_load_counter(struct dsd_cpu *cpu, const struct dsd_event *event)
-{
-	bool fixed = event->counter == DSD_COUNTER_FIXED;
-	unsigned int width = pmu_counter_width(cpu, event->counter);
-	u64 start = -(u64)event->config.period & GENMASK_ULL(width - 1, 0);
-
-	cpu->ds.reset[fixed ? DS_FIXED_RESET(cpu->info.pebs_format) : event->counter] = start;
-	dsd_hw->write_msr(dsd_counter_msr(&cpu->info, event->counter), start);
-	dsd_hw->write_msr(REG_STATUS_RESET, BIT_ULL(event->counter));
-}
-
-/* The interrupt bit stays clear: it is the buffer's threshold that interrupts. */
-static void pmu_select(struct dsd_cpu *cpu, const struct dsd_event *event, bool on)
-{
-	bool adaptive = cpu->info.pebs_format >= PEBS_ADAPTIVE && dsd_event_groups(event);
-	bool user = event->config.flags & DSD_EVENT_USER;
-	bool kernel = event->config.flags & DSD_EVENT_KERNEL;
-	u32 msr;
-	u64 value;
-
-	if (event->counter == DSD_COUNTER_FIXED) {
-		msr = REG_FIXED_CTRL;
-		value = (user ? FIXED0_USER : 0) | (kernel ? FIXED0_KERNEL : 0) |
-			(adaptive ? FIXED0_ADAPTIVE : 0);
-	} else {
-		msr = dsd_select_msr(&cpu->info, event->counter);
-		value = event->config.config | SELECT_ENABLE | (user ? SELECT_USER : 0) |
-			(kernel ? SELECT_KERNEL : 0) | (adaptive ? SELECT_ADAPTIVE : 0);
-	}
-	dsd_hw->write_msr(msr, on ? value : 0);
-}
-
-/* Errata AAK100, AAP53 and BD53: a new event may miscount unless these have run just before. */
-static void pmu_prime_nehalem(struct dsd_cpu *cpu)
-{
-	static const u8 primers[] = { 0xb5, 0xd2, 0xb1, 0xb1 };
-	unsigned int i;
-
-	for (i = 0; i < ARRAY_SIZE(primers); i++) {
-		dsd_hw->write_msr(REG_SELECT + i,
-				  primers[i] | SELECT_USER | SELECT_KERNEL | SELECT_ENABLE);
-		dsd_hw->write_msr(REG_COUNTER + i, 0);
-	}
-	dsd_hw->write_msr(REG_GLOBAL_CTRL, BIT_ULL(ARRAY_SIZE(primers)) - 1);
-	dsd_hw->write_msr(REG_GLOBAL_CTRL, 0);
-	for (i = 0; i < ARRAY_SIZE(primers); i++) {
-		if (cpu->events[i]) {
-			pmu_load_counter(cpu, cpu->events[i]);
-			pmu_select(cpu, cpu->events[i], true);
-		} else {
-			dsd_hw->write_msr(REG_SELECT + i, 0);
-		}
-	}
+	if (cpu->owned)
+		dsd_hw_run(cpu, pmu_turn(cpu)->tracers);
 }
 
 static void pmu_attach(struct dsd_cpu *cpu, struct dsd_link *link)
@@ -169,12 +101,10 @@ static void pmu_attach(struct dsd_cpu *cpu, struct dsd_link *link)
 	WRITE_ONCE(cpu->links[link->slot], link);
 	for (event = link->events; event < link->events + link->nr_events; event++) {
 		cpu->events[event->counter] = event;
-		pmu_load_counter(cpu, event);
-		pmu_select(cpu, event, true);
+		event->events_left = 0;
 	}
 	cpu->counters |= link->counters;
-	if (link->nr_events && cpu->info.core == DSD_ABI_CORE_NEHALEM)
-		pmu_prime_nehalem(cpu);
+	cpu->nr_links++;
 }
 
 static void pmu_detach(struct dsd_cpu *cpu, struct dsd_link *link, enum dsd_ring_state state,
@@ -182,56 +112,13 @@ static void pmu_detach(struct dsd_cpu *cpu, struct dsd_link *link, enum dsd_ring
 {
 	struct dsd_event *event;
 
-	for (event = link->events; event < link->events + link->nr_events; event++) {
-		pmu_select(cpu, event, false);
+	for (event = link->events; event < link->events + link->nr_events; event++)
 		cpu->events[event->counter] = NULL;
-	}
-	dsd_hw->write_msr(REG_STATUS_RESET, link->counters);
 	cpu->counters &= ~link->counters;
+	cpu->nr_links--;
 	WRITE_ONCE(cpu->links[link->slot], NULL);
 	dsd_ring_set_state(&link->ring, state, reason, cpu->paused.time);
 	dsd_link_commit(link);
-}
-
-static bool pmu_has_data_cfg(const struct dsd_cpu *cpu)
-{
-	return !cpu->info.pebs_refusal && cpu->info.pebs_format >= PEBS_ADAPTIVE;
-}
-
-static void pmu_take(struct dsd_cpu *cpu, const struct dsd_cpu_info *info)
-{
-	cpu->info = *info;
-	cpu->saved_global_ctrl = dsd_hw->read_msr(REG_GLOBAL_CTRL);
-	cpu->saved_ds_area = dsd_hw->read_msr(REG_DS_AREA);
-	cpu->saved_lvtpc = dsd_hw->read_lvtpc();
-	if (pmu_has_data_cfg(cpu))
-		cpu->saved_data_cfg = dsd_hw->read_msr(REG_DATA_CFG);
-	dsd_hw->write_msr(REG_GLOBAL_CTRL, 0);
-	memset(&cpu->ds, 0, sizeof(cpu->ds));
-	dsd_hw->write_msr(REG_DS_AREA, (unsigned long)&cpu->ds);
-	dsd_hw->write_msr(REG_STATUS_RESET, STATUS_PEBS);
-	dsd_hw->write_lvtpc(LVTPC_NMI);
-	WRITE_ONCE(cpu->owned, true);
-}
-
-static bool pmu_area_is_ours(const struct dsd_cpu *cpu)
-{
-	return dsd_hw->read_msr(REG_DS_AREA) == (unsigned long)&cpu->ds;
-}
-
-/* The hardware is quiet and every select is clear. */
-static void pmu_give_back(struct dsd_cpu *cpu)
-{
-	/* perf remembers what it last wrote here, and does not write the same value again. */
-	if (pmu_has_data_cfg(cpu) && dsd_hw->read_msr(REG_DATA_CFG) == cpu->groups)
-		dsd_hw->write_msr(REG_DATA_CFG, cpu->saved_data_cfg);
-	if (pmu_area_is_ours(cpu))
-		dsd_hw->write_msr(REG_DS_AREA, cpu->saved_ds_area);
-	WRITE_ONCE(cpu->owned, false);
-	dsd_hw->write_lvtpc(cpu->saved_lvtpc);
-	dsd_hw->write_msr(REG_GLOBAL_CTRL, cpu->saved_global_ctrl);
-	cpu->pebs_counters = cpu->pebs_enable = cpu->groups = cpu->debugctl = 0;
-	cpu->ldlat = 0;
 }
 
 static void pmu_halt(struct dsd_cpu *cpu, const struct dsd_drain_result *last, u32 reason)
@@ -241,65 +128,75 @@ static void pmu_halt(struct dsd_cpu *cpu, const struct dsd_drain_result *last, u
 
 	cpu->halt = (struct dsd_halt){ reason, cpu->generation, cpu->groups, last->pebs_fill,
 				       last->bts_fill };
+	pmu_set_owned(cpu, false);
 	dsd_for_each_link(cpu, link, i) {
 		if (reason != DSD_REFUSAL_CORRUPT)
 			dsd_ring_lose_unknown(&link->ring); /* records may have gone elsewhere */
 		pmu_detach(cpu, link, DSD_RING_HALTED, reason);
 	}
-	pmu_give_back(cpu);
 	dsd_dump_soon();
 }
 
-/*
- * A counter that overflows without a record is not reloaded, and would never overflow again. A
- * full buffer does that, and so does perf's NMI handler if it starts the counters in a pause.
- */
-static void pmu_revive_counters(struct dsd_cpu *cpu, bool all)
+static void pmu_charge(struct dsd_cpu *cpu, u64 records, u64 hardware_ns)
 {
-	const struct dsd_event *event;
-	unsigned int counter;
-	u64 rest, count;
+	u64 drain_ns = pmu_stamp(cpu->paused.time).time - cpu->paused.time;
 
-	dsd_for_each_counter(counter, cpu->pebs_counters, rest) {
-		event = cpu->events[counter];
-		if (!all) {
-			count = dsd_hw->read_msr(dsd_counter_msr(&cpu->info, counter));
-			if (count <= event->config.period + PMU_MAX_SKID ||
-			    count >> (pmu_counter_width(cpu, counter) - 1))
-				continue;
-			dsd_ring_lose_unknown(&event->link->ring);
-		}
-		pmu_load_counter(cpu, event);
+	cpu->credit_ns -= hardware_ns + min(drain_ns, records * DRAIN_MAX_NS);
+}
+
+/* Empties the quiet hardware's buffers, and halts if anything is amiss. */
+static void pmu_collect(struct dsd_cpu *cpu)
+{
+	struct dsd_drain_result result = {};
+	u64 records, revived, rest;
+	unsigned int counter;
+
+	records = dsd_drain_pebs(cpu, &result);
+	/* A trace of user code slows only that code down, and is of no use with holes in it. */
+	if (cpu->debugctl & DEBUGCTL_SKIP_KERNEL) {
+		pmu_charge(cpu, records, records * PEBS_RECORD_NS);
+		dsd_drain_bts(cpu, &result);
+	} else {
+		pmu_charge(cpu, records + dsd_drain_bts(cpu, &result), records * PEBS_RECORD_NS);
+	}
+	dsd_hw_acknowledge(cpu);
+
+	if (result.corrupt) {
+		pmu_halt(cpu, &result, DSD_REFUSAL_CORRUPT);
+	} else if (!dsd_hw_is_ours(cpu)) {
+		pmu_halt(cpu, &result, DSD_REFUSAL_FOREIGN_USER);
+	} else if (dsd_guests_are_unseen()) {
+		pmu_halt(cpu, &result, DSD_REFUSAL_VMX);
+	} else {
+		/* A full buffer skips the reloads too, and has been told as a loss already. */
+		revived = dsd_hw_revive_counters(cpu, result.pebs_full);
+		dsd_for_each_counter(counter, result.pebs_full ? 0 : revived, rest)
+			dsd_ring_lose_unknown(&cpu->events[counter]->link->ring);
 	}
 }
 
 /* Stops the hardware and empties its buffers. False if that ended in a halt. */
 static bool pmu_pause(struct dsd_cpu *cpu, bool interrupt)
 {
-	struct dsd_drain_result result;
 	struct dsd_link *link;
 	unsigned int i;
 
-	pmu_quiesce(cpu);
-	cpu->paused.time = max(cpu->paused.time, cpu->resumed.time);
-	if (!interrupt && pmu_threshold_reached(cpu))
-		WRITE_ONCE(cpu->pmi_owed, true);
+	if (cpu->owned) {
+		dsd_hw_quiesce(cpu);
+		if (!interrupt && dsd_hw_threshold_reached(cpu))
+			WRITE_ONCE(cpu->pmi_owed, true);
+	}
+	cpu->paused = pmu_stamp(cpu->resumed.time);
 	dsd_for_each_link(cpu, link, i) {
 		link->paused_at = cpu->paused.time;
 		link->ring.own.interrupts += interrupt;
+		dsd_ring_begin(&link->ring, cpu->resumed, cpu->paused);
+		if (!cpu->owned)
+			dsd_ring_unsampled(&link->ring, cpu->in_guest);
 	}
-	result = dsd_drain(cpu);
-	dsd_hw->write_msr(REG_STATUS_RESET, STATUS_PEBS);
-
-	if (result.corrupt)
-		pmu_halt(cpu, &result, DSD_REFUSAL_CORRUPT);
-	else if (!pmu_area_is_ours(cpu))
-		pmu_halt(cpu, &result, DSD_REFUSAL_FOREIGN_USER);
-	else if (dsd_hw->read_cr4() & X86_CR4_VMXE)
-		pmu_halt(cpu, &result, DSD_REFUSAL_VMX);
-	else
-		pmu_revive_counters(cpu, result.pebs_full);
-	return cpu->owned;
+	if (cpu->owned)
+		pmu_collect(cpu);
+	return cpu->nr_links;
 }
 
 /*
@@ -319,10 +216,10 @@ static void pmu_lay_out(struct ds_buffer *buffer, void *base, u32 bytes, u32 rec
 static void pmu_unite_events(struct dsd_cpu *cpu)
 {
 	const struct dsd_event *event;
-	u64 groups = 0, extra = 0, rest;
+	u64 extra = 0, rest;
 	unsigned int counter;
 
-	cpu->pebs_counters = 0;
+	cpu->pebs_counters = cpu->groups = 0;
 	cpu->ldlat = 0;
 	dsd_for_each_counter(counter, cpu->counters, rest) {
 		event = cpu->events[counter];
@@ -330,7 +227,7 @@ static void pmu_unite_events(struct dsd_cpu *cpu)
 			continue;
 		cpu->pebs_counters |= BIT_ULL(counter);
 		cpu->ldlat = cpu->ldlat ?: event->config.ldlat;
-		groups |= dsd_event_groups(event);
+		cpu->groups |= dsd_event_groups(event);
 		/* From format 4 on, these bits belong to the fixed counters. */
 		if (event->kind == DSD_KIND_LOAD_LATENCY && cpu->info.pebs_format < PEBS_ADAPTIVE)
 			extra |= PEBS_ENABLE_LDLAT(counter);
@@ -338,13 +235,6 @@ static void pmu_unite_events(struct dsd_cpu *cpu)
 			extra |= PEBS_ENABLE_PRECISE_STORE;
 	}
 	cpu->pebs_enable = cpu->pebs_counters | extra;
-
-	if (pmu_has_data_cfg(cpu)) {
-		cpu->groups = groups;
-		dsd_hw->write_msr(REG_DATA_CFG, groups);
-	}
-	if (cpu->ldlat)
-		dsd_hw->write_msr(REG_LDLAT, cpu->ldlat);
 }
 
 static void pmu_unite_buffers(struct dsd_cpu *cpu)
@@ -373,7 +263,10 @@ static void pmu_unite_buffers(struct dsd_cpu *cpu)
 	pmu_lay_out(&cpu->ds.pebs, cpu->pebs, pebs_bytes,
 		    pebs_record_bytes(cpu->info.pebs_format, cpu->groups),
 		    hweight64(cpu->pebs_counters) + 2);
-	pmu_lay_out(&cpu->ds.bts, cpu->bts, bts_bytes, BTS_BYTES, 0);
+	/* Architectural PEBS fills all its pages, whatever the size of a record. */
+	if (cpu->info.pebs_format == PEBS_ARCHITECTURAL)
+		cpu->ds.pebs.maximum = cpu->ds.pebs.base + pebs_bytes;
+	pmu_lay_out(&cpu->ds.bts, cpu->bts, bts_bytes, BTS_BYTES, BTS_HEADROOM);
 	cpu->debugctl = 0;
 	if (cpu->bts)
 		cpu->debugctl = DEBUGCTL_TRACE | DEBUGCTL_INTERRUPT |
@@ -381,7 +274,7 @@ static void pmu_unite_buffers(struct dsd_cpu *cpu)
 				(flags & DSD_SESSION_BTS_KERNEL ? 0 : DEBUGCTL_SKIP_KERNEL);
 }
 
-/* Resumes the quiet, drained hardware under a new generation, for the links that it has now. */
+/* Resumes under a new generation, for the links that the CPU has now. */
 static void pmu_reprogram(struct dsd_cpu *cpu)
 {
 	pmu_unite_events(cpu);
@@ -394,13 +287,15 @@ static void pmu_reprogram(struct dsd_cpu *cpu)
 
 void dsd_pmu_join(struct dsd_cpu *cpu, struct dsd_link *link, const struct dsd_cpu_info *info)
 {
-	if (!cpu->owned) {
-		pmu_take(cpu, info);
+	if (!cpu->nr_links) {
+		cpu->info = *info;
+		dsd_hw_save(cpu);
 	} else if (!pmu_pause(cpu, false)) {
 		dsd_ring_set_state(&link->ring, DSD_RING_HALTED, cpu->halt.reason,
 				   cpu->paused.time);
 		return;
 	}
+	pmu_set_owned(cpu, false);
 	pmu_attach(cpu, link);
 	pmu_reprogram(cpu);
 }
@@ -409,22 +304,39 @@ void dsd_pmu_leave(struct dsd_cpu *cpu, struct dsd_link *link, enum dsd_ring_sta
 {
 	if (!pmu_pause(cpu, false))
 		return;
+	pmu_set_owned(cpu, false);
 	pmu_detach(cpu, link, state, DSD_REFUSAL_NONE);
-	if (memchr_inv(cpu->links, 0, sizeof(cpu->links)))
+	if (cpu->nr_links)
 		pmu_reprogram(cpu);
-	else
-		pmu_give_back(cpu);
 }
 
 static void pmu_drain(struct dsd_cpu *cpu, bool interrupt)
 {
-	if (cpu->owned && pmu_pause(cpu, interrupt))
+	if (cpu->nr_links && pmu_pause(cpu, interrupt))
 		pmu_resume(cpu);
 }
 
 void dsd_pmu_drain(struct dsd_cpu *cpu)
 {
 	pmu_drain(cpu, false);
+}
+
+void dsd_pmu_switch(struct dsd_cpu *cpu, struct task_struct *task)
+{
+	bool traced;
+
+	/* A drain empties the log, and halts the CPU if the next task may enter a guest unseen. */
+	if (cpu->nr_turns == DSD_MAX_TURNS || dsd_guests_are_unseen())
+		dsd_pmu_drain(cpu);
+	if (!cpu->nr_links)
+		return;
+
+	traced = pmu_turn(cpu)->tracers;
+	dsd_turns_add(cpu, task);
+	if (pmu_turn(cpu)->guest != cpu->in_guest)
+		dsd_pmu_drain(cpu);
+	else if (cpu->owned && traced != !!pmu_turn(cpu)->tracers)
+		dsd_hw_trace(cpu, !traced);
 }
 
 /* Only this CPU's NMIs can come between, so compiler barriers are enough. */
@@ -450,8 +362,8 @@ void dsd_pmu_exit(struct dsd_cpu *cpu)
 
 /*
  * Runs on every NMI, ahead of perf's handler. Intel PT wakes that one without a reservation, and
- * it oopses if it sees STATUS_PEBS. Kernel events go on counting in an NMI, so whoever's this is,
- * it leaves the buffer empty or the counters stopped.
+ * it oopses if it sees the PEBS threshold. Kernel events and branches go on in an NMI, so
+ * whoever's this is, it leaves the buffers empty or the hardware stopped.
  */
 static int pmu_nmi(unsigned int type, struct pt_regs *regs)
 {
@@ -463,14 +375,14 @@ static int pmu_nmi(unsigned int type, struct pt_regs *regs)
 		return owed;
 
 	if (busy)
-		dsd_hw->write_msr(REG_GLOBAL_CTRL, 0);
+		dsd_hw_freeze(cpu);
 	/* Delivery masks the vector. Unmasked, this is another's NMI, and ours may yet come. */
-	delivered = dsd_hw->read_lvtpc() & LVTPC_MASKED;
-	due = delivered || pmu_threshold_reached(cpu);
+	delivered = dsd_hw_is_masked();
+	due = delivered || dsd_hw_threshold_reached(cpu);
 	cpu->pmi_owed = due && !delivered;
 
 	if (busy) {
-		dsd_hw->write_msr(REG_STATUS_RESET, STATUS_PEBS);
+		dsd_hw_acknowledge(cpu);
 		WRITE_ONCE(cpu->deferred, true);
 	} else {
 		pmu_drain(cpu, due);
@@ -479,12 +391,49 @@ static int pmu_nmi(unsigned int type, struct pt_regs *regs)
 	return due ? 1 + delivered : owed;
 }
 
+/* Sampling goes on only when the CPU has had the time to run a task. */
+static void pmu_unthrottle(struct work_struct *work)
+{
+	struct dsd_cpu *cpu;
+	unsigned long flags;
+
+	local_irq_save(flags);
+	cpu = this_cpu_ptr(dsd_cpus);
+	dsd_pmu_enter(cpu);
+	dsd_pmu_drain(cpu);
+	dsd_pmu_exit(cpu);
+	local_irq_restore(flags);
+}
+
+static void pmu_throttled(struct irq_work *work)
+{
+	struct dsd_cpu *cpu = container_of(work, struct dsd_cpu, throttled);
+	s64 debt_ns = max_t(s64, -READ_ONCE(cpu->credit_ns), 0);
+
+	schedule_delayed_work_on(cpu->info.cpu, &cpu->unthrottle,
+				 nsecs_to_jiffies(2 * debt_ns) + 1);
+}
+
 int dsd_pmu_init(void)
 {
+	struct dsd_cpu *cpu;
+	unsigned int i;
+
+	for_each_possible_cpu(i) {
+		cpu = per_cpu_ptr(dsd_cpus, i);
+		init_irq_work(&cpu->throttled, pmu_throttled);
+		INIT_DELAYED_WORK(&cpu->unthrottle, pmu_unthrottle);
+	}
 	return register_nmi_handler(NMI_LOCAL, pmu_nmi, NMI_FLAG_FIRST, "dsd");
 }
 
 void dsd_pmu_cleanup(void)
 {
+	unsigned int i;
+
+	for_each_possible_cpu(i) {
+		irq_work_sync(&per_cpu_ptr(dsd_cpus, i)->throttled);
+		cancel_delayed_work_sync(&per_cpu_ptr(dsd_cpus, i)->unthrottle);
+	}
 	unregister_nmi_handler(NMI_LOCAL, "dsd");
 }

@@ -12,11 +12,15 @@
 
 #include <linux/mm.h>
 #include <linux/slab.h>
+#include <linux/time64.h>
 #include <linux/vmalloc.h>
 
-/* Holds a LOST, a STATE and the largest PROGRAM frame, and the padding before one of them. */
+/* Holds a LOST, an UNSAMPLED, a STATE and the largest PROGRAM frame, and padding before one. */
 #define RING_CHANGE_BYTES 1280
 #define RING_RESERVE (2 * RING_CHANGE_BYTES)
+
+/* A CPU can stop and go on at every context switch, so that time is summed for a while. */
+#define RING_UNSAMPLED_NS (100 * NSEC_PER_MSEC)
 
 static_assert(DSD_RING_DATA == PAGE_SIZE);
 
@@ -116,6 +120,8 @@ static bool ring_catch_up(struct dsd_ring *ring, u32 reserve)
 
 	if (!ring_put(ring, &ring->lost, reserve))
 		return false;
+	if (ring->own.state != DSD_RING_RUNNING || ring->clock.end_time >= ring->unsampled_due)
+		ring_put(ring, &ring->unsampled, reserve);
 	/* The frame that tells the present state goes last. */
 	if (ring->own.state == DSD_RING_RUNNING)
 		return ring_put(ring, &ring->state, reserve) &&
@@ -144,6 +150,20 @@ void dsd_ring_lose_unknown(struct dsd_ring *ring)
 {
 	ring->own.possible++;
 	ring_loss(ring)->possible++;
+}
+
+void dsd_ring_unsampled(struct dsd_ring *ring, bool guest)
+{
+	struct dsd_frame_unsampled *frame = &ring->unsampled;
+	u64 ns = ring->clock.end_time - ring->clock.begin_time;
+
+	if (!frame->frame.size) {
+		*frame = (struct dsd_frame_unsampled){ { DSD_FRAME_UNSAMPLED, sizeof(*frame) } };
+		ring->unsampled_due = ring->clock.begin_time + RING_UNSAMPLED_NS;
+	}
+	frame->time = ring->clock.end_time;
+	*(guest ? &frame->guest_ns : &frame->throttled_ns) += ns;
+	*(guest ? &ring->own.guest_ns : &ring->own.throttled_ns) += ns;
 }
 
 void dsd_ring_begin(struct dsd_ring *ring, struct dsd_stamp begin, struct dsd_stamp end)
@@ -245,6 +265,8 @@ bool dsd_ring_commit(struct dsd_ring *ring)
 	WRITE_ONCE(shared->foreign, own->foreign);
 	WRITE_ONCE(shared->paused_ns, own->paused_ns);
 	WRITE_ONCE(shared->interrupts, own->interrupts);
+	WRITE_ONCE(shared->throttled_ns, own->throttled_ns);
+	WRITE_ONCE(shared->guest_ns, own->guest_ns);
 	WRITE_ONCE(shared->reason, own->reason);
 	WRITE_ONCE(shared->state, own->state);
 

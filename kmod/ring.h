@@ -25,8 +25,10 @@ struct dsd_ring {
 	/* Frames that wait for room. A size of 0 means that none is waiting. */
 	struct dsd_frame_clock clock;
 	struct dsd_frame_lost lost;
+	struct dsd_frame_unsampled unsampled;
 	struct dsd_frame_state state;
 	struct dsd_frame_program *program;
+	u64 unsampled_due; /* when that frame is written at the earliest, while the ring runs */
 };
 
 /* Allocates on the node of @cpu. dsd_ring_free() accepts a zeroed or half-built ring. */
@@ -49,6 +51,9 @@ void *dsd_ring_record(struct dsd_ring *ring, const struct dsd_frame_records *key
 /* Counts a record that cannot be attributed to its event, or a loss of unknown size. */
 void dsd_ring_lose_record(struct dsd_ring *ring);
 void dsd_ring_lose_unknown(struct dsd_ring *ring);
+
+/* The CPU did not sample in the interval of this drain: it ran a @guest, or was throttled. */
+void dsd_ring_unsampled(struct dsd_ring *ring, bool guest);
 
 /* Enters DSD_RING_RUNNING. The caller completes the frame's flags and events. */
 struct dsd_frame_program *dsd_ring_program(struct dsd_ring *ring, u32 generation, u32 nr_events,

@@ -114,7 +114,7 @@ static void link_settle(void *data)
 	dsd_pmu_enter(cpu);
 	wanted = link_wanted_state(link);
 	if (link->ring.own.state == DSD_RING_RUNNING && wanted == DSD_RING_RUNNING) {
-		dsd_turns_add(cpu, current); /* the filter may have grown */
+		dsd_pmu_switch(cpu, current); /* a filter may have grown */
 		dsd_pmu_drain(cpu);
 	} else if (wanted == DSD_RING_RUNNING) {
 		link_admit(&ask);
@@ -183,6 +183,19 @@ static int session_admit(struct dsd_link **links, bool now, struct dsd_refusal *
 	return session_errno(refusal);
 }
 
+static int session_occupy(struct dsd_session *session, struct dsd_refusal *refusal)
+{
+	unsigned int cpu;
+
+	for_each_cpu(cpu, &session_online) {
+		if (session->links[cpu] && !dsd_counters_occupy(cpu)) {
+			*refusal = (struct dsd_refusal){ DSD_REFUSAL_COUNTERS_HELD, cpu, -1 };
+			break;
+		}
+	}
+	return session_errno(refusal);
+}
+
 int dsd_session_start(struct dsd_session *session, struct dsd_refusal *refusal)
 {
 	int err;
@@ -194,7 +207,7 @@ int dsd_session_start(struct dsd_session *session, struct dsd_refusal *refusal)
 		refusal->code = DSD_REFUSAL_COUNTERS_HELD;
 		return session_errno(refusal);
 	}
-	err = session_admit(session->links, true, refusal);
+	err = session_admit(session->links, true, refusal) ?: session_occupy(session, refusal);
 	if (err) {
 		dsd_counters_release();
 		return err;
@@ -214,7 +227,7 @@ void dsd_session_stop(struct dsd_session *session)
 		dsd_counters_release();
 }
 
-static void session_free_links(struct dsd_link **links)
+static void session_free_links(const struct dsd_session *session, struct dsd_link **links)
 {
 	unsigned int cpu;
 
@@ -224,14 +237,29 @@ static void session_free_links(struct dsd_link **links)
 		/* No CPU knows the link now, so nothing can queue its wake-up again. */
 		irq_work_sync(&links[cpu]->wake);
 		dsd_ring_free(&links[cpu]->ring);
-		vfree(links[cpu]->pebs);
+		if (session->contiguous)
+			free_pages((unsigned long)links[cpu]->pebs,
+				   get_order(session->config.pebs_bytes));
+		else
+			vfree(links[cpu]->pebs);
 		vfree(links[cpu]->bts);
 		kfree(links[cpu]);
 	}
 	kfree(links);
 }
 
-/* vmalloc's pages are what the hardware needs: present, dirty, and the same under every CR3. */
+/* vmalloc's pages are what the Debug Store needs: present, dirty, and the same under every CR3. */
+static void *session_new_pebs_buffer(const struct dsd_session *session, int node)
+{
+	struct page *pages;
+
+	if (!session->contiguous)
+		return vzalloc_node(session->config.pebs_bytes + SPARE_BYTES, node);
+	pages = alloc_pages_node(node, GFP_KERNEL | __GFP_ZERO | __GFP_NOWARN | __GFP_RETRY_MAYFAIL,
+				 get_order(session->config.pebs_bytes));
+	return pages ? page_address(pages) : NULL;
+}
+
 static int session_add_link(struct dsd_session *session, struct dsd_link **links, unsigned int cpu)
 {
 	const struct dsd_session_config *config = &session->config;
@@ -244,7 +272,7 @@ static int session_add_link(struct dsd_session *session, struct dsd_link **links
 	link->session = session;
 	init_irq_work(&link->wake, link_wake);
 	if (config->nr_events) {
-		link->pebs = vzalloc_node(config->pebs_bytes + SPARE_BYTES, node);
+		link->pebs = session_new_pebs_buffer(session, node);
 		if (!link->pebs)
 			return -ENOMEM;
 	}
@@ -267,6 +295,7 @@ static bool session_is_affordable(const struct dsd_session_config *config, unsig
 int dsd_session_configure(struct dsd_session *session, struct dsd_session_config *config,
 			  const struct cpumask *cpus)
 {
+	struct dsd_cpu_info first;
 	struct dsd_link **links;
 	unsigned int cpu;
 	int err;
@@ -274,6 +303,11 @@ int dsd_session_configure(struct dsd_session *session, struct dsd_session_config
 	lockdep_assert_held(&dsd_lock);
 	if (session->links)
 		return -EALREADY;
+	/* All cores of a machine have architectural PEBS, or none. */
+	dsd_sessions_probe_first(&first);
+	session->contiguous = first.pebs_format == PEBS_ARCHITECTURAL;
+	if (session->contiguous)
+		config->pebs_bytes = roundup_pow_of_two(config->pebs_bytes);
 	if (!session_is_affordable(config, cpumask_weight(cpus)))
 		return -ENOMEM;
 	links = kcalloc(nr_cpu_ids, sizeof(*links), GFP_KERNEL);
@@ -302,7 +336,7 @@ int dsd_session_configure(struct dsd_session *session, struct dsd_session_config
 	return 0;
 
 free_links:
-	session_free_links(links);
+	session_free_links(session, links);
 	return err;
 }
 
@@ -325,7 +359,8 @@ void dsd_session_cleanup(struct dsd_session *session)
 	dsd_session_stop(session);
 	list_del(&session->node);
 	dsd_filter_free(session->filter);
-	session_free_links(session->links);
+	dsd_filter_free(session->ignored);
+	session_free_links(session, session->links);
 }
 
 static void sessions_probe_here(void *info)
@@ -347,6 +382,12 @@ void dsd_sessions_probe(struct dsd_cpu_info *info)
 		};
 }
 
+void dsd_sessions_probe_first(struct dsd_cpu_info *info)
+{
+	info->cpu = cpumask_first(&session_online);
+	dsd_sessions_probe(info);
+}
+
 /* Runs on @cpu. */
 static int sessions_set_online(unsigned int cpu, bool online)
 {
@@ -357,9 +398,16 @@ static int sessions_set_online(unsigned int cpu, bool online)
 		cpumask_set_cpu(cpu, &session_online);
 	else
 		cpumask_clear_cpu(cpu, &session_online);
-	list_for_each_entry(session, &dsd_sessions, node)
-		if (session->links[cpu])
-			smp_call_function_single(cpu, link_settle, session, true);
+	list_for_each_entry(session, &dsd_sessions, node) {
+		if (!session->links[cpu])
+			continue;
+		if (online && session->started && !dsd_counters_occupy(cpu))
+			link_set_state(session->links[cpu], DSD_RING_HALTED,
+				       DSD_REFUSAL_COUNTERS_HELD);
+		smp_call_function_single(cpu, link_settle, session, true);
+	}
+	if (!online)
+		dsd_counters_vacate(cpu);
 	mutex_unlock(&dsd_lock);
 	return 0;
 }

@@ -9,7 +9,6 @@
 #include <linux/slab.h>
 #include <linux/tracepoint.h>
 #include <trace/events/sched.h>
-#include <asm/msr.h>
 
 struct dsd_filter {
 	struct list_head node;
@@ -46,13 +45,13 @@ void dsd_filter_free(struct dsd_filter *filter)
 int dsd_filter_add(struct dsd_filter *filter, pid_t pid)
 {
 	struct task_struct *task;
+	int added;
 
 	rcu_read_lock();
 	task = pid_task(find_vpid(pid), PIDTYPE_PID);
-	if (task)
-		set_bit(task->tgid, filter->pids);
+	added = task ? !test_and_set_bit(task->tgid, filter->pids) : -ESRCH;
 	rcu_read_unlock();
-	return task ? 0 : -ESRCH;
+	return added;
 }
 
 pid_t dsd_filter_next(const struct dsd_filter *filter, pid_t pid)
@@ -77,56 +76,56 @@ void dsd_turns_reset(struct dsd_cpu *cpu)
 void dsd_turns_add(struct dsd_cpu *cpu, struct task_struct *task)
 {
 	struct dsd_turn turn = { .pid = task->tgid, .tid = task->pid };
+	const struct dsd_filter *filter, *ignored;
 	struct dsd_link *link;
 	unsigned int i;
 
-	if (cpu->nr_turns == DSD_MAX_TURNS)
-		dsd_pmu_drain(cpu);
-	if (!cpu->owned)
-		return;
-
-	dsd_for_each_link(cpu, link, i)
-		if (!link->session->filter || test_bit(turn.pid, link->session->filter->pids))
-			turn.followers |= BIT(i);
+	dsd_for_each_link(cpu, link, i) {
+		filter = link->session->filter;
+		if (filter && !test_bit(turn.pid, filter->pids))
+			continue;
+		turn.followers |= BIT(i);
+		/* Pairs with the release in device_ignore(). */
+		ignored = smp_load_acquire(&link->session->ignored);
+		if (link->bts && !(ignored && test_bit(turn.pid, ignored->pids)))
+			turn.tracers |= BIT(i);
+	}
+	turn.guest = dsd_task_runs_guest(task);
 	/* A counter's status bit is set from its overflow until its record has been written. */
-	if (cpu->pebs_counters && cpu->info.pebs_format < 3)
-		turn.armed = dsd_hw->read_msr(REG_STATUS) & cpu->pebs_counters;
+	if (cpu->owned && cpu->pebs && cpu->info.pebs_format < 3)
+		turn.armed = dsd_read_msr(REG_STATUS) & cpu->pebs_counters;
 	turn.pebs_at = ds_buffer_fill(&cpu->ds.pebs);
 	turn.bts_at = ds_buffer_fill(&cpu->ds.bts);
 	turn.tsc = rdtsc_ordered();
 	cpu->turns[cpu->nr_turns++] = turn;
 }
 
-static void task_note(struct task_struct *task)
+void dsd_task_note(struct task_struct *task)
 {
-	struct dsd_cpu *cpu = this_cpu_ptr(dsd_cpus);
+	struct dsd_cpu *cpu;
+	unsigned long flags;
 
-	if (!READ_ONCE(cpu->owned))
-		return;
-	dsd_pmu_enter(cpu);
-	/* The next task may enter a guest. A drain halts the CPU. */
-	if (dsd_hw->read_cr4() & X86_CR4_VMXE)
-		dsd_pmu_drain(cpu);
-	dsd_turns_add(cpu, task);
-	dsd_pmu_exit(cpu);
+	local_irq_save(flags);
+	cpu = this_cpu_ptr(dsd_cpus);
+	if (READ_ONCE(cpu->nr_links)) {
+		dsd_pmu_enter(cpu);
+		dsd_pmu_switch(cpu, task);
+		dsd_pmu_exit(cpu);
+	}
+	local_irq_restore(flags);
 }
 
-/* The scheduler has interrupts off. */
 static void task_switch(void *data, bool preempt, struct task_struct *prev,
 			struct task_struct *next, unsigned int prev_state)
 {
-	task_note(next);
+	dsd_task_note(next);
 }
 
 /* A thread that calls exec takes over its leader's id, without a switch. */
 static void task_exec(void *data, struct task_struct *task, pid_t old_pid,
 		      struct linux_binprm *program)
 {
-	unsigned long flags;
-
-	local_irq_save(flags);
-	task_note(task);
-	local_irq_restore(flags);
+	dsd_task_note(task);
 }
 
 /* Runs before the child does. It also keeps a reused pid from being followed. */
@@ -143,11 +142,7 @@ static void task_fork(void *data, struct task_struct *parent, struct task_struct
 }
 
 /* The scheduler's tracepoints are not exported, and have to be found by name. */
-static struct task_hook {
-	const char *name;
-	void *probe;
-	struct tracepoint *point;
-} task_hooks[] = {
+static struct dsd_hook task_hooks[] = {
 	{ "sched_switch", task_switch },
 	{ "sched_process_exec", task_exec },
 	{ "sched_process_fork", task_fork },
@@ -155,7 +150,7 @@ static struct task_hook {
 
 static void task_find_hook(struct tracepoint *point, void *data)
 {
-	struct task_hook *hook = data;
+	struct dsd_hook *hook = data;
 
 	if (!strcmp(point->name, hook->name))
 		hook->point = point;
@@ -170,7 +165,7 @@ static void task_unhook(unsigned int count)
 
 int dsd_task_init(void)
 {
-	struct task_hook *hook;
+	struct dsd_hook *hook;
 	int err;
 
 	check_trace_callback_type_sched_switch(task_switch);

@@ -60,7 +60,7 @@ lint_modules() {
 	local folders
 
 	mapfile -t folders < <(module_folders)
-	kernels_fetch && harness modules --make DSD_MODEL=1 "${folders[@]}"
+	kernels_fetch && harness modules "${folders[@]}"
 }
 
 # The largest files go first, so that the cores finish together. A clean file prints nothing.

@@ -6,8 +6,8 @@
 
 #define ANSWER_WITHIN_MS 10000
 
-static const char model_only[] =
-	"dsd's kernel module has run against a model of the hardware only, never on a real CPU. "
+static const char emulated_only[] =
+	"dsd's kernel module has run on an emulated PMU only, never on a real CPU. "
 	"On an Intel machine, `dsctl selftest` checks it and prints a report to send us.";
 
 static int ask_daemon(struct dsd_client *client, const char *socket, struct json_object **ret,
@@ -74,7 +74,8 @@ static int run_doctor(const struct args *args, struct error *err)
 	json_set_string(report, "version", DSD_VERSION);
 	json_set_string(report, "socket", socket);
 	checks = json_set(report, "checks", json_object_new_array());
-	json_set_string(json_set(report, "notes", json_object_new_object()), "module", model_only);
+	json_set_string(json_set(report, "notes", json_object_new_object()), "module",
+			emulated_only);
 	if (dsd_client_new(&client) < 0)
 		return error_oom(err);
 
@@ -91,7 +92,7 @@ static int run_doctor(const struct args *args, struct error *err)
 	if (print_checks(checks) < 0)
 		return error_oom(err);
 	putchar('\n');
-	print_wrapped("", model_only);
+	print_wrapped("", emulated_only);
 	return !info;
 }
 

@@ -8,6 +8,7 @@
  *	INFO, PROBE	at any time
  *	CONFIGURE	once; allocates the buffers and one ring per CPU, and takes no counter
  *	FOLLOW		for each process of a filter, before or after START
+ *	IGNORE		for each process whose branches are not wanted, likewise
  *	mmap		each CPU's ring
  *	START		takes the counters on every CPU, or on none
  *	poll, FLUSH	read frames
@@ -48,24 +49,24 @@ enum dsd_refusal_code {
 	DSD_REFUSAL_NONE = 0,
 
 	/* EOPNOTSUPP: this machine, as it was booted. */
-	DSD_REFUSAL_NO_DS = 1, /* not Intel, or no 64-bit Debug Store */
+	DSD_REFUSAL_NO_DS = 1, /* not Intel, or no 64-bit Debug Store or architectural PEBS */
 	DSD_REFUSAL_KPTI = 2, /* page-table isolation would unmap the buffers */
 	DSD_REFUSAL_PERFMON_VERSION = 3, /* none, below 2, or above 6 */
-	DSD_REFUSAL_PERFMON_6 = 4, /* perf cannot be kept out; allow_perfmon6=1 overrides */
+	DSD_REFUSAL_PERFMON_6 = 4, /* only from a module of release 0.1.0 */
 	DSD_REFUSAL_NO_PEBS = 5, /* the CPU says that PEBS is unavailable */
 	DSD_REFUSAL_NO_BTS = 6, /* likewise, or it has no privilege filter for BTS */
-	DSD_REFUSAL_PEBS_FORMAT = 7, /* above 6, or not the kind that this core should have */
+	DSD_REFUSAL_PEBS_FORMAT = 7, /* unknown, or not the kind that this core should have */
 	DSD_REFUSAL_CPU_MODEL = 8, /* the driver does not know this core's PEBS constraints */
 	DSD_REFUSAL_ERRATUM = 9, /* PEBS is broken on this model or microcode */
 	DSD_REFUSAL_PID_NAMESPACE = 10, /* the caller is not in the initial pid namespace */
-	DSD_REFUSAL_EVENT = 11, /* not a PEBS event that the driver knows on this core */
+	DSD_REFUSAL_EVENT = 11, /* not a PEBS event that this core has, with these fields */
 	DSD_REFUSAL_PERIOD = 12, /* too short for the event; see struct dsd_event_config */
 	DSD_REFUSAL_TOO_MANY_EVENTS = 13, /* the session would not fit even on an idle CPU */
 
 	/* EBUSY: someone else has the hardware. */
 	DSD_REFUSAL_COUNTERS_HELD = 14, /* by perf or the NMI watchdog, which look the same */
 	DSD_REFUSAL_FOREIGN_USER = 15, /* firmware or another driver has programmed the PMU */
-	DSD_REFUSAL_VMX = 16, /* the CPU may enter a guest, whose memory PEBS would overwrite */
+	DSD_REFUSAL_VMX = 16, /* a hypervisor other than KVM may enter a guest at any time */
 
 	/* EBUSY: other sessions of this driver are in the way. Stopping them helps. */
 	DSD_REFUSAL_NO_COUNTER = 17,
@@ -86,15 +87,14 @@ struct dsd_refusal {
 	__u32 reserved;
 };
 
-#define DSD_INFO_MODEL (1U << 0) /* the hardware is a software model: no record is real */
 #define DSD_INFO_TSC_UNSTABLE (1U << 1) /* the kernel distrusts the TSC: times are rough */
 
 struct dsd_driver_info {
 	__u32 version; /* DSD_ABI_VERSION of the driver */
-	__u32 flags; /* DSD_INFO_*; MODEL cannot change while any file is open */
+	__u32 flags; /* DSD_INFO_*; bit 0 is never set */
 	__u32 nr_cpus; /* CPU numbers are below this */
 	__u32 tsc_khz;
-	char hardware[32]; /* "native", or the modelled CPU; ends in NUL */
+	char hardware[32]; /* "native"; ends in NUL */
 	__u64 reserved[2];
 };
 
@@ -124,7 +124,7 @@ enum dsd_abi_core {
 
 /* Bits of dsd_cpu_info.capabilities that a decoder needs. */
 #define DSD_CAP_TRAP (1ULL << 6) /* RIP is that of the next instruction */
-#define DSD_CAP_BASELINE (1ULL << 14) /* adaptive groups */
+#define DSD_CAP_BASELINE (1ULL << 14) /* formats 4 to 6 have more than the basic group */
 #define DSD_CAP_TIMING (1ULL << 17) /* bits 47:32 of a record's header are a retire latency */
 
 #define DSD_REFUSAL_BIT(code) (1ULL << (code))
@@ -140,7 +140,7 @@ struct dsd_cpu_info {
 	__u16 bts_refusal;
 	__u64 blockers; /* DSD_REFUSAL_BIT()s */
 	__u64 capabilities; /* IA32_PERF_CAPABILITIES */
-	__u64 counters; /* a bit for each counter that exists */
+	__u64 counters; /* a bit for each counter that exists, less fixed 0 if firmware uses it */
 	__u16 family;
 	__u8 model;
 	__u8 stepping;
@@ -163,7 +163,8 @@ struct dsd_cpu_info {
 
 /*
  * A PEBS event. The driver picks the counter, and adds the auxiliary event that load latency
- * needs on Golden Cove: do not list it.
+ * needs on Golden Cove: do not list it. From Sandy Bridge to Skylake it programs 0x00c4 and 0x00c5
+ * as 0x04c4 and 0x04c5, the forms that make records.
  *
  * @period is at least 2; 32 on Nehalem and Haswell; 128 with EVEN and for 0x01c0 on Haswell and
  * Broadwell (there, a multiple of 64). With KERNEL, period * pebs_bytes is at least 2^21, so
@@ -185,7 +186,8 @@ struct dsd_event_config {
 
 /*
  * At least one event or BTS flag is required. A size of 0 means the default, and the sizes
- * granted are written back. Where sessions share a CPU, the largest buffer serves them all.
+ * granted are written back: architectural PEBS rounds its buffer up to a power of two.
+ * Where sessions share a CPU, the largest buffer serves them all.
  * A CPU that is offline gets a ring too, and starts when it comes online.
  */
 struct dsd_session_config {
@@ -218,6 +220,12 @@ struct dsd_session_config {
 #define DSD_IOC_FLUSH _IO(DSD_IOC_MAGIC, 5)
 /* As FLUSH, and no record follows; the rings' totals are final. Harmless twice. Argument: 0. */
 #define DSD_IOC_STOP _IO(DSD_IOC_MAGIC, 6)
+/*
+ * Leaves a process (all its threads, not its children) out of the session's BTS. This is for the
+ * readers of the trace, whose work on each record would make more. Errors as for FOLLOW; EINVAL
+ * without BTS. BTS is on only while a task runs that some session wants.
+ */
+#define DSD_IOC_IGNORE _IOW(DSD_IOC_MAGIC, 7, __s32)
 
 /*
  * Rings. Map DSD_RING_DATA + ring_bytes at DSD_RING_OFFSET(cpu), shared, readable and writable.
@@ -249,14 +257,16 @@ struct dsd_ring_header {
 	__u64 lost_ring; /* records that did not fit in the ring */
 	__u64 lost_hardware; /* records that cannot be told from another counter's (formats 1, 2) */
 	__u64 possible; /* full or corrupt hardware buffers, and stalled counters: loss unknown */
-	__u64 foreign; /* records of processes outside the filter; not a loss */
+	__u64 foreign; /* records of processes outside the filter, or ignored; not a loss */
 	__u64 paused_ns; /* time with the hardware stopped for drains and reprograms */
 	__u64 interrupts; /* drains that a PMI asked for */
 	__u32 state; /* enum dsd_ring_state */
 	__u32 reason; /* enum dsd_refusal_code, when HALTED */
 	__u32 cpu;
 	__u32 ring_bytes;
-	__u64 reserved[6];
+	__u64 throttled_ns; /* see struct dsd_frame_unsampled */
+	__u64 guest_ns;
+	__u64 reserved[4];
 	__u64 tail; /* bytes ever consumed; written by user space */
 };
 
@@ -268,6 +278,7 @@ enum dsd_frame_type {
 	DSD_FRAME_BTS = 4, /* struct dsd_frame_records */
 	DSD_FRAME_LOST = 5,
 	DSD_FRAME_STATE = 6,
+	DSD_FRAME_UNSAMPLED = 7,
 };
 
 /* Opens every frame. Readers step by @size and skip types that they do not know. */
@@ -321,6 +332,7 @@ struct dsd_frame_clock {
  * RIP stay); without MEMORY, so are address, data source, latency and the TSX word.
  * PEBS formats 4 to 6: the groups that the event asked for, with the group bits and size in the
  * record's header to match. Size each record from its header.
+ * PEBS format 15: likewise, in one fragment, with the reserved words zero.
  * In formats 1 and up, the field of applicable counters holds the event's own bit alone.
  * Memory fields that the event does not define hold whatever the hardware left there.
  */
@@ -346,6 +358,17 @@ struct dsd_frame_lost {
 	__u64 lost_ring;
 	__u64 lost_hardware;
 	__u64 possible;
+};
+
+/*
+ * Time since the last such frame in which a running CPU did not sample. While it runs, it sums
+ * that time for at least 100 ms. After STOP the frames sum to the header's totals.
+ */
+struct dsd_frame_unsampled {
+	struct dsd_frame frame;
+	__u64 time;
+	__u64 throttled_ns; /* the records of its sessions had taken half of its time */
+	__u64 guest_ns; /* its task ran a virtual CPU, whose memory the records would overwrite */
 };
 
 /*

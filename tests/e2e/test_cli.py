@@ -314,7 +314,7 @@ def test_doctor_gives_the_daemons_checks(daemon):
     text = " ".join(daemon.dsctl("doctor", user=rig.NOBODY).stdout.decode().split())
     for check in theirs:
         assert all(check.get(key, "") in text for key in ("title", "detail", "remedy"))
-    assert "has run against a model of the hardware only" in text
+    assert "has run on an emulated PMU only" in text
 
 
 def folded_total(run):

@@ -95,7 +95,7 @@ def test_doctor_helps_without_a_daemon(tools, scratch):
         assert f"is {paranoid.read().strip()}," in checks["paranoid"]["detail"]
     assert any(check["ok"] and "page-faults" in check["detail"] for check in checks.values())
     text = tools.dsctl("--socket", scratch / "none", "doctor", check=False).stdout.decode()
-    assert "has run against a model of the hardware only" in text
+    assert "has run on an emulated PMU only" in text
 
 
 def test_doctor_notices_another_version(ask):

@@ -120,7 +120,9 @@ static void land(struct cpu *cpu, const struct record *record)
 	if (result != APPEND_DROPPED) {
 		cpu->tally.mixed_buffers += offset && *last_size != record->size;
 		*last_size = record->size;
-		cpu->pmu.status &= ~record->counters;
+		for_each_counter(i, record->counters)
+			if (!cpu->pmu.counters[i].armed)
+				cpu->pmu.status &= ~BIT(i);
 	}
 	pmi_after_record(cpu);
 	if (result == APPEND_AT_THRESHOLD) {

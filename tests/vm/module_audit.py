@@ -1,35 +1,70 @@
 # SPDX-License-Identifier: MIT
-"""Holds every byte of a ring against dsd_abi.h and against what kmod/model/README.md promises."""
+"""Holds every byte of a ring against dsd_abi.h and against the emulator's log of records."""
 
 import struct
 from collections import Counter, defaultdict
 
 from module_device import HALTED, MEMORY, REGS, RUNNING, STOPPED
 
-PAD, PROGRAM, CLOCK, PEBS, BTS, LOST, STATE = range(7)
-POISON = b"\xdf" * 8
-STALE = 0x5151515151515151
+PAD, PROGRAM, CLOCK, PEBS, BTS, LOST, STATE, UNSAMPLED = range(8)
 UNKNOWN = -1
 LEGACY_BYTES = (144, 176, 192, 200)
-LEGACY_ORDER = (0, 3, 1, 2, 6, 7, 5, 4, *range(8, 16))
-CORE_HASWELL, CORE_GOLDEN_COVE = 4, 7
+ARCHITECTURAL = 15
+MARK = 1 << 40  # of kmod_workload.c
 
 
-def untag(tag):
-    assert tag >> 46 == 1 and tag % 16 == 0, f"{tag:#x} is not a tag"
-    return tag >> 4 & 0x3ffffff, tag >> 30 & 0xffff
+def parts(pebs_format, words):
+    """A logged record of format 4 or later: IP, TSC, retire latency, memory and registers."""
+    if pebs_format != ARCHITECTURAL:
+        memory = words[4:8] if words[0] & 1 else ()
+        return words[1], words[3], words[0] >> 32 & 0xffff, memory, words[4 + len(memory):]
+    basic, memory, regs = words[2:8], (), ()
+    while words:
+        header, at = words[0], 8 if words[0] >> 63 else 2
+        if header >> 62 & 1:
+            memory, at = (words[at], *words[at + 5:at + 8]), at + 8
+        if header >> 61 & 1:
+            regs = words[at:at + 18]
+        words = words[(header & 0xffff) // 8:]
+    return basic[0], basic[2], basic[3], memory, regs
 
 
-def memory_words(cpu, config, tag):
-    serial = untag(tag)[0]
-    latency = 32 + serial % 512
-    if cpu.core >= CORE_GOLDEN_COVE:
-        latency = latency << 32 | latency + 7
-    if config in (0x100b, 0x01cd, 0x05d0, 0x02cd, 0x06d0):
-        return tag, serial & 0x3f, latency
-    if cpu.core >= CORE_HASWELL and 0xd0 <= config & 0xff <= 0xd4:
-        return tag, serial & 0x3f if config == 0x82d0 else STALE, STALE
-    return STALE, STALE, STALE
+def as_in_ring(pebs_format, words, counter, flags):
+    """What dsd_abi.h says that an event with these flags gets of a record."""
+    wants_memory, wants_regs = bool(flags & MEMORY), bool(flags & REGS)
+    if pebs_format < 4:
+        words += (0,) * 7
+        kept = (*words[:2], *(word * wants_regs for word in words[2:18]), 1 << counter,
+                *(word * wants_memory for word in words[19:22]), words[22],
+                words[23] * wants_memory, words[24])[:LEGACY_BYTES[pebs_format] // 8]
+    else:
+        ip, tsc, retire, memory, regs = parts(pebs_format, words)
+        if pebs_format == ARCHITECTURAL:
+            rest = (0, ip, 1 << counter, tsc, retire, 0, 0,
+                    *((memory[0], 0, 0, 0, 0, *memory[1:]) if wants_memory else ()),
+                    *((*regs, 0, 0) if wants_regs else ()))
+            kept = (1 << 63 | wants_memory << 62 | wants_regs << 61 | 8 + 8 * len(rest), *rest)
+        else:
+            rest = (ip, 1 << counter, tsc, *memory * wants_memory, *regs * wants_regs)
+            kept = (8 + 8 * len(rest) << 48 | retire << 32 | wants_regs << 1 | wants_memory, *rest)
+    return struct.pack(f"<{len(kept)}Q", *kept)
+
+
+def thread_of(record):
+    """A workload's thread, or 0 for any other task. In the kernel, the FS base does not tell."""
+    if not record.user:
+        return None
+    return record.fs_base - MARK if record.fs_base >> 32 == MARK >> 32 else 0
+
+
+def assert_among(found, made, what):
+    """Each of `found` is one of `made`, in order. Both are of (value, thread or None)."""
+    rest = iter(made)
+    for number, (value, thread) in enumerate(found):
+        assert any(value == other and (thread == its or None in (thread, its))
+                   for other, its in rest), \
+            f"{what}: record {number} is doubled, changed, out of order or of another task: " \
+            f"{value.hex(' ', 8) if isinstance(value, bytes) else value}, thread {thread}"
 
 
 class Ring:
@@ -37,18 +72,16 @@ class Ring:
 
     def __init__(self, session, cpu):
         self.cpu = cpu
-        self.serials = defaultdict(list)  # by counter, or "bts"
+        self.records = defaultdict(list)  # (bytes, tid), by (counter, event) or "bts"
         self.tasks = Counter()
-        self.ips = Counter()
-        self.lost = [0, 0, 0]
+        self.lost, self.unsampled = [0, 0, 0], [0, 0]
         self.states = []
         self.generations = []
         self.events = {}
-        self.untagged = 0
         self.clock = (0, 0, 0, 0)
 
         data = session.frames(cpu.cpu)
-        assert POISON not in data, "poison reached the ring"
+        assert b"\xdf" * 8 not in data, "poison reached the ring"
         at = 0
         while at < len(data):
             kind, size = struct.unpack_from("<II", data, at)
@@ -59,10 +92,9 @@ class Ring:
 
         self.header = header = session.header(cpu.cpu)
         assert (header.head, header.state, self.states[-1]) == (at, STOPPED, STOPPED)
-        assert header.written == sum(map(len, self.serials.values()))
+        assert header.written == sum(map(len, self.records.values()))
         assert self.lost == [header.lost_ring, header.lost_hardware, header.possible]
-        for serials in self.serials.values():
-            assert all(map(int.__lt__, serials, serials[1:])), "repeated or out of order"
+        assert self.unsampled == [header.throttled_ns, header.guest_ns]
 
     def _frame(self, session, kind, body):
         if kind == PROGRAM:
@@ -78,7 +110,9 @@ class Ring:
             assert self.clock[2] <= clock[0] <= clock[2] and self.clock[3] <= clock[1] <= clock[3]
             self.clock = clock
         elif kind == LOST:
-            self.lost = [sum(pair) for pair in zip(self.lost, struct.unpack("<16x3Q", body))]
+            self.lost = [*map(sum, zip(self.lost, struct.unpack("<16x3Q", body)))]
+        elif kind == UNSAMPLED:
+            self.unsampled = [*map(sum, zip(self.unsampled, struct.unpack("<8x2Q", body)))]
         elif kind == STATE:
             state, reason, _ = struct.unpack("<IIQ", body)
             assert state != RUNNING and bool(reason) == (state == HALTED)
@@ -90,97 +124,56 @@ class Ring:
         generation, count, pid, tid, index, zero, begin, end = struct.unpack_from("<IIiiIIQQ", body)
         assert (generation, zero, self.states[-1]) == (self.generations[-1], 0, RUNNING)
         assert self.clock[0] <= begin <= end <= self.clock[2]
-        assert kind in (PEBS, BTS) and count > 0
-        if kind == BTS:
-            key, found = "bts", list(self._branches(body[40:]))
-        else:
-            key, event = self.events[index]
-            found = list(self._samples(body[40:], key, event, range(begin, end + 1)))
-        assert len(found) == count
-        serials, tids, ips = zip(*found)
+        assert kind in (PEBS, BTS) and count > 0 and (len(body) - 40) % count == 0
+        size = (len(body) - 40) // count
+        found = [body[at:at + size] for at in range(40, len(body), size)]
         if pid == UNKNOWN:
             assert tid == UNKNOWN and kind == PEBS and self.cpu.format < 3
-        else:
-            assert set(tids) <= {tid & 0xffff, None}, "wrong task"
-        self.serials[key] += serials
+        if kind == PEBS and self.cpu.format >= 3:
+            at = {3: 192, ARCHITECTURAL: 32}.get(self.cpu.format, 24)
+            assert all(begin <= struct.unpack_from("<Q", record, at)[0] <= end for record in found)
+        self.records["bts" if kind == BTS else self.events[index]] += [(r, tid) for r in found]
         self.tasks[pid, tid] += count
-        self.ips.update(ips)
 
-    @staticmethod
-    def _branches(data):
-        for source, target, flags in struct.iter_unpack("<3Q", data):
-            serial, tid = untag(target)
-            assert flags == (16 if serial % 8 else 0)
-            yield serial, tid, source
-
-    def _samples(self, data, counter, event, turn):
-        """Rebuilds each record from its tag, address and time, and compares the whole."""
-        memory, regs = bool(event.flags & MEMORY), bool(event.flags & REGS)
-        legacy = self.cpu.format < 4
-        size = LEGACY_BYTES[self.cpu.format] if legacy else 32 + 32 * memory + 144 * regs
-        assert len(data) % size == 0, "wrong record size"
-        for words in struct.iter_unpack(f"<{size // 8}Q", data):
-            if not memory and not regs:
-                yield self._bare(words, counter, turn)
-                continue
-            if legacy:
-                tag, ip, tsc = words[2 if regs else 19], words[1] - 1, words[-1]
-                expected = (0x202, ip + 1, *(tag + n if regs else 0 for n in LEGACY_ORDER),
-                            1 << counter,
-                            *(memory_words(self.cpu, event.config, tag) if memory else (0, 0, 0)),
-                            ip, 0, tsc)[:size // 8]
+    def check(self, log, marked):
+        """`log` has what this CPU wrote, and `marked` the threads that it names."""
+        for key, records in self.records.items():
+            if key == "bts":
+                made = ((r.data, thread_of(r)) for r in log if r.kind == "bts")
             else:
-                tag, ip, tsc = words[-16 if regs else 4], words[1], words[3]
-                groups = memory | regs << 1
-                expected = (size << 48 | (tag >> 4 & 0xffff) << 32 | groups, ip, 1 << counter, tsc)
-                if memory:
-                    expected += (*memory_words(self.cpu, event.config, tag), 0)
-                if regs:
-                    expected += (0x202, ip + 1, *range(tag, tag + 16))
-            assert words == expected
-            assert self.cpu.format < 3 or tsc in turn
-            yield *untag(tag), ip
-
-    def _bare(self, words, counter, turn):
-        """A record without a tag has a serial number only in an adaptive header, and no thread."""
-        if self.cpu.format < 4:
-            assert words[2:22] == (0,) * 16 + (1 << counter, 0, 0, 0)
-            self.untagged += 1
-            return -1 << 32 | self.untagged, None, words[1] - 1
-        assert (words[0] & ~(0xffff << 32), words[2]) == (32 << 48, 1 << counter)
-        assert words[3] in turn
-        return words[0] >> 32 & 0xffff, None, words[1]
+                counter, event = key
+                made = ((as_in_ring(self.cpu.format, r.words, counter, event.flags), thread_of(r))
+                        for r in log if r.counters >> counter & 1)
+            found = ((data, None if tid == UNKNOWN else tid if tid in marked else 0)
+                     for data, tid in records)
+            assert_among(found, made, f"CPU {self.cpu.cpu}, {key}")
 
 
 def audit(machine, *sessions):
-    """Stop all the sessions that the model has served, balance the books, and return the rings."""
+    """Stop all the sessions that the PMU has served, balance the books, and return the rings.
+
+    At most one of them may trace branches, of which each would get a copy.
+    """
     for session in sessions:
         session.stop()
-    machine.freeze_loads()
-    assert machine.breaches() == ""
+    for load in machine.loads:
+        load.pause()
+    machine.pmu.assert_no_breaches()
     rings = [Ring(session, session.probe(cpu)) for session in sessions for cpu in session.cpus]
+    owners = {tid: load.pid for load in machine.loads for tid in load.tids}
+    log = machine.pmu.records()
 
-    # At most one of them may trace branches, of which each would get a copy.
-    lines = machine.stats("pebs") + machine.stats("bts")
     for cpu in {ring.cpu.cpu for ring in rings}:
         here = [ring for ring in rings if ring.cpu.cpu == cpu]
-        produced, dropped = (sum(line[key] for line in lines if line["cpu"] == cpu)
-                             for key in ("produced", "dropped"))
-        assert produced == dropped + sum(
-            ring.header.written + ring.header.lost_ring + ring.header.lost_hardware +
-            ring.header.foreign for ring in here), f"the books of CPU {cpu} do not balance"
-        assert not dropped or any(ring.header.possible for ring in here), "silent loss"
-        for key in {key for ring in here for key in ring.serials}:
-            serials = [serial for ring in here for serial in ring.serials.get(key, ())]
-            assert len(set(serials)) == len(serials), "delivered twice"
-
-    for pid, tid in {task for ring in rings for task in ring.tasks if task[0] > 0}:
-        try:
-            status = machine.guest.read_text(f"/proc/{tid}/status")
-        except (FileNotFoundError, ProcessLookupError):
-            assert pid not in machine.loads
-        else:
-            assert f"\nTgid:\t{pid}\n" in status, "wrong pid"
+        written = [record for record in log if record.cpu == cpu and not record.dropped]
+        assert sum(record.counters.bit_count() or 1 for record in written) == sum(
+            total(here, field) for field in ("written", "lost_ring", "lost_hardware", "foreign")
+        ), f"the books of CPU {cpu} do not balance"
+        dropped = any(record.cpu == cpu and record.dropped for record in log)
+        assert not dropped or total(here, "possible"), "silent loss"
+        for ring in here:
+            ring.check(written, owners)
+            assert all(owners.get(tid, pid) == pid for pid, tid in ring.tasks), "wrong pid"
     return rings
 
 
@@ -189,4 +182,6 @@ def total(rings, field):
 
 
 def assert_lossless(rings):
-    assert [total(rings, field) for field in ("lost_ring", "lost_hardware", "possible")] == [0] * 3
+    """Formats 1 and 2 cannot tell whose a record is that two counters asked for at once."""
+    assert total(rings, "lost_ring") == total(rings, "possible") == 0
+    assert total([ring for ring in rings if ring.cpu.format not in (1, 2)], "lost_hardware") == 0

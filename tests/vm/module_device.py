@@ -1,15 +1,22 @@
 # SPDX-License-Identifier: MIT
-"""/dev/dsd in a guest, by way of module_exerciser.c, with the modules behind it."""
+"""/dev/dsd in a guest, by way of module_exerciser.c, and the emulated PMU behind it."""
 
+import contextlib
 import enum
 import errno
 import itertools
 import mmap
 import os
+import re
 import signal
 import struct
+import subprocess
 from collections import namedtuple
 from dataclasses import dataclass
+
+import pytest
+
+from protocol import wait_for
 
 USER, KERNEL, MEMORY, REGS, EVEN = 1, 2, 4, 8, 16
 BTS_USER, BTS_KERNEL, FILTER, INHERIT = 1, 2, 4, 8
@@ -23,10 +30,10 @@ Refusal = enum.IntEnum("Refusal", """NONE NO_DS KPTI PERFMON_VERSION PERFMON_6 N
     CORRUPT""", start=0)
 
 Header = namedtuple("Header", """head written lost_ring lost_hardware possible foreign paused_ns
-    interrupts state reason cpu ring_bytes tail""")
+    interrupts state reason cpu ring_bytes throttled_ns guest_ns tail""")
 Cpu = namedtuple("Cpu", """cpu pebs_refusal bts_refusal blockers capabilities counters family model
     stepping core core_type perfmon_version format counter_width fixed_width sessions""")
-HEADER = struct.Struct("<8Q4I48xQ")
+HEADER = struct.Struct("<8Q4I2Q32xQ")
 CPU = struct.Struct("<I2H3QH8BH20x")
 CONFIG = struct.Struct("<2IQ6I2Q16x")
 EVENT = struct.Struct("<QI2HB6xB")
@@ -44,16 +51,33 @@ FOLLOW = request(1, 3, 4)
 START = request(2, 4, 16)
 FLUSH = request(0, 5, 0)
 STOP = request(0, 6, 0)
+IGNORE = request(1, 7, 4)
+
+DRIVER = "/modules/dsd.ko"
+DEBUGCTL, FIXED_CTRL, GLOBAL_CTRL, DS_AREA = 0x1d9, 0x38d, 0x38f, 0x600
+# What perf may have left in registers that it does not write again. PEBS_BASE, PEBS_INDEX, CFG_C.
+LEFT_BY_PERF = {DEBUGCTL: 1 << 14, DS_AREA: 0xfffffe0000001000, 0x3f2: 0x1f00000c,
+                GLOBAL_CTRL: 0x700000003, 0x3f4: 0x7000004, 0x3f5: 0x1100000000,
+                **{0x1903 + 4 * counter: 1 << 63 | 0xffff0000 for counter in (*range(10), 32)}}
+REGISTERS = [*LEFT_BY_PERF, FIXED_CTRL, 0x3f1, *range(0x186, 0x18e), 0x1921, 0x1925]
 
 
 @dataclass(frozen=True)
 class Event:
     config: int
-    period: int = 4999
+    period: int = 499
     flags: int = USER | MEMORY | REGS
     ldlat: int = 0
     core_type: int = 0
     reserved: int = 0
+
+
+LOADS = Event(0x81d0)
+LATENCY = Event(0x01cd, 307, USER | MEMORY, ldlat=3)
+BRANCHES = Event(0x00c4, 37, USER | REGS)
+BIG_LITTLE = [Event(0x01cd, 307, USER | MEMORY, 3, CORE),
+              Event(0x05d0, 307, USER | MEMORY, 3, ATOM),
+              Event(0x02cd, core_type=CORE), Event(0x06d0, core_type=ATOM)]
 
 
 class Refused(OSError):
@@ -105,6 +129,9 @@ class Session:
 
     def follow(self, pid):
         return self.ioctl(FOLLOW, struct.pack("<i", pid))[0]
+
+    def ignore(self, pid):
+        return self.ioctl(IGNORE, struct.pack("<i", pid))[0]
 
     def start(self):
         error, refusal = self.ioctl(START, bytes(16))
@@ -161,13 +188,47 @@ class Session:
         return self.machine.guest.read(f"/proc/{self.machine.job.pid}/fd/{file}")
 
 
+class Workload:
+    """A kmod_workload on one CPU. `tids` are those of its threads that mark their records."""
+
+    def __init__(self, guest, cpu, argument="", user="root"):
+        self.job = guest.start(f"taskset -c {cpu} kmod_workload {argument}", user=user)
+        wait_for(lambda: self.job.poll() or self.job.stdout().endswith("\n"), "the workload", 0.02)
+        assert not self.job.poll(), str(self.job.poll())
+        self.pid, *others = map(int, self.job.stdout().split())
+        self.tids = [self.pid, *others] if others else []
+
+    def pause(self):
+        self.job.signal(signal.SIGSTOP, group=True)
+
+    def resume(self):
+        self.job.signal(signal.SIGCONT, group=True)
+
+
+def modules(kernel, folder, *sources):
+    """The driver and others for a guest. Without debug information they load in half the time."""
+    for source in "kmod", *sources:
+        for module in kernel.build(source):
+            subprocess.run(["objcopy", "--strip-debug", module, folder / module.name], check=True)
+    return [*folder.iterdir()]
+
+
+def registers(pmu, cpu):
+    """Those of the registers that the driver programs which this CPU has."""
+    found = {}
+    for number in REGISTERS:
+        with contextlib.suppress(ValueError):
+            found[hex(number)] = hex(pmu.read_msr(cpu, number))
+    return found
+
+
 class Machine:
-    """An exerciser in a guest, and the model's parameters and files."""
+    """An exerciser in a guest."""
 
     serial = itertools.count()
 
     def __init__(self, guest, prefix=""):
-        self.guest = guest
+        self.guest, self.pmu = guest, guest.pmu
         self.sessions = []
         self.loads = []
         self.folder = f"/tmp/exerciser-{next(self.serial)}"
@@ -197,7 +258,6 @@ class Machine:
         self.call("insmod", path, ",".join(f"{name}={value}" for name, value in parameters.items()))
 
     def rmmod(self):
-        self.call("rmmod", "dsd_model")
         self.call("rmmod", "dsd")
 
     def open(self):
@@ -220,30 +280,100 @@ class Machine:
             session.close()
         return None
 
-    def load(self, cpu, forks=False):
-        """Start a workload, and return its pid."""
-        pid, self.spin = map(int, self.call("load", cpu, int(forks)).split(","))
-        self.loads.append(pid)
-        return pid
-
-    def freeze_loads(self):
-        self.job.signal(signal.SIGSTOP, group=True)
-        self.job.signal(signal.SIGCONT)
-
-    def set(self, **parameters):
-        for name, value in parameters.items():
-            self.guest.write(f"/sys/module/dsd_model/parameters/{name}", str(value))
-
-    def breaches(self):
-        return self.guest.read_text("/sys/kernel/debug/dsd_model/breaches")
-
-    def stats(self, kind):
-        lines = self.guest.read_text("/sys/kernel/debug/dsd_model/stats").splitlines()
-        return [{key: int(value, 0) for key, value in (word.split("=") for word in words)}
-                for first, *words in map(str.split, lines) if first == kind]
-
-    def stat(self, kind, key):
-        return sum(line[key] for line in self.stats(kind))
-
     def dump(self):
         return self.guest.read_text("/sys/kernel/debug/dsd/state")
+
+
+def allow_dump(guest):
+    guest.allow_log(r"\] dsd: (a CPU has halted|driver|session|halt|pmu| )")
+
+
+def come_and_go(machine, rounds, wide=Event(0x81d0, 1009, USER | REGS), between=(), **sizes):
+    """A load-latency group on one process starts and stops beside two system-wide sessions."""
+    sizes["ring_bytes"] = 16 << 20
+    latency = Event(0x05d0 if machine.pmu.profile == "clearwaterforest" else 0x01cd, 307,
+                    USER | MEMORY, 3)
+    wide = machine.start(wide, **sizes)
+    group = machine.open().configure(latency, Event(0x82d0, 1013, USER | MEMORY), flags=FILTER,
+                                     **sizes)
+    plain = machine.start(Event(0x00c4, 53, USER), cpus=(0,), **sizes)
+    assert group.follow(machine.loads[0].pid) == 0
+    start, stop = f"ioctl {group.fd} {START} {'00' * 16}", f"ioctl_value {group.fd} {STOP} 0"
+    replies = machine.batch([start, "pause 1000", *between, stop, "pause 1000"] * rounds)
+    assert {error for error, _ in replies} == {0}
+    return wide, group, plain
+
+
+class Bench:
+    """A guest that many tests share, with the driver loaded and a workload for each CPU."""
+
+    DRIVER = (DRIVER, {})
+
+    def __init__(self, guest):
+        self.guest, self.pmu = guest, guest.pmu
+        self.machine = Machine(guest)
+        self.machine.loads = [Workload(guest, cpu) for cpu in (0, 1)]
+        self.driver = self.undo = self.found = None
+        self.pause()
+
+    def pause(self):
+        for load in self.machine.loads:
+            load.pause()
+
+    def load(self, driver):
+        """`driver` is a path and its parameters, or None."""
+        if driver != self.driver and self.driver:
+            self.machine.rmmod()
+        if driver != self.driver and driver:
+            self.machine.insmod(driver[0], **driver[1])
+        self.driver = driver
+
+    def begin(self, profile, busy=True, driver=DRIVER, **settings):
+        """Gives the machine, with this CPU and these settings of the emulator."""
+        self.end()
+        self.load(driver)
+        self.undo = self.pmu.set(profile=profile, **{
+            "log": 1, "poison": 1, "late_pmi": 0, "late_record": 0, "chaos": 0, **settings})
+        for cpu in 0, 1:
+            for number, value in LEFT_BY_PERF.items():
+                with contextlib.suppress(ValueError):
+                    self.pmu.write_msr(cpu, number, value)
+        self.found = [registers(self.pmu, cpu) for cpu in (0, 1)]
+        self.pmu.reset()
+        for load in self.machine.loads if busy else ():
+            load.resume()
+        return self.machine
+
+    def end(self):
+        """Closes all sessions. The registers must then be as they were, unless `found` is None."""
+        if not self.undo:
+            return
+        self.pause()
+        while self.machine.sessions:
+            self.machine.sessions[-1].close()
+        left = [registers(self.pmu, cpu) for cpu in (0, 1)]
+        self.pmu.set(**self.undo)
+        self.undo = None
+        self.pmu.reset()
+        assert left == (self.found or left), "the registers were not given back as they were"
+        self.guest.assert_clean_log()
+
+    def leaks(self):
+        """Each allocation names its caller, which is a bare address once its module has gone."""
+        text = self.guest.run("cat /proc/vmallocinfo /sys/kernel/debug/slab/kmalloc-*/alloc_traces")
+        return re.findall(r"^ *(\d+|\S+-\S+ +\d+) 0xffffffffc", text.stdout, re.M)
+
+
+@pytest.fixture(scope="module")
+def bench(kernel, boot_shared, build, tmp_path_factory):
+    return Bench(boot_shared(
+        pmu="icelake", slub_debug=True, args="rcupdate.rcu_expedited=1",
+        programs=[build / "tests/vm/module_exerciser", build / "tests/vm/kmod_workload"],
+        modules=modules(kernel, tmp_path_factory.mktemp("modules"), "tests/vm/module_standins")))
+
+
+@pytest.fixture
+def cpu(bench):
+    """cpu(profile, **settings) is Bench.begin()."""
+    yield bench.begin
+    bench.end()

@@ -21,29 +21,23 @@
  *	insmod PATH PARAMETERS		separated by commas
  *	rmmod NAME
  *	pause MICROSECONDS
- *	load CPU KIND			starts a workload: 0 spins in two threads, 1 forks spinners
- *					-> its pid, and where the spinning code is
+ *	perf_open			counts this process's cycles through perf -> fd
  */
 #include "abi/dsd_abi.h"
 
 #include <err.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/perf_event.h>
 #include <poll.h>
-#include <pthread.h>
-#include <sched.h>
-#include <signal.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
-#include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -74,50 +68,6 @@ static void hex_write(FILE *out, const void *bytes, size_t size)
 {
 	for (size_t i = 0; i < size; i++)
 		fprintf(out, "%02x", ((const unsigned char *)bytes)[i]);
-}
-
-__attribute__((noinline)) static void spin(void)
-{
-	for (volatile unsigned int i = 0; i < 40000; i++)
-		;
-}
-
-/* The sleep lets the other CPU run: both share one thread of the host. */
-static void *load_thread(void *unused)
-{
-	for (unsigned int i = 1;; i++) {
-		spin();
-		if (i % 4)
-			sched_yield();
-		else
-			usleep(500);
-	}
-	return unused;
-}
-
-static void load_run(unsigned int cpu, int forks)
-{
-	pthread_t thread;
-	cpu_set_t set;
-
-	CPU_ZERO(&set);
-	CPU_SET(cpu, &set);
-	if (prctl(PR_SET_PDEATHSIG, SIGKILL) || sched_setaffinity(0, sizeof(set), &set) ||
-	    setpriority(PRIO_PROCESS, 0, 19))
-		err(1, "cannot set up a workload");
-	closefrom(3);
-	while (forks) {
-		if (fork() == 0) {
-			for (int i = 0; i < 20; i++)
-				spin();
-			_exit(0);
-		}
-		wait(NULL);
-		spin();
-	}
-	if (pthread_create(&thread, NULL, load_thread, NULL))
-		errx(1, "cannot start a thread");
-	load_thread(NULL);
 }
 
 static int ring_map(int fd, unsigned int cpu, size_t bytes, off_t offset, int flags)
@@ -245,11 +195,11 @@ static int command_run(char **word, const uint64_t *n, FILE *out)
 		return (int)syscall(SYS_delete_module, word[1], O_NONBLOCK);
 	if (!strcmp(word[0], "pause"))
 		return usleep(n[1]);
-	if (!strcmp(word[0], "load")) {
-		r = fork();
-		if (r == 0)
-			load_run(n[1], (int)n[2]);
-		return r < 0 ? r : fprintf(out, "%d,%zu", r, (size_t)spin);
+	if (!strcmp(word[0], "perf_open")) {
+		r = (int)syscall(SYS_perf_event_open,
+				 &(struct perf_event_attr){ .size = PERF_ATTR_SIZE_VER0 }, 0, -1,
+				 -1, 0);
+		return r < 0 ? r : fprintf(out, "%d", r);
 	}
 
 	if (!strcmp(word[0], "consume"))

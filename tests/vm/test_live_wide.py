@@ -15,8 +15,8 @@ WORDS = [f"mem:{0x100000000000 + 8 * i:#x}/8:w" for i in range(4)]
 
 
 @pytest.fixture(scope="module")
-def shared(kernel, boot_shared, build):
-    return boot_rig(boot_shared, build, kernel.build("kmod", make=["DSD_MODEL=1"]))
+def shared(boot_shared, build):
+    return boot_rig(boot_shared, build, [])
 
 
 @pytest.fixture
@@ -128,23 +128,6 @@ def test_a_reused_pid_is_neither_followed_nor_misnamed(rig):
     wide.finish()
     assert wide.pages(pid=first.pid, comm="faulter") == list(range(5))
     assert wide.pages(pid=first.pid, comm="heir", dso="/tmp/heir") == list(range(10))
-
-
-def test_bts_time_is_a_quota(rig):
-    """On the modelled hardware. Sessions too short for the daemon's tick count too."""
-    rig.reload("[daemon]\nmax-bts-time = 500ms\n")
-    rig.guest.run("insmod /modules/dsd.ko && "
-                  "insmod /modules/dsd_model.ko cpu=icelake events=0 branches=0")
-    bts = {"name": "s", "event": "bts", "source": "kmod", "buffer": "64K"}
-    *_, info = rig.calls([("start", bts), ("stop", {"name": "s"}), ("daemon.info", {})])
-    assert info["usage"]["bts_time_ns"] > 0
-
-    rig.requests([("start", bts)])
-    until(lambda: all(status["state"] == "ended" for status in rig.call("status")["sessions"]),
-          "the quota")
-    reason, message = rig.refusal("start", **bts)
-    assert reason == "quota" and "max-bts-time" in message
-    assert rig.call("start", "root", **bts)["state"] == "running"
 
 
 def test_a_failure_on_any_cpu_leaves_the_old_events_running(rig, build):

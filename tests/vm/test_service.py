@@ -17,8 +17,13 @@ from harness import SERIES, SOURCE, Kernel, derived_root
 from harness.host import which
 
 # DKMS takes minutes in a guest, so it builds beforehand. dsd itself then goes again.
+# Nothing can be built for the kernel 9.9.
 PREPARE = """
-    dpkg -i dsd_*.deb dsd-dkms_*.deb
+    mkdir -p /lib/modules/9.9/build/include
+    dpkg -i dsd_*.deb dsd-dkms_*.deb >/srv/skipped 2>&1
+    run-parts --exit-on-error --arg=9.9 /etc/kernel/header_postinst.d >>/srv/skipped 2>&1
+    run-parts --exit-on-error --arg=9.9 --regex=dkms /etc/kernel/postinst.d >>/srv/skipped 2>&1
+    rm -r /lib/modules/9.9
     version=$(dpkg-query -W -f '${Version}' dsd-dkms)
     for release in $(ls /lib/modules); do
         modinfo -k $release -F vermagic dsd >/srv/vermagic-$release
@@ -28,10 +33,11 @@ PREPARE = """
     userdel dsd
 """
 CONFIG = "/etc/dsd/dsd.conf"
-WATCHDOG = "/run/watchdog"
+WATCHDOG = "/proc/sys/kernel/nmi_watchdog"
 SCRAPE = "curl -sf http://127.0.0.1:10737/metrics"
 BUSY = "while :; do /bin/true; done"
 CAP_SYS_ADMIN = 21
+UNSIGNED = "module verification failed"  # DKMS signs with a key that this kernel does not know
 
 
 @pytest.fixture(scope="module")
@@ -51,16 +57,18 @@ def packages(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def guest(boot_shared, kernel, packages, tmp_path_factory):
+def image(kernel, packages, tmp_path_factory):
     root = derived_root(tmp_path_factory.mktemp("image"), f"booted={kernel.release}{PREPARE}",
                         [packages["dsd"], packages["dsd-dkms"]])
-    model = [ko for ko in kernel.build("kmod", make=["DSD_MODEL=1"]) if ko.name == "dsd_model.ko"]
-    guest = boot_shared(root=root, modules=model, slub_debug=False,
-                        args="rcupdate.rcu_expedited=1",
-                        files={f"/srv/{name}.deb": deb for name, deb in packages.items()})
+    yield {"root": root, "slub_debug": False, "args": "rcupdate.rcu_expedited=1",
+           "files": {f"/srv/{name}.deb": deb for name, deb in packages.items()}}
     root.unlink()
-    # DKMS signs the module with a key that this kernel does not know.
-    guest.allow_log("module verification failed")
+
+
+@pytest.fixture(scope="module")
+def guest(boot_shared, image):
+    guest = boot_shared(**image)
+    guest.allow_log(UNSIGNED)
     return guest
 
 
@@ -117,6 +125,11 @@ def test_dkms_has_built_for_both_kernels_and_loaded_nothing(guest):
         assert guest.read_text(f"/srv/vermagic-{release}").split()[0] == release
     guest.run("test ! -e /sys/module/dsd")
     assert show(guest, "UnitFileState", "dsd-kmod") == "disabled"
+
+
+def test_a_kernel_that_the_module_cannot_be_built_for_is_skipped(guest):
+    """By the package's install, and by the hooks of a kernel and of its headers."""
+    assert guest.read_text("/srv/skipped").count("dsd: skipping Linux 9.9") == 3
 
 
 def test_install_and_start(guest):
@@ -187,48 +200,25 @@ def test_below_paranoid_3_it_works_without_cap_sys_admin(guest):
     assert samples(records(guest, "dsctl record -e page-faults -c 1 -- /bin/true", "alice"))
 
 
-def test_the_module_and_its_model_in_the_sandbox(guest):
-    # QEMU has no NMI watchdog to turn on.
-    guest.write(WATCHDOG, "1\n")
+def test_where_the_module_cannot_run_its_unit_changes_nothing(guest):
+    # This guest has no PMU, and so no NMI watchdog to turn on.
+    guest.write("/run/watchdog", "1\n")
     guest.write("/run/systemd/system/dsd-kmod.service.d/watchdog.conf",
-                f"[Service]\nBindPaths={WATCHDOG}:/proc/sys/kernel/nmi_watchdog\n")
-    guest.run("systemctl daemon-reload && systemctl start dsd-kmod")
-    assert guest.read_text(WATCHDOG) == "0\n"
-    assert guest.run("stat -c '%U %G %a' /dev/dsd").stdout == "dsd root 600\n"
-    guest.wait_for("systemctl is-active dsd")
-    guest.wait_for("insmod /modules/dsd_model.ko cpu=icelake tick_us=10000")
-
-    guest.write(CONFIG, guest.read_text(CONFIG).replace("#event", "event"))
-    guest.run("systemctl reload dsd")
-    guest.wait_for(f"""{SCRAPE} | grep -q 'session="memory",source="model"'""")
-    assert all("latency" in sample for sample in samples(watch_busy_machine(guest, "memory")))
-    assert re.search(r"(?m)^dsd_load_latency_weighted_cycles_sum{.*} [1-9]",
-                     guest.run(SCRAPE).stdout)
-    stream = records(guest, "dsctl record -e page-faults -c 1 -- /bin/true", "alice")
-    assert stream[0]["source"] == "perf" and samples(stream)
-
-    kill_and_await_return(guest)
-    stream = watch_busy_machine(guest, "memory")
-    assert stream[0]["source"] == "model" and samples(stream)
-
-
-def test_stopping_the_module_undoes_it(guest):
-    guest.write(CONFIG, "[daemon]\nmetrics = 127.0.0.1:10737\n")
-    guest.run("systemctl reload dsd")
-    wait_for_status(guest, "No sessions")
-    assert guest.read_text("/sys/kernel/debug/dsd_model/breaches") == ""
-    guest.wait_for("rmmod dsd_model")
-    guest.run("systemctl stop dsd-kmod")
-    assert show(guest, "Result", "dsd-kmod") == "success"
-    guest.run("test ! -e /sys/module/dsd")
-    assert guest.read_text(WATCHDOG) == "1\n"
-    guest.wait_for("systemctl is-active dsd")
+                f"[Service]\nBindPaths=/run/watchdog:{WATCHDOG}\n")
+    before = show(guest, "MainPID"), guest.run("stat -c %y /run/watchdog").stdout
+    assert guest.run("systemctl daemon-reload && systemctl start dsd-kmod", check=False).status
+    guest.wait_for("journalctl -u dsd-kmod | grep -q 'cannot run on this machine (no-ds)'")
+    guest.run("test ! -e /sys/module/dsd && systemctl reset-failed dsd-kmod")
+    assert (show(guest, "MainPID"), guest.run("stat -c %y /run/watchdog").stdout) == before
 
 
 def test_an_idle_daemon_sleeps(guest):
     def switches():
         return int(re.search(r"(?m)^voluntary_ctxt_switches:\s+(\d+)", guest.read_text(status))[1])
 
+    guest.write(CONFIG, "[daemon]\nmetrics = 127.0.0.1:10737\n")
+    guest.run("systemctl reload dsd")
+    wait_for_status(guest, "No sessions")
     pid = show(guest, "MainPID")
     status = f"/proc/{pid}/status"
     guest.wait_for(f"grep -q '^232 ' /proc/{pid}/syscall")  # epoll_wait
@@ -246,10 +236,73 @@ def test_stop_and_start_by_the_socket(guest):
     assert show(guest, "ActiveState") == "active"
 
 
-def test_purge(guest):
-    guest.run("systemctl start dsd-kmod")
-    guest.run("dpkg --purge dsd-dkms dsd libdsd-dev libdsd0", timeout=600)
+def purge(guest, packages):
+    guest.run(f"dpkg --purge {packages}", timeout=600)
     left = guest.run("pgrep -l -u dsd; dkms status; systemctl list-units --no-legend 'dsd*'; "
                      "find /etc /run/dsd /var/lib/dsd /usr/src /usr/libexec /sys/module "
                      "/lib/modules/*/updates -maxdepth 4 -name 'dsd*'", check=False)
     assert left.stdout == ""
+
+
+def test_purge(guest):
+    purge(guest, "dsd-dkms dsd libdsd-dev libdsd0")
+
+
+def perf_record(guest):
+    """Stock perf's PEBS samples of a short loop, or else its complaint."""
+    done = guest.run("perf record -B -N -e cpu/event=0xd0,umask=0x82/upp -c 1009 -d -o /tmp/data "
+                     "kmod_workload 50000", check=False, timeout=300)
+    return done.stderr if done.status else int(re.search(r"(\d+) samples", done.stderr)[1])
+
+
+def watchdog_counts(guest):
+    before = guest.pmu.counts().of_event(0x003c, "events")
+    on = guest.read_text(WATCHDOG) == "1\n"
+    return on and guest.pmu.counts().of_event(0x003c, "events") > before
+
+
+def assert_the_module_samples(guest):
+    stream = records(guest, "dsctl record -e mem-loads:u -c 1009 -- kmod_workload 20000", "carol")
+    assert stream[0]["source"] == "kmod" and len(samples(stream)) > 50
+    assert all("latency" in sample for sample in samples(stream))
+    assert "busy" in perf_record(guest)
+
+
+def test_the_module_lives_with_perf_and_the_watchdog(boot, image, build):
+    """A second guest, with a PMU and a default boot."""
+    guest = boot(**image, pmu="icelake", watchdog=True,
+                 programs=["perf", build / "tests/vm/kmod_workload"])
+    guest.allow_log(f"{UNSIGNED}|no longer affine|set affinity")
+    assert watchdog_counts(guest) and (alone := perf_record(guest)) >= 99
+
+    guest.run("dpkg -i /srv/dsd.deb", timeout=600)
+    guest.write(CONFIG, "[daemon]\nmetrics = 127.0.0.1:10737\n"
+                "[session memory]\nevent = mem-loads:u\nall-cpus = yes\nperiod = 1009\n")
+    guest.run("systemctl start dsd-kmod", timeout=300)
+    assert guest.read_text(WATCHDOG) == "0\n"
+    assert guest.run("stat -c '%U %G %a' /dev/dsd").stdout == "dsd root 600\n"
+    guest.pmu.set(firmware_fixed=0x330)
+    guest.run("systemctl start dsd", timeout=300)
+    assert_the_module_samples(guest)
+    metrics = guest.run(SCRAPE).stdout
+    assert 'session="memory",source="kmod"' in metrics
+    assert re.search(r"(?m)^dsd_load_latency_weighted_cycles_sum{.*} [1-9]", metrics)
+    stream = records(guest, "dsctl record -e page-faults -c 1 -- /bin/true", "alice")
+    assert stream[0]["source"] == "perf" and samples(stream)
+
+    for online in "0", "1":
+        guest.write("/sys/devices/system/cpu/cpu1/online", online)
+    kill_and_await_return(guest)
+    assert_the_module_samples(guest)
+    assert guest.pmu.read_msr(0, 0x38d) == 0x330
+
+    guest.write(CONFIG, "")
+    guest.run("systemctl stop dsd-kmod", timeout=300)
+    assert show(guest, "Result", "dsd-kmod") == "success"
+    guest.run("test ! -e /sys/module/dsd")
+    guest.wait_for("systemctl is-active dsd")
+    assert watchdog_counts(guest) and perf_record(guest) == pytest.approx(alone, abs=2)
+
+    guest.run("systemctl start dsd-kmod", timeout=300)
+    purge(guest, "dsd-dkms dsd")
+    assert watchdog_counts(guest)

@@ -164,7 +164,7 @@ static struct trial_check *find_answers(struct trial_check *next, const struct t
 size_t trial_judge(const struct trial_counts *counts, struct trial_check ret[TRIAL_CHECKS_MAX])
 {
 	const struct balance *balance = &counts->balance;
-	struct trial_check *next = ret, *answers;
+	struct trial_check *next = ret;
 
 	next = find(next, "samples", counts->in_loop && !counts->strangers,
 		    "%" PRIu64 " in the loop, %" PRIu64 " elsewhere, %" PRIu64
@@ -177,11 +177,5 @@ size_t trial_judge(const struct trial_counts *counts, struct trial_check ret[TRI
 	if (!counts->in_loop)
 		return (size_t)(next - ret);
 
-	answers = next;
-	next = find_answers(next, counts);
-	for (; counts->modelled && answers < next; answers++) {
-		answers->verdict = VERDICT_SKIPPED;
-		snprintf(answers->detail, sizeof(answers->detail), "the model makes it up");
-	}
-	return (size_t)(next - ret);
+	return (size_t)(find_answers(next, counts) - ret);
 }

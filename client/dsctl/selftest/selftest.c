@@ -18,7 +18,6 @@
 #include "dsctl/selftest/trial.h"
 
 #define TRIAL_LIMIT (120 * NS_PER_S)
-#define MODEL_TRACE_FACTOR 1000 /* the model sees only a loop that runs for some of its ticks */
 
 static const char *const source_names[] = { "kmod", "perf" };
 static const char *const verdict_names[VERDICT_COUNT] = { "passed", "failed", "skipped" };
@@ -116,15 +115,11 @@ static int trial_session_take(struct input_stage *stage, const struct process *p
 	int *gate = &session->workload->gate;
 
 	if (record->type == RECORD_HEADER) {
-		const char *source = json_get_string(record->json, "source");
-
-		session->counts.modelled = source && streq(source, "model");
-		json_set_string(session->result, "source", source);
+		json_set_string(session->result, "source", json_get_string(record->json, "source"));
 	} else if (record->type == RECORD_CONFIG && *gate >= 0 && session->second) {
 		return trial_session_run(session->second, err);
 	} else if (record->type == RECORD_CONFIG && *gate >= 0) {
-		const bool longer = session->counts.modelled && (trial->expects & EXPECT_BRANCH);
-		const uint64_t rounds = trial->rounds * (longer ? MODEL_TRACE_FACTOR : 1);
+		const uint64_t rounds = trial->rounds;
 
 		/* If the workload is gone, the session ends without samples and fails. */
 		if (write(*gate, &rounds, sizeof(rounds)) < 0)
@@ -265,9 +260,8 @@ static void try_source(const struct args *args, const char *source, struct json_
 			return;
 		json_set_string(result, "verdict", verdict_names[verdict]);
 		score->verdicts[verdict]++;
-		score->hardware |= trial->hardware && !score->emulated &&
-				   json_has(result, "checks") &&
-				   !streq(member(result, "source"), "model");
+		score->hardware |=
+			trial->hardware && !score->emulated && json_has(result, "checks");
 		if (!args->json)
 			print_result(result);
 		json_append(results, STEAL(result));

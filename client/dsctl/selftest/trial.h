@@ -47,7 +47,6 @@ void trial_run(const struct trial *trial, char *memory, size_t bytes, uint64_t r
 struct trial_counts {
 	const struct trial *trial;
 	uint64_t pid, memory, bytes;
-	bool modelled; /* only the task and the loop are real */
 
 	uint64_t all, strangers;
 	uint64_t in_loop; /* the following are among these */

@@ -165,7 +165,8 @@ static bool device_can_start(const struct kmod_device *device)
 void kmod_checks(const struct machine *machine, struct json_object *checks)
 {
 	static const char title[] = "Use the kmod source";
-	static const char caveat[] = "the module has run against a model only, never on a real CPU";
+	static const char caveat[] =
+		"the module has run on an emulated PMU only, never on a real CPU";
 	CLEANUP(kmod_device_done) struct kmod_device device = KMOD_DEVICE_CLOSED;
 	CLEANUP(buf_done) struct buf detail = {};
 	struct error err;
@@ -184,9 +185,6 @@ void kmod_checks(const struct machine *machine, struct json_object *checks)
 	}
 
 	buf_puts(&detail, "dsd.ko is loaded");
-	if (kmod_device_is_model(&device))
-		buf_printf(&detail, ", with a software model of %s for hardware",
-			   device.driver.hardware);
 	describe_cores(&device, &detail);
 	buf_printf(&detail, "; %s (`dsctl selftest` tries it here)", caveat);
 	check_add(checks, "source-kmod", title, device_can_start(&device), NULL, "%s",

@@ -5,7 +5,8 @@
  *
  * A record without a TSC is dated at the end of its task's turn. The turn that a flush cuts short
  * ends after the drain's horizon, though nearly all of it lay before; it counts as before, or a
- * flush would hold it back, and a barrier would deliver its branches in both generations.
+ * flush would hold it back, and a barrier would deliver its branches in both generations. A turn
+ * that begins after the horizon waits, since the records that name its task come no earlier.
  */
 #include "source/kmod/kmod.h"
 
@@ -86,7 +87,7 @@ static inline uint64_t reader_time(const struct kmod_reader *reader, uint64_t ti
 	const uint64_t horizon = reader->ring->kmod->sampler.horizon;
 
 	if (likely(time < horizon) || time == DS_CURSOR_EMPTY ||
-	    ds_cursor_is_dated(&reader->cursor))
+	    ds_cursor_earliest(&reader->cursor) >= horizon)
 		return time;
 	return horizon - 1;
 }
@@ -185,13 +186,9 @@ static int kmod_new(struct sampler **ret, const struct sampler_request *request,
 	if (r < 0)
 		return r;
 
-	kmod->sampler.source = kmod_device_is_model(device) ? "model" : "kmod";
-	kmod->sampler.missed_why =
-		"a CPU stood still while another configuration joined or left it";
-	if (kmod_device_is_model(device))
-		sampler_notice(&kmod->sampler,
-			       "the hardware is a software model of %s: no record is a measurement",
-			       device->driver.hardware);
+	kmod->sampler.source = "kmod";
+	kmod->sampler.missed_why = "a CPU ran a virtual machine, or stood still while another "
+				   "configuration joined or left it";
 	if (device->driver.flags & DSD_INFO_TSC_UNSTABLE)
 		sampler_notice(&kmod->sampler, "the kernel distrusts the TSC, so times are rough");
 	*ret = &STEAL(kmod)->sampler;
@@ -299,6 +296,30 @@ static int kmod_attach(struct sampler *sampler, uint32_t pid, struct error *err)
 			 strerror(errno));
 }
 
+static int kmod_ignore_process(const struct kmod_sampler *kmod, int32_t pid)
+{
+	if (!kmod->program.bts || (kmod->program.config.flags & DSD_SESSION_FILTER))
+		return 0;
+	return ioctl(kmod->device.fd, DSD_IOC_IGNORE, &pid) < 0 ? -errno : 0;
+}
+
+/* This fails only for a process that has gone. */
+static void kmod_ignore(struct sampler *sampler, uint32_t pid)
+{
+	kmod_ignore_process(kmod_of(sampler), (int32_t)pid);
+}
+
+static int kmod_ignore_self(const struct kmod_sampler *kmod, struct error *err)
+{
+	const int r = kmod_ignore_process(kmod, getpid());
+
+	if (r == -ENOTTY)
+		return error_set(err, -EOPNOTSUPP, REASON_UNSUPPORTED,
+				 "the loaded module is older than dsd, and would trace dsd itself; "
+				 "run `systemctl restart dsd-kmod`");
+	return r < 0 ? kmod_failed(kmod, r, &(struct dsd_refusal){}, err) : 0;
+}
+
 static struct json_object *kmod_describe(const struct kmod_sampler *kmod,
 					 const struct sampler_request *request)
 {
@@ -320,9 +341,7 @@ static struct json_object *kmod_describe(const struct kmod_sampler *kmod,
 	json_set_text(json, "cpus", &cpus);
 
 	member = json_set(json, "cpu", json_object_new_object());
-	json_set_string(member, "name",
-			kmod_device_is_model(&kmod->device) ? driver->hardware
-							    : request->machine->cpu_name);
+	json_set_string(member, "name", request->machine->cpu_name);
 	json_set_string(member, "vendor", "GenuineIntel");
 	json_set_uint(member, "family", first->family);
 	json_set_uint(member, "model", first->model);
@@ -344,6 +363,8 @@ static int kmod_open(struct sampler *sampler, const struct sampler_request *requ
 	struct dsd_refusal refusal = {};
 	int r = kmod_configure(kmod, err) ?: kmod_map(kmod, err);
 
+	if (r >= 0)
+		r = kmod_ignore_self(kmod, err);
 	if (r < 0)
 		return r;
 
@@ -494,6 +515,7 @@ const struct sampler_ops kmod_source = {
 	.new = kmod_new,
 	.open = kmod_open,
 	.attach_process = kmod_attach,
+	.ignore = kmod_ignore,
 	.flush = kmod_flush,
 	.check = kmod_check,
 	.stop = kmod_stop,

@@ -34,11 +34,6 @@ int kmod_device_probe(struct kmod_device *device, unsigned int cpu);
 /* The first CPU that is online, or NULL. */
 const struct dsd_cpu_info *kmod_device_first_cpu(const struct kmod_device *device);
 
-static inline bool kmod_device_is_model(const struct kmod_device *device)
-{
-	return device->driver.flags & DSD_INFO_MODEL;
-}
-
 /* A request in the terms of the driver and of the decoder. */
 struct kmod_program {
 	struct dsd_session_config config; /* without its CPUs */

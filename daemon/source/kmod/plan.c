@@ -12,7 +12,7 @@
 #define RING_USUAL (4 * MIB)
 #define RINGS_USUAL (64 * MIB) /* of all CPUs */
 #define RING_BUFFERS 4 /* a ring holds at least so many full buffers */
-#define FILTER_BYTES (512 * KIB) /* the driver's bitmap of pids */
+#define FILTER_BYTES (512 * KIB) /* the driver's bitmap of pids, to follow or to ignore */
 
 #define EVENT_LOADS_AUX 0x8203
 #define EVENT_CYCLES_BY_UOPS 0x108001c2
@@ -86,6 +86,9 @@ static int plan_for_device(struct plan **ret, const struct kmod_device *device,
 		return r;
 	machine->online = request->machine->online;
 	machine->flags |= request->machine->flags & MACHINE_RTM;
+	if (first->pebs_format >= 4 && first->pebs_format != PEBS_ARCHITECTURAL &&
+	    !(first->capabilities & DSD_CAP_BASELINE))
+		machine->flags |= MACHINE_BASIC_PEBS;
 
 	r = plan_new(ret, request->spec, machine,
 		     &(struct plan_context){ .stretch = request->stretch }, err);
@@ -226,16 +229,19 @@ static int add_events(struct sampler *sampler, struct kmod_program *program,
 }
 
 /* --buffer is the hardware's buffer, as far as that goes. The ring is never smaller. */
-static void choose_sizes(struct sampler *sampler, struct dsd_session_config *config, uint64_t asked)
+static void choose_sizes(struct sampler *sampler, struct dsd_session_config *config,
+			 const struct dsd_cpu_info *cpu, uint64_t asked)
 {
 	const uint64_t n_cpus = cpuset_count(&sampler->cpus);
 	const bool bts = config->flags & (DSD_SESSION_BTS_USER | DSD_SESSION_BTS_KERNEL);
 	const uint64_t least =
 		config->flags & DSD_SESSION_BTS_KERNEL ? DSD_BUFFER_DEFAULT : DSD_BUFFER_MIN;
-	const uint64_t buffer = asked ? MIN(MAX(asked, least), DSD_BUFFER_MAX) : DSD_BUFFER_DEFAULT;
-	const uint64_t buffers = buffer * (bts + !!config->nr_events);
-	uint64_t ring = RING_LEAST;
+	uint64_t buffer = asked ? MIN(MAX(asked, least), DSD_BUFFER_MAX) : DSD_BUFFER_DEFAULT;
+	uint64_t ring = RING_LEAST, buffers;
 
+	if (cpu->pebs_format == PEBS_ARCHITECTURAL && config->nr_events)
+		buffer = BIT(64 - __builtin_clzll(buffer - 1));
+	buffers = buffer * (bts + !!config->nr_events);
 	while (ring < DSD_RING_MAX && ring < MAX(asked, RING_BUFFERS * buffers))
 		ring *= 2;
 	while (!asked && ring < RING_USUAL && 2 * ring * n_cpus <= RINGS_USUAL)
@@ -246,7 +252,7 @@ static void choose_sizes(struct sampler *sampler, struct dsd_session_config *con
 	config->wakeup_bytes = (uint32_t)ring / RING_BUFFERS;
 	sampler->cost.descriptors = 1;
 	sampler->cost.memory = n_cpus * (DSD_RING_DATA + ring + buffers) +
-			       (config->flags & DSD_SESSION_FILTER ? FILTER_BYTES : 0);
+			       (bts || config->flags & DSD_SESSION_FILTER ? FILTER_BYTES : 0);
 	if (asked && asked != buffer)
 		sampler_notice(sampler, "each CPU has a Debug Store buffer of %s and a ring of %s",
 			       format_size(buffer).s, format_size(ring).s);
@@ -287,6 +293,8 @@ int kmod_plan(struct sampler *sampler, struct kmod_program *program,
 	program->config.version = DSD_ABI_VERSION;
 	if (request->per_task)
 		program->config.flags |= DSD_SESSION_FILTER | DSD_SESSION_INHERIT;
-	choose_sizes(sampler, &program->config, request->spec->buffer);
+	else if (program->bts)
+		sampler_notice(sampler, NOTICE_READERS_IGNORED);
+	choose_sizes(sampler, &program->config, first, request->spec->buffer);
 	return 0;
 }

@@ -171,6 +171,7 @@ static uint64_t cursor_enter(struct ds_cursor *cursor)
 		[DSD_FRAME_BTS] = sizeof(struct dsd_frame_records),
 		[DSD_FRAME_LOST] = sizeof(struct dsd_frame_lost),
 		[DSD_FRAME_STATE] = sizeof(struct dsd_frame_state),
+		[DSD_FRAME_UNSAMPLED] = sizeof(struct dsd_frame_unsampled),
 	};
 	const struct dsd_frame *frame = cursor->frame;
 	const char *fault;
@@ -194,6 +195,11 @@ static uint64_t cursor_enter(struct ds_cursor *cursor)
 		if (!(cursor->gives & DS_GIVE_LOSSES))
 			return DS_CURSOR_EMPTY;
 		return cursor_reach(cursor, FRAME(cursor, lost)->time);
+	case DSD_FRAME_UNSAMPLED:
+		cursor->missed_ns += FRAME(cursor, unsampled)->guest_ns;
+		if (!(cursor->gives & DS_GIVE_LOSSES))
+			return DS_CURSOR_EMPTY;
+		return cursor_reach(cursor, FRAME(cursor, unsampled)->time);
 	case DSD_FRAME_STATE:
 		return cursor_enter_state(cursor, FRAME(cursor, state)->state,
 					  FRAME(cursor, state)->time);
@@ -230,17 +236,14 @@ uint64_t ds_cursor_peek(struct ds_cursor *cursor)
 	return DS_CURSOR_EMPTY;
 }
 
-bool ds_cursor_is_dated(const struct ds_cursor *cursor)
-{
-	return cursor->frame->type == DSD_FRAME_PEBS &&
-	       cursor->counters[FRAME(cursor, records)->event].layout.format >= 3;
-}
-
 uint64_t ds_cursor_earliest(const struct ds_cursor *cursor)
 {
 	const uint32_t type = cursor->frame->type;
 
-	if (ds_cursor_is_dated(cursor) || (type != DSD_FRAME_PEBS && type != DSD_FRAME_BTS))
+	if (type != DSD_FRAME_PEBS && type != DSD_FRAME_BTS)
+		return 0;
+	if (type == DSD_FRAME_PEBS &&
+	    cursor->counters[FRAME(cursor, records)->event].layout.format >= 3)
 		return cursor->time;
 	return cursor_time_of(cursor, FRAME(cursor, records)->begin_tsc);
 }
@@ -275,6 +278,20 @@ static void cursor_put_state(const struct ds_cursor *cursor, enum dsd_ring_state
 	json_set_uint(json, "cpu", cursor->cpu->cpu);
 	if (!active)
 		json_set_uint(json, "duration_ns", cursor->time - cursor->state_since);
+	sink_put_json(sink, RECORD_STATE, json);
+}
+
+/* The driver sums many short spells, which are told as one that has ended. */
+static void cursor_put_unsampled(const struct ds_cursor *cursor, const char *name, const char *why,
+				 uint64_t ns, struct sink *sink)
+{
+	struct json_object *json;
+
+	if (!ns)
+		return;
+	json = record_state_new(name, false, cursor->time, why);
+	json_set_uint(json, "cpu", cursor->cpu->cpu);
+	json_set_uint(json, "duration_ns", ns);
 	sink_put_json(sink, RECORD_STATE, json);
 }
 
@@ -338,8 +355,8 @@ static inline bool cursor_put_branch(struct ds_cursor *cursor, struct sink *sink
 	cursor_label(cursor, cursor->session->bts_name, &record.sample);
 	cursor->records++;
 	if (likely(bts_decode(cursor->record, &record.sample))) {
-		/* Core 2 and the early Atoms never set the flag that says "predicted". */
-		if (cursor->cpu->core <= DSD_ABI_CORE_CORE2)
+		/* Core 2 and the E-cores never set the flag that says "predicted". */
+		if (cursor->cpu->core <= DSD_ABI_CORE_CORE2 || ds_core_is_atom(cursor->cpu->core))
 			record.sample.has &= ~HAS(MISPREDICTED);
 		sink->put(sink, &record);
 	} else {
@@ -356,6 +373,16 @@ static void cursor_put_news(struct ds_cursor *cursor, struct sink *sink)
 	} else if (cursor->frame->type == DSD_FRAME_STATE) {
 		cursor_change_state(cursor, FRAME(cursor, state)->state,
 				    FRAME(cursor, state)->reason, sink);
+	} else if (cursor->frame->type == DSD_FRAME_UNSAMPLED) {
+		const struct dsd_frame_unsampled *unsampled = FRAME(cursor, unsampled);
+
+		cursor_put_unsampled(cursor, "throttled",
+				     "the records took over half of the CPU's time",
+				     unsampled->throttled_ns, sink);
+		/* A live session tells this from missed_ns. */
+		if (cursor->gives & DS_GIVE_STATES)
+			cursor_put_unsampled(cursor, "multiplexed", "the CPU ran a virtual machine",
+					     unsampled->guest_ns, sink);
 	} else {
 		const struct dsd_frame_lost *lost = FRAME(cursor, lost);
 

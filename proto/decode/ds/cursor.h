@@ -35,7 +35,8 @@ struct ds_cursor {
 
 	uint64_t tail; /* all before this position is used up */
 	uint64_t records; /* samples and branches read */
-	uint64_t missed_ns; /* in which the CPU was online, and stopped for a reprogram or asleep */
+	uint64_t
+		missed_ns; /* in which the CPU was online, but reprogrammed, asleep or in a guest */
 	const char *fault; /* why the frame at @tail is impossible; nothing follows it */
 
 	/* The frame at @tail, once it has something to give. */
@@ -72,9 +73,7 @@ uint64_t ds_cursor_peek(struct ds_cursor *cursor);
 
 /* These follow a peek that was not empty. */
 
-/* Whether the record is a sample with a time of its own. */
-bool ds_cursor_is_dated(const struct ds_cursor *cursor);
-/* The earliest time at which it can have been made. */
+/* The earliest time at which it can have been made; 0 if it is no sample or branch. */
 uint64_t ds_cursor_earliest(const struct ds_cursor *cursor);
 /* Sends it, without `gen`, and peeks again. */
 uint64_t ds_cursor_step(struct ds_cursor *cursor, struct sink *sink);

@@ -175,7 +175,7 @@ static bool model_is(const struct dsd_cpu_info *cpu, const char *models)
 	return cpu->model && strchr(models, cpu->model);
 }
 
-static bool core_is_atom(enum dsd_abi_core core)
+bool ds_core_is_atom(enum dsd_abi_core core)
 {
 	return core == DSD_ABI_CORE_GRACEMONT || core == DSD_ABI_CORE_CRESTMONT ||
 	       core == DSD_ABI_CORE_SKYMONT || core == DSD_ABI_CORE_DARKMONT ||
@@ -238,7 +238,7 @@ static struct ds_memory memory_of_retired(enum dsd_abi_core core, unsigned int c
 		return memory_with_address(PERF_MEM_OP_LOAD, &no_source);
 	if (which == 2)
 		return memory_with_address(PERF_MEM_OP_STORE,
-					   core_is_atom(core) ? &no_source : &l1_hit);
+					   ds_core_is_atom(core) ? &no_source : &l1_hit);
 	return (struct ds_memory){ .fields = HAS(ADDR) };
 }
 
@@ -252,7 +252,7 @@ struct ds_memory ds_memory_of(const struct dsd_cpu_info *cpu, uint64_t config)
 	if (core == DSD_ABI_CORE_NEHALEM) {
 		if (code == EVENT_NEHALEM_LATENCY)
 			return memory_with_latency(cpu, false);
-	} else if (core_is_atom(core)) {
+	} else if (ds_core_is_atom(core)) {
 		if (code == EVENT_ATOM_LATENCY || code == EVENT_ATOM_STORE_SAMPLE)
 			return memory_with_latency(cpu, code == EVENT_ATOM_STORE_SAMPLE);
 	} else if (code == EVENT_LATENCY) {

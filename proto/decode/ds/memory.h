@@ -22,5 +22,6 @@ struct ds_memory ds_memory_of(const struct dsd_cpu_info *cpu, uint64_t config);
 /* The hardware's data source as perf's data_src word. Needs MEM in memory->fields. */
 uint64_t ds_memory_source(const struct ds_memory *memory, uint64_t word);
 
+bool ds_core_is_atom(enum dsd_abi_core core);
 /* "Golden Cove", ...; "unknown" for a value that this version does not know. */
 const char *ds_core_name(enum dsd_abi_core core);

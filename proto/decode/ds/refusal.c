@@ -17,11 +17,8 @@ static const struct ds_refusal_text texts[] = {
 					  "the module does not know this perfmon version",
 					  USE_PERF },
 	[DSD_REFUSAL_PERFMON_6] = { "perfmon-6", REASON_UNSUPPORTED,
-				    "on perfmon version 6 the module cannot keep perf off the "
-				    "counters",
-				    USE_PERF
-				    ", or load the module with allow_perfmon6=1 and run no "
-				    "other profiler" },
+				    "the loaded module is too old for perfmon version 6",
+				    "run `systemctl restart dsd-kmod`" },
 	[DSD_REFUSAL_NO_PEBS] = { "no-pebs", REASON_UNSUPPORTED,
 				  "the CPU says that PEBS is unavailable",
 				  "check the firmware's or the hypervisor's settings" },
@@ -64,9 +61,9 @@ static const struct ds_refusal_text texts[] = {
 				       "unload the other profiler's driver, or turn off processor "
 				       "monitoring in the firmware" },
 	[DSD_REFUSAL_VMX] = { "vmx", REASON_BUSY,
-			      "VMX is in use, and PEBS could overwrite a guest's memory",
-			      USE_PERF " on a virtualisation host; on another, stop the guests and "
-				       "unload kvm_intel, or boot with kvm.enable_virt_at_load=0" },
+			      "a hypervisor other than KVM has VMX on, and PEBS could overwrite a "
+			      "guest's memory",
+			      USE_PERF ", or stop that hypervisor" },
 	[DSD_REFUSAL_NO_COUNTER] = { "no-counter", REASON_BUSY,
 				     "other sessions have every counter that it can use",
 				     "stop one of them (`dsctl status` lists them)" },

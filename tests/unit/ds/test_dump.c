@@ -207,6 +207,24 @@ static void test_every_frame(void **state)
 	/* clang-format on */
 }
 
+static void test_time_without_sampling_is_told(void **state)
+{
+	struct fixture *f = *state;
+
+	add_program(f, 1, 1000, 100);
+	ADD_FRAME(f, unsampled, UNSAMPLED, 0, .time = 2000, .throttled_ns = 300);
+	ADD_FRAME(f, unsampled, UNSAMPLED, 0, .time = 3000, .guest_ns = 400);
+	assert_int_equal(dump_and_read(f, ICE_LAKE, 0), 0);
+	/* clang-format off */
+	assert_string_equal(buf_string(&f->lines),
+		CONFIG(1)
+		"{\"type\":\"state\",\"time\":2000,\"state\":\"throttled\",\"active\":false,"
+		"\"reason\":\"the records took over half of the CPU's time\",\"cpu\":1,\"duration_ns\":300}\n"
+		"{\"type\":\"state\",\"time\":3000,\"state\":\"multiplexed\",\"active\":false,"
+		"\"reason\":\"the CPU ran a virtual machine\",\"cpu\":1,\"duration_ns\":400}\n");
+	/* clang-format on */
+}
+
 static void test_time_is_exact_over_a_long_interval(void **state)
 {
 	struct fixture *f = *state;
@@ -383,6 +401,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		TEST(test_every_frame),
+		TEST(test_time_without_sampling_is_told),
 		TEST(test_time_is_exact_over_a_long_interval),
 		TEST(test_what_old_cpus_do_not_say_is_absent),
 		TEST(test_a_later_part_waits_for_the_barrier),
