@@ -8,6 +8,7 @@
 
 #include "base/file.h"
 #include "base/units.h"
+#include "decode/proc_text.h"
 #include "symbols/binary.h"
 
 #define PREFIX "mem:"
@@ -123,24 +124,21 @@ static void program_done(struct program *program)
 	store_done(&program->store);
 }
 
-/* A line of /proc/PID/maps: "START-END r-xp OFFSET MAJOR:MINOR INODE PATH". */
+/* Whether a line of /proc/PID/maps is code from a file. */
 static bool parse_code_mapping(char *line, pid_t pid, struct loaded *ret)
 {
-	struct wanted wanted = { .pid = (uint32_t)pid };
-	uint64_t offset;
+	struct map_record map = { 0 };
 
-	wanted.at.start = strtoull(line, &line, 16);
-	wanted.at.end = strtoull(line + !!*line, &line, 16);
-	if (strlen(line) < sizeof(" r-xp") || line[3] != 'x' || !strchr(line, '/'))
+	if (!maps_parse_line(line, &map) || !(map.prot & MAP_EXEC) || map.path[0] != '/')
 		return false;
-	offset = strtoull(line + sizeof(" r-xp"), &line, 16);
-	wanted.id.major = (uint32_t)strtoul(line, &line, 16);
-	wanted.id.minor = (uint32_t)strtoul(line + !!*line, &line, 16);
-	wanted.id.inode = strtoull(line, &line, 10);
-	wanted.path = line + strspn(line, " ");
-
-	*ret = (struct loaded){ wanted, { wanted.at.start, wanted.at.end, offset } };
-	return wanted.path[0] == '/';
+	*ret = (struct loaded){
+		{ .pid = (uint32_t)pid,
+		  .at = { map.start, map.end },
+		  .id = map.id,
+		  .path = map.path },
+		{ map.start, map.end, map.offset },
+	};
+	return true;
 }
 
 static int program_read(struct program *program, const char *symfs, struct error *err)

@@ -174,9 +174,10 @@ def test_max_rate_pays_for_a_burst_before_the_period_falls(daemon):
 
 
 def test_max_rate_keeps_the_ratio_of_the_periods(daemon):
-    faulter = Faulter(daemon, "thread", "run 50000")
+    faulter = Faulter(daemon, "thread")
     watcher = live.start(daemon, faulter, max_rate=100,
                          event=["page-faults", "cpu-clock", "major-faults/period=7/"])
+    faulter("run 50000")
     rig.wait_for(lambda: live.status(daemon)["gen"] > 1, "a step")
     first, *steps = ([event["period"] for event in config["events"]]
                      for config in rig.of_type(live.stop(daemon, watcher), "config"))
