@@ -2,6 +2,10 @@
 /* Which counters run, and what happens when one overflows. */
 #include "pmu.h"
 
+#define NEAR_OVERFLOW BIT(30)
+/* Of the TSC. A CPU that has not been seen for longer was halted, or the host was busy. */
+#define LONGEST_GAP 20000000
+
 /* A fixed counter's controls, as if it had a select. */
 uint64_t counter_select(const struct cpu *cpu, unsigned int i)
 {
@@ -21,8 +25,18 @@ enum msr_result counter_msr(struct counter *counter, uint64_t *value, bool write
 	if (write) {
 		counter->armed = false;
 		counter->waited = 0;
+		counter->near_overflow = *value > COUNTER_MASK - NEAR_OVERFLOW;
 	}
 	return msr_access(&counter->value, value, write, COUNTER_MASK);
+}
+
+/* The NMI watchdog's counter and those of firmware never stop, and would slow all code down. */
+static bool is_timed(const struct cpu *cpu, unsigned int i, uint64_t select)
+{
+	const struct counter *counter = &cpu->pmu.counters[i];
+
+	return settings.timed && counter->row->events == EVENT_CYCLE && select & SELECT_USER &&
+	       select & SELECT_KERNEL && !counter->near_overflow && !(pebs_enabled(cpu) & BIT(i));
 }
 
 static void start_counter(struct cpu *cpu, unsigned int i, uint64_t select)
@@ -31,6 +45,10 @@ static void start_counter(struct cpu *cpu, unsigned int i, uint64_t select)
 
 	counter->row = event_find(cpu, select);
 	counter->tally = tally_for_event(cpu, i, select);
+	if (is_timed(cpu, i, select)) {
+		cpu->timed |= BIT(i);
+		return;
+	}
 	for (int user = 0; user < 2; user++) {
 		if (select & (user ? SELECT_USER : SELECT_KERNEL)) {
 			cpu->counting[user] |= BIT(i);
@@ -60,6 +78,7 @@ void counters_update(struct cpu *cpu)
 	unsigned int modes = 0;
 
 	cpu->needs_cache = ibs;
+	cpu->timed = 0;
 	for (int user = 0; user < 2; user++) {
 		cpu->counting[user] = 0;
 		cpu->counted[user] = ibs ? EVENT_CYCLE : 0;
@@ -100,6 +119,22 @@ static bool overflow(struct cpu *cpu, unsigned int i)
 	}
 	counter->armed = sampling;
 	return sampling && !settings.arm;
+}
+
+void counters_count_time(struct cpu *cpu)
+{
+	uint64_t now = machine.tsc(cpu->id), gap = now - cpu->last_tsc;
+	uint64_t amount = (gap < LONGEST_GAP ? gap : LONGEST_GAP) * settings.cycles;
+
+	cpu->last_tsc = now;
+	for_each_counter(i, cpu->timed) {
+		struct counter *counter = &cpu->pmu.counters[i];
+
+		counter->tally->events += amount;
+		counter->value += amount;
+		if (counter->value > COUNTER_MASK)
+			overflow(cpu, i);
+	}
 }
 
 void counters_count(struct cpu *cpu, const struct operation *op)

@@ -149,6 +149,8 @@ static void on_between(unsigned int id, uint64_t ip)
 		abandon(cpu);
 	if (cpu->running.word)
 		retire(cpu, ip, machine.in_user_mode(id));
+	if (cpu->timed)
+		counters_count_time(cpu);
 	if (cpu->pmu.pmi.pending && !cpu->pmu.pmi.instructions)
 		pmi_deliver(cpu);
 	cpu->interrupt_raised = false;

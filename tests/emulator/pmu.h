@@ -135,6 +135,7 @@ struct counter {
 	uint64_t value, select, config_c;
 	const struct event_row *row;
 	struct event_tally *tally;
+	bool near_overflow; /* when it was last written */
 	bool armed; /* its next event makes a record */
 	uint64_t waited; /* events since it found the buffer full */
 };
@@ -207,7 +208,7 @@ struct event_tally {
 
 struct cpu {
 	/* Worked out from the registers by counters_update(). Arrays are by [user]. */
-	uint64_t counting[2], sampling;
+	uint64_t counting[2], sampling, timed;
 	uint32_t counted[2];
 	uint32_t kinds_of_interest; /* those of instructions that matter without an access */
 	bool tracing[2], needs_cache;
@@ -215,7 +216,7 @@ struct cpu {
 	bool alert; /* the next instruction takes the slow path */
 	bool interrupt_raised;
 	union description running;
-	uint64_t ip, instructions, turn_end;
+	uint64_t ip, instructions, turn_end, last_tsc;
 	struct accesses *accesses;
 	void *caller; /* of the step() in progress */
 
@@ -317,6 +318,7 @@ uint32_t events_of_access(const struct cpu *cpu, const struct access *access, bo
 uint64_t counter_select(const struct cpu *cpu, unsigned int i);
 enum msr_result counter_msr(struct counter *counter, uint64_t *value, bool write);
 void counters_update(struct cpu *cpu);
+void counters_count_time(struct cpu *cpu);
 void counters_count(struct cpu *cpu, const struct operation *op);
 
 /* ds.c */

@@ -8,6 +8,7 @@
 	X(seed, 1)           \
 	X(log, 0)            \
 	X(cycles, 1)         \
+	X(timed, 0)          \
 	X(tagged, 1)         \
 	X(arm, 0)            \
 	X(skid, 0)           \

@@ -28,7 +28,8 @@ static __attribute__((noinline)) void loop(long n)
 {
 	memset(source, 1, sizeof(source));
 	memset(target, 1, sizeof(target));
-	__asm__ volatile("sub $128, %%rsp; jmp loop_load\n"
+	__asm__ volatile("mov $1, %%ebx; mov $2, %%ecx; mov $3, %%esi; mov $4, %%r9d\n"
+			 "sub $128, %%rsp; jmp loop_load\n"
 			 "loop_return: ret\n"
 			 "loop_load: mov source, %%rax\n"
 			 "loop_store: mov %%rax, target\n"
@@ -38,7 +39,7 @@ static __attribute__((noinline)) void loop(long n)
 			 "add $128, %%rsp"
 			 : "+r"(n)
 			 :
-			 : "rax", "memory");
+			 : "rax", "rbx", "rcx", "rsi", "r9", "memory");
 }
 
 /* Goes round @size bytes a line at a time, after one pass that fills the caches. */

@@ -162,17 +162,21 @@ class TestEveryProfile:
                 assert len(loads) == pytest.approx(ROUNDS / 101, abs=1)
                 assert len(samples) == rig.pmu.counts()["pebs"]
 
-    def test_stores(self, rig):
+    def test_stores_and_registers(self, rig):
         if rig.profile in ("core2", "nehalem", "zen4"):
             assert "mem-stores" not in rig.guest.run("ls /sys/devices/cpu/events").stdout
             return
         for cpu, pmu in rig.cores:
-            rig.record(f"-d -W -c 101 -e {pmu}/mem-stores/upp", f"loop {ROUNDS}", cpu)
+            rig.record(f"-d -W -Iax,bx,cx,si,r9 -c 101 -e {pmu}/mem-stores/upp", f"loop {ROUNDS}",
+                       cpu)
             stores = [sample for sample in rig.samples() if sample.ip == rig.at["loop_store"]]
             if rig.profile == "kvm":  # basic records have no address
                 assert {sample.addr for sample in stores} == {0}
             else:
                 assert {(s.addr, level(s.source)) for s in stores} == {(rig.at["target"], "L1")}
+                assert {line.partition("ABI:2")[2].replace(" ", "")
+                        for line in rig.script("ip,iregs") if f"{stores[0].ip:x} " in line} == \
+                    {"AX:0x101010101010101BX:0x1CX:0x2SI:0x3R9:0x4"}
             assert len(stores) == pytest.approx(ROUNDS / 101, abs=1)
 
     def test_levels_and_latencies(self, rig):
@@ -263,11 +267,24 @@ class TestSettings:
 
     def test_the_log_has_what_perf_gets(self, icelake):
         with icelake.pmu.settings(log=1):
-            icelake.record(f"{LOADS} -Idx,ip", f"loop {ROUNDS}")
+            icelake.record(LOADS, f"loop {ROUNDS}")
         logged = [(record.words[4], record.words[1]) for record in icelake.pmu.records()]
         assert logged == [tuple(int(word, 16) for word in line.split())
                           for line in icelake.script("addr,ip")]
         assert len(logged) == icelake.pmu.counts().of_label(LABEL, "pebs") > 2 * ROUNDS // 101
+
+    def test_call_stacks_in_lbr(self, icelake):
+        icelake.record("--call-graph lbr -c 5003 -e instructions:u", f"loop {ROUNDS}")
+        newest = Counter(re.findall(r"branch callstack.*\n.* 0: 0*(\w+)\n.* 1: 0*(\w+)",
+                                    icelake.perf("report", "-D")))
+        call = f"{icelake.at['loop_return']:x}", f"{icelake.at['loop_call']:x}"
+        # One instruction in seven is inside the call.
+        assert newest[call] == pytest.approx(ROUNDS / 5003, abs=1)
+
+    def test_load_latency_can_see_a_share_of_the_loads(self, icelake):
+        with icelake.pmu.settings(tagged=10):
+            icelake.record_loads("cpu", 11, f"loop {ROUNDS}")
+        assert icelake.ips().total() == pytest.approx(2 * ROUNDS / 10 / 11, rel=0.25)
 
     def test_an_armed_counter_takes_one_event_more(self, icelake):
         with icelake.pmu.settings(arm=1):
@@ -301,17 +318,6 @@ class TestSettings:
             icelake.guest.write("/sys/devices/system/cpu/cpu1/online", state)
         icelake.record(LOADS, f"loop {ROUNDS}", cpu=1)
         assert icelake.ips().total() == icelake.pmu.counts().cpus[1]["pebs"] > 2 * ROUNDS // 101
-
-    def test_the_watchdog_gets_its_nmis(self, icelake):
-        def nmis():
-            return int(re.search(r"NMI: +(\d+)", icelake.guest.read_text("/proc/interrupts"))[1])
-
-        before = nmis()
-        with icelake.pmu.settings(cycles=10000):
-            icelake.guest.write("/proc/sys/kernel/nmi_watchdog", "1")
-            icelake.guest.run("taskset -c 0 workload loop 2000000")
-            icelake.guest.write("/proc/sys/kernel/nmi_watchdog", "0")
-        assert nmis() > before
 
     def test_chaos_lands_all_over_its_range(self, icelake):
         """Linux loses nothing to interrupts and records at any instruction of the kernel."""
@@ -375,9 +381,14 @@ def test_linux_reads_records_in_fragments(build, tmp_path):
         assert {s.addr for s in samples if s.ip == rig.at["loop_load"]} == {rig.at["source"]}
 
 
-def test_linux_goes_on_beside_the_counters_of_firmware(build, tmp_path):
-    for rig in booted("skylake", "6.1", build, tmp_path, pmu_settings={"firmware_fixed": 0x330}):
-        assert "hw-PMU resources (MSR 38d is 330)" in rig.guest.run("dmesg").stdout
+def test_the_watchdog_works_beside_the_counters_of_firmware(build, tmp_path):
+    for rig in booted("skylake", "6.1", build, tmp_path, watchdog=True,
+                      pmu_settings={"firmware_fixed": 0x330}):
+        log = rig.guest.run("dmesg").stdout
+        assert "hw-PMU resources (MSR 38d is 330)" in log and "NMI watchdog: Enabled" in log
+        rig.pmu.set(cycles=20)
+        rig.guest.wait_for("workload loop 5000000; grep -E 'NMI: +[1-9]' /proc/interrupts",
+                           timeout=300)
         assert 0 <= rig.stat(["r81d0:u"], f"loop {ROUNDS}")[0] - 2 * ROUNDS < START_UP
 
 

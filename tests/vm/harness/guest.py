@@ -135,7 +135,7 @@ class Guest:
         self.kernel = kernel
         self._allowed = list(LOG_HARMLESS)
         self._serial = itertools.count()
-        self._pmu = Pmu(pmu, pmu_settings or {}) if pmu else None
+        self._pmu = Pmu(pmu, {"timed": watchdog, **(pmu_settings or {})}) if pmu else None
         if self._pmu:
             cpu = self._pmu.cpu
             args = " ".join([PMU_ARGS, "" if watchdog else "nmi_watchdog=0",
