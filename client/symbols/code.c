@@ -40,6 +40,14 @@ static bool may_be_jit(const char *path)
 	       startswith(path, "/SYSV");
 }
 
+/* A compiler maps a memfd shared, so that it can write through a second mapping. */
+static bool is_program_in_memory(const struct mapping *mapping)
+{
+	return mapping->what->id.build_id_len ||
+	       (startswith(mapping->path->str, "/memfd:") &&
+		(mapping->what->prot & (MAP_PROT_KNOWN | MAP_IS_SHARED)) == MAP_PROT_KNOWN);
+}
+
 static const struct code *compiled_code(struct symbols *symbols, const struct process *process,
 					uint64_t address)
 {
@@ -89,8 +97,7 @@ static const struct code *look_up(struct symbols *symbols, const struct process 
 	/* Huge pages may also come from a file, which is deleted at once. */
 	if (may_be_jit(image->path->str) || path_length(image->path->str) < image->path->len)
 		code = copied_code(symbols, process, mapping, address);
-	/* A program may also be run from a memfd. */
-	if (!code && may_be_jit(image->path->str) && !image->id.build_id_len)
+	if (!code && may_be_jit(image->path->str) && !is_program_in_memory(mapping))
 		return fallback;
 	*lasting = true;
 	if (code)

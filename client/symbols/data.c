@@ -233,9 +233,9 @@ static struct datum look_up(struct lookup *lookup)
 	if (!space)
 		return (struct datum){ &symbols->unknown_object };
 	if (!mapping) {
-		object = space_growing_stack(space, lookup->address);
-		if (!object && remap_may_fill(space, process, lookup->address))
-			object = &symbols->remapped_object;
+		object = remap_may_fill(space, process, lookup->address)
+				 ? &symbols->remapped_object
+				 : space_growing_stack(space, lookup->address);
 		return (struct datum){ object ?: &symbols->unknown_object };
 	}
 

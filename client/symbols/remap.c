@@ -41,16 +41,20 @@ void remap_observe_map(struct space *space, const struct map_record *map)
 	}
 }
 
-/* The kernel places mappings downwards from the libraries. Anywhere else the access is a wild one.
+/*
+ * The kernel places mappings downwards from the libraries, and the highest may grow towards the
+ * stack. Anywhere else, an access is a wild one or makes the stack grow.
  */
 bool remap_may_fill(const struct space *space, const struct process *process, uint64_t address)
 {
 	const struct mapping *above = process_next(process, address);
 
-	return !space->known.sees_remaps && space->known.stack.end && above &&
-	       address > process->mappings[0].start && above->start - address <= DISTANCE_MAX &&
-	       !span_holds(&space->known.stack, above->start) &&
-	       !span_holds(&space->known.heap, above->start);
+	if (space->known.sees_remaps || !space->known.stack.end || !above ||
+	    above == process->mappings || span_holds(&space->known.heap, above->start))
+		return false;
+	if (span_holds(&space->known.stack, above->start))
+		return address - above[-1].end < MIN(above->start - address, DISTANCE_MAX);
+	return above->start - address <= DISTANCE_MAX;
 }
 
 static bool sample_writes(struct symbols *symbols, const struct process *process,

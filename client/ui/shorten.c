@@ -158,7 +158,7 @@ static void add_shortened(struct buf *out, const char *s, size_t room)
 	/* Of a name that is far too long, a few more letters say less than the file does. */
 	if (place < share && width + text_width(place) > room &&
 	    (width < 2 * room || text_width(place) + NAME_WIDTH_MIN > room))
-		buf_printf(&after, " (%s", strrchr(place, ':'));
+		buf_printf(&after, " (" ELLIPSIS "%s", strrchr(place, ':'));
 	else
 		buf_puts(&after, place);
 	if (text_width(buf_string(&after)) + MIN(width, NAME_WIDTH_MIN) > room)

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: MIT
 """The ways in which ordinary programs are compiled, linked and packaged all give the same names."""
 import os
+import random
 import re
 import shutil
 
@@ -158,6 +159,44 @@ def test_members_of_go_variables(tools, tmp_path):
         sample(addr=built.at("main.slots", at)) for at in (0, 3 * 4096 + 12, 4096 + 18))])
     assert column(samples, "object") == [
         "main.slots[0].hits", "main.slots[3].inner.b", "main.slots[1].pad[2]"]
+
+
+def corrupt_copies(path, sections, count):
+    """Yields `count` versions of a file, each with some bytes changed early in one section."""
+    rng, image = random.Random(14), path.read_bytes()
+    places = [[int(word, 16) for word in re.search(
+        rf"{re.escape(name)} +\w+ +\w+ (\w+) (\w+)", run("readelf", "-SW", path)).groups()]
+        for name in sections]
+    for i in range(count):
+        start, size = places[i % len(places)]
+        broken = bytearray(image)
+        for _ in range(rng.choice((1, 8, 200))):
+            broken[start + rng.randrange(min(size, rng.choice((80, size))))] = rng.choice(
+                (0, 0xff, rng.randrange(256)))
+        yield broken
+
+
+def survives(tools, built, paths, function):
+    samples = [sample(built.at(function, i)) for i in range(0, 20, 2)]
+    records = [{**each, "pid": pid, "tid": pid} for pid, path in enumerate([*paths, built.path], 1)
+               for each in [*built.maps(path), *samples]]
+    assert decode(tools, records)[0][-1]["sym"] == function
+
+
+def test_corrupt_go_tables_and_packages_cost_only_their_own_names(tools, tmp_path):
+    go = Program.of_go(tmp_path / "slots")
+    run("strip", go.path)
+    for i, image in enumerate(corrupt_copies(go.path, [".gopclntab", ".noptrdata"], 20)):
+        (tmp_path / f"go{i}").write_bytes(image)
+    survives(tools, go, tmp_path.glob("go*"), "main.bump")
+
+    built = Program(tmp_path / "subject", "-gdwarf-4", "-gsplit-dwarf")
+    run("dwp", "-o", tmp_path / "package", tmp_path / "subject.dwo")
+    for i, image in enumerate(corrupt_copies(tmp_path / "package", [
+            ".debug_cu_index", ".debug_info.dwo", ".debug_str_offsets.dwo"], 60)):
+        os.link(built.path, tmp_path / f"c{i}")
+        (tmp_path / f"c{i}.dwp").write_bytes(image)
+    survives(tools, built, [tmp_path / f"c{i}" for i in range(60)], "hot")
 
 
 def test_symfs_finds_files_by_build_id_anywhere_and_adds_to_the_root(tools, program, tmp_path):

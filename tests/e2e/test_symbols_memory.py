@@ -55,8 +55,10 @@ def unmapping(start, end):
     return mapping(start, end, "[unmapped]", prot="---p")
 
 
-def test_a_buffer_that_realloc_grows_is_anonymous_memory(daemon, program):
-    samples = touched(record(daemon, program, "grow").stdout)
+@pytest.mark.parametrize("bits", ["-m64", "-m32"])
+def test_a_buffer_that_realloc_grows_is_anonymous_memory(daemon, scratch, bits):
+    built = Program(scratch / "memory", bits, source="memory.c")
+    samples = touched(record(daemon, built, "grow").stdout)
     assert len(samples) == GROWN
     assert all(each.get("object", "").startswith("[anon:") for each in samples)
 
@@ -102,6 +104,13 @@ def test_records_of_munmap_and_mremap(tools, scratch):
     rows = report(tools, "data", "-", input=recording(life * 3))["objects"]
     assert [(row["object"], row["size"], row["samples"]) for row in rows] == [
         ("[anon:0x100000]", 0x40000, 9)]
+
+
+def test_a_buffer_that_grows_towards_the_stack_is_not_the_stack(tools):
+    assert objects(tools, [
+        mapping(0xf7f00000, 0xf7f80000), mapping(0xff800000, 0xff821000, "[stack]"),
+        sample(addr=0xf9000000), sample(addr=0xff7ff000), sample(addr=0x10),
+    ]) == ["[anon:remapped]", "[stack]", None]
 
 
 def test_what_is_mapped_beside_a_malloc_arena_is_not_part_of_it(tools):
@@ -243,8 +252,10 @@ def test_go_names_in_a_recording_outlive_the_file(tools):
     assert sorted(column(rows, "object")) == ["a.org/b/c.stats", "main.slots", "stats"]
 
 
-def test_a_program_without_a_path_ends_while_dsctl_is_busy(daemon, program, scratch, bounded):
+@pytest.mark.parametrize("build_id", ["sha1", "none"])
+def test_a_program_without_a_path_ends_while_dsctl_is_busy(daemon, scratch, bounded, build_id):
     """dsctl is held up by a full pipe, as it would be by the symbols of a large library."""
+    program = Program(scratch / "memory", f"-Wl,--build-id={build_id}", source="memory.c")
     os.mkfifo(scratch / "go")
     client = daemon.spawn("dsctl", "record", *FAULTS, "--symbols", "--", "sh", "-c",
                           '"$1" grow; exec "$1" memfd <"$2"', "sh", program.path, scratch / "go",

@@ -4,6 +4,7 @@
 #define _GNU_SOURCE
 #include <fcntl.h>
 #include <pthread.h>
+#include <semaphore.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -24,6 +25,7 @@
 
 char pool[PAGES * PAGE] __attribute__((aligned(PAGE)));
 static pthread_barrier_t barrier;
+static sem_t started;
 
 static void must(int condition)
 {
@@ -151,6 +153,7 @@ static void *use_stack(void *guard)
 			 4 * PAGE, PROT_NONE);
 	printf("stack %d %p %zu\n", gettid(), low, size);
 	touch(room, PAGES * PAGE);
+	sem_post(&started);
 	pthread_barrier_wait(&barrier);
 	return NULL;
 }
@@ -162,8 +165,9 @@ static void run_threads(const char *kind)
 	pthread_t threads[8];
 
 	pthread_barrier_init(&barrier, NULL, 8);
+	sem_init(&started, 0, 0);
 	pthread_attr_init(&attributes);
-	pthread_attr_setstacksize(&attributes, MIB);
+	pthread_attr_setstacksize(&attributes, 4 * MIB);
 	if (!strcmp(kind, "own-guards"))
 		pthread_attr_setguardsize(&attributes, 0);
 	for (size_t i = 0; i < 8; i++) {
@@ -171,6 +175,9 @@ static void run_threads(const char *kind)
 			pthread_attr_setstack(&attributes, carved + i * MIB, MIB);
 		pthread_create(&threads[i], &attributes, use_stack,
 			       strcmp(kind, "own-guards") ? NULL : threads);
+		/* The next stack then lies where this thread's malloc arena was trimmed. */
+		if (!strcmp(kind, "own-guards"))
+			sem_wait(&started);
 	}
 	for (size_t i = 0; i < 8; i++)
 		pthread_join(threads[i], NULL);
