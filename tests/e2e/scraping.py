@@ -1,24 +1,18 @@
 # SPDX-License-Identifier: MIT
 """Reading /metrics: directly, and through Debian's Prometheus, unpacked and not installed."""
 import json
-import os
 import re
-import subprocess
-import sys
 import urllib.error
 import urllib.parse
 import urllib.request
 
-import pytest
-
 import perfdata
 import rig
+from prometheus import direct
 
 METRICS = "metrics = 127.0.0.1:0\n"
 OPENMETRICS = "application/openmetrics-text"
 MONITORING = rig.SOURCE / "systemd/monitoring"
-
-direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 def port_of(daemon):
@@ -77,61 +71,3 @@ def write_mixture(path):
     data.lost(3)
     data.write(path)
     return path
-
-
-def prometheus_programs():
-    """The folder of prometheus and promtool."""
-    sys.path.append(str(rig.SOURCE / "tests/vm"))
-    from harness import host
-
-    def fill(folder):
-        host.output("apt-get", "download", "prometheus", cwd=folder)
-        host.output("sh", "-c", "dpkg -x prometheus_*.deb . && rm *.deb", cwd=folder)
-
-    try:
-        return host.cached("prometheus", fill) / "usr/bin"
-    except host.Unavailable as error:
-        if os.environ.get("CI") == "true":
-            raise
-        pytest.skip(str(error))
-
-
-class Prometheus:
-    """A server on loopback that scrapes one daemon five times a second."""
-
-    def __init__(self, folder, daemon):
-        config = {"global": {"scrape_interval": "200ms", "scrape_timeout": "200ms"},
-                  "scrape_configs": [{"job_name": "dsd", "static_configs": [
-                      {"targets": [f"127.0.0.1:{port_of(daemon)}"]}]}]}
-        (folder / "prometheus.yml").write_text(json.dumps(config))
-        self.address = f"127.0.0.1:{rig.free_port()}"
-        self.log = folder / "prometheus.log"
-        with open(self.log, "wb") as log:
-            self.process = subprocess.Popen(
-                [prometheus_programs() / "prometheus", "--config.file=prometheus.yml",
-                 "--storage.tsdb.path=data", f"--web.listen-address={self.address}"],
-                cwd=folder, stderr=log)
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        self.process.kill()
-        self.process.wait()
-
-    def query(self, expression):
-        """Labels and value of each series; none while the server is starting."""
-        assert self.process.poll() is None, self.log.read_text()
-        url = f"http://{self.address}/api/v1/query?{urllib.parse.urlencode({'query': expression})}"
-        try:
-            with direct.open(url, timeout=rig.TIMEOUT) as reply:
-                return [(series["metric"], float(series["value"][1]))
-                        for series in json.load(reply)["data"]["result"]]
-        except urllib.error.HTTPError as error:
-            assert error.code == 503, (expression, error.read())
-        except urllib.error.URLError:
-            pass
-        return []
-
-    def wait_for(self, expression):
-        return rig.wait_for(lambda: self.query(expression), expression)

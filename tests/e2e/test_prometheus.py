@@ -10,6 +10,7 @@ import pytest
 
 import rig
 import scraping
+from prometheus import Prometheus, prometheus_programs
 from scraping import METRICS, MONITORING, replay_section
 
 CAPTURES = ["mem-coffeelake-perf5.4-weight", "mem-skylakesp-weight-struct"]
@@ -17,7 +18,7 @@ MANUAL = (rig.SOURCE / "docs/metrics.md").read_text()
 
 
 def promtool(*args, **options):
-    done = subprocess.run([scraping.prometheus_programs() / "promtool", *args], text=True,
+    done = subprocess.run([prometheus_programs() / "promtool", *args], text=True,
                           stdout=subprocess.PIPE, stderr=subprocess.STDOUT, timeout=rig.TIMEOUT,
                           **options)
     assert done.returncode == 0, done.stdout
@@ -36,7 +37,7 @@ def scraped(tools, tmp_path_factory):
     daemon = rig.Daemon(tools, folder / "d", config + replay_section("mixture", first))
     try:
         scraping.wait_until_played(daemon)
-        with scraping.Prometheus(folder, daemon) as prometheus:
+        with Prometheus(folder, scraping.port_of(daemon)) as prometheus:
             prometheus.wait_for("up == 1")
             daemon.configure(config + replay_section("mixture", second))
             daemon.process.send_signal(signal.SIGHUP)

@@ -1,0 +1,74 @@
+# SPDX-License-Identifier: MIT
+"""Debian's Prometheus, unpacked and not installed."""
+import json
+import os
+import pathlib
+import subprocess
+import sys
+import urllib.error
+import urllib.parse
+import urllib.request
+
+import pytest
+
+import protocol
+
+direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+def prometheus_programs():
+    """The folder of prometheus and promtool."""
+    sys.path.append(str(pathlib.Path(__file__).parents[1] / "vm"))
+    from harness import host
+
+    def fill(folder):
+        host.output("apt-get", "download", "prometheus", cwd=folder)
+        host.output("sh", "-c", "dpkg -x prometheus_*.deb . && rm *.deb", cwd=folder)
+
+    try:
+        return host.cached("prometheus", fill) / "usr/bin"
+    except host.Unavailable as error:
+        if os.environ.get("CI") == "true":
+            raise
+        pytest.skip(str(error))
+
+
+class Prometheus:
+    """A server on loopback that scrapes one port five times a second."""
+
+    def __init__(self, folder, port):
+        config = {"global": {"scrape_interval": "200ms", "scrape_timeout": "200ms"},
+                  "scrape_configs": [{"job_name": "dsd", "static_configs": [
+                      {"targets": [f"127.0.0.1:{port}"]}]}]}
+        (folder / "prometheus.yml").write_text(json.dumps(config))
+        self.address = f"127.0.0.1:{protocol.free_port()}"
+        self.log = folder / "prometheus.log"
+        with open(self.log, "wb") as log:
+            self.process = subprocess.Popen(
+                [prometheus_programs() / "prometheus", "--config.file=prometheus.yml",
+                 "--storage.tsdb.path=data", f"--web.listen-address={self.address}"],
+                cwd=folder, stderr=log)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.wait()
+
+    def query(self, expression):
+        """Labels and value of each series; none while the server is starting."""
+        assert self.process.poll() is None, self.log.read_text()
+        url = f"http://{self.address}/api/v1/query?{urllib.parse.urlencode({'query': expression})}"
+        try:
+            with direct.open(url, timeout=protocol.TIMEOUT) as reply:
+                return [(series["metric"], float(series["value"][1]))
+                        for series in json.load(reply)["data"]["result"]]
+        except urllib.error.HTTPError as error:
+            assert error.code == 503, (expression, error.read())
+        except urllib.error.URLError:
+            pass
+        return []
+
+    def wait_for(self, expression):
+        return protocol.wait_for(lambda: self.query(expression), expression)
