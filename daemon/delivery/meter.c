@@ -110,6 +110,8 @@ static NOINLINE void meter_learn_word(struct meter *meter, struct meter_word *wo
 		.valid = true,
 		.says_something = mem.op || mem.level,
 		.is_load = mem.op && streq(mem.op, "load"),
+		.is_l1_load = mem.op && streq(mem.op, "load") && mem.level &&
+			      streq(mem.level, "L1") && mem.hit > 0,
 		.hitm = mem.snoop && streq(mem.snoop, "hitm"),
 		.remote = mem.remote,
 		.tlb_miss = mem.tlb && streq(mem.tlb, "miss"),
@@ -138,6 +140,7 @@ static void meter_access(struct meter *meter, const struct sample *sample, uint6
 	amount_add(&meter->accesses[word->op][word->place], 1, period);
 	amount_add(&meter->hitm[word->remote], word->hitm, period);
 	amount_add(&meter->tlb_misses[word->op], word->tlb_miss, period);
+	meter->times_misses_only |= word->is_l1_load && !(sample->has & HAS(LATENCY));
 	if (word->is_load && (sample->has & HAS(LATENCY))) {
 		struct latencies *latencies = &meter->latencies[word->place];
 

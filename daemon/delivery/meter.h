@@ -57,6 +57,7 @@ struct meter {
 	struct amount branches, mispredicts;
 	/* Whether any sample could tell. Until one does, a count is absent rather than zero. */
 	bool knows_snoop, knows_tlb[METER_OPS];
+	bool times_misses_only; /* as IBS does: a load that hit L1 came without a latency */
 
 	/* Caches: the counters of recent event names, and the meaning of recent data source words.
 	 */
@@ -68,7 +69,7 @@ struct meter {
 	struct meter_word {
 		uint64_t raw;
 		uint8_t op, place;
-		bool valid, says_something, is_load, hitm, remote, tlb_miss;
+		bool valid, says_something, is_load, is_l1_load, hitm, remote, tlb_miss;
 	} words[METER_MEMORY_WORDS];
 };
 

@@ -115,6 +115,19 @@ static void read_latencies(const struct meter_reading *reading)
 	}
 }
 
+static void read_load_latencies(const struct meter_reading *reading)
+{
+	if (!reading->meter->times_misses_only)
+		read_latencies(reading);
+}
+
+/* A family of their own, since their quantiles would pass for those of all loads. */
+static void read_miss_latencies(const struct meter_reading *reading)
+{
+	if (reading->meter->times_misses_only)
+		read_latencies(reading);
+}
+
 static void read_unweighted(const struct meter_reading *reading)
 {
 	page_count(reading->page, LABELS(SESSION(reading)), reading->meter->unweighted);
@@ -168,9 +181,15 @@ static const struct family {
 	BOTH_WAYS("dsd_branch", "Branches with a known prediction", read_branches),
 	BOTH_WAYS("dsd_mispredict", "Mispredicted branches", read_mispredicts),
 	{ METRIC_HISTOGRAM, false, "dsd_load_latency_cycles", "Latency of loads, as sampled.",
-	  read_latencies },
+	  read_load_latencies },
 	{ METRIC_HISTOGRAM, true, "dsd_load_latency_weighted_cycles",
-	  "Latency of loads, weighted by period.", read_latencies },
+	  "Latency of loads, weighted by period.", read_load_latencies },
+	{ METRIC_HISTOGRAM, false, "dsd_miss_latency_cycles",
+	  "Latency of loads that missed L1, where hits have none, as sampled.",
+	  read_miss_latencies },
+	{ METRIC_HISTOGRAM, true, "dsd_miss_latency_weighted_cycles",
+	  "Latency of loads that missed L1, where hits have none, weighted by period.",
+	  read_miss_latencies },
 };
 
 int readings_write_step(struct page *page, const struct list *meters,

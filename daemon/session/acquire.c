@@ -1,47 +1,14 @@
 /* SPDX-License-Identifier: MIT */
 #include "session/acquire.h"
 
-#include "session/names.h"
+#include "session/contention.h"
 #include "session/state.h"
 #include "source/replay.h"
 #include "source/sources.h"
 #include "target/cgroup.h"
 #include "target/input.h"
 
-#define HOLDERS_NAMED 6
-
 static const char *const source_names[] = { "auto", "kmod", "perf", "replay" };
-
-/* Adds who else holds counters, as far as the session's owner may know. */
-static void name_holders(const struct session *session, struct error *err)
-{
-	CLEANUP(buf_done) struct buf text = { 0 };
-	size_t named = 0, others = 0;
-
-	sessions_for_each(other, session->sessions) {
-		if (other == session || !other->sampler || !sampler_is_scarce(other->sampler))
-			continue;
-		if (named < HOLDERS_NAMED &&
-		    policy_may_watch(&session->access.owner, &other->access) &&
-		    !other->access.root_only)
-			buf_printf(&text, "%s%s", named++ ? ", " : "",
-				   session_name_for(other, &session->access.owner).s);
-		else
-			others++;
-	}
-	if (others)
-		buf_printf(&text, "%s%zu other session%s", named ? " and " : "", others,
-			   others == 1 ? "" : "s");
-
-	if (text.len)
-		error_format(err, REASON_BUSY, "%s; counters are held by %s", err->message,
-			     buf_string(&text));
-	else
-		error_format(err, REASON_BUSY,
-			     "%s; no other session of dsd holds counters, so another program or "
-			     "this request's own events do",
-			     err->message);
-}
 
 static bool has_pinned(const struct plan *plan)
 {
@@ -57,7 +24,7 @@ int acquire_check(const struct sampler *sampler, const struct session *session, 
 		return 0;
 	*err = sampler->fault;
 	if (sampler->health == SAMPLER_ERROR && sampler->plan && has_pinned(sampler->plan))
-		name_holders(session, err);
+		contention_name_holders(session, err);
 	return -EIO;
 }
 
@@ -132,6 +99,7 @@ static int acquire_plan(struct acquire *acquire, struct session *session, struct
 		.per_task = acquire->spec->n_pids,
 		.on_exec = session->targets_command && !session->config.gen,
 		.may_watch_cpus = session->access.owner.level != LEVEL_USER,
+		.beside_batched = contention_others_batch(session),
 		.raw = session->raw,
 		.file = session->configured.file,
 	};
@@ -141,6 +109,7 @@ static int acquire_plan(struct acquire *acquire, struct session *session, struct
 		return error_set(err, -EOPNOTSUPP, REASON_UNSUPPORTED,
 				 "this dsd has no source '%s'; use --source auto",
 				 source_names[acquire->spec->source]);
+	session->beside_batched = request.beside_batched;
 	r = source->probe ? source->probe(err) : 0;
 	if (r >= 0)
 		r = input_new(&session->next, session->target, source, &request, err);
@@ -178,6 +147,8 @@ static int acquire_open_step(struct acquire *acquire, struct session *session, s
 	struct sampler *sampler = input->sampler;
 	int r;
 
+	if (!input->opened && contention_must_wait(session))
+		return STEP_WAIT;
 	/* Other sessions may have taken some since the last step. */
 	sampler->allowance = session_allowance(session);
 	r = input_open_step(input, err);
@@ -215,7 +186,7 @@ static int acquire_failed(struct acquire *acquire, const struct session *session
 		error_format(err, passed->reason == REASON_BUSY ? REASON_BUSY : err->reason,
 			     "%.500s; and %s", err->message, passed->message);
 	if (err->reason == REASON_BUSY)
-		name_holders(session, err);
+		contention_name_holders(session, err);
 	return r;
 }
 
@@ -228,6 +199,8 @@ int acquire_step(struct acquire *acquire, struct session *session, struct error 
 	else if ((r = acquire_plan(acquire, session, err)) == 0 && !acquire->preview)
 		r = acquire_place(acquire, session, err);
 
+	if (r == 0 && acquire->preview)
+		session->needs = contention_needs(session->next->sampler);
 	if (r < 0 || acquire->preview)
 		session->next = input_release(session->next, &session->closing);
 	return r < 0 ? acquire_failed(acquire, session, r, err) : r;

@@ -10,6 +10,7 @@
  */
 #include "session/barrier.h"
 
+#include "session/contention.h"
 #include "session/fanout.h"
 #include "source/replay.h"
 #include "target/input.h"
@@ -77,6 +78,8 @@ void barrier_join(struct session *session, enum cause cause, uint64_t from)
 
 	session->from = from;
 	session->missed_ns = sampler->missed_ns;
+	session->needs = contention_needs(sampler);
+	session->short_of_counters = session->starved = false;
 	session->epoch = session->target->hotplug.epoch;
 	session->ticked = session->rate_control.since = from;
 	session->rate_control.produced = session->balance.produced;

@@ -2,6 +2,7 @@
 #include "session/fanout.h"
 
 #include "delivery/meter.h"
+#include "session/contention.h"
 
 #define DEFAULT_DELAY (8 * NS_PER_MS)
 #define MISSED_LEAST (100 * NS_PER_US) /* less is the skew between two reads */
@@ -155,16 +156,32 @@ void fanout_state(struct session *session, const struct state_record *state)
 
 void fanout_count_missed(struct session *session)
 {
-	const uint64_t missed = session->sampler->missed_ns - session->missed_ns;
-	const char *why = session->sampler->missed_why
-				  ?: "there are more events than counters, so they take turns";
+	const struct sampler *sampler = session->sampler;
+	const uint64_t missed = sampler->missed_ns - session->missed_ns;
+	const bool starves = sampler->starved && !session->starved;
+	struct error why;
 
-	if (missed < MISSED_LEAST)
+	if (missed < MISSED_LEAST && !starves)
 		return;
+	error_format(&why, REASON_BUSY, "%s",
+		     sampler->starved ? "the events get no counter"
+				      : sampler->missed_why
+						?: "there are more events than counters, so they "
+						   "take turns");
+	if (sampler->starved || !sampler->missed_why) {
+		session->short_of_counters = true;
+		contention_name_holders(session, &why);
+	}
 	session->missed_ns += missed;
+	session->starved = sampler->starved;
 	fanout_count_unsampled(session, UNSAMPLED_MULTIPLEXED, missed);
 	fanout_state(session, &(struct state_record){ CONDITION_MULTIPLEXED, .time = now_ns(),
-						      .duration = missed, .reason = why });
+						      .duration = missed, .reason = why.message });
+	/* Events that take turns sample a fair part. Without any turn, the result is not exact. */
+	if (starves)
+		fanout_put(session,
+			   &(struct record){ RECORD_LOST,
+					     .lost = { .cpu = -1, .stage = STAGE_HARDWARE } });
 }
 
 void fanout_flush(struct session *session)

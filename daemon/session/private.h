@@ -6,6 +6,7 @@
  * Each file includes only those before it:
  *
  *   names.c    finding a session             steps.c    start, set, pause and end, in steps
+ *   contention.c  who else needs the hardware
  *   saved.c    the state file                change.c   the queue of those changes
  *   fanout.c   passing records on            tick.c     health, quotas, hotplug and --max-rate
  *   state.c    entering a state              watch.c    watchers coming and going
@@ -52,6 +53,9 @@ struct session {
 	uint64_t stopped; /* when it last left a sampler */
 	struct config_record config; /* the last one; it holds a reference to the arrays */
 	struct buf config_line;
+	struct plan_needs needs; /* of its sampler, or of the one that it would open */
+	bool short_of_counters, starved; /* this generation has missed some time; all of late */
+	bool beside_batched; /* as its last plan was told */
 
 	struct change *change; /* that is under way */
 	struct input *next; /* that this change is opening */

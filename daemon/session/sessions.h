@@ -22,6 +22,7 @@ enum session_state {
 	STATE_ERROR,
 	STATE_WAITING,
 	STATE_ENDED,
+	STATE_YIELDED, /* to others who need the hardware; see contention.c */
 	STATE_COUNT,
 };
 

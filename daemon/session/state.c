@@ -16,10 +16,11 @@ static const struct {
 	[STATE_PAUSED] = { CONDITION_PAUSED, UNSAMPLED_PAUSED },
 	[STATE_THROTTLED] = { CONDITION_THROTTLED, UNSAMPLED_THROTTLED },
 	[STATE_ERROR] = { CONDITION_ERROR, UNSAMPLED_ERROR },
+	[STATE_YIELDED] = { CONDITION_YIELDED, UNSAMPLED_YIELDED },
 };
 
 const char *const session_state_names[STATE_COUNT] = {
-	"running", "paused", "throttled", "error", "waiting", "ended",
+	"running", "paused", "throttled", "error", "waiting", "ended", "yielded",
 };
 
 void session_log(const struct session *session, int priority, const char *action,

@@ -302,6 +302,12 @@ static int step_start(struct change *change)
 		session_enter(session, STATE_RUNNING, NULL, now_ns());
 		return 0;
 	}
+	if (session->state == STATE_YIELDED && !change->request.by_tick)
+		return error_set(
+			&change->err, -EBUSY, REASON_BUSY,
+			"session %s resumes by itself, but for now %s; with `pinned = yes` "
+			"in the config it would not",
+			session->name, session->reason);
 	if (session->state == STATE_THROTTLED && now_ns() < session->throttled_until)
 		return error_set(&change->err, -EDQUOT, REASON_QUOTA,
 				 "session %s waits for its owner's sample rate to fall, and then "

@@ -4,6 +4,7 @@
 
 #include "session/acquire.h"
 #include "session/change.h"
+#include "session/contention.h"
 #include "session/fanout.h"
 #include "session/rate_control.h"
 #include "session/state.h"
@@ -290,6 +291,28 @@ static void tick_periodic(struct session *session, uint64_t now)
 	fanout_flush(session);
 }
 
+/* Gives way to others and comes back, and batches PEBS while others depend on that. */
+static void tick_neighbours(struct session *session, bool tick)
+{
+	struct target *target = session->target;
+	struct error why;
+
+	if (contention_gives_way(session))
+		profilers_watch(&target->profilers, session->sessions->poller.host.machine,
+				target->timer);
+	if (contention_has_rival(session, &why)) {
+		if (session->sampler)
+			tick_suspend(session, STATE_YIELDED, why.message);
+	} else if (session->state == STATE_YIELDED) {
+		if (tick)
+			tick_open(session, CHANGE_START, CAUSE_RESUME, 0, tick_started);
+	} else if (session->sampler && session->needs.batching_optional &&
+		   session->beside_batched != contention_others_batch(session)) {
+		tick_open(session, CHANGE_REOPEN, CAUSE_BATCHING, session->rate_control.period,
+			  NULL);
+	}
+}
+
 void session_tick(struct listener *listener, bool tick)
 {
 	struct session *session = container_of(listener, struct session, listener);
@@ -315,6 +338,7 @@ void session_tick(struct listener *listener, bool tick)
 	if (session->change || session->ending)
 		return;
 
+	tick_neighbours(session, tick);
 	if (session->sampler && session->offline.count)
 		tick_cpus_back(session);
 	if (session->sampler && session->epoch != target->hotplug.epoch)

@@ -61,11 +61,14 @@ struct sampler_request {
 	bool per_task; /* sample the tasks that it is attached to; otherwise whole CPUs */
 	bool on_exec; /* start when the task calls exec */
 	bool may_watch_cpus; /* the owner may have a CPU-wide source serve a per-task request */
+	bool beside_batched; /* another session depends on batched PEBS */
 	bool raw; /* also send the rings' content as RECORD_RAW: together, a DS dump */
 	bool remaps; /* for a tracker: also sample munmap() and mremap(), where that can be done */
 	const char *file; /* for replay */
 	struct plan_stretch stretch; /* by --max-rate */
 };
+
+struct process;
 
 /* What a source may ask its user. Each takes sampler->sink. */
 struct sampler_callbacks {
@@ -83,6 +86,10 @@ struct sampler_callbacks {
 	bool (*before_exec)(struct sink *sink, uint64_t time);
 	/* Whether any session takes its records yet. */
 	bool (*has_subscriber)(struct sink *sink);
+	/* A process with its mappings, as of the record that is being read; or NULL. */
+	const struct process *(*process)(struct sink *sink, uint32_t pid);
+	/* Counts a sample as filtered, in place of sending it. */
+	void (*withhold)(struct sink *sink);
 };
 
 struct sampler {
@@ -94,8 +101,9 @@ struct sampler {
 	size_t n_readers;
 	struct cost cost; /* known after new(); a per-task source adds to it as it attaches */
 	uint64_t missed_ns; /* time that its events were enabled and got no counter */
-	uint64_t flushed; /* how many counters the last flush() had to visit */
+	bool starved; /* ... and of late they have had no turn at all */
 	const char *missed_why; /* if not because they take turns */
+	uint64_t flush_rest, check_rest; /* the least time to the next call that nobody asks for */
 	struct error fault; /* set through sampler_fail() */
 	enum sampler_health {
 		SAMPLER_OK,

@@ -38,8 +38,20 @@ static bool input_has_subscriber(struct sink *sink)
 	return !list_empty(&input_of(sink)->subscribers);
 }
 
+static const struct process *input_process(struct sink *sink, uint32_t pid)
+{
+	return tasks_process(input_of(sink)->target->tasks, pid);
+}
+
+static void input_withhold(struct sink *sink)
+{
+	list_for_each(struct listener, listener, &input_of(sink)->subscribers, in_input)
+		listener->ops->withhold(listener);
+}
+
 static const struct sampler_callbacks input_callbacks = {
-	input_claim, input_saw_birth, input_expect, input_before_exec, input_has_subscriber,
+	input_claim,	      input_saw_birth, input_expect,   input_before_exec,
+	input_has_subscriber, input_process,   input_withhold,
 };
 
 int input_new(struct input **ret, struct target *target, const struct sampler_ops *source,

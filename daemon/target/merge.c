@@ -9,6 +9,7 @@
 #include "target/merge.h"
 
 #include "core/stats.h"
+#include "source/perf/perf.h"
 #include "target/coverage.h"
 #include "target/owner_check.h"
 #include "target/task_tracker.h"
@@ -18,8 +19,6 @@
 #define BEHIND (16 * NS_PER_MS) /* the age of a backlog that is merged in runs */
 #define RUN (2 * NS_PER_MS)
 #define SLICE_STEPS 64 /* between two looks at the clock */
-/* A read of a counter takes about a microsecond, and there is one for each thread and CPU. */
-#define FLUSH_REST (4 * NS_PER_US) /* between two drains, for each counter that they read */
 
 struct merge_reader {
 	struct ring_reader *reader;
@@ -27,6 +26,24 @@ struct merge_reader {
 	const void *next; /* as in the ring reader */
 	struct tasks_trail trail; /* of its last sample */
 };
+
+/*
+ * A task's last batch of PEBS records is emptied as it leaves the CPU for good, when it has no ids
+ * any more. It has had the CPU since the batch began, so the next exit there is its own.
+ */
+static NOINLINE void merge_name_exited(const struct target *target, struct sample *sample)
+{
+	uint32_t pid, tid;
+
+	if (target->kind != TARGET_WIDE || !target->tracker || target->tracking.stale ||
+	    !(sample->has & HAS(MODE)) || sample->mode != MODE_USER || !(sample->has & HAS(TIME)) ||
+	    !perf_next_exit(target->tracker->sampler, (unsigned int)sample->cpu, &pid, &tid) ||
+	    ((sample->has & HAS(PID)) && sample->pid != pid))
+		return;
+	sample->pid = pid;
+	sample->tid = tid;
+	sample->has |= HAS(PID) | HAS(TID);
+}
 
 static inline void merge_put_sample(struct input *input, struct record *record)
 {
@@ -43,6 +60,8 @@ static inline void merge_put_sample(struct input *input, struct record *record)
 		return;
 	}
 
+	if (unlikely(!(sample->has & HAS(TID))))
+		merge_name_exited(target, sample);
 	process = tasks_name(target->tasks, sample);
 	if (unlikely(!process) && (sample->has & HAS(PID)) && target->kind != TARGET_REPLAY) {
 		task_tracker_add(target, (uint32_t)sample->pid);
@@ -208,7 +227,7 @@ bool merge_turn(struct target *target)
 
 		if (!sampler->stopped && !target->unfinished && sampler->ops->flush)
 			sampler->ops->flush(sampler);
-		target->rest += sampler->flushed * FLUSH_REST;
+		target->rest += sampler->flush_rest;
 	}
 
 	/* Records without a time can come without end, so a drain that is a tick old ends at once.

@@ -12,7 +12,6 @@
 #include "target/task_tracker.h"
 
 #define FIRST_PROC_SCAN (50 * NS_PER_MS) /* the rest of a machine's /proc is read afterwards */
-#define CHECK_REST (10 * NS_PER_US) /* between two checks of a sampler, for each descriptor */
 
 void poller_done(struct poller *poller)
 {
@@ -23,8 +22,10 @@ void poller_done(struct poller *poller)
 int poller_survey(struct poller *poller, struct error *err)
 {
 	struct machine *machine;
-	int r = machine_new(&machine, "", err);
+	int r = machine_new_probed(&machine, &poller->probe, err);
 
+	if (poller->wide)
+		profilers_drop_hints(&poller->wide->profilers);
 	if (r < 0)
 		return r;
 	machine_free(poller->host.machine);
@@ -149,8 +150,7 @@ static void poller_tick(struct target *target)
 	list_for_each(struct input, input, &target->inputs, in_target) {
 		if (!input->open || input->sampler->stopped)
 			continue;
-		if (target->ticked - input->checked >=
-		    input->sampler->cost.descriptors * CHECK_REST) {
+		if (target->ticked - input->checked >= input->sampler->check_rest) {
 			input->checked = target->ticked;
 			sampler_check(input->sampler);
 		}
@@ -186,7 +186,7 @@ static void poller_wake(int fd, short what, void *context)
 	struct target *target = context;
 	const bool finished = merge_turn(target);
 	const bool tick = target->drained - target->ticked >= TARGET_TICK;
-	uint64_t delay = TARGET_TICK;
+	uint64_t delay = MIN(TARGET_TICK, profilers_delay(&target->profilers));
 	int upkeep;
 
 	if (!finished)

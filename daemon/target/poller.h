@@ -2,10 +2,12 @@
 /* Opens targets, and drains each from the event loop. */
 #pragma once
 
+#include "pmu/probe.h"
 #include "target/target.h"
 
 struct poller {
 	struct host host;
+	struct machine_probe probe;
 	uint64_t surveyed; /* when host.machine was read */
 	struct numa numa;
 	struct target *wide; /* the one target of all CPU-wide sessions, while there are any */

@@ -15,6 +15,7 @@ struct target *target_new(enum target_kind kind, event_callback_fn wake)
 
 void target_free(struct target *target)
 {
+	profilers_done(&target->profilers);
 	event_drop(target->timer);
 	free(target->tracking.queue);
 	table_done(&target->tracking.execing);
@@ -35,6 +36,8 @@ void target_announce(struct target *target, struct record *record)
 {
 	if (tasks_apply(target->tasks, record) < 0)
 		target->tracking.stale = target->tracking.lossy = true;
+	if (record->type == RECORD_MAP && target->kind == TARGET_WIDE)
+		profilers_take(&target->profilers, &record->map);
 	list_for_each(struct listener, listener, &target->listeners, in_target)
 		listener->ops->control(listener, record);
 }

@@ -17,6 +17,7 @@
 #include "stream/merge.h"
 #include "stream/tasks.h"
 #include "target/numa.h"
+#include "target/profilers.h"
 #include "target/remaps.h"
 
 #define TARGET_TICK (100 * NS_PER_MS)
@@ -125,6 +126,8 @@ struct target {
 		bool detached; /* some process has been detached */
 		bool lost_target; /* ... and it was the last that lived */
 	} owner_check;
+
+	struct profilers profilers; /* for TARGET_WIDE */
 
 	/* Kept by hotplug.c, for TARGET_WIDE. */
 	struct hotplug {

@@ -45,8 +45,7 @@ static bool batching_is_waste(const struct planner *planner)
 	const uint64_t budget = planner->spec->max_rate;
 
 	return budget && budget <= (uint64_t)BATCH_RATE_MIN * cpuset_count(&planner->cpus) &&
-	       !planner->context->per_task && !planner->context->beside_batched &&
-	       !planner->machine->direct;
+	       !planner->context->per_task && !planner->machine->direct;
 }
 
 void planner_batch(struct planner *planner)
@@ -64,8 +63,9 @@ void planner_batch(struct planner *planner)
 			if (!event->unbatched && other->unbatched && streq(other->pmu, event->pmu))
 				event->unbatched = "another event that is not batched";
 		if (!event->unbatched && batching_is_waste(planner)) {
-			plan->could_batch = true;
-			continue;
+			plan->batching_optional = true;
+			if (!planner->context->beside_batched)
+				continue;
 		}
 		event->batched = !event->unbatched;
 		plan->perf_clock |= event->batched;

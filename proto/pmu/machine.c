@@ -360,3 +360,13 @@ const struct pmu *machine_next_core(const struct machine *machine, const struct 
 			return &machine->pmus[i];
 	return NULL;
 }
+
+bool machine_cpu_is_atom(const struct machine *machine, unsigned int cpu)
+{
+	for (const struct pmu *pmu = NULL; (pmu = machine_next_core(machine, pmu));)
+		if (cpuset_has(&pmu->cpus, cpu))
+			return pmu->core
+				       ? pmu->core->kind >= CORE_GOLDMONT
+				       : !streq(pmu->name, "cpu") && !streq(pmu->name, "cpu_core");
+	return false;
+}

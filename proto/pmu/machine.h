@@ -79,5 +79,7 @@ static inline bool machine_is_intel(const struct machine *machine)
 /* These ignore case, and give NULL if there is none. */
 const struct pmu *machine_find_pmu(const struct machine *machine, const char *name);
 const char *pmu_list_find(const struct pmu_list *list, const char *name);
+/* Whether @cpu is an E-core or an Atom. */
+bool machine_cpu_is_atom(const struct machine *machine, unsigned int cpu);
 /* The core PMU after @previous, or the first; NULL after the last. */
 const struct pmu *machine_next_core(const struct machine *machine, const struct pmu *previous);

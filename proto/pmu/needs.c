@@ -1,12 +1,14 @@
 /* SPDX-License-Identifier: MIT */
-/* Which plans cannot run side by side, however many counters are free. */
+/* Which plans cannot run side by side. */
 #include "pmu/planner.h"
 
 #define SEVERAL_THRESHOLDS UINT32_MAX
+#define MEMORY_COUNTERS 4
 
 struct plan_needs plan_needs(const struct plan *plan)
 {
-	struct plan_needs needs = { 0 };
+	const unsigned int cpu = cpuset_next(&plan->events->cpus, 0);
+	struct plan_needs needs = { .batching_optional = plan->batching_optional };
 
 	for (const struct plan_event *event = plan->events; event < plan->events + plan->n_events;
 	     event++) {
@@ -16,13 +18,14 @@ struct plan_needs plan_needs(const struct plan *plan)
 			needs.threshold = needs.threshold && needs.threshold != threshold
 						  ? SEVERAL_THRESHOLDS
 						  : threshold;
-		needs.counters |= event->hardware && startswith(event->pmu, "cpu");
+		needs.counters += startswith(event->pmu, "cpu") && event->output != OUTPUT_NONE &&
+				  !plan_event_is_bts(event) && cpuset_has(&event->cpus, cpu);
+		needs.pinned |= event->attr.pinned;
 		needs.whole_pmu |= event->hardware && event->attr.exclusive;
 		needs.ibs_op |= streq(event->pmu, "ibs_op");
 		needs.ibs_fetch |= streq(event->pmu, "ibs_fetch");
 		needs.batches |= event->batched;
 	}
-	needs.could_batch = plan->could_batch;
 	return needs;
 }
 
@@ -35,5 +38,9 @@ const char *plan_needs_conflict(const struct plan_needs *a, const struct plan_ne
 		return "a CPU has one IBS unit";
 	if ((a->whole_pmu && b->counters) || (b->whole_pmu && a->counters))
 		return "an exclusive group takes all counters";
+	if (a->counters && b->counters && a->direct != b->direct)
+		return "the module and perf cannot share the counters";
+	if (a->counters && b->counters && a->counters + b->counters > MEMORY_COUNTERS)
+		return "a core has only four counters that take every event";
 	return NULL;
 }

@@ -387,10 +387,12 @@ static int summarize(struct planner *planner, struct error *err)
 		if (plan_event_is_bts(event))
 			bts = event->name;
 		steerable |= event->output == OUTPUT_SAMPLES && !event->own_period;
-		/* A CPU has one latency threshold, and one IBS unit of each kind. */
-		plan->exclusive |= event->memory == MEMORY_LOAD_LATENCY ||
-				   startswith(event->pmu, "ibs_") ||
-				   (event->hardware && (leader->pinned || leader->exclusive));
+		/* A CPU has one latency threshold, one IBS unit, and one counter for the others. */
+		plan->exclusive |=
+			event->memory == MEMORY_LOAD_LATENCY || attr->precise_ip == 3 ||
+			(event->memory != MEMORY_NONE && (attr->config & CODE_MASK) == 0x02cd) ||
+			startswith(event->pmu, "ibs_") ||
+			(event->hardware && (leader->pinned || leader->exclusive));
 	}
 	if (breakpoints > BREAKPOINTS_MAX)
 		return error_set(
@@ -402,7 +404,8 @@ static int summarize(struct planner *planner, struct error *err)
 				 "--max-rate steers the period, and every event here has a fixed "
 				 "one of its own; leave out period=, or --max-rate");
 	plan->bts = bts;
-	plan->exclusive |= plan->bts || 2 * breakpoints > BREAKPOINTS_MAX;
+	plan->exclusive |=
+		plan->bts || plan_needs(plan).counters > 2 || 2 * breakpoints > BREAKPOINTS_MAX;
 	return 0;
 }
 

@@ -56,7 +56,7 @@ struct plan {
 	size_t n_events;
 	bool perf_clock; /* no event has use_clockid, for batching; else all use CLOCK_MONOTONIC */
 	bool raw; /* some event was given by number, or BTS: not for ordinary users */
-	bool could_batch; /* its PEBS is not batched only because its rate is too low to gain */
+	bool batching_optional; /* its rate is too low to gain from batched PEBS */
 	bool bts;
 	bool kernel_breakpoint;
 	bool exclusive; /* a second copy could not run beside this one, even if it opened */
@@ -88,8 +88,10 @@ bool plan_equal(const struct plan *a, const struct plan *b);
 /* What a plan takes of the hardware, as far as that concerns other plans. */
 struct plan_needs {
 	uint32_t threshold; /* of load latency, or 0 */
-	bool counters, whole_pmu, ibs_op, ibs_fetch;
-	bool batches, could_batch;
+	unsigned int counters; /* of one core, without companions */
+	bool whole_pmu, pinned, ibs_op, ibs_fetch;
+	bool batches, batching_optional;
+	bool direct; /* the caller sets this if the module, and not perf, programs the counters */
 };
 
 struct plan_needs plan_needs(const struct plan *plan);

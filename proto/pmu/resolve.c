@@ -392,6 +392,12 @@ static int resolve_bts(const struct request *request, const struct machine *mach
 					   "the kernel has no intel_bts%s; -e bts takes the older "
 					   "route",
 					   machine->flags & MACHINE_PTI ? " under KPTI" : "");
+	/* The older route is an event of period 1, which the kernel refuses on these for an
+	 * erratum. */
+	if (core->core && (core->core->kind == CORE_NEHALEM || core->core->kind == CORE_HASWELL))
+		return request_unsupported(request, err, "on this CPU only intel_bts gives BTS, %s",
+					   aux ? "and the daemon lacks the rights for it"
+					       : "which the kernel turns off under KPTI");
 	event->pmu = core;
 	event->type = PERF_TYPE_HARDWARE;
 	event->config[0] = PERF_COUNT_HW_BRANCH_INSTRUCTIONS;

@@ -63,6 +63,19 @@ static int choose_ibs(struct planner *planner, const struct request *request,
 	return 0;
 }
 
+/* Before Ice Lake, the usual codes for branches count, but PEBS never writes a record of them. */
+static void choose_pebs_form(struct resolved *resolved)
+{
+	const struct core *core = resolved->pmu->core;
+	const bool misses = is_generic(resolved, PERF_COUNT_HW_BRANCH_MISSES, 0xc5);
+
+	if (!core || core->kind >= CORE_ICE_LAKE || resolved->raw ||
+	    !(misses || is_generic(resolved, PERF_COUNT_HW_BRANCH_INSTRUCTIONS, 0xc4)))
+		return;
+	resolved->type = resolved->pmu->type;
+	resolved->config[0] = misses ? 0x04c5 : 0x04c4;
+}
+
 static int choose_precision(struct planner *planner, const struct request *request,
 			    struct resolved *resolved, struct plan_event *event, struct error *err)
 {
@@ -112,6 +125,8 @@ static int choose_precision(struct planner *planner, const struct request *reque
 		event->attr.precise_ip = MIN(most, 2);
 	else
 		event->attr.precise_ip = asked;
+	if (event->attr.precise_ip)
+		choose_pebs_form(resolved);
 	return 0;
 }
 

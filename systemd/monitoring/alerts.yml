@@ -17,6 +17,13 @@ groups:
         annotations:
           summary: The session does not sample; see `dsctl status {{ $labels.session }}`
 
+      - alert: DsdSessionYields
+        expr: max without (state) (dsd_session_state{state="yielded"}) == 1
+        for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: Another profiler has the counters; see `dsctl status {{ $labels.session }}`
+
       - alert: DsdReloadFailed
         expr: dsd_config_last_reload_successful == 0
         for: 5m
@@ -49,15 +56,18 @@ groups:
           summary: An internal check ended a session; report the dump in `journalctl -u dsd`
 
   # These use weighted counts, since a budget holds sample counts level. The thresholds are starting
-  # points that no hardware has tuned. A machine with under a million accesses a second is idle.
+  # points that no hardware has tuned. A session with under ten samples a second is too idle to judge.
   - name: dsd-memory
     rules:
       - record: session:dsd_memory_weighted:rate5m
         expr: sum without (op, level, hit, remote) (rate(dsd_memory_weighted_total[5m]))
+      - record: session:dsd_memory_samples:rate5m
+        expr: sum without (op, level, hit, remote) (rate(dsd_memory_samples_total[5m]))
 
       - alert: DsdRemoteAccesses
         expr: |
-          rate(dsd_remote_weighted_total[5m]) / (session:dsd_memory_weighted:rate5m > 1e6) > 0.1
+          rate(dsd_remote_weighted_total[5m]) / session:dsd_memory_weighted:rate5m > 0.1
+            and session:dsd_memory_samples:rate5m > 10
         for: 15m
         labels: {severity: info}
         annotations:
@@ -68,7 +78,8 @@ groups:
       - alert: DsdContendedLines
         expr: |
           sum without (remote) (rate(dsd_hitm_weighted_total[5m]))
-            / (session:dsd_memory_weighted:rate5m > 1e6) > 0.05
+            / session:dsd_memory_weighted:rate5m > 0.05
+            and session:dsd_memory_samples:rate5m > 10
         for: 15m
         labels: {severity: info}
         annotations:
@@ -80,7 +91,7 @@ groups:
         expr: |
           histogram_quantile(0.9, sum without (level, hit, remote)
             (rate(dsd_load_latency_weighted_cycles_bucket[5m]))) > 1024
-            and session:dsd_memory_weighted:rate5m > 1e6
+            and session:dsd_memory_samples:rate5m > 10
         for: 15m
         labels: {severity: info}
         annotations:

@@ -11,6 +11,8 @@ tests:
       - {series: 'dsd_session_state{instance="bad", session="memory", state="error"}', values: 1x20}
       - {series: 'dsd_session_state{instance="ok", session="memory", state="error"}', values: 0x20}
       - {series: 'dsd_session_state{instance="ok", session="memory", state="paused"}', values: 1x20}
+      - {series: 'dsd_session_state{instance="bad", session="m", state="yielded"}', values: 1x20}
+      - {series: 'dsd_session_state{instance="ok", session="m", state="yielded"}', values: 0x9 1x10}
       - {series: 'dsd_config_last_reload_successful{instance="bad"}', values: 0x20}
       - {series: 'dsd_config_last_reload_successful{instance="ok"}', values: 1x20}
       - {series: 'dsd_samples_total{instance="bad"}', values: 0+6000x20}
@@ -37,6 +39,11 @@ tests:
         exp_alerts:
           - exp_labels: {instance: bad, session: memory, severity: warning}
             exp_annotations: {summary: The session does not sample; see `dsctl status memory`}
+      - alertname: DsdSessionYields
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {instance: bad, session: m, severity: info}
+            exp_annotations: {summary: Another profiler has the counters; see `dsctl status m`}
       - alertname: DsdReloadFailed
         eval_time: 20m
         exp_alerts:
@@ -66,6 +73,7 @@ tests:
     input_series:
       - {series: 'dsd_memory_weighted_total{session="bad", level="L1"}', values: 0+6e8x30}
       - {series: 'dsd_memory_weighted_total{session="bad", level="RAM"}', values: 0+4e8x30}
+      - {series: 'dsd_memory_samples_total{session="bad", level="L1"}', values: 0+1e5x30}
       - {series: 'dsd_remote_weighted_total{session="bad"}', values: 0+2e8x30}
       - {series: 'dsd_hitm_weighted_total{session="bad", remote="false"}', values: 0+4e7x30}
       - {series: 'dsd_hitm_weighted_total{session="bad", remote="true"}', values: 0+4e7x30}
@@ -87,6 +95,7 @@ tests:
         values: 0+1e9x30
 
       - {series: 'dsd_memory_weighted_total{session="idle", level="RAM"}', values: 0+1000x30}
+      - {series: 'dsd_memory_samples_total{session="idle", level="RAM"}', values: 0+100x30}
       - {series: 'dsd_remote_weighted_total{session="idle"}', values: 0+200x30}
       - {series: 'dsd_hitm_weighted_total{session="idle", remote="false"}', values: 0+80x30}
       - series: dsd_load_latency_weighted_cycles_bucket{session="idle", level="RAM", le="2048.0"}

@@ -200,7 +200,28 @@ def test_openmetrics_as_the_reference_parser_reads_it(mixed):
     assert {family.type for family in families} == {"counter", "gauge", "histogram", "info"}
 
 
-def test_the_manual_lists_exactly_the_metrics(mixed):
-    served = set(re.findall(r"# TYPE (\w+)", Page(mixed).text)) | {"dsd_privilege_info"}
+@pytest.fixture
+def ibs(start_daemon, scratch):
+    """Beside the mixture, 99 hits in L1 that have no latency, and one miss."""
+    data = perfdata.PerfData()
+    event = data.event("ibs_op", perfdata.MEMORY, type=9, config=0)
+    for latency, source in [(0, perfdata.L1)] * 99 + [(400, perfdata.HITM)]:
+        data.sample(event, period=16, latency=latency, data_src=source)
+    data.write(scratch / "ibs.data")
+    daemon = start_daemon(METRICS + replay_section("ibs", scratch / "ibs.data")
+                          + replay_section("m", write_mixture(scratch / "m.data")))
+    wait_until_played(daemon)
+    return daemon
+
+
+def test_the_latency_of_misses_does_not_pass_for_that_of_all_loads(ibs):
+    page = Page(ibs)
+    assert page.sum("dsd_memory_samples_total", session="ibs") == 100
+    assert page.sum("dsd_miss_latency_weighted_cycles_sum", session="ibs") == 16 * 400
+    assert not re.search(r'dsd_load_latency.*"ibs"|dsd_miss_latency.*"m"', page.text)
+
+
+def test_the_manual_lists_exactly_the_metrics(ibs):
+    served = set(re.findall(r"# TYPE (\w+)", Page(ibs).text)) | {"dsd_privilege_info"}
     rows = re.findall(r"(?m)^\| ([^|]+)", (rig.SOURCE / "docs/metrics.md").read_text())
     assert set(re.findall(r"`((?:dsd|process)_\w+)`", " ".join(rows))) == served

@@ -13,6 +13,8 @@
 struct warnings {
 	struct input_stage stage;
 	bool live; /* loss can still be avoided, so say how when it begins */
+	bool traces; /* its events are BTS */
+	bool no_counter; /* the last record has said why samples may be missing */
 	struct table told; /* hashes of what has been said */
 	uint64_t progress_due; /* 0 for never */
 	bool progress_shown;
@@ -22,6 +24,13 @@ static const char *const stage_remedies[STAGE_COUNT] = {
 	[STAGE_HARDWARE] = "the CPU's buffer overflowed; try a longer period (-c)",
 	[STAGE_KERNEL] = "the kernel's ring is full; try a larger --buffer or a longer period (-c)",
 	[STAGE_CLIENT] = "they are read too slowly; try -o FILE, --fields or a longer period (-c)",
+};
+
+/* BTS has no period. */
+static const char *const trace_remedies[STAGE_COUNT] = {
+	[STAGE_HARDWARE] = "the CPU's buffer overflowed; try a larger --buffer, or trace less",
+	[STAGE_KERNEL] = "the kernel's ring is full; try a larger --buffer, or trace less",
+	[STAGE_CLIENT] = "they are read too slowly; try -o FILE or --fields, or trace less",
 };
 
 /* The reasons of an `end` that are worth a line. */
@@ -99,12 +108,12 @@ static void tell_state(struct warnings *warnings, struct json_object *json)
 			diag("%s", reason);
 		return;
 	}
-	/* These two change only when somebody acts, so every change is printed. */
-	if (streq(state, "paused") || streq(state, "error")) {
+	/* These change only when somebody acts, so every change is printed. */
+	if (streq(state, "paused") || streq(state, "error") || streq(state, "yielded")) {
 		if (!active)
 			diag("sampling goes on");
 		else if (warnings->live || warnings_first_time(warnings, state))
-			diag("sampling %s%s%s", streq(state, "paused") ? "is paused" : "has failed",
+			diag("sampling %s%s%s", streq(state, "error") ? "has failed" : "is paused",
 			     reason ? ": " : "", reason ?: "");
 		return;
 	}
@@ -151,6 +160,15 @@ static void tell_end(struct json_object *json)
 		tell_loss(&balance);
 }
 
+static bool has_bts(struct json_object *events)
+{
+	for (size_t i = 0; i < json_length(events); i++)
+		if (strstr(json_get_string(json_object_array_get_idx(events, i), "name") ?: "",
+			   "bts"))
+			return true;
+	return false;
+}
+
 static void tell_record(struct warnings *warnings, const struct record *record)
 {
 	switch (record->type) {
@@ -159,13 +177,15 @@ static void tell_record(struct warnings *warnings, const struct record *record)
 		tell_notices(warnings, record->json);
 		break;
 	case RECORD_CONFIG:
+		warnings->traces = has_bts(json_get(record->json, "events", json_type_array));
 		tell_notices(warnings, record->json);
 		break;
 	case RECORD_LOST:
-		if (warnings->live &&
+		if (warnings->live && !(warnings->no_counter && !record->lost.count) &&
 		    warnings_first_time(warnings, stage_names[record->lost.stage]))
 			diag("%s samples: %s", record->lost.count ? "losing" : "perhaps losing",
-			     stage_remedies[record->lost.stage]);
+			     (warnings->traces ? trace_remedies
+					       : stage_remedies)[record->lost.stage]);
 		break;
 	case RECORD_STATE:
 		tell_state(warnings, record->json);
@@ -173,6 +193,8 @@ static void tell_record(struct warnings *warnings, const struct record *record)
 	default:
 		break;
 	}
+	warnings->no_counter = record->type == RECORD_STATE &&
+			       streq(json_get_string(record->json, "state") ?: "", "multiplexed");
 }
 
 static int warnings_open(struct input_stage *stage, struct error *err)

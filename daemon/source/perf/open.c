@@ -9,21 +9,12 @@
 
 #include <inttypes.h>
 #include <sys/ioctl.h>
-#include <sys/syscall.h>
 
 #include "base/units.h"
 
 #define RING_SIZE_MIN (16 * KIB) /* that a default is halved to */
 #define BTS_DATA_SIZE (64 * KIB) /* beside an AUX area */
 #define UNEXPECTED_FIELDS (PERF_SAMPLE_ID | PERF_SAMPLE_STREAM_ID | PERF_SAMPLE_CPU)
-
-int perf_event_open(const struct perf_event_attr *attr, pid_t pid, int cpu, int group,
-		    unsigned long flags)
-{
-	long fd = syscall(SYS_perf_event_open, attr, pid, cpu, group, flags | PERF_FLAG_FD_CLOEXEC);
-
-	return fd < 0 ? -errno : (int)fd;
-}
 
 struct perf_event_attr perf_dummy_attr(bool perf_clock)
 {
@@ -68,7 +59,7 @@ static int event_ring_key(const struct plan *plan, size_t index)
 	return event_arrives_late(event) ? (int)index : -1;
 }
 
-static struct perf_ring *perf_find_ring(const struct perf_sampler *perf, unsigned int cpu, int key)
+struct perf_ring *perf_find_ring(const struct perf_sampler *perf, unsigned int cpu, int key)
 {
 	size_t low = 0, high = perf->sampler.n_readers;
 
@@ -115,6 +106,7 @@ static int perf_describe_events(struct perf_sampler *perf, struct error *err)
 	const struct plan *plan = perf->sampler.plan;
 
 	perf->events = calloc(plan->n_events, sizeof(*perf->events));
+	perf->shortfalls = calloc(plan->n_events, sizeof(*perf->shortfalls));
 	for (size_t i = 0; i < plan->n_events; i++) {
 		const struct plan_event *event = &plan->events[i];
 		const size_t time_word = 3 + !!(event->attr.sample_type & PERF_SAMPLE_IP);
@@ -173,7 +165,9 @@ static int perf_lay_out_rings(struct perf_sampler *perf)
 				.ring = { .reader.fd = -1,
 					  .cpu = cpu,
 					  .index = (uint32_t)sampler->n_readers,
-					  .bts = event->output != OUTPUT_SAMPLES },
+					  .bts = event->output != OUTPUT_SAMPLES,
+					  .trace = { machine_cpu_is_atom(perf->host->machine, cpu),
+						     event->output == OUTPUT_BTS_AUX } },
 				.anchor = -1,
 				.key = key,
 			};
@@ -229,6 +223,8 @@ int perf_sampler_new(struct sampler **ret, struct plan *plan, const struct sampl
 	perf->ring_size = perf->wanted_size = ring_size;
 	perf->fixed_size = request->spec->buffer;
 	perf->on_exec = request->on_exec;
+	perf->background =
+		!request->per_task && request->spec->max_rate && !plan_needs(plan).pinned;
 	perf->shared.sampler = &perf->sampler;
 	perf->shared.n_events = plan->n_events;
 	perf->shared.perf_clock = plan->perf_clock;
@@ -279,6 +275,8 @@ void perf_free(struct sampler *sampler)
 	}
 	table_done(&perf->shared.events);
 	perf_scratch_done(&perf->shared.scratch);
+	bts_shared_done(&perf->shared.bts);
+	free(perf->shortfalls);
 	free(perf->events);
 	free(perf->rings);
 	free(perf->counters);
@@ -343,13 +341,23 @@ static int perf_open_ring(struct perf_sampler *perf, struct perf_ring *ring, str
 	return 0;
 }
 
+/* Newer kernels report a group's throttling through its leader alone, even through a companion. */
+static bool event_leads_silently(const struct plan *plan, size_t index)
+{
+	return plan->events[index].leader == index && !event_writes(&plan->events[index]);
+}
+
 static int counter_connect(struct perf_sampler *perf, struct counter *counter, struct error *err)
 {
-	struct perf_ring *ring = perf_find_ring(perf, counter->cpu,
-						event_ring_key(perf->sampler.plan, counter->event));
+	const struct plan *plan = perf->sampler.plan;
+	const bool silent = event_leads_silently(plan, counter->event);
+	struct perf_ring *ring =
+		perf_find_ring(perf, counter->cpu, event_ring_key(plan, counter->event + silent));
 	int r;
 
-	counter->ring = &ring->ring;
+	counter->ring = silent ? NULL : &ring->ring;
+	if (ring->ring.bts && counter->tid < 0)
+		ring->ring.trace.fd = counter->fd;
 	if (perf->events[counter->event].borrows)
 		ring->ring.borrower = &perf->events[counter->event];
 	if (table_put(&perf->shared.events, counter->id, &perf->events[counter->event]) < 0)
@@ -383,6 +391,10 @@ static int counter_open_fd(struct perf_sampler *perf, const struct counter *coun
 	struct perf_event_attr attr = event->attr;
 	int fd;
 
+	if (event_leads_silently(sampler->plan, counter->event)) {
+		attr.sample_id_all = 1;
+		attr.sample_type = perf_dummy_attr(false).sample_type;
+	}
 	attr.inherit = sampler->per_task;
 	attr.enable_on_exec = waits;
 	attr.disabled =
@@ -447,7 +459,7 @@ static int counter_open(struct perf_sampler *perf, int32_t tid, unsigned int cpu
 	counter.leader_id = counter.leader_id ?: counter.id;
 	sampler->cost.descriptors += sampler->per_task;
 	perf->counters[perf->n_counters++] = counter;
-	return event_writes(event)
+	return event_writes(event) || event_leads_silently(sampler->plan, index)
 		       ? counter_connect(perf, &perf->counters[perf->n_counters - 1], err)
 		       : 0;
 }

@@ -2,7 +2,9 @@
 /* The descriptors and rings of a perf sampler. */
 #pragma once
 
+#include "pmu/probe.h"
 #include "source/perf/ring.h"
+#include "source/perf/shortfall.h"
 
 /* One descriptor. Those of one thread are adjacent, and a group's leader comes first. */
 struct counter {
@@ -26,6 +28,7 @@ struct perf_sampler {
 	struct sampler sampler;
 	const struct host *host;
 	struct ring_event *events; /* as in the plan */
+	struct shortfall *shortfalls; /* as in the plan */
 	struct perf_ring *rings; /* by CPU, then by key */
 	struct counter *counters;
 	size_t n_counters, n_before_attach;
@@ -33,6 +36,7 @@ struct perf_sampler {
 	unsigned int next_cpu; /* on which a CPU-wide sampler opens its counters */
 	uint64_t ring_size, wanted_size;
 	bool fixed_size, on_exec, needs_flush, needs_polling;
+	bool background; /* system-wide on a budget, so its counters are seldom read */
 	char *cgroup;
 	struct ring_shared shared;
 };
@@ -53,6 +57,5 @@ void perf_free(struct sampler *sampler);
 
 /* An event that counts nothing and writes records in the layout of the planner's. */
 struct perf_event_attr perf_dummy_attr(bool perf_clock);
-/* A descriptor, or -errno. */
-int perf_event_open(const struct perf_event_attr *attr, pid_t pid, int cpu, int group,
-		    unsigned long flags);
+/* The ring of @cpu that events share, or that event @key has to itself; or NULL. */
+struct perf_ring *perf_find_ring(const struct perf_sampler *perf, unsigned int cpu, int key);

@@ -14,6 +14,14 @@
 
 #define GROUP_MAX (SPEC_EVENTS_MAX * 2) /* with companions */
 #define DUMP_MAX 2048 /* counters of one sampler */
+/*
+ * A read waits for the counter's CPU, which may have to wake up first, and visits every thread that
+ * has inherited the counter. So what a round of reads costs is measured, and the rest is a
+ * multiple.
+ */
+#define FLUSH_REST 10
+#define CHECK_REST 20
+#define REST_MOST NS_PER_S
 #define READ_FORMAT                                                                         \
 	(PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING | PERF_FORMAT_ID | \
 	 PERF_FORMAT_LOST)
@@ -42,17 +50,23 @@ static int counter_read(const struct perf_sampler *perf, const struct counter *c
 	return 1;
 }
 
+static uint64_t rest_after(uint64_t cpu_time_before, uint64_t factor)
+{
+	return MIN((clock_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_time_before) * factor, REST_MOST);
+}
+
 static void perf_flush(struct sampler *sampler)
 {
 	struct perf_sampler *perf = perf_of(sampler);
 	struct reading reading;
+	uint64_t start;
 
 	if (perf->shared.perf_clock)
 		perf_clock_offset(perf->rings[0].ring.page, &perf->shared.clock_offset);
 	if (!perf->needs_flush)
 		return;
 
-	sampler->flushed = sampler->per_task ? perf->n_counters : 0;
+	start = clock_ns(CLOCK_THREAD_CPUTIME_ID);
 	for (size_t i = 0; i < perf->n_counters; i++) {
 		const struct counter *counter = &perf->counters[i];
 		const struct plan_event *event = &sampler->plan->events[counter->event];
@@ -68,44 +82,58 @@ static void perf_flush(struct sampler *sampler)
 	}
 	for (size_t i = 0; i < sampler->n_readers; i++)
 		perf->rings[i].ring.aux_stopped = false;
+	sampler->flush_rest = rest_after(start, FLUSH_REST);
 }
 
-/* The time without a counter: of the worst CPU, or summed over the threads. */
-struct shortfall {
-	int32_t tid;
-	uint64_t enabled, running, total;
-};
-
-static void shortfall_close(struct shortfall *shortfall)
+/* An event has an entry in the plan for each type of core. This is the first. */
+static size_t first_of_name(const struct plan *plan, size_t index)
 {
-	if (shortfall->enabled > shortfall->running)
-		shortfall->total += shortfall->enabled - shortfall->running;
-	shortfall->enabled = shortfall->running = 0;
+	size_t first = 0;
+
+	while (plan->events[index].hybrid &&
+	       !streq(plan->events[first].name, plan->events[index].name))
+		first++;
+	return plan->events[index].hybrid ? first : index;
 }
 
-/* A task's event is enabled wherever the task runs, and running only on its own CPU. */
-static void shortfall_add(struct shortfall *shortfall, const struct counter *counter,
-			  const struct reading *reading)
+/* For a task's event, time on a CPU that it does not serve would look like time without a counter.
+ */
+static bool perf_can_tell_shortfall(const struct perf_sampler *perf, size_t first)
 {
-	if (counter->tid < 0) {
-		shortfall->total = MAX(shortfall->total, reading->enabled - reading->running);
-		return;
-	}
-	if (shortfall->tid != counter->tid) {
-		shortfall_close(shortfall);
-		shortfall->tid = counter->tid;
-		shortfall->enabled = reading->enabled;
-	}
-	shortfall->enabled = MIN(shortfall->enabled, reading->enabled);
-	shortfall->running += reading->running;
+	const struct plan *plan = perf->sampler.plan;
+	struct cpuset cpus = { 0 };
+
+	if (!plan->events[first].hardware || !perf->sampler.per_task)
+		return plan->events[first].hardware;
+	for (size_t i = first; i < plan->n_events; i++)
+		if (first_of_name(plan, i) == first)
+			cpuset_or(&cpus, &plan->events[i].cpus);
+	return cpuset_equal(&cpus, &perf->host->machine->present);
 }
 
+static void perf_count_missed(struct perf_sampler *perf, bool last)
+{
+	struct sampler *sampler = &perf->sampler;
+	uint64_t missed = 0;
+
+	sampler->starved = false;
+	for (size_t i = 0; i < sampler->plan->n_events; i++)
+		if (perf_can_tell_shortfall(perf, i))
+			missed = MAX(missed,
+				     shortfall_end(&perf->shortfalls[i], last, &sampler->starved));
+	if (perf->shared.bts.blind_ns && !missed)
+		sampler->missed_why = "another task ran on dsd's CPU while dsd had stopped the "
+				      "trace there, to leave its own branches out";
+	sampler->missed_ns = MAX(sampler->missed_ns, missed + perf->shared.bts.blind_ns);
+}
+
+/* Reads every counter, for its loss, its times and its state. */
 static void perf_poll_counters(struct perf_sampler *perf)
 {
 	struct sampler *sampler = &perf->sampler;
-	const size_t n_events = sampler->plan->n_events;
-	CLEANUP(freep) struct shortfall *shortfalls = calloc(n_events, sizeof(*shortfalls));
 
+	for (size_t i = 0; i < sampler->plan->n_events; i++)
+		shortfall_begin(&perf->shortfalls[i]);
 	for (size_t i = 0; i < perf->n_counters; i++) {
 		const struct counter *counter = &perf->counters[i];
 		const struct plan_event *event = &sampler->plan->events[counter->event];
@@ -121,18 +149,8 @@ static void perf_poll_counters(struct perf_sampler *perf)
 		if (counter->ring)
 			container_of(counter->ring, struct perf_ring, ring)->lost_read +=
 				reading.lost;
-		if (event->hardware)
-			shortfall_add(&shortfalls[counter->event], counter, &reading);
-	}
-
-	for (size_t i = 0; i < n_events; i++) {
-		/* Time on a CPU that the event does not serve would look the same. */
-		if (sampler->per_task &&
-		    !cpuset_equal(&sampler->plan->events[i].cpus, &perf->host->machine->present))
-			continue;
-		shortfall_close(&shortfalls[i]);
-		if (sampler->health == SAMPLER_OK)
-			sampler->missed_ns = MAX(sampler->missed_ns, shortfalls[i].total);
+		shortfall_add(&perf->shortfalls[first_of_name(sampler->plan, counter->event)],
+			      counter->tid, reading.enabled, reading.running);
 	}
 }
 
@@ -148,6 +166,7 @@ static bool perf_reads_lose_loss(const struct sampler *sampler)
 static void perf_check(struct sampler *sampler)
 {
 	struct perf_sampler *perf = perf_of(sampler);
+	const uint64_t start = clock_ns(CLOCK_THREAD_CPUTIME_ID);
 	bool due = perf->needs_polling || sampler->stopped;
 
 	for (size_t i = 0; i < sampler->n_readers; i++) {
@@ -157,6 +176,10 @@ static void perf_check(struct sampler *sampler)
 	}
 	if (due)
 		perf_poll_counters(perf);
+	if (due && !sampler->stopped && sampler->health == SAMPLER_OK)
+		perf_count_missed(perf, false);
+	sampler->check_rest = perf->background && due ? REST_MOST : rest_after(start, CHECK_REST);
+	table_done(&perf->shared.bts.parted);
 
 	for (size_t i = 0; i < sampler->n_readers; i++) {
 		struct ring *ring = &perf->rings[i].ring;
@@ -173,6 +196,12 @@ static void perf_stop(struct sampler *sampler)
 {
 	struct perf_sampler *perf = perf_of(sampler);
 
+	/* The times are taken first: while its CPUs stop in turn, a task seems to lack a counter.
+	 */
+	if (sampler_is_scarce(sampler))
+		perf_poll_counters(perf);
+	if (sampler_is_scarce(sampler) && sampler->health == SAMPLER_OK)
+		perf_count_missed(perf, true);
 	for (size_t i = 0; i < perf->n_counters; i++)
 		if (perf->counters[i].id == perf->counters[i].leader_id)
 			ioctl(perf->counters[i].fd, PERF_EVENT_IOC_DISABLE, 0);
@@ -215,6 +244,20 @@ bool perf_has_hung_up(const struct sampler *sampler)
 			return false;
 	}
 	return true;
+}
+
+bool perf_next_exit(const struct sampler *sampler, unsigned int cpu, uint32_t *ret_pid,
+		    uint32_t *ret_tid)
+{
+	const struct perf_ring *ring = perf_find_ring(perf_of(sampler), cpu, -1);
+
+	return ring && ring_next_exit(&ring->ring, ret_pid, ret_tid);
+}
+
+static void perf_ignore(struct sampler *sampler, uint32_t pid)
+{
+	if (sampler->plan->bts && !sampler->per_task)
+		bts_add_reader(&perf_of(sampler)->shared.bts, sampler, pid);
 }
 
 uint64_t perf_find_cut_off(struct sampler *sampler, struct cpuset *cpus)
@@ -270,6 +313,7 @@ static int perf_new(struct sampler **ret, const struct sampler_request *request,
 	const struct plan_context context = {
 		.stretch = request->stretch,
 		.per_task = request->per_task,
+		.beside_batched = request->beside_batched,
 		.user_only = host_user_only(request->host),
 		.no_perf_clock = !perf_clock_is_usable(),
 	};
@@ -290,9 +334,12 @@ static int perf_new(struct sampler **ret, const struct sampler_request *request,
 
 	if (request->spec->buffer && size != request->spec->buffer)
 		sampler_notice(*ret, "the buffer is rounded up to %s", format_size(size).s);
-	if (plan->bts && !request->per_task)
+	if (plan->bts && !request->per_task) {
 		sampler_notice(*ret, "perf does not say whose branch it is when it traces a CPU, "
 				     "so branches have no pid");
+		sampler_notice(*ret, NOTICE_READERS_IGNORED);
+		bts_add_reader(&perf_of(*ret)->shared.bts, *ret, (uint32_t)getpid());
+	}
 	return 0;
 }
 
@@ -342,5 +389,7 @@ static int perf_probe(struct error *err)
 	.detach_thread = perf_detach, .close_one = perf_close_one, .flush = perf_flush, \
 	.check = perf_check, .stop = perf_stop, .dump = perf_dump, .free = perf_free
 
-const struct sampler_ops perf_source = { .name = "perf", .new = perf_new, PERF_OPS };
+const struct sampler_ops perf_source = {
+	.name = "perf", .new = perf_new, .ignore = perf_ignore, PERF_OPS
+};
 const struct sampler_ops perf_tracker = { .name = "tracker", .new = tracker_new, PERF_OPS };

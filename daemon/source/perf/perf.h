@@ -14,3 +14,6 @@ bool perf_offers(const struct host *host, const char *event, struct error *err);
 bool perf_has_hung_up(const struct sampler *sampler);
 /* Adds the CPUs whose events the kernel has detached. Returns when the first was, or 0. */
 uint64_t perf_find_cut_off(struct sampler *sampler, struct cpuset *cpus);
+/* The next task that a tracker will report to have exited on @cpu, if it knows of one yet. */
+bool perf_next_exit(const struct sampler *sampler, unsigned int cpu, uint32_t *ret_pid,
+		    uint32_t *ret_tid);

@@ -15,6 +15,7 @@
 #include <sys/mman.h>
 
 #define TRAILER_WORDS 3
+#define EXIT_SEARCH 256 /* records */
 
 static inline uint64_t ring_word(const struct ring *ring, size_t word)
 {
@@ -72,6 +73,8 @@ static uint64_t ring_begin(struct ring_reader *reader)
 {
 	struct ring *ring = container_of(reader, struct ring, reader);
 
+	if (unlikely(ring->bts) && !ring->shared->sampler->stopped)
+		bts_pause(&ring->trace, ring->cpu);
 	/* The AUX head moves only after the record for that data, so it is read first. */
 	if (ring->aux)
 		ring->aux_head = __atomic_load_n(&ring->page->aux_head, __ATOMIC_ACQUIRE);
@@ -89,6 +92,8 @@ static void ring_end(struct ring_reader *reader)
 		__atomic_store_n(&ring->page->aux_tail, ring->aux_head, __ATOMIC_SEQ_CST);
 		ring->aux_stopped |= ring->lost_told > 0;
 	}
+	if (unlikely(ring->bts))
+		bts_resume(&ring->shared->bts, &ring->trace, ring->cpu);
 	if (was == ring->tail)
 		return;
 	__atomic_store_n(&ring->page->data_tail, ring->tail, __ATOMIC_SEQ_CST);
@@ -159,12 +164,11 @@ void ring_tell_throttled(struct ring *ring, bool last)
 		ring_put_throttled(ring, true, now);
 }
 
-/* Only a per-task trace is cut at every task switch, so only there is the task known. */
 static void ring_take_aux(struct ring *ring, const uint64_t *body, uint64_t ids)
 {
 	const uint64_t offset = body[0], size = body[1], flags = body[2];
-	const uint64_t task = ring->shared->sampler->per_task ? HAS(PID) | HAS(TID) : 0;
 
+	bts_take_batch(&ring->trace, ring->tail + 1);
 	for (uint64_t at = 0; size <= ring->aux_size && at + BTS_RECORD_SIZE <= size;
 	     at += BTS_RECORD_SIZE) {
 		size_t start = (offset + at) & (ring->aux_size - 1);
@@ -175,19 +179,19 @@ static void ring_take_aux(struct ring *ring, const uint64_t *body, uint64_t ids)
 		memcpy(raw, ring->aux + start, first);
 		memcpy(raw + first, ring->aux, sizeof(raw) - first);
 		record.type = RECORD_BRANCH;
-		record.sample.has = HAS(EVENT) | HAS(CPU) | task;
+		record.sample.has = HAS(EVENT) | HAS(CPU) | HAS(PID) | HAS(TID);
 		record.sample.event = ring->shared->bts_name;
 		record.sample.cpu = ring->cpu;
 		record.sample.pid = (uint32_t)ids;
 		record.sample.tid = ids >> 32;
 		if (bts_decode(raw, &record.sample))
-			ring->reader.sink->put(ring->reader.sink, &record);
+			bts_put(&ring->shared->bts, &ring->trace, ring->shared->sampler, &record);
 	}
 	__atomic_store_n(&ring->page->aux_tail, offset + size, __ATOMIC_SEQ_CST);
 
 	if (flags & PERF_AUX_FLAG_TRUNCATED) {
 		ring->aux_stopped = true;
-		ring_tell_possible_loss(ring, STAGE_HARDWARE);
+		ring_tell_possible_loss(ring, STAGE_KERNEL);
 	}
 }
 
@@ -241,6 +245,10 @@ static int ring_take_other(struct ring *ring, const struct perf_event_header *he
 	case PERF_RECORD_THROTTLE:
 	case PERF_RECORD_UNTHROTTLE:
 		ring_take_throttle(ring, header->type == PERF_RECORD_THROTTLE);
+		return 0;
+	case PERF_RECORD_SWITCH:
+		bts_take_switch(&ring->shared->bts, &ring->trace, trailer[0],
+				header->misc & PERF_RECORD_MISC_SWITCH_OUT);
 		return 0;
 	case PERF_RECORD_AUX:
 		if (ring->aux)
@@ -307,10 +315,12 @@ static inline int ring_take_sample(struct ring *ring, const struct perf_event_he
 	record.sample.time = ring->time;
 	record.sample.cpu = ring->cpu;
 	record.sample.has |= HAS(CPU);
-	/* On a CPU, the older BTS route gives a whole batch to the task that runs at its drain. */
-	if (unlikely(ring->bts) && !shared->sampler->per_task)
-		record.sample.has &= ~(HAS(PID) | HAS(TID));
-	ring->reader.sink->put(ring->reader.sink, &record);
+	if (unlikely(ring->bts)) {
+		bts_take_batch(&ring->trace, words[shared->time_word]);
+		bts_put(&shared->bts, &ring->trace, shared->sampler, &record);
+	} else {
+		ring->reader.sink->put(ring->reader.sink, &record);
+	}
 	return 0;
 }
 
@@ -335,6 +345,27 @@ static uint64_t ring_step(struct ring_reader *reader)
 
 	ring->tail += size;
 	return ring_peek(ring);
+}
+
+bool ring_next_exit(const struct ring *ring, uint32_t *ret_pid, uint32_t *ret_tid)
+{
+	const uint64_t head = __atomic_load_n(&ring->page->data_head, __ATOMIC_ACQUIRE);
+
+	for (size_t word = 0, n = 0; ring->tail + 8 * word < head && n < EXIT_SEARCH; n++) {
+		const uint64_t first = ring_word(ring, word);
+		struct perf_event_header header;
+
+		memcpy(&header, &first, sizeof(header));
+		if (header.type == PERF_RECORD_LOST || header.size < 8)
+			return false;
+		if (header.type == PERF_RECORD_EXIT) {
+			*ret_pid = (uint32_t)ring_word(ring, word + 1);
+			*ret_tid = (uint32_t)ring_word(ring, word + 2);
+			return true;
+		}
+		word += header.size / 8;
+	}
+	return false;
 }
 
 static const struct ring_reader_ops ring_reader_ops = { ring_begin, ring_step, ring_end };

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "decode/perf.h"
-#include "source/sampler.h"
+#include "source/perf/bts.h"
 
 #define PERF_RECORD_MAX (64 * KIB)
 
@@ -27,6 +27,7 @@ struct ring_shared {
 	bool perf_clock;
 	uint64_t clock_offset; /* from perf's clock to CLOCK_MONOTONIC */
 	const struct text *bts_name;
+	struct bts_shared bts;
 	struct perf_scratch scratch;
 	uint64_t wrapped[PERF_RECORD_MAX / 8]; /* a record that lay across the ring's end */
 };
@@ -49,6 +50,7 @@ struct ring {
 	struct perf_event_mmap_page *page;
 	const char *aux; /* raw BTS records, or NULL */
 	uint64_t aux_size, aux_head;
+	struct bts_trace trace;
 	uint64_t lost_in_records, lost_told;
 	uint64_t throttled_since, throttled_ns;
 	bool bts; /* of either route: what the kernel counts as one loss is many branches */
@@ -70,3 +72,5 @@ void ring_tell_lost(struct ring *ring, uint64_t total);
 /* Says for how long the kernel throttled the CPU's events, once that is over or with @last. */
 void ring_tell_throttled(struct ring *ring, bool last);
 void ring_tell_possible_loss(struct ring *ring, enum stage stage);
+/* Finds the first record of an exit among those that have not been read. */
+bool ring_next_exit(const struct ring *ring, uint32_t *ret_pid, uint32_t *ret_tid);

@@ -81,6 +81,8 @@ static void skylake_has_pebs(void **state)
 	expect_plan("r1cd", LOADS " batched");
 	expect_plan("mem-stores", "4:82d0/100003 pp addr src batched");
 	expect_plan("cpu/event=0xd0,umask=0x81/pp", "4:81d0/100003 pp addr batched");
+	expect_plan("branches:pp,branch-misses:p,branches",
+		    "4:4c4/100003 pp batched | 4:4c5/100003 p batched | 0:4/100003");
 	expect_plan("r81d0", "4:81d0/100003");
 	expect_plan("cycles:pp,instructions:ppp",
 		    "0:0/1000003 pp batched | 0:1/1000003 ppp batched");
@@ -209,8 +211,8 @@ static void a_small_budget_is_batched_only_for_the_sake_of_others(void **state)
 {
 	use_machine("skylake", NULL);
 	expect_plan("mem-loads --max-rate=2000", LOADS);
-	assert_true(plan_has("mem-loads --max-rate=2000", could_batch));
-	assert_false(plan_has("mem-loads --max-rate=2000 --stack", could_batch));
+	assert_true(plan_has("mem-loads --max-rate=2000", batching_optional));
+	assert_false(plan_has("mem-loads --max-rate=2000 --stack", batching_optional));
 	context.beside_batched = true;
 	expect_plan("mem-loads --max-rate=2000", LOADS " batched");
 	context = (struct plan_context){ .per_task = true };
@@ -273,6 +275,7 @@ static void some_plans_cannot_run_side_by_side(void **state)
 	assert_true(conflict("mem-loads", "mem-loads/ldlat=30/"));
 	assert_true(conflict("mem-loads", "mem-loads,mem-loads/ldlat=30/"));
 	assert_true(conflict("mem-loads", "cycles:e"));
+	assert_true(conflict("mem-loads", "r81d0,r82d0,r01d1,r08d1"));
 	assert_false(conflict("page-faults", "cycles:e"));
 	use_machine("zen4", NULL);
 	assert_true(conflict("ibs_op", "cycles:p"));
@@ -311,7 +314,8 @@ static void groups_mean_what_they_mean_to_perf(void **state)
 	expect_refusal("{cycles,branches:D}", REASON_INVALID, "whole group");
 	expect_refusal("{cycles,mem-loads}:S", REASON_INVALID, "put it first");
 	assert_true(plan_has("cycles --pinned", exclusive));
-	assert_false(plan_has("cycles", exclusive));
+	assert_false(plan_has("cycles,mem-stores", exclusive));
+	assert_true(plan_has("cycles:ppp", exclusive) && plan_has("r1,r2,r3", exclusive));
 	assert_false(plan_has("page-faults --pinned", exclusive));
 }
 
@@ -333,6 +337,8 @@ static void bts_takes_the_route_that_is_there(void **state)
 	assert_int_equal(plan_has("bts", events->output), OUTPUT_BTS_SAMPLES);
 	expect_refusal("bts:k", REASON_UNSUPPORTED, "only user code");
 	expect_refusal("intel_bts//", REASON_UNSUPPORTED, "under KPTI");
+	use_machine("skylake", MODEL(69));
+	expect_refusal("bts", REASON_UNSUPPORTED, "turns off under KPTI");
 	use_machine("alder-lake", "[pmu intel_bts]\nremove type");
 	expect_plan("bts", "0:400000004/1 u addr @0-3 | 0:a00000004/1 u addr @4-11");
 	use_machine("zen4", NULL);

@@ -7,7 +7,8 @@ unit_tests += {'history_pack': [files('test_pack.c', '../record/random_record.c'
 unit_tests += {'policy': [files('test_policy.c'), daemon]}
 
 scripted_args = []
-foreach name : ['perf_tracker', 'machine_new', 'procfs_processes', 'hotplug_poll', 'peer_identify']
+foreach name : ['perf_tracker', 'machine_new_probed', 'procfs_processes', 'hotplug_poll',
+    'peer_identify']
   scripted_args += '-Wl,--wrap=' + name
 endforeach
 scripted = declare_dependency(sources: files('script.c'), link_args: scripted_args,
@@ -15,6 +16,7 @@ scripted = declare_dependency(sources: files('script.c'), link_args: scripted_ar
 unit_tests += {
   'session_states': [files('test_states.c'), scripted],
   'session_barrier': [files('test_barrier.c'), scripted],
+  'session_contention': [files('test_contention.c'), scripted],
   'delivery': [files('test_delivery.c'), scripted],
   'kernel_names': [files('test_kernel_names.c'),
     [scripted, declare_dependency(link_args: '-Wl,--wrap=fopen64')]],

@@ -146,12 +146,8 @@ const struct sampler_ops *const sources[] = { &scripted_source, NULL };
 const struct sampler_ops __wrap_perf_tracker = { "tracker", .new = tracker_new, .open = source_open,
 						 .free = source_free };
 
-WRAP(int, machine_new, struct machine **ret, const char *root, struct error *err)
+WRAP(int, machine_new_probed, struct machine **ret)
 {
-	int __real_machine_new(struct machine **, const char *, struct error *);
-
-	if (*root)
-		return __real_machine_new(ret, root, err);
 	*ret = tree_machine("skylake", "[sys/devices/system/cpu]\npresent = 0-1\nonline = 0-1");
 	return 0;
 }

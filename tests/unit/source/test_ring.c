@@ -37,7 +37,7 @@ static int set_up(void **state)
 	rig.shared.sampler = &rig.sampler;
 	rig.shared.time_word = 4;
 	ring_init(&rig.ring, &rig.shared, rig.map, PAGE);
-	rig.ring.reader.sink = &sink;
+	rig.ring.reader.sink = rig.sampler.sink = &sink;
 	rig.ring.bts = true;
 	return 0;
 }
@@ -96,6 +96,32 @@ static void the_older_route_knows_the_task_only_if_it_follows_one(void **state)
 	table_done(&rig.shared.events);
 }
 
+/* The tids are no real ones, so nothing is opened on them. */
+static void a_batch_of_two_tasks_names_neither(void **state)
+{
+	const uint64_t first = UINT64_C(5000001) << 32 | 10, second = UINT64_C(5000002) << 32 | 10;
+
+	rig.sampler.per_task = true;
+	rig.ring.trace.through_aux = true;
+	rig.ring.aux = (const char *)rig.aux;
+	rig.ring.aux_size = sizeof(rig.aux);
+	rig.aux[0] = rig.aux[1] = 0x1000;
+	for (int swapped = 0; swapped < 3; swapped++) {
+		struct perf_event_header *out = (void *)(rig.map + PAGE + rig.ring.page->data_head);
+
+		PUT(PERF_RECORD_SWITCH, first, 100, ID);
+		out->misc = PERF_RECORD_MISC_SWITCH_OUT;
+		if (swapped != 1)
+			PUT(PERF_RECORD_AUX, 0, BTS_RECORD_SIZE, 0, first, 100, ID);
+		PUT(PERF_RECORD_SWITCH, second, 100, ID);
+		PUT(PERF_RECORD_AUX, 0, BTS_RECORD_SIZE, 0, second, 100, ID);
+		drain();
+		assert_int_equal(rig.got[rig.n - 1].sample.has & (HAS(PID) | HAS(TID)),
+				 swapped == 1 ? HAS(PID) : HAS(PID) | HAS(TID));
+	}
+	bts_shared_done(&rig.shared.bts);
+}
+
 static void a_trace_goes_on_after_its_records_were_lost(void **state)
 {
 	rig.ring.aux = (const char *)rig.aux;
@@ -122,6 +148,7 @@ int main(void)
 		cmocka_unit_test_setup(a_lost_batch_has_no_count, set_up),
 		cmocka_unit_test_setup(the_older_route_knows_the_task_only_if_it_follows_one,
 				       set_up),
+		cmocka_unit_test_setup(a_batch_of_two_tasks_names_neither, set_up),
 		cmocka_unit_test_setup(a_trace_goes_on_after_its_records_were_lost, set_up),
 	};
 
