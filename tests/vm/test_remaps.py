@@ -29,7 +29,7 @@ def rig(boot_shared, build, kernel, tmp_path_factory):
 
 def record(rig, step, user="alice", options=""):
     done = rig.guest.run(f"dsctl record {FAULTS} {options} --symbols -- memory {step}", user=user)
-    records = protocol.parse(done.stdout.encode())
+    records = protocol.parse(done.stdout)
     protocol.check_balance(records)
     return records
 
@@ -75,12 +75,27 @@ def test_threads_that_take_each_others_addresses(rig):
     assert offsets == dict.fromkeys(range(8), 4 * 100)
 
 
+@pytest.mark.parametrize("kind", ["plain", "own-guards"])
+def test_thread_stacks_keep_their_names(rig, kind):
+    samples = protocol.of_type(record(rig, f"threads {kind}"), "sample")
+    own = [each["object"] == f"[stack:{each['tid']}]" for each in samples
+           if each.get("sym") == "touch"]
+    assert all(own) and len(own) >= 8 * 38
+
+
+def test_code_that_is_copied_over_itself_keeps_its_names(rig):
+    done = rig.guest.run(f"echo | dsctl record {FAULTS} --symbols -- memory copy-code whole",
+                         user="alice")
+    last = [each for each in protocol.parse(done.stdout) if each.get("sym") == "touch"][-1]
+    assert (last["dso"], last["object"]) == ("[anon]", f"pool[{39 * PAGE}]")
+
+
 def test_a_history_has_the_moves(rig):
     rig.guest.run(f"dsctl start kept -a {FAULTS} --keep 60s", user="carol")
     rig.guest.run("memory grow-file", user="carol")
     done = rig.guest.run("dsctl watch kept --last 60s --symbols", user="carol")
     rig.guest.run("dsctl stop kept", user="carol")
-    assert touched(protocol.parse(done.stdout.encode())) == [
+    assert touched(protocol.parse(done.stdout)) == [
         ("/tmp/input", page * PAGE) for page in range(256)]
 
 

@@ -145,6 +145,7 @@ def test_install_and_start(guest):
 def test_an_ordinary_user_records_their_command_and_no_more(guest):
     stream = records(guest, "dsctl record -e page-faults -c 1 -- /bin/true", "alice")
     assert any(sample.get("dso", "").endswith("ld-linux-x86-64.so.2") for sample in samples(stream))
+    assert any(record.get("path") == "[unmapped]" for record in stream)
     assert guest.run("dsctl watch memory", user="alice", check=False).status == 1
 
 
