@@ -107,7 +107,7 @@ static void visit_begin(struct endpoint *endpoint, struct evhttp_connection *con
 	struct visit *visit = malloc(sizeof(*visit));
 
 	if (endpoint->n_visits++ == VISITS_MAX)
-		visit_end(-1, 0, list_first(&endpoint->visits, struct visit, in_endpoint));
+		visit_end(-1, 0, container_of(endpoint->visits.next, struct visit, in_endpoint));
 	*visit = (struct visit){
 		.endpoint = endpoint,
 		.connection = connection,

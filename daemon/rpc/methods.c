@@ -137,7 +137,7 @@ static int call_start(struct call *call, enum session_kind kind, const char *act
 	int r = params->spec.n_pids || params->command ? policy_check_pids(call->peer, err) : 0;
 
 	r = r ?: session_new(&session, call->sessions, &request, err);
-	if (r < 0)
+	if (r)
 		return r;
 	r = watch_check(session, &view, err);
 	if (r < 0) {

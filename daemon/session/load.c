@@ -147,7 +147,7 @@ static int load_entry(struct sessions *sessions, const struct saved_session *ent
 				 "its owner's group is no longer the daemon's");
 	r = session_check_name(sessions, &entry->owner, entry->name, err)
 		    ?: session_new(&session, sessions, &request, err);
-	if (r < 0)
+	if (r)
 		return r;
 
 	session->latched = streq(entry->state, "error");

@@ -21,8 +21,10 @@ static void each_sample_is_delivered_once_or_falls_into_the_reported_gap(void **
 	script.open_steps = 1;
 	script.slow_last_step = true;
 	client_send(root, "set", "'name':'s','period':7");
-	while (script.n_open < 2)
+	for (int turns = 0; script.n_open < 2; turns++) {
+		assert_in_range(turns, 0, 1000);
 		script_run(1);
+	}
 	assert_null(client_poll(root));
 	for (made = 1; made <= 2000; made++)
 		script_sample(made, 2 * made * NS_PER_US);
