@@ -18,6 +18,7 @@
 #define GUARD_BYTES_MAX (64 * KIB)
 #define STACK_BYTES_MIN (16 * KIB)
 #define NEIGHBOUR_BYTES_MIN (128 * KIB) /* the least that malloc() maps by itself */
+#define EARLY_SAMPLES 256 /* of a new thread, in which its stack may still lack a guard */
 #define ASK_INTERVAL (200 * NS_PER_MS)
 
 struct thread_stack {
@@ -25,6 +26,7 @@ struct thread_stack {
 	struct span span; /* of that object, also after another thread has taken the memory over */
 	struct span made_at_birth;
 	uint64_t pointer; /* its last known one; the guard may come later, as in a JVM */
+	unsigned int early_samples; /* that are left */
 	uint64_t asked_at; /* when /proc was last asked */
 };
 
@@ -156,7 +158,10 @@ void thread_stacks_observe_task(struct space *space, const struct task_record *t
 	if (task->change == TASK_EXIT)
 		return;
 
-	if (space->n_fresh_stacks == 1 && (thread = thread_get(space, task->tid)))
+	thread = thread_get(space, task->tid);
+	if (thread)
+		thread->early_samples = EARLY_SAMPLES;
+	if (thread && space->n_fresh_stacks == 1)
 		thread->made_at_birth = space->fresh_stack;
 	space->n_fresh_stacks -= space->n_fresh_stacks > 0;
 	space->fresh_stack = (struct span){ 0 };
@@ -198,13 +203,14 @@ void thread_stacks_observe_sample(struct symbols *symbols, const struct sample *
 	if ((sample->has & HAS(REGS)) && (sample->regs.mask & BIT(REG_SP)))
 		pointer = sample->regs
 				  .at[__builtin_popcountll(sample->regs.mask & (BIT(REG_SP) - 1))];
-	else if (!thread->object && !thread->asked_at)
+	else if (space->store->live && !thread->object && !thread->asked_at)
 		pointer = blocked_stack_pointer(space, tid, thread);
 	if (pointer && !is_kernel_address(pointer) &&
 	    !(thread->object && span_holds(&thread->span, pointer)) &&
 	    take_pointer(space, tid, thread, pointer))
 		symbols_forget_extents(symbols);
-	symbols->seeks_stack = !thread->pointer;
+	symbols->seeks_stack = !thread->pointer && thread->early_samples;
+	thread->early_samples -= symbols->seeks_stack;
 }
 
 bool thread_stacks_observe_access(struct symbols *symbols, const struct process *process,

@@ -89,7 +89,7 @@ static struct remap_call *call_new(const struct process *process, uint64_t start
 		piece->path = text_ref(first[i].path);
 		piece->map = mapping_to_record(process, &first[i]);
 		piece->map.start = piece->map.from = MAX(start, first[i].start);
-		if (!streq(piece->map.path, PATH_ANONYMOUS))
+		if (!streq(first[i].path->str, PATH_ANONYMOUS))
 			piece->map.offset += piece->map.start - first[i].start;
 	}
 	return call;
