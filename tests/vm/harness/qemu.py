@@ -3,6 +3,7 @@
 
 import enum
 import os
+import re
 import socket
 import struct
 import subprocess
@@ -34,6 +35,15 @@ class Op(enum.IntEnum):
     READ = 3
     WRITE = 4
     CLOSE = 5
+
+
+def excerpt(console: str) -> str:
+    """The start of the first oops, which tells most, and the end."""
+    console = re.sub(r".*TCG doesn't support requested feature.*\n", "", console)
+    oops = re.search(r"^.*(BUG: (?!soft lockup)|Oops|: \w{4} \[#1\])", console, re.M)
+    if oops and oops.start() < len(console) - 12000:
+        return f"{console[oops.start():][:6000]}\n...\n{console[-6000:]}"
+    return console[-12000:]
 
 
 class Qemu:
@@ -110,7 +120,7 @@ class Qemu:
             console = Path(f"/proc/self/fd/{self._console.fileno()}").read_text(errors="replace")
             self.close()
             what = f"was silent for {seconds:.0f} s" if isinstance(error, TimeoutError) else "died"
-            raise GuestError(f"the guest {what}; its console ends:\n{console[-12000:]}") from None
+            raise GuestError(f"the guest {what}; its console says:\n{excerpt(console)}") from None
         except BaseException:
             self.close()
             raise
