@@ -18,8 +18,14 @@ subdir('daemon')
 subdir('client')
 
 dsd = executable('dsd', daemon_main, dependencies: daemon, install: true)
+# Here, so that it lies beside dsctl. Programs load it, so no sanitizer may be in it.
+heap_library = shared_module('dsd-heap', preload_sources,
+  include_directories: [client_includes, 'proto'], c_args: preload_c_args,
+  link_args: preload_link_args, gnu_symbol_visibility: 'hidden',
+  override_options: ['b_sanitize=none', 'b_coverage=false', 'optimization=2'],
+  install: true, install_dir: preload_folder)
 dsctl = executable('dsctl', dsctl_sources, include_directories: client_includes,
-  dependencies: dsctl_deps, install: true)
+  dependencies: dsctl_deps, link_depends: heap_library, install: true)
 
 subdir('systemd')
 subdir('man')

@@ -5,6 +5,7 @@ dsctl_sources = []
 dsctl_deps = [proto]
 
 subdir('libdsd')
+subdir('preload')
 subdir('ui')
 subdir('symbols')
 subdir('input')

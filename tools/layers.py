@@ -16,7 +16,7 @@ from typing import Iterator
 ORDER = {
     "proto": "base < abi, arch, schema < record < filter, spec < pmu, decode, stream < file",
     "daemon": "core < access < source < target < delivery < session < rpc, metrics < .",
-    "client": "libdsd, ui < symbols < input < analysis < export < dsctl",
+    "client": "libdsd, preload, ui < symbols < input < analysis < export < dsctl",
 }
 # Only files in that folder may name the struct.
 PRIVATE = {"daemon": "daemon/.", "args": "client/dsctl"}

@@ -91,7 +91,8 @@ void buf_add_access(struct buf *out, struct json_object *access)
 
 bool object_is_named_by_type(struct json_object *row, struct json_object *access)
 {
-	const bool is_region = strchr("[/", *(json_get_string(row, "object") ?: "["));
+	const bool is_region =
+		json_has(row, "site") || strchr("[/", *(json_get_string(row, "object") ?: "["));
 
 	/* A line's offset has its global's member already, and so has the row of a small global. */
 	return json_has(access, "member") &&

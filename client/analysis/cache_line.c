@@ -112,6 +112,8 @@ static void offset_to_json(const struct line_row *row, uint32_t offset, struct j
 	json_set_uint(json, "offset", offset);
 	json_set_string(json, "verdict", verdict_names[row->judgement->offsets[offset].verdict]);
 	datum_to_json(row->answer->symbols, groups->first->datum, json, "object");
+	if (groups->first->datum.object->kind == OBJECT_ALLOCATION)
+		json_set_string(json, "site", groups->first->datum.object->name->str);
 	if (access)
 		access_to_json(access, json);
 	if (row->judgement->locks & BIT(offset))
@@ -213,10 +215,17 @@ static void add_object(struct buf *out, struct json_object *offset)
 		buf_puts(out, "the lock at ");
 	if (object_is_named_by_type(offset, offset))
 		buf_add_access(out, offset);
-	else if (strchr(object, '+') || object[0] != '[')
+	else if (!json_has(offset, "site") && (strchr(object, '+') || object[0] != '['))
 		buf_puts(out, object);
 	else
 		buf_printf(out, "offset %" PRIu64, json_get_uint(offset, "offset"));
+}
+
+/* Appends the site of the offsets that were named last, unless the next has it too. */
+static void add_site(struct buf *out, const char *site, const char *next)
+{
+	if (site && !(next && streq(site, next)))
+		buf_printf(out, ", allocated in %s%s", site, next ? "," : "");
 }
 
 /* Appends @lead and the worst offsets with @verdict, if any. Returns how many of them are data. */
@@ -224,6 +233,7 @@ static int add_objects(struct buf *out, const char *lead, struct json_object *li
 		       enum verdict verdict)
 {
 	struct json_object *offsets = json_get(line, "offsets", json_type_array);
+	const char *site = NULL;
 	int n = 0, locks = 0;
 
 	for (size_t i = 0; i < json_length(offsets); i++) {
@@ -232,10 +242,13 @@ static int add_objects(struct buf *out, const char *lead, struct json_object *li
 		if (!json_has(offset, "worst") ||
 		    !streq(json_get_string(offset, "verdict") ?: "", verdict_names[verdict]))
 			continue;
+		add_site(out, site, json_get_string(offset, "site") ?: "");
+		site = json_get_string(offset, "site");
 		buf_puts(out, n++ ? " and " : lead);
 		add_object(out, offset);
 		locks += json_has(offset, "lock");
 	}
+	add_site(out, site, NULL);
 	return n ? n - locks : -1;
 }
 

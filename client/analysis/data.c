@@ -4,6 +4,7 @@
 
 /* A larger global is an array, whose every element would be a member. */
 #define MEMBERS_SIZE_MAX (4 * KIB)
+#define MAIN_MEMBER_SHARE 0.3
 
 static void data_done(void *state)
 {
@@ -74,7 +75,7 @@ static void describe_object(struct answer *answer, const struct tally *row,
 {
 	const struct object *object = tally_key(row);
 
-	json_set_string(json, "object", object->name->str);
+	object_to_json(object, json);
 	json_set_string(json, "kind", object_kind_names[object->kind]);
 	if (object->size)
 		json_set_uint(json, "size", object->size);
@@ -131,6 +132,30 @@ static void add_type(struct buf *out, struct json_object *row)
 	buf_puts(out, ", and ");
 }
 
+/* The member comes first if it is much of the row, since the programmer knows the data by that. */
+static void summarize_allocation(struct buf *out, struct json_object *row)
+{
+	struct json_object *access = json_first(row, "types");
+	const char *site = json_get_string(row, "site");
+
+	if (!json_has(access, "member") || json_get_cost(access) < MAIN_MEMBER_SHARE) {
+		buf_printf(out, "The memory allocated in %s has ", site);
+		buf_add_share(out, row);
+		buf_puts(out, "; ");
+		add_type(out, row);
+		access = row;
+	} else {
+		buf_add_access(out, access);
+		buf_printf(out, ", allocated in %s, has %.1f%% of %s%s; ", site,
+			   100 * json_get_cost(row) * json_get_cost(access),
+			   json_has(row, "latency_share") ? "the latency of " : "",
+			   json_get_string(row, "event") ?: "");
+	}
+	buf_puts(out, "the largest part is from ");
+	buf_add_code(out, json_first(access, "code"));
+	buf_puts(out, ".");
+}
+
 static void data_answer(void *state, struct answer *answer)
 {
 	struct tallies *tallies = state;
@@ -145,6 +170,10 @@ static void data_answer(void *state, struct answer *answer)
 	answer_used(answer, tallies->root.samples, "data address");
 	if (!first) {
 		buf_puts(&answer->summary, answer_no_addresses(answer));
+		return;
+	}
+	if (json_has(first, "site")) {
+		summarize_allocation(&answer->summary, first);
 		return;
 	}
 	buf_printf(&answer->summary, "%s has ", short_path(json_get_string(first, "object")));

@@ -111,6 +111,14 @@ void thread_to_json(const struct known_thread *thread, struct json_object *json)
 void function_to_json(const struct function *function, struct json_object *json);
 void code_to_json(const struct code *code, struct json_object *json);
 void access_to_json(const struct typed_access *access, struct json_object *json);
+/* Sets `object`, and for an allocation `site`. */
+static inline void object_to_json(const struct object *object, struct json_object *json)
+{
+	json_set_string(json, "object", object->name->str);
+	if (object->kind == OBJECT_ALLOCATION)
+		json_set_string(json, "site", object->name->str);
+}
+
 /* Sets @key to the name of a byte, such as "stats.rx". */
 void datum_to_json(struct symbols *symbols, struct datum datum, struct json_object *json,
 		   const char *key);

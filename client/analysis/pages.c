@@ -274,7 +274,7 @@ static void describe_node(struct answer *answer, const struct tally *node, struc
 static void describe_object(struct answer *answer, const struct tally *part,
 			    struct json_object *json)
 {
-	json_set_string(json, "object", ((const struct object *)tally_key(part))->name->str);
+	object_to_json(tally_key(part), json);
 }
 
 static void describe_type(struct answer *answer, const struct tally *part, struct json_object *json)

@@ -10,6 +10,7 @@
 
 enum value_kind {
 	VALUE_SWITCH,
+	VALUE_HEAP,
 	VALUE_TEXT,
 	VALUE_FIELDS,
 	VALUE_DURATION
@@ -35,6 +36,8 @@ static const struct shared_option {
 	       "Keep only the samples that match, as in 'latency > 200 and cpu == 3'"),
 	SHARED(TAKES_SYMBOLS, SWITCH, symbols, "symbols", 0, NULL,
 	       "Add the names of functions, source lines and data"),
+	SHARED(TAKES_COMMAND, HEAP, heap, "heap", 0, NULL,
+	       "Name the sites that allocated the command's objects; --heap=no does not"),
 	SHARED(TAKES_SYMFS, TEXT, symfs, "symfs", 0, "DIR",
 	       "Also look for programs and debug files anywhere under DIR"),
 	SHARED(TAKES_SESSION, TEXT, session, "session", 0, "NAME", "Read a running session"),
@@ -94,6 +97,14 @@ static int set_duration(uint64_t *ret, const char *name, const char *value, stru
 	return *ret ? 0 : error_usage(err, "%s must be more than 0", what);
 }
 
+static int set_heap(struct args *args, const char *value, struct error *err)
+{
+	if (!streq(value, "yes") && !streq(value, "no"))
+		return error_usage(err, "--heap: '%s' is not yes or no", value);
+	args->heap = streq(value, "yes") ? HEAP_YES : HEAP_NO;
+	return 0;
+}
+
 static int set_shared(struct args *args, const struct shared_option *shared, const char *value,
 		      struct error *err)
 {
@@ -132,6 +143,8 @@ static int take_option(struct arg_parser *p, const struct option_use *use, const
 	}
 	if (use->table == OPTION_SPEC)
 		return spec_set(&p->args->spec, use->index, value ?: "yes", err) < 0 ? -EUSAGE : 0;
+	if (use->table == OPTION_SHARED && shared_options[use->index].kind == VALUE_HEAP)
+		return set_heap(p->args, value ?: "yes", err);
 	if (!option->argument && value)
 		return error_usage(err, "--%s takes no value", option->name);
 	if (use->table == OPTION_SHARED)
@@ -272,6 +285,7 @@ struct input_options args_to_input(const struct args *args, const char *file)
 		.spec = args->spec,
 		.command = args->command,
 		.command_io = COMMAND_IO_STDERR,
+		.heap = args->heap,
 		.duration = args->duration,
 		.last = args->last,
 		.where = args->where,

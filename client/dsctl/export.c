@@ -73,6 +73,7 @@ static int export_run_begin(struct export_run *run, const struct args *args, str
 	if (r < 0)
 		return r;
 	options.symbols = !run->export.format->nameless;
+	options.heap_by_default = run->export.format == &export_html;
 	options.progress = true;
 	export->filtered = args->where;
 	export->title = input_title(&options);

@@ -63,13 +63,15 @@ static int printer_open(struct input_stage *stage, struct error *err)
 	printer->hangup.fd = output_fd(printer->output);
 	stage->wake = &printer->hangup;
 
-	/* --symfs, and a name in --fields or --where, imply --symbols. */
+	/* --symfs, --heap, and a name in --fields or --where, imply --symbols. */
 	stream_init(&printer->stream, &VIEW_ALL, true);
 	if (args->fields && fields_parse(args->fields, &printer->stream.view.fields, err) < 0)
 		return -EUSAGE;
-	if (args->fields || args->symbols || args->symfs ||
+	if (args->fields || args->symbols || args->symfs || args->heap == HEAP_YES ||
 	    (where && (where_fields(where) & FIELDS_SYMBOLIC)))
 		options->names = printer->stream.view.fields & FIELDS_SYMBOLIC;
+	options->heap_by_default =
+		args->fields && (options->names & (HAS(SITE) | HAS(SITE_OFFSET)));
 	options->fields = args->fields;
 	return 1;
 }

@@ -85,6 +85,8 @@ int report_run_begin(struct report_run *run, struct input_options *options, uint
 
 	run->stage.take = report_run_take;
 	options->symbols = true;
+	options->heap_by_default = kinds & (BIT(REPORT_DATA) | BIT(REPORT_TYPES) |
+					    BIT(REPORT_SHARING) | BIT(REPORT_PAGES));
 	r = input_new(&run->input, options, &run->stage, err);
 	if (r >= 0 && report_new(&run->report, run->stage.pipeline->symbols, kinds) < 0)
 		return error_oom(err);

@@ -66,6 +66,7 @@ struct args {
 	const char *where;
 	const char *session, *output, *symfs;
 	uint64_t duration, last; /* ns */
+	enum heap_option heap;
 	bool symbols, json, fail_on_loss, help, version;
 	const char *own[VERB_OPTIONS_MAX]; /* by index in verb->options; "" for a switch */
 	const char *operands[VERB_OPERANDS_MAX];

@@ -374,6 +374,8 @@ static void draw_sharing(struct sheet *sheet, struct json_object *answer)
 		cells_traffic(sheet, answer, line);
 		if ((size_t)__builtin_popcountll(shown) < n)
 			sheet_cell(sheet, "%d of %zu offsets:", __builtin_popcountll(shown), n);
+		else if (json_has(json_first(line, "offsets"), "site"))
+			sheet_string(sheet, json_first(line, "offsets"), "site");
 		for (size_t k = 0; k < n; k++) {
 			struct json_object *offset = list_at(line, "offsets", k);
 

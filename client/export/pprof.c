@@ -208,6 +208,9 @@ static void pprof_put_stack(struct pprof *pprof, const struct stack *stack)
 		{ "thread", known->comm ? known->comm->str : NULL },
 		{ "level", known->level },
 		{ "object", known->object ? known->object->name->str : NULL },
+		{ "site", known->object && known->object->kind == OBJECT_ALLOCATION
+				  ? known->object->name->str
+				  : NULL },
 		{ "data_type", access ? access->type->name->str : NULL },
 		{ "member", access && access->member ? access->member->str : NULL },
 	};

@@ -22,7 +22,7 @@
 #define SWEEP_MS 20
 
 struct command {
-	char **argv;
+	char **argv, **environment;
 	pid_t keeper, pid;
 	int keeper_fd; /* to the keeper, which sends the command's pid */
 	int exec_fd; /* to the command: a byte lets it exec, and an errno comes back */
@@ -212,6 +212,8 @@ static int command_fork(struct command *command, enum command_io io)
 	if (!command->keeper) {
 		close(command->keeper_fd);
 		close(command->exec_fd);
+		for (char **variable = command->environment; variable && *variable; variable++)
+			putenv(*variable);
 		keeper_run(command->argv, io, keeper_fd, exec_fd, &mask, on_child);
 	}
 	r = command->keeper < 0 ? -errno : 0;
@@ -219,14 +221,17 @@ static int command_fork(struct command *command, enum command_io io)
 	return r;
 }
 
-int command_new(struct command **ret, char **argv, enum command_io io, struct error *err)
+int command_new(struct command **ret, char **argv, char **environment, enum command_io io,
+		struct error *err)
 {
 	CLEANUP(command_freep) struct command *command = malloc(sizeof(*command));
 	int r;
 
 	if (!command)
 		return error_oom(err);
-	*command = (struct command){ .argv = argv, .keeper_fd = -1, .exec_fd = -1 };
+	*command = (struct command){
+		.argv = argv, .environment = environment, .keeper_fd = -1, .exec_fd = -1
+	};
 	r = command_fork(command, io);
 	if (r >= 0)
 		r = receive(command->keeper_fd, &command->pid, sizeof(command->pid)) ? command->pid

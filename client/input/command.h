@@ -14,8 +14,12 @@ enum command_io {
 
 struct command;
 
-/* Forks, so call it before opening what must close when dsctl closes it. Borrows @argv. */
-int command_new(struct command **ret, char **argv, enum command_io io, struct error *err);
+/*
+ * Forks, so call it before opening what must close when dsctl closes it. Borrows @argv. The command
+ * also gets the variables in @environment, which may be NULL.
+ */
+int command_new(struct command **ret, char **argv, char **environment, enum command_io io,
+		struct error *err);
 /* Ends the command if it still runs. One that is still held never runs. */
 struct command *command_free(struct command *command);
 DEFINE_CLEANUP(struct command, command_free)

@@ -14,6 +14,7 @@ static const struct input_stage *const stages[] = {
 	&stage_build_ids, /* adds build ids to the mappings of a live stream */
 	&stage_tasks, /* tracks threads and mappings; adds comm, dso and offset */
 	&stage_symbols, /* names code and data */
+	&stage_heap, /* adds the allocation sites of a command's objects */
 	&stage_filter, /* applies --where, unless the daemon does */
 	&stage_warnings, /* prints notices, loss and a bad end on stderr */
 };

@@ -137,7 +137,8 @@ int live_new(struct live **ret, const struct input_options *options, struct held
 		return error_usage(err, "nothing to sample; give `-- COMMAND`, -p PID, -C CPUS, "
 					"-G CGROUP or -a");
 	if (options->command)
-		r = command_new(&live->command, options->command, options->command_io, err);
+		r = command_new(&live->command, options->command, options->environment,
+				options->command_io, err);
 	if (r >= 0)
 		r = !options->session && breakpoints_named(&options->spec)
 			    ? live_start_named(live, options, err)

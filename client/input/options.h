@@ -5,6 +5,12 @@
 #include "input/command.h"
 #include "spec/spec.h"
 
+enum heap_option {
+	HEAP_UNSET,
+	HEAP_NO,
+	HEAP_YES,
+};
+
 struct input_options {
 	const char *socket; /* NULL for the default */
 	const char *file; /* a path or "-"; else */
@@ -12,6 +18,9 @@ struct input_options {
 	struct spec spec; /* what to record, */
 	char **command; /* and on which command, if any */
 	enum command_io command_io;
+	char **environment; /* NAME=VALUE to add to the command's, up to a NULL; or NULL */
+	enum heap_option heap; /* whether to follow the command's allocations */
+	bool heap_by_default;
 	uint64_t duration, last; /* ns; 0 for none */
 	bool raw; /* ask the daemon for RECORD_RAW */
 

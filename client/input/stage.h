@@ -69,8 +69,8 @@ static inline int stage_pass(struct input_stage *stage, const struct process *pr
 	return stage->take(stage, process, record, err);
 }
 
-extern const struct input_stage stage_build_ids, stage_tasks, stage_symbols, stage_filter,
-	stage_warnings;
+extern const struct input_stage stage_build_ids, stage_tasks, stage_symbols, stage_heap,
+	stage_filter, stage_warnings;
 
 static inline bool fault_is_truncation(int fault)
 {

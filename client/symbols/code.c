@@ -261,7 +261,7 @@ const struct code *symbols_sample_code(struct symbols *symbols, const struct pro
 						     : (struct sample_texts){ 0 });
 }
 
-static bool is_in_system_header(const struct source_line *line)
+bool is_in_system_header(const struct source_line *line)
 {
 	const char *file = line->file->str;
 
@@ -382,7 +382,7 @@ static void fill_text(struct sample *sample, uint64_t field, const struct text *
 void symbols_fill(struct symbols *symbols, const struct process *process, struct sample *sample,
 		  uint64_t fields)
 {
-	const uint64_t of_types = HAS(DATA_TYPE) | HAS(MEMBER);
+	const uint64_t of_types = HAS(DATA_TYPE) | HAS(MEMBER), site = sample->has & HAS(SITE);
 	uint64_t wanted =
 		fields & ~sample->has & ~(sample->has & HAS(ADDR) ? 0 : HAS(OBJECT) | of_types);
 	const struct code *code = NULL;
@@ -400,7 +400,10 @@ void symbols_fill(struct symbols *symbols, const struct process *process, struct
 	if (!(wanted & (HAS(OBJECT) | of_types)))
 		return;
 
+	/* `object` is the same with and without --heap. */
+	sample->has &= ~site;
 	datum = symbols_sample_data(symbols, process, sample);
+	sample->has |= site;
 	if (wanted & HAS(OBJECT))
 		fill_text(sample, HAS(OBJECT), &sample->object,
 			  symbols_object_text(symbols, datum));

@@ -10,7 +10,7 @@
 #define NEIGHBOURS_MAX 8
 
 const char *const object_kind_names[OBJECT_KIND_COUNT] = {
-	"unknown", "global", "bss", "stack", "heap", "anonymous", "file", "special",
+	"unknown", "global", "bss", "stack", "heap", "anonymous", "file", "special", "allocation",
 };
 
 struct lookup {
@@ -355,6 +355,22 @@ static const struct extent *sample_extent(struct symbols *symbols, const struct 
 	return find_extent(symbols, process, sample->addr);
 }
 
+static struct datum site_datum(struct symbols *symbols, const struct sample *sample)
+{
+	const struct text *name =
+		text_pool_get(&symbols->store.texts, sample->site->str, sample->site->len);
+	struct object *object = table_get(&symbols->allocations, (uintptr_t)name);
+
+	if (!object) {
+		object = name ? store_alloc(&symbols->store, sizeof(*object)) : NULL;
+		if (!object || table_put(&symbols->allocations, (uintptr_t)name, object) < 0)
+			return (struct datum){ &symbols->unknown_object };
+		*object = (struct object){ OBJECT_ALLOCATION, name };
+	}
+	return sample->has & HAS(SITE_OFFSET) ? datum_at(object, sample->site_offset)
+					      : (struct datum){ object };
+}
+
 struct datum symbols_sample_data(struct symbols *symbols, const struct process *process,
 				 const struct sample *sample)
 {
@@ -362,6 +378,8 @@ struct datum symbols_sample_data(struct symbols *symbols, const struct process *
 	uint64_t address = sample->has & HAS(ADDR) ? sample->addr : 0;
 	enum object_kind kind;
 
+	if (sample->has & HAS(SITE))
+		return site_datum(symbols, sample);
 	/* A guest's addresses mean nothing in the host's tables. */
 	if ((sample->has & HAS(ADDR)) && (!(sample->has & HAS(MODE)) || sample->mode <= MODE_USER))
 		extent = sample_extent(symbols, process, sample);

@@ -293,6 +293,20 @@ static void add_inlined(struct debuginfo *info, Dwarf_Die scope, struct code *co
 	store_inlined(info->store, code, first, (size_t)(frames + DEPTH_MAX - first));
 }
 
+size_t debuginfo_frames(struct debuginfo *info, uint64_t address, Dwarf_Die *ret, size_t room)
+{
+	Dwarf_Die scope;
+	size_t n = 0;
+
+	if (!debuginfo_function(info, address, &scope))
+		return 0;
+	ret[n++] = scope;
+	for (int depth = 0; depth < DEPTH_MAX && n < room && descend(&scope, address); depth++)
+		if (dwarf_tag(&scope) == DW_TAG_inlined_subroutine)
+			ret[n++] = scope;
+	return n;
+}
+
 void debuginfo_describe(struct debuginfo *info, struct code *code)
 {
 	Dwarf_Die *unit = find_unit(info, code->address), function;

@@ -25,6 +25,8 @@ void debuginfo_describe(struct debuginfo *info, struct code *code);
 bool debuginfo_variable(struct debuginfo *info, uint64_t address, struct variable *ret);
 /* Finds the function that holds @address. */
 bool debuginfo_function(struct debuginfo *info, uint64_t address, Dwarf_Die *ret);
+/* That function and the calls inlined at @address, outermost first. Returns their number. */
+size_t debuginfo_frames(struct debuginfo *info, uint64_t address, Dwarf_Die *ret, size_t room);
 /* Steps through the units, from *@unit = NULL. Of a split unit, *@ret is the part with the entries.
  */
 bool debuginfo_next_unit(struct debuginfo *info, Dwarf_CU **unit, Dwarf_Die *ret);

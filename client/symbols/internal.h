@@ -47,6 +47,8 @@ struct symbols {
 	struct table files; /* struct object of files and shared memory; see data.c */
 	struct table given; /* what samples carried, by its texts */
 	struct table outside_headers; /* struct code by the one that it is made from */
+	struct table allocations; /* struct object by its site */
+	struct table site_choices; /* by struct code; see site.c */
 	struct sample_types types;
 	struct table accesses, code_blocks; /* see access.c */
 	bool has_every_mmap; /* the input is the daemon's, which has lost no record of a mapping */
@@ -134,6 +136,8 @@ enum {
 /* Those of the above that the instruction of @sample, which has an address, is known to do. */
 unsigned int symbols_access(struct symbols *symbols, const struct process *process,
 			    const struct sample *sample);
+
+bool is_in_system_header(const struct source_line *line);
 
 /* The `object` field for @datum, valid until the next call; or NULL. */
 const struct text *symbols_object_text(struct symbols *symbols, struct datum datum);

@@ -32,6 +32,7 @@ symbols_sources = files(
   'locate.c',
   'plt.c',
   'remap.c',
+  'site.c',
   'space.c',
   'split.c',
   'store.c',

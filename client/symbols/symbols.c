@@ -85,6 +85,8 @@ struct symbols *symbols_free(struct symbols *symbols)
 	table_done(&symbols->placeholders);
 	table_done(&symbols->files);
 	table_done(&symbols->given);
+	table_done(&symbols->allocations);
+	table_done(&symbols->site_choices);
 	table_done(&symbols->outside_headers);
 	buf_done(&symbols->stack);
 	buf_done(&symbols->inlined);

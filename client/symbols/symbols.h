@@ -67,10 +67,11 @@ enum object_kind {
 	OBJECT_ANONYMOUS, /* "[anon:0x7f31c0404000]": what one mmap() added; "[anon:remapped]" */
 	OBJECT_FILE, /* "/var/lib/db/index" */
 	OBJECT_SPECIAL, /* "[vvar]", "[kernel]", ... */
+	OBJECT_ALLOCATION, /* "add_order (orders.cc:9)": all objects of that allocation site */
 	OBJECT_KIND_COUNT,
 };
 
-/* "unknown", "global", "bss", "stack", "heap", "anonymous", "file", "special". */
+/* "unknown", "global", "bss", "stack", "heap", "anonymous", "file", "special", "allocation". */
 extern const char *const object_kind_names[OBJECT_KIND_COUNT];
 
 /*
@@ -96,7 +97,7 @@ struct object {
 /* One byte of data. */
 struct datum {
 	const struct object *object; /* never NULL */
-	uint64_t offset; /* into a global, a file, a .bss, the heap or an anonymous mapping */
+	uint64_t offset; /* into a global, a file, a .bss, a mapping or an allocated object */
 	bool has_offset;
 };
 
@@ -168,7 +169,8 @@ struct datum symbols_data(struct symbols *symbols, const struct process *process
 
 /*
  * The data at a sample's addr; the unknown object if it has none. Prefer this to symbols_data():
- * where the file is gone, it falls back on the `object` that the sample carries.
+ * where the file is gone, it falls back on the `object` that the sample carries. A `site` comes
+ * first.
  */
 struct datum symbols_sample_data(struct symbols *symbols, const struct process *process,
 				 const struct sample *sample);

@@ -69,6 +69,10 @@ enum field_flag {
 	  "Type of the object that was accessed (with --symbols)")                               \
 	X(MEMBER, member, TEXT, SEE_ANY | BY_SYMBOLS | OF_ADDR,                                  \
 	  "Member of data_type that was accessed (with --symbols)")                              \
+	X(SITE, site, TEXT, SEE_ANY | BY_SYMBOLS | OF_ADDR,                                      \
+	  "Function and line that allocated the object at addr (with --heap)")                   \
+	X(SITE_OFFSET, site_offset, UINT, SEE_ANY | BY_SYMBOLS | OF_ADDR,                        \
+	  "Offset of addr in that object (with --heap)")                                         \
 	X(KERNEL_STACK, kernel_stack, TEXTS, SEE_GROUP | BY_SYMBOLS,                             \
 	  "Kernel functions on the stack (with --symbols)")
 

@@ -45,6 +45,7 @@ e2e_tests = [
   'symbols',
   'symbols_live',
   'types',
+  'heap',
   'types_report',
 ]
 

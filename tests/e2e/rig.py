@@ -70,6 +70,8 @@ class Tools:
         if not copy.exists():
             places = (BUILD / folder / name for folder in (".", "tests/workloads", "tests/e2e"))
             shutil.copy(next(place for place in places if place.is_file()), copy)
+            if name == "dsctl":
+                self["libdsd-heap.so"]
         return str(copy)
 
     def dsctl(self, *args, user=SELF, check=True, **options):

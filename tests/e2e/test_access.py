@@ -54,8 +54,8 @@ SAMPLE_FIELDS = {
     **dict.fromkeys(("type gen event time cpu pid tid comm mode dso period latency instr_latency "
                      "retire_latency mem tsx tsx_cycles counts mispredicted inlined line").split(),
                     (WATCHERS, WATCHERS)),
-    **dict.fromkeys(("ip exact offset addr page_size object data_type member stack lbr from "
-                     "to").split(),
+    **dict.fromkeys(("ip exact offset addr page_size object data_type member site site_offset "
+                     "stack lbr from to").split(),
                     (WATCHERS, ROOT)),
     **dict.fromkeys(("sym", "kernel_stack"), (GROUP, GROUP)),
     **dict.fromkeys(("phys", "node"), (ROOT, ROOT)),
@@ -262,7 +262,7 @@ def made_up_sample(base, mode):
         "counts": {"e": 1}, "stack": [at(1), at(4)], "lbr": [{"from": at(5), "to": at(6)}],
         "from": at(7), "to": at(8), "mispredicted": True, "sym": "f", "inlined": ["g"],
         "line": "a.c:1", "object": "o", "data_type": "struct s", "member": "m",
-        "kernel_stack": ["f"],
+        "site": "f (a.c:2)", "site_offset": 8, "kernel_stack": ["f"],
     }
 
 

@@ -66,6 +66,10 @@ def test_an_install_works_without_its_source(fetch, tools, scratch):
         delivered = rig.check_balance(rig.parse(recording.read_bytes()))["delivered"]
         assert delivered >= 100
         assert b"<html" in run(prefix / "bin/dsctl", "export", "html", recording, "-o", "-")
+        sites = daemon.dsctl("record", "-e", "page-faults", "-c", "1", "--heap", "--", "sh", "-c",
+                             "echo $LD_PRELOAD")
+        assert f"{prefix}/lib/dsd/libdsd-heap.so\n".encode() in sites.stderr
+        assert b'"site":' in sites.stdout
 
         daemon.stop()
         daemon.configure(config)

@@ -94,7 +94,7 @@ static void describe_member(struct answer *answer, const struct tally *member,
 static void describe_object(struct answer *answer, const struct tally *object,
 			    struct json_object *json)
 {
-	json_set_string(json, "object", ((const struct object *)tally_key(object))->name->str);
+	object_to_json(tally_key(object), json);
 }
 
 static bool has_members(const struct tally *type)

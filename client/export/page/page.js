@@ -280,8 +280,9 @@ const describeCode = code =>
   (code.function ?? '[unknown]') + (code.line ? ` at ${fileName(code.line)}` : '');
 
 // A global's name has its member already.
-const describeData = ({object, data_type: type, member}) =>
-  member && /^[[/]/.test(object) ? `${type}.${member} in ${object}` : object;
+const describeData = ({object, site, data_type: type, member}) =>
+  member && site ? `${type}.${member}, allocated in ${site}` :
+    member && /^[[/]/.test(object) ? `${type}.${member} in ${object}` : object;
 
 function showSharing() {
   const {lines, summary, omitted} = data.sharing;

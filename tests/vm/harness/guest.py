@@ -257,6 +257,8 @@ class Guest:
         host_path = which(program)
         self.put(host_path, f"/usr/local/bin/{host_path.name}")
         self.put_libraries(host_path)
+        if host_path.name == "dsctl":
+            self.put(host_path.with_name("libdsd-heap.so"), "/usr/local/bin/libdsd-heap.so")
 
     def put_libraries(self, host_path: Path) -> None:
         """Copy in the libraries that a host program needs and the guest lacks."""

@@ -1,0 +1,22 @@
+/* SPDX-License-Identifier: MIT */
+/* What a command needs in order to log its allocations: the log, the library and two variables. */
+#pragma once
+
+#include "base/error.h"
+#include "preload/log.h"
+
+#define HEAP_LOG_NAME "dsd-heap" /* of its memfd */
+
+struct heap_launch {
+	int fd;
+	struct heap_log *log; /* NULL if the library is not to be preloaded */
+	char *environment[3]; /* NAME=VALUE, up to a NULL */
+	/* Why the command itself will have no sites, or few: a clause after its name. Or NULL. */
+	const char *obstacle;
+};
+
+/* Fills a zeroed @launch for the command @name. */
+int heap_launch_init(struct heap_launch *launch, const char *name, bool use_tsc, struct error *err);
+/* Tells the processes that still run to stop logging. */
+void heap_launch_close(struct heap_launch *launch);
+void heap_launch_done(struct heap_launch *launch);

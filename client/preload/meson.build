@@ -1,0 +1,15 @@
+# SPDX-License-Identifier: MIT
+preload_sources = files('hooks.c', 'operators.c', 'unwind.c', 'writer.c')
+preload_c_args = ['-fno-plt', '-fno-stack-protector', '-fno-builtin-malloc', '-fno-sanitize=all']
+# A program is to load no library for this one's sake, and to see none of libgcc's names in it.
+preload_link_args = ['-static-libgcc', '-Wl,--exclude-libs,ALL', '-Wl,-z,now', '-fno-sanitize=all']
+
+preload_folder = get_option('prefix') / get_option('libdir') / 'dsd'
+preload_from_bindir = get_option('libdir') / 'dsd'
+foreach part : get_option('bindir').split('/')
+  preload_from_bindir = '..' / preload_from_bindir
+endforeach
+configure_file(output: 'folders.h', configuration: {
+  'PRELOAD_FOLDER': '"@0@"'.format(preload_folder),
+  'PRELOAD_FROM_BINDIR': '"@0@"'.format(preload_from_bindir),
+})

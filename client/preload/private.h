@@ -1,0 +1,37 @@
+/* SPDX-License-Identifier: MIT */
+/* What the files of the preloaded library share. None of this allocates, locks or changes errno. */
+#pragma once
+
+#include <dlfcn.h>
+
+#include "preload/log.h"
+
+#define EXPORT __attribute__((visibility("default")))
+
+/* The registers of a hook's caller, from which a walk up the stack starts. */
+struct caller_frame {
+	const uintptr_t *sp; /* the return address lies below it */
+	uintptr_t bp;
+};
+
+/* Asking for it makes the compiler give this one function a frame pointer. */
+#define CALLER                                                                     \
+	((struct caller_frame){ (const uintptr_t *)__builtin_frame_address(0) + 2, \
+				*(const uintptr_t *)__builtin_frame_address(0) })
+
+/* Finds the allocator and the log, once. False while that is under way. */
+bool hooks_start(void);
+/* Whether @function is in the same library as the malloc that the hooks call. */
+bool hooks_is_allocator(void *function);
+void operators_start(void);
+
+void writer_start(bool own_malloc);
+/* Both take NULL. The first returns @object. */
+void *writer_allocated(void *object, size_t size, struct caller_frame frame);
+void writer_freeing(const void *object);
+
+/* Stores the return addresses above @frame's, up to one in @stops. Returns how many. */
+size_t unwind_callers(struct caller_frame frame, const uint64_t *stops, uint64_t image,
+		      uint64_t *to, size_t room);
+/* For when code has been unloaded. */
+void unwind_forget(void);

@@ -1,0 +1,249 @@
+# SPDX-License-Identifier: MIT
+"""--heap, held to programs whose page faults tell which line allocated the object (touch.h)."""
+import collections
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+
+import pytest
+
+import rig
+import subject
+
+SOURCES = subject.SOURCES / "heap"
+FAULTS = ("-e", "page-faults", "-c", 1)
+LIBRARIES = "/usr/lib/x86_64-linux-gnu"
+JEMALLOC, TCMALLOC = f"{LIBRARIES}/libjemalloc.so.2", f"{LIBRARIES}/libtcmalloc_minimal.so.4"
+
+
+@pytest.fixture(scope="module")
+def build(tools):
+    """Builds a program once, at -O2 and so without frame pointers."""
+    def build(source, *flags, compiler=None):
+        compiler = compiler or ("g++" if source.endswith(".cc") else "gcc")
+        path = tools.folder / re.sub(r"\W", "_", "".join((source, compiler, *flags)))
+        if not path.exists():
+            subject.run(compiler, "-O2", "-g", "-w", "-pthread", SOURCES / source, *flags,
+                        "-o", path)
+        return path
+    return build
+
+
+def lines_with(words, source):
+    lines = (SOURCES / source).read_text().splitlines()
+    return {n for n, line in enumerate(lines, 1) if words in line and "#define" not in line}
+
+
+def line_of(site):
+    return int(re.search(r":(\d+)\)$", site)[1])
+
+
+def touches(records):
+    """The true line and the site's, or None, for each fault that touch() made."""
+    return [(int(each["addr"], 16) % 4096, line_of(each["site"]) if "site" in each else None)
+            for each in rig.of_type(records, "sample")
+            if each.get("sym", "").startswith("touch")
+            and each["object"].startswith(("[heap]", "[anon:"))]
+
+
+def notices(records):
+    return " ".join(each["reason"] for each in rig.of_type(records, "state")
+                    if each["state"] == "notice")
+
+
+def record(daemon, *command, **options):
+    run = daemon.dsctl("record", *FAULTS, "--heap", "--", *command, **options)
+    records = [json.loads(line) for line in run.stdout.splitlines()]
+    assert records[-1]["delivered"] == len(rig.of_type(records, "sample"))
+    return records
+
+
+def report(daemon, *args, **options):
+    return json.loads(daemon.dsctl("report", "data", "--json", *args, **options).stdout)
+
+
+def sites(answer):
+    return {row["site"]: row for row in answer["objects"] if row["kind"] == "allocation"}
+
+
+class Stepped:
+    """A recording of a program that waits at each pause_for_test()."""
+
+    def __init__(self, daemon, *command):
+        self.path = daemon.folder / "out.jsonl"
+        self.dsctl = daemon.spawn("dsctl", "record", *FAULTS, "--heap", "-o", self.path, "--",
+                                  *command, bufsize=0)
+        assert self.dsctl.stdout.readline() == b"ready\n"
+
+    def records(self):
+        text = self.path.read_text() if self.path.exists() else ""
+        return [json.loads(line) for line in text.split("\n")[:-1]]
+
+    def step(self):
+        self.dsctl.stdin.write(b"\n")
+
+    def finish(self):
+        self.step()
+        assert self.dsctl.wait(rig.TIMEOUT) == 0
+        return self.records()
+
+
+@pytest.mark.parametrize("compiler, flags, preload", [
+    ("g++", (), None), ("g++", ("-O0", "-no-pie"), None), ("clang++", ("-std=c++17",), None),
+    ("g++", (), JEMALLOC), ("g++", (), TCMALLOC)])
+def test_the_site_is_the_first_frame_outside_allocator_containers_and_wrappers(
+        daemon, build, compiler, flags, preload):
+    if preload and not os.path.exists(preload):
+        pytest.skip(f"{preload} is not installed")
+    # In a build with sanitizers dsctl itself could not run on another allocator.
+    prefix = ("sh", "-c", f'LD_PRELOAD=$LD_PRELOAD:{preload} exec "$0"') if preload else ()
+    found = touches(record(daemon, *prefix, build("ways.cc", *flags, compiler=compiler)))
+    assert sorted(found) == sorted([(n, n) for n in lines_with("TOUCH(", "ways.cc")] * 3)
+
+
+def test_three_containers_get_their_shares_and_the_heap_is_named(daemon, build):
+    answer = report(daemon, *FAULTS, "--", build("containers.cc"))
+    rows = sites(answer)
+    for words, pages in {"the vector": 4000, "the map": 2000, "the list": 1000}.items():
+        site = f"main (containers.cc:{min(lines_with(words, 'containers.cc'))})"
+        assert rows[site]["samples"] == pytest.approx(pages, rel=0.03)
+    unnamed = sum(row["samples"] for row in answer["objects"] if row["kind"] == "heap")
+    assert unnamed <= 0.01 * 3000
+    assert re.search(r"allocated in main \(containers.cc:\d+\)", answer["summary"])
+    assert "dsd-heap" not in json.dumps(answer)
+
+
+def test_rusts_containers(daemon, scratch):
+    subject.run("/usr/bin/rustc", "-O", "-g", SOURCES / "ways.rs", "-o", scratch / "ways")
+    first = list(sites(report(daemon, *FAULTS, "--", scratch / "ways")))[:2]
+    assert set(first) == {f"ways::fill (ways.rs:{n})" for n in lines_with("// the", "ways.rs")}
+
+
+def test_a_stock_program_has_its_heap_named(daemon):
+    script = "import json; x = [json.dumps(list(range(i))) for i in range(200, 1500)]"
+    samples = rig.of_type(record(daemon, "/usr/bin/python3", "-c", script), "sample")
+    on_heap = [each for each in samples if each.get("object", "").startswith("[heap]")]
+    assert len(on_heap) > 1000
+    assert sum("site" in each for each in on_heap) >= 0.99 * len(on_heap)
+    assert not [each for each in on_heap if re.match(r"\w*[mM]alloc\b", each.get("site", ""))]
+
+
+def test_addresses_that_threads_reuse_are_never_named_wrongly(daemon, build):
+    records = record(daemon, build("lives.c"), "threads")
+    found = touches(records)
+    assert len(found) == 4000
+    assert all(given in (true, None) for true, given in found)
+    assert sum(given == true for true, given in found) >= 0.99 * len(found)
+    users = collections.defaultdict(set)
+    for each in rig.of_type(records, "sample"):
+        users[int(each["addr"], 16) // 4096].add((each["tid"], each.get("site")))
+    assert max(map(len, users.values())) >= 6
+
+
+def test_threads_that_have_ended_give_their_part_of_the_log_back(daemon, build):
+    records = record(daemon, build("lives.c"), "short-threads")
+    assert "full" not in notices(records)
+    assert [true == given for true, given in touches(records)] == [True]
+
+
+def test_forks_and_execs(daemon, build):
+    records = record(daemon, build("lives.c"), "forks")
+    assert [true == given for true, given in touches(records)] == [True] * 7
+    assert "site" not in notices(records)
+
+
+def test_a_full_log_withholds_names_and_says_so(daemon, build):
+    run = Stepped(daemon, build("lives.c"), "flood")
+    rig.wait_for(lambda: touches(run.records()), "the first object")
+    run.dsctl.send_signal(signal.SIGSTOP)
+    run.step()
+    assert run.dsctl.stdout.readline() == b"ready\n"
+    run.dsctl.send_signal(signal.SIGCONT)
+    rig.wait_for(lambda: "log of allocations was full" in notices(run.records()), "the notice")
+    before, during, again, after = touches(run.finish())
+    assert (before[1], during[1], again[1], after[1]) == (before[0], None, None, after[0])
+
+
+@pytest.mark.parametrize("start, end, stride", [
+    (0, 1 << 20, 8), (64, 2048, 8), (66688, 70000, 8), (593920, 700000, 8), (593920, 700000, 24)],
+    ids=["all", "counters", "heads", "events", "some-words"])
+def test_a_program_that_overwrites_the_log_loses_only_sites(daemon, build, start, end, stride):
+    run = Stepped(daemon, build("lives.c"), "scribble", start, end, stride)
+    rig.wait_for(lambda: touches(run.records()), "the first object")
+    records = run.finish()
+    found = touches(records)
+    assert len(found) == 3 and found[0][0] == found[0][1]
+    assert all(given in (true, None) for true, given in found)
+    assert all(given for _, given in found) or "log of" in notices(records)
+    assert records[-1]["reason"] == "exited"
+
+
+def test_the_program_does_what_it_would_do_without(daemon, build):
+    command = [build("lives.c"), "observe", build("plugin.cc", "-shared", "-fPIC")]
+    alone = subprocess.run(command, capture_output=True)
+    assert alone.returncode == 7 and alone.stdout.count(b"handler ran\nbad_alloc was thrown") == 2
+    run = daemon.dsctl("record", *FAULTS, "--heap", "-o", daemon.folder / "out", "--", *command,
+                       check=False, user=rig.NOBODY)
+    assert (run.returncode, run.stdout) == (7, alone.stdout)
+    records = [json.loads(line) for line in (daemon.folder / "out").read_text().splitlines()]
+    assert [true == given for true, given in touches(records)] == [True] * 2
+
+
+def test_a_program_with_address_sanitizer_runs(daemon, build):
+    program = build("lives.c", "-fsanitize=address")
+    found = touches(record(daemon, "env", "ASAN_OPTIONS=detect_leaks=0", program, "once"))
+    assert [true == given for true, given in found] == [True]
+
+
+def test_a_notice_says_where_it_cannot_apply(daemon, build, scratch):
+    def told(*command, **options):
+        answer = report(daemon, *FAULTS, "--", *command, **options)
+        assert not [site for site in sites(answer) if "lives.c" in site]
+        return json.dumps(answer["limits"])
+
+    static, plain = build("lives.c", "-static"), build("lives.c")
+    assert "is linked statically, so its objects have no allocation sites" in told(static, "once")
+    assert "has no allocation sites: it is static" in told("env", static, "once")
+    assert "a new environment" in told("env", "-i", plain, "once")
+    assert "its own malloc" in told(build("lives.c", str(SOURCES / "own_malloc.c")), "once")
+    assert "is a Go program" in told(subject.Program.of_go(scratch / "go").path, input=b"",
+                                     check=False)
+    os.chmod(shutil.copy(plain, scratch / "setuid"), 0o4755)
+    assert "is setuid" in told(scratch / "setuid", "once", user=rig.NOBODY)
+
+
+@pytest.mark.parametrize("args, preloads", [
+    *((("report", kind), True) for kind in ("data", "types", "pages")),
+    (("report", "sharing"), True), (("top",), True), (("export", "html"), True),
+    (("record", "--heap"), True), (("record", "--fields", "site"), True),
+    (("report", "code", "--where", 'site ~ "*"'), True),
+    (("record",), False), (("record", "--symbols"), False), (("report", "code"), False),
+    (("export", "folded"), False), (("report", "data", "--heap=no"), False)])
+def test_which_verbs_preload_the_library(daemon, args, preloads):
+    run = daemon.dsctl(*args, *FAULTS, "--", "sh", "-c", "echo preload=$LD_PRELOAD. >&2")
+    assert (b"/libdsd-heap.so." if preloads else b"preload=.") in run.stderr
+
+
+def test_heap_needs_a_command(daemon):
+    for args, words in ((("--heap", "-p", os.getpid()), b"needs `-- COMMAND`"),
+                        (("--heap=maybe", "true"), b"not yes or no")):
+        run = daemon.dsctl("record", *args, check=False)
+        assert run.returncode == 2 and words in run.stderr
+
+
+def test_a_recording_stands_alone_and_every_view_uses_its_sites(daemon, tools, build, scratch):
+    program, path = shutil.copy(build("containers.cc"), scratch / "gone"), scratch / "out.jsonl"
+    daemon.dsctl("record", *FAULTS, "--heap", "-o", path, "--", program)
+    os.unlink(program)
+    site = f"main (containers.cc:{min(lines_with('the map', 'containers.cc'))})"
+    assert sites(report(daemon, path))[site]["samples"] > 1900
+    assert list(sites(report(daemon, path, "--where", f'site == "{site}"'))) == [site]
+    for args in (("report", "data"), ("report", "pages", "--json"), ("top", "--json"),
+                 ("export", "html")):
+        assert site.encode() in tools.dsctl(*args, path).stdout, args
+    tools.dsctl("export", "pprof", path, "-o", scratch / "profile")
+    tags = subject.run("go", "tool", "pprof", "-tags", "-symbolize=none", scratch / "profile")
+    assert site in tags.split(" site:")[1].split("\n\n")[0]
