@@ -193,7 +193,10 @@ bool binary_bias_after_code(const struct binary *binary, const struct mapping *m
 	for (size_t i = 1; i < binary->n_segments; i++) {
 		const struct segment *segment = &binary->segments[i];
 
-		if (segment[-1].executable && segment->offset - mapping->offset < PAGE_BYTES) {
+		/* Its last page in the file may also be the first of the segment after it. */
+		if (segment[-1].executable && mapping->offset + PAGE_BYTES > segment->offset &&
+		    (mapping->offset <= segment->offset ||
+		     mapping->offset + PAGE_BYTES <= segment->offset + segment->file_size)) {
 			*ret = mapping->start - mapping->offset + segment->offset -
 			       segment->span.start;
 			return true;

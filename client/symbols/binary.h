@@ -51,7 +51,7 @@ struct binary *binary_free(struct binary *binary);
 
 /* What a process adds to the file's addresses, going by its executable @mapping. */
 bool binary_bias(const struct binary *binary, const struct mapping *mapping, uint64_t *ret);
-/* The same, going by a @mapping that begins with the segment after the code. */
+/* The same, going by a @mapping that begins in the segment after the code. */
 bool binary_bias_after_code(const struct binary *binary, const struct mapping *mapping,
 			    uint64_t *ret);
 const struct segment *binary_segment(const struct binary *binary, uint64_t address);

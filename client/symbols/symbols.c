@@ -218,13 +218,12 @@ struct binary *symbols_binary(struct symbols *symbols, const struct process *pro
 
 /*
  * A program that moves its code to huge pages maps anonymous memory over it. The rest of the file
- * still follows without a gap, beginning with the end of the code or with the next segment.
+ * still follows without a gap, from somewhere in the code or in the next segment.
  */
 struct binary *symbols_copied_code(struct symbols *symbols, const struct process *process,
 				   const struct mapping *mapping, uint64_t *ret_bias)
 {
 	const struct mapping *rest = mapping, *end = process->mappings + process->n_mappings;
-	const struct segment *segment;
 	struct binary *binary;
 
 	if (!(mapping->what->prot & MAP_EXEC) || mapping->what->id.build_id_len)
@@ -239,9 +238,7 @@ struct binary *symbols_copied_code(struct symbols *symbols, const struct process
 	if (!binary ||
 	    !(mapping_is_code(rest) ? binary_bias : binary_bias_after_code)(binary, rest, ret_bias))
 		return NULL;
-	segment = binary_segment(binary, mapping->start - *ret_bias + PAGE_BYTES - 1)
-			  ?: binary_segment(binary, mapping->end - *ret_bias - PAGE_BYTES);
-	return segment && segment->executable ? binary : NULL;
+	return binary;
 }
 
 /* When a live stream's mapping was made. One that was there before the stream has no time. */

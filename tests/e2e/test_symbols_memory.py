@@ -17,8 +17,8 @@ import pytest
 
 import rig
 from reports import limits, report, text
-from subject import (PAGE, PAGES, PID, Program, Waiting, column, line_of, mapping,
-                     objects, recording, run, sample, task)
+from subject import (NAMED, PAGE, PAGES, PID, Program, Waiting, column, hot_sample, line_of,
+                     mapping, names, objects, recording, run, sample, task)
 
 FAULTS = "-e", "page-faults:u", "-c", 1
 MIB = 1 << 20
@@ -210,6 +210,16 @@ def test_code_that_was_copied_to_anonymous_memory(daemon, program, bounded, step
     assert check_pool(Waiting(daemon, program.path, *step))["dso"] == "[anon]"
 
 
+@pytest.mark.parametrize("path", ["[anon]", "/dev/hugepages/libhugetlbfs.tmp.x (deleted)"])
+def test_a_copy_of_code_may_reach_into_the_segments_beside_it(tools, tmp_path, path):
+    built = Program(tmp_path / "subject", "-static")
+    headers, code, constants, *_ = maps = list(built.maps())
+    assert "x" in code["prot"]
+    copy = mapping(int(headers["start"], 16), int(constants["start"], 16) + 2 * PAGE, path,
+                   prot="r-xp")
+    assert names(tools, [*maps, copy, hot_sample(built)[-1]]) == (NAMED, "")
+
+
 def test_a_deleted_program_whose_first_thread_has_exited(daemon, program, scratch, bounded):
     path = shutil.copy(program.path, scratch)
     subjects = [Waiting(daemon, path, "first-exits") for _ in range(2)]
@@ -288,14 +298,14 @@ def test_breakpoints_on_go_names(daemon, scratch):
 def test_shortened_names_can_be_told_apart(tools):
     table = ("std::_Hashtable<{0}, std::pair<{0} const, int>, std::allocator<std::pair<{0} const, "
              "int> >, std::__detail::_Select1st, std::equal_to<{0}>, std::hash<{0}> >::{1}")
-    names = [(table.format("long", "_M_find_before_node"), "hashtable.h:2155"),
-             (table.format("long", "_M_rehash_aux"), "hashtable.h:2155"),
-             (table.format("Order", "_M_rehash_aux"), "hashtable.h:2155"),
-             (table.format("long", "operator<<"), "hashtable.h:7"),
-             ("github.com/some/very/long/path/to/a/module/of/many/words/server.(*Conn).Serve", "")]
+    functions = [(table.format("long", "_M_find_before_node"), "hashtable.h:2155"),
+                 (table.format("long", "_M_rehash_aux"), "hashtable.h:2155"),
+                 (table.format("Order", "_M_rehash_aux"), "hashtable.h:2155"),
+                 (table.format("long", "operator<<"), "hashtable.h:7"),
+                 ("github.com/some/long/path/to/a/module/of/many/words/server.(*Conn).Serve", "")]
     records = [sample(1, 0x1000, sym=name, object=f"{'variable_' * 5}{i}{'_of_many' * 5}",
                       **({"line": f"/usr/include/{line}"} if line else {}))
-               for i, (name, line) in enumerate(names) for _ in range(9 - i)]
+               for i, (name, line) in enumerate(functions) for _ in range(9 - i)]
     rows = [line for line in text(tools, "data", "-", input=recording(records)).splitlines()
             if re.match(r" *[\d.]+% ", line)]
     wanted = [["_M_find_before_node (hashtable.h:2155)"], ["long", "_M_rehash_aux", ":2155)"],
