@@ -5,6 +5,7 @@
  * usage: workload loop ROUNDS     7 instructions a round: 2 loads, 2 stores and 3 branches
  *        workload levels ROUNDS   that many loads from each of L1, L2, L3 and RAM
  *        workload share ROUNDS    CPUs 0 and 1 count in one line, and each in a line of its own
+ *        workload flags 0         fails if CMPXCHG16B leaves a stray bit in the flags
  */
 #include "../emulator/label.h"
 
@@ -92,6 +93,19 @@ static void share(void)
 	pthread_join(other, NULL);
 }
 
+static int flags(void)
+{
+	unsigned long after;
+
+	memset(target, 1, sizeof(target));
+	__asm__ volatile("sub $128, %%rsp; pushf; popf; cmp $0x7f000000, %%ebx; cmpxchg16b target\n"
+			 "pushf; pop %0; add $128, %%rsp"
+			 : "=r"(after)
+			 :
+			 : "rax", "rdx", "memory");
+	return after >> 24 != 0;
+}
+
 int main(int argc, char **argv)
 {
 	const char *mode = argc == 3 ? argv[1] : "";
@@ -104,7 +118,9 @@ int main(int argc, char **argv)
 		levels();
 	else if (strcmp(mode, "share") == 0)
 		share();
+	else if (strcmp(mode, "flags") == 0)
+		return flags();
 	else
-		errx(2, "usage: workload loop|levels|share ROUNDS");
+		errx(2, "usage: workload loop|levels|share|flags ROUNDS");
 	return 0;
 }

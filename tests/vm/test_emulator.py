@@ -337,6 +337,9 @@ class TestSettings:
         assert counts.chaos_places == 7
         assert 0 < icelake.guest.kernel_log().count("unknown reason") <= counts["nmis"]
 
+    def test_qemu_keeps_operands_out_of_the_flags(self, icelake):
+        assert icelake.guest.run("workload flags 0", check=False).status == 0
+
     def test_bad_commands_change_nothing(self, icelake):
         with pytest.raises(ValueError, match="no such setting"):
             icelake.pmu.set(skid=3, skidd=1)

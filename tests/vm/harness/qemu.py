@@ -56,8 +56,7 @@ class Qemu:
     def __init__(self, kernel: Kernel, args: str, cpu: str, cpus: int, memory: int,
                  root: Path | None, pmu: Pmu | None) -> None:
         argv: list[str | Path] = [
-            which("setpriv"), "--pdeathsig", "KILL",
-            hooked_qemu() if pmu else which("qemu-system-x86_64"),
+            which("setpriv"), "--pdeathsig", "KILL", hooked_qemu(),
             "-accel", "tcg,thread=single", "-cpu", cpu, "-smp", str(cpus), "-m", str(memory),
             "-nodefaults", "-display", "none", "-no-reboot", "-serial", "stdio",
             "-kernel", kernel.image]
