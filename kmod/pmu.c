@@ -262,7 +262,7 @@ static void pmu_unite_buffers(struct dsd_cpu *cpu)
 
 	pmu_lay_out(&cpu->ds.pebs, cpu->pebs, pebs_bytes,
 		    pebs_record_bytes(cpu->info.pebs_format, cpu->groups),
-		    hweight64(cpu->pebs_counters) + 2);
+		    hweight64(cpu->pebs_counters) + 4);
 	/* Architectural PEBS fills all its pages, whatever the size of a record. */
 	if (cpu->info.pebs_format == PEBS_ARCHITECTURAL)
 		cpu->ds.pebs.maximum = cpu->ds.pebs.base + pebs_bytes;

@@ -87,11 +87,12 @@ struct dsd_refusal {
 	__u32 reserved;
 };
 
+#define DSD_INFO_MODEL (1U << 0) /* the hardware was a software model; only in release 0.1.0 */
 #define DSD_INFO_TSC_UNSTABLE (1U << 1) /* the kernel distrusts the TSC: times are rough */
 
 struct dsd_driver_info {
 	__u32 version; /* DSD_ABI_VERSION of the driver */
-	__u32 flags; /* DSD_INFO_*; bit 0 is never set */
+	__u32 flags; /* DSD_INFO_* */
 	__u32 nr_cpus; /* CPU numbers are below this */
 	__u32 tsc_khz;
 	char hardware[32]; /* "native"; ends in NUL */

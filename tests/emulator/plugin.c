@@ -190,7 +190,7 @@ static void on_cpuid(unsigned int id, uint32_t leaf, uint32_t subleaf, uint32_t 
 enum msr_result cpu_msr(struct cpu *cpu, uint32_t msr, uint64_t *value, bool write)
 {
 	bool lands = write && cpu->pmu.late_record.size &&
-		     !(cpu->pmu.late_record.counters & pebs_enabled(cpu));
+		     !(cpu->pmu.late_record.counters & cpu->sampling);
 	enum msr_result result = lbr_msr(cpu, msr, value, write);
 
 	if (result == MSR_NOT_MINE)
