@@ -20,7 +20,7 @@ from harness.host import which
 # Nothing can be built for the kernel 9.9.
 PREPARE = """
     mkdir -p /lib/modules/9.9/build/include
-    dpkg -i dsd_*.deb dsd-dkms_*.deb >/srv/skipped 2>&1
+    dpkg -i dsd_*.deb dsd-dkms_*.deb >/srv/skipped 2>&1 || { cat /srv/skipped; exit 1; }
     run-parts --exit-on-error --arg=9.9 /etc/kernel/header_postinst.d >>/srv/skipped 2>&1
     run-parts --exit-on-error --arg=9.9 --regex=dkms /etc/kernel/postinst.d >>/srv/skipped 2>&1
     rm -r /lib/modules/9.9
