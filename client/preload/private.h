@@ -30,7 +30,7 @@ void writer_start(bool own_malloc);
 void *writer_allocated(void *object, size_t size, struct caller_frame frame);
 void writer_freeing(const void *object);
 
-/* Stores the return addresses above @frame's, up to one in @stops. Returns how many. */
+/* Stores the return addresses from @frame's up to one in @stops. Returns how many. */
 size_t unwind_callers(struct caller_frame frame, const uint64_t *stops, uint64_t image,
 		      uint64_t *to, size_t room);
 /* For when code has been unloaded. */

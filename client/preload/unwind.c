@@ -216,7 +216,7 @@ size_t unwind_callers(struct caller_frame frame, const uint64_t *stops, uint64_t
 	uintptr_t ip = frame.sp[-1], bp = frame.bp, sp = (uintptr_t)frame.sp;
 	size_t n = 0;
 
-	while (n < room) {
+	for (to[n++] = ip; n < room && stops[heap_stop_slot(ip)] != (ip ^ image); to[n++] = ip) {
 		const uint64_t rule = cached_rule(ip), size = rule % BIT(PACKED_BP_SHIFT) * 8;
 		const uint64_t saved_bp = (uint64_t)(uint8_t)(rule >> PACKED_BP_SHIFT) * 8;
 		const uintptr_t cfa = (rule & BIT(PACKED_BASE_SHIFT) ? bp : sp) + size;
@@ -227,9 +227,6 @@ size_t unwind_callers(struct caller_frame frame, const uint64_t *stops, uint64_t
 		bp = saved_bp ? *(const uintptr_t *)(cfa - saved_bp) : bp;
 		sp = cfa;
 		if (!ip)
-			break;
-		to[n++] = ip;
-		if (stops[heap_stop_slot(ip)] == (ip ^ image))
 			break;
 	}
 	return n;

@@ -70,11 +70,16 @@ static struct heap_log *open_log(const char *variable)
 	return log;
 }
 
+static NOINLINE __attribute__((cold)) uint64_t read_clock(void)
+{
+	return now_ns();
+}
+
 /* The TSC may be read a little early. That can cost an object its site, but gives none a wrong one.
  */
 static ALWAYS_INLINE uint64_t stamp(void)
 {
-	const uint64_t now = likely(use_tsc) ? __builtin_ia32_rdtsc() : now_ns();
+	const uint64_t now = likely(use_tsc) ? __builtin_ia32_rdtsc() : read_clock();
 
 	return self.time = MAX(now, self.time + 1);
 }
@@ -171,7 +176,14 @@ static NOINLINE bool next_chunk(void)
 	return true;
 }
 
-static NOINLINE bool begin_slowly(void)
+/* Whether an event may be written at self.at at once. */
+static ALWAYS_INLINE bool is_ready(void)
+{
+	return likely(*pid && !self.busy && self.at < self.last);
+}
+
+/* Makes that so if it can, and marks the thread as busy. */
+static NOINLINE bool begin(void)
 {
 	if (!*pid && self.fork_token)
 		after_fork_in_child();
@@ -183,14 +195,6 @@ static NOINLINE bool begin_slowly(void)
 	}
 	self.busy = true;
 	return self.busy = self.at < self.last || next_chunk();
-}
-
-/* Whether an event may be written at self.at. */
-static ALWAYS_INLINE bool begin(void)
-{
-	if (unlikely(!*pid || self.busy || self.at >= self.last))
-		return begin_slowly();
-	return self.busy = true;
 }
 
 /* @sum is that of the words after the first two. */
@@ -220,29 +224,46 @@ static ALWAYS_INLINE bool fits_tag(const void *object)
 	return (uintptr_t)object - 1 < BIT(HEAP_ADDRESS_BITS) - 1;
 }
 
-void *writer_allocated(void *object, size_t size, struct caller_frame frame)
+static ALWAYS_INLINE void publish_allocation(void *object, size_t size, uint64_t sum,
+					     uint64_t n_frames)
 {
-	const uintptr_t ip = frame.sp[-1];
-	uint64_t *frames, n = 1, sum = size + ip;
+	self.at[2] = size;
+	publish((uintptr_t)object | (uint64_t)HEAP_ALLOCATE << HEAP_KIND_SHIFT |
+			n_frames << HEAP_FRAMES_SHIFT,
+		size + sum, 3 + n_frames);
+}
+
+static NOINLINE void *allocated_slowly(void *object, size_t size, struct caller_frame frame)
+{
+	uint64_t *frames, n, sum = 0;
 
 	if (!fits_tag(object) || !begin())
 		return object;
-	self.at[2] = size;
 	frames = self.at + 3;
-	frames[0] = ip;
-	if (shared->stops[heap_stop_slot(ip)] != (ip ^ image)) {
-		n += unwind_callers(frame, shared->stops, image, frames + 1, HEAP_FRAMES_MAX - 1);
-		for (size_t i = 1; i < n; i++)
-			sum += frames[i];
-	}
-	publish((uintptr_t)object | (uint64_t)HEAP_ALLOCATE << HEAP_KIND_SHIFT |
-			n << HEAP_FRAMES_SHIFT,
-		sum, 3 + n);
+	n = unwind_callers(frame, shared->stops, image, frames, HEAP_FRAMES_MAX);
+	for (size_t i = 0; i < n; i++)
+		sum += frames[i];
+	publish_allocation(object, size, sum, n);
+	return object;
+}
+
+/* Most calls come from a known site, and need no walk up the stack. */
+void *writer_allocated(void *object, size_t size, struct caller_frame frame)
+{
+	const uintptr_t ip = frame.sp[-1];
+
+	if (!is_ready() || !fits_tag(object) || shared->stops[heap_stop_slot(ip)] != (ip ^ image))
+		return allocated_slowly(object, size, frame);
+	self.busy = true;
+	self.at[3] = ip;
+	publish_allocation(object, size, ip, 1);
 	return object;
 }
 
 void writer_freeing(const void *object)
 {
-	if (fits_tag(object) && begin())
-		publish((uintptr_t)object | (uint64_t)HEAP_FREE << HEAP_KIND_SHIFT, 0, 2);
+	if (!fits_tag(object) || (!is_ready() && !begin()))
+		return;
+	self.busy = true;
+	publish((uintptr_t)object | (uint64_t)HEAP_FREE << HEAP_KIND_SHIFT, 0, 2);
 }

@@ -17,6 +17,7 @@ from typing import Callable, Iterator
 import inputs
 import rows_daemon
 import rows_files
+import rows_heap
 import rows_live
 from bench import Bench, Failed, Unavailable, run
 from figures import Figure, as_markdown, as_text
@@ -30,7 +31,7 @@ ROWS: dict[str, Callable[[Bench], Iterator[Figure]]] = {row.__name__: row for ro
     rows_files.types, rows_files.growth,
     rows_daemon.replay, rows_daemon.watchers, rows_daemon.rings,
     rows_live.overhead, rows_live.cpu, rows_live.latency, rows_live.control, rows_live.startup,
-    rows_live.footprint, rows_live.gap, rows_files.ds)}
+    rows_live.footprint, rows_live.gap, rows_heap.heap, rows_files.ds)}
 
 
 def parse_arguments() -> argparse.Namespace:

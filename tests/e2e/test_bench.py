@@ -12,7 +12,7 @@ import rig
 
 NEED_CAPTURES = ["memory", "lbr", "reports"]
 OTHERS = ["faults", "symbols", "types", "growth", "replay", "watchers", "rings", "overhead", "cpu",
-          "latency", "control", "startup", "footprint", "gap", "ds"]
+          "latency", "control", "startup", "footprint", "gap", "heap", "ds"]
 MISSED = 3
 
 

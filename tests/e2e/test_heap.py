@@ -155,6 +155,11 @@ def test_forks_and_execs(daemon, build):
     assert "site" not in notices(records)
 
 
+def test_objects_outlive_more_events_than_are_kept(daemon, build):
+    found = touches(Stepped(daemon, build("lives.c"), "busy").finish())
+    assert [true == given for true, given in found] == [True] * 20
+
+
 def test_a_full_log_withholds_names_and_says_so(daemon, build):
     run = Stepped(daemon, build("lives.c"), "flood")
     rig.wait_for(lambda: touches(run.records()), "the first object")

@@ -17,13 +17,14 @@ static void queue_add(struct log_reader *reader, size_t index)
 {
 	size_t place = reader->n_queued++;
 
+	reader->first_until = 0;
 	reader->queue[place] = (uint16_t)index;
 	for (; place && queued_time(reader, place) < queued_time(reader, (place - 1) / 2);
 	     place = (place - 1) / 2)
 		SWAP(reader->queue[place], reader->queue[(place - 1) / 2]);
 }
 
-static void queue_sift_down(struct log_reader *reader)
+static NOINLINE void queue_sift_down(struct log_reader *reader)
 {
 	for (size_t place = 0, child; (child = 2 * place + 1) < reader->n_queued; place = child) {
 		child += child + 1 < reader->n_queued &&
@@ -32,6 +33,9 @@ static void queue_sift_down(struct log_reader *reader)
 			break;
 		SWAP(reader->queue[place], reader->queue[child]);
 	}
+	reader->first_until = UINT64_MAX;
+	for (size_t place = 1; place < MIN(reader->n_queued, 3); place++)
+		reader->first_until = MIN(reader->first_until, queued_time(reader, place));
 }
 
 static void chunk_release(struct log_reader *reader, size_t index)
@@ -47,12 +51,13 @@ static void chunk_release(struct log_reader *reader, size_t index)
 }
 
 /* Reads the time of the chunk's next event. */
-static void chunk_look_ahead(struct log_reader *reader, size_t index)
+static ALWAYS_INLINE void chunk_look_ahead(struct log_reader *reader, size_t index)
 {
 	struct chunk_cursor *cursor = &reader->cursors[index];
 	const uint64_t time = shared_load(&reader->log->chunks[index][cursor->at]);
 
-	reader->damaged |= time <= cursor->time;
+	if (unlikely(time <= cursor->time))
+		reader->damaged = true;
 	cursor->time = time;
 }
 
@@ -118,7 +123,7 @@ static ALWAYS_INLINE uint32_t chunk_decode(const struct log_reader *reader, size
 
 	if (n_words > room || n_frames > HEAP_FRAMES_MAX || !n_frames != (kind != HEAP_ALLOCATE))
 		return 0;
-	__builtin_prefetch(words + 64);
+	__builtin_prefetch(words + 128);
 	event->kind = kind;
 	event->pid = cursor->pid;
 	event->tid = cursor->tid;
@@ -134,30 +139,50 @@ static ALWAYS_INLINE uint32_t chunk_decode(const struct log_reader *reader, size
 	return heap_checksum(sum) == word >> HEAP_CHECK_SHIFT ? (uint32_t)n_words : 0;
 }
 
+/* A time far ahead would hide the rest of the chunk, and the frees in it. */
+static NOINLINE void chunk_check_next(struct log_reader *reader, size_t index)
+{
+	struct heap_event event;
+
+	reader->damaged |= !chunk_decode(reader, index, &event);
+}
+
+static NOINLINE void queue_remove_first(struct log_reader *reader)
+{
+	const size_t index = reader->queue[0];
+
+	reader->queue[0] = reader->queue[--reader->n_queued];
+	if (reader->cursors[index].finished)
+		chunk_release(reader, index);
+	queue_sift_down(reader);
+}
+
 bool log_reader_next(struct log_reader *reader, uint64_t until, struct heap_event *ret)
 {
 	const size_t index = reader->queue[0];
 	struct chunk_cursor *cursor = &reader->cursors[index];
 	uint32_t n_words;
 
-	if (!reader->n_queued || reader->damaged || cursor->time > MIN(until, reader->seen_until))
+	until = MIN(until, reader->seen_until);
+	if (unlikely(!reader->n_queued || reader->damaged || cursor->time > until))
 		return false;
 	n_words = chunk_decode(reader, index, ret);
+	if (unlikely(!n_words)) {
+		reader->damaged = true;
+		return false;
+	}
 	cursor->at += n_words;
 	reader->unread -= n_words;
-	reader->damaged |= !n_words;
-	if (cursor->at < cursor->used) {
-		chunk_look_ahead(reader, index);
-		/* A time far ahead would hide the rest of the chunk, and the frees in it. */
-		if (unlikely(cursor->time > MIN(until, reader->seen_until)))
-			reader->damaged |= !chunk_decode(reader, index, &(struct heap_event){ 0 });
-	} else {
-		reader->queue[0] = reader->queue[--reader->n_queued];
-		if (cursor->finished)
-			chunk_release(reader, index);
+	if (unlikely(cursor->at == cursor->used)) {
+		queue_remove_first(reader);
+		return true;
 	}
-	queue_sift_down(reader);
-	return !reader->damaged;
+	chunk_look_ahead(reader, index);
+	if (unlikely(cursor->time > until))
+		chunk_check_next(reader, index);
+	if (unlikely(cursor->time > reader->first_until))
+		queue_sift_down(reader);
+	return true;
 }
 
 bool log_reader_peek(struct log_reader *reader, uint32_t tid, struct heap_event *ret)

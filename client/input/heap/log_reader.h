@@ -35,6 +35,7 @@ struct log_reader {
 	bool damaged;
 
 	size_t n_queued;
+	uint64_t first_until; /* the first chunk stays the first at least up to this time */
 	uint16_t queue[HEAP_CHUNKS]; /* the chunks with unread events: a binary heap by time */
 	uint64_t open[HEAP_CHUNKS / 64];
 	struct chunk_cursor cursors[HEAP_CHUNKS];

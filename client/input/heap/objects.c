@@ -1,14 +1,15 @@
 // SPDX-License-Identifier: MIT
 /*
- * Objects are kept in buckets by their first address. There are several levels of buckets, each 32
+ * Objects are kept in buckets by their first address. There are several levels of buckets, each 16
  * times as wide as the last, and an object goes to the first that is at least as wide as itself. So
- * a bucket holds a few dozen objects, and an address lies in one of its own bucket or the one
+ * a bucket holds few objects, and an address lies in one of its own bucket or the one
  * before.
  */
 #include "input/heap/objects.h"
 
-#define FIRST_WIDTH_BITS 10
-#define LEVEL_BITS 5
+#define FIRST_WIDTH_BITS 8
+#define LEVEL_BITS 4
+#define BUCKET_OBJECTS_MAX 1024
 #define SPARE_BUCKETS 4096
 
 struct object_bucket {
@@ -80,10 +81,12 @@ static NOINLINE struct object_bucket *bucket_renew(struct heap_objects *objects,
 /* The place of the object that begins at @address, or bucket->n. */
 static size_t bucket_search(const struct object_bucket *bucket, uint64_t address)
 {
-	for (size_t i = bucket->n; i--;)
-		if (bucket->at[i].address == address)
-			return i;
-	return bucket->n;
+	size_t place = bucket->n;
+
+	/* Leaving early would cost a mispredicted branch. */
+	for (size_t i = 0; i < bucket->n; i++)
+		place = bucket->at[i].address == address ? i : place;
+	return place;
 }
 
 int heap_objects_add(struct heap_objects *objects, const struct allocation *object)
@@ -98,7 +101,7 @@ int heap_objects_add(struct heap_objects *objects, const struct allocation *obje
 	key = bucket_key(level, object->address);
 	bucket = table_get(&objects->buckets, key);
 	/* Only objects that overlap, whose frees were not seen, can be so many. */
-	if (bucket && bucket->n >= BIT(FIRST_WIDTH_BITS))
+	if (bucket && bucket->n >= BUCKET_OBJECTS_MAX)
 		return 0;
 	if (!bucket || bucket->refs > 1 || bucket->n == bucket->room)
 		bucket = bucket_renew(objects, key, bucket);

@@ -151,7 +151,8 @@ static NOINLINE struct process_heap *start_heap(struct heap_tracker *tracker,
 }
 
 /* A process whose start was lost gets its heap here. */
-static struct process_heap *heap_of(struct heap_tracker *tracker, const struct heap_event *event)
+static ALWAYS_INLINE struct process_heap *heap_of(struct heap_tracker *tracker,
+						  const struct heap_event *event)
 {
 	struct process_heap *heap = tracker->recent;
 
@@ -181,6 +182,50 @@ static NOINLINE void replay_process(struct heap_tracker *tracker, const struct h
 		tracker->failed |= heap_objects_fork(&copy->objects, &parent->objects) < 0;
 }
 
+static NOINLINE void settle_young(struct heap_tracker *tracker)
+{
+	for (size_t i = 0; tracker->young_heap && i < ARRAY_SIZE(tracker->young); i++) {
+		if (tracker->young[i].address)
+			tracker->failed |= heap_objects_add(&tracker->young_heap->objects,
+							    &tracker->young[i]) < 0;
+		tracker->young[i].address = 0;
+	}
+	tracker->young_heap = NULL;
+}
+
+static ALWAYS_INLINE struct call_stack *stack_for_object(struct heap_tracker *tracker,
+							 const struct heap_event *event)
+{
+	struct call_stack *stack = get_stack(tracker, event);
+
+	if (unlikely(++tracker->n_allocations % BUSY_EVERY == 0) && stack)
+		tracker->busy_stack(tracker, event->pid, stack);
+	return stack;
+}
+
+/*
+ * Replays a call for which no sample has come. It leaves no history, and an object that is freed
+ * soon never gets further than `young`. That keeps up with a program that does nothing but
+ * allocate.
+ */
+static ALWAYS_INLINE void skim_call(struct heap_tracker *tracker, const struct heap_event *event)
+{
+	struct allocation *slot = &tracker->young[event->address / 16 % ARRAY_SIZE(tracker->young)];
+	struct heap_objects *objects = &tracker->young_heap->objects;
+	struct allocation freed;
+
+	if (event->kind == HEAP_FREE && slot->address == event->address) {
+		slot->address = 0;
+	} else if (event->kind == HEAP_FREE) {
+		tracker->failed |= heap_objects_remove(objects, event->address, &freed) < 0;
+	} else {
+		if (slot->address && slot->address != event->address)
+			tracker->failed |= heap_objects_add(objects, slot) < 0;
+		*slot = (struct allocation){ event->address, event->size, event->time,
+					     stack_for_object(tracker, event) };
+	}
+}
+
 static ALWAYS_INLINE void replay_call(struct heap_tracker *tracker, const struct heap_event *event)
 {
 	struct heap_call *call = &tracker->history[tracker->n_calls++ % HEAP_HISTORY];
@@ -199,14 +244,8 @@ static ALWAYS_INLINE void replay_call(struct heap_tracker *tracker, const struct
 			heap_objects_remove(&heap->objects, event->address, &call->object) < 0;
 		return;
 	}
-	if (unlikely(tracker->n_stacks > tracker->collect_at + SPARE_STACKS))
-		collect_stacks(tracker);
-	call->object.stack = get_stack(tracker, event);
-	if (unlikely(!call->object.stack))
-		return;
+	call->object.stack = stack_for_object(tracker, event);
 	tracker->failed |= heap_objects_add(&heap->objects, &call->object) < 0;
-	if (unlikely(++tracker->n_allocations % BUSY_EVERY == 0))
-		tracker->busy_stack(tracker, event->pid, call->object.stack);
 }
 
 static void forget_objects(struct heap_tracker *tracker)
@@ -218,20 +257,32 @@ static void forget_objects(struct heap_tracker *tracker)
 	tracker->gap_start = 0;
 }
 
-static ALWAYS_INLINE bool replay_one(struct heap_tracker *tracker, uint64_t until)
+static ALWAYS_INLINE bool has_spare_stacks(const struct heap_tracker *tracker)
 {
-	struct heap_event event;
+	return unlikely(tracker->n_stacks > tracker->collect_at + SPARE_STACKS);
+}
 
-	if (!log_reader_next(&tracker->reader, until, &event))
-		return false;
-	if (unlikely(tracker->gap_start) && event.time >= tracker->gap_start)
+static ALWAYS_INLINE bool is_past_gap_start(const struct heap_tracker *tracker, uint64_t time)
+{
+	return unlikely(tracker->gap_start) && time >= tracker->gap_start;
+}
+
+static ALWAYS_INLINE bool is_outside_gap(const struct heap_tracker *tracker, uint64_t time)
+{
+	return likely(time > tracker->gap_end) || tracker->gap_start;
+}
+
+static void replay_event(struct heap_tracker *tracker, const struct heap_event *event)
+{
+	if (is_past_gap_start(tracker, event->time))
 		forget_objects(tracker);
-	if (unlikely(event.kind > HEAP_ALLOCATE))
-		replay_process(tracker, &event);
-	else if (likely(event.time > tracker->gap_end) || tracker->gap_start)
-		replay_call(tracker, &event);
-	tracker->replayed = MAX(tracker->replayed, event.time);
-	return true;
+	if (has_spare_stacks(tracker))
+		collect_stacks(tracker);
+	if (unlikely(event->kind > HEAP_ALLOCATE))
+		replay_process(tracker, event);
+	else if (is_outside_gap(tracker, event->time))
+		replay_call(tracker, event);
+	tracker->replayed = MAX(tracker->replayed, event->time);
 }
 
 void heap_tracker_refresh(struct heap_tracker *tracker, uint64_t now, uint64_t limit)
@@ -250,20 +301,46 @@ void heap_tracker_refresh(struct heap_tracker *tracker, uint64_t now, uint64_t l
 
 void heap_tracker_advance(struct heap_tracker *tracker, uint64_t until)
 {
-	while (replay_one(tracker, until))
-		;
+	struct heap_event event;
+
+	while (log_reader_next(&tracker->reader, until, &event))
+		replay_event(tracker, &event);
 	tracker->replayed = MAX(tracker->replayed, MIN(until, tracker->reader.seen_until));
-	if (tracker->gap_start && tracker->replayed >= tracker->gap_start)
+	if (is_past_gap_start(tracker, tracker->replayed))
 		forget_objects(tracker);
 }
 
 void heap_tracker_make_room(struct heap_tracker *tracker)
 {
-	const struct log_reader *reader = &tracker->reader;
+	struct log_reader *reader = &tracker->reader;
+	struct heap_event event;
+	uint64_t image = 0;
+	uint32_t pid = 0; /* with @image, whose `young_heap` is */
 
 	while ((reader->unread > UNREAD_WORDS_MAX || reader->n_taken > TAKEN_CHUNKS_MAX) &&
-	       replay_one(tracker, UINT64_MAX))
-		;
+	       log_reader_next(reader, UINT64_MAX, &event)) {
+		if (unlikely(event.kind > HEAP_ALLOCATE || is_past_gap_start(tracker, event.time) ||
+			     has_spare_stacks(tracker) ||
+			     (event.pid == pid && event.image != image))) {
+			settle_young(tracker);
+			pid = 0;
+			replay_event(tracker, &event);
+			continue;
+		}
+		if (unlikely(!tracker->young_heap) && is_outside_gap(tracker, event.time)) {
+			tracker->young_heap = heap_of(tracker, &event);
+			pid = event.pid;
+			image = event.image;
+		}
+		if (unlikely(event.pid != pid || !tracker->young_heap)) {
+			replay_event(tracker, &event);
+			continue;
+		}
+		skim_call(tracker, &event);
+		tracker->replayed = MAX(tracker->replayed, event.time);
+		tracker->history_start = MAX(tracker->history_start, event.time);
+	}
+	settle_young(tracker);
 }
 
 static bool drop_if_past(uint64_t key, void *value, void *context)
@@ -371,7 +448,7 @@ void heap_tracker_calls_around(struct heap_tracker *tracker, uint32_t tid, uint6
 		if (call->tid == tid)
 			*(call->time <= time ? ret_before : ret_after) = *call;
 	if (ret_after->time || !log_reader_peek(&tracker->reader, tid, &event) ||
-	    event.kind > HEAP_ALLOCATE || (tracker->gap_start && event.time >= tracker->gap_start))
+	    event.kind > HEAP_ALLOCATE || is_past_gap_start(tracker, event.time))
 		return;
 	*ret_after = (struct heap_call){ { event.address, event.size, event.time },
 					 event.time,

@@ -63,6 +63,10 @@ struct heap_tracker {
 	size_t n_stacks, collect_at;
 	uint64_t n_allocations;
 
+	/* Empty outside heap_tracker_make_room(): the newest objects of one process, by address. */
+	struct process_heap *young_heap;
+	struct allocation young[8192];
+
 	uint64_t n_calls, history_start; /* no call after that time is missing from the history */
 	struct heap_call history[HEAP_HISTORY];
 	struct log_reader reader;

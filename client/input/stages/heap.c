@@ -149,7 +149,7 @@ static void refresh(struct heap_stage *heap)
 {
 	const struct clock_reading now = log_clock_read(&heap->clock);
 
-	/* Ten seconds or more on either clock, for which this thread may well not be stopped. */
+	/* Events go on while they are looked for, but not for a quarter of an hour. */
 	heap_tracker_refresh(&heap->tracker, now.ticks, now.ticks + BIT(42));
 	heap->refreshed = now.ns;
 }

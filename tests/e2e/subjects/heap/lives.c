@@ -19,12 +19,14 @@ struct object {
 	char bytes[BIG];
 };
 
-#define NEW() stamped(malloc(sizeof(struct object)), __LINE__)
+#define NEW() stamped(malloc(sizeof(struct object)), __LINE__, 1)
+#define UNTOUCHED() stamped(malloc(sizeof(struct object)), __LINE__, 0)
 
-static struct object *stamped(struct object *object, int line)
+static struct object *stamped(struct object *object, int line, int touched)
 {
 	object->line = line;
-	touch(object, line);
+	if (touched)
+		touch(object, line);
 	return object;
 }
 
@@ -127,6 +129,25 @@ static void flood(void)
 	NEW();
 }
 
+/* More events than dsctl keeps for their samples, with objects that outlive them. */
+static void busy(void)
+{
+	struct object *objects[20] = { 0 };
+
+	for (int i = 0; i < 60; i++) {
+		free(objects[i % 20]);
+		if (i / 20 % 2)
+			objects[i % 20] = UNTOUCHED();
+		else
+			objects[i % 20] = UNTOUCHED();
+		churn(20000);
+	}
+	churn(1200000);
+	pause_for_test();
+	for (int i = 0; i < 20; i++)
+		use(objects[i]);
+}
+
 /* Writes a word at every @stride bytes of a part of the log. */
 static void scribble(size_t from, size_t to, size_t stride)
 {
@@ -184,6 +205,8 @@ int main(int argc, char **argv)
 		threads(10000, 1, allocate_once);
 	else if (!strcmp(argv[1], "forks"))
 		forks(argv[0]);
+	else if (!strcmp(argv[1], "busy"))
+		busy();
 	else if (!strcmp(argv[1], "flood"))
 		flood();
 	else if (!strcmp(argv[1], "scribble"))
