@@ -2,7 +2,7 @@
 /* Units are indexed by their own ranges, since clang and rustc may write no .debug_aranges. */
 #include "symbols/debuginfo.h"
 
-#include <dwarf.h>
+#include "symbols/die.h"
 
 #define DEPTH_MAX 128
 #define ENTRIES_MAX (8 * MIB) /* of one index */
@@ -122,8 +122,10 @@ static Dwarf_Die *index_find(const struct die_index *index, uint64_t address)
 	return found ? &found->die : NULL;
 }
 
-static bool is_scope(int tag)
+static bool is_scope(int tag, bool in_c)
 {
+	if (in_c)
+		return tag == DW_TAG_subprogram || tag == DW_TAG_lexical_block;
 	return tag == DW_TAG_subprogram || tag == DW_TAG_lexical_block || tag == DW_TAG_namespace ||
 	       tag == DW_TAG_module || tag == DW_TAG_class_type || tag == DW_TAG_structure_type ||
 	       tag == DW_TAG_union_type || tag == DW_TAG_enumeration_type;
@@ -136,6 +138,7 @@ static bool is_scope(int tag)
 static void walk(Dwarf_Die *parent, int tag, visit_fn *visit, struct die_index *index, int depth,
 		 Dwarf_Off *seen)
 {
+	const bool in_c = !depth && die_is_c(parent);
 	Dwarf_Die die;
 
 	if (depth == DEPTH_MAX || dwarf_child(parent, &die) != 0)
@@ -148,7 +151,7 @@ static void walk(Dwarf_Die *parent, int tag, visit_fn *visit, struct die_index *
 		*seen = dwarf_dieoffset(&die);
 		if (found == tag)
 			visit(index, &die);
-		if (is_scope(found))
+		if (is_scope(found, in_c))
 			walk(&die, tag, visit, index, depth + 1, seen);
 	} while (dwarf_siblingof(&die, &die) == 0);
 }

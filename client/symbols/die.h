@@ -28,6 +28,14 @@ static inline int die_language(Dwarf_Die *die)
 	return dwarf_diecu(die, &unit, NULL, NULL) ? dwarf_srclang(&unit) : -1;
 }
 
+/* In C, a struct holds no functions, variables or named types, so a search need not enter it. */
+static inline bool die_is_c(Dwarf_Die *die)
+{
+	const int language = die_language(die);
+
+	return language == DW_LANG_C89 || language == DW_LANG_C99 || language == DW_LANG_C11;
+}
+
 /*
  * Moves @child to the first child of @parent if its addr is NULL, and else to the next one. *@seen
  * only grows, so that a forged sibling link cannot make a walk repeat itself.

@@ -59,10 +59,9 @@ static void add_scopes(struct type_index *index, Dwarf_Die *parent, const struct
 
 static const struct name_scope *scope_of(struct type_index *index, Dwarf_Die type)
 {
-	int language = die_language(&type);
 	Dwarf_Die unit;
 
-	if (language == DW_LANG_C89 || language == DW_LANG_C99 || language == DW_LANG_C11)
+	if (die_is_c(&type))
 		return NULL;
 	/* A class that is defined outside its namespace points to its declaration inside. */
 	if (dwarf_hasattr(&type, DW_AT_specification))
@@ -128,6 +127,8 @@ static void add_thread_variable(struct type_index *index, Dwarf_Die *die)
 static void add_definitions(struct type_index *index, Dwarf_Die *parent,
 			    const struct name_scope *scope, int depth, Dwarf_Off *seen)
 {
+	const bool is_flat = !depth && die_is_c(parent);
+
 	for (Dwarf_Die die = { 0 }; depth < DEPTH_MAX && die_next_child(parent, &die, seen);) {
 		struct name_scope inner = { 0 };
 		int tag = dwarf_tag(&die);
@@ -143,7 +144,8 @@ static void add_definitions(struct type_index *index, Dwarf_Die *parent,
 			inner.hash = name_hash(inner.outer, inner.name);
 		if (inner.name && tag != DW_TAG_namespace)
 			add_definition(index, &die, inner.hash);
-		add_definitions(index, &die, inner.name ? &inner : scope, depth + 1, seen);
+		if (!is_flat)
+			add_definitions(index, &die, inner.name ? &inner : scope, depth + 1, seen);
 	}
 }
 

@@ -300,7 +300,9 @@ bool struct_propose(const struct struct_parts *parts, struct struct_order *ret)
 
 	*ret = (struct struct_order){ .pads_object = parts->rivals_neighbour };
 	place_all(&placer);
-	if (ret->pads_object) {
+	/* The elements of an array of it each begin a line now, and have to go on doing so. */
+	if (ret->pads_object || (hot_lines > 1 && layout->size % LINE_BYTES == 0 &&
+				 align_up(placer.end, placer.alignment) % LINE_BYTES)) {
 		ret->at[0].starts_line = true;
 		placer.alignment = MAX(placer.alignment, LINE_BYTES);
 	}

@@ -14,7 +14,8 @@ struct typed_address {
 	uint32_t stride; /* 0 if the offset is exact */
 	bool is_single; /* the object is no element of an array, or its neighbours are not meant */
 	bool in_array; /* the code has been seen to move by whole objects */
-	uint16_t padding; /* 0, so that it can be hashed */
+	bool is_conflict; /* all that paths with different types agree on: it is no name */
+	uint8_t padding; /* 0, so that it can be hashed */
 };
 
 #define INDEX_UNKNOWN UINT64_MAX

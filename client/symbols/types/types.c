@@ -19,6 +19,7 @@ void sample_types_done(struct sample_types *types)
 {
 	type_catalog_done(&types->catalog);
 	table_done(&types->events);
+	text_unref(types->recent_event);
 }
 
 /* Of the events that are not precise, only faults and breakpoints have an address. */
@@ -26,6 +27,7 @@ void sample_types_configure(struct sample_types *types, struct json_object *conf
 {
 	struct json_object *events = json_get(config, "events", json_type_array);
 
+	types->recent_event = text_unref(types->recent_event);
 	for (size_t i = 0; i < json_length(events); i++) {
 		struct json_object *event = json_object_array_get_idx(events, i);
 		const char *name = json_get_string(event, "name") ?: "";
@@ -38,10 +40,8 @@ void sample_types_configure(struct sample_types *types, struct json_object *conf
 	}
 }
 
-static enum ip_place ip_place(const struct sample_types *types, const struct sample *sample)
+static enum ip_place ip_place(struct sample_types *types, const struct sample *sample)
 {
-	const enum ip_place *known;
-
 	/* Such a fault or breakpoint is for the instruction itself. */
 	if (sample->addr - sample->ip < INSTRUCTION_BYTES_MAX)
 		return IP_ELSEWHERE;
@@ -49,11 +49,16 @@ static enum ip_place ip_place(const struct sample_types *types, const struct sam
 		return sample->exact ? IP_AT : IP_ELSEWHERE;
 	if (!(sample->has & HAS(EVENT)))
 		return IP_ELSEWHERE;
-	known = table_get(&types->events, hash_bytes(sample->event->str, sample->event->len));
-	return known ? *known : IP_ELSEWHERE;
+	if (sample->event != types->recent_event) {
+		text_unref(types->recent_event);
+		types->recent_event = text_ref(sample->event);
+		types->recent_place = table_get(&types->events,
+						hash_bytes(sample->event->str, sample->event->len));
+	}
+	return types->recent_place ? *(const enum ip_place *)types->recent_place : IP_ELSEWHERE;
 }
 
-bool sample_ip_made_access(const struct sample_types *types, const struct sample *sample)
+bool sample_ip_made_access(struct sample_types *types, const struct sample *sample)
 {
 	return (sample->has & HAS(IP)) && ip_place(types, sample) == IP_AT;
 }
@@ -81,23 +86,6 @@ static struct typed_function *function_at(struct binary *binary, uint64_t addres
 	return function;
 }
 
-/* The instruction that holds the byte at @address; or NULL if its type is unknown. */
-static struct typed_instruction *instruction_at(struct binary *binary, uint64_t address)
-{
-	void *found = table_get(&binary->typed_instructions, address);
-	struct typed_function *function;
-
-	if (!found) {
-		function = function_at(binary, address);
-		found = function ? spans_find(function->instructions, function->n,
-					      sizeof(*function->instructions), address)
-				 : NULL;
-		found = found ?: binary;
-		table_put(&binary->typed_instructions, address, found);
-	}
-	return found != binary ? found : NULL;
-}
-
 size_t code_access_size(const struct code *code)
 {
 	struct instruction instruction;
@@ -116,75 +104,117 @@ size_t code_access_size(const struct code *code)
 	return 0;
 }
 
-static bool may_be_a_push(const struct sample *sample, struct datum datum)
-{
-	return datum.object->kind == OBJECT_STACK ||
-	       ((sample->has & HAS(MEM)) && streq(mem_describe(sample->mem).op ?: "", "store"));
-}
-
 /* A stub of the PLT and libc's string functions are assembly code, but what they read is known. */
-static const struct typed_access *by_purpose(struct sample_types *types, const struct code *code,
-					     struct datum datum)
+static struct typed_instruction *by_purpose(const struct code *code)
 {
 	const struct text *name = code->function->name;
 	const char *file = code->line ? strrchr(code->line->file->str, '.') : NULL;
+	struct typed_instruction found = { { code->address, code->address + 1 },
+					   .also_pushes = true },
+				 *kept;
 
-	if (datum.object->kind == OBJECT_STACK)
+	if (name && !code->line && name->len > 4 && streq(name->str + name->len - 4, "@plt"))
+		found.type_name = "function *";
+	else if (name && file && streq(file, ".S") && !strstr(name->str, "case") &&
+		 (startswith(name->str, "__str") || startswith(name->str, "__stp")))
+		found.type_name = "char";
+	kept = found.type_name ? store_alloc(code->typed->store, sizeof(*kept)) : NULL;
+	return kept ? memcpy(kept, &found, sizeof(*kept)) : NULL;
+}
+
+/* The instruction at @code or just before it; or NULL if its type is unknown. */
+static struct typed_instruction *instruction_at(const struct code *code, enum ip_place place)
+{
+	const uint64_t address = code->address - (place == IP_AFTER), key = 2 * address + place;
+	struct binary *binary = code->typed;
+	void *found = table_get(&binary->typed_instructions, key);
+	struct typed_instruction *at;
+	struct typed_function *function;
+
+	if (found)
+		return found != binary ? found : NULL;
+
+	at = place == IP_AT ? by_purpose(code) : NULL;
+	if (!at && (function = function_at(binary, address)))
+		at = spans_find(function->instructions, function->n, sizeof(*at), address);
+	if (at && (place == IP_AFTER ? at->span.end : at->span.start) != code->address)
+		at = NULL;
+	table_put(&binary->typed_instructions, key, at ?: (void *)binary);
+	return at;
+}
+
+static const struct typed_access *name_instruction(struct type_catalog *catalog,
+						   const struct typed_instruction *at)
+{
+	struct type_route route;
+
+	if (at->type_name)
+		return type_catalog_given(catalog, at->type_name, NULL);
+	if (!route_find(&at->address, at->size, &route))
 		return NULL;
-	if (!code->line && name->len > 4 && streq(name->str + name->len - 4, "@plt"))
-		return type_catalog_given(&types->catalog, "function *", NULL);
-	if (file && streq(file, ".S") && datum.object->dso != code->function->dso &&
-	    (startswith(name->str, "__str") || startswith(name->str, "__stp")))
-		return type_catalog_given(&types->catalog, "char", NULL);
-	return NULL;
+	for (size_t i = 0; at->is_repeated && i < route.n; i++)
+		if (route.steps[i].layout->kind == LAYOUT_RECORD)
+			route.n = i + 1;
+	return type_catalog_access(catalog, &route);
+}
+
+static bool may_be_a_push(const struct typed_instruction *at, const struct sample *sample,
+			  struct datum datum)
+{
+	return at->also_pushes && (datum.object->kind == OBJECT_STACK ||
+				   (at->size && (sample->has & HAS(MEM)) &&
+				    streq(mem_describe(sample->mem).op ?: "", "store")));
 }
 
 static const struct typed_access *by_instruction(struct sample_types *types,
 						 const struct sample *sample,
 						 const struct code *code, struct datum datum)
 {
-	enum ip_place place = code->typed ? ip_place(types, sample) : IP_ELSEWHERE;
-	struct typed_instruction *at;
-	const struct typed_access *known;
-	struct type_route route;
+	const enum ip_place place =
+		code->typed && (sample->has & HAS(ADDR)) ? ip_place(types, sample) : IP_ELSEWHERE;
+	struct typed_instruction *at = place != IP_ELSEWHERE ? instruction_at(code, place) : NULL;
 
-	if (place == IP_ELSEWHERE)
+	if (!at || may_be_a_push(at, sample, datum))
 		return NULL;
-	if (place == IP_AT && code->function->name && (known = by_purpose(types, code, datum)))
-		return known;
-	at = instruction_at(code->typed, code->address - (place == IP_AFTER));
-	if (!at || (place == IP_AFTER ? at->span.end : at->span.start) != code->address ||
-	    (at->also_pushes && may_be_a_push(sample, datum)))
-		return NULL;
-
-	if (!at->access && at->type_name)
-		at->access = type_catalog_given(&types->catalog, at->type_name, NULL);
-	if (!at->access && !at->type_name && route_find(&at->address, at->size, &route)) {
-		for (size_t i = 0; at->is_repeated && i < route.n; i++)
-			if (route.steps[i].layout->kind == LAYOUT_RECORD)
-				route.n = i + 1;
-		at->access = type_catalog_access(&types->catalog, &route);
-	}
+	at->access = at->access ?: name_instruction(&types->catalog, at);
 	/* A breakpoint's address may be that of any member that a wide access covers. */
 	return at->access && (place == IP_AT || at->size <= at->access->size) ? at->access : NULL;
 }
 
-/* A global's address tells more than any instruction, unless the global is only storage. */
+/* All elements of an array have one type, and so one entry in the cache. */
+static const struct global_type *by_address(struct sample_types *types, const struct layout *layout,
+					    uint64_t offset)
+{
+	struct global_type *known;
+	struct type_route route;
+
+	for (; layout->element; layout = layout->element)
+		offset = layout->element->size > 1 ? offset % layout->element->size : 0;
+	known = &types->globals[((uintptr_t)layout + offset) * UINT64_C(0x9e3779b97f4a7c15) >>
+				(64 - GLOBAL_CACHE_BITS)];
+	if (known->layout == layout && known->offset == offset)
+		return known;
+
+	*known = (struct global_type){ layout, offset };
+	if (route_find(&(struct typed_address){ layout, (int64_t)offset, .is_single = true }, 1,
+		       &route)) {
+		known->access = type_catalog_access(&types->catalog, &route);
+		known->is_final = !route.is_storage && route_has_record(&route);
+	}
+	return known;
+}
+
 const struct typed_access *sample_types_find(struct sample_types *types,
 					     const struct sample *sample, const struct code *code,
 					     struct datum datum)
 {
 	const struct layout *layout = datum.has_offset ? object_layout(datum.object) : NULL;
-	const struct typed_address address = { layout, (int64_t)datum.offset, .is_single = true };
-	const struct typed_access *access = NULL;
-	struct type_route route;
-	bool in_global = layout && route_find(&address, 1, &route);
+	const struct global_type *global = layout ? by_address(types, layout, datum.offset) : NULL;
+	const struct typed_access *access =
+		global && global->is_final ? NULL : by_instruction(types, sample, code, datum);
 
-	if ((!in_global || route.is_storage || !route_has_record(&route)) &&
-	    (sample->has & HAS(ADDR)))
-		access = by_instruction(types, sample, code, datum);
-	if (in_global && (!access || !access->member))
-		access = type_catalog_access(&types->catalog, &route);
+	if (global && global->access && (!access || !access->member))
+		access = global->access;
 	if (!access && (sample->has & HAS(DATA_TYPE)))
 		access = type_catalog_given(&types->catalog, sample->data_type->str,
 					    sample->has & HAS(MEMBER) ? sample->member->str : NULL);

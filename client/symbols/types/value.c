@@ -260,6 +260,7 @@ static void join_alike(struct typed_address *own, const struct typed_address *ot
 		own->offset = other->offset;
 	own->is_single &= other->is_single;
 	own->in_array |= other->in_array;
+	own->is_conflict |= other->is_conflict;
 	own->stride = common_stride(own->stride, other->stride);
 	add_stride(own, apart);
 }
@@ -278,7 +279,9 @@ static bool join_unlike(struct typed_address *own, const struct typed_address *o
 
 		if (route_match(&b, step)) {
 			*own = (struct typed_address){ step->layout, (int64_t)step->offset,
-						       .is_single = step->member };
+						       .is_single = step->member,
+						       .is_conflict = step->layout->kind !=
+								      LAYOUT_RECORD };
 			return true;
 		}
 	}

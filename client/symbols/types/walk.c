@@ -103,7 +103,7 @@ static void note_access(struct walker *walker, const struct walk_state *state, s
 
 	chosen = route_choose(address.types, address.n_types, at->memory.size, &route);
 	/* A scalar on the stack is mostly a register that had to make room. */
-	if (chosen && (address.base != BASE_FRAME || route.n > 1))
+	if (chosen && !chosen->is_conflict && (address.base != BASE_FRAME || route.n > 1))
 		found.address = *chosen;
 	else
 		found.type_name = abi_type(&walker->stepper.binary->contents, at, &address);

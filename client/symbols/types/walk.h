@@ -13,7 +13,7 @@ struct typed_instruction {
 	struct span span; /* of its own bytes */
 	struct typed_address address;
 	const char *type_name; /* in place of that, for what the ABI defines; or NULL */
-	uint16_t size; /* of the access */
+	uint16_t size; /* of the access; 0 if unknown */
 	bool is_repeated; /* so the member is unknown */
 	bool also_pushes; /* so it may have been sampled for its access to the stack */
 	const struct typed_access *access; /* for whoever names it */
