@@ -71,8 +71,13 @@ def records(file: bytes) -> Iterator[tuple[int, bytes]]:
 def record_faults(path: pathlib.Path, samples: int) -> int:
     """Has perf record about that many page faults; past 2 million, repeats them to size."""
     real = min(samples, 2_000_000)
+    # A copy that does not lead to python's debug symbols, which may or may not be installed.
+    python = path.with_name("python")
+    if not python.exists():
+        subprocess.run(["objcopy", "-R", ".note.gnu.build-id", "-R", ".gnu_debuglink",
+                        os.path.realpath(sys.executable), python], check=True)
     subprocess.run(["perf", "record", "-q", "-N", "--no-bpf-event", "-e", "page-faults", "-c", "1",
-                    "-d", "--sample-cpu", "-o", str(path), "--", sys.executable, "-S", "-c",
+                    "-d", "--sample-cpu", "-o", str(path), "--", str(python), "-S", "-c",
                     FAULTER, str(real)], check=True)
     if samples > real:
         return repeat(path, path, samples)

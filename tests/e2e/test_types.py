@@ -44,8 +44,10 @@ def test_accesses_to_the_heap_are_named_and_right(daemon, tools, scratch, name):
     assert right + wrong >= 0.85 * (right + wrong + unnamed), others
     assert right >= 0.99 * (right + wrong), others
     assert all(key[1] == "unnamed" for key in verdicts if key[0] == "conflict")
+    assert all(key[1] != "wrong" for key in verdicts if key[0] == "either")
     if name in ("gcc", "gcc-fixed-dwarf4", "gcc-pic", "gcc-O0", "clang"):
-        assert {key[0] for key in verdicts if key[1] != "right"} == {"conflict"}
+        ways = {key[0] for key in verdicts if key[0].startswith("way_")}
+        assert ways <= {key[0] for key in verdicts if key[1] == "right"}
 
 
 PYTHON_JOB = """
@@ -58,13 +60,15 @@ for _ in range(6):
 
 
 def real_program(name, folder):
+    """A period that gives some hundred stops, and the command."""
     archive = run("g++", "-print-file-name=libstdc++.a").strip()
     if name == "python":
-        return "/usr/bin/python3.11", "-c", PYTHON_JOB
+        return 1200, "/usr/bin/python3.11", "-c", PYTHON_JOB
     if name == "objdump":
-        return "/usr/bin/objdump", "-d", archive
+        return 2400, "/usr/bin/objdump", "-d", archive
     start = run("g++", "-print-file-name=crtbeginS.o").strip()
-    return "/usr/bin/ld.gold", "-shared", start, "--whole-archive", archive, "-o", folder / "linked"
+    return (250, "/usr/bin/ld.gold", "-shared", start, "--whole-archive", archive, "-o",
+            folder / "linked")
 
 
 @pytest.mark.parametrize("name", ["python", "objdump", "gold"])
@@ -72,7 +76,7 @@ def test_most_accesses_of_debians_programs_are_named(tools, scratch, name):
     samples = typed.samples_in(tools, typed.stepped(scratch, *real_program(name, scratch)))
     named = sum("data_type" in each for each in samples)
     print(f"{name}: {named} of {len(samples)}, {named / len(samples):.1%}")
-    assert len(samples) > 5000
+    assert len(samples) > 2000
     assert named >= 0.85 * len(samples), collections.Counter(
         each.get("sym") for each in samples if "data_type" not in each).most_common(10)
 

@@ -3,6 +3,8 @@
 import collections
 import re
 
+import pytest
+
 import perfdata as pd
 import rig
 import subject
@@ -75,12 +77,14 @@ def samples_in(tools, path, *args):
     return rig.of_type(rig.parse(tools.dsctl("decode", path, "--symbols", *args).stdout), "sample")
 
 
-def stepped(folder, *command):
+def stepped(folder, period, *command):
     """A recording of the accesses of a command, from stepper.c, without those to its stack."""
+    if reason := rig.cannot_sample():
+        pytest.skip(reason)
     stepper, output = folder / "stepper", folder / "steps"
     if not stepper.exists():
         run("gcc", "-O1", TYPES / "stepper.c", "-lZydis", "-o", stepper)
-    run(stepper, output, *command)
+    run(stepper, output, period, *command)
 
     rows = [line.split() for line in output.read_text().splitlines()]
     records, stack = [], range(0)

@@ -1,12 +1,15 @@
 # SPDX-License-Identifier: MIT
-fuzz_names = ['bts', 'config', 'event', 'pebs', 'reader', 'ring', 'rpc', 'saved', 'where']
+fuzz_names = ['bts', 'config', 'event', 'pebs', 'reader', 'ring', 'rpc', 'saved', 'types',
+  'where']
+fuzz_deps = {'types': analysis}
 fuzz_common = static_library('fuzz_common', 'fuzz.c', dependencies: [proto, machine_trees],
   build_by_default: false)
 
 # Only the build of `./dev fuzz` can link the targets. Any other just tells clang-tidy of them.
 if '-fsanitize=fuzzer-no-link' not in get_option('c_args')
   foreach name : fuzz_names
-    static_library('fuzz_' + name, name + '.c', dependencies: daemon, build_by_default: false)
+    static_library('fuzz_' + name, name + '.c', dependencies: fuzz_deps.get(name, daemon),
+      build_by_default: false)
   endforeach
   subdir_done()
 endif
@@ -20,13 +23,14 @@ endforeach
 
 fuzz_programs = []
 foreach name : fuzz_names
-  fuzz_programs += executable('fuzz_' + name, name + '.c', dependencies: daemon,
+  fuzz_programs += executable('fuzz_' + name, name + '.c',
+    dependencies: fuzz_deps.get(name, daemon),
     link_with: fuzz_common, link_args: ['-fsanitize=fuzzer', name == 'rpc' ? rpc_wraps : []])
 endforeach
 alias_target('fuzzers', fuzz_programs)
 
 foreach name : ['rpc', 'event', 'where', 'config', 'perfdata', 'ring', 'pebs', 'bts', 'dump',
-    'recording', 'saved']
+    'recording', 'saved', 'types']
   test(name, python, args: [files('run.py'), '--short', name], suite: 'fuzz', env: test_env,
     timeout: 300)
 endforeach

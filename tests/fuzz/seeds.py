@@ -8,6 +8,7 @@ import re
 import struct
 import subprocess
 import sys
+import tempfile
 
 SOURCE = pathlib.Path(__file__).resolve().parents[2]
 BUILD = pathlib.Path(os.environ.get("DSD_BUILD", SOURCE / "build-fuzz"))
@@ -214,6 +215,20 @@ def dump():
     yield b"".join(itertools.chain(*zip(part(0, 4, 6), part(1, 4, 7))))
 
 
+def types():
+    """Tiny libraries with DWARF. Between them they have each kind of type, location and jump."""
+    flags = ["-O2", "-g", "-shared", "-nostdlib", "-fno-asynchronous-unwind-tables",
+             "-fno-exceptions", f"-fdebug-prefix-map={SOURCE}=.",
+             "-Wl,-n,--no-warn-rwx-segments,--build-id=none,-z,norelro,--hash-style=gnu"]
+    with tempfile.TemporaryDirectory() as folder:
+        for command in (["gcc", "-xc", "-fPIC"], ["clang", "-xc++", "-fPIC", "-gdwarf-4"],
+                        ["clang", "-xc", "-fPIC", "-fno-omit-frame-pointer"]):
+            subprocess.run([*command, *flags, "tests/fuzz/types_seed.txt", "-o", f"{folder}/seed"],
+                           check=True, cwd=SOURCE)
+            assert os.path.getsize(f"{folder}/seed") <= 8192, "the fuzzer would cut it short"
+            yield pathlib.Path(folder, "seed").read_bytes()
+
+
 def words_in(*patterns):
     """The short strings in the compiled objects of a parser: its keywords."""
     objects = [path for pattern in patterns for path in BUILD.glob(f"*/lib*.a.p/{pattern}.c.o")]
@@ -239,4 +254,5 @@ TARGETS = {
     "dump": ("reader", dump, JSON | RECORD | words_in("decode_ds_dump_read")),
     "recording": ("reader", recording, JSON | RECORD | words_in("file_recording")),
     "saved": ("saved", saved, JSON | SPEC | words_in("session_saved_format")),
+    "types": ("types", types, set()),
 }

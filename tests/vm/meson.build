@@ -17,6 +17,7 @@ vm_tests = {
   'live_wide': ['6.12'],
   'harness': ['6.12'],
   'access': ['6.12'],
+  'types': ['6.12'],
 }
 
 foreach name : vm_programs

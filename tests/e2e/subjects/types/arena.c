@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* A fault opens the arena for one instruction, and the trap after that closes it again. */
-#define _GNU_SOURCE
+#define _GNU_SOURCE 1
 #include "arena.h"
 
 #include <signal.h>

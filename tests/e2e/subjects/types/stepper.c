@@ -1,21 +1,25 @@
 // SPDX-License-Identifier: MIT
 /*
- * stepper OUTPUT COMMAND...: samples the accesses of a program without a PMU. Every so often it
- * stops the command and steps through some instructions. It writes "IP ADDRESS" lines, then
- * /proc/PID/maps.
+ * stepper OUTPUT PERIOD COMMAND...: samples the accesses of a program without a PMU. After each
+ * PERIOD microseconds that the command runs in user mode, it is stepped through some instructions.
+ * The output is "IP ADDRESS" lines, and then /proc/PID/maps.
  */
-#define _GNU_SOURCE
+#define _GNU_SOURCE 1
 #include <Zydis/Zydis.h>
+#include <err.h>
+#include <fcntl.h>
+#include <linux/perf_event.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/ptrace.h>
+#include <sys/syscall.h>
 #include <sys/user.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#define STOPS_MAX 400
-#define STEPS_PER_STOP 200
+#define STOPS_MAX 3000
+#define STEPS_PER_STOP 60
 
 static pid_t child;
 static unsigned long long last_ip;
@@ -26,10 +30,6 @@ static int resume(enum __ptrace_request how)
 	int status;
 
 	ptrace(how, child, 0, 0);
-	if (how == PTRACE_CONT) {
-		usleep(200);
-		kill(child, SIGSTOP);
-	}
 	return waitpid(child, &status, 0) == child && WIFSTOPPED(status) && !(status >> 16);
 }
 
@@ -90,9 +90,23 @@ static void copy_maps(FILE *out)
 		fclose(maps);
 }
 
+/* The signal stops the child, which never gets it. The load on the machine has no part in when. */
+static void stop_every(unsigned long long ns)
+{
+	struct perf_event_attr attr = { .type = PERF_TYPE_SOFTWARE,
+					.size = sizeof(attr),
+					.config = PERF_COUNT_SW_TASK_CLOCK,
+					.sample_period = ns,
+					.exclude_kernel = 1 };
+	int fd = syscall(SYS_perf_event_open, &attr, child, -1, -1, 0);
+
+	if (fd < 0 || fcntl(fd, F_SETOWN, child) < 0 || fcntl(fd, F_SETFL, O_ASYNC) < 0)
+		err(1, "cannot time the command");
+}
+
 int main(int argc, char **argv)
 {
-	FILE *out = argc > 2 ? fopen(argv[1], "we") : NULL;
+	FILE *out = argc > 3 ? fopen(argv[1], "we") : NULL;
 	int running = 1;
 
 	if (!out)
@@ -100,11 +114,12 @@ int main(int argc, char **argv)
 	child = fork();
 	if (!child) {
 		ptrace(PTRACE_TRACEME, 0, 0, 0);
-		execvp(argv[2], argv + 2);
+		execvp(argv[3], argv + 3);
 		_exit(127);
 	}
 	waitpid(child, NULL, 0);
 	ptrace(PTRACE_SETOPTIONS, child, 0, PTRACE_O_TRACEEXIT | PTRACE_O_EXITKILL);
+	stop_every(strtoull(argv[2], NULL, 10) * 1000);
 
 	for (int n = 0; running && n < STOPS_MAX && resume(PTRACE_CONT); n++)
 		for (int step = 0; running && step < STEPS_PER_STOP; step++) {

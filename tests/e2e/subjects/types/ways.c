@@ -72,6 +72,16 @@ struct book {
 	} cache;
 };
 
+struct grid {
+	int width;
+	int before[8], after[8];
+	short cells[4][6];
+};
+
+struct header {
+	long size;
+};
+
 struct book *the_book;
 struct order *the_orders[N];
 __thread struct book *own_book;
@@ -298,6 +308,65 @@ WAY void way_atomic(struct tree *node)
 	__atomic_fetch_add(&node->hits, 1, __ATOMIC_RELAXED);
 }
 
+WAY long way_neighbouring_arrays(const struct grid *grid, int i)
+{
+	return grid->after[i - 1] * 3 + grid->before[i] + grid->cells[i & 3][i % 6];
+}
+
+WAY long way_loop_in_arrays(const struct grid *grid)
+{
+	long sum = 0;
+
+	for (int i = 1; i < grid->width; i++)
+		sum = sum * grid->after[i - 1] + grid->before[i];
+	return sum;
+}
+
+WAY void way_copy(struct order *to, const struct order *from)
+{
+	to->links[0] = from->links[2];
+}
+
+WAY long way_header(const struct customer *customer)
+{
+	const struct header *header = (const struct header *)customer - 1;
+
+	return header->size + customer->id;
+}
+
+WAY long way_payload(const struct header *header)
+{
+	const struct customer *customer = (const void *)(header + 1);
+
+	return header->size + customer->credit;
+}
+
+WAY long way_tagged_pointer(uintptr_t word)
+{
+	const struct order *order = (const void *)(word & ~(uintptr_t)7);
+
+	return order->quantity;
+}
+
+WAY long way_two_cursors(const struct order *first, const struct order *last)
+{
+	long sum = 0;
+
+	for (; first < last; first++, last--)
+		sum += first->id * last->quantity + first[1].id;
+	return sum;
+}
+
+/* The compiler may make one instruction of the two loads. */
+WAY long either(const struct tree *node, const struct customer *customer, long which)
+{
+	if (which) {
+		opaque();
+		return node->key * 7L;
+	}
+	return customer->id * 7L;
+}
+
 /* One instruction reads a member of either type, so it has no right name. */
 WAY long conflict(const struct order *order, const struct customer *customer, long which)
 {
@@ -319,7 +388,6 @@ static void log_order(struct order *order)
 	arena_log((char *)(&order->quantity + 1) + 1, 1, "struct order", "state", 0);
 	LOG("struct order", order, customer);
 	LOG("struct order", order, next);
-	LOG_AS("struct order \\*", order->next, "", 0);
 	for (size_t i = 0; i < 3; i++) {
 		LOG_AS("struct order", order->links[i].next, "links[#].next", i);
 		LOG_AS("struct order", order->links[i].prev, "links[#].prev", i);
@@ -331,8 +399,10 @@ static void log_order(struct order *order)
 
 static struct customer *customer_new(void)
 {
-	struct customer *customer = NEW(struct customer, 1);
+	struct header *header = arena_alloc(sizeof(*header) + sizeof(struct customer), 16);
+	struct customer *customer = (void *)(header + 1);
 
+	LOG("struct header", header, size);
 	*customer = (struct customer){ .name = "abc" };
 	LOG("struct customer", customer, id);
 	LOG("struct customer", customer, region);
@@ -340,6 +410,21 @@ static struct customer *customer_new(void)
 	for (size_t i = 0; i < sizeof(customer->name); i++)
 		LOG_AS("struct customer", customer->name[i], "name[#]", i);
 	return customer;
+}
+
+static struct grid *grid_new(void)
+{
+	struct grid *grid = NEW(struct grid, 1);
+
+	grid->width = 8;
+	LOG("struct grid", grid, width);
+	for (size_t i = 0; i < 8; i++) {
+		LOG_AS("struct grid", grid->before[i], "before[#]", i);
+		LOG_AS("struct grid", grid->after[i], "after[#]", i);
+	}
+	for (size_t i = 0; i < 24; i++)
+		LOG_AS("struct grid", grid->cells[i / 6][i % 6], "cells[*][#]", i % 6);
+	return grid;
 }
 
 static struct tree *tree_new(int low, int high)
@@ -399,6 +484,7 @@ int main(void)
 	struct customer *customer = customer_new();
 	struct tree *tree = tree_new(0, N);
 	point *points = NEW(point, N);
+	struct grid *grid = grid_new();
 	struct shape *shapes[2];
 	long n = n_elements;
 
@@ -421,7 +507,12 @@ int main(void)
 	sink = (long)way_array(orders, n) + way_array_backwards(orders, n) + way_list(orders) +
 	       way_flexible_array(bag) + way_container_of(&orders->links[1]) +
 	       (long)way_scalars(the_book);
+	sink = way_loop_in_arrays(grid) + way_two_cursors(orders, orders + n);
 	for (int i = 0; i < n; i++) {
+		way_copy(&orders[N], &orders[i]);
+		sink = way_neighbouring_arrays(grid, 1 + i % 7) + way_header(customer) +
+		       way_payload((struct header *)customer - 1) +
+		       way_tagged_pointer((uintptr_t)orders | 1) + either(tree, customer, i & 1);
 		way_parameter(&orders[i]);
 		way_atomic(tree);
 		if (i % 3 == 0)

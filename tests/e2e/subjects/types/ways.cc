@@ -7,6 +7,8 @@
 #include <list>
 #include <map>
 #include <memory>
+#include <optional>
+#include <string>
 #include <unordered_map>
 #include <vector>
 
@@ -48,14 +50,16 @@ struct counted {
 	std::atomic<long> references;
 };
 
-class named {
-public:
+class named
+{
+      public:
 	virtual long weight() const = 0;
 	long tag = 1;
 };
 
-class product : public named, public counted {
-public:
+class product : public named, public counted
+{
+      public:
 	long weight() const override;
 	long grams = 2;
 	std::array<int, 6> stock{};
@@ -64,6 +68,16 @@ public:
 template <typename T> struct holder {
 	long version;
 	T *held;
+};
+
+struct shared_base {
+	long common = 1;
+};
+
+struct account : virtual shared_base {
+	long balance = 2;
+	std::string owner = "someone";
+	std::optional<order> pending = order{};
 };
 
 struct ledger {
@@ -188,6 +202,34 @@ WAY long way_lambda(std::vector<order> &orders, size_t i)
 	return add(sink);
 }
 
+WAY long way_virtual_base(const account &each)
+{
+	const shared_base &base = each;
+
+	return each.balance + base.common;
+}
+
+WAY long way_string_and_optional(const account &each)
+{
+	return each.owner.size() + (each.pending ? each.pending->quantity : 0);
+}
+
+WAY void check(long i)
+{
+	if (i == 3)
+		throw i;
+}
+
+WAY long way_exception(const ledger &book, long i)
+{
+	try {
+		check(i);
+	} catch (long) {
+		return book.last->id;
+	}
+	return book.total;
+}
+
 static void log_order(const order *each)
 {
 	LOG("struct shop::order", each, id);
@@ -206,6 +248,19 @@ static product *product_new()
 	LOG_AS("class shop::product", each->references, "references.*", 0);
 	for (size_t i = 0; i < each->stock.size(); i++)
 		LOG_AS("class shop::product", each->stock[i], "stock._M_elems[#]", i);
+	return each;
+}
+
+static account *account_new()
+{
+	account *each = new account;
+
+	arena_log(each, sizeof(void *), "struct shop::account", "_vptr?account", 0);
+	LOG("struct shop::account", each, balance);
+	LOG("struct shop::shared_base", each, common);
+	LOG_AS("struct shop::account", each->owner, "owner.*", 0);
+	LOG_AS("struct shop::account", each->pending, "pending.*", 0);
+	log_order(&*each->pending);
 	return each;
 }
 
@@ -259,6 +314,7 @@ int main()
 	auto *held = new holder<order>{ 1, shared.get() };
 	product *item = product_new();
 	ledger *book = ledger_new();
+	account *client = account_new();
 
 	LOG("struct shop::holder<shop::order>", held, version);
 	LOG("struct shop::holder<shop::order>", held, held);
@@ -288,11 +344,13 @@ int main()
 	sink = (long)way_vector(vector) + way_pointers(pointers) + way_list(list);
 	for (long i = 0; i < N; i++) {
 		way_reference(vector[i]);
+		sink = way_virtual_base(*client) + way_string_and_optional(*client) +
+		       way_exception(*book, i);
 		sink = way_base(item) + way_second_base(item) + way_virtual(*item) +
 		       way_std_array(*item, i) + way_template(held) + way_vector_index(vector, i) +
-		       way_vector_member(*book, i) + way_unique_ptr(*book) + way_shared_ptr(shared) +
-		       way_deque(queue, i) + way_lambda(vector, i) + way_unordered_map(table, i) +
-		       (i % 4 ? 0 : way_map(map, i));
+		       way_vector_member(*book, i) + way_unique_ptr(*book) +
+		       way_shared_ptr(shared) + way_deque(queue, i) + way_lambda(vector, i) +
+		       way_unordered_map(table, i) + (i % 4 ? 0 : way_map(map, i));
 	}
 	arena_trace(0);
 	std::exit(0);
