@@ -122,7 +122,7 @@ static enum level find_line(struct cpu *cpu, uint32_t line, bool store)
 	if (!others || !is_held_by_any(others, line))
 		return in_l3 ? LEVEL_L3 : LEVEL_RAM;
 	if (cpu->running.user && (store || before & MODIFIED))
-		turn_contend(cpu);
+		turn_contend(cpu, others);
 	return before & MODIFIED ? LEVEL_HITM : LEVEL_SHARED;
 }
 

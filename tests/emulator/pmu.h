@@ -297,7 +297,7 @@ void cache_access(struct cpu *cpu, struct access *access, bool store);
 
 /* turns.c */
 void turn_begin(struct cpu *cpu);
-void turn_contend(struct cpu *cpu);
+void turn_contend(struct cpu *cpu, uint32_t others);
 void turn_end(struct cpu *cpu, bool sent_interrupt);
 
 /* cpuid.c */

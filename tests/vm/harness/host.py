@@ -35,7 +35,7 @@ def which(program: str | Path) -> Path:
 def output(*argv: str | Path, cwd: Path | None = None) -> str:
     """Run a set-up command and return what it printed. Its failure is Unavailable."""
     done = subprocess.run([which(argv[0]), *argv[1:]], cwd=cwd, stdin=subprocess.DEVNULL,
-                          capture_output=True, text=True, timeout=1200,
+                          capture_output=True, text=True, timeout=3600,
                           env={**os.environ, "LC_ALL": "C"})
     if done.returncode:
         raise Unavailable(f"`{' '.join(map(str, argv))}` failed: {done.stderr[-2000:].strip()}")

@@ -122,7 +122,8 @@ def run(options: argparse.Namespace) -> int:
     print(f"dev: booting Linux {kernel.release} on {options.cpu}. The PMU is emulated: no figure "
           "is a measurement", file=sys.stderr)
 
-    with contextlib.closing(Guest(kernel, pmu=options.cpu, memory=2048, modules=modules,
+    # With two CPUs, dsd and dsctl would keep a short program's threads on one of them.
+    with contextlib.closing(Guest(kernel, pmu=options.cpu, cpus=4, memory=2048, modules=modules,
                                   programs=["perf", BUILD / "dsd", BUILD / "dsctl"],
                                   files={"/etc/dsd.conf": SOURCE / "systemd/dsd.conf"})) as guest:
         for path in options.copy:
