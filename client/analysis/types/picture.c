@@ -182,9 +182,9 @@ void struct_picture_to_json(struct answer *answer, const struct tally *row,
 		return;
 	}
 	add_uses(&parts, row);
-	for (const struct rivalry *at = rivalries->at; at < rivalries->at + rivalries->n; at++)
-		if (at->type == type)
-			struct_parts_rival(&parts, at->offset, at->other);
+	for (size_t i = 0; i < rivalries->n; i++)
+		if (rivalries->at[i].type == type)
+			struct_parts_rival(&parts, rivalries->at[i].offset, rivalries->at[i].other);
 
 	if (struct_hot_lines(&parts))
 		json_set_uint(json, "hot_lines", struct_hot_lines(&parts));
