@@ -15,12 +15,13 @@ static inline bool owner_check_sample(struct target *target, const struct sample
 {
 	const struct owner_check *owner_check = &target->owner_check;
 
-	if (unlikely(~sample->has & (HAS(PID) | HAS(TID))))
+	if (unlikely(!(sample->has & HAS(PID))))
 		return false;
 	if (likely(owner_check->recent_pid == sample->pid &&
 		   owner_check->recent_pass == target->pass))
 		return true;
-	return owner_check_admits(target, (uint32_t)sample->pid, (uint32_t)sample->tid);
+	return owner_check_admits(target, (uint32_t)sample->pid,
+				  (uint32_t)(sample->has & HAS(TID) ? sample->tid : sample->pid));
 }
 
 /* Process @pid is new, and inherits the verdict on @parent. */

@@ -10,6 +10,7 @@
 #define IBS_COUNT_OPS BIT(19)
 #define IBS_PERIOD_STEP 16
 #define IBS_OP_PERIOD_MIN 0x90
+#define CODE_PREC_DIST 0x0100 /* from Ice Lake on */
 #define CODE_BRS 0xc4
 #define REGS_XMM (~UINT64_C(0) << 32)
 
@@ -105,6 +106,15 @@ static int choose_precision(struct planner *planner, const struct request *reque
 	if (resolved->needs_precise && (machine->flags & MACHINE_BASIC_PEBS))
 		return request_unsupported(request, err,
 					   "it needs data addresses, and " WHY_BASIC_PEBS);
+	/* The kernel then allows PEBS only to the events in its table. */
+	if ((machine->flags & MACHINE_BASIC_PEBS) && resolved->memory == MEMORY_NONE &&
+	    (resolved->type != pmu->type || resolved->config[0] != CODE_PREC_DIST) &&
+	    !machine->direct)
+		most = 0;
+	if (asked && !most)
+		return request_unsupported(request, err,
+					   "this machine's PEBS takes only memory events and "
+					   "inst_retired.prec_dist; leave the p out");
 	if (resolved->memory == MEMORY_LOAD_LATENCY && (machine->flags & MACHINE_NO_LOAD_LATENCY))
 		return request_unsupported(request, err, "%s passes no load latency on",
 					   machine->flags & MACHINE_HYPERVISOR ? "the hypervisor"
@@ -392,10 +402,8 @@ static int choose_data(struct planner *planner, const struct request *request,
  */
 static void keep_tasks_apart(const struct machine *machine, struct perf_event_attr *attr)
 {
-	if (machine->kernel >= KERNEL(6, 12))
-		attr->sample_type |= PERF_SAMPLE_READ;
-	else
-		attr->context_switch = 1;
+	attr->context_switch = machine->kernel < KERNEL(6, 12);
+	attr->sample_type |= attr->context_switch ? PERF_SAMPLE_STREAM_ID : PERF_SAMPLE_READ;
 }
 
 static int fill_bts(const struct planner *planner, const struct request *request,

@@ -101,7 +101,7 @@ NESTED_FIELDS = {
             "pinned regs source stack",
     "trackers": "attr cgroup counter cpu event group id more tid",
     "tsx": "code raw",
-    "unsampled_ns": "error gap multiplexed paused throttled",
+    "unsampled_ns": "error gap multiplexed paused throttled yielded",
     "view": "fields where",
 }
 METRIC_LABELS = ("version mem_loads mem_stores precise bts kmod capability stage cause reason "

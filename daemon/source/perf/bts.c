@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * Tasks. Before Linux 6.12, a switch between two tasks that inherited the same events leaves them
- * running, so one batch holds the branches of both. Such a batch names no thread. Opening any event
- * on a thread ends its likeness to the others, so that this happens to each only for a moment.
+ * running, so one batch holds the branches of both. One event that is not inherited prevents that
+ * for a thread's own children. Among theirs, such a batch names no thread. Opening any event on a
+ * thread ends its likeness to the others, so that this happens to each only for a moment.
  *
  * Whole CPUs. Each branch that the daemon and its clients pass on costs them a hundred, which would
  * be traced in turn. The kernel cannot leave a task out. So the daemon stops the trace of its own
@@ -23,34 +24,54 @@
 
 void bts_shared_done(struct bts_shared *shared)
 {
+	while (shared->n_fds)
+		close(shared->fds[--shared->n_fds]);
+	free(shared->fds);
 	free(shared->readers);
 	table_done(&shared->parted);
 }
 
-static void bts_part(struct bts_shared *shared, const struct bts_trace *trace, uint64_t ids)
+static int open_difference(uint32_t tid, bool through_aux)
 {
 	/* Each kind of PMU has its own set of a task's events, and intel_bts is of software's. */
 	const struct perf_event_attr attr = {
-		.type = trace->through_aux ? PERF_TYPE_SOFTWARE : PERF_TYPE_HARDWARE,
-		.config = trace->through_aux ? PERF_COUNT_SW_DUMMY : PERF_COUNT_HW_CPU_CYCLES,
+		.type = through_aux ? PERF_TYPE_SOFTWARE : PERF_TYPE_HARDWARE,
+		.config = through_aux ? PERF_COUNT_SW_DUMMY : PERF_COUNT_HW_CPU_CYCLES,
 		.size = sizeof(attr),
 		.disabled = 1,
 		.exclude_kernel = 1,
 	};
+
+	return perf_event_open(&attr, (pid_t)tid, -1, -1, 0);
+}
+
+bool bts_part_children(struct bts_shared *shared, uint32_t tid, bool through_aux)
+{
+	const int fd = array_grow(&shared->fds, shared->n_fds) ?: open_difference(tid, through_aux);
+
+	if (fd >= 0)
+		shared->fds[shared->n_fds++] = fd;
+	return fd >= 0;
+}
+
+static void bts_part(struct bts_shared *shared, const struct bts_trace *trace, uint64_t ids)
+{
 	CLEANUP(closep) int fd = -1;
 
 	if (!table_get(&shared->parted, ids) && table_put(&shared->parted, ids, shared) == 0)
-		fd = perf_event_open(&attr, (pid_t)(ids >> 32), -1, -1, 0);
+		fd = open_difference((uint32_t)(ids >> 32), trace->through_aux);
 }
 
-void bts_take_switch(struct bts_shared *shared, struct bts_trace *trace, uint64_t ids, bool out)
+void bts_take_switch(struct bts_shared *shared, struct bts_trace *trace, uint64_t ids,
+		     uint64_t stream_id, bool out)
 {
-	if (!out && trace->left && trace->left != ids) {
+	if (!out && trace->left && trace->left != ids && trace->stream_id == stream_id) {
 		trace->mixed |= HAS(TID) | ((uint32_t)ids != (uint32_t)trace->left ? HAS(PID) : 0);
 		bts_part(shared, trace, trace->left);
 		bts_part(shared, trace, ids);
 	}
 	trace->left = out ? ids : 0;
+	trace->stream_id = stream_id;
 }
 
 void bts_take_batch(struct bts_trace *trace, uint64_t key)

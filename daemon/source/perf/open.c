@@ -14,7 +14,7 @@
 
 #define RING_SIZE_MIN (16 * KIB) /* that a default is halved to */
 #define BTS_DATA_SIZE (64 * KIB) /* beside an AUX area */
-#define UNEXPECTED_FIELDS (PERF_SAMPLE_ID | PERF_SAMPLE_STREAM_ID | PERF_SAMPLE_CPU)
+#define UNEXPECTED_FIELDS (PERF_SAMPLE_ID | PERF_SAMPLE_CPU)
 
 struct perf_event_attr perf_dummy_attr(bool perf_clock)
 {
@@ -166,6 +166,8 @@ static int perf_lay_out_rings(struct perf_sampler *perf)
 					  .cpu = cpu,
 					  .index = (uint32_t)sampler->n_readers,
 					  .bts = event->output != OUTPUT_SAMPLES,
+					  .has_stream_id =
+						  event->attr.sample_type & PERF_SAMPLE_STREAM_ID,
 					  .trace = { machine_cpu_is_atom(perf->host->machine, cpu),
 						     event->output == OUTPUT_BTS_AUX } },
 				.anchor = -1,
@@ -504,6 +506,11 @@ int perf_attach(struct sampler *sampler, uint32_t tid, struct error *err)
 	perf->n_before_attach = perf->n_counters;
 	cpuset_for_each(cpu, &sampler->cpus)
 		r = r ?: perf_open_cpu(perf, (int32_t)tid, cpu, err);
+	for (const struct plan_event *event = sampler->plan->events;
+	     r == 0 && event < sampler->plan->events + sampler->plan->n_events; event++)
+		if (event->attr.context_switch)
+			sampler->cost.descriptors += bts_part_children(
+				&perf->shared.bts, tid, event->output == OUTPUT_BTS_AUX);
 	/* Only the process that is held waits for an exec. */
 	perf->on_exec = false;
 	return r;

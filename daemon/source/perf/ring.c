@@ -2,7 +2,8 @@
 /*
  * Records are whole words, so a single word never lies across the ring's end. Every event here has
  * IDENTIFIER, TID and TIME, and neither ID, STREAM_ID nor CPU: a sample begins with the event's id,
- * and any other record ends with the task, the time and the id.
+ * and any other record ends with the task, the time and the id. Only BTS on older kernels adds
+ * STREAM_ID, which comes before that id.
  *
  * Some kernels, 6.12 among them but not 6.1, fill in one sample for all the software events that
  * a fault or a task switch overflows. Each then bears the id and the time of the first, which may
@@ -51,9 +52,10 @@ static inline uint64_t ring_peek(struct ring *ring)
 		return READER_EMPTY;
 
 	words = header->size / 8;
-	time_word = likely(header->type == PERF_RECORD_SAMPLE) ? shared->time_word : words - 2;
+	time_word = likely(header->type == PERF_RECORD_SAMPLE) ? shared->time_word
+							       : words - 2 - ring->has_stream_id;
 	if (unlikely(header->size % 8 || header->size > ring->head - ring->tail ||
-		     words <= TRAILER_WORDS || time_word >= words))
+		     words <= TRAILER_WORDS + (size_t)ring->has_stream_id || time_word >= words))
 		return ring_break(ring, "a record of impossible size");
 
 	__builtin_prefetch(ring->data + ((ring->tail + 512) & (ring->size - 1)));
@@ -227,7 +229,7 @@ static inline const struct ring_event *ring_event(struct ring *ring, uint64_t id
 static int ring_take_other(struct ring *ring, const struct perf_event_header *header)
 {
 	const uint64_t *words = (const void *)header, *body = words + 1;
-	const uint64_t *trailer = words + header->size / 8 - TRAILER_WORDS;
+	const uint64_t *trailer = words + header->size / 8 - TRAILER_WORDS - ring->has_stream_id;
 	const struct ring_event *event;
 	struct record record;
 	int r;
@@ -247,8 +249,9 @@ static int ring_take_other(struct ring *ring, const struct perf_event_header *he
 		ring_take_throttle(ring, header->type == PERF_RECORD_THROTTLE);
 		return 0;
 	case PERF_RECORD_SWITCH:
-		bts_take_switch(&ring->shared->bts, &ring->trace, trailer[0],
-				header->misc & PERF_RECORD_MISC_SWITCH_OUT);
+		if (ring->has_stream_id)
+			bts_take_switch(&ring->shared->bts, &ring->trace, trailer[0], trailer[2],
+					header->misc & PERF_RECORD_MISC_SWITCH_OUT);
 		return 0;
 	case PERF_RECORD_AUX:
 		if (ring->aux)
@@ -258,7 +261,7 @@ static int ring_take_other(struct ring *ring, const struct perf_event_header *he
 		break;
 	}
 
-	event = ring_event(ring, trailer[2], trailer[0]);
+	event = ring_event(ring, words[header->size / 8 - 1], trailer[0]);
 	r = event ? perf_decode_change(&event->layout, header, &ring->shared->scratch, &record) : 0;
 	if (r > 0)
 		ring->reader.sink->put(ring->reader.sink, &record);

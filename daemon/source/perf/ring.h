@@ -54,6 +54,7 @@ struct ring {
 	uint64_t lost_in_records, lost_told;
 	uint64_t throttled_since, throttled_ns;
 	bool bts; /* of either route: what the kernel counts as one loss is many branches */
+	bool has_stream_id;
 	bool throttle_told;
 	bool crowded; /* it has been nearly full since its losses were last read */
 	bool overflowed; /* ... and no LOST record has come since */

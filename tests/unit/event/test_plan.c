@@ -228,7 +228,9 @@ static void what_a_trial_has_found_overrules_sysfs(void **state)
 	machine->flags |= MACHINE_BASIC_PEBS;
 	expect_plan("", "1:2/1 addr");
 	expect_refusal("mem-stores", REASON_UNSUPPORTED, "only an instruction and a time");
-	expect_refusal("cycles:pp --regs=ax", REASON_UNSUPPORTED, "leave out --regs");
+	expect_refusal("cycles:pp", REASON_UNSUPPORTED, "takes only memory events");
+	expect_plan("cycles:P,inst_retired.prec_dist:pp", "0:0/1000003 | 4:100/1000003 pp");
+	expect_refusal("r81d0:pp --regs=ax", REASON_UNSUPPORTED, "leave out --regs");
 	expect_plan("mem_inst_retired.all_loads:pp", "4:81d0/100003 pp");
 	expect_notice("mem_inst_retired.all_loads:pp", "no data addresses");
 	use_machine("zen4", NULL);

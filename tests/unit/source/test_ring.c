@@ -102,19 +102,20 @@ static void a_batch_of_two_tasks_names_neither(void **state)
 	const uint64_t first = UINT64_C(5000001) << 32 | 10, second = UINT64_C(5000002) << 32 | 10;
 
 	rig.sampler.per_task = true;
-	rig.ring.trace.through_aux = true;
+	rig.ring.has_stream_id = rig.ring.trace.through_aux = true;
 	rig.ring.aux = (const char *)rig.aux;
 	rig.ring.aux_size = sizeof(rig.aux);
 	rig.aux[0] = rig.aux[1] = 0x1000;
 	for (int swapped = 0; swapped < 3; swapped++) {
 		struct perf_event_header *out = (void *)(rig.map + PAGE + rig.ring.page->data_head);
 
-		PUT(PERF_RECORD_SWITCH, first, 100, ID);
+		PUT(PERF_RECORD_SWITCH, first, 100, 1, ID);
 		out->misc = PERF_RECORD_MISC_SWITCH_OUT;
-		if (swapped != 1)
-			PUT(PERF_RECORD_AUX, 0, BTS_RECORD_SIZE, 0, first, 100, ID);
-		PUT(PERF_RECORD_SWITCH, second, 100, ID);
-		PUT(PERF_RECORD_AUX, 0, BTS_RECORD_SIZE, 0, second, 100, ID);
+		/* In the last round, the first task has taken no branch. */
+		if (swapped == 0)
+			PUT(PERF_RECORD_AUX, 0, BTS_RECORD_SIZE, 0, first, 100, 1, ID);
+		PUT(PERF_RECORD_SWITCH, second, 100, swapped == 1 ? 1 : 2, ID);
+		PUT(PERF_RECORD_AUX, 0, BTS_RECORD_SIZE, 0, second, 100, 2, ID);
 		drain();
 		assert_int_equal(rig.got[rig.n - 1].sample.has & (HAS(PID) | HAS(TID)),
 				 swapped == 1 ? HAS(PID) : HAS(PID) | HAS(TID));
