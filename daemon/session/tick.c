@@ -30,9 +30,10 @@ static void tick_broken(struct session *session, const char *message)
 	tick_end(session, "error", message);
 }
 
+/* A waiter may call this as its session is being freed, which must then get no new change. */
 static void tick_suspend(struct session *session, enum session_state state, const char *message)
 {
-	if (!session->suspending.change)
+	if (!session->suspending.change && session->state != STATE_ENDED)
 		change_submit(session,
 			      &(struct change_request){ CHANGE_SUSPEND, .state = state,
 							.message = message, .by_tick = true },
@@ -73,7 +74,7 @@ static void tick_balance(struct session *session)
 	list_for_each(struct watch, watch, &session->watches, in_session)
 		if (!balance_holds(&watch->watcher.balance) && !session->ending)
 			tick_broken(session,
-				    "the books of a stream do not balance; please report this");
+				    "the counts of a stream do not add up; please report this");
 }
 
 static void tick_replay(struct session *session)

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* A session's states, and changes that are under way while other things happen. */
 #include "script.h"
+#include "session/private.h"
 #include "session/session.h"
 
 static const char *state_of(struct json_object *status)
@@ -164,6 +165,26 @@ static void max_rate_raises_the_period_and_lowers_it_once_the_burst_is_paid(void
 	assert_contains(json_object_to_json_string(config), "\"period\": 1000 ");
 }
 
+static void a_stop_drops_a_rise_of_the_period_that_waits_for_its_turn(void **state)
+{
+	struct client *root = client_new(LEVEL_ROOT, 0), *slow = client_new(LEVEL_ROOT, 0);
+
+	client_call(root, "start", CYCLES ",'max_rate':100");
+	script.open_steps = 3000;
+	client_send(slow, "start", "'name':'t','event':'mem-loads'");
+	script_run(10 * NS_PER_MS);
+	for (int i = 0; i < 1000; i++)
+		script_sample(1, 0);
+	script_run(2 * NS_PER_S);
+	assert_non_null(
+		list_first(&script.sessions.all, struct session, in_sessions)->reopening.change);
+
+	client_call(root, "stop", "'name':'s'");
+	assert_true(json_has(client_read(slow), "result"));
+	assert_int_equal(json_length(list(root)), 1);
+	assert_true(list_empty(&script.sessions.changes));
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -179,6 +200,9 @@ int main(void)
 			script_end),
 		cmocka_unit_test_setup_teardown(
 			requests_for_one_session_take_turns_and_all_get_an_answer, script_begin,
+			script_end),
+		cmocka_unit_test_setup_teardown(
+			a_stop_drops_a_rise_of_the_period_that_waits_for_its_turn, script_begin,
 			script_end),
 		cmocka_unit_test_setup_teardown(a_shutdown_cuts_a_start_short, script_begin,
 						script_end),
