@@ -60,7 +60,7 @@ lint_modules() {
 	local folders
 
 	mapfile -t folders < <(module_folders)
-	kernels_fetch && harness modules "${folders[@]}"
+	kernels_fetch && harness modules "${folders[@]}" && harness modules --kernel newest kmod
 }
 
 # The largest files go first, so that the cores finish together. A clean file prints nothing.

@@ -307,7 +307,7 @@ class TestSettings:
         assert icelake.ips().total() == counts["pebs"] - counts["pebs_dropped"]
 
     def test_late_bts_drops_what_does_not_fit(self, icelake):
-        icelake.record("-d -c 1 -e branches:u", "loop 3000")
+        icelake.record("-m 4M -d -c 1 -e branches:u", "loop 3000")
         assert icelake.ips()[icelake.at["loop_jump"]] == 2999
         with icelake.pmu.settings(late_pmi=1000):
             icelake.record("-d -c 1 -e branches:u", "loop 3000")
