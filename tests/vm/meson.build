@@ -14,6 +14,7 @@ vm_tests = {
   'kmod': both_kernels,
   'module': both_kernels,
   'live': both_kernels,
+  'remaps': ['6.1'],
   'live_wide': ['6.12'],
   'harness': ['6.12'],
   'access': ['6.12'],
