@@ -43,6 +43,7 @@ _dsctl_value() {
 	--fields) _dsctl_offer "$stem" < <("$dsctl" help fields | sed 1d) ;;
 	-p | --pid) _dsctl_offer "$stem" < <(cd /proc && printf '%s\n' [0-9]*) ;;
 	--source) _dsctl_offer < <(printf '%s\n' auto kmod perf) ;;
+	--call-graph) _dsctl_offer < <(printf '%s\n' fp dwarf) ;;
 	--heap) _dsctl_offer < <(printf '%s\n' yes no) ;;
 	--weight) _dsctl_offer < <(printf '%s\n' samples period latency) ;;
 	esac

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* Samples by function and by line, with their callers. */
-#include "analysis/tally.h"
+#include "analysis/paths.h"
 
 #define ROUTE_BITS 12
 
@@ -18,25 +18,14 @@ struct route {
 struct code_state {
 	struct tallies tallies;
 	struct route routes[BIT(ROUTE_BITS)]; /* a cache */
+	struct paths paths;
 	bool has_stacks;
 };
 
 static void code_done(void *state)
 {
 	tallies_done(&((struct code_state *)state)->tallies);
-}
-
-static const struct code *hit_caller(const struct hit *hit)
-{
-	struct sample shallow = *hit->sample;
-	const struct code *const *frames;
-	size_t n;
-
-	/* Two frames are enough, unless kernel_stack replaces an unknown number of them. */
-	if ((shallow.has & (HAS(STACK) | HAS(KERNEL_STACK))) == HAS(STACK))
-		shallow.stack.n = MIN(shallow.stack.n, 2);
-	frames = symbols_sample_stack(hit->symbols, hit->process, &shallow, &n);
-	return n > 1 ? frames[1] : NULL;
+	paths_done(&((struct code_state *)state)->paths);
 }
 
 /* Looks up the tallies of @route, which has its keys, and counts @hit in them. */
@@ -81,16 +70,20 @@ static void route_settle(struct route *route, struct tallies *tallies)
 static int code_take(void *state, const struct hit *hit)
 {
 	struct code_state *own = state;
-	const struct code *code, *caller = NULL;
+	const struct code *code, *caller = NULL, *const *frames = NULL;
+	size_t depth = 0;
 	struct route *route;
 	uint64_t hash;
 
 	if (hit->is_branch)
 		return 0;
 	code = hit_code(hit);
+	if (unlikely(!code->function->name) && (hit->sample->has & HAS(OFFSET)))
+		code = symbols_by_offset(hit->symbols, code, hit->sample->offset);
 	if (hit->sample->has & (HAS(STACK) | HAS(KERNEL_STACK))) {
 		own->has_stacks = true;
-		caller = hit_caller(hit);
+		frames = symbols_sample_stack(hit->symbols, hit->process, hit->sample, &depth);
+		caller = depth > 1 ? frames[1] : NULL;
 	}
 
 	hash = (uintptr_t)code + 3 * (uintptr_t)caller + 5 * (uintptr_t)hit->thread +
@@ -110,7 +103,9 @@ static int code_take(void *state, const struct hit *hit)
 	}
 	for (size_t i = 0; hit_is_timed(hit) && i < ARRAY_SIZE(route->rows); i++)
 		tally_time(&own->tallies, route->rows[i], hit);
-	return tallies_result(&own->tallies);
+	return tallies_result(&own->tallies)
+		       ?: frames ? paths_add(&own->paths, hit, route->rows[0], frames, depth)
+				 : 0;
 }
 
 static void describe_row(struct answer *answer, const struct tally *row, struct json_object *json)
@@ -125,6 +120,22 @@ static void describe_row(struct answer *answer, const struct tally *row, struct 
 	tally_list_threads(answer, row, json);
 }
 
+static void add_paths(const struct code_state *own, struct answer *answer)
+{
+	struct json_object *rows = json_get(answer->json, "functions", json_type_array);
+
+	for (size_t i = 0; i < json_length(rows); i++) {
+		struct json_object *row = json_object_array_get_idx(rows, i);
+
+		paths_list(&own->paths, answer, json_object_get_userdata(row), row);
+	}
+	if (own->paths.unlisted && rows)
+		limit_add(answer->limits, "partial",
+			  "There are too many different stacks to keep, so %" PRIu64
+			  " samples are missing from the hottest paths.",
+			  own->paths.unlisted);
+}
+
 static void code_answer(void *state, struct answer *answer)
 {
 	static const struct event_rows functions = { "functions", FACET_FUNCTION, FACET_EVENT,
@@ -136,7 +147,13 @@ static void code_answer(void *state, struct answer *answer)
 
 	for (size_t i = 0; i < ARRAY_SIZE(own->routes); i++)
 		route_settle(&own->routes[i], &own->tallies);
-	first = tallies_answer(&own->tallies, answer, answer->query->by_line ? &lines : &functions);
+	if (answer->query->inclusive && own->has_stacks) {
+		first = paths_answer_inclusive(&own->paths, answer);
+	} else {
+		first = tallies_answer(&own->tallies, answer,
+				       answer->query->by_line ? &lines : &functions);
+		add_paths(own, answer);
+	}
 	answer_used(answer, own->tallies.root.samples, "sampled instruction");
 	if (!first) {
 		buf_puts(&answer->summary,
@@ -146,7 +163,8 @@ static void code_answer(void *state, struct answer *answer)
 	buf_add_code(&answer->summary, first);
 	buf_puts(&answer->summary, " has ");
 	buf_add_share(&answer->summary, first);
-	buf_puts(&answer->summary, ".");
+	buf_puts(&answer->summary,
+		 json_has(first, "self_share") ? ", with all that it calls." : ".");
 	if (startswith(json_get_string(first, "event") ?: "", "page-faults"))
 		buf_puts(&answer->summary, " For where the time goes, sample with -e cpu-clock.");
 	if (!own->has_stacks)

@@ -320,6 +320,8 @@ void code_to_json(const struct code *code, struct json_object *json)
 	function_to_json(code->function, json);
 	if (code->line)
 		json_set_string(json, "line", code->line->text->str);
+	if (code->offset)
+		json_set_hex(json, "offset", code->offset);
 	if (code->n_inlined)
 		json_set_string(json, "inlined", code->inlined[0].function->label->str);
 }

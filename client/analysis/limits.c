@@ -74,7 +74,7 @@ void limits_clear(struct limits *limits)
 	}
 	limits->balance = (struct balance){ 0 };
 	limits->gaps = limits->gap_ns = limits->exits = limits->unsampled_exits = 0;
-	limits->without_tid = 0;
+	limits->without_tid = limits->stacks = limits->cut_stacks = 0;
 	limits->cleared = true;
 }
 
@@ -165,6 +165,10 @@ int limits_count(struct limits *limits, const struct hit *hit)
 	limits->balance.produced++;
 	limits->balance.delivered++;
 	limits->without_tid += hit->thread->tid == NO_TID;
+	if (hit->sample->has & (HAS(STACK) | HAS(STACK_CUT))) {
+		limits->stacks++;
+		limits->cut_stacks += (hit->sample->has & HAS(STACK_CUT)) && hit->sample->stack_cut;
+	}
 	if (hit->thread == limits->recent)
 		return 0;
 	limits->recent = hit->thread;
@@ -338,6 +342,25 @@ static void tell_weights(const struct telling *telling)
 			  unweighed);
 }
 
+static void tell_stacks(const struct limits *limits, struct json_object *list)
+{
+	struct json_object *request = json_get(limits->header, "request", json_type_object);
+	const bool dumps = startswith(json_get_string(request, "call_graph") ?: "", "dwarf");
+
+	if (limits->cut_stacks)
+		limit_add(list, "stack-cut",
+			  "%" PRIu64 " of %" PRIu64
+			  " stacks (%.3g%%) are cut short, so outer callers count too little. %s",
+			  limits->cut_stacks, limits->stacks,
+			  100.0 * (double)limits->cut_stacks / (double)limits->stacks,
+			  limits_from_perf(limits) ? "Whole stacks need --call-graph dwarf, a copy "
+						     "that is deep enough, and the programs."
+			  : dumps ? "Only a session's owner gets callers; for deep stacks try "
+				    "--call-graph dwarf,64K."
+				  : "Frame pointers end at code that keeps none; for your own "
+				    "processes try --call-graph dwarf.");
+}
+
 static void tell_source(const struct limits *limits, struct json_object *list)
 {
 	const char *cpu =
@@ -367,6 +390,7 @@ void limits_to_json(const struct limits *limits, const struct identities *identi
 	}
 	tell_sparse(&telling, filtered);
 	tell_weights(&telling);
+	tell_stacks(limits, list);
 	if (limits->without_tid)
 		limit_add(list, "partial",
 			  "%" PRIu64

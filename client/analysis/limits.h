@@ -29,6 +29,7 @@ struct limits {
 	struct table sampled; /* the living threads that have a sample, by tid */
 	const struct known_thread *recent;
 	uint64_t exits, unsampled_exits;
+	uint64_t stacks, cut_stacks;
 	uint64_t without_tid; /* samples that have a pid only */
 	struct json_object *notices; /* the keys are the sentences */
 	struct json_object *header, *end;

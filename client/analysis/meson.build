@@ -16,6 +16,7 @@ analysis_sources = files(
   'mem.c',
   'page_uses.c',
   'pages.c',
+  'paths.c',
   'report.c',
   'sharing.c',
   'source.c',

@@ -42,6 +42,7 @@ struct report_query {
 	size_t details; /* likewise, for each list within a row */
 	bool for_diff; /* adds the variances of the rows, and how much the input lacks */
 	bool by_line; /* code: a row for each line, and not for each function */
+	bool inclusive; /* code: a function also counts for all that it calls */
 	struct row_stream *stream; /* takes the lists that may be too long to hold; or NULL */
 	struct unnamed *unnamed; /* the caller's own count, to be told instead; or NULL */
 	bool filtered; /* the caller applies a filter that the stream does not tell of */

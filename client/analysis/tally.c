@@ -123,7 +123,7 @@ struct tally *tally_site(struct tallies *tallies, struct tally *parent, enum fac
 			 const struct code *code, const struct hit *hit)
 {
 	struct tally *site = tally_count(tallies, parent, facet, (uintptr_t)code->function,
-					 (uintptr_t)code->line, hit);
+					 (uintptr_t)code->line ?: code->offset, hit);
 
 	site->code = site->code ?: code;
 	return site;
@@ -205,6 +205,7 @@ static const char *tally_name(const struct tally *tally)
 	case FACET_TYPE:
 		return ((const struct data_type *)tally_key(tally))->name->str;
 	case FACET_FUNCTION:
+	case FACET_INCLUSIVE:
 	case FACET_SITE:
 		return ((const struct function *)tally_key(tally))->label->str;
 	case FACET_EDGE:

@@ -20,6 +20,7 @@ enum facet {
 	FACET_UNTYPED, /* see types/types.c */
 	FACET_THREAD, /* struct known_thread */
 	FACET_FUNCTION, /* struct function */
+	FACET_INCLUSIVE, /* the same, anywhere on the stack */
 	FACET_SITE, /* struct function, struct source_line */
 	FACET_CALLER, /* likewise */
 	FACET_NODE, /* its number */
@@ -44,6 +45,10 @@ struct tally {
 			uint64_t address;
 			bool has_address;
 		} end;
+		struct {
+			uint64_t last_path;
+			const struct tally *own; /* its samples as a leaf; or NULL */
+		} inclusive;
 		struct {
 			uint64_t mispredicted, traced; /* branches; the second are from BTS */
 			double judged_weight, mispredicted_weight, timed_weight;

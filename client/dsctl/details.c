@@ -100,6 +100,33 @@ static void draw_list(struct sheet *sheet, const char *name, struct json_object 
 	sheet_table_end(sheet);
 }
 
+static void draw_paths(struct sheet *sheet, struct json_object *paths)
+{
+	sheet_space(sheet);
+	sheet_text(sheet, LINE_PLAIN, "", "hottest paths:");
+	for (size_t i = 0; i < json_length(paths); i++) {
+		struct json_object *path = json_object_array_get_idx(paths, i);
+		struct json_object *stack = json_get(path, "stack", json_type_array);
+		CLEANUP(buf_done) struct buf text = { 0 };
+		const char *last = NULL;
+		char lead[32];
+
+		/* A function that calls itself is shown once. */
+		for (size_t k = 0; k < json_length(stack); k++) {
+			const char *name =
+				json_object_get_string(json_object_array_get_idx(stack, k)) ?: "";
+
+			if (!last || !streq(name, last))
+				buf_printf(&text, "%s%s", last ? " < " : "", name);
+			last = name;
+		}
+		snprintf(lead, sizeof(lead), "%5.1f%%  ", 100 * json_get_cost(path));
+		sheet->failed |= text.failed;
+		sheet_text(sheet, LINE_PLAIN, lead, "%s%s", buf_string(&text),
+			   json_has(path, "stack_cut") ? " < (cut)" : "");
+	}
+}
+
 static void draw_part(struct sheet *sheet, struct json_object *json)
 {
 	sheet_space(sheet);
@@ -110,6 +137,8 @@ static void draw_part(struct sheet *sheet, struct json_object *json)
 		snprintf(lead, sizeof(lead), "%s: ", key);
 		if (streq(key, "layout"))
 			draw_struct(sheet, json);
+		else if (streq(key, "paths"))
+			draw_paths(sheet, value);
 		else if (streq(key, "proposal"))
 			continue;
 		else if (json_object_is_type(value, json_type_object))

@@ -19,6 +19,7 @@ struct printer {
 	struct output *output, *dump;
 	struct pollfd hangup; /* of the output's reader, which an idle stream would not notice */
 	struct stream stream;
+	struct sink frames;
 	bool announces; /* the input is no stream of ours, so its tasks must be announced */
 };
 
@@ -185,6 +186,11 @@ static NOINLINE int printer_take_control(struct printer *printer, struct record 
 	return stream->out.len >= WRITE_SIZE ? printer_drain(printer, err) : 0;
 }
 
+static void printer_put_frame(struct sink *sink, struct record *record)
+{
+	encode_control(record, &container_of(sink, struct printer, frames)->stream.out);
+}
+
 static int printer_take(struct input_stage *stage, const struct process *process,
 			struct record *record, struct error *err)
 {
@@ -195,6 +201,10 @@ static int printer_take(struct input_stage *stage, const struct process *process
 		return printer_take_control(printer, record, err);
 	if (printer->announces)
 		announcer_sample(&stream->announcer, stage->pipeline->tasks, process);
+	if ((record->sample.has & stream->view.fields & HAS(STACK)) &&
+	    (stage->pipeline->options.names & HAS(SYM)))
+		symbols_describe_stack(stage->pipeline->symbols, process, &record->sample,
+				       &printer->frames);
 	encode_sample(&stream->encoder, record, stream->view.fields, &stream->out);
 	return unlikely(stream->out.len >= WRITE_SIZE) ? printer_drain(printer, err) : 0;
 }
@@ -235,6 +245,7 @@ int print_input(const struct args *args, struct input_options *options, const ch
 			   .take = printer_take,
 			   .take_lines = printer_take_lines,
 			   .poll = printer_poll },
+		.frames = { printer_put_frame },
 		.args = args,
 		.dump_path = ds_dump,
 	};

@@ -60,12 +60,16 @@ int report_run_read_options(struct report_run *run, const struct args *args, enu
 		return error_usage(err, "--by: '%s' is not function or line", by);
 	if (by && kind != REPORT_CODE && kind != REPORT_KIND_COUNT)
 		return error_usage(err, "--by is for the report `code`");
+	if (args->own[OPTION_INCLUSIVE] &&
+	    ((kind != REPORT_CODE && kind != REPORT_KIND_COUNT) || (by && streq(by, "line"))))
+		return error_usage(err, "--inclusive is for the report `code`, by function");
 	run->limited = args->own[OPTION_LIMIT];
 	if (run->limited && parse_uint(args->own[OPTION_LIMIT], "--limit", &rows, err) < 0)
 		return -EUSAGE;
 	run->query = (struct report_query){
 		.rows = rows,
 		.by_line = by && streq(by, "line"),
+		.inclusive = args->own[OPTION_INCLUSIVE],
 		.filtered = args->where,
 	};
 	return sort ? read_sort(sort, kind, &run->query.sort, err) : 0;

@@ -10,6 +10,7 @@ enum {
 	OPTION_SORT,
 	OPTION_LIMIT,
 	OPTION_BY,
+	OPTION_INCLUSIVE,
 	REPORT_RUN_OPTION_COUNT,
 };
 
@@ -19,7 +20,9 @@ enum {
 			  "cost (default), samples, latency, mispredicts or name" }, \
 	[OPTION_LIMIT] = { "limit", 'n', "ROWS", \
 			   "How many rows, or 0 for all; default: a screenful" }, \
-	[OPTION_BY] = { "by", 0, "WHAT", "The rows of code: function (default) or line" }
+	[OPTION_BY] = { "by", 0, "WHAT", "The rows of code: function (default) or line" }, \
+	[OPTION_INCLUSIVE] = { "inclusive", 0, NULL, \
+			       "Count for each function all that it calls; needs -g" }
 /* clang-format on */
 
 /* Start zeroed. */

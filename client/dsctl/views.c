@@ -269,11 +269,15 @@ static void draw_mem(struct sheet *sheet, struct json_object *answer)
 
 static void cells_code(struct sheet *sheet, struct json_object *row)
 {
+	sheet_percent(sheet, row, "self_share");
 	sheet_string(sheet, row, "function");
 	if (json_has(row, "line"))
 		cell_path(sheet, row, "line");
 	else if (json_has(json_first(row, "lines"), "line"))
 		cell_first(sheet, row, "lines", "line");
+	else if (json_has(row, "offset"))
+		sheet_cell(sheet, "%s+%s", short_path(json_get_string(row, "dso")),
+			   json_get_string(row, "offset"));
 	else
 		cell_path(sheet, row, "dso");
 	cell_code(sheet, json_first(row, "callers"));
@@ -282,7 +286,7 @@ static void cells_code(struct sheet *sheet, struct json_object *row)
 static void draw_code(struct sheet *sheet, struct json_object *answer)
 {
 	draw_events(sheet, answer, json_has(answer, "lines") ? "lines" : "functions",
-		    COST_TITLES "~FUNCTION|~WHERE|~CALLED FROM", cells_code);
+		    COST_TITLES ">SELF|~FUNCTION|~WHERE|~CALLED FROM", cells_code);
 }
 
 static uint64_t offset_traffic(struct json_object *offset)

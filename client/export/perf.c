@@ -85,6 +85,7 @@ static struct perf_event_attr perf_describe(const struct perf *perf, const char 
 {
 	struct json_object *events = json_get(perf->config, "events", json_type_array);
 	struct perf_event_attr attr = {
+		.exclude_callchain_user = 1, /* the user frames are not the kernel's work */
 		.type = branches ? PERF_TYPE_HARDWARE : PERF_TYPE_RAW,
 		.config = branches ? PERF_COUNT_HW_BRANCH_INSTRUCTIONS : 0,
 		.sample_period = 1,

@@ -13,6 +13,7 @@
 static const struct input_stage *const stages[] = {
 	&stage_build_ids, /* adds build ids to the mappings of a live stream */
 	&stage_tasks, /* tracks threads and mappings; adds comm, dso and offset */
+	&stage_unwind, /* completes stacks, or cuts them */
 	&stage_symbols, /* names code and data */
 	&stage_heap, /* adds the allocation sites of a command's objects */
 	&stage_filter, /* applies --where, unless the daemon does */
@@ -71,30 +72,41 @@ static void input_put(struct sink *sink, struct record *record)
 		input->failure = stage_pass(&input->head, NULL, record, input->err);
 }
 
-/* The fast path: whether the consumer prints and no stage before it looks at samples. */
-static bool input_passes_through(const struct input *input)
+/* Any session can be given stacks while it runs, so the fast path keeps the tasks up to date. */
+static bool input_tracks_line(struct input *input, const char *line, size_t len)
 {
-	return input->head.next_for_samples->take_lines;
+	struct pipeline *pipeline = &input->pipeline;
+	struct record record;
+
+	if (parser_parse(input->parser, line, len, &record, &(struct error){ 0 }) > 0) {
+		tasks_apply(pipeline->tasks, &record);
+		symbols_observe_files(pipeline->symbols, &record);
+	}
+	return true;
 }
 
 /*
- * Whether the fast path may skip parsing a line. Of the mappings, only code without a build id is
- * changed. A path cannot look like a key, since its quotes are escaped.
+ * Whether the fast path may pass a line on as it is. A sample with a stack ends with a list. Of the
+ * mappings, only code without a build id is changed. A path cannot look like a key, since its
+ * quotes are escaped.
  */
 static bool input_skims_line(struct input *input, const char *line, size_t len)
 {
 	const char *prot;
 
 	if (likely(LINE_IS(line, len, "sample")) || LINE_IS(line, len, "branch")) {
+		if (unlikely(line[len - 2] == ']') && LINE_FIND(line, len, ",\"stack\":["))
+			return false;
 		input->seen.produced++;
 		input->seen.delivered++;
 		return true;
 	}
 	if (!LINE_IS(line, len, "map"))
-		return LINE_IS(line, len, "task");
+		return LINE_IS(line, len, "task") && input_tracks_line(input, line, len);
 	prot = LINE_FIND(line, len - strlen("rwx"), ",\"prot\":\"");
-	return (prot && prot[strlen(",\"prot\":\"rw")] == '-') ||
-	       LINE_FIND(line, len, ",\"build_id\":\"");
+	return ((prot && prot[strlen(",\"prot\":\"rw")] == '-') ||
+		LINE_FIND(line, len, ",\"build_id\":\"")) &&
+	       input_tracks_line(input, line, len);
 }
 
 static void input_put_lines(struct input *input, const char *from, const char *to)
@@ -109,7 +121,7 @@ static void input_put_lines(struct input *input, const char *from, const char *t
 /* Takes one batch of the daemon's lines. Returns as reader_step() does. */
 static int input_step_live(struct input *input, struct error *err)
 {
-	const bool passes_through = input_passes_through(input);
+	const bool passes_through = input->pipeline.passes_through;
 	const char *lines, *unparsed, *newline;
 	struct record record;
 	size_t size;
@@ -309,7 +321,7 @@ static int input_open_file(struct input *input, const char *path, struct error *
 
 static int input_open_live(struct input *input, struct error *err)
 {
-	if (!input_passes_through(input))
+	if (!input->pipeline.passes_through)
 		input->pipeline.options.fields = NULL; /* the stages need whole samples */
 	if (parser_new(&input->parser) < 0)
 		return error_oom(err);

@@ -59,7 +59,10 @@ static int live_begin(struct live *live, const struct input_options *options, st
 			     : dsd_client_record(live->client, buf_string(&text));
 	if (r < 0)
 		return rpc_error(live->client, r, err);
-	r = options->symbols ? read_ahead_new(&live->ahead, live_fd(live), live->held, err) : 0;
+	r = options->symbols || options->spec.stack
+		    ? read_ahead_new(&live->ahead, live_fd(live), live->held,
+				     spec_stack_dump(&options->spec), err)
+		    : 0;
 	return r ?: interrupt_catch(err);
 }
 

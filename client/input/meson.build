@@ -15,5 +15,6 @@ dsctl_sources += files(
   'stages/heap.c',
   'stages/symbols.c',
   'stages/tasks.c',
+  'stages/unwind.c',
   'stages/warnings.c',
 )

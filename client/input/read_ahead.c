@@ -11,6 +11,8 @@
 
 #define READ_BYTES (256 * KIB)
 #define AHEAD_BYTES_MAX (8 * MIB)
+/* Stack dumps would fill that while the first library is being read. */
+#define AHEAD_DUMP_BYTES_MAX (128 * MIB)
 #define MAP_LINE "{\"type\":\"map\""
 
 struct read_ahead {
@@ -20,6 +22,7 @@ struct read_ahead {
 	struct held_files *held;
 	struct parser *parser;
 	struct buf bytes;
+	size_t limit;
 	size_t sent, scanned; /* of those */
 };
 
@@ -73,7 +76,7 @@ static void *relay(void *context)
 	while (open || ahead->sent < ahead->bytes.len) {
 		const size_t waiting = ahead->bytes.len - ahead->sent;
 		struct pollfd fds[] = {
-			{ open && waiting < AHEAD_BYTES_MAX ? ahead->from : -1, POLLIN },
+			{ open && waiting < ahead->limit ? ahead->from : -1, POLLIN },
 			{ ahead->to, waiting ? POLLOUT : 0 },
 		};
 		ssize_t n;
@@ -93,7 +96,8 @@ static void *relay(void *context)
 
 DEFINE_CLEANUP(struct read_ahead, read_ahead_free)
 
-int read_ahead_new(struct read_ahead **ret, int fd, struct held_files *held, struct error *err)
+int read_ahead_new(struct read_ahead **ret, int fd, struct held_files *held, bool dumps,
+		   struct error *err)
 {
 	CLEANUP(read_ahead_freep) struct read_ahead *ahead = malloc(sizeof(*ahead));
 	int pair[2] = { -1, -1 }, r;
@@ -103,7 +107,8 @@ int read_ahead_new(struct read_ahead **ret, int fd, struct held_files *held, str
 		return error_oom(err);
 	*ahead = (struct read_ahead){ .from = fcntl(fd, F_DUPFD_CLOEXEC, 0),
 				      .to = -1,
-				      .held = held };
+				      .held = held,
+				      .limit = dumps ? AHEAD_DUMP_BYTES_MAX : AHEAD_BYTES_MAX };
 	if (ahead->from < 0 || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0 ||
 	    dup3(pair[0], fd, O_CLOEXEC) < 0)
 		r = -errno;

@@ -12,5 +12,6 @@
 struct read_ahead;
 
 /* Takes the socket @fd over, and puts another with the same stream under that number. */
-int read_ahead_new(struct read_ahead **ret, int fd, struct held_files *held, struct error *err);
+int read_ahead_new(struct read_ahead **ret, int fd, struct held_files *held, bool dumps,
+		   struct error *err);
 struct read_ahead *read_ahead_free(struct read_ahead *ahead);

@@ -30,6 +30,7 @@ struct pipeline {
 	struct symbols *symbols;
 	uint64_t names; /* the symbolic fields that a later stage needs in each sample */
 	uint64_t added; /* those that were added to the current sample */
+	bool passes_through; /* the consumer prints, and only stacks need a stage before it */
 	int fault; /* why the source stopped before its own end record: -errno, or 0 */
 };
 
@@ -69,8 +70,8 @@ static inline int stage_pass(struct input_stage *stage, const struct process *pr
 	return stage->take(stage, process, record, err);
 }
 
-extern const struct input_stage stage_build_ids, stage_tasks, stage_symbols, stage_heap,
-	stage_filter, stage_warnings;
+extern const struct input_stage stage_build_ids, stage_tasks, stage_unwind, stage_symbols,
+	stage_heap, stage_filter, stage_warnings;
 
 static inline bool fault_is_truncation(int fault)
 {

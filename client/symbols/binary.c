@@ -118,8 +118,7 @@ static void find_debug(struct binary *binary, const struct wanted *wanted)
 
 static void read_go_table(struct binary *binary)
 {
-	if (!binary->symtab.complete || !binary->info)
-		binary->go = go_table_new(binary->store, &binary->file, binary->path);
+	binary->go = go_table_new(binary->store, &binary->file, binary->path);
 	if (binary->go && !binary->symtab.complete) {
 		go_add_functions(binary->go, &binary->symtab.functions);
 		symbol_list_sort(&binary->symtab.functions);
@@ -144,6 +143,8 @@ struct binary *binary_new(struct store *store, const struct wanted *wanted, stru
 			      "its headers or its symbol table are corrupt; install it again");
 	read_dwarf(binary, wanted);
 	read_go_table(binary);
+	if (section_data(elf_file_section(&binary->file, ".eh_frame", &(GElf_Shdr){ 0 })))
+		binary->cfi = dwarf_getcfi_elf(binary->file.elf);
 
 	elf_file_detach(&binary->file);
 	elf_file_detach(&binary->debug);
@@ -157,6 +158,8 @@ struct binary *binary_free(struct binary *binary)
 		return NULL;
 
 	debuginfo_free(binary->info);
+	dwarf_cfi_end(binary->cfi);
+	table_done(&binary->rules);
 	dwarf_end(binary->dwarf);
 	dwarf_end(binary->shared_dwarf);
 	symtab_done(&binary->symtab);

@@ -37,7 +37,9 @@ struct binary {
 	struct symtab symtab;
 	Dwarf *dwarf, *shared_dwarf;
 	struct debuginfo *info; /* NULL without DWARF */
-	const struct go_table *go; /* of a Go program that lacks symbols or DWARF */
+	const struct go_table *go; /* of a Go program */
+	Dwarf_CFI *cfi; /* .eh_frame; or NULL */
+	struct table rules; /* struct frame_rule by address */
 	struct table codes; /* by address */
 	struct layouts layouts;
 	struct contents contents; /* only with DWARF, and if types are wanted */

@@ -48,6 +48,25 @@ static bool is_program_in_memory(const struct mapping *mapping)
 		(mapping->what->prot & (MAP_PROT_KNOWN | MAP_IS_SHARED)) == MAP_PROT_KNOWN);
 }
 
+bool mapping_is_compiled(const struct mapping *mapping)
+{
+	return may_be_jit(mapping->path->str) && !is_program_in_memory(mapping);
+}
+
+struct binary *symbols_code_file(struct symbols *symbols, const struct process *process,
+				 const struct mapping *mapping, uint64_t *ret_bias)
+{
+	const struct text *path = mapping->path;
+	struct binary *binary = NULL;
+
+	if (may_be_jit(path->str) || path_length(path->str) < path->len)
+		binary = symbols_copied_code(symbols, process, mapping, ret_bias);
+	if (binary || mapping_is_compiled(mapping))
+		return binary;
+	binary = symbols_binary(symbols, process, mapping);
+	return binary && binary_bias(binary, mapping, ret_bias) ? binary : NULL;
+}
+
 static const struct code *compiled_code(struct symbols *symbols, const struct process *process,
 					uint64_t address)
 {
@@ -110,6 +129,20 @@ static const struct code *look_up(struct symbols *symbols, const struct process 
 	return code ?: fallback;
 }
 
+/* A recording's own names come first. But only the file knows types, so it counts if it agrees. */
+static const struct code *look_up_recorded(struct symbols *symbols, const struct process *process,
+					   uint64_t address, bool *lasting)
+{
+	const struct code *recorded = frames_find(symbols, process, address), *own;
+
+	if (recorded && !symbols->store.wants_types)
+		return recorded;
+	own = look_up(symbols, process, address, lasting);
+	return recorded && !(own->typed && own->function->label == recorded->function->label)
+		       ? recorded
+		       : own;
+}
+
 const struct code *symbols_code(struct symbols *symbols, const struct process *process,
 				uint64_t address)
 {
@@ -118,7 +151,7 @@ const struct code *symbols_code(struct symbols *symbols, const struct process *p
 	size_t slot;
 
 	if (is_kernel_address(address))
-		return kernel_code(symbols, address);
+		return frames_find(symbols, NULL, address) ?: kernel_code(symbols, address);
 	if (!process)
 		return &symbols->unknown_code;
 
@@ -127,7 +160,7 @@ const struct code *symbols_code(struct symbols *symbols, const struct process *p
 		   symbols->code_cache[slot].address == address))
 		return symbols->code_cache[slot].code;
 
-	code = look_up(symbols, process, address, &lasting);
+	code = look_up_recorded(symbols, process, address, &lasting);
 	if (lasting) {
 		symbols->code_cache[slot].version = process->version;
 		symbols->code_cache[slot].address = address;
@@ -139,17 +172,6 @@ const struct code *symbols_code(struct symbols *symbols, const struct process *p
 static const struct text *own_text(struct symbols *symbols, const struct text *text)
 {
 	return text_pool_get(&symbols->store.texts, text->str, text->len);
-}
-
-static const struct source_line *given_line(struct store *store, const struct text *text)
-{
-	const char *colon = text ? strrchr(text->str, ':') : NULL;
-
-	if (!colon)
-		return NULL;
-	return store_line(store,
-			  text_pool_get(&store->texts, text->str, (size_t)(colon - text->str)),
-			  (uint32_t)strtoul(colon + 1, NULL, 10));
 }
 
 static void add_given_frames(struct symbols *symbols, struct code *code, struct sample_texts names)
@@ -186,7 +208,7 @@ static const struct code *given_code(struct symbols *symbols, struct given given
 	if (!code || table_put(&symbols->given, key, code) < 0)
 		return placeholder(symbols, given.dso);
 	code->function = function;
-	code->line = given_line(&symbols->store, given.line);
+	code->line = store_line_of(&symbols->store, given.line);
 	if (inlined.n)
 		add_given_frames(symbols, code, inlined);
 	return code;
@@ -268,6 +290,28 @@ bool is_in_system_header(const struct source_line *line)
 	return startswith(file, "/usr/include/") || startswith(file, "/rustc/") ||
 	       strstr(file, "/include/c++/") ||
 	       (startswith(file, "/usr/lib/") && strstr(file, "/include/"));
+}
+
+const struct code *symbols_by_offset(struct symbols *symbols, const struct code *code,
+				     uint64_t offset)
+{
+	const uint64_t words[] = { (uintptr_t)code->function, offset };
+	const struct text *dso = code->function->dso;
+	struct code *exact;
+	uint64_t key;
+
+	if (code->function->label != symbols->unknown_function.label || code->line || !dso ||
+	    dso->str[0] != '/')
+		return code;
+	key = hash_bytes(words, sizeof(words));
+	exact = table_get(&symbols->given, key);
+	if (exact)
+		return exact;
+	exact = store_alloc(&symbols->store, sizeof(*exact));
+	if (!exact || table_put(&symbols->given, key, exact) < 0)
+		return code;
+	*exact = (struct code){ code->function, .offset = offset };
+	return exact;
 }
 
 static const struct code *leave_headers(struct store *store, const struct code *code)

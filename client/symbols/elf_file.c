@@ -255,10 +255,10 @@ bool elf_file_strings_end(const struct elf_file *file)
 
 void elf_file_hide_unused_dwarf(const struct elf_file *file, bool keep_locations)
 {
-	static const char *const unused[] = { ".debug_loc",	".debug_loclists",
-					      ".debug_macro",	".debug_macinfo",
-					      ".debug_frame",	".debug_pubnames",
-					      ".debug_pubtypes" };
+	static const char *const unused[] = {
+		".debug_loc",	  ".debug_loclists", ".debug_macro",
+		".debug_macinfo", ".debug_pubnames", ".debug_pubtypes"
+	};
 	GElf_Shdr header;
 
 	for (size_t i = 0; i < ARRAY_SIZE(unused); i++) {

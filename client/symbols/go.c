@@ -26,7 +26,8 @@ enum {
 /* 32-bit words of a function. Go 1.20 put one more before the last. */
 enum {
 	FUNC_NAME = 1,
-	FUNC_FILES = 5,
+	FUNC_FRAME_SIZES = 4,
+	FUNC_FILES,
 	FUNC_LINES,
 	FUNC_N_TABLES,
 	FUNC_UNIT,
@@ -294,17 +295,38 @@ static void add_inlined(const struct go_table *go, struct bytes function, uint64
 		store_inlined(go->store, code, frames, n);
 }
 
-void go_describe(const struct go_table *go, struct code *code)
+static bool find_function(const struct go_table *go, uint64_t address, uint64_t *ret)
 {
 	uint64_t low = 0, high = go->n_functions;
 
-	if (code->address < function_start(go, low) || code->address >= function_start(go, high))
-		return;
+	if (address < function_start(go, low) || address >= function_start(go, high))
+		return false;
 	while (high - low > 1) {
 		const uint64_t middle = low + (high - low) / 2;
 
-		*(function_start(go, middle) <= code->address ? &low : &high) = middle;
+		*(function_start(go, middle) <= address ? &low : &high) = middle;
 	}
+	*ret = low;
+	return true;
+}
+
+bool go_frame_size(const struct go_table *go, uint64_t address, uint32_t *ret)
+{
+	uint64_t i;
+
+	if (!find_function(go, address, &i))
+		return false;
+	*ret = value_at(go, u32_at(function_at(go, i), FUNC_FRAME_SIZES),
+			address - function_start(go, i));
+	return *ret < BIT(30);
+}
+
+void go_describe(const struct go_table *go, struct code *code)
+{
+	uint64_t low;
+
+	if (!find_function(go, code->address, &low))
+		return;
 	code->line = line_at(go, function_at(go, low), code->address - function_start(go, low));
 	add_inlined(go, function_at(go, low), code->address - function_start(go, low), code);
 }

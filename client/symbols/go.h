@@ -13,3 +13,5 @@ struct go_table *go_table_new(struct store *store, const struct elf_file *file,
 void go_add_functions(const struct go_table *go, struct symbol_list *list);
 /* Sets the line and the inlined frames of code->address, where they are known. */
 void go_describe(const struct go_table *go, struct code *code);
+/* How far sp is below the return address at that instruction. */
+bool go_frame_size(const struct go_table *go, uint64_t address, uint32_t *ret);

@@ -46,6 +46,7 @@ struct symbols {
 	struct table placeholders; /* struct code by dso */
 	struct table files; /* struct object of files and shared memory; see data.c */
 	struct table given; /* what samples carried, by its texts */
+	struct table frames_read, frames_written, frame_functions; /* see frames.c */
 	struct table outside_headers; /* struct code by the one that it is made from */
 	struct table allocations; /* struct object by its site */
 	struct table site_choices; /* by struct code; see site.c */
@@ -127,6 +128,17 @@ bool symbols_open(struct symbols *symbols, const struct process *process,
  */
 struct binary *symbols_copied_code(struct symbols *symbols, const struct process *process,
 				   const struct mapping *mapping, uint64_t *ret_bias);
+
+/* Whether @mapping holds code that was made at run time, or copied there. */
+bool mapping_is_compiled(const struct mapping *mapping);
+/* The binary whose code is in @mapping, mapped or copied, with its bias as above; or NULL. */
+struct binary *symbols_code_file(struct symbols *symbols, const struct process *process,
+				 const struct mapping *mapping, uint64_t *ret_bias);
+
+void frames_observe(struct symbols *symbols, const struct tasks *tasks, struct json_object *json);
+/* What a `frame` record said of that instruction; or NULL. */
+const struct code *frames_find(struct symbols *symbols, const struct process *process,
+			       uint64_t address);
 
 enum {
 	ACCESS_WRITES = 1,

@@ -23,6 +23,7 @@ symbols_sources = files(
   'data.c',
   'debuginfo.c',
   'elf_file.c',
+  'frames.c',
   'go.c',
   'held.c',
   'jit.c',
@@ -52,6 +53,9 @@ symbols_sources = files(
   'types/types.c',
   'types/value.c',
   'types/walk.c',
+  'unwind/rule.c',
+  'unwind/unwind.c',
+  'unwind/walk.c',
 )
 
 symbols = declare_dependency(

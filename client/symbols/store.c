@@ -217,3 +217,14 @@ void *spans_find(const void *array, size_t n, size_t size, uint64_t address)
 			return span_at(array, size, rank - back);
 	return NULL;
 }
+
+const struct source_line *store_line_of(struct store *store, const struct text *text)
+{
+	const char *colon = text ? strrchr(text->str, ':') : NULL;
+
+	if (!colon)
+		return NULL;
+	return store_line(store,
+			  text_pool_get(&store->texts, text->str, (size_t)(colon - text->str)),
+			  (uint32_t)strtoul(colon + 1, NULL, 10));
+}

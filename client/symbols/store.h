@@ -35,6 +35,8 @@ PRINTF(2, 3) const struct text *store_printf(struct store *store, const char *fo
 /* A C++ or Rust symbol as people write it, without parameters; any other as it is. */
 const struct text *store_demangled(struct store *store, const char *symbol);
 const struct source_line *store_line(struct store *store, const struct text *file, uint32_t number);
+/* The same from "file:42". NULL also for NULL. */
+const struct source_line *store_line_of(struct store *store, const struct text *text);
 /* A function of which only the name is known, such as an inlined one. @name may be NULL. */
 const struct function *store_function(struct store *store, const struct text *dso,
 				      const struct text *name);

@@ -85,6 +85,9 @@ struct symbols *symbols_free(struct symbols *symbols)
 	table_done(&symbols->placeholders);
 	table_done(&symbols->files);
 	table_done(&symbols->given);
+	table_done(&symbols->frames_read);
+	table_done(&symbols->frames_written);
+	table_done(&symbols->frame_functions);
 	table_done(&symbols->allocations);
 	table_done(&symbols->site_choices);
 	table_done(&symbols->outside_headers);
@@ -394,6 +397,14 @@ static void observe_header(struct symbols *symbols, struct json_object *header)
 	symbols->has_every_mmap = !replayed;
 }
 
+void symbols_observe_files(struct symbols *symbols, const struct record *record)
+{
+	if (record->type == RECORD_MAP)
+		renew_image(symbols, &record->map);
+	else if (record->type == RECORD_HEADER)
+		observe_header(symbols, record->json);
+}
+
 void symbols_observe(struct symbols *symbols, const struct tasks *tasks,
 		     const struct record *record)
 {
@@ -403,6 +414,8 @@ void symbols_observe(struct symbols *symbols, const struct tasks *tasks,
 		observe_map(symbols, tasks, &record->map);
 	else if (record->type == RECORD_TASK)
 		observe_task(symbols, tasks, &record->task);
+	else if (record->type == RECORD_FRAME)
+		frames_observe(symbols, tasks, record->json);
 	else if (record->type == RECORD_CONFIG)
 		sample_types_configure(&symbols->types, record->json);
 	else if (record->type == RECORD_HEADER)

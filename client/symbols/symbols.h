@@ -55,6 +55,7 @@ struct code {
 	/* In function->start's terms, so as objdump shows it. 0 in a placeholder or a given name.
 	 */
 	uint64_t address;
+	uint64_t offset; /* in its file, only from symbols_by_offset(); else 0 */
 	struct binary *typed; /* its file, if that can tell the types of accesses; else NULL */
 };
 
@@ -122,6 +123,9 @@ DEFINE_CLEANUP(struct symbols, symbols_free)
 void symbols_observe(struct symbols *symbols, const struct tasks *tasks,
 		     const struct record *record);
 
+/* The part of that which is enough for unwinding. */
+void symbols_observe_files(struct symbols *symbols, const struct record *record);
+
 /*
  * Adds the build id to a live stream's record of mapped code, if it lacks one and the very file can
  * still be opened. Returns whether it did. Call it before the record goes anywhere else.
@@ -149,6 +153,10 @@ static inline const struct code *symbols_caller(struct symbols *symbols,
 const struct code *symbols_sample_code(struct symbols *symbols, const struct process *process,
 				       const struct sample *sample);
 
+/* If @code only stands for its file, one that stands for that offset in it; else @code. */
+const struct code *symbols_by_offset(struct symbols *symbols, const struct code *code,
+				     uint64_t offset);
+
 /*
  * @code without the innermost frames that were inlined from system headers, so that an access by
  * std::atomic is at the line that uses it. Where all its lines are in such headers, @code itself.
@@ -163,6 +171,10 @@ const struct code *symbols_outside_headers(struct symbols *symbols, const struct
 const struct code *const *symbols_sample_stack(struct symbols *symbols,
 					       const struct process *process,
 					       const struct sample *sample, size_t *ret_n);
+
+/* Sends a `frame` record for each address of the sample's `stack` that has had none. */
+void symbols_describe_stack(struct symbols *symbols, const struct process *process,
+			    const struct sample *sample, struct sink *sink);
 
 /* The data at @address. @process may be NULL. */
 struct datum symbols_data(struct symbols *symbols, const struct process *process, uint64_t address);

@@ -37,6 +37,9 @@ int policy_check_spec(const struct config *config, const struct peer *peer, cons
 				   "sample a command or your own processes with -p", err);
 	if (spec->phys)
 		return needs_root("--phys shows physical addresses", "leave it out", err);
+	if (spec_is_wide(spec) && spec_stack_dump(spec))
+		return needs_root("--call-graph dwarf would copy the stacks of other users here",
+				  "use --call-graph fp, or sample your own processes", err);
 	if (spec_is_wide(spec) && spec->regs)
 		return needs_root("--regs would show the registers of other users here",
 				  "leave it out, or sample your own processes", err);

@@ -84,7 +84,7 @@ static void pack_field(struct buf *out, enum field_kind kind, const union packed
 
 static void pack_sample(struct buf *out, const struct sample *sample, struct text_pool *names)
 {
-	const uint64_t has = sample->has & ~fields_with(BY_TASKS | BY_SYMBOLS);
+	const uint64_t has = sample->has & ~fields_with(BY_TASKS | BY_SYMBOLS | NEVER_KEPT);
 
 	pack_word(out, has);
 	for (uint64_t left = has; left; left &= left - 1) {

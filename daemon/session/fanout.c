@@ -134,6 +134,9 @@ void fanout_put(struct session *session, struct record *record)
 	/* A recording that is replayed has these. Each watcher gets its own instead. */
 	if (record->type == RECORD_HEADER || record->type == RECORD_END)
 		return;
+	/* These may name the kernel's code, which not every watcher may see. */
+	if (record->type == RECORD_FRAME)
+		return;
 	if (record->type == RECORD_CONFIG)
 		fanout_keep_config(session, record);
 	if (record->type == RECORD_LOST)

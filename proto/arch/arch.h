@@ -10,12 +10,36 @@
 #define KERNEL_START BIT(63)
 /* No process has addresses from here on, even with five levels of page tables. */
 #define USER_END BIT(56)
+/* Nor from here on, unless it asks for them by address. */
+#define USER_USUAL_END BIT(47)
 
 /* Registers, in perf's numbering. An XMM register takes two numbers. */
+#define REG_BX 1
 #define REG_BP 6
 #define REG_SP 7
 #define REG_IP 8
 #define REG_XMM0 32
+
+/* Those that unwinding follows. The loader keeps its frame's address in bx. */
+#define UNWIND_REGS (BIT(REG_BX) | BIT(REG_BP) | BIT(REG_SP) | BIT(REG_IP))
+
+/* The same in DWARF's numbering. */
+struct dwarf_regs {
+	uint8_t bx, bp, sp, ip;
+};
+
+static inline const struct dwarf_regs *arch_dwarf_regs(size_t word)
+{
+	static const struct dwarf_regs wide = { 3, 6, 7, 16 }, narrow = { 3, 5, 4, 8 };
+
+	return word == sizeof(uint64_t) ? &wide : &narrow;
+}
+
+/* Whether an ELF file is for x86-64 or i386. */
+static inline bool arch_runs_elf(unsigned int machine, size_t word)
+{
+	return machine == (word == sizeof(uint64_t) ? 62 : 3);
+}
 
 /* Those of a system call's result and first arguments: ax, dx, si, di and r10. */
 #define SYSCALL_REGS (BIT(0) | BIT(3) | BIT(4) | BIT(5) | BIT(18))

@@ -1,5 +1,6 @@
 # SPDX-License-Identifier: MIT
 proto_sources += files(
+  'base64.c',
   'buf.c',
   'check.c',
   'cpuset.c',

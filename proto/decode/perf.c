@@ -7,6 +7,7 @@
 #include "decode/perf.h"
 
 #define BRANCH_SAMPLE_COUNTERS BIT(19) /* Linux 6.8 */
+#define CONTEXT_USER_DEFERRED ((uint64_t)-640) /* Linux 6.19 */
 #define BTS_PREDICTED BIT(4)
 #define CODE_ATOM_STORES 0x06d0
 #define MEM_OP_MASK UINT64_C(0x1f)
@@ -160,10 +161,10 @@ static int sample_read_counts(struct sample *sample, const struct perf_layout *l
  * The kernel unwinds from the interrupt, which comes some instructions after a precise sample and
  * may find the CPU in the kernel by then. So such a stack is made to begin at the sample's own ip.
  */
-static int sample_read_stack(struct sample *sample, struct word_cursor *cursor, struct buf *room,
-			     bool precise)
+static int sample_read_stack(struct sample *sample, struct word_cursor *cursor,
+			     struct perf_scratch *scratch, bool precise)
 {
-	const uint64_t depth = cursor_word(cursor);
+	uint64_t depth = cursor_word(cursor);
 	const uint64_t *frames = cursor_array(cursor, depth, 1);
 	const bool rebase = precise && (sample->has & HAS(IP)) &&
 			    (sample->mode == MODE_USER || sample->mode == MODE_KERNEL);
@@ -173,7 +174,15 @@ static int sample_read_stack(struct sample *sample, struct word_cursor *cursor, 
 
 	if (!frames)
 		return 0;
-	kept = (void *)buf_reserve(room, (depth + 1) * sizeof(*kept));
+	if (depth >= 2 && frames[depth - 2] == CONTEXT_USER_DEFERRED) {
+		scratch->cookie = frames[depth - 1];
+		depth -= 2;
+		SET(sample, STACK_CUT, stack_cut, true);
+	}
+	for (size_t k = 1; k < depth && !scratch->interrupted; k++)
+		if (frames[k - 1] == (uint64_t)PERF_CONTEXT_USER)
+			scratch->interrupted = frames[k];
+	kept = (void *)buf_reserve(&scratch->stack, (depth + 1) * sizeof(*kept));
 	if (!kept)
 		return -ENOMEM;
 	if (rebase && depth && frames[0] >= (uint64_t)PERF_CONTEXT_MAX) {
@@ -233,16 +242,98 @@ static int sample_read_lbr(struct sample *sample, const struct perf_event_attr *
 	return entries ? sample_set_lbr(sample, entries, n, room) : 0;
 }
 
-static inline void sample_read_regs(struct sample *sample, uint64_t mask,
-				    struct word_cursor *cursor, bool keep)
+static inline const uint64_t *sample_read_regs(struct sample *sample, uint64_t mask,
+					       struct word_cursor *cursor, bool keep)
 {
 	const uint64_t *values;
 
 	if (cursor_word(cursor) == PERF_SAMPLE_REGS_ABI_NONE)
-		return;
+		return NULL;
 	values = cursor_array(cursor, (uint64_t)__builtin_popcountll(mask), 1);
 	if (values && mask && keep)
 		SET(sample, REGS, regs, ((struct sample_regs){ mask, values }));
+	return values;
+}
+
+/*
+ * Replaces the user frames by @first, and leaves room for @more. The stack counts as cut until
+ * dsctl finds that it is whole. Returns where the next frame goes, or NULL.
+ */
+static uint64_t *sample_restart_stack(struct sample *sample, struct buf *room, uint64_t first,
+				      size_t more)
+{
+	const size_t had = sample->has & HAS(STACK) ? sample->stack.n : 0;
+	/* The frames so far are in this buffer, and move with it. */
+	uint64_t *frames = (void *)buf_reserve(room, (had + 1 + more) * sizeof(*frames));
+	size_t n = 0;
+
+	if (!frames)
+		return NULL;
+	while (n < had && frames[n] >= KERNEL_START)
+		n++;
+	frames[n++] = sample->mode == MODE_USER && (sample->has & HAS(IP)) ? sample->ip : first;
+	SET(sample, STACK, stack, ((struct sample_stack){ n, frames }));
+	SET(sample, STACK_CUT, stack_cut, true);
+	return frames + n;
+}
+
+/* In this mode the last branches are the calls that have not returned. */
+static int sample_stack_from_lbr(struct sample *sample, struct perf_scratch *scratch)
+{
+	const struct sample_lbr calls = sample->lbr;
+	uint64_t *next = sample_restart_stack(sample, &scratch->stack,
+					      scratch->interrupted ?: calls.at[0].to, calls.n);
+
+	if (!next)
+		return -ENOMEM;
+	/* As with a return address, the byte before each frame is in its call. */
+	for (size_t i = 0; i < calls.n && calls.at[i].from && calls.at[i].from < KERNEL_START;
+	     i++) {
+		*next++ = calls.at[i].from + 1;
+		sample->stack.n++;
+	}
+	return 0;
+}
+
+/*
+ * Leaves out the end of a copy as far as it holds no address, and so no frame. On the first thread
+ * that is the environment and a random gap, often most of the copy.
+ */
+static uint64_t dump_useful_bytes(const uint64_t *words, uint64_t len)
+{
+	size_t n = len / sizeof(*words);
+
+	while (n && words[n - 1] - 1 >= USER_USUAL_END)
+		n--;
+	return n * sizeof(*words);
+}
+
+/* @regs are the values of attr->sample_regs_user, or NULL. */
+static int sample_read_dump(struct sample *sample, const struct perf_event_attr *attr,
+			    const uint64_t *regs, struct word_cursor *cursor,
+			    struct perf_scratch *scratch)
+{
+	const uint64_t len = cursor_word(cursor), mask = attr->sample_regs_user;
+	const void *bytes = cursor->at;
+	uint64_t filled, *kept = scratch->user_regs;
+
+	cursor_skip_bytes(cursor, len);
+	filled = len ? cursor_word(cursor) : 0;
+	filled = MIN(filled, len);
+	if (!regs || cursor->overrun || (mask & UNWIND_REGS) != UNWIND_REGS ||
+	    sample->mode > MODE_USER)
+		return 0;
+	/* The ABI precedes the registers. Only our own copies have to cross a socket. */
+	if (mask == UNWIND_REGS && regs[-1] == PERF_SAMPLE_REGS_ABI_64)
+		filled = dump_useful_bytes(bytes, filled);
+	for (uint64_t left = UNWIND_REGS; left; left &= left - 1)
+		*kept++ = regs[__builtin_popcountll(mask & ((left & -left) - 1))];
+	/* The last is ip. For a precise sample it is the instruction's, not the interrupt's. */
+	kept[-1] = scratch->interrupted ?: kept[-1];
+	SET(sample, USER_REGS, user_regs,
+	    ((struct sample_regs){ UNWIND_REGS, scratch->user_regs }));
+	SET(sample, USER_STACK, user_stack, ((struct sample_bytes){ filled, bytes }));
+	return sample_restart_stack(sample, &scratch->stack, kept[-1], 0) ? 0 : -ENOMEM;
 }
 
 static int sample_read_lists(struct sample *sample, const struct perf_layout *layout,
@@ -250,13 +341,18 @@ static int sample_read_lists(struct sample *sample, const struct perf_layout *la
 {
 	const struct perf_event_attr *attr = &layout->attr;
 	const uint64_t type = attr->sample_type;
+	const uint64_t *regs = NULL;
 
+	scratch->interrupted = 0;
 	if ((type & PERF_SAMPLE_READ) &&
 	    sample_read_counts(sample, layout, cursor, &scratch->counts) < 0)
 		return -ENOMEM;
 	if ((type & PERF_SAMPLE_CALLCHAIN) &&
-	    sample_read_stack(sample, cursor, &scratch->stack, event_is_precise(attr)) < 0)
+	    sample_read_stack(sample, cursor, scratch, event_is_precise(attr)) < 0)
 		return -ENOMEM;
+	/* User frames that the kernel did not find were unwound by `dsctl export`. */
+	if (attr->exclude_callchain_user && scratch->interrupted)
+		SET(sample, STACK_CUT, stack_cut, false);
 	if (type & PERF_SAMPLE_RAW) {
 		uint32_t len = (uint32_t)cursor_word(cursor); /* shares its word with the data */
 
@@ -265,18 +361,22 @@ static int sample_read_lists(struct sample *sample, const struct perf_layout *la
 	if ((type & PERF_SAMPLE_BRANCH_STACK) &&
 	    sample_read_lbr(sample, attr, cursor, &scratch->lbr, lean) < 0)
 		return -ENOMEM;
-	/* User registers are those of the sampled instruction only if it ran in user mode. */
+	if ((sample->has & HAS(LBR)) &&
+	    (attr->branch_sample_type & PERF_SAMPLE_BRANCH_CALL_STACK) &&
+	    sample_stack_from_lbr(sample, scratch) < 0)
+		return -ENOMEM;
+	/*
+	 * User registers are those of the sampled instruction only if it ran in user mode. The few
+	 * that unwinding takes were not asked for as `regs`.
+	 */
 	if (type & PERF_SAMPLE_REGS_USER)
-		sample_read_regs(sample, attr->sample_regs_user, cursor,
-				 !layout->foreign_regs && sample->mode == MODE_USER);
-	if (type & PERF_SAMPLE_STACK_USER) {
-		uint64_t len = cursor_word(cursor);
-
-		cursor_skip_bytes(cursor, len);
-		if (len)
-			cursor_word(cursor);
-	}
-	return 0;
+		regs = sample_read_regs(sample, attr->sample_regs_user, cursor,
+					!layout->foreign_regs && sample->mode == MODE_USER &&
+						!((type & PERF_SAMPLE_STACK_USER) &&
+						  attr->sample_regs_user == UNWIND_REGS));
+	if (!(type & PERF_SAMPLE_STACK_USER))
+		return 0;
+	return sample_read_dump(sample, attr, layout->foreign_regs ? NULL : regs, cursor, scratch);
 }
 
 /* An event that measures no latency reports the cycles of the last transaction in its place. */

@@ -21,6 +21,10 @@ struct perf_layout {
 /* Room for what a record cannot borrow from its input. Zeroed is ready. */
 struct perf_scratch {
 	struct buf stack, counts, lbr;
+	uint64_t user_regs[4]; /* UNWIND_REGS */
+	uint64_t cookie; /* of the last sample that had its user frames deferred; its reader clears
+			    it */
+	uint64_t interrupted; /* the first user frame of the current sample's call chain; or 0 */
 };
 
 void perf_scratch_done(struct perf_scratch *scratch);

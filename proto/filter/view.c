@@ -14,17 +14,23 @@ static bool in_kernel_mode(const struct sample *sample)
 	return (sample->has & HAS(MODE)) && sample->mode != MODE_USER;
 }
 
-static bool regs_show_kernel(const struct sample *sample, uint64_t kernel)
+static bool has_kernel_register(const struct sample_regs *regs, uint64_t kernel)
 {
-	const uint64_t *value = sample->regs.at;
+	const uint64_t *value = regs->at;
 
-	for (uint64_t mask = sample->regs.mask; mask; mask &= mask - 1, value++) {
+	for (uint64_t mask = regs->mask; mask; mask &= mask - 1, value++) {
 		int reg = __builtin_ctzll(mask);
 
 		if ((reg == REG_IP || reg == REG_SP) && *value >= kernel)
 			return true;
 	}
-	return in_kernel_mode(sample) || ((sample->has & HAS(IP)) && sample->ip >= kernel);
+	return false;
+}
+
+static bool regs_show_kernel(const struct sample *sample, uint64_t kernel)
+{
+	return has_kernel_register(&sample->regs, kernel) || in_kernel_mode(sample) ||
+	       ((sample->has & HAS(IP)) && sample->ip >= kernel);
 }
 
 /* The fields that are withheld whole. */
@@ -44,6 +50,8 @@ static inline uint64_t kernel_fields(const struct sample *sample, uint64_t kerne
 		hidden |= HAS(TO);
 	if ((has & HAS(REGS)) && regs_show_kernel(sample, kernel))
 		hidden |= HAS(REGS);
+	if ((has & HAS(USER_REGS)) && has_kernel_register(&sample->user_regs, kernel))
+		hidden |= fields_with(NEVER_KEPT);
 	return hidden;
 }
 

@@ -362,6 +362,14 @@ static int choose_data(struct planner *planner, const struct request *request,
 		/* Newer kernels want the right to sample the kernel for its frames alone. */
 		attr->exclude_callchain_kernel = attr->exclude_kernel;
 	}
+	if (!request->stack && spec_stack_dump(spec)) {
+		attr->sample_type |= PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
+		attr->sample_regs_user = UNWIND_REGS;
+		attr->sample_stack_user = (uint32_t)spec->stack_dump;
+		/* For a precise sample, only the first user frame tells where the interrupt came.
+		 */
+		attr->exclude_callchain_user = !attr->precise_ip;
+	}
 	if (spec->lbr && resolved->kind == KIND_CORE) {
 		if (!resolved->pmu->branches)
 			return request_unsupported(request, err,

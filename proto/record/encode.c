@@ -6,6 +6,7 @@
  */
 #include "record/encode.h"
 
+#include "base/base64.h"
 #include "base/json.h"
 #include "record/mem.h"
 
@@ -195,6 +196,11 @@ static char *put_lbr(char *to, struct sample_lbr lbr)
 	return put_close(to, ']');
 }
 
+static char *put_bytes(char *to, const void *data, size_t len)
+{
+	return PUT(base64_encode(PUT(to, "\""), data, len), "\"");
+}
+
 static size_t room_texts(struct sample_texts texts)
 {
 	size_t room = 0;
@@ -225,6 +231,7 @@ static size_t room_counts(struct sample_counts counts)
 #define PUT_COUNTS(to, value, id) put_counts(to, value)
 #define PUT_STACK(to, value, id) put_stack(to, value)
 #define PUT_LBR(to, value, id) put_lbr(to, value)
+#define PUT_BYTES(to, value, id) put_bytes(to, (value).at, (value).n)
 
 #define ROOM_UINT(value) 0
 #define ROOM_HEX(value) 0
@@ -238,6 +245,7 @@ static size_t room_counts(struct sample_counts counts)
 #define ROOM_COUNTS room_counts
 #define ROOM_STACK(stack) ((stack).n * DIGITS_ROOM)
 #define ROOM_LBR(lbr) ((lbr).n * 128)
+#define ROOM_BYTES(bytes) BASE64_LENGTH((bytes).n)
 
 static ALWAYS_INLINE size_t fields_room(const struct sample *sample, uint64_t fields)
 {
@@ -363,26 +371,6 @@ static char *put_lost(char *to, const struct lost_record *lost)
 			   : PUT(to, ",\"possible\":true");
 }
 
-/* Base64 with padding, as in RFC 4648. */
-static char *put_raw(char *to, const struct raw_record *raw)
-{
-	static const char digits[] =
-		"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-	const unsigned char *data = raw->data;
-
-	to = PUT(to, ",\"data\":\"");
-	for (size_t i = 0; i < raw->len; i += 3) {
-		size_t n = MIN(raw->len - i, 3);
-		uint32_t bits = 0;
-
-		for (size_t j = 0; j < n; j++)
-			bits |= (uint32_t)data[i + j] << (16 - 8 * j);
-		for (size_t j = 0; j < 4; j++)
-			*to++ = (char)(j <= n ? digits[bits >> (18 - 6 * j) & 63] : '=');
-	}
-	return PUT(to, "\"");
-}
-
 static size_t control_room(const struct record *record)
 {
 	if (record->type == RECORD_MAP)
@@ -420,7 +408,7 @@ void encode_control(const struct record *record, struct buf *out)
 	else if (record->type == RECORD_MAP)
 		to = put_map(to, &record->map);
 	else if (record->type == RECORD_RAW)
-		to = put_raw(to, &record->raw);
+		to = put_bytes(PUT(to, ",\"data\":"), record->raw.data, record->raw.len);
 	else
 		to = put_lost(to, &record->lost);
 	buf_commit(out, PUT(to, "}\n"));

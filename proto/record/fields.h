@@ -20,6 +20,7 @@ enum field_flag {
 	/* It describes that address, and is withheld with it where the address is the kernel's. */
 	OF_IP = 1 << 5,
 	OF_ADDR = 1 << 6,
+	NEVER_KEPT = 1 << 7, /* in a history or a recording; dsctl turns it into `stack` */
 };
 
 /* X(ID, member and JSON name, kind, flags, help), in the order of output. */
@@ -54,6 +55,11 @@ enum field_flag {
 	X(TSX_CYCLES, tsx_cycles, UINT, SEE_ANY, "Core cycles spent in the last transaction")    \
 	X(REGS, regs, REGS, SEE_OWNER, "Registers by name")                                      \
 	X(COUNTS, counts, COUNTS, SEE_ANY, "Running totals of the event's group, by event name") \
+	X(USER_REGS, user_regs, REGS, SEE_OWNER | NEVER_KEPT,                                    \
+	  "Registers to unwind from; only on the daemon's socket")                               \
+	X(USER_STACK, user_stack, BYTES, SEE_OWNER | NEVER_KEPT,                                 \
+	  "The stack from sp up, in base64; only on the daemon's socket")                        \
+	X(STACK_CUT, stack_cut, BOOL, SEE_ANY, "The stack ends before its outermost frame")      \
 	X(STACK, stack, STACK, SEE_ANY, "Call stack: addresses, leaf first")                     \
 	X(LBR, lbr, LBR, SEE_ANY, "Last branches, newest first: from, to, mispredicted, cycles") \
 	X(FROM, from, HEX, SEE_ANY, "Source of the branch")                                      \
@@ -89,6 +95,7 @@ enum field_kind {
 	KIND_COUNTS,
 	KIND_STACK,
 	KIND_LBR,
+	KIND_BYTES,
 };
 
 enum field_id {
@@ -101,6 +108,7 @@ enum field_id {
 /* A field's bit in sample.has and in a view: HAS(IP). */
 #define HAS(id) BIT(FIELD_##id)
 #define FIELDS_ALL (BIT(FIELD_COUNT) - 1)
+#define FIELDS_UNWOUND (HAS(STACK) | HAS(STACK_CUT) | fields_with(NEVER_KEPT))
 #define FIELDS_SYMBOLIC fields_with(BY_SYMBOLS)
 
 /* The fields that have any of the flags in @wanted. A constant folds to a constant. */

@@ -3,6 +3,7 @@
 #include <limits.h>
 
 #include "base/units.h"
+#include "base/base64.h"
 #include "record/parse_private.h"
 
 /* Walks the members of an object that have one of `names` and are not null. */
@@ -262,32 +263,6 @@ bool parse_lost(struct parser *parser, struct lost_record *lost)
 	return true;
 }
 
-/* Decodes in place. Returns the length, or -1. */
-static ssize_t decode_base64(char *s, size_t len)
-{
-	static const char digits[] =
-		"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-	uint8_t values[256] = { 0 };
-	uint32_t bits = 0;
-	size_t n = 0;
-
-	if (len % 4)
-		return -1;
-	for (int padding = 0; padding < 2 && len && s[len - 1] == '='; padding++)
-		len--;
-	for (size_t i = 0; i < 64; i++)
-		values[(unsigned char)digits[i]] = (uint8_t)(i + 1);
-
-	for (size_t i = 0; i < len; i++) {
-		if (!values[(unsigned char)s[i]])
-			return -1;
-		bits = bits << 6 | (values[(unsigned char)s[i]] - 1U);
-		if (i % 4)
-			s[n++] = (char)(bits >> (6 - 2 * (i % 4)));
-	}
-	return (ssize_t)n;
-}
-
 bool parse_raw(struct parser *parser, struct raw_record *raw)
 {
 	static const char *const names[] = { "data" };
@@ -299,7 +274,7 @@ bool parse_raw(struct parser *parser, struct raw_record *raw)
 		struct scan_string data = scan_string(scan);
 
 		*raw = (struct raw_record){ data.s,
-					    (size_t)decode_base64((char *)data.s, data.len) };
+					    (size_t)base64_decode((char *)data.s, data.len) };
 		if (raw->len > RAW_RECORD_MAX)
 			refuse(scan, start, "up to 256 KiB in base64");
 	}

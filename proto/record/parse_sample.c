@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* Samples and branches, by the field table. Lines that our encoder wrote take the fast path.
  */
+#include "base/base64.h"
 #include "record/parse_private.h"
 
 #define FIELD_NONE FIELD_COUNT
@@ -206,6 +207,24 @@ static struct lbr_entry take_branch(struct scan *scan)
 	return entry;
 }
 
+static struct sample_bytes take_bytes(struct scan *scan)
+{
+	char *start = scan->at + 1;
+	char *end = *scan->at == '"' ? memchr(start, '"', (size_t)(scan->end - start)) : NULL;
+	struct scan_string text = { start, end ? (size_t)(end - start) : 0 };
+	ssize_t len;
+
+	/* It is long, and has escapes only if another program has rewritten it. */
+	if (end && !memchr(start, '\\', text.len))
+		scan->at = end + 1;
+	else
+		text = scan_string(scan);
+	len = base64_decode((char *)text.s, text.len);
+	if (len < 0)
+		scan_fail(scan, "a string in base64");
+	return (struct sample_bytes){ (size_t)MAX(len, 0), (const uint8_t *)text.s };
+}
+
 static void take_list(struct parser *parser, enum field_id id, void *member)
 {
 	struct buf *array = &parser->fields[id].array;
@@ -228,6 +247,9 @@ static void take_list(struct parser *parser, enum field_id id, void *member)
 		scan_for_each(scan, "[]")
 			PUSH(parser, array, struct lbr_entry, take_branch(scan));
 		*(struct sample_lbr *)member = ARRAY_OF(sample_lbr, array);
+		break;
+	case KIND_BYTES:
+		*(struct sample_bytes *)member = take_bytes(scan);
 		break;
 	case KIND_REGS:
 		*(struct sample_regs *)member = take_regs(parser, array);

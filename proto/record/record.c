@@ -4,7 +4,8 @@
 #include "base/json.h"
 
 const char *const record_type_names[RECORD_TYPE_COUNT] = {
-	"header", "config", "sample", "branch", "task", "map", "lost", "state", "end", "raw",
+	"header", "config", "sample", "branch", "task",	 "map",
+	"lost",	  "state",  "end",    "raw",	"frame",
 };
 
 const char *const mode_names[MODE_COUNT] = {

@@ -25,6 +25,7 @@ enum record_type {
 	RECORD_STATE,
 	RECORD_END,
 	RECORD_RAW,
+	RECORD_FRAME,
 	RECORD_TYPE_COUNT,
 };
 
@@ -74,6 +75,7 @@ SAMPLE_ARRAY(sample_texts, const struct text *);
 SAMPLE_ARRAY(sample_counts, struct count);
 SAMPLE_ARRAY(sample_stack, uint64_t); /* without perf's context markers */
 SAMPLE_ARRAY(sample_lbr, struct lbr_entry);
+SAMPLE_ARRAY(sample_bytes, uint8_t);
 
 /* One value per bit of the mask, in perf's x86 numbering; an XMM register is two bits. */
 struct sample_regs {
@@ -93,6 +95,7 @@ struct sample_regs {
 #define MEMBER_COUNTS struct sample_counts
 #define MEMBER_STACK struct sample_stack
 #define MEMBER_LBR struct sample_lbr
+#define MEMBER_BYTES struct sample_bytes
 
 /* A `sample` or a `branch`. */
 struct sample {
@@ -219,8 +222,8 @@ struct record {
 		struct raw_record raw;
 		struct {
 			/*
-			 * A whole header, config, state or end. Inside the daemon, a config or
-			 * state may have NULL here, and only the members below.
+			 * A whole header, config, state, end or frame. Inside the daemon, a config
+			 * or state may have NULL here, and only the members below.
 			 */
 			struct json_object *json;
 			union {
@@ -244,7 +247,8 @@ static inline bool record_is_sample(const struct record *record)
 static inline bool record_is_json(const struct record *record)
 {
 	return record->type == RECORD_HEADER || record->type == RECORD_CONFIG ||
-	       record->type == RECORD_STATE || record->type == RECORD_END;
+	       record->type == RECORD_STATE || record->type == RECORD_END ||
+	       record->type == RECORD_FRAME;
 }
 
 /* The member behind a field, for code that walks the table. */

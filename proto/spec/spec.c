@@ -26,8 +26,10 @@ const struct spec_option spec_options[SPEC_KEY_COUNT] = {
 	[SPEC_CPUS] = { "cpus", { "cpu" }, 'C', "LIST", "Sample on these CPUs, as in 0,2-5" },
 	[SPEC_PID] = { "pid", { "pids" }, 'p', "PID,...", "Sample these running processes" },
 	[SPEC_CGROUP] = { "cgroup", { NULL }, 'G', "PATH", "Sample a cgroup and those below it" },
-	[SPEC_STACK] = { "stack", { "call-graph", "callchain" }, 'g', NULL,
-			 "Capture call stacks, by frame pointers" },
+	[SPEC_STACK] = { "stack", { "callchain" }, 'g', NULL,
+			 "Capture call stacks: by DWARF for a command or -p, else by fp" },
+	[SPEC_CALL_GRAPH] = { "call-graph", { NULL }, 0, "HOW",
+			      "Capture them by fp, or by dwarf[,SIZE] from a copy of the stack" },
 	[SPEC_LBR] = { "lbr", { "branch-any" }, 'b', NULL, "Capture the last branches" },
 	[SPEC_REGS] = { "regs", { "intr-regs" }, 0, "LIST",
 			"Capture registers, as in ax,sp,r8, or 'all'" },
@@ -69,6 +71,7 @@ static const struct {
 	[SPEC_CPUS] = { VALUE_TEXT, offsetof(struct spec, cpus) },
 	[SPEC_CGROUP] = { VALUE_TEXT, offsetof(struct spec, cgroup) },
 	[SPEC_STACK] = { VALUE_SWITCH, offsetof(struct spec, stack) },
+	[SPEC_CALL_GRAPH] = { VALUE_NUMBER, offsetof(struct spec, stack_dump) },
 	[SPEC_LBR] = { VALUE_SWITCH, offsetof(struct spec, lbr) },
 	[SPEC_REGS] = { VALUE_TEXT, offsetof(struct spec, regs) },
 	[SPEC_PHYS] = { VALUE_SWITCH, offsetof(struct spec, phys) },
@@ -306,12 +309,35 @@ static int parse_number(enum spec_key key, const char *value, uint64_t *ret, str
 static int parse_switch(enum spec_key key, const char *value, bool *ret, struct error *err)
 {
 	if (key == SPEC_STACK && value && (startswith(value, "dwarf") || streq(value, "lbr")))
-		return error_set(err, -EOPNOTSUPP, REASON_UNSUPPORTED,
-				 "stack: stacks are unwound by frame pointers only; use -g, and "
-				 "build the program with -fno-omit-frame-pointer");
+		return error_set(
+			err, -EOPNOTSUPP, REASON_UNSUPPORTED,
+			"stack: it is yes or no; call-graph chooses between frame pointers "
+			"and dwarf");
 	if (!value || (key == SPEC_STACK && streq(value, "fp")))
 		value = "yes";
 	return parse_bool(value, spec_options[key].name, ret, err);
+}
+
+/* It also switches stacks on or off, and takes yes and no as `stack` does. */
+static int spec_set_call_graph(struct spec *spec, const char *value, struct error *err)
+{
+	const char *size = startswith(value, "dwarf,");
+	uint64_t bytes = streq(value, "dwarf") ? SPEC_STACK_DUMP_DEFAULT : 0;
+	bool on = true;
+
+	if (size && parse_size(size, "call-graph", &bytes, err) < 0)
+		return -EINVAL;
+	if (size && (!bytes || bytes > 64 * KIB))
+		return invalid(err,
+			       "call-graph: the size '%.32s' is out of range; choose up to 64K",
+			       size);
+	if (!bytes && !streq(value, "fp") && parse_bool(value, "call-graph", &on, NULL) < 0)
+		return invalid(err, "call-graph: there is no '%.32s'; choose fp or dwarf[,SIZE]",
+			       value);
+	spec->stack_dump = MIN((bytes + 7) / 8 * 8, SPEC_STACK_DUMP_MAX);
+	spec->stack = on;
+	spec->given |= BIT(SPEC_STACK);
+	return 0;
 }
 
 static int spec_set_text(struct spec *spec, enum spec_key key, const char *value, struct error *err)
@@ -371,6 +397,8 @@ int spec_set(struct spec *spec, enum spec_key key, const char *value, struct err
 		r = parse_switch(key, value, &SLOT(bool, spec, key), err);
 	else if (!value)
 		r = invalid(err, "%s: needs a value", spec_options[key].name);
+	else if (key == SPEC_CALL_GRAPH)
+		r = spec_set_call_graph(spec, value, err);
 	else if (slots[key].type == VALUE_NUMBER)
 		r = parse_number(key, value, &SLOT(uint64_t, spec, key), err);
 	else if (slots[key].type == VALUE_TEXT)
@@ -407,7 +435,8 @@ static int value_add(struct buf *out, enum spec_key key, struct json_object *val
 		buf_printf(out, "%.17g", json_object_get_double(value));
 	else if (text)
 		buf_puts(out, text);
-	else if (type == json_type_int || (type == json_type_boolean && !option->argument))
+	else if (type == json_type_int ||
+		 (type == json_type_boolean && (!option->argument || key == SPEC_CALL_GRAPH)))
 		buf_add_json_value(out, value);
 	else
 		return invalid(err, "%s: a JSON %s does not fit; give %s", option->name,
@@ -445,7 +474,12 @@ int spec_set_json(struct spec *spec, enum spec_key key, struct json_object *valu
 static struct json_object *spec_value_json(const struct spec *spec, enum spec_key key)
 {
 	struct json_object *list;
+	char dwarf[32];
 
+	if (key == SPEC_CALL_GRAPH) {
+		snprintf(dwarf, sizeof(dwarf), "dwarf,%u", (unsigned int)spec->stack_dump);
+		return json_string(!spec->stack ? "no" : spec->stack_dump ? dwarf : "fp");
+	}
 	if (key == SPEC_SOURCE)
 		return json_string(source_names[spec->source]);
 	if (key == SPEC_MAX_DELAY)

@@ -10,6 +10,8 @@
 #define SPEC_PIDS_MAX 4096
 #define SPEC_TEXT_MAX 4096 /* of one event list, cgroup or register list */
 #define SPEC_FREQUENCY_MAX UINT64_MAX /* -F max: whatever the kernel allows */
+#define SPEC_STACK_DUMP_DEFAULT (16 * KIB)
+#define SPEC_STACK_DUMP_MAX 65528 /* the kernel's limit */
 
 enum spec_key {
 	SPEC_EVENT,
@@ -20,6 +22,7 @@ enum spec_key {
 	SPEC_PID,
 	SPEC_CGROUP,
 	SPEC_STACK,
+	SPEC_CALL_GRAPH,
 	SPEC_LBR,
 	SPEC_REGS,
 	SPEC_PHYS,
@@ -60,6 +63,7 @@ struct spec {
 	size_t n_pids;
 	char *cgroup;
 	bool stack, lbr, phys, pinned;
+	uint64_t stack_dump; /* bytes to copy for each stack; 0 follows frame pointers */
 	char *regs;
 	uint64_t buffer; /* bytes per CPU */
 	uint64_t max_delay; /* ns */
@@ -95,6 +99,11 @@ static inline bool spec_same_pids(const struct spec *a, const struct spec *b)
 {
 	return a->n_pids == b->n_pids &&
 	       (!a->n_pids || !memcmp(a->pids, b->pids, a->n_pids * sizeof(*a->pids)));
+}
+
+static inline uint64_t spec_stack_dump(const struct spec *spec)
+{
+	return spec->stack ? spec->stack_dump : 0;
 }
 
 /* Whether the events watch CPUs, and not tasks. */

@@ -19,6 +19,7 @@ import rows_daemon
 import rows_files
 import rows_heap
 import rows_live
+import rows_stacks
 from bench import Bench, Failed, Unavailable, run
 from figures import Figure, as_markdown, as_text
 
@@ -31,7 +32,8 @@ ROWS: dict[str, Callable[[Bench], Iterator[Figure]]] = {row.__name__: row for ro
     rows_files.types, rows_files.growth,
     rows_daemon.replay, rows_daemon.watchers, rows_daemon.rings,
     rows_live.overhead, rows_live.cpu, rows_live.latency, rows_live.control, rows_live.startup,
-    rows_live.footprint, rows_live.gap, rows_heap.heap, rows_files.ds)}
+    rows_live.footprint, rows_live.gap, rows_heap.heap, rows_stacks.unwind, rows_stacks.stacks,
+    rows_files.ds)}
 
 
 def parse_arguments() -> argparse.Namespace:

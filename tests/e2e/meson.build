@@ -22,6 +22,7 @@ e2e_tests = [
   'systemd',
   'manual',
   'real_programs',
+  'unwind',
   'recordings',
   'report',
   'report_sharing',

@@ -94,14 +94,16 @@ class Event:
     precise: int = 0
     regs: int = 0  # the mask, for REGS_INTR or REGS_USER
     read_format: int = 0
+    branches: int = 8  # branch_sample_type
+    flags: int = 0  # more bits of the attribute
 
     def attr(self, size):
-        flags = bool(self.frequency) << 10 | self.precise << 15 | 1 << 18
+        flags = bool(self.frequency) << 10 | self.precise << 15 | 1 << 18 | self.flags
         has = self.sample_type
         attr = struct.pack("<II5Q2I", self.type, size, self.config, self.frequency or self.period,
                            has, self.read_format, flags, 0, 0)
-        attr += words(0, 0, 8 if has & BRANCH_STACK else 0, self.regs if has & REGS_USER else 0, 0,
-                      self.regs if has & REGS_INTR else 0)
+        attr += words(0, 0, self.branches if has & BRANCH_STACK else 0,
+                      self.regs if has & REGS_USER else 0, 0, self.regs if has & REGS_INTR else 0)
         return attr.ljust(size, b"\0")[:size]
 
 

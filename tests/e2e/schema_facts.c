@@ -69,6 +69,7 @@ static void add_full_sample(struct buf *out)
 #define FULL_COUNTS ((struct sample_counts){ 1, &count })
 #define FULL_STACK ((struct sample_stack){ 2, words })
 #define FULL_LBR ((struct sample_lbr){ 1, &branch })
+#define FULL_BYTES ((struct sample_bytes){ 4, (const uint8_t *)words })
 #define X(id, name, kind, flags, help) record.sample.name = FULL_##kind;
 	SAMPLE_FIELDS(X)
 #undef X

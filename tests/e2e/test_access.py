@@ -52,14 +52,15 @@ METHODS = {
 OWN = {"owner", "root"}
 SAMPLE_FIELDS = {
     **dict.fromkeys(("type gen event time cpu pid tid comm mode dso period latency instr_latency "
-                     "retire_latency mem tsx tsx_cycles counts mispredicted inlined line").split(),
+                     "retire_latency mem tsx tsx_cycles counts mispredicted inlined line "
+                     "stack_cut").split(),
                     (WATCHERS, WATCHERS)),
     **dict.fromkeys(("ip exact offset addr page_size object data_type member site site_offset "
                      "stack lbr from to").split(),
                     (WATCHERS, ROOT)),
     **dict.fromkeys(("sym", "kernel_stack"), (GROUP, GROUP)),
     **dict.fromkeys(("phys", "node"), (ROOT, ROOT)),
-    "regs": (OWN, ROOT),
+    **dict.fromkeys(("regs", "user_regs", "user_stack"), (OWN, ROOT)),
 }
 
 # These go to whoever may watch the session, and hold no kernel address.
@@ -72,6 +73,8 @@ RECORD_FIELDS = {
     "lost": "type gen time cpu stage count possible",
     "state": "type time state active reason duration_ns cpu pid tid",
     "end": "type reason message produced delivered filtered lost exact",
+    # Only dsctl writes these, from the user's own files.
+    "frame": "type pid address dso file_address sym label start size line inlined",
     "raw": "type data",  # a DS dump: only root can ask for it
 }
 REPLY_FIELDS = {
@@ -92,13 +95,14 @@ NESTED_FIELDS = {
     "events": "available batched breakpoint description frequency group kind name period precise "
               "reason",
     "history": "asked_ns bytes held_ns keep_ns shortened",
+    "inlined": "called_at sym",
     "lbr": "cycles from mispredicted to",
     "lost": "client hardware kernel",
     "mem": "blocked hit hops level locked op raw region snoop tlb",
     "request": "all_cpus buffer cgroup cpus event frequency lbr max_delay max_rate period phys "
-               "pid pinned regs source stack",
+               "pid pinned regs source stack call_graph",
     "spec": "all_cpus buffer cgroup cpus event frequency lbr max_delay max_rate period phys pid "
-            "pinned regs source stack",
+            "pinned regs source stack call_graph",
     "trackers": "attr cgroup counter cpu event group id more tid",
     "tsx": "code raw",
     "unsampled_ns": "error gap multiplexed paused throttled yielded",
@@ -197,7 +201,8 @@ def test_what_is_for_root_alone(daemon, who):
     for params in ({**own, "phys": True}, {**own, "raw": True}, {**own, "where": "node == 0"},
                    {**own, "event": "mem:0xffffffff81000000:x"},
                    {"pid": pages.Server(daemon, rig.ROOT).pid, **FAULTS},
-                   {"all_cpus": True, "regs": "ax", **FAULTS}):
+                   {"all_cpus": True, "regs": "ax", **FAULTS},
+                   {"all_cpus": True, "call_graph": "dwarf", **FAULTS}):
         assert not allowed(ask(daemon, who, "session.record", **params)), params
 
 
@@ -259,6 +264,7 @@ def made_up_sample(base, mode):
         "period": 1, "addr": at(2), "latency": 1, "instr_latency": 1, "retire_latency": 1,
         "mem": {"raw": "0x10668100842"}, "phys": "0x3000", "page_size": 4096, "node": 0,
         "tsx": {"raw": "0x2"}, "tsx_cycles": 1, "regs": {"ax": at(3), "ip": at(1)},
+        "user_regs": {"sp": at(9)}, "user_stack": "c3RhY2s=", "stack_cut": True,
         "counts": {"e": 1}, "stack": [at(1), at(4)], "lbr": [{"from": at(5), "to": at(6)}],
         "from": at(7), "to": at(8), "mispredicted": True, "sym": "f", "inlined": ["g"],
         "line": "a.c:1", "object": "o", "data_type": "struct s", "member": "m",

@@ -12,7 +12,8 @@ import rig
 
 NEED_CAPTURES = ["memory", "lbr", "reports"]
 OTHERS = ["faults", "symbols", "types", "growth", "replay", "watchers", "rings", "overhead", "cpu",
-          "latency", "control", "startup", "footprint", "gap", "heap", "ds"]
+          "latency", "control", "startup", "footprint", "gap", "heap", "unwind", "stacks",
+          "ds"]
 MISSED = 3
 
 

@@ -109,7 +109,7 @@ def test_flags_become_parameters(ask):
     assert run.request["method"] == "session.record"
     assert run.request["params"] == {
         "stack": True, "period": 100, "event": ["a", "b"], "pid": [1, 2], "fields": "addr",
-        "where": "cpu == 1", "duration": "1500ms"}
+        "where": "cpu == 1", "duration": "1500ms", "call_graph": "dwarf,16384"}
 
 
 @pytest.mark.parametrize("piece, count", [(1, 20), (4099, 30000), (1 << 30, 30000)])

@@ -41,8 +41,8 @@ def test_a_recording_gives_what_its_perf_data_gives(tools, faults):
 
 def test_a_live_command_gives_the_known_counts(daemon, scratch):
     def live(name):
-        daemon.dsctl("export", name, *exports.FAULT_SPEC, "--buffer", "8M", "-o", scratch / name,
-                     "--", daemon.tools["wordcount"])
+        daemon.dsctl("export", name, *exports.FAULT_SPEC, "--call-graph", "fp", "--buffer", "8M",
+                     "-o", scratch / name, "--", daemon.tools["wordcount"])
         return (scratch / name).read_bytes()
 
     assert exports.known_faults(exports.read_folded(live("folded"))) == exports.FAULTS

@@ -48,7 +48,12 @@ def test_perf_names_our_samples_as_it_names_its_own(tools, scratch):
     original = exports.record_faults(tools, scratch / "perf.data")
     ours = convert(tools, scratch, original)
     fields = "comm,pid,tid,time,event,period,addr,ip,sym,dso"
-    assert script(ours, fields, "--no-inline") == script(original, fields, "--no-inline")
+    assert script(ours, fields, "-G") == script(original, fields, "-G")
+    # perf also shows what follows a function without a frame pointer.
+    stacks, theirs = (perf("script", "-i", path, "-F", "ip,sym", "--no-inline").split("\n\n")
+                      for path in (ours, original))
+    assert all(other.startswith(stack) for stack, other in zip(stacks, theirs, strict=True))
+    assert sum(" main" in stack for stack in stacks) > 18000
 
     report = perf("report", "-i", ours, "--stdio", "--no-children", "-g", "none",
                   "-F", "sample,sym")

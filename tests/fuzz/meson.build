@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: MIT
 fuzz_names = ['bts', 'config', 'event', 'pebs', 'reader', 'ring', 'rpc', 'saved', 'types',
-  'where']
-fuzz_deps = {'types': analysis}
+  'unwind', 'where']
+fuzz_deps = {'unwind': symbols, 'types': analysis}
 fuzz_common = static_library('fuzz_common', 'fuzz.c', dependencies: [proto, machine_trees],
   build_by_default: false)
 
@@ -30,7 +30,7 @@ endforeach
 alias_target('fuzzers', fuzz_programs)
 
 foreach name : ['rpc', 'event', 'where', 'config', 'perfdata', 'ring', 'pebs', 'bts', 'dump',
-    'recording', 'saved', 'types']
+    'recording', 'saved', 'types', 'unwind']
   test(name, python, args: [files('run.py'), '--short', name], suite: 'fuzz', env: test_env,
     timeout: 300)
 endforeach

@@ -229,6 +229,23 @@ def types():
             yield pathlib.Path(folder, "seed").read_bytes()
 
 
+def unwind():
+    """Registers, a stack, and the rules of a plain function, a frame, a PLT and a signal."""
+    def entry(body):
+        body += bytes(-len(body) % 4)
+        return struct.pack("<I", len(body)) + body
+
+    stack = struct.pack("<16Q", *[0x1010, 0x7020, 0x1030, 0x10c1] * 4)
+    for augmentation in b"\0", b"zS\0":
+        sized = b"\0" if augmentation.startswith(b"z") else b""
+        common = entry(b"\0\0\0\0\1" + augmentation + b"\1\x78\x10" + sized + b"\x0c\7\x08\x90\1")
+        for rules in ("", "410e108602430d06", "0f0b770880003f1a3b2a332422", "0710",
+                      "0f03771006 10100277 18 10060277 08", "0c0320 8304 0a 41 0b"):
+            own = entry(struct.pack("<I2Q", len(common) + 4, 0x1000, 0x80) + sized
+                        + bytes.fromhex(rules))
+            yield bytes([8, 8, len(stack)]) + stack + common + own + bytes(4)
+
+
 def words_in(*patterns):
     """The short strings in the compiled objects of a parser: its keywords."""
     objects = [path for pattern in patterns for path in BUILD.glob(f"*/lib*.a.p/{pattern}.c.o")]
@@ -253,6 +270,7 @@ TARGETS = {
     "bts": ("bts", bts, set()),
     "dump": ("reader", dump, JSON | RECORD | words_in("decode_ds_dump_read")),
     "recording": ("reader", recording, JSON | RECORD | words_in("file_recording")),
+    "unwind": ("unwind", unwind, set()),
     "saved": ("saved", saved, JSON | SPEC | words_in("session_saved_format")),
     "types": ("types", types, set()),
 }

@@ -3,6 +3,7 @@
 vm_programs = [
   'module_exerciser',
   'kmod_workload',
+  'nested',
   'pmu_probe',
 ]
 
@@ -19,6 +20,7 @@ vm_tests = {
   'harness': ['6.12'],
   'access': ['6.12'],
   'types': ['6.12'],
+  'unwind': ['6.12'],
 }
 
 foreach name : vm_programs

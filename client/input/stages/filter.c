@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Applies --where to a file, and to a live stream if it reads names, which the daemon lacks. */
+/* Applies --where to a file, and to a live stream if it reads names or stacks. */
 #include "filter/view.h"
 #include "input/stage.h"
 #include "ui/diag.h"
@@ -17,7 +17,8 @@ static int filter_open(struct input_stage *stage, struct error *err)
 	const uint64_t names =
 		pipeline->where ? where_fields(pipeline->where) & FIELDS_SYMBOLIC : 0;
 
-	if (!pipeline->where || (!pipeline->options.file && !names))
+	if (!pipeline->where || (!pipeline->options.file && !names &&
+				 !(where_fields(pipeline->where) & (HAS(STACK) | HAS(STACK_CUT)))))
 		return 0;
 	pipeline->names |= names;
 	pipeline->options.where = NULL;

@@ -2,12 +2,6 @@
 /* Tracks threads and mappings, and adds comm, dso and offset to the samples that lack them. */
 #include "input/stage.h"
 
-/* The daemon has named its samples, so a consumer that only prints them needs no tasks. */
-static int tasks_stage_open(struct input_stage *stage, struct error *err)
-{
-	return stage->pipeline->options.file || !stage->next_for_samples->take_lines;
-}
-
 static int tasks_stage_take(struct input_stage *stage, const struct process *process,
 			    struct record *record, struct error *err)
 {
@@ -18,4 +12,4 @@ static int tasks_stage_take(struct input_stage *stage, const struct process *pro
 	return stage_pass(stage, process, record, err);
 }
 
-const struct input_stage stage_tasks = { .open = tasks_stage_open, .take = tasks_stage_take };
+const struct input_stage stage_tasks = { .take = tasks_stage_take };

@@ -299,6 +299,11 @@ static uint64_t perf_ring_size(const struct sampler_request *request)
 {
 	uint64_t size = (uint64_t)getpagesize();
 
+	/* A stack dump takes its full size in the ring, however little of it is filled. */
+	if (!request->spec->buffer && spec_stack_dump(request->spec))
+		return request->host->may_lock
+			       ? share_per_cpu(request->machine, 256 * MIB, MIB, 64 * MIB)
+			       : share_per_cpu(request->machine, 4 * MIB, 256 * KIB, 2 * MIB);
 	if (!request->spec->buffer && !request->host->may_lock)
 		return share_per_cpu(request->machine, 2 * MIB, 128 * KIB, MIB);
 	if (!request->spec->buffer)

@@ -42,6 +42,7 @@ static struct perf_file *perf_file_free(struct perf_file *file)
 	json_object_put(file->config);
 	perf_scratch_done(&file->scratch);
 	table_done(&file->throttled);
+	table_done_free(&file->deferred);
 	free(file);
 	return NULL;
 }

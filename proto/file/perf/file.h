@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include "file/perf/deferred.h"
 #include "file/perf/features.h"
 #include "file/perf/trace.h"
 
@@ -18,6 +19,7 @@ struct perf_file {
 	struct features features;
 	struct trace trace;
 	struct order order;
+	struct table deferred; /* user stacks by their cookie */
 
 	/* Scanning. */
 	uint64_t data_end; /* UINT64_MAX where the records run to the end of the input */

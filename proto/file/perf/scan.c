@@ -107,7 +107,9 @@ static int scan_tool_record(struct perf_file *file, const char *record, struct e
 						 "an AUX record has a wrong size", err);
 		break;
 	case TOOL_FINISHED_ROUND:
-		order_end_round(&file->order);
+		/* A deferred stack comes when its system call returns, maybe many rounds later. */
+		if (!events_defer_stacks(&file->events))
+			order_end_round(&file->order);
 		file->begun = true;
 		break;
 	default:
@@ -121,6 +123,8 @@ static int scan_side_record(struct perf_file *file, const struct file_event *eve
 {
 	const struct perf_event_header header = header_at(record);
 
+	if (header.type == PERF_RECORD_DEFERRED_STACK)
+		return deferred_keep(&file->deferred, &file->order, record);
 	if ((header.type == PERF_RECORD_MMAP || header.type == PERF_RECORD_MMAP2) &&
 	    (header.misc & PERF_RECORD_MISC_CPUMODE_MASK) == MODE_KERNEL &&
 	    header.size >= 5 * sizeof(uint64_t)) {

@@ -145,6 +145,9 @@ static NOINLINE int send_other(struct perf_file *file, const struct ordered *nex
 	case ORDER_BRANCHES:
 		send_branches(file, (const void *)header);
 		return 0;
+	case PERF_RECORD_DEFERRED_STACK:
+		deferred_drop(&file->deferred, &file->order, header);
+		return 0;
 	case PERF_RECORD_LOST:
 	case PERF_RECORD_LOST_SAMPLES:
 	case PERF_RECORD_AUX:
@@ -161,6 +164,10 @@ static ALWAYS_INLINE int send_sample(struct perf_file *file, const struct ordere
 	struct record record;
 	int r = perf_decode_sample(&next->event->layout, next->header, &file->scratch, &record);
 
+	if (unlikely(file->scratch.cookie)) {
+		r = r ?: deferred_complete(&file->deferred, &file->scratch, &record.sample);
+		file->scratch.cookie = 0;
+	}
 	if (unlikely(r < 0))
 		return r;
 

@@ -31,7 +31,7 @@ static void keys_have_perfs_names_too(void **state)
 	for (int key = 0; key < SPEC_KEY_COUNT; key++)
 		assert_int_equal(spec_key_find(spec_options[key].name), key);
 	assert_int_equal(spec_key_find("MAX_delay"), SPEC_MAX_DELAY);
-	assert_int_equal(spec_key_find("call-graph"), SPEC_STACK);
+	assert_int_equal(spec_key_find("callchain"), SPEC_STACK);
 	assert_int_equal(spec_key_find("max"), -ENOENT);
 	assert_int_equal(spec_key_find(""), -ENOENT);
 }
@@ -101,6 +101,9 @@ static void mistakes_are_named(void **state)
 		{ "{'cgroup':''}", "empty" },
 		{ "{'regs':'ax,ds'}", "cannot capture 'ds'" },
 		{ "{'stack':'dwarf'}", "frame pointers" },
+		{ "{'call_graph':'lbr'}", "fp or dwarf" },
+		{ "{'call_graph':'dwarf,65K'}", "up to 64K" },
+		{ "{'call_graph':'dwarf,0'}", "up to 64K" },
 		{ "{'lbr':'maybe'}", "lbr" },
 		{ "{'max_delay':'99us'}", "out of range" },
 		{ "{'max_delay':'61m'}", "out of range" },

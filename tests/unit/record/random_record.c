@@ -85,6 +85,8 @@ static struct sample_lbr random_lbr(void)
 #define RANDOM_STACK(id) \
 	((struct sample_stack){ random_below(LIST_MAX), random_numbers(numbers[id], LIST_MAX) })
 #define RANDOM_LBR(id) random_lbr()
+#define RANDOM_BYTES(id) \
+	((struct sample_bytes){ random_below(64), (const void *)random_numbers(numbers[id], 8) })
 
 struct record *random_sample(void)
 {

@@ -126,6 +126,28 @@ static struct json_object *plain_lbr(struct sample_lbr lbr)
 #define PLAIN_COUNTS plain_counts
 #define PLAIN_STACK(stack) PLAIN_LIST(stack, PLAIN_HEX)
 #define PLAIN_LBR plain_lbr
+#define PLAIN_BYTES plain_bytes
+
+/* Base64, a bit at a time. */
+static struct json_object *plain_bytes(struct sample_bytes bytes)
+{
+	static const char digits[] =
+		"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+	char text[128] = "";
+	size_t n = 0;
+
+	for (size_t first = 0; first < 8 * bytes.n; first += 6) {
+		unsigned int digit = 0;
+
+		for (size_t bit = first; bit < first + 6; bit++)
+			digit = digit << 1 |
+				(bit < 8 * bytes.n && (bytes.at[bit / 8] & 0x80 >> bit % 8));
+		text[n++] = digits[digit];
+	}
+	while (n % 4)
+		text[n++] = '=';
+	return json_string(text);
+}
 
 static void samples_equal_those_of_json_c(void **state)
 {

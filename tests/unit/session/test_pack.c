@@ -7,7 +7,7 @@
 
 static void samples_come_back_whole(void **state)
 {
-	const uint64_t kept = FIELDS_ALL & ~fields_with(BY_TASKS | BY_SYMBOLS);
+	const uint64_t kept = FIELDS_ALL & ~fields_with(BY_TASKS | BY_SYMBOLS | NEVER_KEPT);
 	struct text_pool names = { 0 };
 	struct encoder encoder = { 0 };
 	uint64_t seen = 0;

@@ -35,6 +35,7 @@ static void kernel_addresses_go_and_the_rest_stays(void **state)
 	expect_seen("'ip':'0x1','addr':'" KERNEL "','phys':'0x2','node':0,'object':'x'",
 		    "'ip':'0x1'");
 	expect_seen("'pid':1,'regs':{'sp':'" KERNEL "'},'stack':['" KERNEL "']", "'pid':1");
+	expect_seen("'pid':1,'user_regs':{'sp':'" KERNEL "'},'user_stack':'AAAA'", "'pid':1");
 	expect_seen("'from':'" KERNEL "','to':'0x1'", "'to':'0x1'");
 	expect_seen("'regs':{'ax':'0xffffffffffffffff'},'stack':['" KERNEL "','0x1']",
 		    "'regs':{'ax':'0xffffffffffffffff'},'stack':['0x1']");
@@ -53,7 +54,7 @@ static void no_address_field_shows_the_kernel(void **state)
 		const char *line;
 
 		/* These hold any bits that the program or the hardware chose. */
-		record->sample.has &= ~(HAS(REGS) | HAS(MEM) | HAS(TSX));
+		record->sample.has &= ~(HAS(REGS) | HAS(USER_REGS) | HAS(MEM) | HAS(TSX));
 		before = strdup(encoded(record));
 		line = encoded(view_sample(&user_view, record, &scratch));
 		for (const char *hex = line; (hex = strstr(hex, "\"0x")); hex++)
