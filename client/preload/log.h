@@ -22,7 +22,7 @@
 #define HEAP_CHUNKS 8192
 #define HEAP_CHUNK_WORDS 4096
 #define HEAP_FRAMES_MAX 24
-#define HEAP_STOP_BITS 13
+#define HEAP_STOP_BITS 15
 
 /*
  * An event is its time and a tag; all but a free go on with a size and return addresses. From the

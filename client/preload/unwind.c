@@ -12,7 +12,7 @@
 #define DWARF_SP 7
 #define DWARF_IP 16
 
-#define RULE_BITS 12
+#define RULE_BITS 14
 #define SAVED_STATES_MAX 4
 #define FRAME_BYTES_MAX (8 * MIB)
 
@@ -26,8 +26,8 @@ struct frame_rule {
 
 /*
  * A cached rule is one word, so that threads share the cache without a lock. From the top: what the
- * slot does not tell of the address (35 bits), whether the base is bp (1), `bp` (8) and `cfa` (20).
- * Both count words, and a `cfa` of 0 ends the walk.
+ * slot does not tell of the address (up to 35 bits), whether the base is bp (1), `bp` (8) and `cfa`
+ * (20). Both count words, and a `cfa` of 0 ends the walk.
  */
 #define PACKED_BP_SHIFT 20
 #define PACKED_BASE_SHIFT 28

@@ -13,7 +13,16 @@ rows = [{"id": i, "name": "x" * (i % 900), "tags": list(range(i % 90))} for i in
 for _ in range(int(sys.argv[1])):
     json.loads(json.dumps(rows))
 """
-TEMPLATES = "#include <regex>\nbool f(const char *s) { return std::regex_match(s, std::regex(s)); }"
+TEMPLATES = """#include <map>
+#include <random>
+#include <sstream>
+std::string f(std::map<std::string, std::vector<double>> m, std::mt19937 &g)
+{
+    std::ostringstream out;
+    for (auto [k, v] : m) m[k + k].push_back(std::gamma_distribution<>(v[0])(g)), out << k;
+    return out.str();
+}
+"""
 
 
 def sampled(daemon: Daemon, heap: str, command: Argv) -> Argv:
@@ -50,7 +59,8 @@ def pair_cost(bench: Bench, daemon: Daemon) -> Figure:
                   f"{middle((a - b for a, b in zip(theirs, alone)), ' ns')}")
 
 
-def program_cost(bench: Bench, daemon: Daemon, name: str, command: Argv) -> Figure:
+def program_cost(bench: Bench, daemon: Daemon, name: str, command: Argv,
+                 with_heaptrack: bool = True) -> Figure:
     took = bench.folder / "took"
     timed = ["bash", "-c", 'TIMEFORMAT="%3U %3S"; { time "$@"; } 2>"$0"', took, *command]
 
@@ -59,9 +69,12 @@ def program_cost(bench: Bench, daemon: Daemon, name: str, command: Argv) -> Figu
         return sum(map(float, took.read_text().split()[-2:]))
 
     ours, without = bench.interleave(7, lambda: time_of("yes"), lambda: time_of("no"))
-    theirs = cost(heaptrack(bench, command)).wall / cost(command).wall
+    beside = ""
+    if with_heaptrack:
+        theirs = cost(heaptrack(bench, command)).wall / cost(command).wall
+        beside = f"under heaptrack it runs {theirs:.1f} times as long"
     return Figure(f"... to {name}", [100 * (ratio - 1) for ratio in ratios(ours, without)], "%",
-                  ("under", 3), f"under heaptrack it runs {theirs:.1f} times as long")
+                  ("under", 3), beside)
 
 
 def memory(bench: Bench, daemon: Daemon) -> Iterator[Figure]:
@@ -87,7 +100,8 @@ def heap(bench: Bench) -> Iterator[Figure]:
     with serve(bench) as daemon:
         yield pair_cost(bench, daemon)
         yield program_cost(bench, daemon, "a JSON loop in python",
-                           ["/usr/bin/python3", "-c", JSON_LOOP, bench.scaled(200)])
+                           ["/usr/bin/python3", "-c", JSON_LOOP, bench.scaled(100)])
+        # heaptrack 1.4 ends with std::bad_alloc on this one.
         yield program_cost(bench, daemon, "`cc1plus -O2`",
-                           [cc1plus, "-quiet", "-fpreprocessed", "-O2", expanded, "-o", "-"])
+                           [cc1plus, "-quiet", "-fpreprocessed", "-O2", expanded, "-o", "-"], False)
         yield from memory(bench, daemon)

@@ -173,7 +173,8 @@ def test_a_full_log_withholds_names_and_says_so(daemon, build):
 
 
 @pytest.mark.parametrize("start, end, stride", [
-    (0, 1 << 20, 8), (64, 2048, 8), (66688, 70000, 8), (593920, 700000, 8), (593920, 700000, 24)],
+    (0, 1 << 20, 8), (64, 2048, 8), (263296, 267000, 8),
+    (790528, 900000, 8), (790528, 900000, 24)],
     ids=["all", "counters", "heads", "events", "some-words"])
 def test_a_program_that_overwrites_the_log_loses_only_sites(daemon, build, start, end, stride):
     run = Stepped(daemon, build("lives.c"), "scribble", start, end, stride)

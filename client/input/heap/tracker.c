@@ -6,7 +6,7 @@
 #define TAKEN_CHUNKS_MAX (HEAP_CHUNKS / 2)
 
 #define SPARE_STACKS 4096
-#define BUSY_EVERY 127 /* allocations; a prime, so that no loop hides a stack */
+#define BUSY_EVERY 7 /* allocations; a prime, so that no loop hides a stack */
 
 static bool drop_heap(uint64_t key, void *value, void *context)
 {
@@ -198,7 +198,7 @@ static ALWAYS_INLINE struct call_stack *stack_for_object(struct heap_tracker *tr
 {
 	struct call_stack *stack = get_stack(tracker, event);
 
-	if (unlikely(++tracker->n_allocations % BUSY_EVERY == 0) && stack)
+	if (unlikely(++tracker->n_allocations % BUSY_EVERY == 0) && stack && stack->n_frames > 1)
 		tracker->busy_stack(tracker, event->pid, stack);
 	return stack;
 }

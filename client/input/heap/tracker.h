@@ -21,6 +21,7 @@ struct call_stack {
 	uint64_t first_used;
 	const struct text *site; /* or NULL */
 	bool resolved; /* `site` is final */
+	bool looked_at; /* by busy_stack() */
 	bool marked;
 	struct call_stack *next; /* of all */
 	size_t n_frames;

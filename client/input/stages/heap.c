@@ -107,8 +107,8 @@ static void on_busy_stack(struct heap_tracker *tracker, uint32_t pid, struct cal
 	struct heap_stage *heap = container_of(tracker, struct heap_stage, tracker);
 	const struct process *process = tasks_process(heap->stage.pipeline->tasks, pid);
 
-	if (process && !stack->resolved && stack->n_frames > 1)
-		resolve(heap, process, stack);
+	if (process && !stack->resolved && !stack->looked_at)
+		stack->looked_at = resolve(heap, process, stack);
 }
 
 static void on_started(struct heap_tracker *tracker, const struct heap_event *event)
@@ -356,8 +356,8 @@ static int take_end(struct heap_stage *heap, struct record *end, struct error *e
 	r = tell_news(heap, err);
 	if (r >= 0 && heap->withheld && !heap->told_loss && !heap->told_damage)
 		r = notify(heap, err,
-			   "%" PRIu64 " sample%s no allocation site: the memory was freed and "
-			   "reused too close to their time",
+			   "%" PRIu64 " sample%s no allocation site, since the objects there were "
+			   "too short-lived to tell apart",
 			   heap->withheld, heap->withheld == 1 ? " has" : "s have");
 	heap_launch_close(&heap->launch);
 	return r;
