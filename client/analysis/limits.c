@@ -267,7 +267,8 @@ static void tell_loss(const struct telling *telling, bool broke_off)
 		limit_add(list, "loss", "Samples may have been lost, and their number is unknown.");
 	if (balance->filtered)
 		limit_add(list, "filtered",
-			  "%" PRIu64 " of %" PRIu64 " samples were left out by a filter or a gap.",
+			  "%" PRIu64 " of %" PRIu64 " samples were left out by a filter or a gap, "
+			  "or were of the library that --heap preloads.",
 			  balance->filtered, balance->produced);
 }
 

@@ -3,6 +3,8 @@ preload_sources = files('hooks.c', 'operators.c', 'unwind.c', 'writer.c')
 preload_c_args = ['-fno-plt', '-fno-stack-protector', '-fno-builtin-malloc', '-fno-sanitize=all']
 # A program is to load no library for this one's sake, and to see none of libgcc's names in it.
 preload_link_args = ['-static-libgcc', '-Wl,--exclude-libs,ALL', '-Wl,-z,now', '-fno-sanitize=all']
+# operators.c takes the addresses of its own functions, and writes to the page of their symbols.
+preload_link_args += ['-Wl,-Bsymbolic-functions', '-Wl,-z,separate-code']
 
 preload_folder = get_option('prefix') / get_option('libdir') / 'dsd'
 preload_from_bindir = get_option('libdir') / 'dsd'

@@ -114,12 +114,18 @@ static bool is_wrapper(const struct function *function, Dwarf_Die *die)
 	return !target && function->size <= WRAPPER_BYTES_MAX && takes_a_number(die);
 }
 
+/* A C function's copies, such as resize.lto_priv.0, are one site. */
 static const struct text *site_text(struct store *store, const struct function *function,
 				    const struct source_line *line)
 {
+	const char *name = function->label->str;
+	int len = 0;
+
+	while (name[len] && !(function->name && is_compilers_suffix(name + len)))
+		len++;
 	if (!line)
-		return function->label;
-	return store_printf(store, "%s (%s)", function->label->str, basename(line->text->str));
+		return store_printf(store, "%.*s", len, name);
+	return store_printf(store, "%.*s (%s)", len, name, basename(line->text->str));
 }
 
 static void choose(struct symbols *symbols, const struct binary *binary, const struct code *code,

@@ -187,8 +187,11 @@ def test_a_program_that_overwrites_the_log_loses_only_sites(daemon, build, start
     assert records[-1]["reason"] == "exited"
 
 
-def test_the_program_does_what_it_would_do_without(daemon, build):
-    command = [build("lives.c"), "observe", build("plugin.cc", "-shared", "-fPIC")]
+@pytest.mark.parametrize("flags", [(), ("-DOWN_NEW",)])
+def test_the_program_does_what_it_would_do_without(daemon, build, flags):
+    library = build("locale.c", "-shared", "-fPIC")
+    command = [build("lives.c", "-Wl,--no-as-needed", str(library)), "observe",
+               build("plugin.cc", "-shared", "-fPIC", *flags)]
     alone = subprocess.run(command, capture_output=True)
     assert alone.returncode == 7 and alone.stdout.count(b"handler ran\nbad_alloc was thrown") == 2
     run = daemon.dsctl("record", *FAULTS, "--heap", "-o", daemon.folder / "out", "--", *command,

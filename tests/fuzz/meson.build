@@ -1,7 +1,9 @@
 # SPDX-License-Identifier: MIT
-fuzz_names = ['bts', 'config', 'event', 'pebs', 'reader', 'ring', 'rpc', 'saved', 'types',
+fuzz_names = ['bts', 'config', 'event', 'heap', 'pebs', 'reader', 'ring', 'rpc', 'saved', 'types',
   'unwind', 'where']
-fuzz_deps = {'unwind': symbols, 'types': analysis}
+heap_tracker = declare_dependency(sources: heap_tracker_sources,
+  include_directories: client_includes, dependencies: proto)
+fuzz_deps = {'heap': heap_tracker, 'unwind': symbols, 'types': analysis}
 fuzz_common = static_library('fuzz_common', 'fuzz.c', dependencies: [proto, machine_trees],
   build_by_default: false)
 
@@ -30,7 +32,7 @@ endforeach
 alias_target('fuzzers', fuzz_programs)
 
 foreach name : ['rpc', 'event', 'where', 'config', 'perfdata', 'ring', 'pebs', 'bts', 'dump',
-    'recording', 'saved', 'types', 'unwind']
+    'recording', 'saved', 'heap', 'types', 'unwind']
   test(name, python, args: [files('run.py'), '--short', name], suite: 'fuzz', env: test_env,
     timeout: 300)
 endforeach

@@ -246,6 +246,13 @@ def unwind():
             yield bytes([8, 8, len(stack)]) + stack + common + own + bytes(4)
 
 
+def heap():
+    """A start, objects of several sizes, a fork, a free and questions; then an overwritten word."""
+    steps = bytes([3, 0, 0, 1, 8, 6, 1, 17, 20, 2, 0, 3, 3, 2, 3, 0, 8, 0, 1, 9, 255, 5, 0, 0,
+                   6, 8, 4, 6, 10, 1, 7, 0, 0, 9, 1, 30, 8, 1, 0])
+    yield from (steps, steps[:21] + bytes([4, 2, 4, *range(8)]) + steps[21:])
+
+
 def words_in(*patterns):
     """The short strings in the compiled objects of a parser: its keywords."""
     objects = [path for pattern in patterns for path in BUILD.glob(f"*/lib*.a.p/{pattern}.c.o")]
@@ -272,5 +279,6 @@ TARGETS = {
     "recording": ("reader", recording, JSON | RECORD | words_in("file_recording")),
     "unwind": ("unwind", unwind, set()),
     "saved": ("saved", saved, JSON | SPEC | words_in("session_saved_format")),
+    "heap": ("heap", heap, set()),
     "types": ("types", types, set()),
 }

@@ -4,6 +4,14 @@
 
 #include "touch.h"
 
+#ifdef OWN_NEW
+void *operator new[](size_t size)
+{
+	puts("the plugin's own new ran");
+	return operator new(size);
+}
+#endif
+
 static void give_up()
 {
 	puts("the new-handler ran");
