@@ -5,7 +5,7 @@
 
 #include "base/units.h"
 #include "dsctl/checks.h"
-#include "pmu/plan.h"
+#include "pmu/probe.h"
 
 /* Whether the user database has the caller in the group that a name or a gid stands for. */
 static bool listed_in_group(const char *name, gid_t *ret)
@@ -108,7 +108,7 @@ void checks_add_machine(struct json_object *checks)
 	bool loaded = !access("/dev/dsd", F_OK);
 	struct error err;
 
-	if (machine_new(&machine, "", &err) < 0) {
+	if (machine_new_probed(&machine, &(struct machine_probe){ 0 }, &err) < 0) {
 		check_add(checks, "cpu", "CPU", false, NULL, "%s", err.message);
 		return;
 	}

@@ -26,8 +26,9 @@ struct plan_needs contention_needs(const struct sampler *sampler)
 static const char *find_conflict(const struct plan_needs *needs, const struct session *other)
 {
 	const struct plan_needs next = contention_needs(other->next ? other->next->sampler : NULL);
+	const bool holds = other->sampler || !list_empty(&other->closing);
 
-	return (other->sampler ? plan_needs_conflict(needs, &other->needs) : NULL)
+	return (holds ? plan_needs_conflict(needs, &other->needs) : NULL)
 		       ?: plan_needs_conflict(needs, &next);
 }
 

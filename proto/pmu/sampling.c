@@ -64,7 +64,7 @@ static int choose_ibs(struct planner *planner, const struct request *request,
 	return 0;
 }
 
-/* Before Ice Lake, the usual codes for branches count, but PEBS never writes a record of them. */
+/* Before Ice Lake, Intel lists other codes for branches with PEBS than the kernel would use. */
 static void choose_pebs_form(struct resolved *resolved)
 {
 	const struct core *core = resolved->pmu->core;

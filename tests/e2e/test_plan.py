@@ -97,6 +97,9 @@ def test_attributes_are_those_in_the_capture(captures, name):
         # That perf ORed ldlat=30 with the 3 in sysfs.
         assert theirs[0]["config1"] == 30 | 3
         theirs[0]["config1"] = 30
+    if name == "pebs-haswell-lost-samples":
+        # For branches, dsd takes the code that Intel lists for PEBS.
+        theirs[2].update(type=4, config=0x04c4)
     ours = plan(machine, changes, options.split())
     assert ([meaning(attr, ["precise_ip"], ADDR | DATA_SRC) for attr in ours] ==
             [meaning(attr, ["precise_ip"], ADDR | DATA_SRC) for attr in theirs])

@@ -68,6 +68,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
 	pipeline_init(&pipeline, start & 8);
 	perf->sampler.health = SAMPLER_OK;
+	perf->sampler.sink = &pipeline.sink;
 	ring_init(&ring, &perf->shared, page, RING_SIZE);
 	memcpy((char *)ring.data + start, bytes.data, before_end);
 	memcpy((char *)ring.data, bytes.data + before_end, len - before_end);

@@ -1,5 +1,6 @@
 # SPDX-License-Identifier: MIT
 """Debian's Prometheus, unpacked and not installed."""
+import importlib
 import json
 import os
 import pathlib
@@ -13,20 +14,22 @@ import pytest
 
 import protocol
 
+Series = list[tuple[dict[str, str], float]]
+
 direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
-def prometheus_programs():
+def prometheus_programs() -> pathlib.Path:
     """The folder of prometheus and promtool."""
     sys.path.append(str(pathlib.Path(__file__).parents[1] / "vm"))
-    from harness import host
+    host = importlib.import_module("harness.host")
 
-    def fill(folder):
+    def fill(folder: pathlib.Path) -> None:
         host.output("apt-get", "download", "prometheus", cwd=folder)
         host.output("sh", "-c", "dpkg -x prometheus_*.deb . && rm *.deb", cwd=folder)
 
     try:
-        return host.cached("prometheus", fill) / "usr/bin"
+        return pathlib.Path(host.cached("prometheus", fill), "usr/bin")
     except host.Unavailable as error:
         if os.environ.get("CI") == "true":
             raise
@@ -36,7 +39,7 @@ def prometheus_programs():
 class Prometheus:
     """A server on loopback that scrapes one port five times a second."""
 
-    def __init__(self, folder, port):
+    def __init__(self, folder: pathlib.Path, port: int) -> None:
         config = {"global": {"scrape_interval": "200ms", "scrape_timeout": "200ms"},
                   "scrape_configs": [{"job_name": "dsd", "static_configs": [
                       {"targets": [f"127.0.0.1:{port}"]}]}]}
@@ -49,14 +52,14 @@ class Prometheus:
                  "--storage.tsdb.path=data", f"--web.listen-address={self.address}"],
                 cwd=folder, stderr=log)
 
-    def __enter__(self):
+    def __enter__(self) -> "Prometheus":
         return self
 
-    def __exit__(self, *_):
+    def __exit__(self, *_: object) -> None:
         self.process.kill()
         self.process.wait()
 
-    def query(self, expression):
+    def query(self, expression: str) -> Series:
         """Labels and value of each series; none while the server is starting."""
         assert self.process.poll() is None, self.log.read_text()
         url = f"http://{self.address}/api/v1/query?{urllib.parse.urlencode({'query': expression})}"
@@ -70,5 +73,5 @@ class Prometheus:
             pass
         return []
 
-    def wait_for(self, expression):
+    def wait_for(self, expression: str) -> Series:
         return protocol.wait_for(lambda: self.query(expression), expression)

@@ -145,7 +145,7 @@ static int perf_describe_events(struct perf_sampler *perf, struct error *err)
 	return 0;
 }
 
-static int perf_lay_out_rings(struct perf_sampler *perf)
+static int perf_lay_out_rings(struct perf_sampler *perf, const struct machine *machine)
 {
 	struct sampler *sampler = &perf->sampler;
 
@@ -168,7 +168,7 @@ static int perf_lay_out_rings(struct perf_sampler *perf)
 					  .bts = event->output != OUTPUT_SAMPLES,
 					  .has_stream_id =
 						  event->attr.sample_type & PERF_SAMPLE_STREAM_ID,
-					  .trace = { machine_cpu_is_atom(perf->host->machine, cpu),
+					  .trace = { machine_cpu_is_atom(machine, cpu),
 						     event->output == OUTPUT_BTS_AUX } },
 				.anchor = -1,
 				.key = key,
@@ -204,7 +204,7 @@ static int perf_sampler_init(struct perf_sampler *perf, const struct sampler_req
 	if (r < 0)
 		return r;
 	perf->cgroup = request->spec->cgroup ? strdup(request->spec->cgroup) : NULL;
-	return perf_lay_out_rings(perf) < 0 ? error_oom(err) : 0;
+	return perf_lay_out_rings(perf, request->machine) < 0 ? error_oom(err) : 0;
 }
 
 int perf_sampler_new(struct sampler **ret, struct plan *plan, const struct sampler_request *request,
