@@ -24,10 +24,16 @@
 #include <unistd.h>
 
 #define LINE 64
-#define BURST 1000 /* stores */
+#define BURST 1000
 #define TURN 100 /* rounds of a family member's loop */
 #define ALIGNED __attribute__((aligned(4096)))
+
+/* A second copy of a function would define its labels twice. */
+#ifdef __clang__
+#define ONCE __attribute__((noinline))
+#else
 #define ONCE __attribute__((noinline, noclone))
+#endif
 
 char loaded[4096] ALIGNED, stored[4096] ALIGNED, bursts[1024][LINE] ALIGNED;
 char chased[256 << 20] ALIGNED;
@@ -86,16 +92,19 @@ static ONCE void chase(size_t bytes, long n)
 			 : "memory");
 }
 
-static pthread_barrier_t both_ready;
-
+/* Each goes on until both have done their rounds, so they run together however they are scheduled.
+ */
 static void *count_up(void *counter)
 {
-	static int threads;
+	static int threads ALIGNED, finished ALIGNED;
 
 	move_to(__atomic_fetch_add(&threads, 1, __ATOMIC_RELAXED));
-	pthread_barrier_wait(&both_ready);
-	for (long i = rounds; i; i--)
-		*(volatile long *)counter = *(volatile long *)counter + 1;
+	for (long done = 0; __atomic_load_n(&finished, __ATOMIC_RELAXED) < 2; done += BURST) {
+		for (int i = 0; i < BURST; i++)
+			*(volatile long *)counter = *(volatile long *)counter + 1;
+		if (done / BURST == rounds / BURST)
+			__atomic_fetch_add(&finished, 1, __ATOMIC_RELAXED);
+	}
 	return NULL;
 }
 
@@ -106,7 +115,6 @@ static void sharing(const char *kind)
 					      : &counters.apart;
 	pthread_t first, second;
 
-	pthread_barrier_init(&both_ready, NULL, 2);
 	first = start_thread(count_up, &counters.first);
 	second = start_thread(count_up, other);
 	pthread_join(first, NULL);

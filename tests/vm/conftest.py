@@ -8,7 +8,7 @@ import pytest
 
 from harness import BUILD, KERNELS, Guest, Kernel, Unavailable, chosen_series
 
-pytest.register_assert_rewrite("live_rig", "module_audit", "module_device")
+pytest.register_assert_rewrite("live_rig", "module_audit", "module_device", "pmu_rig")
 
 
 @pytest.hookimpl(hookwrapper=True)
@@ -55,3 +55,34 @@ def boot(kernel):
 @pytest.fixture(scope="module")
 def boot_shared(kernel):
     yield from booter(kernel)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """Puts the tests of each `machine` in a row."""
+    items.sort(key=lambda item: getattr(item, "callspec", None) and item.callspec.params.get(
+        "machine", "") or "")
+
+
+@pytest.fixture(scope="session")
+def booted_machine():
+    """A list of the one machine that is running."""
+    machines = []
+    yield machines
+    for machine in machines:
+        machine.guest.close()
+
+
+@pytest.fixture
+def machine(request, booted_machine, tmp_path_factory):
+    """See pmu_rig.py."""
+    from pmu_rig import Machine
+
+    if booted_machine and booted_machine[0].profile != request.param:
+        booted_machine.pop().guest.close()
+    if not booted_machine:
+        booted_machine.append(Machine(request.param, tmp_path_factory.mktemp("pmu")))
+    booted_machine[0].serve(getattr(request.module, "CONFIG", ""))
+    booted_machine[0].pmu.reset()
+    yield booted_machine[0]
+    booted_machine[0].tidy()

@@ -1,0 +1,115 @@
+# SPDX-License-Identifier: MIT
+"""Reports and metrics from live PEBS and IBS samples, as an ordinary user gets them."""
+
+import functools
+import http.server
+import json
+import re
+import threading
+
+import pytest
+
+from pmu_rig import PACKAGED, address_of, on, until
+from prometheus import Prometheus
+
+CONFIG = PACKAGED
+ROUNDS = 300000
+NEAR, FAR = f"chase 4096 {ROUNDS}", f"chase {8 << 20} {ROUNDS // 2}"
+
+
+def report(machine, kind, options, work):
+    done = machine.dsctl(f"report {kind} --json {options} -- accesses {work}", user="alice")
+    return json.loads(done.stdout)
+
+
+def period(machine):
+    return "-c 4016" if machine.profile == "zen4" else "-c 503"
+
+
+@on("icelake", "alderlake", "zen4")
+@pytest.mark.parametrize("kind", ["false", "true", "none"])
+def test_sharing_is_told_from_hitm(machine, kind):
+    rounds = ROUNDS * (6 if machine.profile == "zen4" else 1)
+    lines = report(machine, "sharing", period(machine), f"sharing {kind} {rounds}")["lines"]
+    if kind == "none":
+        assert lines == []
+        return
+    assert [(line["addr"], line["verdict"]) for line in lines] == [
+        (hex(address_of("counters")), f"{kind} sharing")]
+    assert lines[0]["hitm"] >= 20
+    assert {offset["object"] for offset in lines[0]["offsets"]} == {
+        "counters.first", "counters.second" if kind == "false" else "counters.first"}
+
+
+@on("icelake")
+def test_perf_c2c_names_the_same_line(machine):
+    """dsd has its default events and periods here."""
+    ours = report(machine, "sharing", "", f"sharing false {10 * ROUNDS}")["lines"]
+    machine.perf_record("c2c", "-- -c 503", f"sharing false {ROUNDS}")
+    theirs = machine.on_host("perf", "c2c", "report", "--stdio", "--no-source")
+    first = re.search(r"(?s)Shared Data Cache Line Table.*?^\s+0\s+(0x\w+)", theirs, re.M)[1]
+    assert [(line["addr"], line["verdict"]) for line in ours] == [(first, "false sharing")]
+
+
+@on("icelake")
+def test_loads_alone_claim_no_writer(machine):
+    for kind, verdict in ("false", "false sharing"), ("true", "unknown"):
+        answer = report(machine, "sharing", "-e mem-loads:u -c 101", f"sharing {kind} {ROUNDS}")
+        assert [line["verdict"] for line in answer["lines"]] == [verdict], answer["summary"]
+
+
+@on("graniterapids", "zen4")
+def test_mem_tells_a_chase_in_l1_from_one_in_ram(machine):
+    options = f"{period(machine)} --where 'ip == {address_of('chase_load')}'"
+    near, far = (max(report(machine, "mem", options, work)["levels"], key=lambda row: row["share"])
+                 for work in (NEAR, FAR))
+    assert (near["level"], far["level"]) == ("L1", "RAM")
+    assert near["share"] > 0.95 and far["share"] > 0.9
+    assert far["latency"]["median"] >= 200
+    if machine.profile == "zen4":
+        assert "latency" not in near
+    else:
+        assert near["latency"]["median"] < 10
+
+
+@pytest.fixture
+def page_server(tmp_path):
+    """The guest has no network, so its page is passed on as the file `metrics`."""
+    class Handler(http.server.SimpleHTTPRequestHandler):
+        def log_message(self, *_):
+            pass
+
+    handler = functools.partial(Handler, directory=tmp_path)
+    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever).start()
+        yield server.server_port
+        server.shutdown()
+
+
+@on("icelake", "zen4")
+def test_prometheus_scrapes_live_levels_and_latencies(machine, page_server, tmp_path):
+    timed, absent = "dsd_load_latency", "dsd_miss_latency"
+    if machine.profile == "zen4":
+        timed, absent = absent, timed
+        machine.serve(PACKAGED + "period = 16016\n")
+    machine.guest.run(f"accesses chase 4096 {10 * ROUNDS}; accesses chase {8 << 20} {2 * ROUNDS}")
+
+    with Prometheus(tmp_path, page_server) as prometheus:
+        def ask(query):
+            page = machine.guest.run("wget -qO- http://127.0.0.1:10737/metrics").stdout
+            (tmp_path / "next").write_text(page)
+            (tmp_path / "next").rename(tmp_path / "metrics")
+            return {labels.get("level"): value for labels, value in prometheus.query(query)}
+
+        until(lambda: ask('dsd_memory_samples_total{op="load", level="RAM"} > 10'), "a scrape")
+        loads = ask('sum by (level) (dsd_memory_weighted_total{op="load"})')
+        medians = ask("histogram_quantile(0.5, sum by (le, level) "
+                      f"({timed}_weighted_cycles_bucket))")
+        assert 128 < medians["RAM"] <= 512
+        assert not ask(f"{absent}_weighted_cycles_count")
+        if machine.profile == "zen4":
+            assert loads["L1"] and "L1" not in medians
+        else:
+            # The rest of the system adds its own.
+            assert loads["RAM"] > ROUNDS
+            assert loads["L1"] > 5 * ROUNDS and medians["L1"] <= 8
