@@ -83,3 +83,43 @@ unsigned int symbols_access(struct symbols *symbols, const struct process *proce
 	}
 	return (unsigned int)access & ~(unsigned int)ACCESS_DECODED;
 }
+
+/* Decodes the instruction at @address, without its operands. */
+static bool decode_at(struct symbols *symbols, const struct process *process, uint64_t address,
+		      ZydisDecodedInstruction *ret)
+{
+	const struct mapping *mapping = process_find(process, address);
+	const struct binary *binary = mapping && mapping_is_file(mapping)
+					      ? symbols_binary(symbols, process, mapping)
+					      : NULL;
+	const uint8_t *bytes = binary ? read_code(symbols, process, mapping, binary,
+						  address - mapping->start + mapping->offset)
+				      : NULL;
+	ZydisDecoder decoder;
+
+	ZydisDecoderInit(&decoder, ZYDIS_MACHINE_MODE_LONG_64, ZYDIS_STACK_WIDTH_64);
+	return bytes && ZYAN_SUCCESS(ZydisDecoderDecodeInstruction(
+				&decoder, NULL, bytes, ZYDIS_MAX_INSTRUCTION_LENGTH, ret));
+}
+
+bool symbols_may_move_stack(struct symbols *symbols, const struct process *process,
+			    uint64_t address)
+{
+	ZydisDecodedInstruction at;
+
+	return !decode_at(symbols, process, address, &at) || at.mnemonic == ZYDIS_MNEMONIC_LEAVE ||
+	       at.meta.category == ZYDIS_CATEGORY_PUSH || at.meta.category == ZYDIS_CATEGORY_POP ||
+	       at.meta.category == ZYDIS_CATEGORY_CALL || at.meta.category == ZYDIS_CATEGORY_RET;
+}
+
+uint64_t symbols_call_target(struct symbols *symbols, const struct process *process,
+			     uint64_t returns_to)
+{
+	const uint64_t length = 5; /* of a direct call */
+	ZydisDecodedInstruction at;
+
+	if (!decode_at(symbols, process, returns_to - length, &at) || at.length != length ||
+	    at.mnemonic != ZYDIS_MNEMONIC_CALL || !at.raw.imm[0].is_relative)
+		return 0;
+	return returns_to + (uint64_t)at.raw.imm[0].value.s;
+}

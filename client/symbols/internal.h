@@ -151,5 +151,12 @@ unsigned int symbols_access(struct symbols *symbols, const struct process *proce
 
 bool is_in_system_header(const struct source_line *line);
 
+/* False if the instruction at @address is known not to push, pop, call or return. */
+bool symbols_may_move_stack(struct symbols *symbols, const struct process *process,
+			    uint64_t address);
+/* Where the direct call goes that returns to that address; 0 if there is none. */
+uint64_t symbols_call_target(struct symbols *symbols, const struct process *process,
+			     uint64_t returns_to);
+
 /* The `object` field for @datum, valid until the next call; or NULL. */
 const struct text *symbols_object_text(struct symbols *symbols, struct datum datum);

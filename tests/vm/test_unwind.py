@@ -18,7 +18,7 @@ def guest(boot_shared, build):
     return guest
 
 
-@pytest.mark.parametrize("skid", [0, 3, 11])
+@pytest.mark.parametrize("skid", [0, 3, 11, 40])
 def test_a_precise_stack_begins_at_its_ip_and_has_its_callers(guest, skid):
     with guest.pmu.settings(skid=skid):
         records = protocol.parse(guest.run(

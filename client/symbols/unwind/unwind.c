@@ -136,41 +136,74 @@ static bool is_convincing(const struct stack_walk *walk, enum walk_end end)
 	return end == WALK_WHOLE || (end == WALK_TOO_DEEP && walk->n >= CONVINCING_FRAMES);
 }
 
+/* Whether the second frame is a direct call of the first one's function. */
+static bool caller_is_proved(struct unwinder *unwinder, const struct stack_walk *walk)
+{
+	const void *function = find_rule(walk->rules, walk->frames[0])->function;
+	const uint64_t target =
+		walk->n > 1
+			? symbols_call_target(unwinder->symbols, unwinder->process, walk->frames[1])
+			: 0;
+
+	return function && target && find_rule(walk->rules, target)->function == function;
+}
+
+/* Drops the calls that began after the sample at @ip. False if its function is not on the stack. */
+static bool rewind_to(struct stack_walk *walk, uint64_t ip)
+{
+	const void *function = find_rule(walk->rules, ip)->function;
+
+	for (size_t i = 0; function && i < MIN(walk->n, SKID_FRAMES_MAX); i++) {
+		if (find_rule(walk->rules, walk->frames[i] - !!i)->function != function)
+			continue;
+		walk->n -= i;
+		memmove(walk->frames, walk->frames + i, walk->n * sizeof(*walk->frames));
+		walk->frames[0] = ip;
+		return true;
+	}
+	return false;
+}
+
+static bool walks_agree(const struct stack_walk *a, const struct stack_walk *b)
+{
+	return a->n == b->n && !memcmp(a->frames, b->frames, a->n * sizeof(*a->frames));
+}
+
 /*
  * A precise sample's stack is copied at the interrupt, some instructions later. Its sp and bp are
- * the interrupt's or, with newer kernels and CPUs, those just after the sampled instruction. So the
- * walk is tried from the interrupt, where it must pass through the sampled function, and then from
- * the instruction, which may have pushed or popped. A walk with the wrong sp soon leaves the code.
+ * the interrupt's or, with newer kernels and CPUs, those just after the sampled instruction, and
+ * the sample does not say which. So the walk is tried from both places. A walk with the wrong sp
+ * usually leaves the code, but may also meet an outer return address. Therefore one counts only if
+ * a direct call proves its caller, or if no other walk contradicts it.
  */
-static enum walk_end walk_precise(struct stack_walk *walk, const struct sample *sample,
-				  uint64_t *other_frames)
+static enum walk_end walk_precise(struct unwinder *unwinder, struct stack_walk *walk,
+				  const struct sample *sample, uint64_t *other_frames)
 {
 	static const int64_t sp_changes[] = { 0, 8, -8 };
-	const void *function = find_rule(walk->rules, sample->ip)->function;
+	const bool moves = symbols_may_move_stack(unwinder->symbols, unwinder->process, sample->ip);
 	struct stack_walk late = *walk;
-	enum walk_end end;
+	enum walk_end end, late_end;
+	bool late_holds, late_fits, holds = false;
 
 	late.frames = other_frames;
-	end = walk_from(&late, sample, user_register(sample, REG_IP), 0);
-	if (!is_convincing(&late, end))
-		late.n = 0;
-	for (size_t i = 0; function && i < MIN(late.n, SKID_FRAMES_MAX); i++) {
-		if (find_rule(walk->rules, late.frames[i] - !!i)->function != function)
-			continue;
-		walk->n = late.n - i;
-		memcpy(walk->frames, late.frames + i, walk->n * sizeof(*walk->frames));
-		walk->frames[0] = sample->ip;
-		return end;
+	late_end = walk_from(&late, sample, user_register(sample, REG_IP), 0);
+	late_holds = is_convincing(&late, late_end);
+	late_fits = late_holds && rewind_to(&late, sample->ip);
+	if (!late_fits || !caller_is_proved(unwinder, &late)) {
+		for (size_t i = 0; i < (moves ? ARRAY_SIZE(sp_changes) : 1); i++) {
+			end = walk_from(walk, sample, sample->ip, sp_changes[i]);
+			holds = is_convincing(walk, end);
+			if (holds && (caller_is_proved(unwinder, walk) || (!moves && !late_holds)))
+				return end;
+		}
+		if (!late_fits || moves || (holds && !walks_agree(walk, &late))) {
+			walk->n = MIN(walk->n, 1);
+			return WALK_STUCK;
+		}
 	}
-	for (size_t i = 0; i < ARRAY_SIZE(sp_changes); i++) {
-		end = walk_from(walk, sample, sample->ip, sp_changes[i]);
-		/* The callers of the interrupted function are not those of the sampled one. */
-		if (is_convincing(walk, end) &&
-		    !(function && late.n > 1 && walk->n > 1 && walk->frames[1] == late.frames[1]))
-			return end;
-	}
-	walk->n = MIN(walk->n, 1);
-	return WALK_STUCK;
+	walk->n = late.n;
+	memcpy(walk->frames, late.frames, late.n * sizeof(*late.frames));
+	return late_end;
 }
 
 static size_t kernel_frames(const struct sample *sample)
@@ -216,7 +249,7 @@ int unwinder_unwind(struct unwinder *unwinder, const struct process *process, st
 	walk.stack = sample->user_stack;
 	walk.stack_start = user_register(sample, REG_SP);
 	if ((had & precise) == precise && sample->mode == MODE_USER)
-		end = walk_precise(&walk, sample, other_frames);
+		end = walk_precise(unwinder, &walk, sample, other_frames);
 	else
 		end = walk_from(&walk, sample, user_register(sample, REG_IP), 0);
 	/* Without a known mapping, a sample in user mode still has its own instruction. */
