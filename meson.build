@@ -24,7 +24,7 @@ heap_library = shared_module('dsd-heap', preload_sources,
   link_args: preload_link_args, gnu_symbol_visibility: 'hidden',
   override_options: ['b_sanitize=none', 'b_coverage=false', 'optimization=2'],
   install: true, install_dir: preload_folder)
-dsctl = executable('dsctl', dsctl_sources, include_directories: client_includes,
+dsctl = executable('dsctl', dsctl_sources + memory_source, include_directories: client_includes,
   dependencies: dsctl_deps, link_depends: heap_library, install: true)
 
 subdir('systemd')

@@ -2,6 +2,7 @@
 #include <getopt.h>
 #include <malloc.h>
 
+#include "base/memory.h"
 #include "daemon.h"
 
 #define EXIT_USAGE 2
@@ -83,6 +84,20 @@ static int serve(const struct options *options, struct error *err)
 		r = daemon_run(&daemon, err);
 	daemon_done(&daemon);
 	return r;
+}
+
+/*
+ * A small allocation that fails ends the daemon, and systemd starts it again. So the daemon checks
+ * only those whose size a client or a workload decides: queues, histories, tables and the like.
+ */
+void allocation_failed(size_t bytes)
+{
+	static const char message[] = "dsd: out of memory; exiting\n";
+
+	if (bytes >= 64 * KIB)
+		return;
+	(void)!write(STDERR_FILENO, message, sizeof(message) - 1);
+	_exit(EXIT_FAILURE);
 }
 
 int main(int argc, char **argv)

@@ -91,8 +91,4 @@ daemon = declare_dependency(
     dependencies: daemon_deps),
   include_directories: daemon_includes,
   dependencies: daemon_deps)
-daemon_main = files('main.c')
-# The sanitizers have their own allocator, which also ends the program when it fails.
-if get_option('b_sanitize') == 'none'
-  daemon_main += files('memory.c')
-endif
+daemon_main = files('main.c') + memory_source

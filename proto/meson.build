@@ -20,3 +20,6 @@ proto = declare_dependency(
     dependencies: proto_deps, gnu_symbol_visibility: 'hidden', pic: true),
   include_directories: proto_includes,
   dependencies: proto_deps)
+
+# The sanitizers have their own allocator, which also ends the program when it fails.
+memory_source = get_option('b_sanitize') == 'none' ? files('base/memory.c') : []

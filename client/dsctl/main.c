@@ -2,7 +2,9 @@
 #include <fcntl.h>
 #include <signal.h>
 
+#include "base/memory.h"
 #include "base/text.h"
+#include "dsctl/screen.h"
 #include "dsctl/verb.h"
 
 #define X(name) &verb_##name,
@@ -23,6 +25,17 @@ int verb_find(const char *name, const struct verb **ret, struct error *err)
 	if (near.best)
 		return error_usage(err, "unknown verb '%s'; did you mean '%s'?", name, near.best);
 	return error_usage(err, "unknown verb '%s'; `dsctl help` lists them", name);
+}
+
+/* So no code in dsctl checks an allocation. Sizes from files are bounded where they are read. */
+void allocation_failed(size_t bytes)
+{
+	static const char message[] =
+		"dsctl: out of memory; free some, or select fewer samples with --where\n";
+
+	screen_abandon();
+	(void)!write(STDERR_FILENO, message, sizeof(message) - 1);
+	_exit(EXIT_FAILURE);
 }
 
 static void do_nothing(int number)

@@ -51,6 +51,16 @@ struct screen {
 	bool stale; /* the answer must be made anew, even if the screen is held */
 };
 
+void screen_abandon(void)
+{
+	static bool tried; /* endwin() may itself run out of memory */
+
+	if (tried || !stdscr)
+		return;
+	tried = true;
+	endwin();
+}
+
 static void screen_done(struct screen *screen)
 {
 	struct input_stage *stage = &screen->run->stage;

@@ -11,3 +11,5 @@
  */
 int screen_run(struct report_run *run, enum report_kind kind, uint64_t interval_ns,
 	       struct error *err);
+/* Restores the terminal, if a screen is shown, before a sudden exit. */
+void screen_abandon(void);

@@ -6,7 +6,10 @@
 #include "export/perfdata_tmp.h"
 
 #include <fcntl.h>
+
 #include <limits.h>
+
+#include "base/file.h"
 
 /* perf buffers records to sort them by time. A round's end lets it flush the round before. */
 #define ROUND_RECORDS 65536
@@ -47,18 +50,13 @@ static int perfdata_tmp_error(const struct perfdata_tmp *tmp, struct error *err)
 
 int perfdata_tmp_open(struct perfdata_tmp *tmp, struct error *err)
 {
-	CLEANUP(freep) char *path = NULL;
 	CLEANUP(closep) int fd = -1;
 	const char *folder = getenv("TMPDIR");
 
 	/* /tmp is often in memory. */
 	tmp->folder = folder && *folder ? folder : access("/var/tmp", W_OK) ? "/tmp" : "/var/tmp";
-	if (asprintf(&path, "%s/dsctl-XXXXXX", tmp->folder) < 0) {
-		path = NULL;
-		return error_oom(err);
-	}
-	fd = mkostemp(path, O_CLOEXEC);
-	if (fd < 0 || unlink(path) < 0 || !(tmp->file = fdopen(fd, "w+")))
+	fd = file_open_temporary(tmp->folder);
+	if (fd < 0 || !(tmp->file = fdopen(fd, "w+")))
 		return perfdata_tmp_error(tmp, err);
 	fd = -1;
 	return 0;
@@ -206,8 +204,6 @@ int perfdata_tmp_next(struct perfdata_tmp *tmp, struct buf *out, struct error *e
 	struct perf_event_header header;
 	size_t n;
 
-	if (!start)
-		return error_oom(err);
 	errno = 0;
 	if (fread_unlocked(&header, sizeof(header), 1, tmp->file) != 1)
 		return ferror_unlocked(tmp->file) ? perfdata_tmp_error(tmp, err) : 0;

@@ -227,8 +227,6 @@ int command_new(struct command **ret, char **argv, char **environment, enum comm
 	CLEANUP(command_freep) struct command *command = malloc(sizeof(*command));
 	int r;
 
-	if (!command)
-		return error_oom(err);
 	*command = (struct command){
 		.argv = argv, .environment = environment, .keeper_fd = -1, .exec_fd = -1
 	};

@@ -163,8 +163,6 @@ static int program_read(struct program *program, const char *symfs, struct error
 		exe[0] = '\0';
 	program->store.live = true;
 	program->store.symfs = strdup(symfs ?: "");
-	if (!program->store.symfs)
-		return error_oom(err);
 
 	for (rest = (char *)buf_string(&program->maps); *exe && (line = strsep(&rest, "\n"));) {
 		struct loaded file;
@@ -173,8 +171,7 @@ static int program_read(struct program *program, const char *symfs, struct error
 		if (!parse_code_mapping(line, program->pid, &file) ||
 		    (n && streq(program->files[n - 1].wanted.path, file.wanted.path)))
 			continue;
-		if (array_grow(&program->files, n) < 0)
-			return error_oom(err);
+		array_grow(&program->files, n);
 		program->files[program->n_files++] = file;
 		if (streq(file.wanted.path, exe)) {
 			program->files[n] = program->files[0];
@@ -213,7 +210,7 @@ static int symbol_matches(struct store *store, const struct symbol *symbol, cons
 		return 1;
 
 	whole = store_demangled(store, symbol->name);
-	if (!whole || whole->len < len || !streq(whole->str + whole->len - len, name))
+	if (whole->len < len || !streq(whole->str + whole->len - len, name))
 		return 0;
 	return whole->len == len ? 2 : whole->str[whole->len - len - 1] == ':';
 }
@@ -285,8 +282,6 @@ static int find_part(struct binary *binary, struct symbol *symbol, pid_t pid,
 		return error_set(err, -EINVAL, REASON_INVALID,
 				 "%s is a function, and has no members", request->name);
 	global = binary_global(binary, symbol);
-	if (!global)
-		return error_oom(err);
 	if (!global->layout)
 		return error_set(
 			err, -EINVAL, REASON_INVALID,
@@ -424,7 +419,7 @@ static int resolve_list(struct program *program, const char *list, struct buf *o
 			       request.has_length);
 	}
 	buf_add(out, at, strlen(at) + 1);
-	return out->failed ? error_oom(err) : 0;
+	return 0;
 }
 
 /* Appends each event list of @spec, resolved, with its NUL. */
@@ -470,12 +465,8 @@ int breakpoints_resolve(struct spec *spec, const struct breakpoint_scope *scope,
 
 	list = buf_string(&first);
 	for (size_t i = 0; i < spec->n_events; i++, list += strlen(list) + 1) {
-		char *copy = strdup(list);
-
-		if (!copy)
-			return error_oom(err);
 		free(spec->events[i]);
-		spec->events[i] = copy;
+		spec->events[i] = strdup(list);
 	}
 	return 0;
 }

@@ -21,8 +21,7 @@ static int inflate_zstd(struct elf_file *file, Elf_Scn *section, GElf_Shdr *head
 	    compression.ch_type != COMPRESS_ZSTD)
 		return -ENOEXEC;
 	plain = malloc(compression.ch_size + 1);
-	if (!plain || array_grow(&file->inflated, file->n_inflated) < 0)
-		return -ENOMEM;
+	array_grow(&file->inflated, file->n_inflated);
 	if (ZSTD_decompress(plain, compression.ch_size, (char *)data->d_buf + skip,
 			    data->d_size - skip) != compression.ch_size)
 		return -ENOEXEC;

@@ -69,15 +69,11 @@ struct debuginfo *debuginfo_new(struct store *store, const struct wanted *wanted
 	struct debuginfo *info = malloc(sizeof(*info));
 	struct wanted kept = *wanted;
 
-	if (!info)
-		return NULL;
 	*info = (struct debuginfo){ store, dwarf, store_text(store, wanted->path) };
-	if (!info->dso)
-		return debuginfo_free(info);
 	kept.path = info->dso->str;
 	info->split = split_new(store, &kept, file);
 	move_discarded_lines(file);
-	return info->split ? info : debuginfo_free(info);
+	return info;
 }
 
 struct debuginfo *debuginfo_free(struct debuginfo *info)
@@ -98,8 +94,10 @@ struct debuginfo *debuginfo_free(struct debuginfo *info)
 static void index_add(struct die_index *index, uint64_t start, uint64_t end, const Dwarf_Die *die)
 {
 	/* What the linker has discarded is at 0. */
-	if (start && start < end && index->n < ENTRIES_MAX && array_grow(&index->at, index->n) == 0)
-		index->at[index->n++] = (struct die_span){ { start, end }, *die };
+	if (!start || start >= end || index->n == ENTRIES_MAX)
+		return;
+	array_grow(&index->at, index->n);
+	index->at[index->n++] = (struct die_span){ { start, end }, *die };
 }
 
 static void index_add_ranges(struct die_index *index, Dwarf_Die *die)
@@ -194,10 +192,7 @@ static const struct die_index *unit_functions(struct debuginfo *info, Dwarf_Die 
 		return index;
 
 	index = calloc(1, sizeof(*index));
-	if (!index || table_put(&info->functions, (uintptr_t)unit->addr, index) < 0) {
-		free(index);
-		return NULL;
-	}
+	table_put(&info->functions, (uintptr_t)unit->addr, index);
 	entries = split_entries(info->split, unit);
 	walk(&entries, DW_TAG_subprogram, index_add_ranges, index, 0, &(Dwarf_Off){ 0 });
 	index_sort(index);
@@ -207,8 +202,7 @@ static const struct die_index *unit_functions(struct debuginfo *info, Dwarf_Die 
 bool debuginfo_function(struct debuginfo *info, uint64_t address, Dwarf_Die *ret)
 {
 	Dwarf_Die *unit = find_unit(info, address);
-	const struct die_index *functions = unit ? unit_functions(info, unit) : NULL;
-	const Dwarf_Die *function = functions ? index_find(functions, address) : NULL;
+	const Dwarf_Die *function = unit ? index_find(unit_functions(info, unit), address) : NULL;
 
 	if (function)
 		*ret = *function;

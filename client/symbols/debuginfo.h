@@ -14,7 +14,7 @@ struct variable {
 	Dwarf_Die die;
 };
 
-/* Borrows @dwarf and its @file, which belong to the binary @wanted. NULL when out of memory. */
+/* Borrows @dwarf and its @file, which belong to the binary @wanted. */
 struct debuginfo *debuginfo_new(struct store *store, const struct wanted *wanted,
 				const struct elf_file *file, Dwarf *dwarf);
 struct debuginfo *debuginfo_free(struct debuginfo *info);

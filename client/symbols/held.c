@@ -38,8 +38,7 @@ struct held_files *held_files_new(void)
 {
 	struct held_files *held = calloc(1, sizeof(*held));
 
-	if (held)
-		pthread_mutex_init(&held->lock, NULL);
+	pthread_mutex_init(&held->lock, NULL);
 	return held;
 }
 

@@ -11,7 +11,6 @@
 
 struct held_files;
 
-/* NULL when out of memory. */
 struct held_files *held_files_new(void);
 struct held_files *held_files_free(struct held_files *held);
 

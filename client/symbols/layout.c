@@ -45,7 +45,7 @@ static const struct layout *keep(struct builder *builder, struct layout layout)
 {
 	struct layout *kept = store_alloc(builder->layouts->index.store, sizeof(*kept));
 
-	if (!kept || layout.size >> SIZE_MAX_BITS)
+	if (layout.size >> SIZE_MAX_BITS)
 		return &opaque;
 	*kept = layout;
 	kept->owner = builder->layouts;
@@ -171,8 +171,9 @@ static bool is_identifier(const struct text *name)
 
 static int add_member(struct member_list *list, struct member member)
 {
-	if (list->n == MEMBERS_MAX || array_grow(&list->at, list->n) < 0)
-		return -ENOMEM;
+	if (list->n == MEMBERS_MAX)
+		return -E2BIG;
+	array_grow(&list->at, list->n);
 	list->at[list->n++] = member;
 	return 0;
 }
@@ -270,7 +271,7 @@ static void settle_open_members(struct builder *builder, struct member_list *lis
 			struct layout *changed =
 				store_alloc(builder->layouts->index.store, sizeof(copy));
 
-			member.layout = changed ? memcpy(changed, &copy, sizeof(copy)) : &opaque;
+			member.layout = memcpy(changed, &copy, sizeof(copy));
 		}
 		if (member.span.start < member.span.end || member.layout->is_open)
 			list->at[kept++] = member;
@@ -378,9 +379,9 @@ static const struct layout *build(struct builder *builder, Dwarf_Die *die)
 
 	/* A type is opaque while it is being built, so a forged one cannot contain itself. */
 	layout = table_get(&layouts->known, (uintptr_t)type.addr);
-	if (layout || builder->depth == LAYOUT_DEPTH_MAX ||
-	    table_put(&layouts->known, (uintptr_t)type.addr, (void *)&opaque) < 0)
+	if (layout || builder->depth == LAYOUT_DEPTH_MAX)
 		return layout ?: &opaque;
+	table_put(&layouts->known, (uintptr_t)type.addr, (void *)&opaque);
 
 	builder->depth++;
 	layout = build_type(builder, &type, &alias);

@@ -125,8 +125,6 @@ static int step_member(struct path_cursor *at, size_t skip, struct error *err)
 	struct member member;
 	const char *near;
 
-	if (!name)
-		return error_oom(err);
 	if (at->layout->kind == LAYOUT_POINTER)
 		return error_set(err, -EINVAL, REASON_INVALID, "%s is a pointer; write %s->%s",
 				 at->outer, at->outer, name);

@@ -46,8 +46,8 @@ static void read_slots(struct plt *plt, const char *section)
 		else if ((type == R_X86_64_JUMP_SLOT || type == R_X86_64_GLOB_DAT) && symbols &&
 			 gelf_getsym(symbols, (int)GELF_R_SYM(entry.r_info), &symbol))
 			name = elf_strptr(plt->file->elf, names.sh_link, symbol.st_name);
-		if (name && *name && table_put(&plt->slots, entry.r_offset, (void *)name) < 0)
-			return;
+		if (name && *name)
+			table_put(&plt->slots, entry.r_offset, (void *)name);
 	}
 }
 

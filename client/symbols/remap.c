@@ -86,15 +86,14 @@ const struct object *remap_object(struct symbols *symbols, const struct process 
 					    continues_walk(walk, sample) &&
 						    (walk->has_moved || page != walk->page) };
 
-	if (!space || !symbols->has_every_mmap || space->known.maps_writable_data ||
+	if (!symbols->has_every_mmap || space->known.maps_writable_data ||
 	    (space->known.maps_data && !sample_writes(symbols, process, sample)))
 		return &symbols->remapped_object;
 	if (!space->remapped)
 		space->remapped = space_new_object(space, OBJECT_ANONYMOUS, "[anon:remapped]",
 						   (struct span){ 0 });
-	if (space->remapped)
-		space->remapped->why = symbols->remapped_object.why;
-	return space->remapped ?: &symbols->remapped_object;
+	space->remapped->why = symbols->remapped_object.why;
+	return space->remapped;
 }
 
 bool remap_contradicts(struct symbols *symbols, const struct process *process,
@@ -104,7 +103,7 @@ bool remap_contradicts(struct symbols *symbols, const struct process *process,
 	struct space *space = symbols_space(symbols, process);
 	struct region *region;
 
-	if (!space || !mapping || space->known.sees_remaps)
+	if (!mapping || space->known.sees_remaps)
 		return false;
 	if (!(symbols->walk.has_moved && continues_walk(&symbols->walk, sample)) &&
 	    !(mapping_is_read_only(mapping) && mapping_is_file(mapping) &&

@@ -37,18 +37,12 @@ bool path_is_anonymous(const char *path)
 	       startswith(path, "/anon_hugepage") || startswith(path, "[stack:");
 }
 
-static bool space_reserve(struct space *space, size_t n)
+static void space_reserve(struct space *space, size_t n)
 {
-	struct region *regions;
-
 	if (n <= space->capacity)
-		return true;
-	regions = reallocarray(space->regions, n + n / 2, sizeof(*regions));
-	if (!regions)
-		return false;
-	space->regions = regions;
+		return;
 	space->capacity = n + n / 2;
-	return true;
+	space->regions = reallocarray(space->regions, space->capacity, sizeof(*space->regions));
 }
 
 struct space *space_new(struct store *store, const struct process *process,
@@ -56,15 +50,13 @@ struct space *space_new(struct store *store, const struct process *process,
 {
 	struct space *space = malloc(sizeof(*space));
 
-	if (!space)
-		return NULL;
 	*space = (struct space){ .store = store, .pid = process->pid, .serial = process->serial };
 	if (!parent)
 		return space;
 
 	space->known = parent->known;
-	if (process->n_mappings && space_reserve(space, parent->n_regions))
-		space->n_regions = parent->n_regions;
+	space->n_regions = process->n_mappings ? parent->n_regions : 0;
+	space_reserve(space, space->n_regions);
 	for (size_t i = 0; i < space->n_regions; i++) {
 		space->regions[i] = parent->regions[i];
 		space->regions[i].inherited = true;
@@ -105,15 +97,12 @@ static uint64_t origin_key(struct span origin)
 struct object *space_new_object(struct space *space, enum object_kind kind, const char *name,
 				struct span span)
 {
-	const struct text *text = store_text(space->store, name);
-	struct anonymous_object *area = text ? store_alloc(space->store, sizeof(*area)) : NULL;
+	struct anonymous_object *area = store_alloc(space->store, sizeof(*area));
 
-	if (!area)
-		return NULL;
 	area->first = span;
 	area->object = (struct object){
 		.kind = kind,
-		.name = text,
+		.name = store_text(space->store, name),
 		.start = span.start,
 		.size = span.end - span.start,
 		.pid = space->pid,
@@ -124,11 +113,10 @@ struct object *space_new_object(struct space *space, enum object_kind kind, cons
 /* An allocation is named after where it is now, and has the largest size that it has had. */
 static struct object *area_place(struct space *space, struct object *area, struct span origin)
 {
-	const struct text *name = store_printf(space->store, "[anon:0x%" PRIx64 "]", origin.start);
-
-	if (!area || !name || table_put(&space->areas, origin_key(origin), area) < 0)
+	if (!area)
 		return NULL;
-	area->name = name;
+	table_put(&space->areas, origin_key(origin), area);
+	area->name = store_printf(space->store, "[anon:0x%" PRIx64 "]", origin.start);
 	area->start = origin.start;
 	area->size = MAX(area->size, origin.end - origin.start);
 	return area;
@@ -223,13 +211,13 @@ static void space_splice(struct space *space, struct span span, enum splice how,
 	if (first == last && how == SPLICE_HOLE)
 		return;
 
-	pieces.at = room = calloc(2 * (last - first) + 3, sizeof(*room));
-	if (!room || space->n_regions > PROCESS_MAPPINGS_MAX ||
-	    !space_reserve(space, space->n_regions + (last - first) + 3)) {
+	if (space->n_regions > PROCESS_MAPPINGS_MAX) {
 		space->n_regions = 0;
 		return;
 	}
 
+	pieces.at = room = calloc(2 * (last - first) + 3, sizeof(*room));
+	space_reserve(space, space->n_regions + (last - first) + 3);
 	all = space->regions;
 	if (first < last)
 		pieces_add(&pieces, all[first], all[first].span.start, span.start);
@@ -267,8 +255,7 @@ static void observe_heap(struct space *space, struct span span)
 	const struct text *name = store_text(space->store, "[heap]");
 
 	/* What was taken for an anonymous mapping was the heap's beginning. */
-	if (!space->heap && region && name &&
-	    (space->heap = area_take(space, region->origin.start))) {
+	if (!space->heap && region && (space->heap = area_take(space, region->origin.start))) {
 		space->heap->kind = OBJECT_HEAP;
 		space->heap->name = name;
 	}
@@ -383,8 +370,7 @@ static const struct object *first_stack(struct space *space)
 {
 	if (!space->stack) {
 		space->stack = space_new_object(space, OBJECT_STACK, "[stack]", space->known.stack);
-		if (space->stack)
-			space->stack->tid = space->pid;
+		space->stack->tid = space->pid;
 	}
 	return space->stack;
 }

@@ -54,13 +54,13 @@ bool path_is_anonymous(const char *path);
 void space_observe_map(struct space *space, const struct map_record *map);
 
 struct region *space_region(const struct space *space, uint64_t address);
-/* Makes @span an allocation of its own, whatever was there. NULL when out of memory. */
+/* Makes @span an allocation of its own, whatever was there. NULL if there are too many. */
 struct region *space_carve(struct space *space, struct span span, uint8_t prot);
-/* The object of the allocation @origin, which is made at need. NULL when out of memory. */
+/* The object of the allocation @origin, which is made at need. */
 struct object *space_area(struct space *space, struct span origin);
 /* Gives the next sample in the allocation @origin a new object. */
 void space_retire(struct space *space, struct span origin);
-/* A new object of this process. NULL when out of memory. */
+/* A new object of this process. */
 struct object *space_new_object(struct space *space, enum object_kind kind, const char *name,
 				struct span span);
 

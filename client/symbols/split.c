@@ -54,8 +54,7 @@ struct split *split_new(struct store *store, const struct wanted *wanted,
 {
 	struct split *split = malloc(sizeof(*split));
 
-	if (split)
-		*split = (struct split){ store, *wanted, file, .package.fd = -1, .found.fd = -1 };
+	*split = (struct split){ store, *wanted, file, .package.fd = -1, .found.fd = -1 };
 	return split;
 }
 
@@ -114,12 +113,11 @@ static bool copy_file(struct copy *copy, struct elf_file *file)
 			return false;
 
 	index = section_data(elf_file_section(file, ".debug_cu_index", &header));
-	copy->index = index ? malloc(index->d_size + 1) : NULL;
-	if (copy->index) {
-		memcpy(copy->index, index->d_buf, index->d_size);
+	if (index) {
+		copy->index = memcpy(malloc(index->d_size + 1), index->d_buf, index->d_size);
 		copy->n_index = index->d_size / sizeof(uint32_t);
 	}
-	return !index || copy->index;
+	return true;
 }
 
 /*
@@ -244,9 +242,9 @@ static void link_unit(const struct split *split, Dwarf_Die *unit, const char *na
 	void *kept, *kept_raw;
 	Dwarf_Die entries;
 
-	if (!data || !raw || offset >= data->d_size ||
-	    !(strings = calloc(1, data->d_size + NAME_ROOM)))
+	if (!data || !raw || offset >= data->d_size)
 		return;
+	strings = calloc(1, data->d_size + NAME_ROOM);
 	snprintf(strings + offset, NAME_ROOM, "/proc/self/fd/%d", fd);
 	kept = data->d_buf;
 	kept_raw = raw->d_buf;

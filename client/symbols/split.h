@@ -8,7 +8,7 @@
 
 struct split;
 
-/* @file holds the skeleton units, and must outlive the result. NULL when out of memory. */
+/* @file holds the skeleton units, and must outlive the result. */
 struct split *split_new(struct store *store, const struct wanted *wanted,
 			const struct elf_file *file);
 struct split *split_free(struct split *split);

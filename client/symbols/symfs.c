@@ -19,8 +19,6 @@ static void index_add(struct store *store, uint64_t key, const char *path)
 {
 	struct symfs_file *file = store_alloc(store, sizeof(*file) + strlen(path) + 1);
 
-	if (!file)
-		return;
 	file->next = table_get(&store->symfs_files, key);
 	memcpy(file->path, path, strlen(path));
 	table_put(&store->symfs_files, key, file);

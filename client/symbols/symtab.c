@@ -14,8 +14,8 @@
 
 void symbol_list_add(struct symbol_list *list, const struct symbol *symbol)
 {
-	if (symbol->span.start < symbol->span.end && list->n < SYMBOLS_MAX &&
-	    array_grow(&list->at, list->n) == 0) {
+	if (symbol->span.start < symbol->span.end && list->n < SYMBOLS_MAX) {
+		array_grow(&list->at, list->n);
 		list->at[list->n] = *symbol;
 		list->at[list->n].order = (uint32_t)list->n;
 		list->n++;

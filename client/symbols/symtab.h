@@ -8,7 +8,7 @@
 struct symbol {
 	struct span span;
 	const char *name; /* mangled, and the file's own memory; NULL for a stripped function */
-	void *shown; /* its struct function or struct global, once it has been looked up */
+	const void *shown; /* its struct function or struct global, once it has been looked up */
 	uint32_t order; /* in the file's table */
 	uint8_t binding;
 	bool sizeless; /* the span ends where the next symbol or the section does */

@@ -37,8 +37,7 @@ static struct thread_stack *thread_get(struct space *space, uint32_t tid)
 	if (thread)
 		return thread;
 	thread = calloc(1, sizeof(*thread));
-	if (thread && table_put(&space->threads, tid, thread) < 0)
-		free(STEAL(thread));
+	table_put(&space->threads, tid, thread);
 	return thread;
 }
 
@@ -120,7 +119,7 @@ static bool take_pointer(struct space *space, uint32_t tid, struct thread_stack 
 	}
 
 	name = store_printf(space->store, "[stack:%u]", tid);
-	area = region && name ? space_area(space, region->origin) : NULL;
+	area = region ? space_area(space, region->origin) : NULL;
 	if (area) {
 		area->kind = OBJECT_STACK;
 		area->name = name;

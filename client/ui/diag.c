@@ -19,7 +19,6 @@ void diag(const char *format, ...)
 {
 	CLEANUP(buf_done) struct buf line = {};
 	char message[4096];
-	const char *text;
 	va_list arguments;
 
 	va_start(arguments, format);
@@ -27,9 +26,8 @@ void diag(const char *format, ...)
 	va_end(arguments);
 
 	buf_add_printable(&line, message);
-	text = line.failed ? "out of memory" : buf_string(&line);
 	if (diverted.handler)
-		diverted.handler(text, diverted.context);
+		diverted.handler(buf_string(&line), diverted.context);
 	else
-		fprintf(stderr, "dsctl: %s\n", text);
+		fprintf(stderr, "dsctl: %s\n", buf_string(&line));
 }

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <zstd.h>
 
+#include "base/buf.h"
 #include "ui/output.h"
 
 #define ZSTD_LEVEL 1 /* a live stream must not wait for the compressor */
@@ -44,27 +45,22 @@ static char *follow_links(const char *name)
 	char *path = strdup(name), *next, target[4096];
 	ssize_t len;
 
-	for (int i = 0; path && i < LINKS_MAX; i++) {
+	for (int i = 0; i < LINKS_MAX; i++) {
 		len = readlink(path, target, sizeof(target));
 		if (len <= 0)
 			break;
-		if (asprintf(&next, "%.*s%.*s", *target == '/' ? 0 : (int)folder_length(path), path,
-			     (int)len, target) < 0)
-			next = NULL;
+		next = strdup_printf("%.*s%.*s", *target == '/' ? 0 : (int)folder_length(path),
+				     path, (int)len, target);
 		free(path);
 		path = next;
 	}
 	return path;
 }
 
-/* The path of @name in the folder of the file to replace; NULL when out of memory. */
+/* The path of @name in the folder of the file to replace. */
 static char *output_sibling(const struct output *output, const char *name)
 {
-	char *path;
-
-	if (asprintf(&path, "%.*s%s", (int)folder_length(output->path), output->path, name) < 0)
-		return NULL;
-	return path;
+	return strdup_printf("%.*s%s", (int)folder_length(output->path), output->path, name);
 }
 
 static int output_open_temporary(struct output *output)
@@ -73,9 +69,8 @@ static int output_open_temporary(struct output *output)
 	int fd = -1;
 
 	output->path = follow_links(output->name);
-	if (!output->path || !(folder = output_sibling(output, ".")) ||
-	    !(temporary = output_sibling(output, ".dsctl-XXXXXX")))
-		return -ENOMEM;
+	folder = output_sibling(output, ".");
+	temporary = output_sibling(output, ".dsctl-XXXXXX");
 	if (!access("/proc/self/fd", X_OK))
 		fd = open(folder, O_TMPFILE | O_WRONLY | O_CLOEXEC, FILE_MODE);
 	output->unnamed = fd >= 0;
@@ -102,8 +97,6 @@ static int output_name_temporary(struct output *output, struct error *err)
 	snprintf(self, sizeof(self), "/proc/self/fd/%d", output->fd);
 	snprintf(name, sizeof(name), ".dsctl-%d-%" PRIx64, getpid(), now_ns());
 	temporary = output_sibling(output, name);
-	if (!temporary)
-		return error_oom(err);
 	if (linkat(AT_FDCWD, self, AT_FDCWD, temporary, AT_SYMLINK_FOLLOW) < 0)
 		return output_error(output, -errno, err);
 	output->temporary = STEAL(temporary);
@@ -150,8 +143,6 @@ int output_new(struct output **ret, const char *path, struct error *err)
 	bool named = path && !streq(path, "-");
 	int r;
 
-	if (!output)
-		return error_oom(err);
 	output->fd = -1;
 	output->name = named ? path : "stdout";
 	r = named ? output_open_file(output) : output_open_stdout(output);
@@ -165,8 +156,6 @@ int output_new(struct output **ret, const char *path, struct error *err)
 
 	if (named && streq(strrchr(path, '.') ?: "", ".zst")) {
 		output->zstd = ZSTD_createCCtx();
-		if (!output->zstd)
-			return error_oom(err);
 		ZSTD_CCtx_setParameter(output->zstd, ZSTD_c_compressionLevel, ZSTD_LEVEL);
 		ZSTD_CCtx_setParameter(output->zstd, ZSTD_c_checksumFlag, 1);
 	}

@@ -17,7 +17,6 @@ char *buf_grow(struct buf *buf, size_t room)
 	char *data = room < SIZE_MAX / 4 ? realloc(buf->data, size) : NULL;
 
 	if (!data) {
-		memory_failures++;
 		buf->failed = true;
 		return NULL;
 	}
@@ -76,6 +75,24 @@ const char *buf_string(struct buf *buf)
 		return "";
 	buf->data[buf->len] = '\0'; /* buf_reserve() always leaves one byte */
 	return buf->data;
+}
+
+char *strdup_vprintf(const char *format, va_list args)
+{
+	char *s;
+
+	return vasprintf(&s, format, args) < 0 ? NULL : s;
+}
+
+char *strdup_printf(const char *format, ...)
+{
+	va_list args;
+	char *s;
+
+	va_start(args, format);
+	s = strdup_vprintf(format, args);
+	va_end(args);
+	return s;
 }
 
 int array_grow_bytes(void *array, size_t n, size_t element)

@@ -2,6 +2,8 @@
 /* A growing byte buffer. Zeroed is empty. A failed allocation is sticky, so check once. */
 #pragma once
 
+#include <stdarg.h>
+
 #include "base/util.h"
 
 struct buf {
@@ -31,6 +33,10 @@ PRINTF(2, 3) void buf_printf(struct buf *buf, const char *format, ...);
 void buf_consume(struct buf *buf, size_t len);
 /* The content as a C string, valid until the next change. Never NULL. */
 const char *buf_string(struct buf *buf);
+
+/* Like strdup() of what printf() would print. */
+PRINTF(1, 2) char *strdup_printf(const char *format, ...);
+PRINTF(1, 0) char *strdup_vprintf(const char *format, va_list args);
 
 /* Makes room for one more element in a malloc'ed array that holds @n, and is grown only here. */
 #define array_grow(array, n) array_grow_bytes(array, n, sizeof(**(array)))

@@ -3,8 +3,6 @@
 
 #include <stdarg.h>
 
-_Thread_local uint64_t memory_failures;
-
 static const char *const reason_names[REASON_COUNT] = {
 	[REASON_FAILED] = "failed",
 	[REASON_DENIED] = "denied",

@@ -36,14 +36,7 @@ PRINTF(3, 4) void error_format(struct error *err, enum reason reason, const char
 		error_code_;                            \
 	})
 
-/*
- * Grows whenever this thread is short of memory. Code that would mistake a failed allocation for a
- * negative answer compares it before and after.
- */
-extern _Thread_local uint64_t memory_failures;
-
 static inline int error_oom(struct error *err)
 {
-	memory_failures++;
 	return error_set(err, -ENOMEM, REASON_FAILED, "out of memory; free some and try again");
 }

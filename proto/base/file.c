@@ -38,3 +38,14 @@ int file_write_all(int fd, const void *data, size_t len)
 	}
 	return 0;
 }
+
+int file_open_temporary(const char *folder)
+{
+	CLEANUP(freep) char *path = strdup_printf("%s/dsd-XXXXXX", folder);
+	const int fd = mkostemp(path, O_CLOEXEC);
+
+	if (fd < 0)
+		return -errno;
+	unlink(path);
+	return fd;
+}

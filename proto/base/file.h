@@ -7,3 +7,5 @@
 int file_read(int dir, const char *path, size_t max, struct buf *out);
 /* Writes all of @data to a blocking descriptor. */
 int file_write_all(int fd, const void *data, size_t len);
+/* Opens a new file in @folder that has no name. Returns its descriptor. */
+int file_open_temporary(const char *folder);

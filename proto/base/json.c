@@ -20,7 +20,6 @@ struct json_object *json_string(const char *s)
 static struct json_object *json_drop(struct json_object *value)
 {
 	failures++;
-	memory_failures++;
 	json_object_put(value);
 	return NULL;
 }

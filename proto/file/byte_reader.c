@@ -20,8 +20,6 @@ struct unpacker *unpacker_new(void)
 {
 	struct unpacker *unpacker = calloc(1, sizeof(*unpacker));
 
-	if (!unpacker)
-		return NULL;
 	unpacker->zstd = ZSTD_createDCtx();
 	if (!unpacker->zstd)
 		return unpacker_free(unpacker);
@@ -182,22 +180,6 @@ void byte_reader_done(struct byte_reader *reader)
 	reader->unpacker = unpacker_free(reader->unpacker);
 }
 
-static int open_unnamed(const char *folder)
-{
-	CLEANUP(freep) char *path = NULL;
-	int fd;
-
-	if (asprintf(&path, "%s/dsd-XXXXXX", folder) < 0) {
-		path = NULL;
-		return -ENOMEM;
-	}
-	fd = mkostemp(path, O_CLOEXEC);
-	if (fd < 0)
-		return -errno;
-	unlink(path);
-	return fd;
-}
-
 static uint64_t byte_reader_unpacked_max(const struct byte_reader *reader)
 {
 	return unpacked_max(reader->taken - (reader->packed.len - reader->packed_at));
@@ -214,7 +196,7 @@ int byte_reader_make_seekable(struct byte_reader *reader, struct error *err)
 	if (!folder || !*folder)
 		folder = "/tmp";
 
-	r = copy = open_unnamed(folder);
+	r = copy = file_open_temporary(folder);
 	while (r >= 0 && byte_reader_len(reader)) {
 		r = file_write_all(copy, byte_reader_data(reader), byte_reader_len(reader));
 		if (r < 0)

@@ -34,8 +34,6 @@ static int dump_open(void **ret, struct byte_reader *in, struct format_facts *fa
 	CLEANUP(freep) struct dump_file *file = calloc(1, sizeof(*file));
 	int r;
 
-	if (!file)
-		return error_oom(err);
 	file->input = (struct ds_dump_input){ dump_read, in->name };
 	file->in = in;
 	r = ds_dump_new(&file->dump, &file->input, err);

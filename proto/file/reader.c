@@ -106,17 +106,11 @@ int reader_new_with_waiter(struct reader **ret, int fd, const char *name, struct
 	CLEANUP(reader_freep) struct reader *reader = calloc(1, sizeof(*reader));
 	int r;
 
-	if (!reader) {
-		close(fd);
-		return error_oom(err);
-	}
 	reader->in.fd = fd;
 	reader->status = 1;
 	reader->name = strdup(name);
 	reader->facts.kernel_start = KERNEL_START;
 	reader->facts.header = record_json_new(RECORD_HEADER);
-	if (!reader->name || !reader->facts.header)
-		return error_oom(err);
 	json_set_uint(reader->facts.header, "format", RECORD_FORMAT);
 	json_set_string(reader->facts.header, "source", "replay");
 	json_set_string(reader->facts.header, "version", DSD_VERSION);

@@ -223,8 +223,6 @@ static int recording_open(void **ret, struct byte_reader *in, struct format_fact
 	struct error fault;
 	int r;
 
-	if (!recording)
-		return error_oom(err);
 	recording->in = in;
 	recording->seen.inexact = true;
 	r = recording_begin(recording, facts, &fault);

@@ -94,7 +94,7 @@ static int aim_member(struct where_test *test, const char *name, struct error *e
 	if (field == FIELD_COUNTS) {
 		test->part = PART_COUNT;
 		test->event = text_new(name, strlen(name));
-		return test->event ? 0 : error_oom(err);
+		return 0;
 	}
 	if (field == FIELD_REGS && find_bit(test, reg_names, ARRAY_SIZE(reg_names), name)) {
 		test->part = PART_REG;
@@ -266,8 +266,6 @@ int where_test_expect(struct where_test *test, const char *path, unsigned int op
 	test->op = op & ~OP_GLOB;
 	if (op & OP_GLOB) {
 		test->glob = malloc(sizeof(*test->glob));
-		if (!test->glob)
-			return error_oom(err);
 		if (glob_compile(test->glob, value, err) < 0)
 			return -EINVAL;
 	}
@@ -279,5 +277,5 @@ int where_test_expect(struct where_test *test, const char *path, unsigned int op
 	if (test->value == VALUE_WORD)
 		return expect_word(test, path, value, err);
 	test->text = text_new(value, strlen(value));
-	return test->text ? 0 : error_oom(err);
+	return 0;
 }

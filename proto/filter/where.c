@@ -228,9 +228,8 @@ static int take_test(struct scanner *s)
 		return error_set(s->err, -E2BIG, REASON_INVALID,
 				 "more than %d comparisons; use ranges or patterns",
 				 WHERE_TESTS_MAX);
-	if (array_grow(&where->steps, where->n_steps) < 0)
-		return error_oom(s->err);
 
+	array_grow(&where->steps, where->n_steps);
 	step = &where->steps[where->n_steps++];
 	*step = (struct step){ .next = { EXIT_FALSE, EXIT_TRUE } };
 	r = take_field(s, &step->test);
@@ -323,12 +322,7 @@ int where_parse(struct where **ret, const char *text, struct error *err)
 				 "where: the filter is longer than %d bytes; shorten it",
 				 WHERE_LENGTH_MAX);
 	s.where = calloc(1, sizeof(*s.where));
-	if (!s.where)
-		return error_oom(err);
-
 	r = take_expression(&s);
-	if (r == -ENOMEM || s.name.failed || s.member.failed || s.value.failed)
-		return error_oom(err);
 	if (r == 0) {
 		*ret = STEAL(s.where);
 		return 0;

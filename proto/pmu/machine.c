@@ -49,15 +49,10 @@ static DIR *open_folder(int dir, const char *path)
 	return folder;
 }
 
-static int pmu_list_add(struct pmu_list *list, const char *name, const char *value)
+static void pmu_list_add(struct pmu_list *list, const char *name, const char *value)
 {
-	struct pmu_entry *entry;
-
-	if (array_grow(&list->entries, list->n) < 0)
-		return -ENOMEM;
-	entry = &list->entries[list->n++];
-	*entry = (struct pmu_entry){ strdup(name), strdup(value) };
-	return entry->name && entry->value ? 0 : -ENOMEM;
+	array_grow(&list->entries, list->n);
+	list->entries[list->n++] = (struct pmu_entry){ strdup(name), strdup(value) };
 }
 
 static void pmu_list_done(struct pmu_list *list)
@@ -91,8 +86,7 @@ static int pmu_list_read(struct pmu_list *list, int dir, const char *path)
 				return -errno;
 			continue;
 		}
-		if (pmu_list_add(list, entry->d_name, buf_string(&text)) < 0)
-			return -ENOMEM;
+		pmu_list_add(list, entry->d_name, buf_string(&text));
 	}
 	if (list->n)
 		qsort(list->entries, list->n, sizeof(*list->entries), entry_compare);
@@ -107,14 +101,12 @@ const char *pmu_list_find(const struct pmu_list *list, const char *name)
 	return NULL;
 }
 
+/* The caller has made room for it. */
 static struct pmu *machine_add_pmu(struct machine *machine, const char *name, uint32_t type)
 {
 	const bool atom = streq(name, "cpu_atom") || streq(name, "cpu_lowpower");
-	struct pmu *pmu;
+	struct pmu *pmu = &machine->pmus[machine->n_pmus++];
 
-	if (array_grow(&machine->pmus, machine->n_pmus) < 0)
-		return NULL;
-	pmu = &machine->pmus[machine->n_pmus++];
 	*pmu = (struct pmu){ .type = type, .cpus = machine->present };
 	snprintf(pmu->name, sizeof(pmu->name), "%s", name);
 	pmu->is_core = streq(name, "cpu") || startswith(name, "cpu_");
@@ -133,9 +125,9 @@ static int machine_read_pmu(struct machine *machine, int devices, const char *na
 
 	if (type < 0)
 		return errno == EMFILE || errno == ENFILE ? -errno : 0;
-	pmu = machine_add_pmu(machine, name, (uint32_t)type);
-	if (!pmu)
+	if (array_grow(&machine->pmus, machine->n_pmus) < 0)
 		return -ENOMEM;
+	pmu = machine_add_pmu(machine, name, (uint32_t)type);
 	pmu->is_uncore = !pmu->is_core && !faccessat(dir, "cpumask", F_OK, 0);
 	if (pmu->is_uncore)
 		return 0;
@@ -248,12 +240,9 @@ static void machine_read_kernel(struct machine *machine, int root)
 int machine_new(struct machine **ret, const char *root, struct error *err)
 {
 	CLEANUP(machine_freep) struct machine *machine = calloc(1, sizeof(*machine));
-	const uint64_t failures = memory_failures;
 	CLEANUP(closep) int dir = open(*root ? root : "/", O_PATH | O_DIRECTORY | O_CLOEXEC);
 	int r;
 
-	if (!machine)
-		return error_oom(err);
 	errno = dir < 0 ? errno : EINVAL;
 	if (dir < 0 || !read_cpus(dir, "sys/devices/system/cpu/online", &machine->online)) {
 		r = -(errno ?: EINVAL);
@@ -270,14 +259,11 @@ int machine_new(struct machine **ret, const char *root, struct error *err)
 	if (r < 0)
 		return error_set(err, r, REASON_FAILED, "cannot read %s/" DEVICES ": %s", root,
 				 strerror(-r));
-	/* What could not be read would pass for absent. */
-	if (memory_failures != failures)
-		return error_oom(err);
 	*ret = STEAL(machine);
 	return 0;
 }
 
-static int machine_add_core(struct machine *machine, const char *name, const struct cpuset *cpus)
+static void machine_add_core(struct machine *machine, const char *name, const struct cpuset *cpus)
 {
 	static const char *const formats[][2] = {
 		{ "cmask", "config:24-31" }, { "edge", "config:18" },
@@ -286,25 +272,19 @@ static int machine_add_core(struct machine *machine, const char *name, const str
 	};
 	struct pmu *pmu = machine_add_pmu(machine, name, PERF_TYPE_RAW);
 
-	if (!pmu)
-		return -ENOMEM;
 	pmu->cpus = *cpus;
 	pmu->max_precise = pmu->core ? pmu->core->max_precise : 2;
 	for (size_t i = 0; i < ARRAY_SIZE(formats); i++)
-		if (pmu_list_add(&pmu->formats, formats[i][0], formats[i][1]) < 0)
-			return -ENOMEM;
-	return 0;
+		pmu_list_add(&pmu->formats, formats[i][0], formats[i][1]);
 }
 
-int machine_new_intel(struct machine **ret, unsigned int family, unsigned int model,
-		      const struct cpuset *cpus, const struct cpuset *atoms, struct error *err)
+struct machine *machine_new_intel(unsigned int family, unsigned int model,
+				  const struct cpuset *cpus, const struct cpuset *atoms)
 {
-	CLEANUP(machine_freep) struct machine *machine = malloc(sizeof(*machine));
+	struct machine *machine = malloc(sizeof(*machine));
 	struct cpuset big = *cpus, small = atoms ? *atoms : (struct cpuset){ 0 };
 	bool hybrid;
 
-	if (!machine)
-		return error_oom(err);
 	*machine = (struct machine){
 		.vendor = "GenuineIntel",
 		.family = family,
@@ -312,6 +292,7 @@ int machine_new_intel(struct machine **ret, unsigned int family, unsigned int mo
 		.present = *cpus,
 		.online = *cpus,
 		.max_sample_rate = 100000,
+		.pmus = calloc(3, sizeof(struct pmu)), /* two types of core, and BTS */
 		.flags = MACHINE_BTS,
 		.direct = true,
 	};
@@ -322,13 +303,12 @@ int machine_new_intel(struct machine **ret, unsigned int family, unsigned int mo
 	cpuset_for_each(cpu, &small)
 		cpuset_remove(&big, cpu);
 	hybrid = cpuset_count(&small);
-	if ((cpuset_count(&big) &&
-	     machine_add_core(machine, hybrid ? "cpu_core" : "cpu", &big) < 0) ||
-	    (hybrid && machine_add_core(machine, "cpu_atom", &small) < 0) ||
-	    !machine_add_pmu(machine, "intel_bts", PERF_TYPE_MAX))
-		return error_oom(err);
-	*ret = STEAL(machine);
-	return 0;
+	if (cpuset_count(&big))
+		machine_add_core(machine, hybrid ? "cpu_core" : "cpu", &big);
+	if (hybrid)
+		machine_add_core(machine, "cpu_atom", &small);
+	machine_add_pmu(machine, "intel_bts", PERF_TYPE_MAX);
+	return machine;
 }
 
 struct machine *machine_free(struct machine *machine)

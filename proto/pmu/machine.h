@@ -66,8 +66,8 @@ int machine_new(struct machine **ret, const char *root, struct error *err);
  * has PERF_TYPE_RAW, with the event select in attr.config (no ring, interrupt or enable bits) and
  * the latency threshold in attr.config1; `cycles` and `instructions` too. BTS is OUTPUT_BTS_AUX.
  */
-int machine_new_intel(struct machine **ret, unsigned int family, unsigned int model,
-		      const struct cpuset *cpus, const struct cpuset *atoms, struct error *err);
+struct machine *machine_new_intel(unsigned int family, unsigned int model,
+				  const struct cpuset *cpus, const struct cpuset *atoms);
 struct machine *machine_free(struct machine *machine);
 DEFINE_CLEANUP(struct machine, machine_free)
 

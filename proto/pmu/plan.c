@@ -32,11 +32,8 @@ void planner_notice(struct planner *planner, const char *format, ...)
 	for (size_t i = 0; i < plan->n_notices; i++)
 		if (streq(plan->notices[i], text))
 			return;
-	if (array_grow(&plan->notices, plan->n_notices) < 0 ||
-	    !(plan->notices[plan->n_notices] = strdup(text)))
-		planner->out_of_memory = true;
-	else
-		plan->n_notices++;
+	array_grow(&plan->notices, plan->n_notices);
+	plan->notices[plan->n_notices++] = strdup(text);
 }
 
 static void plan_truncate(struct plan *plan, size_t n_events, size_t n_notices)
@@ -71,7 +68,7 @@ static struct plan_event *plan_add(struct plan *plan, const char *name, enum pla
 	event->output = output;
 	event->leader = leader;
 	event->cpus = *cpus;
-	return event->name ? event : NULL;
+	return event;
 }
 
 static bool is_companion(const struct resolved *resolved)
@@ -440,7 +437,7 @@ static int plan_events(struct plan **ret, const struct planner *setting, const c
 	struct planner planner = *setting;
 	int r = 0;
 
-	if (!plan || !list)
+	if (!list)
 		return error_oom(err);
 	planner.plan = plan;
 	list->n = 0;
@@ -457,8 +454,6 @@ static int plan_events(struct plan **ret, const struct planner *setting, const c
 	r = r ?: plan_build(&planner, list, err);
 	if (r < 0)
 		return r;
-	if (planner.out_of_memory)
-		return error_oom(err);
 	*ret = STEAL(plan);
 	return 0;
 }
@@ -511,15 +506,8 @@ int plan_new_plain(struct plan **ret, const struct spec *spec, const struct mach
 int plan_new(struct plan **ret, const struct spec *spec, const struct machine *machine,
 	     const struct plan_context *context, struct error *err)
 {
-	const uint64_t failures = memory_failures;
-	CLEANUP(plan_freep) struct plan *plan = NULL;
-	int r = plan_new_plain(&plan, spec, machine, context, err);
+	int r = plan_new_plain(ret, spec, machine, context, err);
 
-	/* Else the default event might be the second best. */
-	if (memory_failures != failures)
-		return error_oom(err);
-	if (r >= 0)
-		*ret = STEAL(plan);
 	if (r == -EOPNOTSUPP && err)
 		plan_offer_events(machine, context, spec->n_events == 1 ? spec->events[0] : "",
 				  err);

@@ -11,7 +11,6 @@ struct planner {
 	struct plan *plan;
 	struct cpuset cpus; /* that the spec allows */
 	uint64_t regs;
-	bool out_of_memory; /* a notice was dropped */
 };
 
 /* Adds a sentence, unless the plan has it already. */

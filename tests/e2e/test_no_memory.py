@@ -1,7 +1,13 @@
 # SPDX-License-Identifier: MIT
-"""A small allocation that fails ends the daemon. One that a client has sized is refused."""
+"""A failed allocation ends dsctl, and a small one the daemon. What a client sizes is refused."""
 import contextlib
 import errno
+import json
+import os
+import resource
+import select
+import subprocess
+import termios
 
 import live
 import rig
@@ -39,3 +45,44 @@ def test_a_history_without_memory_begins_again_and_says_so(start_daemon, scratch
     with daemon.stream("session.watch", name="s", last=600) as stream:
         records = stream.read_all()
     assert records[0]["history"]["shortened"] and live.pages(records) == list(touched)
+
+
+def starve():
+    resource.setrlimit(resource.RLIMIT_DATA, (16 << 20, 16 << 20))
+
+
+def many_threads(scratch):
+    """A recording whose threads' names take twice the memory that starve() leaves."""
+    path = scratch / "threads.jsonl"
+    path.write_text("".join(
+        json.dumps({"type": "sample", "pid": 1, "tid": tid, "comm": f"{tid:04000}"}) + "\n"
+        for tid in range(1, 4000)))
+    return path
+
+
+def test_dsctl_exits_without_memory_and_keeps_the_earlier_output(scratch):
+    recording, output = many_threads(scratch), scratch / "out" / "stacks.folded"
+    output.parent.mkdir()
+    output.write_text("earlier\n")
+    done = subprocess.run([rig.BUILD / "dsctl", "export", "folded", recording, "-o", output],
+                          preexec_fn=starve, capture_output=True, timeout=rig.TIMEOUT)
+    assert done.returncode == 1 and b"dsctl: out of memory" in done.stderr
+    assert output.read_text() == "earlier\n" and list(output.parent.iterdir()) == [output]
+
+
+def test_top_restores_the_terminal_before_it_exits_without_memory(scratch):
+    ours, terminal = os.openpty()
+    modes, shown = termios.tcgetattr(terminal), b""
+    with subprocess.Popen([rig.BUILD / "dsctl", "top", many_threads(scratch)], preexec_fn=starve,
+                          stdin=terminal, stdout=terminal, stderr=terminal,
+                          env={**os.environ, "TERM": "xterm"}) as top:
+        while b"out of memory" not in shown and select.select([ours], [], [], rig.TIMEOUT)[0]:
+            shown += os.read(ours, 65536)
+        try:
+            assert top.wait(rig.TIMEOUT) == 1
+        finally:
+            top.kill()
+    assert b"\x1b[?1049l" in shown.partition(b"dsctl: out of memory")[0]  # the normal screen
+    assert termios.tcgetattr(terminal) == modes
+    os.close(ours)
+    os.close(terminal)

@@ -124,7 +124,7 @@ static int make_log(struct heap_launch *launch, bool use_tsc, struct stat *ret_s
 int heap_launch_init(struct heap_launch *launch, const char *name, bool use_tsc, struct error *err)
 {
 	const char *others = getenv("LD_PRELOAD") ?: "";
-	char library[PATH_MAX], *preload, *variable;
+	char library[PATH_MAX];
 	struct stat status = { 0 };
 	int r;
 
@@ -145,13 +145,10 @@ int heap_launch_init(struct heap_launch *launch, const char *name, bool use_tsc,
 				 "cannot make the log of allocations: %s; --heap=no does without",
 				 strerror(-r));
 	/* The library goes first, and calls on to an allocator among the others. */
-	if (asprintf(&preload, "LD_PRELOAD=%s%s%s", library, *others ? ":" : "", others) < 0)
-		return error_oom(err);
-	launch->environment[0] = preload;
-	if (asprintf(&variable, HEAP_LOG_VARIABLE "=%ju:/proc/%d/fd/%d", (uintmax_t)status.st_ino,
-		     getpid(), launch->fd) < 0)
-		return error_oom(err);
-	launch->environment[1] = variable;
+	launch->environment[0] =
+		strdup_printf("LD_PRELOAD=%s%s%s", library, *others ? ":" : "", others);
+	launch->environment[1] = strdup_printf(HEAP_LOG_VARIABLE "=%ju:/proc/%d/fd/%d",
+					       (uintmax_t)status.st_ino, getpid(), launch->fd);
 	return 0;
 }
 

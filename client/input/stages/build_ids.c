@@ -38,12 +38,11 @@ static void identify_map(struct build_ids_stage *ids, struct map_record *map)
 	if (known && known->id.inode == map->id.inode && known->id.major == map->id.major &&
 	    known->id.minor == map->id.minor && streq(known->path, map->path)) {
 		map->id = known->id;
-	} else if (symbols_identify(symbols, map) && !known &&
-		   (known = malloc(sizeof(*known) + len + 1))) {
+	} else if (symbols_identify(symbols, map) && !known) {
+		known = malloc(sizeof(*known) + len + 1);
 		known->id = map->id;
 		memcpy(known->path, map->path, len + 1);
-		if (table_put(&ids->cache, key, known) < 0)
-			free(known);
+		table_put(&ids->cache, key, known);
 	}
 }
 

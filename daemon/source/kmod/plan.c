@@ -80,10 +80,8 @@ static int plan_for_device(struct plan **ret, const struct kmod_device *device,
 	for (unsigned int cpu = 0; cpu < device->driver.nr_cpus; cpu++)
 		if (device->cpus[cpu].core_type != DSD_CORE_TYPE_CORE)
 			cpuset_add(&atoms, cpu);
-	r = machine_new_intel(&machine, first->family, first->model, &request->machine->present,
-			      first->core_type ? &atoms : NULL, err);
-	if (r < 0)
-		return r;
+	machine = machine_new_intel(first->family, first->model, &request->machine->present,
+				    first->core_type ? &atoms : NULL);
 	machine->online = request->machine->online;
 	machine->flags |= request->machine->flags & MACHINE_RTM;
 	if (first->pebs_format >= 4 && first->pebs_format != PEBS_ARCHITECTURAL &&
@@ -190,7 +188,7 @@ static int add_pebs(struct kmod_program *program, struct plan_event *event,
 		.regs = attr->sample_regs_intr,
 	};
 	program->session.n_events = ++program->config.nr_events;
-	return program->session.events[i].name ? 0 : error_oom(err);
+	return 0;
 }
 
 static int add_bts(struct kmod_program *program, const struct plan_event *event, struct error *err)
@@ -203,7 +201,7 @@ static int add_bts(struct kmod_program *program, const struct plan_event *event,
 				 (event->attr.exclude_kernel ? 0 : DSD_SESSION_BTS_KERNEL);
 	program->session.bts_name =
 		text_pool_get(&program->names, event->name, strlen(event->name));
-	return program->session.bts_name ? 0 : error_oom(err);
+	return 0;
 }
 
 static int add_events(struct sampler *sampler, struct kmod_program *program,

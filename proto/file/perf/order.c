@@ -44,8 +44,6 @@ int order_add(struct order *order, const void *data, size_t len, uint64_t first,
 	const bool keep = !in_file || order->held < ORDER_CACHE;
 	struct order_run *run = malloc(sizeof(*run));
 
-	if (!run)
-		return -ENOMEM;
 	*run = (struct order_run){ offset, keep ? malloc(len) : NULL, (uint32_t)len, 0, in_file };
 	order->held += RUN_COST + (run->data ? len : 0);
 	if ((keep && !run->data) ||

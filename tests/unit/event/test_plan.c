@@ -413,7 +413,7 @@ static void use_model(unsigned int model, const char *atom_list)
 	context = (struct plan_context){ 0 };
 	assert_int_equal(cpuset_parse("0-3", &cpus, NULL), 0);
 	assert_int_equal(cpuset_parse(atom_list, &atoms, NULL), 0);
-	assert_int_equal(machine_new_intel(&machine, 6, model, &cpus, &atoms, NULL), 0);
+	machine = machine_new_intel(6, model, &cpus, &atoms);
 }
 
 static void a_cpu_model_alone_gives_event_selects(void **state)

@@ -1,12 +1,6 @@
 /* SPDX-License-Identifier: MIT */
-/*
- * A small allocation that fails ends the daemon, in its libraries too, and systemd starts it again.
- * So the daemon checks only the allocations whose size a client or a workload decides: queues,
- * histories, tables and whatever else can reach SMALL.
- */
-#include "base/util.h"
-
-#define SMALL (64 * KIB)
+/* Linked into dsd and dsctl, and never into libdsd. It serves their libraries too. */
+#include "base/memory.h"
 
 /* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): glibc's names */
 void *__libc_malloc(size_t size);
@@ -16,12 +10,9 @@ void *__libc_realloc(void *ptr, size_t size);
 
 static void *checked(void *block, size_t count, size_t size)
 {
-	static const char message[] = "dsd: out of memory; exiting\n";
-
-	if (likely(block) || !count || !size || size >= SMALL / count)
-		return block;
-	(void)!write(STDERR_FILENO, message, sizeof(message) - 1);
-	_exit(EXIT_FAILURE);
+	if (unlikely(!block) && count && size)
+		allocation_failed(MIN(size, SIZE_MAX / count) * count);
+	return block;
 }
 
 void *malloc(size_t size)
