@@ -3,6 +3,8 @@
  * The command line. getopt_long() is not used because it accepts abbreviations, which any new
  * option could break.
  */
+#include <sys/stat.h>
+
 #include "base/text.h"
 #include "base/units.h"
 #include "dsctl/verb.h"
@@ -294,6 +296,23 @@ struct input_options args_to_input(const struct args *args, const char *file)
 	};
 }
 
+static int stat_or_fstat(const char *path, int standard_fd, struct stat *ret)
+{
+	return path && !streq(path, "-") ? stat(path, ret) : fstat(standard_fd, ret);
+}
+
+int args_check_output(const struct args *args, const char *file, struct error *err)
+{
+	struct stat from, to;
+
+	if (file && !stat_or_fstat(file, STDIN_FILENO, &from) && S_ISREG(from.st_mode) &&
+	    !stat_or_fstat(args->output, STDOUT_FILENO, &to) && from.st_dev == to.st_dev &&
+	    from.st_ino == to.st_ino)
+		return error_usage(err, "the output would replace the input %s; name another file",
+				   streq(file, "-") ? "stdin" : file);
+	return 0;
+}
+
 int args_choose_input(const struct args *args, const char *file, struct input_options *ret,
 		      struct error *err)
 {
@@ -318,5 +337,5 @@ int args_choose_input(const struct args *args, const char *file, struct input_op
 		return error_usage(err, "--duration is for live input; in a file, select with "
 					"--where 'time < ...'");
 	*ret = args_to_input(args, file);
-	return 0;
+	return args_check_output(args, file, err);
 }

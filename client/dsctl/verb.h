@@ -130,3 +130,5 @@ struct input_options args_to_input(const struct args *args, const char *file);
  */
 int args_choose_input(const struct args *args, const char *file, struct input_options *ret,
 		      struct error *err);
+/* Refuses an output that is the input @file, which may be NULL. */
+int args_check_output(const struct args *args, const char *file, struct error *err);

@@ -47,6 +47,17 @@ def test_a_written_file_is_for_its_owner_alone(tools, scratch, verb, earlier):
     assert out.stat().st_size and mode_of(out) == 0o600
 
 
+@pytest.mark.parametrize("verb", ["decode", "export html", "export pprof", "export perf"])
+@pytest.mark.parametrize("source", ["run", "link", "-"])
+def test_an_output_never_replaces_its_input(tools, scratch, verb, source):
+    (scratch / "run").write_bytes(RECORDING)
+    (scratch / "link").symlink_to("run")
+    with (scratch / "run").open("rb") as stdin:
+        run = tools.dsctl(*verb.split(), source, "-o", "run", cwd=scratch, stdin=stdin, check=False)
+    assert run.returncode == 2 and b"would replace the input" in run.stderr
+    assert (scratch / "run").read_bytes() == RECORDING
+
+
 def test_a_file_that_is_written_in_place_becomes_private(tools, scratch):
     rig.OTHER.options()
     out = scratch / "closed" / "out"
