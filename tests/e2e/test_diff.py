@@ -80,6 +80,28 @@ def test_a_program_that_was_rebuilt_in_place(daemon, scratch):
     assert "Record with --symbols" in limits(answer)["symbols"]
 
 
+def heap_run(path, *sites):
+    where = {"addr": 0x10000000, "sym": "fill"}
+    return made_up(path, subject.mapping(0x10000000, 0x10001000, "[heap]", prot="rw-p"), *[
+        subject.sample(**where, **({"site": site} if site else {})) for site in sites])
+
+
+def test_sites_in_only_one_run_are_no_change(tools, scratch):
+    runs = (heap_run(scratch / "sites", *["make (a.c:3)"] * 500),
+            heap_run(scratch / "plain", *[None] * 500))
+    for before, after in runs, reversed(runs):
+        answer = diff(tools, "data", before, after)
+        assert changes(answer) == {"make (a.c)": "unknown", "[heap]": "unknown"}
+        assert "Record both with --heap" in limits(answer)["partial"]
+    assert "partial" not in limits(diff(tools, "code", *runs))
+
+
+def test_sites_in_stripped_code_go_by_their_file(tools, scratch):
+    answer = diff(tools, "data", heap_run(scratch / "before", *["libz.so.1+0x3340"] * 500),
+                  heap_run(scratch / "after", *["libz.so.1+0x3360"] * 500))
+    assert [(row["name"], row["verdict"]) for row in answer["rows"]] == [("[libz.so]", "noise")]
+
+
 def test_a_fix_shows_in_latency_levels_and_sharing(tools, scratch):
     def run(name, apart, source, latency):
         data, loads, stores = reports.memory_data()

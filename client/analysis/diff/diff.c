@@ -40,8 +40,8 @@ struct change {
 struct diff {
 	const struct diff_query *query;
 	struct diff_rows rows;
-	/* Both as parts of a run's total. */
-	double lacking[SIDE_COUNT], misnamed;
+	/* All as parts of a run's total. */
+	double lacking[SIDE_COUNT], misnamed, only_sites[SIDE_COUNT];
 	double samples; /* of both runs, in the events that are compared */
 	struct change *changes; /* by event: its total, then its rows, largest first */
 	size_t n_changes, n_events;
@@ -118,6 +118,7 @@ static enum trend row_judge(const struct diff *diff, const struct diff_row *row,
 	const double level = FALSE_ALARMS * (row->name ? 1 - TOTALS_PART : TOTALS_PART) *
 			     row_samples(row) / diff->samples /
 			     (event_has(row->event, MEASURE_WAIT) ? 2 : 1);
+	const double renamed = diff->misnamed + diff->only_sites[BEFORE] + diff->only_sites[AFTER];
 	struct estimate lower, higher;
 
 	if (before == after)
@@ -127,7 +128,7 @@ static enum trend row_judge(const struct diff *diff, const struct diff_row *row,
 	if (noise_chance(lower, higher) >= level)
 		return TREND_NOISE;
 
-	lower.total += (diff->lacking[low] + (row->name ? diff->misnamed : 0)) *
+	lower.total += (diff->lacking[low] + (row->name ? renamed : 0)) *
 		       event_largest(row->event, measure);
 	if (lower.total >= higher.total || noise_chance(lower, higher) >= level)
 		return TREND_UNKNOWN;
@@ -235,6 +236,14 @@ static uint64_t answer_misnamed(struct json_object *answer, const char *path,
 		}
 	}
 	return samples;
+}
+
+/* The part of a run that has allocation sites, if the other has such memory and no sites. */
+static double rows_only_sites(const struct diff_rows *rows, enum side side)
+{
+	if (!rows->with_site[side] || rows->with_site[!side] || !rows->without_site[!side])
+		return 0;
+	return (double)rows->with_site[side] / (double)rows->samples[side];
 }
 
 static void change_to_json(const struct change *change, struct json_object *json)
@@ -385,6 +394,10 @@ static void diff_add_limits(const struct diff *diff, struct json_object *const a
 			limit_add(list, "partial", "%s was sampled only %s, and is left out.",
 				  event->name, side_names[event->periods[AFTER] > 0]);
 	}
+	if (diff->only_sites[BEFORE] > 0 || diff->only_sites[AFTER] > 0)
+		limit_add(list, "partial",
+			  "Only one run has allocation sites, so the same memory has other names "
+			  "in the other. Record both with --heap.");
 	if (diff->misnamed >= GATE_SHARE)
 		limit_add(list, "symbols",
 			  "One run lacks names that the other has. Record with --symbols, so that "
@@ -442,6 +455,7 @@ int diff_to_json(struct json_object **ret, enum report_kind kind,
 			json_set_uint(input, "duration_ns",
 				      json_get_uint(answers[side], "duration_ns"));
 		diff.lacking[side] = answer_lacking(answers[side]);
+		diff.only_sites[side] = rows_only_sites(&diff.rows, side);
 		diff.misnamed += (double)answer_misnamed(answers[side], NULL, answers[!side]) /
 				 (double)MAX(samples, 1);
 	}

@@ -113,6 +113,11 @@ void name_add(struct buf *out, struct json_object *json, const char *key,
 		buf_puts(out, dso[0] == '/' ? "[" : "");
 		add_file(out, dso, programs);
 		buf_puts(out, dso[0] == '/' ? "]" : "");
+	} else if (streq(name, json_get_string(json, "site") ?: "") && strstr(name, "+0x")) {
+		/* So are the sites in such code, which are not the file's own data. */
+		buf_puts(out, "[");
+		add_file(out, name, programs);
+		buf_puts(out, "]");
 	} else if (name[0] == '/' || strstr(name, ":.bss")) {
 		add_file(out, name, programs);
 	} else {

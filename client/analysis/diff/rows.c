@@ -157,6 +157,18 @@ static void reader_name(const struct side_reader *reader, struct json_object *ro
 	}
 }
 
+static void reader_count_sites(const struct side_reader *reader, struct json_object *entry)
+{
+	const char *object = json_get_string(entry, "object") ?: "";
+	const uint64_t samples = sums_read(reader->kind, entry).samples;
+
+	reader->rows->samples[reader->side] += samples;
+	if (json_has(entry, "site"))
+		reader->rows->with_site[reader->side] += samples;
+	else if (startswith(object, "[heap]") || startswith(object, "[anon"))
+		reader->rows->without_site[reader->side] += samples;
+}
+
 static void reader_take(const struct side_reader *reader, struct json_object *row,
 			struct json_object *entry)
 {
@@ -168,6 +180,7 @@ static void reader_take(const struct side_reader *reader, struct json_object *ro
 
 	if (!event)
 		return;
+	reader_count_sites(reader, entry);
 	reader_name(reader, row, entry, &name);
 	len = name.len;
 	if (!streq(buf_string(&name), "[anon]") || !json_length(code)) {

@@ -41,6 +41,9 @@ struct diff_rows {
 	size_t n_events;
 	struct table by_name; /* the values are the rows */
 	struct program_names programs;
+	/* Samples in all rows; in those of a site; in those of other memory that malloc() may use.
+	 */
+	uint64_t samples[SIDE_COUNT], with_site[SIDE_COUNT], without_site[SIDE_COUNT];
 	bool failed; /* for lack of memory */
 };
 
