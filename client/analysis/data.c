@@ -5,6 +5,7 @@
 /* A larger global is an array, whose every element would be a member. */
 #define MEMBERS_SIZE_MAX (4 * KIB)
 #define MAIN_MEMBER_SHARE 0.3
+#define TOLD_MEMBER_SHARE 0.1
 
 static void data_done(void *state)
 {
@@ -125,7 +126,7 @@ static void add_type(struct buf *out, struct json_object *row)
 {
 	struct json_object *access = json_first(row, "types");
 
-	if (!object_is_named_by_type(row, access))
+	if (!object_is_named_by_type(row, access) || json_get_cost(access) < TOLD_MEMBER_SHARE)
 		return;
 	buf_printf(out, "%.0f%% of that is ", 100 * json_get_cost(access));
 	buf_add_access(out, access);

@@ -45,10 +45,17 @@ static void unnamed_add(struct unnamed *unnamed, struct table *causes, struct ca
 	unnamed->failed = true;
 }
 
+static bool is_kernel(const struct text *dso)
+{
+	return dso && streq(dso->str, "[kernel]");
+}
+
 static const char *why_code(const struct text *dso)
 {
 	if (!dso)
 		return "outside every known mapping";
+	if (startswith(dso->str, "[anon"))
+		return "in generated code that no /tmp/perf-PID.map names";
 	return dso->str[0] == '/' ? "where the file has no symbol" : "in code that has no symbols";
 }
 
@@ -57,6 +64,7 @@ void unnamed_add_code(struct unnamed *unnamed, const struct function *function, 
 {
 	unnamed->code.samples += samples;
 	unnamed->code.weight += weight;
+	unnamed->names_kernel |= function->name && is_kernel(function->dso);
 	if (!function->name)
 		unnamed_add(unnamed, &unnamed->code.causes,
 			    (struct cause){ function->dso, why_code(function->dso), NULL, samples,
@@ -88,8 +96,8 @@ static int cause_compare(const void *left, const void *right)
 }
 
 /* Fills @causes with those that have a reason, largest first, and returns their number. */
-static size_t causes_explain(const struct unnamed_count *count, struct symbols *symbols,
-			     struct cause *causes)
+static size_t causes_explain(const struct unnamed *unnamed, const struct unnamed_count *count,
+			     struct symbols *symbols, struct cause *causes)
 {
 	size_t n = 0, n_problems;
 	const struct symbols_problem *problems = symbols_problems(symbols, &n_problems);
@@ -102,6 +110,8 @@ static size_t causes_explain(const struct unnamed_count *count, struct symbols *
 			if (streq(problems[i].path->str, cause.file->str) &&
 			    !streq(problems[i].kind, "unchecked"))
 				cause.problem = &problems[i];
+		if (is_kernel(cause.file) && !unnamed->names_kernel)
+			cause.why = "in code that is named only for root and the group dsd";
 		if (cause.problem || cause.why)
 			causes[n++] = cause;
 	}
@@ -183,7 +193,7 @@ static const struct symbols_problem *count_to_limit(struct unnamed *unnamed,
 	struct cause_group *reasons = calloc(count->causes.count + 1, sizeof(*reasons));
 	CLEANUP(buf_done) struct buf text = { 0 };
 	const char *what = count == &unnamed->code ? "code" : "data";
-	const size_t n = causes && reasons ? causes_explain(count, symbols, causes) : 0;
+	const size_t n = causes && reasons ? causes_explain(unnamed, count, symbols, causes) : 0;
 	struct cause all = { 0 };
 	struct json_object *limit;
 	size_t n_reasons;

@@ -15,6 +15,7 @@ struct unnamed_count {
 struct unnamed {
 	const char *noun; /* what is counted; NULL for "samples" */
 	struct unnamed_count code, data;
+	bool names_kernel; /* some kernel code has a name */
 	bool failed; /* for lack of memory */
 };
 

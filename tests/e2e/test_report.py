@@ -274,6 +274,19 @@ def test_a_recording_without_kernel_names_says_how_to_get_them(tools):
     assert told(sym="schedule") == ""
 
 
+def test_withheld_and_generated_code_say_why_they_have_no_name(tools):
+    def told(*more):
+        withheld = subject.sample(mode="kernel")
+        del withheld["ip"]
+        return limits(report(tools, "code", input=subject.recording([
+            subject.mapping(0x1000, 0x2000, prot="rwxp"), withheld, subject.sample(0x1000),
+            *more])))["unnamed"]
+
+    assert "1 in code that is named only for root and the group dsd ([kernel])" in told()
+    assert "1 in generated code that no /tmp/perf-PID.map names" in told()
+    assert "root" not in told(subject.sample(0xffffffff81000000, mode="kernel", sym="schedule"))
+
+
 def test_every_report_ends_with_its_limits(tools):
     def state(name, active, **more):
         return {"type": "state", "state": name, "active": active, **more}

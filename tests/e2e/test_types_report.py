@@ -177,6 +177,12 @@ def test_the_compiler_lays_proposed_orders_out_as_promised(tools, scratch):
     subject.run("gcc", "-fsyntax-only", "-xc", "-", input=source.encode())
 
 
+def test_the_summary_leaves_out_a_member_that_is_little_of_its_object(tools, structs):
+    data = reports.report(tools, "data", "-", input=structs.recording(
+        structs.samples("order_price", HEAP + 72, 2), structs.samples("main", HEAP + 512, 98)))
+    assert data["objects"][0]["types"][0]["member"] == "price" and "price" not in data["summary"]
+
+
 def test_data_and_pages_name_types(tools, orders):
     data = reports.report(tools, "data", "-", input=orders)
     assert [(each["data_type"], each["member"], each["samples"])
