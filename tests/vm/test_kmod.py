@@ -263,7 +263,7 @@ def assert_blocked(rig, blocker, reason, words, remedy):
 
 
 def test_each_blocker_is_refused_with_its_remedy(rig):
-    rig.begin("alderlake")
+    rig.begin("alderlake", timed=1)
     assert [name for name in checks(rig) if "kmod" in name] == ["source-kmod"]
     offered = {e["name"] for e in rig.call("daemon.events")["events"] if e["available"]}
     assert offered >= {"mem-loads", "bts", "page-faults"}

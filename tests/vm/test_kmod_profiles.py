@@ -79,6 +79,7 @@ def check_perf_is_kept_out(rig):
         return rig.guest.run(f"dsctl record --source perf -e {event} -- kmod_workload 20000",
                              check=False)
 
+    rig.pmu.set(timed=1)
     rig.guest.write("/proc/sys/kernel/nmi_watchdog", "1")
     assert "holds the counters" in rig.refusal("start", name="s", all_cpus=True, source="kmod")[1]
     rig.guest.write("/proc/sys/kernel/nmi_watchdog", "0")

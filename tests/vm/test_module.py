@@ -88,7 +88,7 @@ def test_load_latency_where_a_hypervisor_lowers_the_perfmon_version(cpu):
 
 
 def test_the_fixed_counters_of_firmware_go_on_counting(cpu):
-    machine = cpu("icelake", firmware_fixed=0x330)
+    machine = cpu("icelake", firmware_fixed=0x330, timed=1)
     session = machine.start(FIXED, LOADS)
     session.pump_each("written", 100)
     assert machine.pmu.read_msr(1, FIXED_CTRL) & 0xff0 == 0x330

@@ -257,9 +257,11 @@ def perf_record(guest):
 
 
 def watchdog_counts(guest):
-    before = guest.pmu.counts().of_event(0x003c, "events")
-    on = guest.read_text(WATCHDOG) == "1\n"
-    return on and guest.pmu.counts().of_event(0x003c, "events") > before
+    """Whether fixed counter 1 runs, with its interrupt on."""
+    before = guest.pmu.read_msr(0, 0x30a)
+    on = guest.read_text(WATCHDOG) == "1\n" and guest.pmu.read_msr(0, 0x38d) >> 4 & 0xb == 0xb
+    guest.run("taskset 1 true")
+    return on and guest.pmu.read_msr(0, 0x30a) != before
 
 
 def assert_the_module_samples(guest):
