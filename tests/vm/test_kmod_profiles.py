@@ -18,8 +18,8 @@ KERNELS = {"core2": "6.1", "nehalem": "6.1", "haswell": "6.1", "icelake": "6.1",
            "graniterapids": "6.12", "lunarlake": "6.12", "arrowlake-h": "newest",
            "pantherlake": "newest", "clearwaterforest": "newest"}
 CORE_TYPES = {"alderlake": 2, "lunarlake": 2, "pantherlake": 2, "arrowlake-h": 3}
-EVENTS = {"core2": "instructions:up", "nehalem": "mem-loads:u,instructions:up",
-          "kvm": "r81d0:upp,instructions:upp"}
+EVENTS = {"core2": "instructions:up", "nehalem": "mem-loads:up,instructions:up",
+          "kvm": "r81d0:upp,r82d0:upp"}
 KNOWN_LABEL, KNOWN_BASE = 1, 0x200000000000  # of kmod_workload.c
 
 
@@ -41,6 +41,9 @@ def usual_values(stream):
             values = sample | dict.fromkeys({"time", "pid", "tid", "ip"} & {*sample})
             if int(sample.get("addr", "0"), 16) >= KNOWN_BASE + 4096:
                 values["addr"] = "in the array"
+            # Linux 6.1 leaves out the bits that say that a store has no level number.
+            if "mem" in sample and stream.header["kernel"].startswith("6.1."):
+                values["mem"] = sample["mem"] | {"raw": None}
             found[sample["event"], sample["offset"]][json.dumps(values, sort_keys=True)] += 1
     return {key: json.loads(values.most_common(1)[0][0]) for key, values in found.items()
             if values.total() >= 5}
@@ -62,7 +65,11 @@ def compare_sources(rig, cpu):
         assert stream.lost <= 2 * log["collisions"]
         values[source] = usual_values(stream)
         totals[source] = collections.Counter(sample["event"] for sample in stream.samples)
-    assert values["kmod"] == values["perf"] and len(values["kmod"]) >= 4
+    assert values["kmod"].keys() == values["perf"].keys() and len(values["kmod"]) >= 4
+    differences = [(key, name, ours.get(name), values["perf"][key].get(name))
+                   for key, ours in values["kmod"].items() for name in ours | values["perf"][key]
+                   if ours.get(name) != values["perf"][key].get(name)]
+    assert not differences, str(differences)
     assert totals["kmod"] == pytest.approx(totals["perf"], rel=0.02, abs=2)
 
 
