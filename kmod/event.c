@@ -19,6 +19,8 @@
 #define UMASK_ALL_BRANCHES_PEBS 0x0400
 #define EVENT_LOAD_LATENCY_AUX 0x8203
 #define LDLAT_MIN 3
+#define KERNEL_PERIOD_MIN 32
+#define KERNEL_PERIOD_MIN_EVERY_CYCLE 512
 #define KERNEL_PERIOD_TIMES_BYTES BIT_ULL(21)
 
 /* The first match counts. */
@@ -130,6 +132,17 @@ static u64 event_even_counters(const struct dsd_cpu_info *info)
 	}
 }
 
+/* Sampling the kernel slows its interrupts down too, which must be over before the next comes. */
+static u32 event_kernel_period_min(u64 config)
+{
+	u8 event = config;
+
+	/* Fixed counter 0, cycles, instructions and micro-operations. */
+	return !event || event == 0x3c || event == 0xc0 || event == 0xc2
+		       ? KERNEL_PERIOD_MIN_EVERY_CYCLE
+		       : KERNEL_PERIOD_MIN;
+}
+
 static bool event_period_fits(const struct dsd_event_config *config,
 			      const struct dsd_cpu_info *info, u64 pebs_bytes)
 {
@@ -140,7 +153,8 @@ static bool event_period_fits(const struct dsd_event_config *config,
 	if (info->pebs_format == 0)
 		pebs_bytes = PAGE_SIZE;
 	if (config->flags & DSD_EVENT_KERNEL &&
-	    config->period * pebs_bytes < KERNEL_PERIOD_TIMES_BYTES)
+	    (config->period * pebs_bytes < KERNEL_PERIOD_TIMES_BYTES ||
+	     config->period < event_kernel_period_min(config->config)))
 		return false;
 	if (broadwell && distributed && config->period % 64)
 		return false;

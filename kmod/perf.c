@@ -93,6 +93,8 @@ static bool perf_block_bts(unsigned int cpu)
 {
 	struct perf_event_attr attr = {
 		.disabled = true,
+		.sample_period =
+			DSD_PERIOD_MAX, /* perf takes no notice of an event that only counts */
 		.branch_sample_type = PERF_SAMPLE_BRANCH_ANY | PERF_SAMPLE_BRANCH_USER,
 	};
 

@@ -9,6 +9,7 @@
  */
 #include "dsd.h"
 
+#include <linux/module.h>
 #include <linux/timekeeping.h>
 #include <asm/nmi.h>
 
@@ -18,11 +19,16 @@
  * DRAIN_MAX_NS a record was held up by firmware or a hypervisor, and is not charged for that.
  */
 #define THROTTLE_BURST_NS (50 * NSEC_PER_MSEC)
-#define PEBS_RECORD_NS 250
 #define DRAIN_MAX_NS (20 * NSEC_PER_USEC)
 
-/* BTS goes on until the NMI's handler stops it. This is the room that Linux leaves for that. */
+static unsigned int record_ns = 250;
+module_param(record_ns, uint, 0644);
+MODULE_PARM_DESC(record_ns, "The time that the CPU is taken to need for writing a PEBS record");
+
+/* Records that BTS may write while the PMI is on its way, and with the kernel, until its handler.
+ */
 #define BTS_HEADROOM 170
+#define BTS_KERNEL_HEADROOM 512
 
 static struct dsd_stamp pmu_stamp(u64 earliest)
 {
@@ -154,10 +160,11 @@ static void pmu_collect(struct dsd_cpu *cpu)
 	records = dsd_drain_pebs(cpu, &result);
 	/* A trace of user code slows only that code down, and is of no use with holes in it. */
 	if (cpu->debugctl & DEBUGCTL_SKIP_KERNEL) {
-		pmu_charge(cpu, records, records * PEBS_RECORD_NS);
+		pmu_charge(cpu, records, records * READ_ONCE(record_ns));
 		dsd_drain_bts(cpu, &result);
 	} else {
-		pmu_charge(cpu, records + dsd_drain_bts(cpu, &result), records * PEBS_RECORD_NS);
+		pmu_charge(cpu, records + dsd_drain_bts(cpu, &result),
+			   records * READ_ONCE(record_ns));
 	}
 	dsd_hw_acknowledge(cpu);
 
@@ -266,7 +273,8 @@ static void pmu_unite_buffers(struct dsd_cpu *cpu)
 	/* Architectural PEBS fills all its pages, whatever the size of a record. */
 	if (cpu->info.pebs_format == PEBS_ARCHITECTURAL)
 		cpu->ds.pebs.maximum = cpu->ds.pebs.base + pebs_bytes;
-	pmu_lay_out(&cpu->ds.bts, cpu->bts, bts_bytes, BTS_BYTES, BTS_HEADROOM);
+	pmu_lay_out(&cpu->ds.bts, cpu->bts, bts_bytes, BTS_BYTES,
+		    flags & DSD_SESSION_BTS_KERNEL ? BTS_KERNEL_HEADROOM : BTS_HEADROOM);
 	cpu->debugctl = 0;
 	if (cpu->bts)
 		cpu->debugctl = DEBUGCTL_TRACE | DEBUGCTL_INTERRUPT |

@@ -169,7 +169,8 @@ struct dsd_cpu_info {
  *
  * @period is at least 2; 32 on Nehalem and Haswell; 128 with EVEN and for 0x01c0 on Haswell and
  * Broadwell (there, a multiple of 64). With KERNEL, period * pebs_bytes is at least 2^21, so
- * that returning from one interrupt cannot fill the buffer for the next.
+ * that returning from one interrupt cannot fill the buffer for the next; and the period is at
+ * least 32, or 512 for cycles, instructions and micro-operations.
  */
 struct dsd_event_config {
 	__u64 config; /* as perf's raw config: event, umask, and inv and cmask; 0x0100 is fixed 0 */

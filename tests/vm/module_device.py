@@ -40,6 +40,11 @@ EVENT = struct.Struct("<QI2HB6xB")
 TAIL_OFFSET = HEADER.size - 8
 
 
+def offset_of(field):
+    """Of a total in a ring's header. Four words of 32 bits lie before the last two."""
+    return 8 * (Header._fields.index(field) - 2 * field.endswith(("throttled_ns", "guest_ns")))
+
+
 def request(direction, number, size):
     return direction << 30 | size << 16 | 0xD5 << 8 | number
 
@@ -54,6 +59,7 @@ STOP = request(0, 6, 0)
 IGNORE = request(1, 7, 4)
 
 DRIVER = "/modules/dsd.ko"
+RECORD_NS = "/sys/module/dsd/parameters/record_ns"
 DEBUGCTL, FIXED_CTRL, GLOBAL_CTRL, DS_AREA = 0x1d9, 0x38d, 0x38f, 0x600
 # What perf may have left in registers that it does not write again. PEBS_BASE, PEBS_INDEX, CFG_C.
 LEFT_BY_PERF = {DEBUGCTL: 1 << 14, DS_AREA: 0xfffffe0000001000, 0x3f2: 0x1f00000c,
@@ -160,8 +166,7 @@ class Session:
 
     def pump(self, field, more, flush_ms=20):
         """Read the rings until a total has grown by so much."""
-        self.machine.call("pump", self.fd, 8 * Header._fields.index(field),
-                          self.total(field) + more, flush_ms)
+        self.machine.call("pump", self.fd, offset_of(field), self.total(field) + more, flush_ms)
 
     def pump_each(self, field, more, flush_ms=20):
         """The same, for the total of each CPU."""
@@ -311,6 +316,8 @@ class Bench:
 
     def __init__(self, guest):
         self.guest, self.pmu = guest, guest.pmu
+        # The report of a slow NMI is printed inside it, for longer than any headroom lasts.
+        guest.write("/sys/kernel/debug/x86/nmi_longest_ns", str(1 << 60))
         self.machine = Machine(guest)
         self.machine.loads = [Workload(guest, cpu) for cpu in (0, 1)]
         self.driver = self.undo = self.found = None

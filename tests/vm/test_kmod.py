@@ -15,7 +15,7 @@ import pytest
 from kmod_rig import FORMATS, Rig, Stream, guest_options
 from live_rig import CPU1, until
 from module_audit import thread_of
-from module_device import DEBUGCTL, Workload
+from module_device import DEBUGCTL, RECORD_NS, Workload
 
 LOADS = "cpu/event=0xd0,umask=0x81/upp"
 LATENCY = "cpu/mem-loads,ldlat=3/upp"
@@ -138,9 +138,11 @@ def test_a_system_wide_trace_does_not_feed_on_its_readers(rig):
 def test_a_throttled_cpu_is_reported_as_time(rig):
     rig.begin("icelake")
     rig.set(log=0)
-    recorder = rig.record(f"-p {rig.loads[0].pid} -C 1 -e cycles:upp -c 2", user="root")
+    rig.guest.write(RECORD_NS, "200000")
+    recorder = rig.record(f"-p {rig.loads[0].pid} -C 1 -e cycles:upp -c 64 --buffer 4K", "root")
     rig.loads[1].resume()
     recorder.await_text('"state":"throttled"')
+    rig.guest.write(RECORD_NS, "250")
     rig.pause()
     status = rig.status(recorder.session, "root")
     state = recorder.stop().states("throttled")[0]

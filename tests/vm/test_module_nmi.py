@@ -6,8 +6,8 @@ import re
 import pytest
 
 from module_audit import assert_lossless, audit, total
-from module_device import (BTS_KERNEL, BTS_USER, FILTER, FLUSH, KERNEL, MEMORY, REGS, USER, Event,
-                           come_and_go)
+from module_device import (BTS_KERNEL, BTS_USER, FILTER, FLUSH, KERNEL, MEMORY, RECORD_NS, REGS,
+                           USER, Event, Refusal, come_and_go)
 
 pytest_plugins = ["module_device"]
 
@@ -61,7 +61,7 @@ def test_anothers_nmi_near_the_threshold(cpu, observer):
 
 def test_an_nmi_that_finds_the_driver_busy_stops_the_trace_too(cpu, observer):
     """A PMI that is late leaves little room for the NMI's own branches."""
-    machine = cpu("icelake", busy=False, late_pmi=60)
+    machine = cpu("icelake", busy=False, late_pmi=300)
     start_chaos(machine, 5)
     session = machine.open().configure(flags=BTS_KERNEL | FILTER, ring_bytes=16 << 20, cpus=(1,))
     session.follow(machine.loads[1].pid)
@@ -70,17 +70,25 @@ def test_an_nmi_that_finds_the_driver_busy_stops_the_trace_too(cpu, observer):
     assert_lossless(audit(machine, session))
 
 
-@pytest.mark.parametrize("events, options", [
-    ([Event(0x003c, 2, USER | KERNEL | REGS)], {"pebs_bytes": 4 << 20}),
-    ([Event(0x003c, 32, USER | KERNEL)], {}),
-    ([], {"flags": BTS_USER | BTS_KERNEL}),
-], ids=["period-2", "period-32", "bts"])
-def test_the_shortest_period_in_the_kernel_leaves_the_guest_responsive(cpu, events, options):
+@pytest.mark.parametrize("size", [4096, 4 << 20])
+def test_kernel_cycles_at_the_shortest_period_leave_the_guest_responsive(cpu, size):
     machine = cpu("icelake", busy=False, log=0)
-    session = machine.start(*events, **options)
+    flags = USER | KERNEL | REGS
+    assert machine.refusal(Event(0x003c, 511, flags), pebs_bytes=size)[2] == Refusal.PERIOD
+    session = machine.start(Event(0x003c, 512, flags), pebs_bytes=size)
     for _ in range(3):
-        assert machine.guest.run("echo alive", timeout=120).stdout == "alive\n"
+        assert machine.guest.run("echo alive").stdout == "alive\n"
     session.stop()
-    counts = machine.pmu.counts()
-    assert counts["pebs"] + counts["bts"] == session.total("written") + session.total("lost_ring")
-    assert session.total("throttled_ns") > 0 == session.total("possible")
+    assert session.total("possible") == 0 < session.total("written")
+    assert machine.pmu.counts()["pebs"] == session.total("written") + session.total("lost_ring")
+
+
+def test_a_cpu_whose_records_take_half_its_time_is_throttled(cpu):
+    """The emulator needs far longer for a record than a CPU does."""
+    machine = cpu("icelake")
+    machine.guest.write(RECORD_NS, "200000")
+    session = machine.start(Event(0x003c, 8, USER), pebs_bytes=4096, cpus=(1,))
+    session.pump("throttled_ns", 500_000_000)
+    machine.guest.write(RECORD_NS, "250")
+    session.pump("written", 1000)
+    assert_lossless(audit(machine, session))
