@@ -99,6 +99,15 @@ def test_a_history_has_the_moves(rig):
         ("/tmp/input", page * PAGE) for page in range(256)]
 
 
+def test_the_last_tracepoint_events_are_closed_by_a_thread_that_then_ends(rig):
+    """In the loop, that would take four grace periods of RCU."""
+    process = "/proc/$(pidof dsd)"
+    rig.guest.wait_for(f"dsctl record {FAULTS} -- true >/dev/null && sleep 0.3 && "
+                       f"[ $(ls {process}/task | wc -l) = 2 ]")
+    rig.guest.wait_for(f"[ $(ls {process}/task | wc -l) = 1 ] && "
+                       f"! ls -l {process}/fd | grep -q perf_event")
+
+
 def test_a_small_quota_goes_to_the_samples(rig):
     rig.reload("[daemon]\nmax-descriptors = 12\n")
     try:

@@ -11,6 +11,7 @@
 #include <sys/ioctl.h>
 
 #include "base/units.h"
+#include "source/perf/remap_events.h"
 
 #define RING_SIZE_MIN (16 * KIB) /* that a default is halved to */
 #define BTS_DATA_SIZE (64 * KIB) /* beside an AUX area */
@@ -246,6 +247,8 @@ static void perf_close_counter(struct perf_sampler *perf)
 
 	if (table_get(&perf->shared.events, counter->id))
 		table_put(&perf->shared.events, counter->id, &perf->shared.closed);
+	if (perf->sampler.plan->events[counter->event].attr.type == PERF_TYPE_TRACEPOINT)
+		remap_events_linger(perf->sampler.plan);
 	close(counter->fd);
 	perf->sampler.cost.descriptors -= perf->sampler.per_task;
 }

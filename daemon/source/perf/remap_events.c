@@ -2,6 +2,9 @@
 #include "source/perf/remap_events.h"
 
 #include <fcntl.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdatomic.h>
 
 #include "arch/arch.h"
 #include "base/file.h"
@@ -10,6 +13,7 @@
 #define TRACEFS "/sys/kernel/tracing"
 /* Only root may read tracefs, so dsd.service copies the ids here before it drops that right. */
 #define COPIES "/run/dsd"
+#define LINGER (2 * NS_PER_S)
 
 static const char *const names[REMAP_EVENTS] = { EVENT_ENTER_MUNMAP, EVENT_ENTER_MREMAP,
 						 EVENT_EXIT_MREMAP, EVENT_EXIT_MMAP };
@@ -60,4 +64,56 @@ void remap_events_plan(struct plan *plan)
 		event->attr.sample_type |= PERF_SAMPLE_REGS_USER;
 		event->attr.sample_regs_user = SYSCALL_REGS;
 	}
+}
+
+/* When the thread below closes its events; 0 while there is no such thread. */
+static _Atomic uint64_t linger_until;
+
+static void close_events(int *fds)
+{
+	for (size_t i = 0; i < REMAP_EVENTS; i++)
+		closep(&fds[i]);
+	free(fds);
+}
+
+static void *close_events_later(void *fds)
+{
+	uint64_t until = linger_until;
+
+	do {
+		const struct timespec time = { (time_t)(until / NS_PER_S),
+					       (long)(until % NS_PER_S) };
+
+		clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &time, NULL);
+	} while (!atomic_compare_exchange_strong(&linger_until, &until, 0));
+	close_events(fds);
+	return NULL;
+}
+
+void remap_events_linger(const struct plan *plan)
+{
+	sigset_t all, before;
+	pthread_t thread;
+	int *fds;
+
+	if (plan->n_events != 1 + REMAP_EVENTS || atomic_exchange(&linger_until, now_ns() + LINGER))
+		return;
+	fds = calloc(REMAP_EVENTS, sizeof(*fds));
+	for (size_t i = 0; i < REMAP_EVENTS; i++) {
+		struct perf_event_attr attr = plan->events[1 + i].attr;
+
+		attr.disabled = 1;
+		fds[i] = perf_event_open(&attr, 0, -1, -1, 0);
+	}
+
+	/* Signals are for the loop. */
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &before);
+	if (pthread_create(&thread, NULL, close_events_later, fds) == 0) {
+		pthread_detach(thread);
+	} else {
+		linger_until = 0;
+		close_events(fds);
+	}
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
 }

@@ -15,3 +15,8 @@
 int remap_events_find(uint64_t ids[static REMAP_EVENTS], struct error *err);
 /* Adds them to the @plan of a tracker, which has room, if they can be had. */
 void remap_events_plan(struct plan *plan);
+/*
+ * Call this before closing one of them. Closing a tracepoint's last event blocks for a grace period
+ * of RCU, and holds up every open meanwhile. So a thread keeps one of each for two more seconds.
+ */
+void remap_events_linger(const struct plan *plan);
