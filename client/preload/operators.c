@@ -101,5 +101,5 @@ void operators_start(void)
 	 * A lookup that succeeds clears the error of one that failed. dlerror() would take the
 	 * locale's lock, which the caller of the first malloc may hold.
 	 */
-	dlsym(RTLD_NEXT, "malloc");
+	(void)dlsym(RTLD_NEXT, "malloc");
 }

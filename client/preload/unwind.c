@@ -17,7 +17,7 @@
 #define FRAME_BYTES_MAX (8 * MIB)
 
 /* How to find the caller's frame. The CFA is its stack pointer. */
-struct frame_rule {
+struct caller_rule {
 	uint64_t base; /* the register that the CFA is counted from; 0 ends the walk */
 	int64_t cfa;
 	int64_t bp; /* where bp is saved, from the CFA; 0 if it is unchanged */
@@ -45,7 +45,7 @@ struct cfi_program {
 	const uint8_t *at, *end;
 	uint64_t location, code_factor;
 	int64_t data_factor;
-	struct frame_rule rule, saved[SAVED_STATES_MAX];
+	struct caller_rule rule, saved[SAVED_STATES_MAX];
 	size_t n_saved;
 };
 
@@ -70,7 +70,7 @@ static int64_t read_leb(const uint8_t **at, bool is_signed)
 	return (int64_t)(is_signed && (byte & 0x40) ? value | UINT64_MAX << shift : value);
 }
 
-static void set_saved(struct frame_rule *rule, int64_t reg, int64_t offset, bool known)
+static void set_saved(struct caller_rule *rule, int64_t reg, int64_t offset, bool known)
 {
 	if (reg == DWARF_BP)
 		rule->bp = offset;
@@ -81,7 +81,7 @@ static void set_saved(struct frame_rule *rule, int64_t reg, int64_t offset, bool
 static bool cfi_step(struct cfi_program *p)
 {
 	const uint8_t byte = *p->at++, op = byte & 0xc0 ?: byte;
-	struct frame_rule *rule = &p->rule;
+	struct caller_rule *rule = &p->rule;
 	int64_t reg = byte & 0x3f;
 
 	switch (op) {
@@ -162,7 +162,7 @@ static bool cfi_begin(struct cfi_program *p, const uint8_t *cie)
 	return (p->at[-1] & 0x07) == DW_EH_PE_udata4;
 }
 
-static struct frame_rule find_rule(uintptr_t address)
+static struct caller_rule find_rule(uintptr_t address)
 {
 	struct eh_bases bases;
 	const uint8_t *fde = find_fde((void *)address, &bases), *end, *cie;
@@ -177,18 +177,18 @@ static struct frame_rule find_rule(uintptr_t address)
 	cie -= read_fixed(&fde, 4);
 	p.location = (uintptr_t)bases.function;
 	if (!cfi_begin(&p, cie) || !cfi_run(&p, address))
-		return (struct frame_rule){ 0 };
+		return (struct caller_rule){ 0 };
 
 	p.at = fde + 8;
 	skipped = read_leb(&p.at, false);
 	p.at += skipped;
 	p.end = end;
-	return cfi_run(&p, address) ? p.rule : (struct frame_rule){ 0 };
+	return cfi_run(&p, address) ? p.rule : (struct caller_rule){ 0 };
 }
 
 static NOINLINE uint64_t packed_rule(uintptr_t return_address)
 {
-	const struct frame_rule rule = find_rule(return_address - 1);
+	const struct caller_rule rule = find_rule(return_address - 1);
 	const uint64_t cfa = (uint64_t)rule.cfa / 8, bp = (uint64_t)-rule.bp / 8;
 
 	if (rule.unknown || (rule.base != DWARF_SP && rule.base != DWARF_BP) ||

@@ -20,6 +20,7 @@ vm_tests = {
   'harness': ['6.12'],
   'access': ['6.12'],
   'types': ['6.12'],
+  'heap': ['6.12'],
   'unwind': ['6.12'],
 }
 
