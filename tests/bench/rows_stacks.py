@@ -16,8 +16,8 @@ def unwind(bench: Bench) -> Iterator[Figure]:
     path, output = bench.folder / "dwarf.data", bench.folder / "output"
     job = (f"import json\nfor i in range({bench.scaled(150_000)}): "
            "json.loads(json.dumps([{'id': i, 'tags': [str(i), i / 3]}] * 20))")
-    run(["perf", "record", "-N", "-e", "cpu-clock:u", "-F", 10_000, "--call-graph", "dwarf", "-m",
-         "32M", "-o", path, "/usr/bin/python3", "-c", job])
+    run(["perf", "record", "-N", "-e", "cpu-clock:u", "-F", 10_000, "--call-graph", "dwarf",
+         "-o", path, "/usr/bin/python3", "-c", job])
     run([DSCTL, "decode", "--fields", "ip", "-o", output, path])
     file = File(path, output.read_bytes().count(b'"type":"sample"'))
     yield race(bench, "`decode` of python's stack dumps, speed beside `perf script`", file,
@@ -48,7 +48,8 @@ def stacks(bench: Bench) -> Iterator[Figure]:
         small, big = peak(faults // 3), peak(faults // 3 * 10)
     yield Figure("live samples unwound a second, of a workload that aims at 100,000",
                  [rate for rate, _, _ in rounds], "", ("at least", 0.99 * RATE),
-                 f"{middle((cpu for _, _, cpu in rounds), ' µs')} of CPU each, with the workload's")
-    yield nothing_lost(lost for _, lost, _ in rounds)
+                 f"{middle((cpu for _, _, cpu in rounds), ' us')} of CPU each, workload included")
+    yield nothing_lost((lost for _, lost, _ in rounds), "a cut stack counts as lost")
     yield Figure("... peak memory of `report code` with ten times the samples", [big / small], "x",
-                 ("at most", 1.25), f"{number(big)} MiB, and {number(small)} MiB at the usual size")
+                 ("at most", 1.25),
+                 f"{number(big)} MiB, and {number(small)} MiB at first")

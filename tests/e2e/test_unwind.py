@@ -87,6 +87,8 @@ def test_known_callers(daemon, built, kind):
     assert names[FRAMELESS] == ["?"]
     assert names[VDSO][-5:-3] == ["read_clock", "main"] and len(names[VDSO]) > 6
     assert_all_in_code(records)
+    nameless = by_page(record(daemon, *FAULTS, "-g", "--", *built(kind)))
+    assert all(len(nameless[page][0]) == len(names[page]) for page in set(names) - {DEEP})
 
 
 def test_the_size_of_the_copy(daemon, built):

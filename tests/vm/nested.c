@@ -1,26 +1,28 @@
 /* SPDX-License-Identifier: MIT */
 /* Short functions that load, push and pop, so that an interrupt often comes in another one. */
-#define KEPT __attribute__((noipa))
+#define KEPT __attribute__((noinline))
 
 static volatile long cell;
 
-KEPT static long leaf(long n)
+long leaf(long n), left(long n), deep(long n), right(long n), outer(long n);
+
+KEPT long leaf(long n)
 {
 	return cell + n;
 }
 
-KEPT static long left(long n)
+KEPT long left(long n)
 {
 	return leaf(n) + cell + n;
 }
 
-KEPT static long deep(long n)
+KEPT long deep(long n)
 {
 	return cell * n + cell;
 }
 
 /* Its size is not constant, so it keeps a frame pointer. */
-KEPT static long right(long n)
+KEPT long right(long n)
 {
 	volatile char *room = __builtin_alloca(n % 64 + 1);
 
@@ -28,7 +30,7 @@ KEPT static long right(long n)
 	return deep(n) + *room + cell;
 }
 
-KEPT static long outer(long n)
+KEPT long outer(long n)
 {
 	return left(n) + cell + right(n) + cell;
 }

@@ -12,7 +12,7 @@
 #define TERMS_MAX 8
 #define BASE_CONSTANT (BASE_UNKNOWN + 1)
 
-struct term {
+struct cfi_term {
 	uint8_t base;
 	bool loads;
 	uint64_t offset, addend;
@@ -21,7 +21,7 @@ struct term {
 struct evaluation {
 	const struct dwarf_regs *regs;
 	uint64_t address;
-	struct term terms[TERMS_MAX];
+	struct cfi_term terms[TERMS_MAX];
 	size_t n;
 };
 
@@ -29,7 +29,7 @@ static bool push(struct evaluation *state, uint8_t base, uint64_t offset)
 {
 	if (state->n == TERMS_MAX)
 		return false;
-	state->terms[state->n++] = (struct term){ base, false, offset };
+	state->terms[state->n++] = (struct cfi_term){ base, false, offset };
 	return true;
 }
 
@@ -51,7 +51,7 @@ static bool push_register(struct evaluation *state, uint64_t number, uint64_t of
 /* The right operand must be a constant, and so must the left one except in a sum. */
 static bool operate(struct evaluation *state, uint8_t atom)
 {
-	struct term *left;
+	struct cfi_term *left;
 	uint64_t right;
 
 	if (state->n < 2 || state->terms[--state->n].base != BASE_CONSTANT)
@@ -110,7 +110,7 @@ static struct frame_place evaluate(struct evaluation *state, const Dwarf_Op *ops
 				   bool locates)
 {
 	const struct frame_place unknown = { .base = BASE_UNKNOWN };
-	const struct term *top;
+	const struct cfi_term *top;
 
 	state->n = 0;
 	for (size_t i = 0; i < n; i++)
