@@ -13,8 +13,7 @@ struct json_object *answer_row(struct json_object *list, const void *identity)
 {
 	struct json_object *row = json_append(list, json_object_new_object());
 
-	if (row)
-		json_object_set_userdata(row, (void *)identity, NULL);
+	json_object_set_userdata(row, (void *)identity, NULL);
 	return row;
 }
 

@@ -26,14 +26,13 @@ struct answer {
 	bool unweighed; /* some periods are unknown, so there are no estimates */
 	bool has_latencies;
 	bool names_code; /* starts as analysis.names_code */
-	bool failed; /* for lack of memory */
 };
 
 struct analysis {
 	size_t size; /* of its state, which starts zeroed */
 	bool names_code; /* its rows name code, so the limits tell of missing names and skid */
 	bool names_types;
-	int (*take)(void *state, const struct hit *hit);
+	void (*take)(void *state, const struct hit *hit);
 	void (*answer)(void *state, struct answer *answer);
 	void (*done)(void *state);
 };

@@ -93,7 +93,7 @@ static struct lbr_entry entry_of_branch(const struct sample *branch)
 	return entry;
 }
 
-static int branches_take(void *state, const struct hit *hit)
+static void branches_take(void *state, const struct hit *hit)
 {
 	struct branches *branches = state;
 	const struct sample *sample = hit->sample;
@@ -111,7 +111,6 @@ static int branches_take(void *state, const struct hit *hit)
 		branches->stacks++;
 	}
 	branches->records += branches->tallies.root.samples != before;
-	return tallies_result(&branches->tallies);
 }
 
 static void end_to_json(uint64_t key, struct json_object *edge, const char *name)
@@ -207,7 +206,7 @@ static void branches_rank(const struct branches *branches, struct ranking *ranki
 	if (answer->query->sort == SORT_COST)
 		ranking_sort_by_value(ranking);
 	else
-		ranking_sort(ranking, answer, answer->query->sort);
+		ranking_sort(ranking, answer->query->sort);
 }
 
 static void branches_answer(void *state, struct answer *answer)
@@ -221,7 +220,7 @@ static void branches_answer(void *state, struct answer *answer)
 	if (branches->judged_weight > 0)
 		json_set_uint(answer->json, "mispredicted", branches->mispredicted);
 	edges = json_set(answer->json, "edges", json_object_new_array());
-	ranking_add(&ranking, answer, &branches->tallies.root, FACET_EDGE);
+	ranking_add(&ranking, &branches->tallies.root, FACET_EDGE);
 	if (!ranking.n) {
 		buf_puts(&answer->summary,
 			 answer->from_perf

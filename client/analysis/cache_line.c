@@ -185,10 +185,6 @@ void cache_line_to_json(struct answer *answer, const struct cache_line *line,
 	struct json_object *offsets;
 	struct traffic sum = { 0 };
 
-	if (!groups) {
-		answer->failed = true;
-		return;
-	}
 	for (const struct touch *touch = line->touches; touch; touch = touch->next) {
 		traffic_add(&row.sums[touch->offset], &touch->traffic);
 		traffic_add(&sum, &touch->traffic);

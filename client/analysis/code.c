@@ -67,7 +67,7 @@ static void route_settle(struct route *route, struct tallies *tallies)
 	route->weight = route->wait = route->weight_variance = route->wait_variance = 0;
 }
 
-static int code_take(void *state, const struct hit *hit)
+static void code_take(void *state, const struct hit *hit)
 {
 	struct code_state *own = state;
 	const struct code *code, *caller = NULL, *const *frames = NULL;
@@ -76,7 +76,7 @@ static int code_take(void *state, const struct hit *hit)
 	uint64_t hash;
 
 	if (hit->is_branch)
-		return 0;
+		return;
 	code = hit_code(hit);
 	if (unlikely(!code->function->name) && (hit->sample->has & HAS(OFFSET)))
 		code = symbols_by_offset(hit->symbols, code, hit->sample->offset);
@@ -102,10 +102,9 @@ static int code_take(void *state, const struct hit *hit)
 		route_find(route, &own->tallies, hit);
 	}
 	for (size_t i = 0; hit_is_timed(hit) && i < ARRAY_SIZE(route->rows); i++)
-		tally_time(&own->tallies, route->rows[i], hit);
-	return tallies_result(&own->tallies)
-		       ?: frames ? paths_add(&own->paths, hit, route->rows[0], frames, depth)
-				 : 0;
+		tally_time(route->rows[i], hit);
+	if (frames)
+		paths_add(&own->paths, hit, route->rows[0], frames, depth);
 }
 
 static void describe_row(struct answer *answer, const struct tally *row, struct json_object *json)

@@ -270,15 +270,13 @@ static enum verdict judge_offset(const struct judge *judge, size_t offset)
 									 : VERDICT_NONE;
 }
 
-int contention_judge(const struct cache_line *line, const struct sampled *sampled,
-		     struct judgement *ret)
+void contention_judge(const struct cache_line *line, const struct sampled *sampled,
+		      struct judgement *ret)
 {
 	CLEANUP(freep) struct user *users = calloc(line->touches->serial + 1, sizeof(*users));
 	struct judge judge = { !hitm_is_stray(line, sampled), users };
 	uint64_t seen = 0;
 
-	if (!users)
-		return -ENOMEM;
 	*ret = (struct judgement){ VERDICT_NONE };
 	locks_find(line, ret);
 	judge_gather(&judge, line, ret);
@@ -289,7 +287,7 @@ int contention_judge(const struct cache_line *line, const struct sampled *sample
 	judge_pair_up(&judge);
 	ret->in_turn = judge_finds_turns(&judge);
 	if (ret->in_turn)
-		return 0;
+		return;
 	if (judge.by_hitm && (!sampled->stores.samples || !judge.most_writes))
 		judge_without_stores(&judge);
 
@@ -304,5 +302,4 @@ int contention_judge(const struct cache_line *line, const struct sampled *sample
 		ret->verdict = VERDICT_FALSE;
 	else if (judge.by_hitm)
 		ret->verdict = VERDICT_UNKNOWN;
-	return 0;
 }

@@ -82,6 +82,5 @@ void traffic_add(struct traffic *sum, const struct traffic *part);
 
 /* Whether @line has too few HitM for a verdict. */
 bool hitm_is_stray(const struct cache_line *line, const struct sampled *sampled);
-/* Fails only with -ENOMEM. */
-int contention_judge(const struct cache_line *line, const struct sampled *sampled,
-		     struct judgement *ret);
+void contention_judge(const struct cache_line *line, const struct sampled *sampled,
+		      struct judgement *ret);

@@ -12,7 +12,7 @@ static void data_done(void *state)
 	tallies_done(state);
 }
 
-static int data_take(void *state, const struct hit *hit)
+static void data_take(void *state, const struct hit *hit)
 {
 	struct tallies *tallies = state;
 	const struct typed_access *access;
@@ -21,13 +21,13 @@ static int data_take(void *state, const struct hit *hit)
 	struct datum datum;
 
 	if (!(hit->sample->has & (HAS(ADDR) | HAS(OBJECT))))
-		return 0;
+		return;
 	datum = symbols_sample_data(hit->symbols, hit->process, hit->sample);
 	object = tally_count(tallies, tally_event(tallies, hit), FACET_OBJECT,
 			     (uintptr_t)(datum.object->group ?: datum.object), 0, hit);
 	if (datum.object->group)
 		tally_count(tallies, object, FACET_STACK, (uintptr_t)datum.object, 0, hit);
-	tally_time(tallies, object, hit);
+	tally_time(object, hit);
 	code = hit_access(hit);
 	tally_site(tallies, object, FACET_SITE, code, hit);
 	access = hit_type(hit, code, datum);
@@ -42,7 +42,6 @@ static int data_take(void *state, const struct hit *hit)
 	    datum.object->size <= MEMBERS_SIZE_MAX)
 		tally_count(tallies, object, FACET_MEMBER, (uintptr_t)datum.object, datum.offset,
 			    hit);
-	return tallies_result(tallies);
 }
 
 static void describe_member(struct answer *answer, const struct tally *member,
@@ -164,7 +163,6 @@ static void data_answer(void *state, struct answer *answer)
 
 	tally_for_each(event, &tallies->root, FACET_EVENT)
 		gather_stacks(tallies, event);
-	answer->failed |= tallies->failed;
 	first = tallies_answer(
 		tallies, answer,
 		&(struct event_rows){ "objects", FACET_OBJECT, FACET_EVENT, describe_object });

@@ -58,19 +58,13 @@ static struct known_event *known_event(struct identities *identities, const char
 			return *link;
 
 	event = calloc(1, sizeof(*event));
-	if (!event)
-		return NULL;
 	event->name = text_new(name, strlen(name));
-	if (!event->name) {
-		free(event);
-		return NULL;
-	}
 	event->watch = watch_of(name);
 	event->stores = strstr(name, "mem-stores");
 	return *link = event;
 }
 
-static int identities_configure(struct identities *identities, struct json_object *config)
+static void identities_configure(struct identities *identities, struct json_object *config)
 {
 	struct json_object *events = json_get(config, "events", json_type_array);
 
@@ -83,30 +77,27 @@ static int identities_configure(struct identities *identities, struct json_objec
 			known_event(identities, json_get_string(entry, "name") ?: "");
 		const char *access = json_get_string(entry, "breakpoint");
 
-		if (!event)
-			return -ENOMEM;
 		event->watch = access ? watch_of_access(access, strlen(access))
 				      : watch_of(event->name->str);
 		event->period = json_get_uint(entry, "period");
 		event->frequency = json_get_uint(entry, "frequency");
 	}
-	return 0;
 }
 
-int identities_take(struct identities *identities, const struct record *record)
+void identities_take(struct identities *identities, const struct record *record)
 {
 	const struct task_record *task = &record->task;
 	struct known_thread *thread;
 
 	if (record->type == RECORD_CONFIG)
-		return identities_configure(identities, record->json);
+		identities_configure(identities, record->json);
 	if (record->type != RECORD_TASK)
-		return 0;
+		return;
 	thread = table_get(&identities->threads_by_tid, task->tid);
 	if (thread && task->change == TASK_EXIT)
 		thread->exit_time = task->time;
 	if (task->change != TASK_FORK && task->change != TASK_EXEC)
-		return 0;
+		return;
 
 	/* The id now means another thread, or one in another program. */
 	table_remove(&identities->threads_by_tid, task->tid);
@@ -115,7 +106,6 @@ int identities_take(struct identities *identities, const struct record *record)
 		table_remove(&identities->threads_by_tid, ANY_THREAD | task->pid);
 		table_remove(&identities->spaces_by_pid, task->pid);
 	}
-	return 0;
 }
 
 static struct known_thread *known_thread(struct identities *identities, uint32_t pid, uint32_t tid)
@@ -128,13 +118,10 @@ static struct known_thread *known_thread(struct identities *identities, uint32_t
 		return thread;
 	space = (uintptr_t)table_get(&identities->spaces_by_pid, pid) ?: ++identities->n_spaces;
 	thread = malloc(sizeof(*thread));
-	if (!thread)
-		return NULL;
 	*thread = (struct known_thread){ pid, tid, .space = space, .next = identities->threads };
 	identities->threads = thread;
-	if (table_put(&identities->spaces_by_pid, pid, (void *)(uintptr_t)space) < 0 ||
-	    table_put(&identities->threads_by_tid, key, thread) < 0)
-		return NULL;
+	table_put(&identities->spaces_by_pid, pid, (void *)(uintptr_t)space);
+	table_put(&identities->threads_by_tid, key, thread);
 	return thread;
 }
 
@@ -150,7 +137,7 @@ static struct known_thread *identities_thread_of(struct identities *identities,
 	tid = sample->has & HAS(TID) ? (uint32_t)sample->tid : NO_TID;
 	if (!thread || thread->tid != tid || thread->pid != pid)
 		thread = identities->recent_thread = known_thread(identities, pid, tid);
-	if (thread && (sample->has & HAS(COMM)) && thread->comm != sample->comm) {
+	if ((sample->has & HAS(COMM)) && thread->comm != sample->comm) {
 		text_unref(thread->comm);
 		thread->comm = text_ref(sample->comm);
 	}
@@ -172,20 +159,16 @@ static ALWAYS_INLINE struct known_event *identities_event_of(struct identities *
 			return event;
 
 	event = known_event(identities, hit->sample->event->str);
-	if (event) {
-		text_unref(event->alias);
-		event->alias = text_ref(hit->sample->event);
-	}
+	text_unref(event->alias);
+	event->alias = text_ref(hit->sample->event);
 	return event;
 }
 
-static ALWAYS_INLINE int hit_weigh(struct identities *identities, struct hit *hit)
+static ALWAYS_INLINE void hit_weigh(struct identities *identities, struct hit *hit)
 {
 	const struct sample *sample = hit->sample;
 	struct known_event *event = hit->event = identities_event_of(identities, hit);
 
-	if (!event)
-		return -ENOMEM;
 	if (likely(sample->has & HAS(PERIOD)))
 		hit->weight = sample->period;
 	else
@@ -200,24 +183,21 @@ static ALWAYS_INLINE int hit_weigh(struct identities *identities, struct hit *hi
 	event->estimate += (double)hit->weight;
 	event->samples++;
 	hit->wait = sample->has & HAS(LATENCY) ? (double)hit->weight * (double)sample->latency : 0;
-	return 0;
 }
 
-int identities_weigh(struct identities *identities, struct hit *hit)
+void identities_weigh(struct identities *identities, struct hit *hit)
 {
-	return hit_weigh(identities, hit);
+	hit_weigh(identities, hit);
 }
 
-int identities_identify(struct identities *identities, struct hit *hit)
+void identities_identify(struct identities *identities, struct hit *hit)
 {
 	hit->thread = identities_thread_of(identities, hit->sample);
-	if (!hit->thread || hit_weigh(identities, hit) < 0)
-		return -ENOMEM;
+	hit_weigh(identities, hit);
 	if ((hit->sample->has & (HAS(MEM) | HAS(LATENCY))) == HAS(MEM)) {
 		hit->untimed = hit_source(hit)->l1_load;
 		hit->event->untimed += hit->untimed;
 	}
-	return 0;
 }
 
 bool threads_differ(const struct known_thread *a, const struct known_thread *b)
@@ -338,5 +318,5 @@ void datum_to_json(struct symbols *symbols, struct datum datum, struct json_obje
 	CLEANUP(buf_done) struct buf name = { 0 };
 
 	symbols_describe(symbols, datum, &name);
-	json_set(json, key, name.failed ? NULL : json_string(buf_string(&name)));
+	json_set_text(json, key, &name);
 }

@@ -79,11 +79,11 @@ struct place {
 
 void identities_done(struct identities *identities);
 /* Takes every record that is no sample. */
-int identities_take(struct identities *identities, const struct record *record);
+void identities_take(struct identities *identities, const struct record *record);
 /* Completes @hit, which has its sample. */
-int identities_identify(struct identities *identities, struct hit *hit);
+void identities_identify(struct identities *identities, struct hit *hit);
 /* Sets only its event, weight and wait. */
-int identities_weigh(struct identities *identities, struct hit *hit);
+void identities_weigh(struct identities *identities, struct hit *hit);
 
 /* Whether the two are known to be different threads. */
 bool threads_differ(const struct known_thread *a, const struct known_thread *b);

@@ -82,7 +82,7 @@ static void limits_notice(struct limits *limits, const char *text)
 {
 	if (!limits->notices)
 		limits->notices = json_object_new_object();
-	if (text && limits->notices && json_object_object_length(limits->notices) < NOTICES_MAX)
+	if (text && json_object_object_length(limits->notices) < NOTICES_MAX)
 		json_set_bool(limits->notices, text, true);
 }
 
@@ -122,10 +122,8 @@ static void limits_task(struct limits *limits, const struct task_record *task)
 	limits->unsampled_exits += task->change == TASK_EXIT && !sampled;
 }
 
-int limits_take(struct limits *limits, const struct record *record)
+void limits_take(struct limits *limits, const struct record *record)
 {
-	const uint64_t failures = json_failures();
-
 	switch (record->type) {
 	case RECORD_HEADER:
 		limits->header = limits->header ?: json_object_get(record->json);
@@ -157,10 +155,9 @@ int limits_take(struct limits *limits, const struct record *record)
 	default:
 		break;
 	}
-	return json_failures() == failures ? 0 : -ENOMEM;
 }
 
-int limits_count(struct limits *limits, const struct hit *hit)
+void limits_count(struct limits *limits, const struct hit *hit)
 {
 	limits->balance.produced++;
 	limits->balance.delivered++;
@@ -170,9 +167,9 @@ int limits_count(struct limits *limits, const struct hit *hit)
 		limits->cut_stacks += (hit->sample->has & HAS(STACK_CUT)) && hit->sample->stack_cut;
 	}
 	if (hit->thread == limits->recent)
-		return 0;
+		return;
 	limits->recent = hit->thread;
-	return table_put(&limits->sampled, hit->thread->tid, limits);
+	table_put(&limits->sampled, hit->thread->tid, limits);
 }
 
 uint64_t limits_unsampled_ns(const struct limits *limits)

@@ -41,8 +41,8 @@ void limits_done(struct limits *limits);
 /* Forgets the counts, and keeps the notices and the states that still last. */
 void limits_clear(struct limits *limits);
 /* Takes every record that is no sample. */
-int limits_take(struct limits *limits, const struct record *record);
-int limits_count(struct limits *limits, const struct hit *hit);
+void limits_take(struct limits *limits, const struct record *record);
+void limits_count(struct limits *limits, const struct hit *hit);
 
 /* For how long events that should have been sampled were not. */
 uint64_t limits_unsampled_ns(const struct limits *limits);

@@ -15,14 +15,14 @@ static void mem_done(void *state)
 	analysis_data.done(&mem->objects);
 }
 
-static int mem_take(void *state, const struct hit *hit)
+static void mem_take(void *state, const struct hit *hit)
 {
 	struct mem *mem = state;
 
-	if (!source_is_known(hit))
-		return mem->levels.root.samples ? 0 : analysis_data.take(&mem->objects, hit);
-	tally_level(&mem->levels, tally_event(&mem->levels, hit), hit);
-	return tallies_result(&mem->levels);
+	if (source_is_known(hit))
+		tally_level(&mem->levels, tally_event(&mem->levels, hit), hit);
+	else if (!mem->levels.root.samples)
+		analysis_data.take(&mem->objects, hit);
 }
 
 static void answer_without_levels(struct mem *mem, struct answer *answer)

@@ -12,7 +12,7 @@ void page_uses_done(struct page_uses *uses)
 	table_done(&uses->origins_by_hash);
 }
 
-/* The index of @origin, or -ENOMEM. */
+/* The index of @origin; or -1 if there are too many. */
 static int64_t uses_origin(struct page_uses *uses, const struct origin *origin)
 {
 	const size_t n = uses->origins_by_hash.count;
@@ -26,9 +26,10 @@ static int64_t uses_origin(struct page_uses *uses, const struct origin *origin)
 	for (uintptr_t id; (id = (uintptr_t)table_get(&uses->origins_by_hash, hash)); hash++)
 		if (likely(!memcmp(&uses->origins[id - 1], origin, ORIGIN_KEY_BYTES)))
 			return (int64_t)(*recent = id - 1);
-	if (n == ORIGINS_MAX || array_grow(&uses->origins, n) < 0 ||
-	    table_put(&uses->origins_by_hash, hash, (void *)(n + 1)) < 0)
-		return -ENOMEM;
+	if (n == ORIGINS_MAX)
+		return -1;
+	array_grow(&uses->origins, n);
+	table_put(&uses->origins_by_hash, hash, (void *)(n + 1));
 	uses->origins[n] = *origin;
 	return (int64_t)n;
 }
@@ -48,17 +49,13 @@ static uint32_t *uses_slot(const struct page_uses *uses, uint64_t range, uint64_
 }
 
 /* Builds the hash table anew, at most half full. */
-static int uses_index(struct page_uses *uses)
+static void uses_index(struct page_uses *uses)
 {
 	uses->mask = BIT(64 - __builtin_clzll(2 * uses->n | 15)) - 1;
 	free(uses->slots);
-	uses->slots =
-		uses->mask <= UINT32_MAX ? calloc(uses->mask + 1, sizeof(*uses->slots)) : NULL;
-	if (!uses->slots)
-		return -ENOMEM;
+	uses->slots = calloc(uses->mask + 1, sizeof(*uses->slots));
 	for (size_t i = 0; i < uses->n; i++)
 		*uses_slot(uses, uses->at[i].range, uses->at[i].origin) = (uint32_t)i + 1;
-	return 0;
 }
 
 struct page_use *page_uses_add(struct page_uses *uses, const struct origin *origin,
@@ -69,12 +66,13 @@ struct page_use *page_uses_add(struct page_uses *uses, const struct origin *orig
 	struct page_use *use;
 	uint32_t *slot;
 
-	if (index < 0 || ((!uses->slots || uses->n > uses->mask / 3 * 2) && uses_index(uses) < 0))
+	if (index < 0 || uses->n == INT32_MAX)
 		return NULL;
+	if (!uses->slots || uses->n > uses->mask / 3 * 2)
+		uses_index(uses);
 	slot = uses_slot(uses, range, (uint64_t)index);
 	if (!*slot) {
-		if (array_grow(&uses->at, uses->n) < 0)
-			return NULL;
+		array_grow(&uses->at, uses->n);
 		uses->at[uses->n] = (struct page_use){ range, (uint64_t)index % ORIGINS_MAX };
 		*slot = (uint32_t)++uses->n;
 	}

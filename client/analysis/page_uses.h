@@ -43,7 +43,7 @@ struct page_uses {
 };
 
 void page_uses_done(struct page_uses *uses);
-/* Counts @hit for the aligned @size bytes around @address. NULL if memory ran out. */
+/* Counts @hit for the aligned @size bytes around @address. NULL if the array is full. */
 struct page_use *page_uses_add(struct page_uses *uses, const struct origin *origin,
 			       uint64_t address, uint64_t size, const struct hit *hit);
 /* Puts the uses of a region together: first those of each page, then those of its threads. */

@@ -14,7 +14,7 @@ struct pages {
 	struct page_uses uses;
 	struct tallies all; /* the root has the totals, and the NUMA nodes */
 	uint64_t start_time, window_ns; /* both 0 before the first sample with a time */
-	uint64_t unsized; /* samples */
+	uint64_t unsized, dropped; /* samples */
 	bool sparse;
 };
 
@@ -82,7 +82,7 @@ static uint64_t page_size(const struct sample *sample)
 	return size >= PAGE_BYTES && size <= KIB * KIB * MIB && !(size & (size - 1)) ? size : 0;
 }
 
-static int pages_take(void *state, const struct hit *hit)
+static void pages_take(void *state, const struct hit *hit)
 {
 	struct pages *pages = state;
 	const struct sample *sample = hit->sample;
@@ -96,7 +96,7 @@ static int pages_take(void *state, const struct hit *hit)
 	uint64_t window;
 
 	if (!(sample->has & HAS(ADDR)))
-		return 0;
+		return;
 	window = sample->has & HAS(TIME) ? pages_window(pages, sample->time) : 0;
 	place = hit_place(hit);
 	code = hit_access(hit);
@@ -113,20 +113,20 @@ static int pages_take(void *state, const struct hit *hit)
 		.code = code,
 	};
 	use = page_uses_add(&pages->uses, &origin, place.address, size, hit);
-	if (!use)
-		return -ENOMEM;
+	if (!use) {
+		pages->dropped++;
+		return;
+	}
 	use->windows |= window;
-	if (hit->thread->space &&
-	    !page_uses_add(&pages->uses, &(struct origin){ place.space, .thread = hit->thread },
-			   place.address, MAX(size, REGION_BYTES), hit))
-		return -ENOMEM;
+	if (hit->thread->space)
+		page_uses_add(&pages->uses, &(struct origin){ place.space, .thread = hit->thread },
+			      place.address, MAX(size, REGION_BYTES), hit);
 
 	tally_add(&pages->all.root, hit);
 	if (origin.node != NO_NODE)
 		tally_count(&pages->all, &pages->all.root, FACET_NODE, origin.node, 0, hit);
 	pages->unsized += !page_size(sample);
 	pages->sparse |= hit->weight > 1;
-	return tallies_result(&pages->all);
 }
 
 static int area_compare(const void *left, const void *right)
@@ -152,10 +152,7 @@ static void best_offer(struct best *best, struct answer *answer, struct ranked_a
 	best->seen++;
 	if (best->cut && area_compare(&area, &best->at[rows - 1]) > 0)
 		return;
-	if (array_grow(&best->at, best->n) < 0) {
-		answer->failed = true;
-		return;
-	}
+	array_grow(&best->at, best->n);
 	best->at[best->n++] = area;
 	if (rows && best->n / 2 >= rows) {
 		best_sort(best, rows);
@@ -327,7 +324,6 @@ static void area_to_json(const struct pages *pages, const struct page_use *first
 	struct json_object *row = answer_row(list, (void *)(hash_bytes(key, sizeof(key)) | 1));
 
 	area_tally(&pages->uses, area, &parts);
-	answer->failed |= parts.failed;
 	json_set_hex(row, "addr", use_address(&pages->uses, area.first) & mask);
 	tally_to_json(answer, &parts.root, &pages->all.root, row);
 	if (is_region)
@@ -341,7 +337,6 @@ static void area_to_json(const struct pages *pages, const struct page_use *first
 
 static void stream_flush(struct answer *answer, struct buf *text)
 {
-	answer->failed |= text->failed;
 	answer->query->stream->write(answer->query->stream, buf_string(text), text->len);
 	text->len = 0;
 }
@@ -356,9 +351,9 @@ static void pages_list(const struct pages *pages, struct best *best, bool of_reg
 
 	best_sort(best, answer_rows(answer, best->seen, 1));
 	buf_printf(&text, "\"%s\":[", key);
-	for (size_t i = 0; list && i < best->n; i++) {
+	for (size_t i = 0; i < best->n; i++) {
 		area_to_json(pages, best->at[i].first, of_regions, answer, list);
-		if (!answer->query->stream || !json_length(list))
+		if (!answer->query->stream)
 			continue;
 		buf_puts(&text, i ? "," : "");
 		buf_add_json_value(&text, json_object_array_get_idx(list, 0));
@@ -366,7 +361,6 @@ static void pages_list(const struct pages *pages, struct best *best, bool of_reg
 		stream_flush(answer, &text);
 	}
 	buf_puts(&text, "],");
-	answer->failed |= !list;
 	if (answer->query->stream)
 		stream_flush(answer, &text);
 	else
@@ -418,7 +412,12 @@ static void pages_add_limits(const struct pages *pages, struct answer *answer)
 	for (const struct known_event *each = answer->identities->events; each; each = each->next)
 		faults |= each->samples && (each->fields & HAS(ADDR)) &&
 			  strstr(each->name->str, "faults");
-	answer_used(answer, pages->all.root.samples, "data address");
+	answer_used(answer, pages->all.root.samples + pages->dropped, "data address");
+	if (pages->dropped)
+		limit_add(answer->limits, "partial",
+			  "%" PRIu64
+			  " samples are left out: the report is full; filter with --where.",
+			  pages->dropped);
 	if (faults)
 		limit_add(answer->limits, "method",
 			  "A page fault shows when a page is first used, not how often.");

@@ -54,7 +54,7 @@ static void path_settle(struct paths *paths, struct path *path)
 						 (uintptr_t)path->functions[i + 1], 0),
 				       &path->pending);
 	}
-	if (row && !tallies->failed)
+	if (row)
 		row->inclusive.own = path->leaf;
 	path->pending = (struct tally){ 0 };
 }
@@ -63,31 +63,28 @@ static void path_settle(struct paths *paths, struct path *path)
 static struct path *paths_keep(struct paths *paths, struct path *path, uint64_t key)
 {
 	const size_t size = offsetof(struct path, event) + path_key_size(path);
-	struct path *kept = paths->bytes < PATHS_BYTES_MAX ? malloc(size) : NULL;
+	struct path *kept;
 
 	path->all = path->pending = (struct tally){ 0 };
-	if (!kept || table_put(&paths->by_hash, key, kept) < 0) {
-		free(kept);
+	if (paths->bytes >= PATHS_BYTES_MAX)
 		return path;
-	}
-	memcpy(kept, path, size);
+	kept = memcpy(malloc(size), path, size);
+	table_put(&paths->by_hash, key, kept);
 	kept->next = table_get(&paths->ends, (uintptr_t)path->leaf);
-	paths->inclusive.failed |= table_put(&paths->ends, (uintptr_t)path->leaf, kept) < 0;
+	table_put(&paths->ends, (uintptr_t)path->leaf, kept);
 	kept->older = paths->newest;
 	paths->newest = kept;
 	paths->bytes += size;
 	return kept;
 }
 
-int paths_add(struct paths *paths, const struct hit *hit, const struct tally *leaf,
-	      const struct code *const *frames, size_t depth)
+void paths_add(struct paths *paths, const struct hit *hit, const struct tally *leaf,
+	       const struct code *const *frames, size_t depth)
 {
 	struct path *path, *current = (void *)buf_reserve(
 				   &paths->current, sizeof(*current) + depth * sizeof(void *));
 	uint64_t key;
 
-	if (!current)
-		return -ENOMEM;
 	current->event = hit->event;
 	current->leaf = leaf;
 	current->depth = (uint32_t)depth;
@@ -107,7 +104,6 @@ int paths_add(struct paths *paths, const struct hit *hit, const struct tally *le
 		paths->unlisted++;
 		path_settle(paths, path);
 	}
-	return tallies_result(&paths->inclusive);
 }
 
 void paths_list(const struct paths *paths, struct answer *answer, const struct tally *leaf,
@@ -119,14 +115,12 @@ void paths_list(const struct paths *paths, struct answer *answer, const struct t
 	for (struct path *path = table_get(&paths->ends, (uintptr_t)leaf); path;
 	     path = path->next) {
 		path->all.serial = UINT64_MAX - ranking.n;
-		if (array_grow(&ranking.at, ranking.n) < 0)
-			answer->failed = true;
-		else
-			ranking.at[ranking.n++] = (struct ranked){ &path->all };
+		array_grow(&ranking.at, ranking.n);
+		ranking.at[ranking.n++] = (struct ranked){ &path->all };
 	}
 	if (!ranking.n)
 		return;
-	ranking_sort(&ranking, answer, SORT_COST);
+	ranking_sort(&ranking, SORT_COST);
 	list = json_set(json, "paths", json_object_new_array());
 	for (size_t i = 0; i < MIN(ranking.n, PATHS_SHOWN); i++) {
 		const struct path *path = container_of(ranking.at[i].tally, struct path, all);
@@ -166,7 +160,6 @@ struct json_object *paths_answer_inclusive(struct paths *paths, struct answer *a
 
 	for (struct path *path = paths->newest; path; path = path->older)
 		path_settle(paths, path);
-	answer->failed |= tallies->failed;
 	tally_for_each(event, &tallies->root, FACET_EVENT)
 		tally_for_each(row, event, FACET_INCLUSIVE)
 			if (row->inclusive.own)

@@ -18,8 +18,8 @@ struct paths {
 
 void paths_done(struct paths *paths);
 /* Counts @hit, whose own function has the tally @leaf. */
-int paths_add(struct paths *paths, const struct hit *hit, const struct tally *leaf,
-	      const struct code *const *frames, size_t depth);
+void paths_add(struct paths *paths, const struct hit *hit, const struct tally *leaf,
+	       const struct code *const *frames, size_t depth);
 
 /* Sets "paths" to the hottest of those that end in @leaf. */
 void paths_list(const struct paths *paths, struct answer *answer, const struct tally *leaf,

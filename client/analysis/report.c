@@ -17,15 +17,12 @@ struct report {
 	void *states[REPORT_KIND_COUNT]; /* NULL for the others */
 	uint64_t samples, inexact;
 	uint64_t first_time, last_time;
-	bool failed;
 };
 
-int report_new(struct report **ret, struct symbols *symbols, uint64_t kinds)
+struct report *report_new(struct symbols *symbols, uint64_t kinds)
 {
-	CLEANUP(report_freep) struct report *report = calloc(1, sizeof(*report));
+	struct report *report = calloc(1, sizeof(*report));
 
-	if (!report)
-		return -ENOMEM;
 	report->symbols = symbols;
 	/* An order for a struct is proposed from the false sharing in it. */
 	if (kinds & BIT(REPORT_TYPES))
@@ -37,11 +34,8 @@ int report_new(struct report **ret, struct symbols *symbols, uint64_t kinds)
 		if (analyses[kind]->names_types)
 			symbols_want_types(symbols);
 		report->states[kind] = calloc(1, analyses[kind]->size);
-		if (!report->states[kind])
-			return -ENOMEM;
 	}
-	*ret = STEAL(report);
-	return 0;
+	return report;
 }
 
 void report_clear(struct report *report)
@@ -80,13 +74,12 @@ static bool hit_may_skid(const struct hit *hit)
 	       (hit->sample->has & HAS(MEM));
 }
 
-static int report_take_sample(struct report *report, struct hit *hit)
+static void report_take_sample(struct report *report, struct hit *hit)
 {
 	const struct sample *sample = hit->sample;
-	int r = identities_identify(&report->identities, hit) ?: limits_count(&report->limits, hit);
 
-	if (r < 0)
-		return r;
+	identities_identify(&report->identities, hit);
+	limits_count(&report->limits, hit);
 	report->samples++;
 	report->inexact += hit_may_skid(hit);
 	if (sample->has & HAS(TIME)) {
@@ -94,31 +87,27 @@ static int report_take_sample(struct report *report, struct hit *hit)
 			report->first_time = sample->time;
 		report->last_time = MAX(report->last_time, sample->time);
 	}
-	for (uint64_t bits = report->kinds; bits && r >= 0; bits &= bits - 1)
-		r = analyses[__builtin_ctzll(bits)]->take(report->states[__builtin_ctzll(bits)],
-							  hit);
-	return r;
+	for (uint64_t bits = report->kinds; bits; bits &= bits - 1)
+		analyses[__builtin_ctzll(bits)]->take(report->states[__builtin_ctzll(bits)], hit);
 }
 
 void report_take(struct report *report, const struct process *process, const struct record *record)
 {
-	if (unlikely(report->failed))
-		return;
 	if (likely(record_is_sample(record))) {
 		struct hit hit = { .sample = &record->sample,
 				   .process = process,
 				   .symbols = report->symbols,
 				   .is_branch = record->type == RECORD_BRANCH };
 
-		report->failed = report_take_sample(report, &hit) < 0;
+		report_take_sample(report, &hit);
 		return;
 	}
 	if (record->type == RECORD_CONFIG) {
 		json_object_put(report->config);
 		report->config = json_object_get(record->json);
 	}
-	report->failed = identities_take(&report->identities, record) < 0 ||
-			 limits_take(&report->limits, record) < 0;
+	identities_take(&report->identities, record);
+	limits_take(&report->limits, record);
 }
 
 static void report_describe(const struct report *report, struct answer *answer)
@@ -189,8 +178,7 @@ static void report_add_limits(const struct report *report, struct answer *answer
 struct json_object *report_to_json(struct report *report, enum report_kind kind,
 				   const struct report_query *query)
 {
-	const uint64_t failures = json_failures();
-	CLEANUP(json_object_putp) struct json_object *json = json_object_new_object();
+	struct json_object *json = json_object_new_object();
 	CLEANUP(json_object_putp) struct json_object *limits = json_object_new_array();
 	struct answer answer = {
 		.query = query,
@@ -205,8 +193,6 @@ struct json_object *report_to_json(struct report *report, enum report_kind kind,
 		.names_code = analyses[kind]->names_code,
 	};
 
-	if (report->failed)
-		return NULL;
 	report_describe(report, &answer);
 	analyses[kind]->answer(report->states[kind], &answer);
 	json_set_uint(json, "omitted", answer.omitted);
@@ -214,11 +200,9 @@ struct json_object *report_to_json(struct report *report, enum report_kind kind,
 			report->samples ? buf_string(&answer.summary) : "There are no samples.");
 	report_add_limits(report, &answer);
 
-	answer.failed |=
-		answer.summary.failed || answer.unnamed.failed || json_failures() != failures;
 	buf_done(&answer.summary);
 	unnamed_done(&answer.unnamed);
-	return answer.failed ? NULL : STEAL(json);
+	return json;
 }
 
 enum report_kind report_best_kind(const struct report *report)

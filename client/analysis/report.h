@@ -51,17 +51,16 @@ struct report_query {
 struct report;
 
 /* @kinds has BIT(kind) of those to gather. @symbols is borrowed. */
-int report_new(struct report **ret, struct symbols *symbols, uint64_t kinds);
+struct report *report_new(struct symbols *symbols, uint64_t kinds);
 struct report *report_free(struct report *report);
-DEFINE_CLEANUP(struct report, report_free)
 
-/* Takes every record of a stream, after symbols_observe() has. A lack of memory is told later. */
+/* Takes every record of a stream, after symbols_observe() has. */
 void report_take(struct report *report, const struct process *process, const struct record *record);
 /* Forgets the samples so far, and what limited them. */
 void report_clear(struct report *report);
 
 /*
- * The answer so far, with "summary" and "limits"; NULL if memory ran out, now or earlier.
+ * The answer so far, with "summary" and "limits".
  * json_object_get_userdata() of a row is the same from one answer to the next.
  */
 struct json_object *report_to_json(struct report *report, enum report_kind kind,

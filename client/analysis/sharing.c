@@ -44,13 +44,6 @@ static void sharing_done(void *state)
 	table_done_free(&sharing->touches);
 }
 
-static void *table_put_new(struct table *table, uint64_t key, size_t size)
-{
-	CLEANUP(freep) void *value = calloc(1, size);
-
-	return value && table_put(table, key, value) >= 0 ? STEAL(value) : NULL;
-}
-
 static bool line_is_stale(const struct sharing *sharing, const struct cache_line *line)
 {
 	return !line->hitm.samples && !line->writer &&
@@ -88,10 +81,10 @@ static struct cache_line *sharing_line(struct sharing *sharing, const struct hit
 		if (line->place.space == place.space && line->place.address == place.address)
 			return line;
 
-	line = table_put_new(&sharing->lines, key, sizeof(*line));
-	if (line)
-		*line = (struct cache_line){ place, hit->sample->addr & -(uint64_t)LINE_BYTES,
-					     ++sharing->n_lines };
+	line = malloc(sizeof(*line));
+	*line = (struct cache_line){ place, hit->sample->addr & -(uint64_t)LINE_BYTES,
+				     ++sharing->n_lines };
+	table_put(&sharing->lines, key, line);
 	return line;
 }
 
@@ -116,9 +109,8 @@ static struct touch *sharing_touch(struct sharing *sharing, struct cache_line *l
 		    touch->thread == hit->thread && same_site(touch->code, code))
 			return touch;
 
-	touch = table_put_new(&sharing->touches, key, sizeof(*touch));
-	if (!touch)
-		return NULL;
+	touch = malloc(sizeof(*touch));
+	table_put(&sharing->touches, key, touch);
 	*touch = (struct touch){
 		.line = line,
 		.thread = hit->thread,
@@ -171,7 +163,7 @@ static void touch_add(struct touch *touch, const struct traffic *traffic, const 
 	touch->last_time = has_time ? MAX(touch->last_time, hit->sample->time) : UINT64_MAX;
 }
 
-static int sharing_take(void *state, const struct hit *hit)
+static void sharing_take(void *state, const struct hit *hit)
 {
 	struct sharing *sharing = state;
 	struct traffic traffic = sharing_classify(sharing, hit);
@@ -179,16 +171,14 @@ static int sharing_take(void *state, const struct hit *hit)
 	struct touch *touch;
 
 	if (!traffic.all.samples)
-		return 0;
+		return;
 	sharing->telling++;
 	if (!(hit->sample->has & HAS(ADDR))) {
 		sharing->unplaced_hitm += traffic.hitm.samples;
-		return 0;
+		return;
 	}
 	line = sharing_line(sharing, hit);
-	touch = line ? sharing_touch(sharing, line, hit) : NULL;
-	if (!touch)
-		return -ENOMEM;
+	touch = sharing_touch(sharing, line, hit);
 
 	line->last_used = sharing->n_lines;
 	amount_add(&line->hitm, traffic.hitm);
@@ -207,7 +197,6 @@ static int sharing_take(void *state, const struct hit *hit)
 		table_prune(&sharing->lines, drop_stale_line, sharing);
 		sharing->pruned_at = sharing->n_lines;
 	}
-	return 0;
 }
 
 static int finding_compare(const void *left, const void *right)
@@ -226,13 +215,12 @@ static void findings_done(struct findings *findings)
 	free(findings->at);
 }
 
-static int findings_add(struct findings *findings, const struct cache_line *line,
-			struct answer *answer)
+static void findings_add(struct findings *findings, const struct cache_line *line,
+			 struct answer *answer)
 {
 	struct traffic sum = { 0 };
 
-	if (array_grow(&findings->at, findings->n) < 0)
-		return -ENOMEM;
+	array_grow(&findings->at, findings->n);
 	for (const struct touch *touch = line->touches; touch; touch = touch->next) {
 		const struct amount all = touch->traffic.all;
 
@@ -245,11 +233,10 @@ static int findings_add(struct findings *findings, const struct cache_line *line
 		answer->query->sort == SORT_SAMPLES ? (double)sum.all.samples : sum.hitm.weight,
 		sum.writes.weight,
 	};
-	return 0;
 }
 
-static int sharing_find(const struct sharing *sharing, struct answer *answer,
-			struct findings *findings)
+static void sharing_find(const struct sharing *sharing, struct answer *answer,
+			 struct findings *findings)
 {
 	table_for_each(slot, &sharing->lines) {
 		const struct cache_line *line = slot->value;
@@ -258,50 +245,45 @@ static int sharing_find(const struct sharing *sharing, struct answer *answer,
 		/* A line just below the evidence for a verdict must not compare as one without
 		 * HitM. */
 		if (answer->query->for_diff && line->hitm.samples) {
-			if (findings_add(findings, line, answer) < 0)
-				return -ENOMEM;
+			findings_add(findings, line, answer);
 			continue;
 		}
 		if (!line->handoffs && hitm_is_stray(line, &sharing->sampled)) {
 			findings->stray += line->hitm.samples;
 			continue;
 		}
-		if (contention_judge(line, &sharing->sampled, &judgement) < 0)
-			return -ENOMEM;
+		contention_judge(line, &sharing->sampled, &judgement);
 		if (judgement.verdict == VERDICT_NONE)
 			*(judgement.in_turn ? &findings->in_turn : &findings->stray) +=
 				line->hitm.samples;
-		else if (findings_add(findings, line, answer) < 0)
-			return -ENOMEM;
+		else
+			findings_add(findings, line, answer);
 	}
 	if (findings->n)
 		qsort(findings->at, findings->n, sizeof(*findings->at), finding_compare);
-	return 0;
 }
 
 /* One touch with a type tells where its object begins, and so what the line's other offsets are. */
-static int add_rivalries(struct rivalries *rivalries, const struct touch *touch,
-			 const struct judgement *judgement)
+static void add_rivalries(struct rivalries *rivalries, const struct touch *touch,
+			  const struct judgement *judgement)
 {
 	const struct typed_access *access = touch->access;
 
 	if (!access || !access->member || !access->type->layout || access->has_unknown_index)
-		return 0;
+		return;
 	for (uint32_t other = 0; other < LINE_BYTES; other++) {
 		if (!(judgement->offsets[touch->offset].rivals & BIT(other)) ||
 		    (judgement->offsets[touch->offset].verdict != VERDICT_FALSE &&
 		     judgement->offsets[other].verdict != VERDICT_FALSE))
 			continue;
-		if (array_grow(&rivalries->at, rivalries->n) < 0)
-			return -ENOMEM;
+		array_grow(&rivalries->at, rivalries->n);
 		rivalries->at[rivalries->n++] =
 			(struct rivalry){ access->type, access->offset,
 					  access->offset + other - touch->offset };
 	}
-	return 0;
 }
 
-int sharing_rivalries(const void *state, struct rivalries *ret)
+void sharing_rivalries(const void *state, struct rivalries *ret)
 {
 	const struct sharing *sharing = state;
 
@@ -312,16 +294,13 @@ int sharing_rivalries(const void *state, struct rivalries *ret)
 
 		if (!line->handoffs && hitm_is_stray(line, &sharing->sampled))
 			continue;
-		if (contention_judge(line, &sharing->sampled, &judgement) < 0)
-			return -ENOMEM;
+		contention_judge(line, &sharing->sampled, &judgement);
 		for (const struct touch *touch = line->touches; touch; touch = touch->next) {
-			if (!(seen & BIT(touch->offset)) &&
-			    add_rivalries(ret, touch, &judgement) < 0)
-				return -ENOMEM;
+			if (!(seen & BIT(touch->offset)))
+				add_rivalries(ret, touch, &judgement);
 			seen |= touch->access ? BIT(touch->offset) : 0;
 		}
 	}
-	return 0;
 }
 
 static void summarize_worst(const struct sharing *sharing, struct answer *answer, size_t n)
@@ -461,16 +440,14 @@ static void sharing_answer(void *state, struct answer *answer)
 	const struct sharing *sharing = state;
 
 	answer->unnamed.noun = "samples in these lines";
-	answer->failed |= sharing_find(sharing, answer, &findings) < 0;
+	sharing_find(sharing, answer, &findings);
 	for (size_t i = 0, n = answer_rows(answer, findings.n, 1); findings.at && i < n; i++) {
 		const struct cache_line *line = findings.at[i].line;
 		struct judgement judgement;
 
-		if (contention_judge(line, &sharing->sampled, &judgement) < 0)
-			answer->failed = true;
-		else
-			cache_line_to_json(answer, line, &judgement, sharing->hitm.weight,
-					   answer_row(lines, line));
+		contention_judge(line, &sharing->sampled, &judgement);
+		cache_line_to_json(answer, line, &judgement, sharing->hitm.weight,
+				   answer_row(lines, line));
 	}
 	if (findings.n)
 		summarize_worst(sharing, answer, findings.n);

@@ -22,5 +22,5 @@ static inline void rivalries_done(struct rivalries *rivalries)
 	free(rivalries->at);
 }
 
-/* @state is that of analysis_sharing. Fails only with -ENOMEM. */
-int sharing_rivalries(const void *state, struct rivalries *ret);
+/* @state is that of analysis_sharing. */
+void sharing_rivalries(const void *state, struct rivalries *ret);

@@ -28,7 +28,7 @@ void tally_level(struct tallies *tallies, struct tally *parent, const struct hit
 	struct tally *level =
 		tally_count(tallies, parent, FACET_LEVEL, (uintptr_t)mem->level, flags, hit);
 
-	tally_time(tallies, level, hit);
+	tally_time(level, hit);
 	tally_count(tallies, level, FACET_SOURCE, source->raw, 0, hit);
 }
 

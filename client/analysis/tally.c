@@ -27,13 +27,9 @@ void tallies_done(struct tallies *tallies)
 static NOINLINE struct tally *tally_new(struct tallies *tallies, uint64_t hash,
 					const struct tally *model)
 {
-	struct tally *tally = tallies->failed ? NULL : malloc(sizeof(*tally));
+	struct tally *tally = malloc(sizeof(*tally));
 
-	if (!tally || table_put(&tallies->all, hash, tally) < 0) {
-		free(tally);
-		tallies->failed = true;
-		return &tallies->spare;
-	}
+	table_put(&tallies->all, hash, tally);
 	*tally = *model;
 	tally->serial = tallies->all.count;
 	tally->next = tally->parent->first;
@@ -57,8 +53,7 @@ struct tally *tally_look_up(struct tallies *tallies, struct tally *parent, enum 
 			 &(struct tally){ .parent = parent, .key = { key, key2 }, .facet = facet });
 }
 
-static void tally_add_latency(struct tallies *tallies, struct tally *tally, uint64_t key,
-			      uint64_t weight)
+static void tally_add_latency(struct tally *tally, uint64_t key, uint64_t weight)
 {
 	struct table *table = &tally->latencies;
 	struct table_slot *home = table->count ? &table->slots[table_home(table, key)] : NULL;
@@ -72,7 +67,7 @@ static void tally_add_latency(struct tallies *tallies, struct tally *tally, uint
 	if (likely(at_home))
 		home->value = (void *)(uintptr_t)sum;
 	else
-		tallies->failed = table_put(table, key, (void *)(uintptr_t)sum) < 0;
+		table_put(table, key, (void *)(uintptr_t)sum);
 }
 
 void tally_merge(struct tallies *tallies, struct tally *into, const struct tally *from)
@@ -81,8 +76,7 @@ void tally_merge(struct tallies *tallies, struct tally *into, const struct tally
 	into->code = into->code ?: from->code;
 	if (facet_is_timed(from->facet)) {
 		table_for_each(slot, &from->latencies)
-			if (!tallies->failed)
-				tally_add_latency(tallies, into, slot->key, (uintptr_t)slot->value);
+			tally_add_latency(into, slot->key, (uintptr_t)slot->value);
 	}
 	for (const struct tally *part = from->first; part; part = part->next)
 		tally_merge(tallies,
@@ -91,11 +85,11 @@ void tally_merge(struct tallies *tallies, struct tally *into, const struct tally
 }
 
 /* The table leads from cycles plus 1, or from UNTIMED, to a sum of periods. */
-void tally_time(struct tallies *tallies, struct tally *tally, const struct hit *hit)
+void tally_time(struct tally *tally, const struct hit *hit)
 {
 	uint64_t key = UNTIMED;
 
-	if (!hit_is_timed(hit) || tallies->failed)
+	if (!hit_is_timed(hit))
 		return;
 	if (!hit->untimed) {
 		key = hit->sample->latency;
@@ -103,7 +97,7 @@ void tally_time(struct tallies *tallies, struct tally *tally, const struct hit *
 			key &= -BIT(64 - __builtin_clzll(key) - LATENCY_BITS);
 		key++;
 	}
-	tally_add_latency(tallies, tally, key, hit->weight);
+	tally_add_latency(tally, key, hit->weight);
 }
 
 struct tally *tally_event(struct tallies *tallies, const struct hit *hit)
@@ -151,7 +145,7 @@ struct percentiles {
 };
 
 /* By nearest rank, so each is a latency that occurred. A sample counts as often as its period. */
-static struct percentiles tally_percentiles(struct answer *answer, const struct tally *tally)
+static struct percentiles tally_percentiles(const struct tally *tally)
 {
 	CLEANUP(freep) struct table_slot *sorted = NULL;
 	struct percentiles result = { 0 };
@@ -161,10 +155,6 @@ static struct percentiles tally_percentiles(struct answer *answer, const struct 
 	if (!facet_is_timed(tally->facet) || !tally->latencies.count)
 		return result;
 	sorted = calloc(tally->latencies.count, sizeof(*sorted));
-	if (!sorted) {
-		answer->failed = true;
-		return result;
-	}
 	table_for_each(slot, &tally->latencies) {
 		sorted[n++] = *slot;
 		all += (double)(uintptr_t)slot->value;
@@ -186,14 +176,11 @@ void ranking_done(struct ranking *ranking)
 	free(ranking->at);
 }
 
-void ranking_add(struct ranking *ranking, struct answer *answer, const struct tally *whole,
-		 enum facet facet)
+void ranking_add(struct ranking *ranking, const struct tally *whole, enum facet facet)
 {
 	tally_for_each(part, whole, facet) {
-		if (array_grow(&ranking->at, ranking->n) < 0)
-			answer->failed = true;
-		else
-			ranking->at[ranking->n++] = (struct ranked){ part };
+		array_grow(&ranking->at, ranking->n);
+		ranking->at[ranking->n++] = (struct ranked){ part };
 	}
 }
 
@@ -215,13 +202,13 @@ static const char *tally_name(const struct tally *tally)
 	}
 }
 
-static double tally_value(struct answer *answer, const struct tally *tally, enum report_sort sort)
+static double tally_value(const struct tally *tally, enum report_sort sort)
 {
 	switch (sort) {
 	case SORT_SAMPLES:
 		return (double)tally->samples;
 	case SORT_LATENCY:
-		return (double)tally_percentiles(answer, tally).median;
+		return (double)tally_percentiles(tally).median;
 	case SORT_MISPREDICTS:
 		return tally->facet == FACET_EDGE ? tally->edge.mispredicted_weight : 0;
 	case SORT_NAME:
@@ -251,12 +238,12 @@ void ranking_sort_by_value(struct ranking *ranking)
 		qsort(ranking->at, ranking->n, sizeof(*ranking->at), ranked_compare);
 }
 
-void ranking_sort(struct ranking *ranking, struct answer *answer, enum report_sort sort)
+void ranking_sort(struct ranking *ranking, enum report_sort sort)
 {
 	for (size_t i = 0; i < ranking->n; i++) {
 		struct ranked *each = &ranking->at[i];
 
-		each->value = tally_value(answer, each->tally, sort);
+		each->value = tally_value(each->tally, sort);
 		each->name = sort == SORT_NAME ? tally_name(each->tally) : NULL;
 	}
 	ranking_sort_by_value(ranking);
@@ -265,7 +252,7 @@ void ranking_sort(struct ranking *ranking, struct answer *answer, enum report_so
 void tally_to_json(struct answer *answer, const struct tally *tally, const struct tally *whole,
 		   struct json_object *json)
 {
-	const struct percentiles percentiles = tally_percentiles(answer, tally);
+	const struct percentiles percentiles = tally_percentiles(tally);
 	struct json_object *latency;
 
 	json_set_uint(json, "samples", tally->samples);
@@ -297,10 +284,10 @@ void tally_list(struct answer *answer, const struct tally *whole, enum facet fac
 	CLEANUP(ranking_done) struct ranking ranking = { 0 };
 	struct json_object *list;
 
-	ranking_add(&ranking, answer, whole, facet);
+	ranking_add(&ranking, whole, facet);
 	if (!ranking.n)
 		return;
-	ranking_sort(&ranking, answer, SORT_COST);
+	ranking_sort(&ranking, SORT_COST);
 	list = json_set(json, key, json_object_new_array());
 	for (size_t i = 0; i < MIN(ranking.n, answer->query->details ?: ranking.n); i++) {
 		struct json_object *entry = json_append(list, json_object_new_object());
@@ -351,10 +338,10 @@ static void event_answer(const struct tally *event, struct answer *answer,
 	const size_t n_events = tally_parts(event->parent, FACET_EVENT);
 
 	if (rows->within == FACET_EVENT)
-		ranking_add(&ranking, answer, event, rows->facet);
+		ranking_add(&ranking, event, rows->facet);
 	tally_for_each(part, event, rows->within)
-		ranking_add(&ranking, answer, part, rows->facet);
-	ranking_sort(&ranking, answer, answer->query->sort);
+		ranking_add(&ranking, part, rows->facet);
+	ranking_sort(&ranking, answer->query->sort);
 	for (size_t i = 0; i < ranking.n; i++)
 		row_count_unnamed(ranking.at[i].tally, &answer->unnamed);
 

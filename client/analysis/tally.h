@@ -62,8 +62,6 @@ struct tallies {
 	struct tally root;
 	struct table all;
 	struct tally *recent[FACET_COUNT]; /* a cache */
-	struct tally spare; /* takes the counts when memory has run out */
-	bool failed;
 };
 
 struct ranked {
@@ -84,7 +82,7 @@ void tallies_done(struct tallies *tallies);
 struct tally *tally_look_up(struct tallies *tallies, struct tally *parent, enum facet facet,
 			    uint64_t key, uint64_t key2);
 
-/* The part of @parent with that key, made if it is new. Never NULL: see tallies_result(). */
+/* The part of @parent with that key, made if it is new. */
 static inline struct tally *tally_get(struct tallies *tallies, struct tally *parent,
 				      enum facet facet, uint64_t key, uint64_t key2)
 {
@@ -129,7 +127,7 @@ static inline bool hit_is_timed(const struct hit *hit)
 }
 
 /* Keeps @hit's latency for the percentiles of @tally. */
-void tally_time(struct tallies *tallies, struct tally *tally, const struct hit *hit);
+void tally_time(struct tally *tally, const struct hit *hit);
 
 /* Adds all that @from has counted, also in its parts, to @into. */
 void tally_merge(struct tallies *tallies, struct tally *into, const struct tally *from);
@@ -140,11 +138,6 @@ struct tally *tally_event(struct tallies *tallies, const struct hit *hit);
 struct tally *tally_thread(struct tallies *tallies, struct tally *parent, const struct hit *hit);
 struct tally *tally_site(struct tallies *tallies, struct tally *parent, enum facet facet,
 			 const struct code *code, const struct hit *hit);
-
-static inline int tallies_result(const struct tallies *tallies)
-{
-	return tallies->failed ? -ENOMEM : 0;
-}
 
 static inline const void *tally_key(const struct tally *tally)
 {
@@ -161,9 +154,8 @@ size_t tally_parts(const struct tally *whole, enum facet facet);
 
 void ranking_done(struct ranking *ranking);
 /* Adds the parts of @whole. */
-void ranking_add(struct ranking *ranking, struct answer *answer, const struct tally *whole,
-		 enum facet facet);
-void ranking_sort(struct ranking *ranking, struct answer *answer, enum report_sort sort);
+void ranking_add(struct ranking *ranking, const struct tally *whole, enum facet facet);
+void ranking_sort(struct ranking *ranking, enum report_sort sort);
 /* Sorts by the values that the caller has set, highest first. */
 void ranking_sort_by_value(struct ranking *ranking);
 

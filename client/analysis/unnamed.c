@@ -26,7 +26,7 @@ void unnamed_done(struct unnamed *unnamed)
 	table_done_free(&unnamed->data.causes);
 }
 
-static void unnamed_add(struct unnamed *unnamed, struct table *causes, struct cause part)
+static void unnamed_add(struct table *causes, struct cause part)
 {
 	const uintptr_t key = part.file ? (uintptr_t)part.file : (uintptr_t)part.why;
 	struct cause *cause = table_get(causes, key);
@@ -37,12 +37,8 @@ static void unnamed_add(struct unnamed *unnamed, struct table *causes, struct ca
 		return;
 	}
 	cause = malloc(sizeof(*cause));
-	if (cause && table_put(causes, key, cause) >= 0) {
-		*cause = part;
-		return;
-	}
-	free(cause);
-	unnamed->failed = true;
+	*cause = part;
+	table_put(causes, key, cause);
 }
 
 static bool is_kernel(const struct text *dso)
@@ -66,7 +62,7 @@ void unnamed_add_code(struct unnamed *unnamed, const struct function *function, 
 	unnamed->code.weight += weight;
 	unnamed->names_kernel |= function->name && is_kernel(function->dso);
 	if (!function->name)
-		unnamed_add(unnamed, &unnamed->code.causes,
+		unnamed_add(&unnamed->code.causes,
 			    (struct cause){ function->dso, why_code(function->dso), NULL, samples,
 					    weight });
 }
@@ -83,7 +79,7 @@ void unnamed_add_data(struct unnamed *unnamed, const struct object *object, uint
 	else if (!cause.why && (object->kind == OBJECT_BSS || object->kind == OBJECT_FILE))
 		cause.file = object->dso;
 	if (cause.why || cause.file)
-		unnamed_add(unnamed, &unnamed->data.causes, cause);
+		unnamed_add(&unnamed->data.causes, cause);
 }
 
 static int cause_compare(const void *left, const void *right)
@@ -193,12 +189,11 @@ static const struct symbols_problem *count_to_limit(struct unnamed *unnamed,
 	struct cause_group *reasons = calloc(count->causes.count + 1, sizeof(*reasons));
 	CLEANUP(buf_done) struct buf text = { 0 };
 	const char *what = count == &unnamed->code ? "code" : "data";
-	const size_t n = causes && reasons ? causes_explain(unnamed, count, symbols, causes) : 0;
+	const size_t n = causes_explain(unnamed, count, symbols, causes);
 	struct cause all = { 0 };
 	struct json_object *limit;
 	size_t n_reasons;
 
-	unnamed->failed |= !causes || !reasons;
 	if (!n)
 		return NULL;
 	for (size_t i = 0; i < n; i++) {
@@ -211,7 +206,6 @@ static const struct symbols_problem *count_to_limit(struct unnamed *unnamed,
 		buf_puts(&text, i ? ", " : "");
 		add_reason(&text, &reasons[i]);
 	}
-	unnamed->failed |= text.failed;
 
 	limit = limit_add(list, "unnamed",
 			  "The %s of %" PRIu64 " of %" PRIu64 " %s (%.3g%%) has no name: %s%s.",

@@ -16,7 +16,6 @@ struct unnamed {
 	const char *noun; /* what is counted; NULL for "samples" */
 	struct unnamed_count code, data;
 	bool names_kernel; /* some kernel code has a name */
-	bool failed; /* for lack of memory */
 };
 
 void unnamed_done(struct unnamed *unnamed);

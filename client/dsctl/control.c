@@ -37,8 +37,7 @@ static int add_spec(const struct spec *given, struct json_object *params, struct
 	CLEANUP(spec_done) struct spec spec = { 0 };
 	int r = 0;
 
-	if (spec_copy(&spec, given) < 0)
-		return error_oom(err);
+	spec_copy(&spec, given);
 	if (breakpoints_named(&spec))
 		r = breakpoints_resolve(&spec, &scope, err);
 	spec_to_json(&spec, params);
@@ -72,8 +71,9 @@ static int run_control(const struct args *args, struct error *err)
 	for (size_t i = 0; (args->verb->takes & TAKES_SPEC) && i < json_length(notices); i++)
 		diag("%s", json_object_get_string(json_object_array_get_idx(notices, i)) ?: "");
 	if (args->json)
-		return print_json(status, err);
-	print_outcome(args->verb, status);
+		print_json(status, err);
+	else
+		print_outcome(args->verb, status);
 	return 0;
 }
 

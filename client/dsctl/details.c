@@ -35,7 +35,6 @@ static void draw_facts(struct sheet *sheet, enum line_style style, const char *l
 		buf_printf(&text, "%s%s=", text.len ? "  " : "", key);
 		add_value(&text, key, value);
 	}
-	sheet->failed |= text.failed;
 	sheet_text(sheet, style, lead, "%s", buf_string(&text));
 }
 
@@ -96,7 +95,6 @@ static void draw_list(struct sheet *sheet, const char *name, struct json_object 
 				   is_path ? short_path(buf_string(&text)) : buf_string(&text));
 		}
 	}
-	sheet->failed |= text.failed;
 	sheet_table_end(sheet);
 }
 
@@ -121,7 +119,6 @@ static void draw_paths(struct sheet *sheet, struct json_object *paths)
 			last = name;
 		}
 		snprintf(lead, sizeof(lead), "%5.1f%%  ", 100 * json_get_cost(path));
-		sheet->failed |= text.failed;
 		sheet_text(sheet, LINE_PLAIN, lead, "%s%s", buf_string(&text),
 			   json_has(path, "stack_cut") ? " < (cut)" : "");
 	}

@@ -6,6 +6,7 @@
 #include "analysis/analysis.h"
 #include "base/units.h"
 #include "dsctl/report_run.h"
+#include "input/rpc.h"
 #include "ui/interrupt.h"
 #include "ui/units.h"
 
@@ -81,7 +82,7 @@ static int diff_read(struct diff_run *run, const struct args *args, enum side si
 		run->page_bytes[side] =
 			json_get_uint(json_get(pages, "working_set", json_type_object), "bytes");
 	}
-	return run->answers[side] && (pages || run->kind != REPORT_PAGES) ? 0 : error_oom(err);
+	return 0;
 }
 
 static void cells_change(struct sheet *sheet, struct json_object *row, const char *change,
@@ -123,7 +124,7 @@ static void draw_input(struct sheet *sheet, struct json_object *diff, enum side 
 		   paged ? round_size(json_get_uint(input, "page_bytes")).s : "");
 }
 
-static int print_text(struct json_object *diff)
+static void print_text(struct json_object *diff)
 {
 	CLEANUP(sheet_done) struct sheet sheet = { SHEET_WIDTH };
 	struct json_object *totals = json_get(diff, "totals", json_type_array);
@@ -153,14 +154,11 @@ static int print_text(struct json_object *diff)
 		sheet_text(&sheet, LINE_PLAIN, "", "(%" PRIu64 " more row%s; --limit 0 shows all)",
 			   omitted, plural(omitted));
 	draw_limits(&sheet, diff);
-	return sheet_print(&sheet, stdout);
+	sheet_print(&sheet);
 }
 
-static int diff_print(struct diff_run *run, const struct args *args)
+static void diff_print(struct diff_run *run, const struct args *args)
 {
-	CLEANUP(buf_done) struct buf line = { 0 };
-	const uint64_t failures = json_failures();
-
 	json_set_string(run->diff, "diff", view_kinds[run->kind].name);
 	for (enum side side = 0; side < SIDE_COUNT; side++) {
 		struct json_object *input = json_get(run->diff, side_names[side], json_type_object);
@@ -169,15 +167,10 @@ static int diff_print(struct diff_run *run, const struct args *args)
 		if (run->kind == REPORT_PAGES)
 			json_set_uint(input, "page_bytes", run->page_bytes[side]);
 	}
-	if (json_failures() != failures)
-		return -ENOMEM;
-	if (!args->json)
-		return print_text(run->diff);
-	buf_add_json(&line, run->diff);
-	if (line.failed)
-		return -ENOMEM;
-	fwrite(line.data, 1, line.len, stdout);
-	return 0;
+	if (args->json)
+		print_json(run->diff, NULL);
+	else
+		print_text(run->diff);
 }
 
 static int run_diff(const struct args *args, struct error *err)
@@ -190,8 +183,7 @@ static int run_diff(const struct args *args, struct error *err)
 	r = r ?: diff_to_json(&run.diff, diff_rows_source(run.kind), run.answers, &run.query, err);
 	if (r < 0)
 		return r;
-	if (diff_print(&run, args) < 0)
-		return error_oom(err);
+	diff_print(&run, args);
 	return run.incomplete || json_get_bool(run.diff, "failed") ? EXIT_FAILURE : 0;
 }
 

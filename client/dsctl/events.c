@@ -10,7 +10,7 @@ static bool event_matches(struct json_object *event, const char *word)
 	       strcasestr(json_get_string(event, "description") ?: "", word);
 }
 
-static int print_available(struct json_object *events)
+static void print_available(struct json_object *events)
 {
 	CLEANUP(sheet_done) struct sheet sheet = { SHEET_ANY_WIDTH };
 
@@ -23,7 +23,7 @@ static int print_available(struct json_object *events)
 				  json_get_string(event, "kind") ?: "-",
 				  json_get_string(event, "description") ?: "");
 	}
-	return sheet_print(&sheet, stdout);
+	sheet_print(&sheet);
 }
 
 /* Why the @i-th event cannot be had; NULL if it can. */
@@ -35,7 +35,7 @@ static const char *refusal_at(struct json_object *events, size_t i)
 }
 
 /* Many events share one reason, which is told once. */
-static int print_unavailable(struct json_object *events)
+static void print_unavailable(struct json_object *events)
 {
 	CLEANUP(buf_done) struct buf names = {};
 
@@ -60,7 +60,6 @@ static int print_unavailable(struct json_object *events)
 		print_wrapped("Not available: ", buf_string(&names));
 		print_wrapped("  ", reason);
 	}
-	return names.failed ? -ENOMEM : 0;
 }
 
 static int run_events(const struct args *args, struct error *err)
@@ -81,7 +80,9 @@ static int run_events(const struct args *args, struct error *err)
 	if (word && !json_length(events))
 		return error_set(err, -ENOENT, REASON_NOT_FOUND,
 				 "no event matches '%s'; `dsctl events` lists them all", word);
-	return print_available(events) ?: print_unavailable(events);
+	print_available(events);
+	print_unavailable(events);
+	return 0;
 }
 
 const struct verb verb_events = {

@@ -22,7 +22,7 @@ static void print_options(const char *title, const struct verb *verb, bool spec)
 		sheet_cell(&sheet, "%s", option->help);
 	}
 	printf("\n%s:\n", title);
-	sheet_print(&sheet, stdout);
+	sheet_print(&sheet);
 }
 
 static void print_overview(void)
@@ -34,7 +34,7 @@ static void print_overview(void)
 	sheet_table(&sheet, "|");
 	for (const struct verb *const *verb = verbs; *verb; verb++)
 		SHEET_ROW(&sheet, (*verb)->name, (*verb)->summary);
-	sheet_print(&sheet, stdout);
+	sheet_print(&sheet);
 	print_options("Options", NULL, false);
 	puts("\nTry `dsctl record -- ./prog`, `dsctl help VERB` or `dsctl help fields`.");
 }
@@ -54,22 +54,24 @@ void verb_print_help(const struct verb *verb)
 		      false);
 }
 
-static int print_fields(void)
+static void print_fields(void)
 {
 	CLEANUP(sheet_done) struct sheet sheet = { SHEET_ANY_WIDTH };
 
 	sheet_table(&sheet, "FIELD|MEANING");
 	for (size_t i = 0; i < FIELD_COUNT; i++)
 		SHEET_ROW(&sheet, sample_fields[i].name, sample_fields[i].help);
-	return sheet_print(&sheet, stdout);
+	sheet_print(&sheet);
 }
 
 static int run_help(const struct args *args, struct error *err)
 {
 	const struct verb *verb = NULL;
 
-	if (args->n_operands && streq(args->operands[0], "fields"))
-		return print_fields();
+	if (args->n_operands && streq(args->operands[0], "fields")) {
+		print_fields();
+		return 0;
+	}
 	if (args->n_operands && verb_find(args->operands[0], &verb, err) < 0)
 		return -EUSAGE;
 	verb_print_help(verb);

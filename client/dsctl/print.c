@@ -139,8 +139,7 @@ static int printer_drain(struct printer *printer, struct error *err)
 	const size_t len = out->len;
 
 	out->len = 0;
-	return out->failed || json_failures() ? error_oom(err)
-					      : printer_write(printer, out->data, len, err);
+	return printer_write(printer, out->data, len, err);
 }
 
 static int printer_end(struct printer *printer, struct record *end, struct error *err)

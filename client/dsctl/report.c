@@ -74,8 +74,7 @@ static int report_read(struct report_run *run, const struct args *args, enum rep
 
 	if (r < 0)
 		return r;
-	if (spec_copy(&spec, &args->spec) < 0)
-		return error_oom(err);
+	spec_copy(&spec, &args->spec);
 	if (!options.file && !options.session)
 		r = choose_events(&spec, kind, args->socket, err);
 	if (r < 0)
@@ -111,8 +110,10 @@ static int run_report(const struct args *args, struct error *err)
 
 	r = r ?: report_run_read_options(&run, args, kind, err);
 	r = r ?: report_read(&run, args, kind, err);
-	r = r ?: report_run_print(&run, kind, args->json, args->own[OPTION_DETAILS], err);
-	return r < 0 ? r : input_exit_status(run.input);
+	if (r < 0)
+		return r;
+	report_run_print(&run, kind, args->json, args->own[OPTION_DETAILS]);
+	return input_exit_status(run.input);
 }
 
 const struct verb verb_report = {

@@ -92,8 +92,8 @@ int report_run_begin(struct report_run *run, struct input_options *options, uint
 	options->heap_by_default = kinds & (BIT(REPORT_DATA) | BIT(REPORT_TYPES) |
 					    BIT(REPORT_SHARING) | BIT(REPORT_PAGES));
 	r = input_new(&run->input, options, &run->stage, err);
-	if (r >= 0 && report_new(&run->report, run->stage.pipeline->symbols, kinds) < 0)
-		return error_oom(err);
+	if (r >= 0)
+		run->report = report_new(run->stage.pipeline->symbols, kinds);
 	return r;
 }
 
@@ -112,11 +112,10 @@ static void json_line_write(struct row_stream *stream, const char *text, size_t 
 	fwrite(text, 1, len, stdout);
 }
 
-static int print_answer(const struct report_run *run, enum report_kind kind,
-			struct json_object *answer, struct row_stream *stream)
+static void print_answer(const struct report_run *run, enum report_kind kind,
+			 struct json_object *answer, struct row_stream *stream)
 {
 	CLEANUP(buf_done) struct buf line = { 0 };
-	const uint64_t failures = json_failures();
 	struct json_object *list;
 	size_t n;
 	const struct symbols_problem *problems = symbols_problems(run->stage.pipeline->symbols, &n);
@@ -131,13 +130,10 @@ static int print_answer(const struct report_run *run, enum report_kind kind,
 		json_set_string(problem, "why", problems[i].why);
 	}
 	buf_add_json(&line, answer);
-	if (line.failed || json_failures() != failures)
-		return -ENOMEM;
 	stream->write(stream, line.data + 1, line.len - 1);
-	return 0;
 }
 
-static int print_text(enum report_kind kind, struct json_object *answer, bool details)
+static void print_text(enum report_kind kind, struct json_object *answer, bool details)
 {
 	CLEANUP(sheet_done) struct sheet sheet = { SHEET_WIDTH };
 	const uint64_t omitted = json_get_uint(answer, "omitted");
@@ -152,11 +148,10 @@ static int print_text(enum report_kind kind, struct json_object *answer, bool de
 		if (sheet.lines[i].row)
 			draw_details(&sheet, sheet.lines[i].row);
 	draw_limits(&sheet, answer);
-	return sheet_print(&sheet, stdout);
+	sheet_print(&sheet);
 }
 
-int report_run_print(struct report_run *run, enum report_kind kind, bool json, bool details,
-		     struct error *err)
+void report_run_print(struct report_run *run, enum report_kind kind, bool json, bool details)
 {
 	CLEANUP(json_object_putp) struct json_object *answer = NULL;
 	struct json_line line = { { json_line_write } };
@@ -168,8 +163,8 @@ int report_run_print(struct report_run *run, enum report_kind kind, bool json, b
 	if (!json && query.rows)
 		query.details = DETAILS_SHOWN;
 	answer = report_to_json(run->report, kind, &query);
-	if (!answer || (json ? print_answer(run, kind, answer, query.stream)
-			     : print_text(kind, answer, details)) < 0)
-		return error_oom(err);
-	return 0;
+	if (json)
+		print_answer(run, kind, answer, query.stream);
+	else
+		print_text(kind, answer, details);
 }

@@ -46,5 +46,4 @@ int report_run_read_options(struct report_run *run, const struct args *args, enu
 int report_run_begin(struct report_run *run, struct input_options *options, uint64_t kinds,
 		     struct error *err);
 /* Writes the report so far to stdout, as text or as one line of JSON. */
-int report_run_print(struct report_run *run, enum report_kind kind, bool json, bool details,
-		     struct error *err);
+void report_run_print(struct report_run *run, enum report_kind kind, bool json, bool details);

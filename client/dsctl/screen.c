@@ -216,7 +216,7 @@ static void screen_paint(struct screen *screen)
 	refresh();
 }
 
-static int screen_update(struct screen *screen, bool due)
+static void screen_update(struct screen *screen, bool due)
 {
 	if (screen->stale || (due && !screen->held)) {
 		struct report_query query = screen->run->query;
@@ -230,13 +230,8 @@ static int screen_update(struct screen *screen, bool due)
 		screen->answer = report_to_json(screen->run->report, screen->kind, &query);
 		screen->stale = false;
 	}
-	if (!screen->answer)
-		return -ENOMEM;
 	screen_compose(screen);
-	if (screen->head.failed || screen->body.failed || screen->foot.failed)
-		return -ENOMEM;
 	screen_paint(screen);
-	return 0;
 }
 
 static void screen_close_row(struct screen *screen)
@@ -407,8 +402,7 @@ static int screen_poll(struct input_stage *stage, struct error *err)
 	int key;
 
 	if (screen->stale || now_ns() >= stage->due) {
-		if (screen_update(screen, !screen->ended) < 0)
-			return error_oom(err);
+		screen_update(screen, !screen->ended);
 		stage->due = now_ns() + screen->interval;
 	}
 	screen->leaving =
@@ -416,8 +410,7 @@ static int screen_poll(struct input_stage *stage, struct error *err)
 	/* A new size of the window comes as a signal, and then as a key. */
 	while (!screen->leaving && (key = getch()) != ERR) {
 		screen_press(screen, key);
-		if (screen_update(screen, false) < 0)
-			return error_oom(err);
+		screen_update(screen, false);
 	}
 	return screen->leaving ? -ECANCELED : 0;
 }

@@ -70,14 +70,14 @@ void status_print_line(struct json_object *status)
 		   describe_events(&events, status), text_of(status, "target"));
 }
 
-static int print_table(struct json_object *sessions)
+static void print_table(struct json_object *sessions)
 {
 	CLEANUP(sheet_done) struct sheet sheet = { SHEET_ANY_WIDTH };
 	CLEANUP(buf_done) struct buf events = {};
 
 	if (!json_length(sessions)) {
 		puts("No sessions. Try `dsctl record -- COMMAND` or `dsctl start NAME -p PID`.");
-		return 0;
+		return;
 	}
 	sheet_table(&sheet, "NAME|STATE|SOURCE|>WATCHERS|>PRODUCED|>LOST|TARGET|EVENTS");
 	for (size_t i = 0; i < json_length(sessions); i++) {
@@ -92,7 +92,7 @@ static int print_table(struct json_object *sessions)
 			  text_of(status, "produced"), lost, text_of(status, "target"),
 			  describe_events(&events, status));
 	}
-	return sheet_print(&sheet, stdout);
+	sheet_print(&sheet);
 }
 
 /* Adds @text as a row, unless it is empty, and empties it. */
@@ -134,7 +134,7 @@ static void add_history(struct buf *out, struct json_object *history)
 			   json_get_bool(history, "shortened") ? "; cut by the memory cap" : "");
 }
 
-static int print_details(struct json_object *status)
+static void print_details(struct json_object *status)
 {
 	struct json_object *events = json_get(status, "events", json_type_array);
 	struct json_object *notices = json_get(status, "notices", json_type_array);
@@ -173,7 +173,7 @@ static int print_details(struct json_object *status)
 		buf_add_members(&text, json_object_array_get_idx(notices, i));
 		add_row(&sheet, "Notice:", &text);
 	}
-	return text.failed ? -ENOMEM : sheet_print(&sheet, stdout);
+	sheet_print(&sheet);
 }
 
 static int run_status(const struct args *args, struct error *err)
@@ -187,12 +187,14 @@ static int run_status(const struct args *args, struct error *err)
 	r = rpc_call(args->socket, "session.status", params, &result, err);
 	if (r < 0)
 		return r;
-	if (args->json)
-		return print_json(result, err);
 	sessions = json_get(result, "sessions", json_type_array);
-	if (args->n_operands && json_length(sessions) == 1)
-		return print_details(json_object_array_get_idx(sessions, 0));
-	return print_table(sessions);
+	if (args->json)
+		print_json(result, err);
+	else if (args->n_operands && json_length(sessions) == 1)
+		print_details(json_object_array_get_idx(sessions, 0));
+	else
+		print_table(sessions);
+	return 0;
 }
 
 const struct verb verb_status = {
@@ -204,7 +206,7 @@ const struct verb verb_status = {
 	.run = run_status,
 };
 
-static int print_counters(struct json_object *counters)
+static void print_counters(struct json_object *counters)
 {
 	static const char *const keys[] = {
 		"event", "id", "group", "cpu", "tid", "cgroup", "attr"
@@ -214,7 +216,7 @@ static int print_counters(struct json_object *counters)
 
 	if (!json_length(counters)) {
 		puts("  No live counters.");
-		return 0;
+		return;
 	}
 	sheet_table(&sheet, "EVENT|>ID|>GROUP|>CPU|>TID|CGROUP|ATTRIBUTES");
 	for (size_t i = 0; i < json_length(counters); i++) {
@@ -227,7 +229,7 @@ static int print_counters(struct json_object *counters)
 			sheet_cell(&sheet, "%s", buf_string(&text));
 		}
 	}
-	return text.failed ? -ENOMEM : sheet_print(&sheet, stdout);
+	sheet_print(&sheet);
 }
 
 static int run_dump(const struct args *args, struct error *err)
@@ -243,7 +245,7 @@ static int run_dump(const struct args *args, struct error *err)
 	sessions = json_get(result, "sessions", json_type_array);
 	if (!json_length(sessions))
 		puts("No sessions.");
-	for (size_t i = 0; r >= 0 && i < json_length(sessions); i++) {
+	for (size_t i = 0; i < json_length(sessions); i++) {
 		struct json_object *status = json_object_array_get_idx(sessions, i);
 
 		if (i)
@@ -252,11 +254,11 @@ static int run_dump(const struct args *args, struct error *err)
 		if (json_has(status, "owner"))
 			print_line("  Owner: %s (uid %s)", text_of(status, "owner"),
 				   text_of(status, "uid"));
-		r = print_counters(json_get(status, "counters", json_type_array));
-		if (r >= 0 && json_length(json_get(status, "trackers", json_type_array)))
-			r = print_counters(json_get(status, "trackers", json_type_array));
+		print_counters(json_get(status, "counters", json_type_array));
+		if (json_length(json_get(status, "trackers", json_type_array)))
+			print_counters(json_get(status, "trackers", json_type_array));
 	}
-	return r;
+	return 0;
 }
 
 const struct verb verb_dump = {

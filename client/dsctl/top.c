@@ -60,14 +60,14 @@ static int top_print(struct top *top, struct error *err)
 {
 	const enum report_kind kind =
 		top->kind < REPORT_KIND_COUNT ? top->kind : report_best_kind(top->run.report);
-	int r = report_run_print(&top->run, kind, top->json, false, err);
 
-	if (r >= 0 && !top->json)
+	report_run_print(&top->run, kind, top->json, false);
+	if (!top->json)
 		putchar('\n');
-	if (r >= 0 && (fflush(stdout) || ferror(stdout)))
+	if (fflush(stdout) || ferror(stdout))
 		return error_set(err, errno == EPIPE ? -EPIPE : -EIO, REASON_FAILED,
 				 "cannot write to stdout: %s", strerror(errno));
-	return r;
+	return 0;
 }
 
 /* Prints the report so far after each interval, while a live input or a pipe lasts. */

@@ -29,12 +29,6 @@ static struct json_object *list_at(struct json_object *json, const char *key, si
 	return json_object_array_get_idx(json_get(json, key, json_type_array), i);
 }
 
-static void cell_from(struct sheet *sheet, struct buf *text)
-{
-	sheet->failed |= text->failed;
-	sheet_cell(sheet, "%s", buf_string(text));
-}
-
 static void cell_path(struct sheet *sheet, struct json_object *json, const char *key)
 {
 	sheet_cell(sheet, "%s", short_path(json_get_string(json, key)));
@@ -60,7 +54,7 @@ static void cell_code(struct sheet *sheet, struct json_object *code)
 
 	buf_add_code(&text, code);
 	add_part(&text, code);
-	cell_from(sheet, &text);
+	sheet_cell(sheet, "%s", buf_string(&text));
 }
 
 /* @access may be NULL. */
@@ -71,7 +65,7 @@ static void cell_access(struct sheet *sheet, struct json_object *access, bool wi
 	buf_add_access(&text, access);
 	if (with_part)
 		add_part(&text, access);
-	cell_from(sheet, &text);
+	sheet_cell(sheet, "%s", buf_string(&text));
 }
 
 /* The member @key of the first in the row's @list. */
@@ -85,7 +79,7 @@ static void cell_first(struct sheet *sheet, struct json_object *row, const char 
 		buf_puts(&text, short_path(json_object_get_string(value)));
 		add_part(&text, first);
 	}
-	cell_from(sheet, &text);
+	sheet_cell(sheet, "%s", buf_string(&text));
 }
 
 /* Only then do estimates say more than counts of samples, and get a column. */
@@ -197,7 +191,7 @@ static void draw_object_types(struct sheet *sheet, struct json_object *row)
 		cells_part_cost(sheet, row, access);
 		buf_puts(&name, "  ");
 		buf_add_access(&name, access);
-		cell_from(sheet, &name);
+		sheet_cell(sheet, "%s", buf_string(&name));
 		sheet_cell(sheet, "%s", "");
 		sheet_cell(sheet, "%s", "");
 		cell_code(sheet, json_first(access, "code"));
@@ -322,7 +316,7 @@ static void cell_threads(struct sheet *sheet, struct json_object *offset)
 	}
 	if (n > 2)
 		buf_printf(&text, " +%zu", n - 2);
-	cell_from(sheet, &text);
+	sheet_cell(sheet, "%s", buf_string(&text));
 }
 
 static bool offset_is_worse(struct json_object *a, struct json_object *b)
@@ -473,7 +467,7 @@ static void cell_end(struct sheet *sheet, struct json_object *edge, const char *
 	buf_add_code(&text, end);
 	if (place && !json_has(end, "line"))
 		buf_printf(&text, " %s", place);
-	cell_from(sheet, &text);
+	sheet_cell(sheet, "%s", buf_string(&text));
 }
 
 static void draw_branches(struct sheet *sheet, struct json_object *answer)
@@ -530,7 +524,6 @@ void draw_summary(struct sheet *sheet, struct json_object *answer)
 	}
 	if (json_get_uint(answer, "duration_ns"))
 		buf_printf(&line, " in %s", round_duration(json_get_uint(answer, "duration_ns")).s);
-	sheet->failed |= line.failed;
 	sheet_text(sheet, LINE_PLAIN, "", "%s", buf_string(&line));
 	sheet_text(sheet, LINE_STRONG, "", "%s", json_get_string(answer, "summary"));
 }

@@ -7,32 +7,26 @@ void build_ids_done(struct build_ids *ids)
 	text_pool_done(&ids->paths);
 }
 
-int build_ids_add(struct build_ids *ids, const struct map_record *map)
+void build_ids_add(struct build_ids *ids, const struct map_record *map)
 {
 	const struct text *path;
 	struct build_id *known;
 
 	if (!map->id.build_id_len)
-		return 0;
+		return;
 	path = text_pool_get(&ids->paths, map->path, strlen(map->path));
-	if (!path)
-		return -ENOMEM;
 
 	known = table_get(&ids->by_path, (uintptr_t)path);
 	if (known) {
 		if (known->id.build_id_len != map->id.build_id_len ||
 		    memcmp(known->id.build_id, map->id.build_id, map->id.build_id_len) != 0)
 			known->id.build_id_len = 0;
-		return 0;
+		return;
 	}
 
 	known = malloc(sizeof(*known));
-	if (!known || table_put(&ids->by_path, (uintptr_t)path, known) < 0) {
-		free(known);
-		return -ENOMEM;
-	}
+	table_put(&ids->by_path, (uintptr_t)path, known);
 	*known = (struct build_id){ path, map->pid == KERNEL_PID, map->id };
-	return 0;
 }
 
 const struct file_id *build_ids_find(struct build_ids *ids, const char *path)

@@ -17,6 +17,6 @@ struct build_ids {
 };
 
 void build_ids_done(struct build_ids *ids);
-int build_ids_add(struct build_ids *ids, const struct map_record *map);
+void build_ids_add(struct build_ids *ids, const struct map_record *map);
 /* NULL if @path had none, or several. */
 const struct file_id *build_ids_find(struct build_ids *ids, const char *path);

@@ -23,8 +23,6 @@ void export_done(struct export *export)
 int export_begin(struct export *export, struct error *err)
 {
 	export->state = calloc(1, export->format->size);
-	if (!export->state)
-		return error_oom(err);
 	return export->format->begin ? export->format->begin(export->state, export, err) : 0;
 }
 
@@ -38,8 +36,7 @@ static int export_flush(struct export *export, struct error *err)
 	size_t len = export->out.len;
 
 	export->out.len = 0;
-	return export->out.failed ? error_oom(err)
-				  : output_write(export->output, export->out.data, len, err);
+	return output_write(export->output, export->out.data, len, err);
 }
 
 int export_drain(struct export *export, struct error *err)
@@ -66,8 +63,8 @@ int export_take(struct export *export, const struct tasks *tasks, const struct p
 		export->header = json_object_get(record->json);
 	else if (record->type == RECORD_END && !export->end)
 		export->end = json_object_get(record->json);
-	else if (record->type == RECORD_MAP && build_ids_add(&export->build_ids, &record->map) < 0)
-		return error_oom(err);
+	else if (record->type == RECORD_MAP)
+		build_ids_add(&export->build_ids, &record->map);
 	return export->format->take(export->state, export, tasks, process, record, err);
 }
 

@@ -30,17 +30,16 @@ static void flame_done(struct flame *flame)
 }
 
 /* Adds @stack to the child of *@at that has @name, and moves there. */
-static int flame_descend(struct flame *flame, uint32_t *at, const struct text *name,
-			 const struct stack *stack)
+static void flame_descend(struct flame *flame, uint32_t *at, const struct text *name,
+			  const struct stack *stack)
 {
 	uintptr_t id = (uintptr_t)table_get(&flame->name_ids, (uintptr_t)name), child;
 	uint64_t key;
 
 	if (!id) {
 		id = flame->name_ids.count + 1;
-		if (array_grow(&flame->names, id - 1) < 0 ||
-		    table_put(&flame->name_ids, (uintptr_t)name, (void *)id) < 0)
-			return -ENOMEM;
+		array_grow(&flame->names, id - 1);
+		table_put(&flame->name_ids, (uintptr_t)name, (void *)id);
 		flame->names[id - 1] = name;
 	}
 
@@ -48,9 +47,8 @@ static int flame_descend(struct flame *flame, uint32_t *at, const struct text *n
 	child = (uintptr_t)table_get(&flame->children, key);
 	if (!child) {
 		child = flame->children.count + 1;
-		if (array_grow(&flame->nodes, child - 1) < 0 ||
-		    table_put(&flame->children, key, (void *)child) < 0)
-			return -ENOMEM;
+		array_grow(&flame->nodes, child - 1);
+		table_put(&flame->children, key, (void *)child);
 		flame->nodes[child - 1] = (struct node){
 			.parent = *at,
 			.root = *at == NO_NODE ? (uint32_t)child - 1 : flame->nodes[*at].root,
@@ -61,21 +59,19 @@ static int flame_descend(struct flame *flame, uint32_t *at, const struct text *n
 	*at = (uint32_t)child - 1;
 	for (enum weight i = 0; i < WEIGHT_COUNT; i++)
 		flame->nodes[*at].weights[i] += stack->weights[i];
-	return 0;
 }
 
-static int flame_add(struct flame *flame, struct stacks *stacks, const struct stack *stack)
+static void flame_add(struct flame *flame, struct stacks *stacks, const struct stack *stack)
 {
 	uint32_t at = NO_NODE;
-	int r = flame_descend(flame, &at, stack->labels.event, stack)
-			?: flame_descend(flame, &at, stack->labels.comm, stack);
 
+	flame_descend(flame, &at, stack->labels.event, stack);
+	flame_descend(flame, &at, stack->labels.comm, stack);
 	for (size_t i = stack->depth; i--;)
-		for (size_t level = 0; !r && level <= stack->frames[i]->n_inlined; level++)
-			r = flame_descend(
-				flame, &at,
-				stacks_name(stacks, code_function(stack->frames[i], level)), stack);
-	return r;
+		for (size_t level = 0; level <= stack->frames[i]->n_inlined; level++)
+			flame_descend(flame, &at,
+				      stacks_name(stacks, code_function(stack->frames[i], level)),
+				      stack);
 }
 
 static bool flame_shows(const struct flame *flame, const struct node *node)
@@ -90,7 +86,7 @@ static bool flame_shows(const struct flame *flame, const struct node *node)
 
 struct json_object *flame_to_json(struct stacks *stacks)
 {
-	CLEANUP(json_object_putp) struct json_object *json = json_object_new_object();
+	struct json_object *json = json_object_new_object();
 	struct json_object *names = json_set(json, "names", json_object_new_array());
 	struct json_object *nodes = json_set(json, "nodes", json_object_new_array());
 	struct json_object *samples = json_set(json, "samples", json_object_new_array());
@@ -98,11 +94,8 @@ struct json_object *flame_to_json(struct stacks *stacks)
 	CLEANUP(freep) uint32_t *name_places = NULL; /* plus 1 */
 
 	for (size_t i = 0; i < stacks->n; i++)
-		if (flame_add(&flame, stacks, stacks->all[i]) < 0)
-			return NULL;
+		flame_add(&flame, stacks, stacks->all[i]);
 	name_places = calloc(flame.name_ids.count + 1, sizeof(*name_places));
-	if (!name_places)
-		return NULL;
 
 	for (size_t i = 0; i < flame.children.count; i++) {
 		struct node *node = &flame.nodes[i];
@@ -128,5 +121,5 @@ struct json_object *flame_to_json(struct stacks *stacks)
 		append_weight(samples, node->weights[WEIGHT_SAMPLES]);
 	}
 	json_set_uint(json, "hidden", flame.children.count - json_length(nodes));
-	return STEAL(json);
+	return json;
 }

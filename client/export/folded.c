@@ -27,7 +27,8 @@ static int folded_take(void *state, struct export *export, const struct tasks *t
 		       const struct process *process, const struct record *record,
 		       struct error *err)
 {
-	return stacks_add(&((struct folded *)state)->stacks, export->symbols, process, record, err);
+	stacks_add(&((struct folded *)state)->stacks, export->symbols, process, record);
+	return 0;
 }
 
 /* The format has no way to quote its separator. */
@@ -54,7 +55,7 @@ static char *stack_fold(struct stacks *stacks, const struct stack *stack)
 		for (size_t level = 0; level <= stack->frames[i]->n_inlined; level++)
 			add_frame(&line,
 				  stacks_name(stacks, code_function(stack->frames[i], level)));
-	return line.failed ? NULL : strdup(buf_string(&line));
+	return strdup(buf_string(&line));
 }
 
 static int compare_lines(const void *a, const void *b)
@@ -75,15 +76,11 @@ static int folded_write(void *state, struct export *export, struct error *err)
 				 "no sample has a latency; leave out --weight to count events");
 
 	folded->lines = calloc(stacks->n + 1, sizeof(*folded->lines));
-	if (!folded->lines)
-		return error_oom(err);
 	for (size_t i = 0; i < stacks->n; i++) {
 		struct folded_line *line = &folded->lines[folded->n_lines++];
 
 		line->weight = stacks->all[i]->weights[export->weight];
 		line->frames = stack_fold(stacks, stacks->all[i]);
-		if (!line->frames)
-			return error_oom(err);
 	}
 	qsort(folded->lines, folded->n_lines, sizeof(*folded->lines), compare_lines);
 

@@ -79,22 +79,19 @@ static void band_draw(const struct band *band, double *grid, const struct axis *
 						 band->grid[i] });
 }
 
-static int band_redraw(struct band *band, struct axis places, struct axis times)
+static void band_redraw(struct band *band, struct axis places, struct axis times)
 {
 	double *grid = calloc(CELLS, sizeof(*grid));
 
-	if (!grid)
-		return -ENOMEM;
 	band_draw(band, grid, &places, &times);
 	free(STEAL(band->points));
 	free(band->grid);
 	band->grid = grid;
 	band->places = places;
 	band->times = times;
-	return 0;
 }
 
-static int band_add(struct band *band, struct point point)
+static void band_add(struct band *band, struct point point)
 {
 	const struct axis places = axis_cover(band->places, point.place, ROWS);
 	const struct axis times = axis_cover(band->times, point.time, COLUMNS);
@@ -102,20 +99,19 @@ static int band_add(struct band *band, struct point point)
 					 axis_same_bins(&times, &band->times)
 			       : band->samples < POINTS_MAX;
 
-	if (!fits && band_redraw(band, places, times) < 0)
-		return -ENOMEM;
-	if (band->grid)
+	if (!fits)
+		band_redraw(band, places, times);
+	if (band->grid) {
 		grid_add(band->grid, &places, &times, point);
-	else if (array_grow(&band->points, band->samples) < 0)
-		return -ENOMEM;
-	else
+	} else {
+		array_grow(&band->points, band->samples);
 		band->points[band->samples] = point;
+	}
 
 	band->places = places;
 	band->times = times;
 	band->samples++;
 	band->weight += point.weight;
-	return 0;
 }
 
 void heat_done(struct heat *heat)
@@ -128,7 +124,7 @@ void heat_done(struct heat *heat)
 	table_done_free(&heat->by_object);
 }
 
-int heat_add(struct heat *heat, const struct hit *hit, struct datum datum)
+void heat_add(struct heat *heat, const struct hit *hit, struct datum datum)
 {
 	const struct sample *sample = hit->sample;
 	struct point point;
@@ -136,28 +132,25 @@ int heat_add(struct heat *heat, const struct hit *hit, struct datum datum)
 	uint64_t key;
 
 	if (~sample->has & (HAS(ADDR) | HAS(TIME)))
-		return 0;
+		return;
 	point = (struct point){ datum.has_offset ? datum.offset : sample->addr, sample->time,
 				(double)hit->weight };
 	key = (uintptr_t)datum.object | datum.has_offset;
 
 	band = table_get(&heat->by_object, key);
-	if (band)
-		return band_add(band, point);
-
-	band = array_grow(&heat->bands, heat->n_bands) < 0 ? NULL : malloc(sizeof(*band));
-	if (!band || table_put(&heat->by_object, key, band) < 0) {
-		free(band);
-		return -ENOMEM;
+	if (!band) {
+		band = malloc(sizeof(*band));
+		table_put(&heat->by_object, key, band);
+		*band = (struct band){
+			.object = datum.object,
+			.by_offset = datum.has_offset,
+			.index = heat->n_bands,
+			.places = { point.place, point.place, 3 },
+			.times = { point.time, point.time },
+		};
+		array_grow(&heat->bands, heat->n_bands);
+		heat->bands[heat->n_bands++] = band;
 	}
-	*band = (struct band){
-		.object = datum.object,
-		.by_offset = datum.has_offset,
-		.index = heat->n_bands,
-		.places = { point.place, point.place, 3 },
-		.times = { point.time, point.time },
-	};
-	heat->bands[heat->n_bands++] = band;
 	return band_add(band, point);
 }
 
@@ -220,13 +213,13 @@ static void rest_to_json(const struct heat *heat, size_t first, const struct axi
 
 struct json_object *heat_to_json(struct heat *heat)
 {
-	CLEANUP(json_object_putp) struct json_object *json = json_object_new_object();
+	struct json_object *json = json_object_new_object();
 	struct json_object *bands = json_set(json, "bands", json_object_new_array());
 	size_t shown = MIN(heat->n_bands, BANDS_SHOWN);
 	struct axis times;
 
 	if (!shown)
-		return STEAL(json);
+		return json;
 
 	times = heat->bands[0]->times;
 	for (size_t i = 0; i < heat->n_bands; i++) {
@@ -240,11 +233,10 @@ struct json_object *heat_to_json(struct heat *heat)
 	while (heat->bands[shown - 1]->weight < heat->bands[0]->weight / BAND_FAINTEST)
 		shown--;
 	for (size_t i = 0; i < shown; i++) {
-		if (band_redraw(heat->bands[i], heat->bands[i]->places, times) < 0)
-			return NULL;
+		band_redraw(heat->bands[i], heat->bands[i]->places, times);
 		band_to_json(heat->bands[i], json_append(bands, json_object_new_object()));
 	}
 	if (shown < heat->n_bands)
 		rest_to_json(heat, shown, &times, json_append(bands, json_object_new_object()));
-	return STEAL(json);
+	return json;
 }

@@ -14,6 +14,6 @@ struct heat {
 
 void heat_done(struct heat *heat);
 /* Adds the period of @hit, which touches @datum. Ignores one without an address or a time. */
-int heat_add(struct heat *heat, const struct hit *hit, struct datum datum);
-/* The busiest bands, and one for the rest. Call once. NULL when out of memory. */
+void heat_add(struct heat *heat, const struct hit *hit, struct datum datum);
+/* The busiest bands, and one for the rest. Call once. */
 struct json_object *heat_to_json(struct heat *heat);

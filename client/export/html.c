@@ -32,8 +32,7 @@ static int html_begin(void *state, struct export *export, struct error *err)
 {
 	struct html *html = state;
 
-	if (report_new(&html->report, export->symbols, BIT(REPORT_SHARING) | BIT(REPORT_TYPES)) < 0)
-		return error_oom(err);
+	html->report = report_new(export->symbols, BIT(REPORT_SHARING) | BIT(REPORT_TYPES));
 	return 0;
 }
 
@@ -48,30 +47,28 @@ static void html_done(void *state)
 	unnamed_done(&html->unnamed);
 }
 
-static int html_take_access(struct html *html, const struct hit *hit)
+static void html_take_access(struct html *html, const struct hit *hit)
 {
 	struct datum datum;
 
-	if (latencies_add(&html->latencies, hit) < 0)
-		return -ENOMEM;
+	latencies_add(&html->latencies, hit);
 	if (!(hit->sample->has & (HAS(ADDR) | HAS(OBJECT))))
-		return 0;
+		return;
 	datum = symbols_sample_data(hit->symbols, hit->process, hit->sample);
 	unnamed_add_data(&html->unnamed, datum.object, 1, (double)hit->weight);
-	return heat_add(&html->heat, hit, datum);
+	heat_add(&html->heat, hit, datum);
 }
 
 static int html_take(void *state, struct export *export, const struct tasks *tasks,
 		     const struct process *process, const struct record *record, struct error *err)
 {
 	struct html *html = state;
-	int r = stacks_add(&html->stacks, export->symbols, process, record, err);
 
+	stacks_add(&html->stacks, export->symbols, process, record);
 	report_take(html->report, process, record);
-	if (r >= 0 && record->type == RECORD_SAMPLE &&
-	    html_take_access(html, &html->stacks.hit) < 0)
-		return error_oom(err);
-	return r;
+	if (record->type == RECORD_SAMPLE)
+		html_take_access(html, &html->stacks.hit);
+	return 0;
 }
 
 static struct json_object *html_data(struct html *html, const struct export *export)
@@ -110,7 +107,6 @@ static void add_script_json(struct buf *out, struct json_object *json)
 	const char *rest, *bracket;
 
 	buf_add_json(&plain, json);
-	out->failed |= plain.failed;
 	for (rest = buf_string(&plain); (bracket = strchr(rest, '<')); rest = bracket + 1) {
 		buf_add(out, rest, (size_t)(bracket - rest));
 		buf_puts(out, "\\u003c");
@@ -120,12 +116,9 @@ static void add_script_json(struct buf *out, struct json_object *json)
 
 static int html_write(void *state, struct export *export, struct error *err)
 {
-	const uint64_t failures = json_failures();
 	CLEANUP(json_object_putp) struct json_object *data = html_data(state, export);
 	struct buf *out = &export->out;
 
-	if (json_failures() != failures || ((struct html *)state)->unnamed.failed)
-		return error_oom(err);
 	buf_printf(out, "%s<style>\n%s</style>\n", page_html, page_css);
 	buf_puts(out, "<script id=\"data\" type=\"application/json\">");
 	add_script_json(out, data);

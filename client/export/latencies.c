@@ -29,7 +29,7 @@ void latencies_done(struct latencies *latencies)
 	free(latencies->all);
 }
 
-int latencies_add(struct latencies *latencies, const struct hit *hit)
+void latencies_add(struct latencies *latencies, const struct hit *hit)
 {
 	const struct sample *sample = hit->sample;
 	const struct data_source *source;
@@ -40,7 +40,7 @@ int latencies_add(struct latencies *latencies, const struct hit *hit)
 	size_t i;
 
 	if (!(sample->has & HAS(LATENCY)))
-		return 0;
+		return;
 	source = hit_source(hit);
 	mem = source ? source->mem : mem_describe(0);
 	store = source && source->store;
@@ -52,8 +52,7 @@ int latencies_add(struct latencies *latencies, const struct hit *hit)
 			break;
 	}
 	if (i == latencies->n) {
-		if (array_grow(&latencies->all, i) < 0)
-			return -ENOMEM;
+		array_grow(&latencies->all, i);
 		latencies->all[latencies->n++] =
 			(struct histogram){ mem.level, mem.remote, !mem.hit, store };
 	}
@@ -64,7 +63,6 @@ int latencies_add(struct latencies *latencies, const struct hit *hit)
 	histogram->weight += (double)hit->weight;
 	histogram->wait += (double)hit->weight * cycles;
 	histogram->bins[bin_of(cycles)] += (double)hit->weight;
-	return 0;
 }
 
 static uint64_t histogram_mean(const struct histogram *histogram)

@@ -12,6 +12,6 @@ struct latencies {
 
 void latencies_done(struct latencies *latencies);
 /* Ignores a sample without a latency. */
-int latencies_add(struct latencies *latencies, const struct hit *hit);
+void latencies_add(struct latencies *latencies, const struct hit *hit);
 /* A list of level, samples, mean and bins, fastest first. A bin is [from, below, weight]. */
 struct json_object *latencies_to_json(struct latencies *latencies);

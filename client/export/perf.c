@@ -114,16 +114,15 @@ static struct perf_event_attr perf_describe(const struct perf *perf, const char 
 static int perf_add_event(struct perf *perf, const char *name, bool branches, struct error *err)
 {
 	struct perfdata_tmp *tmp = &perf->tmp;
-	struct text *copy;
 
 	if (tmp->n_events == PERFDATA_TMP_EVENTS_MAX)
 		return error_set(err, -E2BIG, REASON_FAILED,
 				 "the input has more than %d events; choose some with --where",
 				 PERFDATA_TMP_EVENTS_MAX);
-	if (array_grow(&tmp->events, tmp->n_events) < 0 || !(copy = text_new(name, strlen(name))))
-		return error_oom(err);
+	array_grow(&tmp->events, tmp->n_events);
 	tmp->events[tmp->n_events] =
-		(struct perfdata_tmp_event){ copy, perf_describe(perf, name, branches) };
+		(struct perfdata_tmp_event){ text_new(name, strlen(name)),
+					     perf_describe(perf, name, branches) };
 	perf->recent = tmp->n_events++;
 	return 0;
 }
@@ -238,15 +237,13 @@ static void branch_to_sample(struct sample *sample, struct lbr_entry *entry)
 }
 
 /* perf would take the event's first period for all, and the period may have changed since. */
-static int perf_fill_period(struct perf *perf, struct sample *sample)
+static void perf_fill_period(struct perf *perf, struct sample *sample)
 {
 	struct hit hit = { sample };
 
-	if (identities_weigh(&perf->identities, &hit) < 0)
-		return -ENOMEM;
+	identities_weigh(&perf->identities, &hit);
 	sample->period = hit.weight;
 	sample->has |= hit.event->period ? HAS(PERIOD) : 0;
-	return 0;
 }
 
 static int perf_take_sample(struct perf *perf, const struct record *record, struct error *err)
@@ -262,8 +259,8 @@ static int perf_take_sample(struct perf *perf, const struct record *record, stru
 	event = &perf->tmp.events[perf->recent];
 	if (record->type == RECORD_BRANCH)
 		branch_to_sample(sample, &branch);
-	else if (!(sample->has & HAS(PERIOD)) && perf_fill_period(perf, sample) < 0)
-		return error_oom(err);
+	else if (!(sample->has & HAS(PERIOD)))
+		perf_fill_period(perf, sample);
 	perf->fields |= sample->has;
 	perf->parts = 0;
 	perf->at = perf->words;
@@ -429,7 +426,8 @@ static int perf_take(void *state, struct export *export, const struct tasks *tas
 	case RECORD_CONFIG:
 		json_object_put(perf->config);
 		perf->config = json_object_get(record->json);
-		return identities_take(&perf->identities, record) < 0 ? error_oom(err) : 0;
+		identities_take(&perf->identities, record);
+		return 0;
 	default:
 		return 0;
 	}

@@ -103,8 +103,8 @@ static void features_add_machine(struct feature_sections *features, struct json_
 	add_string(features_add(features, FEATURE_ARCH), "x86_64");
 }
 
-static int features_fill(struct feature_sections *features, struct export *export,
-			 const struct perfdata_tmp *tmp)
+static void features_fill(struct feature_sections *features, struct export *export,
+			  const struct perfdata_tmp *tmp)
 {
 	struct buf *events = features_add(features, FEATURE_EVENT_NAMES);
 
@@ -122,11 +122,6 @@ static int features_fill(struct feature_sections *features, struct export *expor
 		if (tmp->events[i].attr.sample_type & PERF_SAMPLE_BRANCH_STACK)
 			features_add(features, FEATURE_BRANCH_STACK);
 	}
-
-	for (size_t i = 0; i < FEATURE_COUNT; i++)
-		if (features->data[i].failed)
-			return -ENOMEM;
-	return 0;
 }
 
 /* Returns where the records end. */
@@ -210,8 +205,7 @@ int perf_file_write(struct export *export, struct perfdata_tmp *tmp, struct erro
 
 	if (r < 0)
 		return r;
-	if (features_fill(&features, export, tmp) < 0)
-		return error_oom(err);
+	features_fill(&features, export, tmp);
 
 	if (piped)
 		add_pipe_head(&export->out, tmp, &features);

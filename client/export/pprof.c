@@ -24,7 +24,6 @@ struct pprof {
 	struct export *export;
 	z_stream gzip;
 	struct buf packed, valid, ids, values;
-	bool failed; /* for lack of memory */
 
 	/* Each leads to an id, or to an index plus 1. */
 	struct table strings, functions, locations, mapping_ids;
@@ -67,7 +66,8 @@ static void pprof_done(void *state)
 static int pprof_take(void *state, struct export *export, const struct tasks *tasks,
 		      const struct process *process, const struct record *record, struct error *err)
 {
-	return stacks_add(&((struct pprof *)state)->stacks, export->symbols, process, record, err);
+	stacks_add(&((struct pprof *)state)->stacks, export->symbols, process, record);
+	return 0;
 }
 
 #define MESSAGE(type, name, ...) \
@@ -80,8 +80,7 @@ static void pprof_put(struct pprof *pprof, const Pprof__Profile *part)
 {
 	char *to = buf_reserve(&pprof->packed, pprof__profile__get_packed_size(part));
 
-	if (to)
-		buf_commit(&pprof->packed, to + pprof__profile__pack(part, (uint8_t *)to));
+	buf_commit(&pprof->packed, to + pprof__profile__pack(part, (uint8_t *)to));
 }
 
 static int pprof_compress(struct pprof *pprof, int how, struct error *err)
@@ -90,16 +89,11 @@ static int pprof_compress(struct pprof *pprof, int how, struct error *err)
 	struct buf *out = &pprof->export->out;
 	z_stream *gzip = &pprof->gzip;
 
-	if (pprof->failed || pprof->packed.failed || pprof->valid.failed)
-		return error_oom(err);
-
 	gzip->next_in = (Bytef *)pprof->packed.data;
 	gzip->avail_in = (uInt)pprof->packed.len;
 	do {
 		gzip->next_out = (Bytef *)buf_reserve(out, room);
 		gzip->avail_out = room;
-		if (!gzip->next_out)
-			return error_oom(err);
 		deflate(gzip, how);
 		buf_commit(out, (char *)gzip->next_out);
 	} while (!gzip->avail_out);
@@ -108,14 +102,14 @@ static int pprof_compress(struct pprof *pprof, int how, struct error *err)
 }
 
 /* Numbers keys from 1. Returns whether @key is new. */
-static bool pprof_number(struct pprof *pprof, struct table *table, uint64_t key, uint64_t *ret)
+static bool pprof_number(struct table *table, uint64_t key, uint64_t *ret)
 {
 	*ret = (uintptr_t)table_get(table, key);
 	if (*ret)
 		return false;
 	*ret = table->count + 1;
-	pprof->failed |= table_put(table, key, (void *)(uintptr_t)*ret) < 0;
-	return !pprof->failed;
+	table_put(table, key, (void *)(uintptr_t)*ret);
+	return true;
 }
 
 static int64_t pprof_string(struct pprof *pprof, const char *s)
@@ -123,8 +117,7 @@ static int64_t pprof_string(struct pprof *pprof, const char *s)
 	const struct text *text = text_pool_get(&pprof->texts, s, strlen(s));
 	uint64_t id;
 
-	pprof->failed |= !text;
-	if (pprof_number(pprof, &pprof->strings, (uintptr_t)text, &id)) {
+	if (pprof_number(&pprof->strings, (uintptr_t)text, &id)) {
 		pprof->valid.len = 0;
 		buf_add_utf8(&pprof->valid, s, strlen(s));
 		PUT(pprof, .n_strings = 1,
@@ -140,7 +133,7 @@ static uint64_t pprof_function(struct pprof *pprof, const struct function *funct
 	int64_t file = pprof_string(pprof, line ? line->file->str : "");
 	uint64_t id;
 
-	if (pprof_number(pprof, &pprof->functions, (uint64_t)name << 32 | (uint64_t)file, &id))
+	if (pprof_number(&pprof->functions, (uint64_t)name << 32 | (uint64_t)file, &id))
 		PUT_ONE(pprof, functions, Function,
 			&MESSAGE(Function, function, .id = id, .name = name, .file = file));
 	return id;
@@ -154,11 +147,10 @@ static uint64_t pprof_mapping(struct pprof *pprof, const struct code *code)
 
 	if (!dso)
 		return 0;
-	pprof->failed |= array_grow(&pprof->mappings, pprof->mapping_ids.count) < 0;
-	if (pprof_number(pprof, &pprof->mapping_ids, (uintptr_t)dso, &id))
+	array_grow(&pprof->mappings, pprof->mapping_ids.count);
+	if (pprof_number(&pprof->mapping_ids, (uintptr_t)dso, &id))
 		pprof->mappings[id - 1] = (struct pprof_mapping){ dso };
-	if (!pprof->failed)
-		pprof->mappings[id - 1].with_lines |= code->line != NULL;
+	pprof->mappings[id - 1].with_lines |= code->line != NULL;
 	return id;
 }
 
@@ -168,14 +160,11 @@ static uint64_t pprof_location(struct pprof *pprof, const struct code *code)
 	const size_t n = code->n_inlined + 1;
 	uint64_t id, mapping;
 
-	if (!pprof_number(pprof, &pprof->locations, (uintptr_t)code, &id))
+	if (!pprof_number(&pprof->locations, (uintptr_t)code, &id))
 		return id;
 
 	lines = calloc(n, sizeof(*lines));
 	list = calloc(n, sizeof(*list));
-	pprof->failed |= !lines || !list;
-	if (pprof->failed)
-		return 0;
 
 	for (size_t level = 0; level < n; level++) {
 		const struct source_line *line = code_line(code, level);
@@ -237,14 +226,12 @@ static void pprof_put_stack(struct pprof *pprof, const struct stack *stack)
 		list[n_labels++] = &labels[i];
 	}
 
-	pprof->failed |= pprof->ids.failed || pprof->values.failed;
-	if (!pprof->failed)
-		PUT_ONE(pprof, samples, Sample,
-			&MESSAGE(Sample, sample, .n_locations = stack->depth,
-				 .locations = (void *)pprof->ids.data,
-				 .n_values = pprof->values.len / sizeof(int64_t),
-				 .values = (void *)pprof->values.data, .n_labels = n_labels,
-				 .labels = list));
+	PUT_ONE(pprof, samples, Sample,
+		&MESSAGE(Sample, sample, .n_locations = stack->depth,
+			 .locations = (void *)pprof->ids.data,
+			 .n_values = pprof->values.len / sizeof(int64_t),
+			 .values = (void *)pprof->values.data, .n_labels = n_labels,
+			 .labels = list));
 }
 
 static Pprof__Kind pprof_put_kind(struct pprof *pprof, const char *name, const char *unit)
@@ -314,10 +301,8 @@ static void pprof_put_mapping(struct pprof *pprof, size_t index)
 /* pprof takes the first mapping for the program. */
 static void pprof_put_mappings(struct pprof *pprof)
 {
-	const size_t n = pprof->failed ? 0 : pprof->mapping_ids.count;
-
 	for (int libraries = 0; libraries < 2; libraries++) {
-		for (size_t i = 0; i < n; i++) {
+		for (size_t i = 0; i < pprof->mapping_ids.count; i++) {
 			const char *path = pprof->mappings[i].dso->str;
 
 			if ((*path != '/' || strstr(basename(path), ".so")) == libraries)

@@ -17,14 +17,13 @@ void stacks_done(struct stacks *stacks)
 	free(stacks->events);
 }
 
-static int stacks_note_event(struct stacks *stacks, const struct text *event)
+static void stacks_note_event(struct stacks *stacks, const struct text *event)
 {
 	if (table_get(&stacks->known_events, (uintptr_t)event))
-		return 0;
-	if (array_grow(&stacks->events, stacks->n_events) < 0)
-		return -ENOMEM;
+		return;
+	array_grow(&stacks->events, stacks->n_events);
 	stacks->events[stacks->n_events++] = event;
-	return table_put(&stacks->known_events, (uintptr_t)event, stacks);
+	table_put(&stacks->known_events, (uintptr_t)event, stacks);
 }
 
 static struct stack *stacks_get(struct stacks *stacks, const struct stack_labels *labels,
@@ -39,20 +38,17 @@ static struct stack *stacks_get(struct stacks *stacks, const struct stack_labels
 		    !memcmp(stack->frames, frames, size))
 			return stack;
 
-	if (array_grow(&stacks->all, stacks->n) < 0 || stacks_note_event(stacks, labels->event) < 0)
-		return NULL;
+	stacks_note_event(stacks, labels->event);
+	array_grow(&stacks->all, stacks->n);
 	stack = malloc(sizeof(*stack) + size);
-	if (!stack || table_put(&stacks->by_hash, key, stack) < 0) {
-		free(stack);
-		return NULL;
-	}
+	table_put(&stacks->by_hash, key, stack);
 	*stack = (struct stack){ .depth = depth, .labels = *labels };
 	memcpy(stack->frames, frames, size);
 	return stacks->all[stacks->n++] = stack;
 }
 
 /* The level as the reports name it, so that "L1 miss" and "remote RAM" are levels of their own. */
-static int stacks_level(struct stacks *stacks, uint64_t raw, const char **ret)
+static const char *stacks_level(struct stacks *stacks, uint64_t raw)
 {
 	const struct text *name = table_get(&stacks->levels, raw);
 
@@ -64,51 +60,42 @@ static int stacks_level(struct stacks *stacks, uint64_t raw, const char **ret)
 			snprintf(text, sizeof(text), "%s%s%s", mem.remote ? "remote " : "",
 				 mem.level, mem.hit ? "" : " miss");
 		name = text_pool_get(&stacks->texts, text, strlen(text));
-		if (!name || table_put(&stacks->levels, raw, (void *)name) < 0)
-			return -ENOMEM;
+		table_put(&stacks->levels, raw, (void *)name);
 	}
-	*ret = name->len ? name->str : NULL;
-	return 0;
+	return name->len ? name->str : NULL;
 }
 
-static int stacks_label(struct stacks *stacks, struct symbols *symbols,
-			const struct process *process, const struct sample *sample,
-			struct stack_labels *labels)
+static void stacks_label(struct stacks *stacks, struct symbols *symbols,
+			 const struct process *process, const struct sample *sample,
+			 struct stack_labels *labels)
 {
 	const struct text *event = stacks->hit.event->name;
 
 	labels->event =
 		(sample->has & HAS(EVENT)) || !streq(event->str, "[unknown]") ? event : NULL;
-	if ((sample->has & HAS(COMM)) &&
-	    !(labels->comm = text_pool_get(&stacks->texts, sample->comm->str, sample->comm->len)))
-		return -ENOMEM;
-
-	if (stacks->by_data && (sample->has & HAS(MEM)) &&
-	    stacks_level(stacks, sample->mem, &labels->level) < 0)
-		return -ENOMEM;
+	if (sample->has & HAS(COMM))
+		labels->comm = text_pool_get(&stacks->texts, sample->comm->str, sample->comm->len);
+	if (stacks->by_data && (sample->has & HAS(MEM)))
+		labels->level = stacks_level(stacks, sample->mem);
 	if (stacks->by_data && (sample->has & (HAS(ADDR) | HAS(OBJECT)))) {
 		labels->object = symbols_sample_data(symbols, process, sample).object;
 		labels->access = symbols_sample_access(symbols, process, sample);
 	}
-	return 0;
 }
 
 /* A data breakpoint traps after the access. Puts the access itself at the head of @frames. */
 static const struct code *const *stacks_step_back(struct stacks *stacks, struct hit *hit,
 						  const struct code *const *frames, size_t depth)
 {
-	const struct code **copy;
+	const struct code **copy = (void *)buf_reserve(&stacks->frames, depth * sizeof(*frames));
 
-	copy = (void *)buf_reserve(&stacks->frames, depth * sizeof(*frames));
-	if (!copy)
-		return NULL;
 	memcpy(copy, frames, depth * sizeof(*frames));
 	copy[0] = hit_code(hit);
 	return copy;
 }
 
-int stacks_add(struct stacks *stacks, struct symbols *symbols, const struct process *process,
-	       const struct record *record, struct error *err)
+void stacks_add(struct stacks *stacks, struct symbols *symbols, const struct process *process,
+		const struct record *record)
 {
 	const struct sample *sample = &record->sample;
 	double weights[WEIGHT_COUNT] = { [WEIGHT_SAMPLES] = 1 };
@@ -118,15 +105,14 @@ int stacks_add(struct stacks *stacks, struct symbols *symbols, const struct proc
 	struct stack *stack;
 	size_t depth = 1;
 
-	if (record->type == RECORD_CONFIG && identities_take(&stacks->identities, record) < 0)
-		return error_oom(err);
+	if (record->type == RECORD_CONFIG)
+		identities_take(&stacks->identities, record);
 	if (!record_is_sample(record))
-		return 0;
+		return;
 	*hit = (struct hit){ sample, process, .symbols = symbols,
 			     .is_branch = record->type == RECORD_BRANCH };
-	if (identities_weigh(&stacks->identities, hit) < 0 ||
-	    stacks_label(stacks, symbols, process, sample, &labels) < 0)
-		return error_oom(err);
+	identities_weigh(&stacks->identities, hit);
+	stacks_label(stacks, symbols, process, sample, &labels);
 
 	if (sample->has & HAS(FROM))
 		source = symbols_code(symbols, process, sample->from);
@@ -134,9 +120,7 @@ int stacks_add(struct stacks *stacks, struct symbols *symbols, const struct proc
 		frames = symbols_sample_stack(symbols, process, sample, &depth);
 	if (hit->event->watch && !hit->is_branch)
 		frames = stacks_step_back(stacks, hit, frames, depth);
-	stack = frames ? stacks_get(stacks, &labels, frames, depth) : NULL;
-	if (!stack)
-		return error_oom(err);
+	stack = stacks_get(stacks, &labels, frames, depth);
 
 	weights[WEIGHT_PERIOD] = (double)hit->weight;
 	weights[WEIGHT_LATENCY] = hit->wait;
@@ -144,7 +128,6 @@ int stacks_add(struct stacks *stacks, struct symbols *symbols, const struct proc
 		stack->weights[i] += weights[i];
 		stacks->totals[i] += weights[i];
 	}
-	return 0;
 }
 
 const struct text *stacks_name(struct stacks *stacks, const struct function *function)
@@ -156,5 +139,5 @@ const struct text *stacks_name(struct stacks *stacks, const struct function *fun
 	if (function->dso->str[0] == '[')
 		return function->dso;
 	snprintf(name, sizeof(name), "[%.*s]", NAME_MAX, basename(function->dso->str));
-	return text_pool_get(&stacks->texts, name, strlen(name)) ?: function->label;
+	return text_pool_get(&stacks->texts, name, strlen(name));
 }

@@ -39,8 +39,8 @@ struct stacks {
 
 void stacks_done(struct stacks *stacks);
 /* Ignores what is no sample or branch. A branch counts for its source. */
-int stacks_add(struct stacks *stacks, struct symbols *symbols, const struct process *process,
-	       const struct record *record, struct error *err);
+void stacks_add(struct stacks *stacks, struct symbols *symbols, const struct process *process,
+		const struct record *record);
 
 /* What to call @function: its label, but "[libz.so.1]" where only its file is known. */
 const struct text *stacks_name(struct stacks *stacks, const struct function *function);

@@ -224,8 +224,6 @@ static void input_put_end(struct input *input, int code, const struct error *fau
 	input->seen.inexact |= code < 0;
 	sink_put_json(&input->sink, RECORD_END,
 		      balance_end(&input->seen, reason, code ? fault->message : NULL));
-	if (!input->end && !input->failure)
-		input->failure = error_oom(input->err);
 }
 
 static int input_conclude(struct input *input)
@@ -293,8 +291,6 @@ static int input_open_stages(struct input *input, struct error *err)
 	for (size_t i = ARRAY_SIZE(stages); r >= 0 && i--;) {
 		struct input_stage *stage = calloc(1, stages[i]->size ?: sizeof(*stage));
 
-		if (!stage)
-			return error_oom(err);
 		*stage = *stages[i];
 		r = input_prepend(input, stage, err);
 		if (r <= 0)
@@ -323,8 +319,7 @@ static int input_open_live(struct input *input, struct error *err)
 {
 	if (!input->pipeline.passes_through)
 		input->pipeline.options.fields = NULL; /* the stages need whole samples */
-	if (parser_new(&input->parser) < 0)
-		return error_oom(err);
+	parser_new(&input->parser);
 	return live_new(&input->live, &input->pipeline.options,
 			symbols_held_files(input->pipeline.symbols), err);
 }
@@ -344,8 +339,7 @@ static int pipeline_init(struct pipeline *pipeline, const struct input_options *
 	pipeline->options = *options;
 	if (options->where && where_parse(&pipeline->where, options->where, err) < 0)
 		return -EUSAGE;
-	if (tasks_new(&pipeline->tasks) < 0)
-		return error_oom(err);
+	pipeline->tasks = tasks_new();
 	r = symbols_new(&pipeline->symbols, &symbols, err);
 	return r < 0 && err->reason == REASON_INVALID ? -EUSAGE : r;
 }
@@ -356,8 +350,6 @@ int input_new(struct input **ret, const struct input_options *options, struct in
 	CLEANUP(input_freep) struct input *input = calloc(1, sizeof(*input));
 	int r;
 
-	if (!input)
-		return error_oom(err);
 	input->sink.put = input_put;
 	input->consumer = consumer;
 	r = pipeline_init(&input->pipeline, options, err) ?: input_open_stages(input, err);

@@ -50,13 +50,12 @@ static int live_begin(struct live *live, const struct input_options *options, st
 {
 	CLEANUP(json_object_putp)
 	struct json_object *params = request_to_json(options, live->command);
-	CLEANUP(buf_done) struct buf text = {};
-	int r = rpc_params(params, &text, err) ?: rpc_connect(&live->client, live->socket, err);
+	int r = rpc_connect(&live->client, live->socket, err);
 
 	if (r < 0)
 		return r;
-	r = options->session ? dsd_client_watch(live->client, buf_string(&text))
-			     : dsd_client_record(live->client, buf_string(&text));
+	r = options->session ? dsd_client_watch(live->client, rpc_params(params))
+			     : dsd_client_record(live->client, rpc_params(params));
 	if (r < 0)
 		return rpc_error(live->client, r, err);
 	r = options->symbols || options->spec.stack
@@ -109,8 +108,7 @@ static int live_start_named(struct live *live, const struct input_options *optio
 	bool in_command = live->command && !options->spec.n_pids;
 	int r;
 
-	if (spec_copy(&spec, &options->spec) < 0)
-		return error_oom(err);
+	spec_copy(&spec, &options->spec);
 	r = in_command ? live_resolve_in_command(live, &stop, &spec, options->symfs, err)
 		       : breakpoints_resolve(&spec, &scope, err);
 	if (r < 0)
@@ -131,8 +129,6 @@ int live_new(struct live **ret, const struct input_options *options, struct held
 	CLEANUP(live_freep) struct live *live = calloc(1, sizeof(*live));
 	int r = 0;
 
-	if (!live)
-		return error_oom(err);
 	live->socket = options->socket;
 	live->held = held;
 	if (!options->session && !options->command && !options->spec.n_pids &&

@@ -60,7 +60,7 @@ static bool receive(struct read_ahead *ahead)
 		ahead->scanned -= done;
 	}
 	room = buf_reserve(&ahead->bytes, READ_BYTES);
-	n = room ? recv(ahead->from, room, READ_BYTES, MSG_DONTWAIT) : 0;
+	n = recv(ahead->from, room, READ_BYTES, MSG_DONTWAIT);
 	if (n <= 0)
 		return n < 0 && errno == EAGAIN;
 	buf_commit(&ahead->bytes, room + n);
@@ -103,8 +103,6 @@ int read_ahead_new(struct read_ahead **ret, int fd, struct held_files *held, boo
 	int pair[2] = { -1, -1 }, r;
 	sigset_t all, before;
 
-	if (!ahead)
-		return error_oom(err);
 	*ahead = (struct read_ahead){ .from = fcntl(fd, F_DUPFD_CLOEXEC, 0),
 				      .to = -1,
 				      .held = held,

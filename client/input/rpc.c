@@ -15,8 +15,7 @@ int rpc_connect(struct dsd_client **ret, const char *socket, struct error *err)
 	CLEANUP(dsd_client_freep) struct dsd_client *client = NULL;
 	int r;
 
-	if (dsd_client_new(&client) < 0)
-		return error_oom(err);
+	dsd_client_new(&client);
 	r = dsd_client_connect(client, socket);
 	if (r < 0)
 		return rpc_error(client, r, err);
@@ -24,26 +23,21 @@ int rpc_connect(struct dsd_client **ret, const char *socket, struct error *err)
 	return 0;
 }
 
-int rpc_params(struct json_object *params, struct buf *out, struct error *err)
+const char *rpc_params(struct json_object *params)
 {
-	if (params)
-		buf_add_json(out, params);
-	else
-		buf_puts(out, "{}");
-	return out->failed || json_failures() ? error_oom(err) : 0;
+	return params ? json_object_to_json_string_ext(params, JSON_C_TO_STRING_PLAIN) : "{}";
 }
 
 int rpc_call(const char *socket, const char *method, struct json_object *params,
 	     struct json_object **ret, struct error *err)
 {
 	CLEANUP(dsd_client_freep) struct dsd_client *client = NULL;
-	CLEANUP(buf_done) struct buf text = {};
 	const char *result;
-	int r = rpc_params(params, &text, err) ?: rpc_connect(&client, socket, err);
+	int r = rpc_connect(&client, socket, err);
 
 	if (r < 0)
 		return r;
-	r = dsd_client_call(client, method, buf_string(&text), &result);
+	r = dsd_client_call(client, method, rpc_params(params), &result);
 	if (r < 0)
 		return rpc_error(client, r, err);
 	return ret ? json_parse(result, strlen(result), ret, err) : 0;
@@ -54,8 +48,6 @@ int print_json(struct json_object *json, struct error *err)
 	CLEANUP(buf_done) struct buf line = {};
 
 	buf_add_json(&line, json);
-	if (line.failed || json_failures())
-		return error_oom(err);
 	fputs(buf_string(&line), stdout);
 	return 0;
 }

@@ -19,9 +19,7 @@ static const uint8_t *read_code(struct symbols *symbols, const struct process *p
 	uint8_t *block = table_get(&symbols->code_blocks, key);
 
 	if (!block) {
-		block = store_alloc(&symbols->store, size);
-		if (!block || table_put(&symbols->code_blocks, key, block) < 0)
-			return NULL;
+		block = store_put(&symbols->store, &symbols->code_blocks, key, size);
 		/* Without the file, it is filled with an instruction that touches no memory. */
 		if (!symbols_open(symbols, process, mapping, &file) ||
 		    pread(file.fd, block, size, (off_t)(offset - offset % BLOCK_BYTES)) < 0)
@@ -68,7 +66,6 @@ unsigned int symbols_access(struct symbols *symbols, const struct process *proce
 					      ? symbols_binary(symbols, process, mapping)
 					      : NULL;
 	uint64_t offset, key;
-	const uint8_t *bytes;
 	uintptr_t access;
 
 	if (!binary)
@@ -76,9 +73,10 @@ unsigned int symbols_access(struct symbols *symbols, const struct process *proce
 	offset = sample->ip - mapping->start + mapping->offset;
 	key = hash_bytes((uint64_t[]){ (uintptr_t)binary, offset }, 2 * sizeof(uint64_t));
 	access = (uintptr_t)table_get(&symbols->accesses, key);
-	if (!access && (bytes = read_code(symbols, process, mapping, binary, offset))) {
+	if (!access) {
 		access = ACCESS_DECODED |
-			 decode(bytes, gelf_getclass(binary->file.elf) == ELFCLASS32);
+			 decode(read_code(symbols, process, mapping, binary, offset),
+				gelf_getclass(binary->file.elf) == ELFCLASS32);
 		table_put(&symbols->accesses, key, (void *)access);
 	}
 	return (unsigned int)access & ~(unsigned int)ACCESS_DECODED;

@@ -128,12 +128,8 @@ static void read_go_table(struct binary *binary)
 struct binary *binary_new(struct store *store, const struct wanted *wanted, struct elf_file *file)
 {
 	const struct text *path = store_text(store, wanted->path);
-	struct binary *binary = path ? malloc(sizeof(*binary)) : NULL;
+	struct binary *binary = malloc(sizeof(*binary));
 
-	if (!binary) {
-		elf_file_close(file);
-		return NULL;
-	}
 	*binary = (struct binary){ .store = store, .path = path, .file = *file };
 
 	read_segments(binary);
@@ -232,17 +228,15 @@ static const struct function *binary_function(struct binary *binary, uint64_t ad
 
 	if (symbol->name) {
 		name = store_demangled(store, symbol->name);
-		label = name =
-			name && symbol->plt ? store_printf(store, "%s@plt", name->str) : name;
+		label = name = symbol->plt ? store_printf(store, "%s@plt", name->str) : name;
 	} else {
 		label = store_printf(store, "%s+0x%" PRIx64, basename(binary->path->str),
 				     symbol->span.start);
 	}
 
-	function = label ? store_alloc(store, sizeof(*function)) : NULL;
-	if (function)
-		*function = (struct function){ name, label, binary->path, symbol->span.start,
-					       symbol->span.end - symbol->span.start };
+	function = store_alloc(store, sizeof(*function));
+	*function = (struct function){ name, label, binary->path, symbol->span.start,
+				       symbol->span.end - symbol->span.start };
 	symbol->shown = function;
 	return function;
 }
@@ -264,9 +258,7 @@ const struct code *binary_code(struct binary *binary, uint64_t offset,
 	if (code)
 		return code;
 
-	code = store_alloc(binary->store, sizeof(*code));
-	if (!code || table_put(&binary->codes, address, code) < 0)
-		return NULL;
+	code = store_put(binary->store, &binary->codes, address, sizeof(*code));
 	code->address = address;
 	code->typed = binary->contents.n_sections ? binary : NULL;
 	code->function = binary_function(binary, address) ?: placeholder;
@@ -286,14 +278,13 @@ static const struct text *global_name(struct store *store, const char *symbol, c
 	if (rest && *rest == '.')
 		return store_text(store, source);
 	bare = store_printf(store, "%.*s", (int)strcspn(symbol, "@"), symbol);
-	return bare ? store_demangled(store, bare->str) : NULL;
+	return store_demangled(store, bare->str);
 }
 
 const struct global *binary_global(struct binary *binary, struct symbol *symbol)
 {
 	struct variable variable = { 0 };
 	const struct layout *layout = NULL;
-	const struct text *name;
 	struct global *global;
 
 	if (symbol->shown)
@@ -301,15 +292,11 @@ const struct global *binary_global(struct binary *binary, struct symbol *symbol)
 
 	if (binary->info && debuginfo_variable(binary->info, symbol->span.start, &variable))
 		layout = layout_of(&binary->layouts, &variable.die);
-	name = global_name(binary->store, symbol->name, variable.name);
-	global = name ? store_alloc(binary->store, sizeof(*global)) : NULL;
-	if (!global)
-		return NULL;
-
+	global = store_alloc(binary->store, sizeof(*global));
 	global->layout = layout;
 	global->object = (struct object){
 		.kind = OBJECT_GLOBAL,
-		.name = name,
+		.name = global_name(binary->store, symbol->name, variable.name),
 		.dso = binary->path,
 		.declared = variable.declared,
 		.start = symbol->span.start,
@@ -332,5 +319,5 @@ const struct object *binary_bss(struct binary *binary, const struct segment *seg
 			.start = start,
 			.size = segment->span.end - start,
 		};
-	return object->name && object->start == start ? object : NULL;
+	return object->start == start ? object : NULL;
 }

@@ -61,7 +61,6 @@ const struct segment *binary_segment(const struct binary *binary, uint64_t addre
 /* The instruction at a file offset, or NULL. It gets @placeholder where no function holds it. */
 const struct code *binary_code(struct binary *binary, uint64_t offset,
 			       const struct function *placeholder);
-/* NULL when out of memory. */
 const struct global *binary_global(struct binary *binary, struct symbol *symbol);
 /* The object for what no global claims of the part of @segment that is not in the file. */
 const struct object *binary_bss(struct binary *binary, const struct segment *segment);

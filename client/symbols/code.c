@@ -17,10 +17,8 @@ static const struct code *placeholder(struct symbols *symbols, const struct text
 	if (code || !dso)
 		return code ?: &symbols->unknown_code;
 
-	code = store_alloc(&symbols->store, sizeof(*code));
+	code = store_put(&symbols->store, &symbols->placeholders, (uintptr_t)dso, sizeof(*code));
 	function = store_alloc(&symbols->store, sizeof(*function));
-	if (!code || !function || table_put(&symbols->placeholders, (uintptr_t)dso, code) < 0)
-		return &symbols->unknown_code;
 	*function = (struct function){ .label = symbols->unknown_function.label, .dso = dso };
 	code->function = function;
 	return code;
@@ -71,12 +69,10 @@ static const struct code *compiled_code(struct symbols *symbols, const struct pr
 					uint64_t address)
 {
 	struct space *space = symbols_space(symbols, process);
-	const struct region *region = space ? space_region(space, address) : NULL;
+	const struct region *region = space_region(space, address);
 
-	if (space && !space->jit)
+	if (!space->jit)
 		space->jit = jit_new(&symbols->store, process->pid, NULL);
-	if (!space || !space->jit)
-		return NULL;
 	return jit_code(space->jit, address, symbols->time, !region || region->inherited);
 }
 
@@ -178,20 +174,16 @@ static void add_given_frames(struct symbols *symbols, struct code *code, struct 
 {
 	struct inlined_frame *frames = store_alloc(&symbols->store, names.n * sizeof(*frames));
 
-	for (size_t i = 0; frames && i < names.n; i++) {
+	for (size_t i = 0; i < names.n; i++)
 		frames[i].function = store_function(&symbols->store, code->function->dso,
 						    own_text(symbols, names.at[i]));
-		if (!frames[i].function)
-			return;
-	}
 	code->inlined = frames;
-	code->n_inlined = frames ? names.n : 0;
+	code->n_inlined = names.n;
 }
 
 static const struct code *given_code(struct symbols *symbols, struct given given,
 				     struct sample_texts inlined)
 {
-	const struct function *function;
 	struct code *code;
 	uint64_t key;
 
@@ -203,11 +195,8 @@ static const struct code *given_code(struct symbols *symbols, struct given given
 	if (code)
 		return code;
 
-	function = store_function(&symbols->store, given.dso, given.name);
-	code = function ? store_alloc(&symbols->store, sizeof(*code)) : NULL;
-	if (!code || table_put(&symbols->given, key, code) < 0)
-		return placeholder(symbols, given.dso);
-	code->function = function;
+	code = store_put(&symbols->store, &symbols->given, key, sizeof(*code));
+	code->function = store_function(&symbols->store, given.dso, given.name);
 	code->line = store_line_of(&symbols->store, given.line);
 	if (inlined.n)
 		add_given_frames(symbols, code, inlined);
@@ -316,7 +305,7 @@ const struct code *symbols_by_offset(struct symbols *symbols, const struct code 
 
 static const struct code *leave_headers(struct store *store, const struct code *code)
 {
-	struct code outer = *code, *kept;
+	struct code outer = *code;
 
 	while (outer.n_inlined && outer.line && is_in_system_header(outer.line)) {
 		outer.line = outer.inlined++->called_at;
@@ -324,8 +313,7 @@ static const struct code *leave_headers(struct store *store, const struct code *
 	}
 	if (outer.n_inlined == code->n_inlined || !outer.line || is_in_system_header(outer.line))
 		return code;
-	kept = store_alloc(store, sizeof(*kept));
-	return kept ? memcpy(kept, &outer, sizeof(*kept)) : code;
+	return memcpy(store_alloc(store, sizeof(outer)), &outer, sizeof(outer));
 }
 
 const struct code *symbols_outside_headers(struct symbols *symbols, const struct code *code)
@@ -338,8 +326,8 @@ const struct code *symbols_outside_headers(struct symbols *symbols, const struct
 	if (outer)
 		return outer;
 	outer = leave_headers(&symbols->store, code);
-	return table_put(&symbols->outside_headers, (uintptr_t)code, (void *)outer) < 0 ? code
-											: outer;
+	table_put(&symbols->outside_headers, (uintptr_t)code, (void *)outer);
+	return outer;
 }
 
 static const struct code *kernel_frame(struct symbols *symbols, const struct text *name)
@@ -361,15 +349,14 @@ const struct code *const *symbols_sample_stack(struct symbols *symbols,
 	uint64_t mode = sample_mode(sample);
 
 	*ret_n = 1;
-	symbols->leaf = symbols_sample_code(symbols, process, sample);
-	if (!frames || mode > MODE_USER)
-		return &symbols->leaf;
+	frames[0] = symbols_sample_code(symbols, process, sample);
+	if (mode > MODE_USER)
+		return frames;
 
 	/*
 	 * Each list begins with the interrupted instruction, for which the sample's own stands. But
 	 * `kernel_stack` leaves out what has no name.
 	 */
-	frames[0] = symbols->leaf;
 	for (size_t k = !!(sample->has & HAS(SYM)); mode == MODE_KERNEL && k < n_names; k++)
 		frames[n++] = kernel_frame(symbols, sample->kernel_stack.at[k]);
 	for (; i < n_addresses && is_kernel_address(addresses[i]); i++)
@@ -394,8 +381,6 @@ static void fill_inlined(struct symbols *symbols, const struct code *code, struc
 	const struct text **names =
 		(void *)buf_reserve(&symbols->inlined, code->n_inlined * sizeof(*names));
 
-	if (!names)
-		return;
 	for (size_t i = 0; i < code->n_inlined; i++)
 		names[i] = code->inlined[i].function->name;
 	sample->inlined = (struct sample_texts){ code->n_inlined, names };

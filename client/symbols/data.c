@@ -128,9 +128,7 @@ static struct file_object *file_object_get(struct symbols *symbols, const char *
 
 	if (file)
 		return file;
-	file = store_alloc(&symbols->store, sizeof(*file));
-	if (!file || table_put(&symbols->files, key, file) < 0)
-		return NULL;
+	file = store_put(&symbols->store, &symbols->files, key, sizeof(*file));
 	file->id = *id;
 	return file;
 }
@@ -145,16 +143,14 @@ static struct object *path_object(struct symbols *symbols, const struct image *i
 	const struct file_id *id = &image->id;
 	struct file_object *file = file_object_get(symbols, path->str, id, 0);
 
-	if (file && shared &&
-	    (file->id.inode != id->inode || file->id.major != id->major ||
-	     file->id.minor != id->minor))
+	if (shared && (file->id.inode != id->inode || file->id.major != id->major ||
+		       file->id.minor != id->minor))
 		file = file_object_get(symbols, path->str, id, id->inode + 1);
-	if (file && !file->object.name)
+	if (!file->object.name)
 		file->object = path->str[0] == '/' ? (struct object){ OBJECT_FILE, path, path }
 						   : (struct object){ OBJECT_SPECIAL, path };
-	if (file)
-		file->object.shared |= shared;
-	return file ? &file->object : NULL;
+	file->object.shared |= shared;
+	return &file->object;
 }
 
 static struct datum name_by_path(struct lookup *lookup, const struct mapping *mapping)
@@ -162,10 +158,8 @@ static struct datum name_by_path(struct lookup *lookup, const struct mapping *ma
 	struct image *image = symbols_image(lookup->symbols, lookup->process, mapping);
 	const bool shared = mapping_is_file(mapping) && (mapping->what->prot & MAP_IS_SHARED);
 
-	if (image && !image->as_data)
+	if (!image->as_data)
 		image->as_data = path_object(lookup->symbols, image, shared);
-	if (!image || !image->as_data)
-		return (struct datum){ &lookup->symbols->unknown_object };
 	if (image->as_data->kind == OBJECT_FILE)
 		return datum_at(image->as_data, lookup->address - mapping->start + mapping->offset);
 	return (struct datum){ image->as_data };
@@ -179,15 +173,13 @@ static struct datum name_shared(struct lookup *lookup, const struct mapping *map
 	struct symbols *symbols = lookup->symbols;
 	struct file_object *file = file_object_get(symbols, PATH_ANONYMOUS, id, id->inode ?: start);
 
-	if (file && !file->object.name)
+	if (!file->object.name)
 		file->object = (struct object){
 			.kind = OBJECT_ANONYMOUS,
 			.name = store_printf(&symbols->store, "[anon:0x%" PRIx64 "]", start),
 			.start = start,
 			.shared = true,
 		};
-	if (!file || !file->object.name)
-		return (struct datum){ &symbols->unknown_object };
 	file->object.size = MAX(file->object.size, mapping->end - start);
 	return datum_at(&file->object, lookup->address - start);
 }
@@ -229,9 +221,9 @@ static struct datum look_up(struct lookup *lookup)
 		lookup->same = (struct span){ mapping->start, mapping->end };
 	if (is_kernel_address(lookup->address))
 		return (struct datum){ &symbols->kernel_object };
-	space = process ? symbols_space(symbols, process) : NULL;
-	if (!space)
+	if (!process)
 		return (struct datum){ &symbols->unknown_object };
+	space = symbols_space(symbols, process);
 	if (!mapping) {
 		object = remap_may_fill(space, process, lookup->address)
 				 ? &symbols->remapped_object
@@ -316,9 +308,8 @@ static struct datum given_datum(struct symbols *symbols, const struct sample *sa
 	if (!name)
 		return own;
 	if (!global) {
-		global = store_alloc(&symbols->store, sizeof(*global));
-		if (!global || table_put(&symbols->given, (uintptr_t)name, global) < 0)
-			return own;
+		global = store_put(&symbols->store, &symbols->given, (uintptr_t)name,
+				   sizeof(*global));
 		global->object = (struct object){ bss ? OBJECT_BSS : OBJECT_GLOBAL, name };
 	}
 	if (!s[len] || plus == s + len)
@@ -362,9 +353,8 @@ static struct datum site_datum(struct symbols *symbols, const struct sample *sam
 	struct object *object = table_get(&symbols->allocations, (uintptr_t)name);
 
 	if (!object) {
-		object = name ? store_alloc(&symbols->store, sizeof(*object)) : NULL;
-		if (!object || table_put(&symbols->allocations, (uintptr_t)name, object) < 0)
-			return (struct datum){ &symbols->unknown_object };
+		object = store_put(&symbols->store, &symbols->allocations, (uintptr_t)name,
+				   sizeof(*object));
 		*object = (struct object){ OBJECT_ALLOCATION, name };
 	}
 	return sample->has & HAS(SITE_OFFSET) ? datum_at(object, sample->site_offset)
@@ -391,17 +381,6 @@ struct datum symbols_sample_data(struct symbols *symbols, const struct process *
 	    (extent->lacks_file || kind == OBJECT_UNKNOWN))
 		return given_datum(symbols, sample, extent_datum(extent, address));
 	return extent_datum(extent, address);
-}
-
-bool symbols_member(struct symbols *symbols, const struct object *object, uint64_t offset,
-		    struct buf *out)
-{
-	char path[LAYOUT_PATH_ROOM], *end = path;
-
-	if (object_layout(object))
-		end = layout_path(object_layout(object), &offset, path);
-	buf_add(out, path, (size_t)(end - path));
-	return end > path;
 }
 
 #define OFFSET_ROOM (3 + DIGITS_ROOM)
@@ -443,7 +422,7 @@ const struct text *symbols_object_text(struct symbols *symbols, struct datum dat
 	text = (void *)buf_reserve(&symbols->object_text, sizeof(*text) + name->len +
 								  name->json_len + 2 * suffix_room +
 								  TEXT_PADDING);
-	if (!text || datum.object->kind == OBJECT_UNKNOWN)
+	if (datum.object->kind == OBJECT_UNKNOWN)
 		return NULL;
 
 	suffix = mempcpy(text->str, name->str, name->len);

@@ -79,7 +79,6 @@ struct symbols {
 	struct extent data_cache[DATA_CACHE_SIZE];
 	unsigned int n_data_misses;
 
-	const struct code *leaf;
 	struct buf stack, inlined, object_text;
 };
 
@@ -113,9 +112,9 @@ static inline void symbols_forget_extents(struct symbols *symbols)
 	memset(symbols->data_cache, 0, sizeof(symbols->data_cache));
 }
 
-/* All three give NULL when out of memory; the second also if the right file cannot be found. */
 struct image *symbols_image(struct symbols *symbols, const struct process *process,
 			    const struct mapping *mapping);
+/* NULL if the right file cannot be found. */
 struct binary *symbols_binary(struct symbols *symbols, const struct process *process,
 			      const struct mapping *mapping);
 struct space *symbols_space(struct symbols *symbols, const struct process *process);

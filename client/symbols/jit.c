@@ -64,8 +64,6 @@ struct jit *jit_new(struct store *store, uint32_t pid, struct jit *parent)
 {
 	struct jit *jit = malloc(sizeof(*jit));
 
-	if (!jit)
-		return NULL;
 	*jit = (struct jit){ .store = store, .refs = 1, .pid = pid, .fd = -1 };
 	if (parent && parent->depth < ANCESTORS_MAX) {
 		jit->parent = parent;
@@ -216,8 +214,6 @@ static bool jit_add(struct jit *jit, char *line)
 		return true;
 
 	entry = store_alloc(&jit->entries, sizeof(*entry) + strlen(line) + 1);
-	if (!entry)
-		return false;
 	entry->span = (struct span){ start, start + size };
 	entry->written = jit->written;
 	memcpy(entry->name, line, strlen(line));
@@ -225,11 +221,10 @@ static bool jit_add(struct jit *jit, char *line)
 	for (uint64_t page = start / PAGE_BYTES; page <= (start + size - 1) / PAGE_BYTES; page++) {
 		struct link *link = store_alloc(&jit->entries, sizeof(*link));
 
-		if (!link || ++jit->n_links > LINKS_MAX)
+		if (++jit->n_links > LINKS_MAX)
 			return false;
 		*link = (struct link){ table_get(&jit->pages, page), entry };
-		if (table_put(&jit->pages, page, link) < 0)
-			return false;
+		table_put(&jit->pages, page, link);
 	}
 	return true;
 }
@@ -325,24 +320,6 @@ static struct entry *jit_find(const struct jit *jit, uint64_t address, uint64_t 
 	return found;
 }
 
-static const struct function *entry_function(struct store *store, struct entry *entry)
-{
-	const struct text *name, *dso;
-	struct function *function;
-
-	if (entry->function)
-		return entry->function;
-
-	name = store_demangled(store, entry->name);
-	dso = store_text(store, "[jit]");
-	function = name && dso ? store_alloc(store, sizeof(*function)) : NULL;
-	if (function)
-		*function = (struct function){ name, name, dso, entry->span.start,
-					       entry->span.end - entry->span.start };
-	entry->function = function;
-	return function;
-}
-
 static struct entry *jit_look_up(struct jit *jit, uint64_t address, uint64_t time, bool own)
 {
 	const bool live = jit->store->live;
@@ -356,23 +333,21 @@ static struct entry *jit_look_up(struct jit *jit, uint64_t address, uint64_t tim
 const struct code *jit_code(struct jit *jit, uint64_t address, uint64_t time, bool inherited)
 {
 	struct entry *entry = jit_look_up(jit, address, time, true);
-	const struct function *function;
 	struct code *code;
 
 	while (!entry && inherited && jit->parent) {
 		jit = jit->parent;
 		entry = jit_look_up(jit, address, time, false);
 	}
-	function = entry ? entry_function(jit->store, entry) : NULL;
-	if (!function)
+	if (!entry)
 		return NULL;
+	if (!entry->function)
+		entry->function = store_symbol(jit->store, "[jit]", entry->name, entry->span);
 
 	code = table_get(&jit->codes, address);
-	if (code && code->function == function)
+	if (code && code->function == entry->function)
 		return code;
-	code = store_alloc(jit->store, sizeof(*code));
-	if (!code || table_put(&jit->codes, address, code) < 0)
-		return NULL;
-	*code = (struct code){ .function = function, .address = address };
+	code = store_put(jit->store, &jit->codes, address, sizeof(*code));
+	*code = (struct code){ .function = entry->function, .address = address };
 	return code;
 }

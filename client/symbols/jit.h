@@ -6,7 +6,7 @@
 
 struct jit;
 
-/* @parent is that of the process that @pid was forked from, or NULL. NULL when out of memory. */
+/* @parent is that of the process that @pid was forked from, or NULL. */
 struct jit *jit_new(struct store *store, uint32_t pid, struct jit *parent);
 struct jit *jit_unref(struct jit *jit);
 

@@ -30,9 +30,6 @@ struct kallsyms *kallsyms_new(struct store *store, const struct map_record *map)
 	if (!anchor && !streq(map->path, "[kernel]"))
 		return NULL;
 	kallsyms = malloc(sizeof(*kallsyms));
-	if (!kallsyms)
-		return NULL;
-
 	*kallsyms = (struct kallsyms){
 		.store = store,
 		.id = map->id,
@@ -65,8 +62,8 @@ static bool is_running_kernel(const struct file_id *id)
 	return build_id_equal(id, &running);
 }
 
-/* Takes a line "ADDRESS TYPE NAME"; they come by address. False if out of memory. */
-static bool take_line(struct kallsyms *kallsyms, char *text)
+/* Takes a line "ADDRESS TYPE NAME"; they come by address. */
+static void take_line(struct kallsyms *kallsyms, char *text)
 {
 	struct symbol_list *list = &kallsyms->symbols;
 	struct symbol *last = list->n ? &list->at[list->n - 1] : NULL;
@@ -76,26 +73,23 @@ static bool take_line(struct kallsyms *kallsyms, char *text)
 
 	if (!kallsyms_parse_line(text, &line) || line.module ||
 	    (last && line.address < last->span.start))
-		return true;
+		return;
 	address = line.address;
 	if (streq(line.name, kallsyms->anchor))
 		kallsyms->anchored = address && address == kallsyms->anchor_address;
 	if (last && !last->span.end && address > last->span.start)
 		last->span.end = address;
 	if (!line.is_code)
-		return true;
+		return;
 
 	name = store_alloc(kallsyms->store, line.len + 1);
-	if (!name)
-		return false;
 	/* Of aliases, perf shows the last. */
 	if (last && address == last->span.start)
 		list->n--;
-	else if (array_grow(&list->at, list->n) < 0)
-		return false;
+	else
+		array_grow(&list->at, list->n);
 	list->at[list->n++] = (struct symbol){ .span.start = address,
 					       .name = memcpy(name, line.name, line.len + 1) };
-	return true;
 }
 
 /* The kernel is slow to write the table, so this reads only to the anchor and past @address. */
@@ -105,10 +99,12 @@ static void read_past(struct kallsyms *kallsyms, uint64_t address)
 	char line[KALLSYMS_LINE_MAX];
 
 	while (kallsyms->table &&
-	       !(kallsyms->anchored && list->n && list->at[list->n - 1].span.start > address))
-		if (!fgets_unlocked(line, sizeof(line), kallsyms->table) ||
-		    !take_line(kallsyms, line))
+	       !(kallsyms->anchored && list->n && list->at[list->n - 1].span.start > address)) {
+		if (fgets_unlocked(line, sizeof(line), kallsyms->table))
+			take_line(kallsyms, line);
+		else
 			fclose(STEAL(kallsyms->table));
+	}
 }
 
 static void kallsyms_load(struct kallsyms *kallsyms)
@@ -133,27 +129,9 @@ static void kallsyms_load(struct kallsyms *kallsyms)
 	}
 }
 
-static const struct function *symbol_function(struct store *store, struct symbol *symbol)
-{
-	const struct text *name, *dso;
-	struct function *function;
-
-	if (symbol->shown)
-		return symbol->shown;
-	name = store_demangled(store, symbol->name);
-	dso = store_text(store, "[kernel]");
-	function = name && dso ? store_alloc(store, sizeof(*function)) : NULL;
-	if (function)
-		*function = (struct function){ name, name, dso, symbol->span.start,
-					       symbol->span.end - symbol->span.start };
-	symbol->shown = function;
-	return function;
-}
-
 const struct code *kallsyms_code(struct kallsyms *kallsyms, uint64_t address)
 {
 	struct code *code = table_get(&kallsyms->codes, address);
-	const struct function *function;
 	struct symbol *symbol;
 
 	if (code || !span_holds(&kallsyms->text, address))
@@ -163,10 +141,12 @@ const struct code *kallsyms_code(struct kallsyms *kallsyms, uint64_t address)
 	read_past(kallsyms, address);
 
 	symbol = spans_find(kallsyms->symbols.at, kallsyms->symbols.n, sizeof(*symbol), address);
-	function = symbol ? symbol_function(kallsyms->store, symbol) : NULL;
-	code = function ? store_alloc(kallsyms->store, sizeof(*code)) : NULL;
-	if (!code || table_put(&kallsyms->codes, address, code) < 0)
+	if (!symbol)
 		return NULL;
-	*code = (struct code){ .function = function, .address = address };
+	if (!symbol->shown)
+		symbol->shown =
+			store_symbol(kallsyms->store, "[kernel]", symbol->name, symbol->span);
+	code = store_put(kallsyms->store, &kallsyms->codes, address, sizeof(*code));
+	*code = (struct code){ .function = symbol->shown, .address = address };
 	return code;
 }

@@ -162,9 +162,8 @@ static const struct site_choice *choice_at(struct symbols *symbols, const struct
 
 	if (choice || code->function->label == symbols->unknown_function.label)
 		return choice;
-	choice = store_alloc(&symbols->store, sizeof(*choice));
-	if (!choice || table_put(&symbols->site_choices, (uintptr_t)code, choice) < 0)
-		return NULL;
+	choice = store_put(&symbols->store, &symbols->site_choices, (uintptr_t)code,
+			   sizeof(*choice));
 	mapping = code->line ? process_find(process, address - 1) : NULL;
 	choose(symbols, mapping ? symbols_binary(symbols, process, mapping) : NULL, code, choice);
 	return choice;

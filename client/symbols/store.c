@@ -47,14 +47,20 @@ void *store_alloc(struct store *store, size_t size)
 	size = (size + 7) & ~(size_t)7;
 	if (!block || block->size - block->used < size) {
 		block = calloc(1, sizeof(*block) + MAX(size, BLOCK_BYTES));
-		if (!block)
-			return NULL;
 		block->size = MAX(size, BLOCK_BYTES);
 		block->next = store->blocks;
 		store->blocks = block;
 	}
 	block->used += size;
 	return block->data + block->used - size;
+}
+
+void *store_put(struct store *store, struct table *table, uint64_t key, size_t size)
+{
+	void *value = store_alloc(store, size);
+
+	table_put(table, key, value);
+	return value;
 }
 
 const struct text *store_text(struct store *store, const char *s)
@@ -108,15 +114,12 @@ const struct text *store_demangled(struct store *store, const char *symbol)
 
 const struct source_line *store_line(struct store *store, const struct text *file, uint32_t number)
 {
-	const struct text *text = file ? store_printf(store, "%s:%u", file->str, number) : NULL;
-	struct source_line *line = text ? table_get(&store->lines, (uintptr_t)text) : NULL;
+	const struct text *text = store_printf(store, "%s:%u", file->str, number);
+	struct source_line *line = table_get(&store->lines, (uintptr_t)text);
 
-	if (line || !text)
+	if (line)
 		return line;
-
-	line = store_alloc(store, sizeof(*line));
-	if (!line || table_put(&store->lines, (uintptr_t)text, line) < 0)
-		return NULL;
+	line = store_put(store, &store->lines, (uintptr_t)text, sizeof(*line));
 	*line = (struct source_line){ text, file, number };
 	return line;
 }
@@ -130,47 +133,52 @@ const struct function *store_function(struct store *store, const struct text *ds
 
 	if (function || !name)
 		return function;
-	function = store_alloc(store, sizeof(*function));
-	if (!function || table_put(&store->functions, key, function) < 0)
-		return NULL;
+	function = store_put(store, &store->functions, key, sizeof(*function));
 	*function = (struct function){ .name = name, .label = name, .dso = dso };
+	return function;
+}
+
+const struct function *store_symbol(struct store *store, const char *dso, const char *symbol,
+				    struct span span)
+{
+	const struct text *name = store_demangled(store, symbol);
+	struct function *function = store_alloc(store, sizeof(*function));
+
+	*function = (struct function){ name, name, store_text(store, dso), span.start,
+				       span.end - span.start };
 	return function;
 }
 
 void store_inlined(struct store *store, struct code *code, const struct inlined_frame *frames,
 		   size_t n)
 {
-	struct inlined_frame *kept;
-
 	for (size_t i = 0; i < n; i++)
 		if (!frames[i].function)
 			return;
-	kept = n ? store_alloc(store, n * sizeof(*kept)) : NULL;
-	if (kept) {
-		code->inlined = memcpy(kept, frames, n * sizeof(*kept));
-		code->n_inlined = n;
-	}
+	if (n)
+		code->inlined = memcpy(store_alloc(store, n * sizeof(*frames)), frames,
+				       n * sizeof(*frames));
+	code->n_inlined = n;
 }
 
 void store_problem(struct store *store, const char *path, const char *kind, const char *format, ...)
 {
-	const struct text *name = store_text(store, path), *why;
+	const struct text *name = store_text(store, path);
 	uint64_t key = (uintptr_t)name ^ hash_bytes(kind, strlen(kind));
 	char clause[1024];
 	va_list args;
 
-	if (!name || table_get(&store->reported, key))
+	if (table_get(&store->reported, key))
 		return;
 
 	va_start(args, format);
 	vsnprintf(clause, sizeof(clause), format, args);
 	va_end(args);
 
-	why = store_text(store, clause);
-	if (why && array_grow(&store->problems, store->n_problems) == 0 &&
-	    table_put(&store->reported, key, store) == 0)
-		store->problems[store->n_problems++] =
-			(struct symbols_problem){ name, kind, why->str };
+	table_put(&store->reported, key, store);
+	array_grow(&store->problems, store->n_problems);
+	store->problems[store->n_problems++] =
+		(struct symbols_problem){ name, kind, store_text(store, clause)->str };
 }
 
 static int span_compare(const void *left, const void *right)

@@ -28,8 +28,10 @@ struct store {
 
 void store_done(struct store *store);
 
-/* All of these give NULL when out of memory. Memory is zeroed; equal texts and lines are shared. */
+/* Memory is zeroed, and lasts as long as the store. Equal texts and lines are shared. */
 void *store_alloc(struct store *store, size_t size);
+/* The same, as the new value of @key in @table. */
+void *store_put(struct store *store, struct table *table, uint64_t key, size_t size);
 const struct text *store_text(struct store *store, const char *s);
 PRINTF(2, 3) const struct text *store_printf(struct store *store, const char *format, ...);
 /* A C++ or Rust symbol as people write it, without parameters; any other as it is. */
@@ -53,6 +55,10 @@ void store_problem(struct store *store, const char *path, const char *kind, cons
 struct span {
 	uint64_t start, end;
 };
+
+/* A function that has a symbol, which covers @span. */
+const struct function *store_symbol(struct store *store, const char *dso, const char *symbol,
+				    struct span span);
 
 static inline bool span_holds(const struct span *span, uint64_t address)
 {

@@ -31,7 +31,7 @@ static int store_configure(struct store *store, const struct symbols_options *op
 	store->live = options->live;
 	store->symfs = strdup(options->symfs ?: "");
 	store->held = options->live ? held_files_new() : NULL;
-	return store->symfs && (store->held || !options->live) ? 0 : error_oom(err);
+	return 0;
 }
 
 int symbols_new(struct symbols **ret, const struct symbols_options *options, struct error *err)
@@ -40,8 +40,6 @@ int symbols_new(struct symbols **ret, const struct symbols_options *options, str
 	const struct text *unknown;
 	int r;
 
-	if (!symbols)
-		return error_oom(err);
 	r = store_configure(&symbols->store, options ?: &(struct symbols_options){ 0 }, err);
 	if (r < 0)
 		return r;
@@ -50,8 +48,6 @@ int symbols_new(struct symbols **ret, const struct symbols_options *options, str
 	symbols->kernel_dso = store_text(&symbols->store, "[kernel]");
 	symbols->store.thread_stacks =
 		(struct object){ OBJECT_STACK, store_text(&symbols->store, "[thread stacks]") };
-	if (!unknown || !symbols->kernel_dso || !symbols->store.thread_stacks.name)
-		return error_oom(err);
 	symbols->types.catalog.store = &symbols->store;
 	symbols->unknown_function.label = unknown;
 	symbols->unknown_code.function = &symbols->unknown_function;
@@ -134,12 +130,9 @@ static struct image *image_get(struct symbols *symbols, const char *name, const 
 	const struct text *path = store_text(&symbols->store, name);
 	struct image *image = table_get(&symbols->images, file_key(path, id));
 
-	if (image || !path)
+	if (image)
 		return image;
-
-	image = store_alloc(&symbols->store, sizeof(*image));
-	if (!image || table_put(&symbols->images, file_key(path, id), image) < 0)
-		return NULL;
+	image = store_put(&symbols->store, &symbols->images, file_key(path, id), sizeof(*image));
 	image->path = path;
 	image->id = *id;
 	return image;
@@ -173,8 +166,8 @@ static struct binary *binary_get(struct symbols *symbols, const struct image *im
 		return binary;
 	}
 	binary = binary_new(&symbols->store, wanted, file);
-	return binary && table_put(&symbols->binaries, key, binary) < 0 ? binary_free(binary)
-									: binary;
+	table_put(&symbols->binaries, key, binary);
+	return binary;
 }
 
 static struct wanted image_wanted(const struct image *image, const struct process *process,
@@ -190,12 +183,9 @@ static struct wanted image_wanted(const struct image *image, const struct proces
 bool symbols_open(struct symbols *symbols, const struct process *process,
 		  const struct mapping *mapping, struct elf_file *ret)
 {
-	const struct image *image = symbols_image(symbols, process, mapping);
-	struct wanted wanted;
+	const struct wanted wanted =
+		image_wanted(symbols_image(symbols, process, mapping), process, mapping);
 
-	if (!image)
-		return false;
-	wanted = image_wanted(image, process, mapping);
 	return locate_binary(&symbols->store, &wanted, true, ret);
 }
 
@@ -206,8 +196,8 @@ struct binary *symbols_binary(struct symbols *symbols, const struct process *pro
 	struct wanted wanted;
 	struct elf_file file;
 
-	if (!image || image->binary)
-		return image ? image->binary : NULL;
+	if (image->binary)
+		return image->binary;
 	/* A file that /proc did not have for one process may be there for a later one. */
 	if (image->tried >= process->serial || (image->tried && !symbols->store.live))
 		return NULL;
@@ -283,11 +273,9 @@ static void renew_image(struct symbols *symbols, const struct map_record *map)
 	    !map->id.inode || !may_be_program(map))
 		return;
 	image = image_get(symbols, map->path, &map->id);
-	if (image) {
-		image->binary = NULL;
-		image->tried = 0;
-		image->mapped_at = wall_time(map);
-	}
+	image->binary = NULL;
+	image->tried = 0;
+	image->mapped_at = wall_time(map);
 }
 
 static struct space *space_renew(struct symbols *symbols, const struct process *process,
@@ -296,8 +284,8 @@ static struct space *space_renew(struct symbols *symbols, const struct process *
 	struct space *space = space_new(&symbols->store, process, parent);
 
 	space_free(table_remove(&symbols->spaces, process->pid));
-	return space && table_put(&symbols->spaces, process->pid, space) < 0 ? space_free(space)
-									     : space;
+	table_put(&symbols->spaces, process->pid, space);
+	return space;
 }
 
 struct space *symbols_space(struct symbols *symbols, const struct process *process)
@@ -321,7 +309,7 @@ static void observe_fork(struct symbols *symbols, const struct process *process,
 {
 	struct space *space = space_renew(symbols, process, parent);
 
-	if (!space || !parent)
+	if (!parent)
 		return;
 	if (!parent->jit)
 		parent->jit = jit_new(&symbols->store, parent->pid, NULL);
@@ -347,8 +335,6 @@ static void observe_task(struct symbols *symbols, const struct tasks *tasks,
 
 	space = task->change == TASK_EXEC ? space_renew(symbols, process, NULL)
 					  : symbols_space(symbols, process);
-	if (!space)
-		return;
 	if (task->change == TASK_EXEC)
 		space->known.load = LOAD_PROGRAM;
 	thread_stacks_observe_task(space, task);
@@ -372,9 +358,9 @@ static void observe_map(struct symbols *symbols, const struct tasks *tasks,
 		return;
 	}
 	renew_image(symbols, map);
-	space = process ? symbols_space(symbols, process) : NULL;
-	if (!space)
+	if (!process)
 		return;
+	space = symbols_space(symbols, process);
 	space_observe_map(space, map);
 	thread_stacks_observe_map(space, map);
 	remap_observe_map(space, map);

@@ -188,13 +188,6 @@ struct datum symbols_sample_data(struct symbols *symbols, const struct process *
 				 const struct sample *sample);
 
 /*
- * Appends the path from a global to the member that holds @offset, such as ".rx" or "[3].hits",
- * and returns true. Without DWARF, or for a scalar, appends nothing and returns false.
- */
-bool symbols_member(struct symbols *symbols, const struct object *object, uint64_t offset,
-		    struct buf *out);
-
-/*
  * Appends what a sample's `object` field says: "stats.rx", "table[3].name[2]", without DWARF
  * "stats+0x8", "/var/lib/db/index+0x2000", "[heap]+0x2a0", "[stack:815]".
  */

@@ -15,20 +15,14 @@ struct sheet_row {
 	char *cells[SHEET_COLUMNS_MAX];
 };
 
-PRINTF(2, 0) static char *printable(struct sheet *sheet, const char *format, va_list arguments)
+PRINTF(1, 0) static char *printable(const char *format, va_list arguments)
 {
 	CLEANUP(buf_done) struct buf safe = { 0 };
-	char *text;
+	char *text = strdup_vprintf(format, arguments);
 
-	if (vasprintf(&text, format, arguments) < 0) {
-		sheet->failed = true;
-		return NULL;
-	}
 	buf_add_printable(&safe, text);
 	free(text);
-	text = safe.failed ? NULL : strdup(buf_string(&safe));
-	sheet->failed |= !text;
-	return text;
+	return strdup(buf_string(&safe));
 }
 
 static void sheet_add(struct sheet *sheet, struct buf *line, enum line_style style,
@@ -36,18 +30,12 @@ static void sheet_add(struct sheet *sheet, struct buf *line, enum line_style sty
 {
 	const char *text = buf_string(line);
 	size_t len = text_fitting(text, sheet->width);
-	char *copy;
 
 	while (len && text[len - 1] == ' ')
 		len--;
-	copy = strndup(text, len);
+	array_grow(&sheet->lines, sheet->n_lines);
+	sheet->lines[sheet->n_lines++] = (struct sheet_line){ strndup(text, len), style, row };
 	line->len = 0;
-	if (!copy || line->failed || array_grow(&sheet->lines, sheet->n_lines) < 0) {
-		free(copy);
-		sheet->failed = true;
-		return;
-	}
-	sheet->lines[sheet->n_lines++] = (struct sheet_line){ copy, style, row };
 }
 
 static void sheet_drop_table(struct sheet *sheet)
@@ -85,10 +73,10 @@ void sheet_text(struct sheet *sheet, enum line_style style, const char *lead, co
 	va_list arguments;
 
 	va_start(arguments, format);
-	whole = printable(sheet, format, arguments);
+	whole = printable(format, arguments);
 	va_end(arguments);
 
-	for (const char *text = whole; text && *text; text += strspn(text, " ")) {
+	for (const char *text = whole; *text; text += strspn(text, " ")) {
 		size_t len = text_fitting(text, room);
 		const char *space = text[len] ? memrchr(text + 1, ' ', len) : NULL;
 
@@ -102,24 +90,19 @@ void sheet_text(struct sheet *sheet, enum line_style style, const char *lead, co
 
 void sheet_row(struct sheet *sheet, struct json_object *row)
 {
-	if (array_grow(&sheet->rows, sheet->n_rows) < 0)
-		sheet->failed = true;
-	else
-		sheet->rows[sheet->n_rows++] = (struct sheet_row){ row };
+	array_grow(&sheet->rows, sheet->n_rows);
+	sheet->rows[sheet->n_rows++] = (struct sheet_row){ row };
 }
 
 void sheet_cell(struct sheet *sheet, const char *format, ...)
 {
-	struct sheet_row *row;
+	struct sheet_row *row = &sheet->rows[sheet->n_rows - 1];
 	va_list arguments;
 
-	if (sheet->failed)
-		return;
-	row = &sheet->rows[sheet->n_rows - 1];
 	if (row->n_cells == SHEET_COLUMNS_MAX)
 		return;
 	va_start(arguments, format);
-	row->cells[row->n_cells++] = printable(sheet, format, arguments);
+	row->cells[row->n_cells++] = printable(format, arguments);
 	va_end(arguments);
 }
 
@@ -179,13 +162,12 @@ static void sheet_shorten(struct sheet *sheet, const size_t *widths)
 {
 	CLEANUP(freep) char ***cells = calloc(sheet->n_rows + 1, sizeof(*cells));
 
-	sheet->failed |= !cells;
-	for (size_t column = 0; !sheet->failed && column < sheet->n_columns; column++) {
+	for (size_t column = 0; column < sheet->n_columns; column++) {
 		if (!widths[column] || (sheet->right & BIT(column)))
 			continue;
 		for (size_t i = 0; i < sheet->n_rows; i++)
 			cells[i] = &sheet->rows[i].cells[column];
-		sheet->failed = shorten_column(cells, sheet->n_rows, widths[column]) < 0;
+		shorten_column(cells, sheet->n_rows, widths[column]);
 	}
 }
 
@@ -194,10 +176,9 @@ void sheet_table_end(struct sheet *sheet)
 	CLEANUP(buf_done) struct buf line = { 0 };
 	size_t widths[SHEET_COLUMNS_MAX] = { 0 };
 
-	if (!sheet->failed)
-		sheet_measure(sheet, widths);
+	sheet_measure(sheet, widths);
 	sheet_shorten(sheet, widths);
-	for (size_t i = 0; !sheet->failed && sheet->n_rows > 1 && i < sheet->n_rows; i++) {
+	for (size_t i = 0; sheet->n_rows > 1 && i < sheet->n_rows; i++) {
 		line.len = 0;
 		buf_printf(&line, "%*s", sheet->indent, "");
 		for (size_t column = 0; column < sheet->n_columns; column++) {
@@ -241,14 +222,11 @@ void sheet_percent(struct sheet *sheet, struct json_object *json, const char *ke
 		sheet_cell(sheet, "%s", "");
 }
 
-int sheet_print(struct sheet *sheet, FILE *to)
+void sheet_print(struct sheet *sheet)
 {
 	sheet_table_end(sheet);
-	if (sheet->failed)
-		return -ENOMEM;
 	for (size_t i = 0; i < sheet->n_lines; i++)
-		fprintf(to, "%s\n", sheet->lines[i].text);
-	return 0;
+		puts(sheet->lines[i].text);
 }
 
 void print_line(const char *format, ...)
@@ -257,9 +235,9 @@ void print_line(const char *format, ...)
 	va_list arguments;
 
 	va_start(arguments, format);
-	line = printable(&(struct sheet){ 0 }, format, arguments);
+	line = printable(format, arguments);
 	va_end(arguments);
-	puts(line ?: "(out of memory)");
+	puts(line);
 }
 
 void print_wrapped(const char *lead, const char *text)

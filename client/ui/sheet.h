@@ -21,13 +21,12 @@ struct sheet_line {
 	struct json_object *row; /* the JSON that the line shows, borrowed; or NULL */
 };
 
-/* Start zeroed, except for the width and the indent. A lack of memory sets `failed` for good. */
+/* Start zeroed, except for the width and the indent. */
 struct sheet {
 	size_t width;
 	int indent; /* spaces before each row of a table */
 	struct sheet_line *lines;
 	size_t n_lines;
-	bool failed;
 
 	/* The table that is being built. Its first row holds the titles. */
 	struct sheet_row *rows;
@@ -62,8 +61,8 @@ void sheet_string(struct sheet *sheet, struct json_object *json, const char *key
 void sheet_count(struct sheet *sheet, struct json_object *json, const char *key);
 void sheet_percent(struct sheet *sheet, struct json_object *json, const char *key);
 
-/* Ends the table, if one is open. Fails only with -ENOMEM; write errors stay in @to. */
-int sheet_print(struct sheet *sheet, FILE *to);
+/* Ends the table, if one is open, and prints all lines to stdout. */
+void sheet_print(struct sheet *sheet);
 
 /* One line of stdout, with control characters escaped. The newline is added. */
 PRINTF(1, 2) void print_line(const char *format, ...);

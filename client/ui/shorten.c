@@ -169,7 +169,6 @@ static void add_shortened(struct buf *out, const char *s, size_t room)
 		buf_puts(out, ELLIPSIS);
 	add_ends(out, inner, room);
 	buf_puts(out, buf_string(&after));
-	out->failed |= name.failed || after.failed;
 }
 
 /* Shows the word at cell->differs_at, and then what fits of the rest. */
@@ -227,23 +226,22 @@ static void find_differences(struct cell *cell, size_t n, ptrdiff_t step)
 	}
 }
 
-int shorten_column(char **const *cells, size_t n, size_t room)
+void shorten_column(char **const *cells, size_t n, size_t room)
 {
 	CLEANUP(freep) struct cell *all = calloc(n + 1, sizeof(*all));
-	bool failed = !all;
 	size_t kept = 0;
 
-	for (size_t i = 0; !failed && i < n; i++) {
+	for (size_t i = 0; i < n; i++) {
 		struct cell *cell = &all[kept];
 
 		if (!*cells[i] || text_width(*cells[i]) <= room)
 			continue;
 		*cell = (struct cell){ cells[i], .differs_at = SIZE_MAX };
 		add_shortened(&cell->shown, *cell->whole, room);
-		failed = buf_string(&cell->shown) != cell->shown.data || cell->shown.failed;
+		buf_string(&cell->shown); /* ends it with a NUL */
 		kept++;
 	}
-	if (!failed && kept) {
+	if (kept) {
 		qsort(all, kept, sizeof(*all), cell_compare);
 		find_differences(all, kept, 1);
 		find_differences(all + kept - 1, kept, -1);
@@ -252,9 +250,8 @@ int shorten_column(char **const *cells, size_t n, size_t room)
 	for (size_t i = 0; i < kept; i++) {
 		if (all[i].differs_at != SIZE_MAX)
 			show_difference(&all[i], room);
-		failed |= buf_string(&all[i].shown) != all[i].shown.data || all[i].shown.failed;
 		free(*all[i].whole);
-		*all[i].whole = all[i].shown.data;
+		*all[i].whole = strdup(buf_string(&all[i].shown));
+		buf_done(&all[i].shown);
 	}
-	return failed ? -ENOMEM : 0;
 }

@@ -12,4 +12,4 @@ size_t text_fitting(const char *s, size_t room);
  * Replaces each of the @n malloc'ed @cells, which may be NULL, by one that fits @room columns.
  * Cells that differ still do, as far as the room allows.
  */
-int shorten_column(char **const *cells, size_t n, size_t room);
+void shorten_column(char **const *cells, size_t n, size_t room);

@@ -190,6 +190,6 @@ struct history *history_new(struct account *account, uint64_t keep)
 		.sink.put = history_put,
 	};
 	account->refs++;
-	tasks_new(&history->base);
+	history->base = tasks_new();
 	return history;
 }

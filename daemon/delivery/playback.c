@@ -154,7 +154,7 @@ int playback_new(struct playback **ret, struct history *history,
 	if (r < 0)
 		return r;
 	playback->timer = timer_new(playback_wake, playback);
-	tasks_new(&playback->tasks);
+	playback->tasks = tasks_new();
 
 	kept_config_set(&playback->config, history->base_config.gen, history->base_config.line);
 	table_for_each(slot, &history->base->processes)

@@ -9,7 +9,7 @@ struct target *target_new(enum target_kind kind, event_callback_fn wake)
 	list_init(&target->inputs);
 	list_init(&target->closing);
 	list_init(&target->listeners);
-	tasks_new(&target->tasks);
+	target->tasks = tasks_new();
 	return target;
 }
 

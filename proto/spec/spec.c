@@ -101,73 +101,53 @@ void spec_done(struct spec *spec)
 	*spec = (struct spec){ 0 };
 }
 
-static int text_replace(char **slot, const char *value)
+static void text_replace(char **slot, const char *value)
 {
 	char *copy = value ? strdup(value) : NULL;
 
-	if (value && !copy)
-		return -ENOMEM;
 	free(*slot);
 	*slot = copy;
-	return 0;
 }
 
-static int spec_add_event(struct spec *spec, const char *event)
+static void spec_add_event(struct spec *spec, const char *event)
 {
-	if (array_grow(&spec->events, spec->n_events) < 0)
-		return -ENOMEM;
-	spec->events[spec->n_events] = strdup(event);
-	if (!spec->events[spec->n_events])
-		return -ENOMEM;
-	spec->n_events++;
-	return 0;
+	array_grow(&spec->events, spec->n_events);
+	spec->events[spec->n_events++] = strdup(event);
 }
 
-static int spec_add_pid(struct spec *spec, pid_t pid)
+static void spec_add_pid(struct spec *spec, pid_t pid)
 {
-	if (array_grow(&spec->pids, spec->n_pids) < 0)
-		return -ENOMEM;
+	array_grow(&spec->pids, spec->n_pids);
 	spec->pids[spec->n_pids++] = pid;
-	return 0;
 }
 
-static int spec_take(struct spec *spec, const struct spec *from, enum spec_key key)
+static void spec_take(struct spec *spec, const struct spec *from, enum spec_key key)
 {
-	int r = 0;
-
 	if (slots[key].type == VALUE_SWITCH) {
 		SLOT(bool, spec, key) = SLOT(bool, from, key);
 	} else if (slots[key].type == VALUE_NUMBER) {
 		SLOT(uint64_t, spec, key) = SLOT(uint64_t, from, key);
 	} else if (slots[key].type == VALUE_TEXT) {
-		r = text_replace(&SLOT(char *, spec, key), SLOT(char *, from, key));
+		text_replace(&SLOT(char *, spec, key), SLOT(char *, from, key));
 	} else if (key == SPEC_EVENT) {
 		spec_clear_events(spec);
-		for (size_t i = 0; i < from->n_events && !r; i++)
-			r = spec_add_event(spec, from->events[i]);
+		for (size_t i = 0; i < from->n_events; i++)
+			spec_add_event(spec, from->events[i]);
 	} else if (key == SPEC_PID) {
 		free(STEAL(spec->pids));
 		spec->n_pids = 0;
-		for (size_t i = 0; i < from->n_pids && !r; i++)
-			r = spec_add_pid(spec, from->pids[i]);
+		for (size_t i = 0; i < from->n_pids; i++)
+			spec_add_pid(spec, from->pids[i]);
 	} else {
 		spec->source = from->source;
 	}
-	return r;
 }
 
-int spec_copy(struct spec *ret, const struct spec *spec)
+void spec_copy(struct spec *ret, const struct spec *spec)
 {
-	struct spec copy = { .given = spec->given };
-
-	for (enum spec_key key = 0; key < SPEC_KEY_COUNT; key++) {
-		if (spec_take(&copy, spec, key) < 0) {
-			spec_done(&copy);
-			return -ENOMEM;
-		}
-	}
-	*ret = copy;
-	return 0;
+	*ret = (struct spec){ .given = spec->given };
+	for (enum spec_key key = 0; key < SPEC_KEY_COUNT; key++)
+		spec_take(ret, spec, key);
 }
 
 static bool key_matches(const char *typed, const char *name)
@@ -216,8 +196,6 @@ int spec_parse_regs(const char *list, uint64_t *ret, struct error *err)
 	uint64_t mask = 0;
 	char *rest;
 
-	if (!copy)
-		return error_oom(err);
 	for (char *name = strtok_r(copy, ", ", &rest); name; name = strtok_r(NULL, ", ", &rest)) {
 		/* A 64-bit kernel has no values for ds, es, fs and gs. */
 		uint64_t bits = reg_mask(name) & ~UINT64_C(0xf000);
@@ -242,7 +220,8 @@ static int spec_set_event(struct spec *spec, const char *value, struct error *er
 		return invalid(err, "event: the name is empty; `dsctl events` lists the choices");
 	if (spec->n_events >= SPEC_EVENTS_MAX)
 		return invalid(err, "event: a session takes at most %d events", SPEC_EVENTS_MAX);
-	return spec_add_event(spec, value) < 0 ? error_oom(err) : 0;
+	spec_add_event(spec, value);
+	return 0;
 }
 
 static int spec_set_pid(struct spec *spec, const char *word, struct error *err)
@@ -258,7 +237,8 @@ static int spec_set_pid(struct spec *spec, const char *word, struct error *err)
 	if (spec->n_pids >= SPEC_PIDS_MAX)
 		return invalid(err, "pid: a session takes at most %d processes; try a cgroup",
 			       SPEC_PIDS_MAX);
-	return spec_add_pid(spec, (pid_t)pid) < 0 ? error_oom(err) : 0;
+	spec_add_pid(spec, (pid_t)pid);
+	return 0;
 }
 
 static int spec_set_pids(struct spec *spec, const char *value, struct error *err)
@@ -357,8 +337,6 @@ static int spec_set_text(struct spec *spec, enum spec_key key, const char *value
 			return r;
 		/* One spelling for each set, so that equal requests compare equal. */
 		cpuset_format(&cpus, &list);
-		if (list.failed)
-			return error_oom(err);
 		value = buf_string(&list);
 	}
 	if (r < 0)
@@ -366,7 +344,8 @@ static int spec_set_text(struct spec *spec, enum spec_key key, const char *value
 	if (value && !*value)
 		return invalid(err, "%s: the value is empty; give one, or leave the option out",
 			       spec_options[key].name);
-	return text_replace(&SLOT(char *, spec, key), value) < 0 ? error_oom(err) : 0;
+	text_replace(&SLOT(char *, spec, key), value);
+	return 0;
 }
 
 static int spec_set_source(struct spec *spec, const char *value, struct error *err)
@@ -535,7 +514,7 @@ static void spec_unset(struct spec *spec, enum spec_key key)
 	spec->given &= ~BIT(key);
 }
 
-int spec_update(struct spec *spec, const struct spec *change)
+void spec_update(struct spec *spec, const struct spec *change)
 {
 	if (change->period)
 		spec_unset(spec, SPEC_FREQUENCY);
@@ -547,10 +526,9 @@ int spec_update(struct spec *spec, const struct spec *change)
 		spec_unset(spec, SPEC_ALL_CPUS);
 
 	for (enum spec_key key = 0; key < SPEC_KEY_COUNT; key++)
-		if ((change->given & BIT(key)) && spec_take(spec, change, key) < 0)
-			return -ENOMEM;
+		if (change->given & BIT(key))
+			spec_take(spec, change, key);
 	spec->given |= change->given;
-	return 0;
 }
 
 static bool spec_key_equal(const struct spec *a, const struct spec *b, enum spec_key key)

@@ -72,7 +72,7 @@ struct spec {
 };
 
 void spec_done(struct spec *spec);
-int spec_copy(struct spec *ret, const struct spec *spec);
+void spec_copy(struct spec *ret, const struct spec *spec);
 
 /* The key of a name or an alias, in any case and with - or _; else -ENOENT. */
 int spec_key_find(const char *name);
@@ -89,9 +89,9 @@ void spec_to_json(const struct spec *spec, struct json_object *object);
 int spec_check(const struct spec *spec, struct error *err);
 /*
  * Replaces in @spec what @change gives. A period and a frequency displace each other, and so do
- * all-cpus and cpus. After a failure @spec can only be freed.
+ * all-cpus and cpus.
  */
-int spec_update(struct spec *spec, const struct spec *change);
+void spec_update(struct spec *spec, const struct spec *change);
 /* Whether both have the same values, given or not. */
 bool spec_equal(const struct spec *a, const struct spec *b);
 

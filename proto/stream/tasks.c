@@ -70,20 +70,13 @@ void tasks_forget(struct tasks *tasks, uint32_t pid)
 	process_free(tasks, process);
 }
 
-int tasks_new(struct tasks **ret)
+struct tasks *tasks_new(void)
 {
-	CLEANUP(tasks_freep) struct tasks *tasks = calloc(1, sizeof(*tasks));
-
-	if (!tasks)
-		return -ENOMEM;
+	struct tasks *tasks = calloc(1, sizeof(*tasks));
 
 	list_init(&tasks->exited);
 	tasks->kernel_dso = text_new("[kernel]", strlen("[kernel]"));
-	if (!tasks->kernel_dso)
-		return -ENOMEM;
-
-	*ret = STEAL(tasks);
-	return 0;
+	return tasks;
 }
 
 struct tasks *tasks_free(struct tasks *tasks)

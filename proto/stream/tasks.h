@@ -61,7 +61,7 @@ struct tasks {
 	uint32_t expected[3]; /* the last tids given to tasks_expect(), the newest first */
 };
 
-int tasks_new(struct tasks **ret);
+struct tasks *tasks_new(void);
 struct tasks *tasks_free(struct tasks *tasks);
 DEFINE_CLEANUP(struct tasks, tasks_free)
 

@@ -148,7 +148,8 @@ void pipeline_init(struct pipeline *pipeline, bool restricted)
 	}
 	pipeline->sink.put = pipeline_put;
 	pipeline->records = 0;
-	CHECK(tasks_new(&pipeline->tasks) == 0 && parser_new(&pipeline->parser) == 0);
+	pipeline->tasks = tasks_new();
+	CHECK(parser_new(&pipeline->parser) == 0);
 	stream_init(&pipeline->stream, &view, true);
 }
 

@@ -179,13 +179,11 @@ static int change_compare(const void *left, const void *right)
 	return strcmp(a->row->name, b->row->name);
 }
 
-static int diff_judge(struct diff *diff)
+static void diff_judge(struct diff *diff)
 {
 	const struct diff_rows *rows = &diff->rows;
 
 	diff->changes = calloc(rows->by_name.count + rows->n_events + 1, sizeof(*diff->changes));
-	if (!diff->changes)
-		return -ENOMEM;
 	for (size_t i = 0; i < rows->n_events; i++)
 		if (event_is_compared(rows->events[i]))
 			diff->samples += row_samples(&rows->events[i]->total);
@@ -198,7 +196,6 @@ static int diff_judge(struct diff *diff)
 		if (event_is_compared(((struct diff_row *)slot->value)->event))
 			diff->changes[diff->n_changes++] = row_change(diff, slot->value);
 	qsort(diff->changes, diff->n_changes, sizeof(*diff->changes), change_compare);
-	return 0;
 }
 
 /* What was lost or went unsampled, as a part of all that the run should have. */
@@ -435,13 +432,10 @@ int diff_to_json(struct json_object **ret, enum report_kind kind,
 		 struct json_object *const answers[SIDE_COUNT], const struct diff_query *query,
 		 struct error *err)
 {
-	const uint64_t failures = json_failures();
 	CLEANUP(json_object_putp) struct json_object *json = json_object_new_object();
 	CLEANUP(diff_done) struct diff diff = { query };
 
 	diff_rows_match(&diff.rows, kind, answers);
-	if (diff.rows.failed)
-		return error_oom(err);
 	for (enum side side = 0; side < SIDE_COUNT; side++) {
 		struct json_object *input =
 			json_set(json, side_names[side], json_object_new_object());
@@ -459,8 +453,7 @@ int diff_to_json(struct json_object **ret, enum report_kind kind,
 		diff.misnamed += (double)answer_misnamed(answers[side], NULL, answers[!side]) /
 				 (double)MAX(samples, 1);
 	}
-	if (diff_judge(&diff) < 0)
-		return error_oom(err);
+	diff_judge(&diff);
 	if (!diff.n_events)
 		return error_set(
 			err, -ENODATA, REASON_FAILED,
@@ -471,8 +464,6 @@ int diff_to_json(struct json_object **ret, enum report_kind kind,
 	diff_list(&diff, json);
 	diff_summarize(&diff, json);
 	diff_add_limits(&diff, answers, json_set(json, "limits", json_object_new_array()));
-	if (json_failures() != failures)
-		return error_oom(err);
 	*ret = STEAL(json);
 	return 0;
 }

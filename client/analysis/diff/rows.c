@@ -47,7 +47,6 @@ void diff_rows_done(struct diff_rows *rows)
 	free(rows->events);
 }
 
-/* NULL if memory ran out, as for rows_get(). */
 static struct diff_event *rows_event(struct diff_rows *rows, const char *given)
 {
 	CLEANUP(buf_done) struct buf name = { 0 };
@@ -58,12 +57,9 @@ static struct diff_event *rows_event(struct diff_rows *rows, const char *given)
 		if (streq(rows->events[i]->name, buf_string(&name)))
 			return rows->events[i];
 
-	event = array_grow(&rows->events, rows->n_events) < 0 ? NULL : calloc(1, sizeof(*event));
-	if (!event || name.failed || !(event->name = strdup(buf_string(&name)))) {
-		free(event);
-		rows->failed = true;
-		return NULL;
-	}
+	array_grow(&rows->events, rows->n_events);
+	event = calloc(1, sizeof(*event));
+	event->name = strdup(buf_string(&name));
 	event->index = rows->n_events;
 	event->total.event = event;
 	return rows->events[rows->n_events++] = event;
@@ -79,15 +75,10 @@ static struct diff_row *rows_get(struct diff_rows *rows, struct diff_event *even
 		if (row->event == event && streq(row->name, buf_string(name)))
 			return row;
 
-	row = name->failed ? NULL : calloc(1, sizeof(*row));
-	if (!row || table_put(&rows->by_name, key, row) < 0) {
-		free(row);
-		rows->failed = true;
-		return NULL;
-	}
+	row = malloc(sizeof(*row));
+	table_put(&rows->by_name, key, row);
 	*row = (struct diff_row){ event, strdup(buf_string(name)) };
-	rows->failed |= !row->name;
-	return row->name ? row : NULL;
+	return row;
 }
 
 static struct diff_sums sums_read(const struct diff_kind *kind, struct json_object *json)
@@ -178,8 +169,6 @@ static void reader_take(const struct side_reader *reader, struct json_object *ro
 		rows_event(reader->rows, reader->kind->event ?: json_get_string(row, "event"));
 	size_t len;
 
-	if (!event)
-		return;
 	reader_count_sites(reader, entry);
 	reader_name(reader, row, entry, &name);
 	len = name.len;
@@ -213,8 +202,7 @@ static void reader_events(const struct side_reader *reader, struct json_object *
 			samples ? (double)json_get_uint(json, "estimate") / (double)samples
 				: (double)(json_get_uint(json, "period") ?: 1);
 
-		if (event)
-			event->periods[reader->side] = MAX(event->periods[reader->side], period);
+		event->periods[reader->side] = MAX(event->periods[reader->side], period);
 	}
 }
 
@@ -234,7 +222,7 @@ void diff_rows_match(struct diff_rows *rows, enum report_kind kind,
 			json_get(answers[side], reader.kind->list, json_type_array);
 
 		reader_events(&reader, answers[side]);
-		for (size_t i = 0; i < json_length(list) && !rows->failed; i++) {
+		for (size_t i = 0; i < json_length(list); i++) {
 			struct json_object *row = json_object_array_get_idx(list, i);
 			struct json_object *nested =
 				reader.kind->nested
@@ -243,7 +231,7 @@ void diff_rows_match(struct diff_rows *rows, enum report_kind kind,
 
 			if (!json_length(nested))
 				reader_take(&reader, row, row);
-			for (size_t k = 0; k < json_length(nested) && !rows->failed; k++)
+			for (size_t k = 0; k < json_length(nested); k++)
 				reader_take(&reader, row, json_object_array_get_idx(nested, k));
 		}
 	}

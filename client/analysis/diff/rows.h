@@ -44,7 +44,6 @@ struct diff_rows {
 	/* Samples in all rows; in those of a site; in those of other memory that malloc() may use.
 	 */
 	uint64_t samples[SIDE_COUNT], with_site[SIDE_COUNT], without_site[SIDE_COUNT];
-	bool failed; /* for lack of memory */
 };
 
 /* The report whose rows stand for @kind; REPORT_KIND_COUNT if it cannot be compared. */

@@ -44,14 +44,12 @@ static bool is_packed(const struct layout *layout)
 	return layout->size % layout->alignment;
 }
 
-int struct_parts_init(struct struct_parts *parts, const struct layout *layout)
+void struct_parts_init(struct struct_parts *parts, const struct layout *layout)
 {
 	const bool packed = is_packed(layout);
 	struct struct_part *last = NULL;
 
 	*parts = (struct struct_parts){ layout, calloc(layout->n_members + 1, sizeof(*parts->at)) };
-	if (!parts->at)
-		return -ENOMEM;
 
 	for (const struct member *member = layout->members;
 	     member < layout->members + layout->n_members; member++) {
@@ -68,7 +66,6 @@ int struct_parts_init(struct struct_parts *parts, const struct layout *layout)
 			member->is_base || (member->name && startswith(member->name->str, "_vptr"));
 		last->is_contended |= parts->n <= PARTS_MAX && is_lock(member->layout);
 	}
-	return 0;
 }
 
 void struct_parts_done(struct struct_parts *parts)

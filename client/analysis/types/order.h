@@ -32,7 +32,7 @@ struct struct_parts {
 	bool rivals_neighbour; /* it shares a line falsely with another object */
 };
 
-int struct_parts_init(struct struct_parts *parts, const struct layout *layout);
+void struct_parts_init(struct struct_parts *parts, const struct layout *layout);
 void struct_parts_done(struct struct_parts *parts);
 /* The part that holds @offset, or NULL. */
 struct struct_part *struct_part_at(const struct struct_parts *parts, uint64_t offset);

@@ -99,10 +99,6 @@ static void layout_to_json(struct answer *answer, const struct struct_parts *par
 	CLEANUP(freep) struct tally *sums = calloc(parts->n, sizeof(*sums));
 	uint64_t end = 0;
 
-	if (!sums) {
-		answer->failed = true;
-		return;
-	}
 	tally_for_each(member, row, FACET_ACCESS) {
 		const struct typed_access *access = tally_key(member);
 		const struct struct_part *part = struct_part_at(parts, access->offset);
@@ -177,10 +173,7 @@ void struct_picture_to_json(struct answer *answer, const struct tally *row,
 
 	if (!type->layout || !type->layout->n_members)
 		return;
-	if (struct_parts_init(&parts, type->layout) < 0) {
-		answer->failed = true;
-		return;
-	}
+	struct_parts_init(&parts, type->layout);
 	add_uses(&parts, row);
 	for (size_t i = 0; i < rivalries->n; i++)
 		if (rivalries->at[i].type == type)

@@ -41,7 +41,7 @@ static void count_untyped(struct tallies *tallies, const struct hit *hit, const 
 		    why <= UNTYPED_UNKNOWN ? (uintptr_t)where : 0, hit);
 }
 
-static int types_take(void *state, const struct hit *hit)
+static void types_take(void *state, const struct hit *hit)
 {
 	struct tallies *tallies = state;
 	const struct typed_access *access;
@@ -51,21 +51,21 @@ static int types_take(void *state, const struct hit *hit)
 	struct datum datum;
 
 	if (!(hit->sample->has & (HAS(ADDR) | HAS(DATA_TYPE))))
-		return 0;
+		return;
 	event = tally_event(tallies, hit);
 	code = hit_access(hit);
 	datum = symbols_sample_data(hit->symbols, hit->process, hit->sample);
 	access = hit_type(hit, code, datum);
 	if (!access) {
 		count_untyped(tallies, hit, code, datum);
-		return tallies_result(tallies);
+		return;
 	}
 
 	type = tally_count(tallies, event, FACET_TYPE, (uintptr_t)access->type, 0, hit);
 	member = tally_count(tallies, type, FACET_ACCESS, (uintptr_t)access, 0, hit);
 	source = hit_source(hit);
 	member->hitm += source && source->hitm;
-	tally_time(tallies, type, hit);
+	tally_time(type, hit);
 	tally_thread(tallies, member, hit);
 	tally_thread(tallies, type, hit);
 	tally_site(tallies, type, FACET_SITE, code, hit);
@@ -73,7 +73,6 @@ static int types_take(void *state, const struct hit *hit)
 	tally_count(tallies, type, FACET_OBJECT, (uintptr_t)datum.object, 0, hit);
 	if (source_is_known(hit))
 		tally_level(tallies, type, hit);
-	return tallies_result(tallies);
 }
 
 static void describe_member(struct answer *answer, const struct tally *member,
@@ -163,7 +162,6 @@ static void tell_untyped(const struct tallies *tallies, struct answer *answer)
 			  tallies->root.samples, buf_string(&reasons));
 	json_set_string(limit, "what", "types");
 	json_set_uint(limit, "samples", samples);
-	answer->failed |= reasons.failed;
 }
 
 static void summarize(struct buf *out, struct json_object *first)
@@ -190,7 +188,7 @@ static void types_answer(void *state, struct answer *answer)
 	const struct tallies *tallies = state;
 	struct json_object *first;
 
-	answer->failed |= sharing_rivalries(answer->sharing, &rivalries) < 0;
+	sharing_rivalries(answer->sharing, &rivalries);
 	answer->rivalries = &rivalries;
 	first = tallies_answer(
 		tallies, answer,

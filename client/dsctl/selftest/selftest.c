@@ -318,10 +318,10 @@ static int run_selftest(const struct args *args, struct error *err)
 		json_set_uint(report, verdict_names[i], score.verdicts[i]);
 	json_set_bool(report, "hardware", score.hardware);
 	if (args->json)
-		r = print_json(report, err);
+		print_json(report, err);
 	else
 		print_score(&score);
-	return r < 0 ? r : score.verdicts[VERDICT_FAILED] || !score.verdicts[VERDICT_PASSED];
+	return score.verdicts[VERDICT_FAILED] || !score.verdicts[VERDICT_PASSED];
 }
 
 const struct verb verb_selftest = {

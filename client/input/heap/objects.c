@@ -42,21 +42,16 @@ void heap_objects_done(struct heap_objects *objects)
 	*objects = (struct heap_objects){ 0 };
 }
 
-int heap_objects_fork(struct heap_objects *to, const struct heap_objects *from)
+void heap_objects_fork(struct heap_objects *to, const struct heap_objects *from)
 {
 	const size_t bytes = (from->buckets.mask + 1) * sizeof(*from->buckets.slots);
-	struct table_slot *slots;
 
 	if (!from->n)
-		return 0;
-	slots = malloc(bytes);
-	if (!slots)
-		return -ENOMEM;
+		return;
 	*to = *from;
-	to->buckets.slots = memcpy(slots, from->buckets.slots, bytes);
+	to->buckets.slots = memcpy(malloc(bytes), from->buckets.slots, bytes);
 	table_for_each(slot, &to->buckets)
 		((struct object_bucket *)slot->value)->refs++;
-	return 0;
 }
 
 /* Replaces @old, which may be NULL, with a copy that is not shared and has room for one more. */
@@ -66,10 +61,7 @@ static NOINLINE struct object_bucket *bucket_renew(struct heap_objects *objects,
 	const uint16_t n = old ? old->n : 0, room = n + n / 2 + 2;
 	struct object_bucket *bucket = malloc(sizeof(*bucket) + room * sizeof(*bucket->at));
 
-	if (!bucket || table_put(&objects->buckets, key, bucket) < 0) {
-		free(bucket);
-		return NULL;
-	}
+	table_put(&objects->buckets, key, bucket);
 	*bucket = (struct object_bucket){ 1, n, room };
 	if (old)
 		memcpy(bucket->at, old->at, n * sizeof(*bucket->at));
@@ -89,7 +81,7 @@ static size_t bucket_search(const struct object_bucket *bucket, uint64_t address
 	return place;
 }
 
-int heap_objects_add(struct heap_objects *objects, const struct allocation *object)
+void heap_objects_add(struct heap_objects *objects, const struct allocation *object)
 {
 	struct object_bucket *bucket;
 	unsigned int level = 0;
@@ -102,11 +94,9 @@ int heap_objects_add(struct heap_objects *objects, const struct allocation *obje
 	bucket = table_get(&objects->buckets, key);
 	/* Only objects that overlap, whose frees were not seen, can be so many. */
 	if (bucket && bucket->n >= BUCKET_OBJECTS_MAX)
-		return 0;
+		return;
 	if (!bucket || bucket->refs > 1 || bucket->n == bucket->room)
 		bucket = bucket_renew(objects, key, bucket);
-	if (!bucket)
-		return -ENOMEM;
 
 	objects->levels |= 1u << level;
 	objects->n_empty -= !bucket->n;
@@ -114,7 +104,6 @@ int heap_objects_add(struct heap_objects *objects, const struct allocation *obje
 	bucket->at[place] = *object;
 	objects->n += place == bucket->n;
 	bucket->n += place == bucket->n;
-	return 0;
 }
 
 static bool drop_if_empty(uint64_t key, void *value, void *context)
@@ -134,8 +123,8 @@ int heap_objects_remove(struct heap_objects *objects, uint64_t address, struct a
 
 		if (!bucket || place == bucket->n)
 			continue;
-		if (bucket->refs > 1 && !(bucket = bucket_renew(objects, key, bucket)))
-			return -ENOMEM;
+		if (bucket->refs > 1)
+			bucket = bucket_renew(objects, key, bucket);
 		*ret = bucket->at[place];
 		bucket->at[place] = bucket->at[--bucket->n];
 		objects->n--;

@@ -20,10 +20,10 @@ struct heap_objects {
 
 void heap_objects_done(struct heap_objects *objects);
 /* Fills the empty @to. It shares the memory of @from until either changes, as a fork does. */
-int heap_objects_fork(struct heap_objects *to, const struct heap_objects *from);
+void heap_objects_fork(struct heap_objects *to, const struct heap_objects *from);
 
 /* Replaces an object of a like size at the same address. */
-int heap_objects_add(struct heap_objects *objects, const struct allocation *object);
+void heap_objects_add(struct heap_objects *objects, const struct allocation *object);
 /* Returns 1 and the object that began at @address, or 0 if there is none. */
 int heap_objects_remove(struct heap_objects *objects, uint64_t address, struct allocation *ret);
 /* The object that holds @address, or NULL. Valid until the next change. */

@@ -98,11 +98,7 @@ static NOINLINE struct call_stack *add_stack(struct heap_tracker *tracker,
 	const size_t bytes = event->n_frames * sizeof(*event->frames);
 	struct call_stack *stack = malloc(sizeof(*stack) + bytes);
 
-	if (!stack || table_put(&tracker->stacks, key, stack) < 0) {
-		free(stack);
-		tracker->failed = true;
-		return NULL;
-	}
+	table_put(&tracker->stacks, key, stack);
 	*stack = (struct call_stack){ event->image, event->time, .next = tracker->all_stacks,
 				      .n_frames = event->n_frames };
 	memcpy(stack->frames, event->frames, bytes);
@@ -122,7 +118,7 @@ static ALWAYS_INLINE struct call_stack *get_stack(struct heap_tracker *tracker,
 	return same ? stack : add_stack(tracker, event, key);
 }
 
-/* Takes @heap, which may be NULL. */
+/* Takes @heap. */
 static struct process_heap *put_heap(struct heap_tracker *tracker, struct table *table,
 				     uint64_t key, struct process_heap *heap)
 {
@@ -131,12 +127,8 @@ static struct process_heap *put_heap(struct heap_tracker *tracker, struct table 
 	if (old)
 		drop_heap(key, old, NULL);
 	tracker->recent = NULL;
-	if (heap && table_put(table, key, heap) >= 0)
-		return heap;
-	if (heap)
-		drop_heap(key, heap, NULL);
-	tracker->failed = true;
-	return NULL;
+	table_put(table, key, heap);
+	return heap;
 }
 
 static NOINLINE struct process_heap *start_heap(struct heap_tracker *tracker,
@@ -145,8 +137,7 @@ static NOINLINE struct process_heap *start_heap(struct heap_tracker *tracker,
 	struct process_heap *heap = token ? table_remove(&tracker->forks, token) : NULL;
 
 	heap = put_heap(tracker, &tracker->heaps, event->pid, heap ?: calloc(1, sizeof(*heap)));
-	if (heap)
-		*heap = (struct process_heap){ heap->objects, event->image, event->time };
+	*heap = (struct process_heap){ heap->objects, event->image, event->time };
 	return heap;
 }
 
@@ -178,16 +169,14 @@ static NOINLINE void replay_process(struct heap_tracker *tracker, const struct h
 	}
 	parent = heap_of(tracker, event);
 	copy = put_heap(tracker, &tracker->forks, event->size, calloc(1, sizeof(*copy)));
-	if (parent && copy)
-		tracker->failed |= heap_objects_fork(&copy->objects, &parent->objects) < 0;
+	heap_objects_fork(&copy->objects, &parent->objects);
 }
 
 static NOINLINE void settle_young(struct heap_tracker *tracker)
 {
 	for (size_t i = 0; tracker->young_heap && i < ARRAY_SIZE(tracker->young); i++) {
 		if (tracker->young[i].address)
-			tracker->failed |= heap_objects_add(&tracker->young_heap->objects,
-							    &tracker->young[i]) < 0;
+			heap_objects_add(&tracker->young_heap->objects, &tracker->young[i]);
 		tracker->young[i].address = 0;
 	}
 	tracker->young_heap = NULL;
@@ -198,7 +187,7 @@ static ALWAYS_INLINE struct call_stack *stack_for_object(struct heap_tracker *tr
 {
 	struct call_stack *stack = get_stack(tracker, event);
 
-	if (unlikely(++tracker->n_allocations % BUSY_EVERY == 0) && stack && stack->n_frames > 1)
+	if (unlikely(++tracker->n_allocations % BUSY_EVERY == 0) && stack->n_frames > 1)
 		tracker->busy_stack(tracker, event->pid, stack);
 	return stack;
 }
@@ -217,10 +206,10 @@ static ALWAYS_INLINE void skim_call(struct heap_tracker *tracker, const struct h
 	if (event->kind == HEAP_FREE && slot->address == event->address) {
 		slot->address = 0;
 	} else if (event->kind == HEAP_FREE) {
-		tracker->failed |= heap_objects_remove(objects, event->address, &freed) < 0;
+		heap_objects_remove(objects, event->address, &freed);
 	} else {
 		if (slot->address && slot->address != event->address)
-			tracker->failed |= heap_objects_add(objects, slot) < 0;
+			heap_objects_add(objects, slot);
 		*slot = (struct allocation){ event->address, event->size, event->time,
 					     stack_for_object(tracker, event) };
 	}
@@ -237,15 +226,12 @@ static ALWAYS_INLINE void replay_call(struct heap_tracker *tracker, const struct
 				    event->pid,
 				    event->tid,
 				    event->kind == HEAP_FREE };
-	if (unlikely(!heap))
-		return;
 	if (call->is_free) {
-		tracker->failed |=
-			heap_objects_remove(&heap->objects, event->address, &call->object) < 0;
+		heap_objects_remove(&heap->objects, event->address, &call->object);
 		return;
 	}
 	call->object.stack = stack_for_object(tracker, event);
-	tracker->failed |= heap_objects_add(&heap->objects, &call->object) < 0;
+	heap_objects_add(&heap->objects, &call->object);
 }
 
 static void forget_objects(struct heap_tracker *tracker)

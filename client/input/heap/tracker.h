@@ -52,7 +52,6 @@ struct heap_tracker {
 	uint64_t replayed; /* the time that the heaps are at */
 	uint64_t lost; /* events */
 	uint64_t gap_start, gap_end; /* they were lost between these; the start is 0 once passed */
-	bool failed; /* for lack of memory */
 
 	struct table heaps; /* by pid */
 	struct table forks; /* heaps by token, until the child starts */

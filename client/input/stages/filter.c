@@ -35,8 +35,6 @@ static int filter_tell_absent(struct filter_stage *filter, struct error *err)
 		return 0;
 	filter->told = true;
 	notice = absent_fields_notice(absent);
-	if (!notice)
-		return error_oom(err);
 	/* `decode` keeps quiet about its input, but this is about its command line. */
 	if (filter->stage.pipeline->options.quiet)
 		diag("%s", json_get_string(notice, "reason") ?: "");

@@ -71,8 +71,6 @@ PRINTF(3, 4) static int notify(struct heap_stage *heap, struct error *err, const
 	vsnprintf(text, sizeof(text), format, args);
 	va_end(args);
 	notice = record_state_new("notice", true, 0, text);
-	if (!notice)
-		return error_oom(err);
 	record_set_json(&record, RECORD_STATE, notice);
 	return stage_pass(&heap->stage, NULL, &record, err);
 }
@@ -263,8 +261,7 @@ static int take_sample(struct heap_stage *heap, const struct process *process,
 	if (!(sample->has & HAS(SITE)) && object->kind == OBJECT_HEAP &&
 	    (execution = table_get(&heap->executions, process->pid)))
 		execution->touched_heap = true;
-	return heap->tracker.failed ? error_oom(err)
-				    : stage_pass(&heap->stage, process, record, err);
+	return stage_pass(&heap->stage, process, record, err);
 }
 
 /* Takes @execution, whose program has ended or is at the end of the stream. */
@@ -305,10 +302,7 @@ static int take_task(struct heap_stage *heap, const struct task_record *task, st
 
 	heap_tracker_exec(&heap->tracker, task->pid, time);
 	execution = calloc(1, sizeof(*execution));
-	if (!execution || table_put(&heap->executions, task->pid, execution) < 0) {
-		free(execution);
-		return error_oom(err);
-	}
+	table_put(&heap->executions, task->pid, execution);
 	snprintf(execution->comm, sizeof(execution->comm), "%s", task->comm ?: "a process");
 	return 0;
 }
@@ -420,7 +414,7 @@ static int heap_poll(struct input_stage *stage, struct error *err)
 		heap->taken_at_sweep = tracker->reader.n_taken;
 	}
 	stage->due = tracker->reader.damaged ? 0 : now + POLL_NS;
-	return tracker->failed ? error_oom(err) : tell_news(heap, err);
+	return tell_news(heap, err);
 }
 
 static void heap_done(struct input_stage *stage)

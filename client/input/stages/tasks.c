@@ -7,8 +7,8 @@ static int tasks_stage_take(struct input_stage *stage, const struct process *pro
 {
 	if (likely(record_is_sample(record)))
 		process = tasks_name(stage->pipeline->tasks, &record->sample);
-	else if (tasks_apply(stage->pipeline->tasks, record) < 0)
-		return error_oom(err);
+	else
+		tasks_apply(stage->pipeline->tasks, record);
 	return stage_pass(stage, process, record, err);
 }
 

@@ -35,16 +35,18 @@ static int unwind_open(struct input_stage *stage, struct error *err)
 	pipeline->passes_through =
 		stage->next_for_samples->take_lines && !options->file && !(fields & FIELDS_UNWOUND);
 	unwind->unwinder = unwinder_new(pipeline->symbols);
-	return unwind->unwinder ? 1 : error_oom(err);
+	return 1;
 }
 
-static NOINLINE int unwind_sample(struct unwind_stage *unwind, const struct process *process,
-				  struct sample *sample)
+static NOINLINE void unwind_sample(struct unwind_stage *unwind, const struct process *process,
+				   struct sample *sample)
 {
-	if (sample->has & fields_with(NEVER_KEPT))
-		return unwinder_unwind(unwind->unwinder, process, sample);
+	if (sample->has & fields_with(NEVER_KEPT)) {
+		unwinder_unwind(unwind->unwinder, process, sample);
+		return;
+	}
 	if (!unwind->checks_chains || !(sample->has & HAS(STACK)))
-		return 0;
+		return;
 	/* The decoder says whether the stack is cut for all but frame-pointer chains. */
 	if (!(sample->has & HAS(STACK_CUT)))
 		unwinder_check_chain(unwind->unwinder, process, sample,
@@ -52,7 +54,6 @@ static NOINLINE int unwind_sample(struct unwind_stage *unwind, const struct proc
 	else if (!sample->stack_cut ||
 		 ((sample->has & HAS(LBR)) && unwinder_is_whole(unwind->unwinder, process, sample)))
 		sample->has &= ~HAS(STACK_CUT);
-	return 0;
 }
 
 static NOINLINE void unwind_control(struct unwind_stage *unwind, const struct record *record)
@@ -76,9 +77,8 @@ static int unwind_take(struct input_stage *stage, const struct process *process,
 
 	if (unlikely(!record_is_sample(record)))
 		unwind_control(unwind, record);
-	else if ((record->sample.has & FIELDS_UNWOUND) &&
-		 unwind_sample(unwind, process, &record->sample) < 0)
-		return error_oom(err);
+	else if (record->sample.has & FIELDS_UNWOUND)
+		unwind_sample(unwind, process, &record->sample);
 	return stage_pass(stage, process, record, err);
 }
 

@@ -97,10 +97,8 @@ struct unwinder *unwinder_new(struct symbols *symbols)
 {
 	struct unwinder *unwinder = calloc(1, sizeof(*unwinder));
 
-	if (unwinder) {
-		unwinder->rules.find = find_rule;
-		unwinder->symbols = symbols;
-	}
+	unwinder->rules.find = find_rule;
+	unwinder->symbols = symbols;
 	return unwinder;
 }
 
@@ -223,7 +221,8 @@ static void set_stack(struct sample *sample, const uint64_t *frames, size_t n, b
 	sample->has |= (n ? HAS(STACK) : 0) | (cut ? HAS(STACK_CUT) : 0);
 }
 
-int unwinder_unwind(struct unwinder *unwinder, const struct process *process, struct sample *sample)
+void unwinder_unwind(struct unwinder *unwinder, const struct process *process,
+		     struct sample *sample)
 {
 	const uint64_t needs = HAS(STACK) | HAS(USER_REGS) | HAS(USER_STACK);
 	const uint64_t precise = HAS(EXACT) | HAS(IP) | HAS(MODE), had = sample->has;
@@ -234,13 +233,11 @@ int unwinder_unwind(struct unwinder *unwinder, const struct process *process, st
 
 	sample->has &= ~(HAS(USER_REGS) | HAS(USER_STACK));
 	if ((had & needs) != needs || !process)
-		return 0;
+		return;
 	n_kernel = kernel_frames(sample);
 	size = (n_kernel + walk_room(sample->user_stack)) * sizeof(*frames);
 	frames = (void *)buf_reserve(&unwinder->frames, size);
 	other_frames = (void *)buf_reserve(&unwinder->other_frames, size);
-	if (!frames || !other_frames)
-		return -ENOMEM;
 
 	unwinder->process = process;
 	for (size_t i = 0; i < n_kernel; i++)
@@ -255,7 +252,6 @@ int unwinder_unwind(struct unwinder *unwinder, const struct process *process, st
 	/* Without a known mapping, a sample in user mode still has its own instruction. */
 	if (n_kernel + walk.n)
 		set_stack(sample, frames, n_kernel + walk.n, end != WALK_WHOLE);
-	return 0;
 }
 
 bool unwinder_is_whole(struct unwinder *unwinder, const struct process *process,

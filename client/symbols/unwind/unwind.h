@@ -6,7 +6,7 @@
 
 struct unwinder;
 
-/* Borrows @symbols, which must see the stream's records. NULL when out of memory. */
+/* Borrows @symbols, which must see the stream's records. */
 struct unwinder *unwinder_new(struct symbols *symbols);
 struct unwinder *unwinder_free(struct unwinder *unwinder);
 
@@ -14,8 +14,8 @@ struct unwinder *unwinder_free(struct unwinder *unwinder);
  * Completes `stack` from `user_regs` and `user_stack`, and removes those two. Sets `stack_cut` only
  * if it is true. The stack is valid until the next call. @process may be NULL.
  */
-int unwinder_unwind(struct unwinder *unwinder, const struct process *process,
-		    struct sample *sample);
+void unwinder_unwind(struct unwinder *unwinder, const struct process *process,
+		     struct sample *sample);
 
 /*
  * Cuts a stack that the kernel made by frame pointers after the first function that keeps none.

@@ -100,7 +100,7 @@ int events_add(struct events *events, struct byte_span attr, struct byte_span id
 	const struct perf_event_attr *first;
 	struct file_event *event = fresh;
 
-	if (!event || array_grow(&events->all, events->n) < 0)
+	if (array_grow(&events->all, events->n) < 0)
 		return -ENOMEM;
 	if (attr.overrun || attr.len < PERF_ATTR_SIZE_VER0)
 		return events_refuse(ret_why, "an event's attributes are too short");
@@ -131,18 +131,12 @@ int events_add(struct events *events, struct byte_span attr, struct byte_span id
 	return 0;
 }
 
-int event_set_name(struct file_event *event, struct byte_span name)
+void event_set_name(struct file_event *event, struct byte_span name)
 {
-	char *copy;
-
 	if (!name.len || !*name.at)
-		return 0;
-	copy = strndup(name.at, MIN(name.len, EVENT_NAME_MAX));
-	if (!copy)
-		return -ENOMEM;
+		return;
 	free(event->given_name);
-	event->given_name = copy;
-	return 0;
+	event->given_name = strndup(name.at, MIN(name.len, EVENT_NAME_MAX));
 }
 
 /* Writes the event's name in the syntax of perf's -e. */
@@ -178,9 +172,9 @@ static int event_settle(struct file_event *event, bool x86, bool has_bts)
 		buf_add_utf8(&name, event->given_name, strlen(event->given_name));
 	else
 		attr_spell(attr, &name);
-	while (!name.failed && table_get(names, hash_bytes(name.data, name.len)))
+	while (table_get(names, hash_bytes(name.data, name.len)))
 		buf_printf(&name, "#%zu", event->index + 1);
-	if (name.failed || table_put(names, hash_bytes(name.data, name.len), event) < 0)
+	if (table_put(names, hash_bytes(name.data, name.len), event) < 0)
 		return -ENOMEM;
 
 	event->layout.name = event->name = text_new(name.data, name.len);
@@ -189,7 +183,7 @@ static int event_settle(struct file_event *event, bool x86, bool has_bts)
 			    (uint32_t)attr->config == PERF_COUNT_HW_BRANCH_INSTRUCTIONS &&
 			    !attr->freq && attr->sample_period == 1 &&
 			    (attr->sample_type & PERF_SAMPLE_ADDR);
-	return event->name ? 0 : -ENOMEM;
+	return 0;
 }
 
 int events_describe(struct events *events, bool x86, bool has_bts, struct json_object *list)

@@ -156,7 +156,7 @@ static void features_group_events(struct features *features, struct events *even
 	features->damaged |= data.overrun;
 }
 
-int features_name_events(struct features *features, struct events *events)
+void features_name_events(struct features *features, struct events *events)
 {
 	struct byte_span data = { features->event_names.data, features->event_names.len };
 	const uint32_t n = data.len ? bytes_u32(&data) : 0;
@@ -173,12 +173,11 @@ int features_name_events(struct features *features, struct events *events)
 		ids = bytes_take(&data, n_ids * sizeof(uint64_t));
 		if (ids.len)
 			event = table_get(&events->by_id, bytes_u64(&ids)) ?: event;
-		if (event && !event->given_name && event_set_name(event, name) < 0)
-			return -ENOMEM;
+		if (event && !event->given_name)
+			event_set_name(event, name);
 	}
 	features->damaged |= data.overrun;
 	features_group_events(features, events);
-	return 0;
 }
 
 /* On x86 it reads "GenuineIntel,6,85,4", or "GenuineIntel-6-55-4" with the last two in hex. */

@@ -23,7 +23,7 @@ bool feature_is_read(uint64_t feature);
 int features_add(struct features *features, uint64_t feature, struct byte_span data);
 int features_add_build_ids(struct features *features, struct byte_span records);
 /* Gives @events their names and groups. */
-int features_name_events(struct features *features, struct events *events);
+void features_name_events(struct features *features, struct events *events);
 
 /* Adds `cpu` and `kernel`. */
 void features_to_header(const struct features *features, struct json_object *header);

@@ -65,8 +65,8 @@ static int perf_file_configure(struct perf_file *file, struct error *err)
 
 	json_object_put(file->config);
 	file->config = format_config_new(++file->gen);
-	if (!file->config || features_name_events(&file->features, &file->events) < 0 ||
-	    events_describe(&file->events, features_may_be_x86(features),
+	features_name_events(&file->features, &file->events);
+	if (events_describe(&file->events, features_may_be_x86(features),
 			    features_may_be_intel(features),
 			    json_get(file->config, "events", json_type_array)) < 0)
 		return error_oom(err);
@@ -143,8 +143,6 @@ static int perf_file_open(void **ret, struct byte_reader *in, struct format_fact
 	CLEANUP(perf_file_freep) struct perf_file *file = calloc(1, sizeof(*file));
 	int r;
 
-	if (!file)
-		return error_oom(err);
 	file->in = in;
 	file->facts = facts;
 	file->order = (struct order){ .events = &file->events, .in = in };

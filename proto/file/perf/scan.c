@@ -32,24 +32,26 @@ static int scan_attr(struct perf_file *file, struct byte_span body, struct error
 	return perf_file_add_event(file, file->record_offset, attr, body, err);
 }
 
-static int scan_update(struct perf_file *file, struct byte_span body)
+static void scan_update(struct perf_file *file, struct byte_span body)
 {
 	const uint64_t what = bytes_u64(&body);
 	struct file_event *event = table_get(&file->events.by_id, bytes_u64(&body));
 
-	return event && what == EVENT_UPDATE_NAME ? event_set_name(event, body) : 0;
+	if (event && what == EVENT_UPDATE_NAME)
+		event_set_name(event, body);
 }
 
 /* How perf named events before it wrote their descriptions: by their config. */
-static int scan_event_type(struct perf_file *file, struct byte_span body)
+static void scan_event_type(struct perf_file *file, struct byte_span body)
 {
 	const uint64_t config = bytes_u64(&body);
 
 	for (size_t i = 0; i < file->events.n; i++)
 		if (!file->events.all[i]->given_name &&
-		    file->events.all[i]->layout.attr.config == config)
-			return event_set_name(file->events.all[i], body);
-	return 0;
+		    file->events.all[i]->layout.attr.config == config) {
+			event_set_name(file->events.all[i], body);
+			return;
+		}
 }
 
 /* Returns the bytes of the record that precede the compressed ones. */
@@ -81,10 +83,10 @@ static int scan_tool_record(struct perf_file *file, const char *record, struct e
 	case TOOL_ATTR:
 		return scan_attr(file, body, err);
 	case TOOL_EVENT_TYPE:
-		r = scan_event_type(file, body);
+		scan_event_type(file, body);
 		break;
 	case TOOL_EVENT_UPDATE:
-		r = scan_update(file, body);
+		scan_update(file, body);
 		break;
 	case TOOL_FEATURE:
 		feature = bytes_u64(&body);

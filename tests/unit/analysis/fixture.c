@@ -70,9 +70,10 @@ int fixture_start(struct fixture **ret, uint64_t kinds)
 	struct fixture *f = *ret = calloc(1, sizeof(*f));
 	struct error err;
 
-	if (!f || symbols_new(&f->symbols, NULL, &err) < 0 || tasks_new(&f->tasks) < 0 ||
-	    parser_new(&f->parser) < 0 || report_new(&f->report, f->symbols, kinds) < 0)
+	if (!f || symbols_new(&f->symbols, NULL, &err) < 0 || parser_new(&f->parser) < 0)
 		return -1;
+	f->tasks = tasks_new();
+	f->report = report_new(f->symbols, kinds);
 	put_json(f, "{'type':'config','gen':1,'events':[{'name':'loads','period':10}]}");
 	put_json(f, "{'type':'task','change':'present','pid':%d,'tid':%d,'comm':'main'}", PID, PID);
 	put_json(f,

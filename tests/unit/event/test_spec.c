@@ -73,7 +73,7 @@ static void json_and_copies_are_exact(void **state)
 
 		spec_to_json(&spec, object);
 		back = make(json_object_to_json_string(object));
-		assert_int_equal(spec_copy(&copy, &spec), 0);
+		spec_copy(&copy, &spec);
 		assert_true(spec_equal(&spec, &back) && spec_equal(&spec, &copy));
 		assert_true(back.given == spec.given && copy.given == spec.given);
 		assert_int_equal(spec_equal(&spec, &(struct spec){ 0 }), i == 0);
@@ -153,7 +153,7 @@ static void expect_update(const char *before, const char *change, const char *af
 {
 	CLEANUP(spec_done) struct spec a = make(before), b = make(change), c = make(after);
 
-	assert_int_equal(spec_update(&a, &b), 0);
+	spec_update(&a, &b);
 	assert_true(spec_equal(&a, &c));
 	assert_int_equal(a.given, c.given);
 }

@@ -11,7 +11,7 @@ static struct tasks *new_tasks(void)
 {
 	struct tasks *tasks = NULL;
 
-	assert_int_equal(tasks_new(&tasks), 0);
+	tasks = tasks_new();
 	return tasks;
 }
 

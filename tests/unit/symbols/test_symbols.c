@@ -74,9 +74,9 @@ static int set_up(void **state)
 
 	unsetenv("DEBUGINFOD_URLS");
 	*state = f;
-	if (!f || tasks_new(&f->tasks) < 0 ||
-	    symbols_new(&f->symbols, &(struct symbols_options){ .live = true }, NULL) < 0)
+	if (!f || symbols_new(&f->symbols, &(struct symbols_options){ .live = true }, NULL) < 0)
 		return -1;
+	f->tasks = tasks_new();
 	dl_iterate_phdr(map_program, f);
 	f->process = tasks_process(f->tasks, PID);
 	return 0;
