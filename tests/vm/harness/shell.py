@@ -130,6 +130,7 @@ def run(options: argparse.Namespace) -> int:
             copy_in(guest, path)
         # At Debian's level of 3, the user could run dsctl but not perf.
         guest.run(f"""set -e; mkdir -p {HOME} /run/dsd; chown -R {USER}:{USER} {HOME}
+            mount -t tracefs none /sys/kernel/tracing
             echo -1 >/proc/sys/kernel/perf_event_paranoid
             {"insmod /modules/dsd.ko" if options.kmod else ""}""")
         start_daemon(guest)
