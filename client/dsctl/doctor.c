@@ -36,9 +36,10 @@ static void check_daemon(struct json_object *checks, struct json_object *info, c
 			 int fd)
 {
 	struct json_object *theirs = json_get(info, "checks", json_type_array);
+	const char *cpu = json_get_string(json_get(info, "cpu", json_type_object), "name");
 
-	check_add(checks, "daemon", "Daemon", true, NULL, "dsd %s answers at %s",
-		  json_get_string(info, "version") ?: "", socket);
+	check_add(checks, "daemon", "Daemon", true, NULL, "dsd %s answers at %s, on %s",
+		  json_get_string(info, "version") ?: "", socket, cpu ?: "an unknown CPU");
 	checks_add_client(checks, info, fd);
 	for (size_t i = 0; i < json_length(theirs); i++)
 		json_append(checks, json_object_get(json_object_array_get_idx(theirs, i)));
