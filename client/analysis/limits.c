@@ -264,8 +264,9 @@ static void tell_loss(const struct telling *telling, bool broke_off)
 		limit_add(list, "loss", "Samples may have been lost, and their number is unknown.");
 	if (balance->filtered)
 		limit_add(list, "filtered",
-			  "%" PRIu64 " of %" PRIu64 " samples were left out by a filter or a gap, "
-			  "or were of the library that --heap preloads.",
+			  "%" PRIu64 " of %" PRIu64
+			  " samples were left out on purpose: by a filter, "
+			  "in a gap, as a process ended, or as dsd's own.",
 			  balance->filtered, balance->produced);
 }
 

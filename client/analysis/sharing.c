@@ -11,6 +11,9 @@
 
 /* A line with no sign of contention is forgotten once this many new lines have followed it. */
 #define QUIET_LINES 65536
+/* If 1% of loads are HitM, which earns a verdict, this many have none in under 1 run of 100. */
+#define CLEARING_LOADS 500
+#define SAMPLE_MORE "Run longer, or sample more often, as with -c 503."
 
 /* Both tables are keyed by a hash, and what collides takes the next free key. */
 struct sharing {
@@ -337,6 +340,51 @@ static bool sharing_sees_hitm(const struct sharing *sharing, const struct answer
 	       (sharing->sampled.loads.samples && cpu_tells_only_hitm(answer->cpu));
 }
 
+/* The busiest writer of @line, if it wrote more than once while another thread used the line. */
+static const struct touch *writer_beside_another(const struct cache_line *line)
+{
+	const struct touch *writer = line->touches;
+
+	for (const struct touch *touch = writer; touch; touch = touch->next)
+		if (touch->traffic.writes.samples > writer->traffic.writes.samples)
+			writer = touch;
+	for (const struct touch *touch = line->touches; touch; touch = touch->next)
+		if (writer->traffic.writes.samples > 1 &&
+		    threads_differ(touch->thread, writer->thread) &&
+		    touch->first_time <= writer->last_time &&
+		    writer->first_time <= touch->last_time)
+			return writer;
+	return NULL;
+}
+
+/* A lack of HitM clears a program only with enough loads, and stores never show HitM. */
+static void summarize_without_hitm(const struct sharing *sharing, struct buf *out)
+{
+	const uint64_t loads = sharing->sampled.loads.samples;
+	const struct touch *suspect = NULL;
+
+	table_for_each(slot, &sharing->lines) {
+		const struct touch *writer = writer_beside_another(slot->value);
+
+		if (writer &&
+		    (!suspect || writer->traffic.writes.samples > suspect->traffic.writes.samples))
+			suspect = writer;
+	}
+	buf_printf(out,
+		   "No %s: none of %" PRIu64
+		   " loads hit a line that another core had modified (HitM)",
+		   suspect || loads < CLEARING_LOADS ? "verdict" : "contention", loads);
+	if (suspect)
+		buf_printf(out,
+			   ", but one thread wrote %s while another used its line, 0x%" PRIx64
+			   ". That is contention if they ran on different cores. %s",
+			   suspect->datum.object->name->str, suspect->line->addr,
+			   loads < CLEARING_LOADS ? SAMPLE_MORE : "Stores do not show HitM.");
+	else
+		buf_puts(out,
+			 loads < CLEARING_LOADS ? ", but so few can miss it. " SAMPLE_MORE : ".");
+}
+
 static void summarize_none(const struct sharing *sharing, const struct findings *findings,
 			   struct answer *answer)
 {
@@ -362,17 +410,13 @@ static void summarize_none(const struct sharing *sharing, const struct findings 
 		buf_printf(out,
 			   "No verdict: %" PRIu64 " of %" PRIu64
 			   " loads hit a line that another core "
-			   "had modified (HitM), but %s.",
+			   "had modified (HitM), but %s",
 			   sharing->hitm.samples, loads,
-			   findings->in_turn ? "no two threads used such a line at the same time"
-			   : findings->stray ? "too few in any one line"
-					     : "they have no address");
+			   findings->in_turn ? "no two threads used such a line at the same time."
+			   : findings->stray ? "too few in any one line. " SAMPLE_MORE
+					     : "they have no address.");
 	else if (sharing_sees_hitm(sharing, answer))
-		buf_printf(out,
-			   "No contention: none of %" PRIu64
-			   " loads hit a line that another core had "
-			   "modified (HitM).",
-			   loads);
+		summarize_without_hitm(sharing, out);
 	else
 		buf_puts(out,
 			 "These samples cannot show sharing: they do not say whether another "
@@ -429,8 +473,9 @@ static void sharing_add_limits(const struct sharing *sharing, const struct findi
 			  sharing->forgotten);
 	if (sharing->unplaced_hitm)
 		limit_add(answer->limits, "partial",
-			  "%" PRIu64 " HitM samples have no address, and are left out.",
-			  sharing->unplaced_hitm);
+			  "%" PRIu64 " of %" PRIu64 " HitM samples are left out for lack of an "
+			  "address; only root sees the kernel's.",
+			  sharing->unplaced_hitm, sharing->hitm.samples);
 }
 
 static void sharing_answer(void *state, struct answer *answer)

@@ -95,7 +95,8 @@ static void test_stray_hitm_earn_no_verdict(void **state)
 	assert_string_equal(verdicts(f), "");
 	assert_string_equal(at(f, "/summary"),
 			    "No verdict: 3 of 3 loads hit a line that another core "
-			    "had modified (HitM), but too few in any one line.");
+			    "had modified (HitM), but too few in any one line. Run longer, or "
+			    "sample more often, as with -c 503.");
 	update(f, 5, 102, 8);
 	assert_string_equal(verdicts(f), FALSE_PAIR);
 
@@ -214,7 +215,7 @@ static void put_ibs(struct fixture *f, int model)
 		 "{'type':'header','format':1,'source':'perf','clock':'monotonic',"
 		 "'cpu':{'vendor':'AuthenticAMD','family':25,'model':%d}}",
 		 model);
-	PUT(f, 100, 101, DATA, IBS_L3);
+	PUT(f, 500, 101, DATA, IBS_L3);
 	ask(f, REPORT_SHARING);
 }
 
@@ -229,6 +230,34 @@ static void test_zen4_can_show_that_there_is_none(void **state)
 {
 	put_ibs(*state, 0x11);
 	assert_says(at(*state, "/summary"), "No contention");
+}
+
+static void test_a_few_loads_clear_nothing(void **state)
+{
+	struct fixture *f = *state;
+
+	PUT(f, 499, 101, DATA, LOAD_L1);
+	assert_string_equal(verdicts(f), "");
+	assert_says(at(f, "/summary"), "No verdict: none of 499 loads");
+	PUT(f, 1, 101, DATA, LOAD_L1);
+	assert_string_equal(verdicts(f), "");
+	assert_says(at(f, "/summary"), "No contention: none of 500 loads");
+}
+
+static void test_threads_that_only_store_to_one_line_are_not_cleared(void **state)
+{
+	struct fixture *f = *state;
+
+	PUT(f, 5000, 101, DATA + 4096, LOAD_L1);
+	PUT(f, 10, 101, DATA, STORE);
+	PUT(f, 10, 102, DATA + 8, STORE);
+	assert_string_equal(verdicts(f), "");
+	assert_says(at(f, "/summary"), "No contention");
+
+	PUT(f, 10, 101, DATA, STORE);
+	assert_string_equal(verdicts(f), "");
+	assert_says(at(f, "/summary"), "No verdict");
+	assert_says(at(f, "/summary"), "while another used its line, 0x10000000.");
 }
 
 int main(void)
@@ -246,6 +275,8 @@ int main(void)
 		TEST(test_two_locks_share_a_line_falsely),
 		TEST(test_lines_rank_by_their_estimate),
 		TEST(test_an_exiting_thread_is_no_second_thread),
+		TEST(test_a_few_loads_clear_nothing),
+		TEST(test_threads_that_only_store_to_one_line_are_not_cleared),
 		TEST(test_zen3_cannot_show_sharing),
 		TEST(test_zen4_can_show_that_there_is_none),
 	};
