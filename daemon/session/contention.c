@@ -124,8 +124,7 @@ bool contention_has_rival(const struct session *session, struct error *why)
 		return true;
 	}
 
-	/* Beside the module, another profiler cannot even open its events. */
-	profiler = session->needs.direct ? NULL : find_profiler(session);
+	profiler = find_profiler(session);
 	if (profiler)
 		error_format(why, REASON_BUSY, "it gives way to another profiler, pid %u",
 			     profiler->tid);

@@ -20,6 +20,7 @@ struct plan_needs plan_needs(const struct plan *plan)
 						  : threshold;
 		needs.counters += startswith(event->pmu, "cpu") && event->output != OUTPUT_NONE &&
 				  !plan_event_is_bts(event) && cpuset_has(&event->cpus, cpu);
+		needs.core |= startswith(event->pmu, "cpu") || plan_event_is_bts(event);
 		needs.pinned |= event->attr.pinned;
 		needs.whole_pmu |= event->hardware && event->attr.exclusive;
 		needs.ibs_op |= streq(event->pmu, "ibs_op");
@@ -38,7 +39,7 @@ const char *plan_needs_conflict(const struct plan_needs *a, const struct plan_ne
 		return "a CPU has one IBS unit";
 	if ((a->whole_pmu && b->counters) || (b->whole_pmu && a->counters))
 		return "an exclusive group takes all counters";
-	if (a->counters && b->counters && a->direct != b->direct)
+	if (a->core && b->core && a->direct != b->direct)
 		return "the module and perf cannot share the counters";
 	if (a->counters && b->counters && a->counters + b->counters > MEMORY_COUNTERS)
 		return "a core has only four counters that take every event";

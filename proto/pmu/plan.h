@@ -89,6 +89,7 @@ bool plan_equal(const struct plan *a, const struct plan *b);
 struct plan_needs {
 	uint32_t threshold; /* of load latency, or 0 */
 	unsigned int counters; /* of one core, without companions */
+	bool core; /* counters or BTS */
 	bool whole_pmu, pinned, ibs_op, ibs_fetch;
 	bool batches, batching_optional;
 	bool direct; /* the caller sets this if the module, and not perf, programs the counters */

@@ -34,6 +34,16 @@ endforeach
 executable('accesses', 'accesses.c', dependencies: dependency('threads'), c_args: '-fno-pie',
   link_args: '-no-pie', override_options: ['b_sanitize=none', 'b_pie=false'])
 
+# These name their own CPUs and kernels. Each part is one core's work, and boots each CPU once.
+pmu_tests = files('test_pmu.py', 'test_pmu_batches.py', 'test_pmu_bts.py',
+  'test_pmu_neighbours.py', 'test_pmu_reports.py')
+first_part = 'icelake or zen4'
+foreach part, cpus : {'pmu-1': first_part, 'pmu-2': 'not (' + first_part + ')'}
+  test(part, python,
+    args: [pytest_args, '--junitxml', junit_dir / 'vm-' + part + '.xml', '-k', cpus, pmu_tests],
+    suite: 'vm', env: test_env, timeout: 1800)
+endforeach
+
 foreach name, kernels : vm_tests
   foreach kernel : kernels
     id = name + '-' + kernel

@@ -279,6 +279,15 @@ static void some_plans_cannot_run_side_by_side(void **state)
 	assert_true(conflict("mem-loads", "cycles:e"));
 	assert_true(conflict("mem-loads", "r81d0,r82d0,r01d1,r08d1"));
 	assert_false(conflict("page-faults", "cycles:e"));
+	{
+		CLEANUP(plan_freep)
+		struct plan *loads = must_plan("mem-loads"), *bts = must_plan("bts");
+		struct plan_needs module = plan_needs(loads), trace = plan_needs(bts);
+
+		assert_null(plan_needs_conflict(&module, &trace));
+		module.direct = true;
+		assert_non_null(plan_needs_conflict(&module, &trace));
+	}
 	use_machine("zen4", NULL);
 	assert_true(conflict("ibs_op", "cycles:p"));
 	assert_false(conflict("ibs_op", "ibs_fetch//,cycles"));
