@@ -89,6 +89,9 @@ static void read_dwarf(struct binary *binary, const struct wanted *wanted)
 {
 	struct elf_file *file = has_dwarf(&binary->file) ? &binary->file : &binary->debug;
 
+	if (binary->store->only_unwinds &&
+	    !elf_file_section(file, ".debug_frame", &(GElf_Shdr){ 0 }))
+		return;
 	if (has_dwarf(file))
 		binary->dwarf = open_dwarf(binary, file);
 	if (binary->dwarf && attach_shared_dwarf(binary, wanted))

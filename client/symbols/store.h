@@ -11,6 +11,7 @@ struct store {
 	char *symfs; /* "" for none */
 	bool live;
 	bool wants_types; /* so a file's code and the locations of its variables are read */
+	bool only_unwinds; /* so DWARF is read only for the sake of .debug_frame */
 	struct held_files *held; /* or NULL */
 	uint64_t recorded_at; /* when the recording was last written, by the wall clock; or 0 */
 

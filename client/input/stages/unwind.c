@@ -34,7 +34,7 @@ static int unwind_open(struct input_stage *stage, struct error *err)
 	/* A stack cannot be completed from some of a sample's fields. */
 	pipeline->passes_through =
 		stage->next_for_samples->take_lines && !options->file && !(fields & FIELDS_UNWOUND);
-	unwind->unwinder = unwinder_new(pipeline->symbols);
+	unwind->unwinder = unwinder_new(pipeline->symbols, !options->symbols);
 	return 1;
 }
 

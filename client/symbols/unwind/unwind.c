@@ -93,12 +93,13 @@ static const struct frame_rule *find_rule(struct rule_source *source, uint64_t a
 	return cached->rule;
 }
 
-struct unwinder *unwinder_new(struct symbols *symbols)
+struct unwinder *unwinder_new(struct symbols *symbols, bool alone)
 {
 	struct unwinder *unwinder = calloc(1, sizeof(*unwinder));
 
 	unwinder->rules.find = find_rule;
 	unwinder->symbols = symbols;
+	symbols->store.only_unwinds = alone;
 	return unwinder;
 }
 

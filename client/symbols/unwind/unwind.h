@@ -6,8 +6,8 @@
 
 struct unwinder;
 
-/* Borrows @symbols, which must see the stream's records. */
-struct unwinder *unwinder_new(struct symbols *symbols);
+/* Borrows @symbols, which must see the stream's records. With @alone, it will name nothing. */
+struct unwinder *unwinder_new(struct symbols *symbols, bool alone);
 struct unwinder *unwinder_free(struct unwinder *unwinder);
 
 /*
