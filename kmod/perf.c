@@ -76,7 +76,6 @@ static int perf_open(struct perf_event **ret, struct perf_event_attr *attr, unsi
 
 	attr->type = PERF_TYPE_HARDWARE;
 	attr->size = sizeof(*attr);
-	attr->config = PERF_COUNT_HW_CPU_CYCLES; /* on fixed counter 1, which the driver leaves */
 	attr->exclude_user = attr->exclude_kernel = true;
 	event = perf_event_create_kernel_counter(attr, cpu, NULL, NULL, NULL);
 	if (IS_ERR(event))
@@ -86,16 +85,15 @@ static int perf_open(struct perf_event **ret, struct perf_event_attr *attr, unsi
 }
 
 /*
- * intel_bts is a PMU of its own, which perf refuses while an event asks for last branches. That
- * event never runs. It asks for no samples of them either, or perf would take the hotplug lock.
+ * intel_bts is a PMU of its own. perf refuses it while an event of the core PMU asks for every
+ * branch, which is its older way to BTS. That event never runs.
  */
 static bool perf_block_bts(unsigned int cpu)
 {
 	struct perf_event_attr attr = {
+		.config = PERF_COUNT_HW_BRANCH_INSTRUCTIONS,
+		.sample_period = 1,
 		.disabled = true,
-		.sample_period =
-			DSD_PERIOD_MAX, /* perf takes no notice of an event that only counts */
-		.branch_sample_type = PERF_SAMPLE_BRANCH_ANY | PERF_SAMPLE_BRANCH_USER,
 	};
 
 	return perf_bts_blocker || perf_open(&perf_bts_blocker, &attr, cpu) != -EBUSY;
@@ -104,7 +102,12 @@ static bool perf_block_bts(unsigned int cpu)
 bool dsd_counters_occupy(unsigned int cpu)
 {
 	struct perf_event **blocker = &per_cpu_ptr(dsd_cpus, cpu)->perf_blocker;
-	struct perf_event_attr attr = { .pinned = true, .exclusive = true };
+	struct perf_event_attr attr = {
+		.config =
+			PERF_COUNT_HW_CPU_CYCLES, /* on fixed counter 1, which the driver leaves */
+		.pinned = true,
+		.exclusive = true,
+	};
 	int err;
 
 	lockdep_assert_held(&dsd_lock);

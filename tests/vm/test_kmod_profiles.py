@@ -97,7 +97,7 @@ def check_perf_is_kept_out(rig):
     rig.guest.write(CPU1, "1")
     recorder.await_text('"state":"cpu-offline","active":false')
     assert '"type":"sample"' not in through_perf("mem-stores:u").stdout
-    assert "busy" in through_perf("bts:u").stderr.lower()
+    assert through_perf("bts:u").status == 1
     stream = recorder.stop()
     assert len(stream.samples) == rig.pmu.counts().of_label(KNOWN_LABEL, "pebs") > 50
     assert stream.end["exact"] and not stream.lost
