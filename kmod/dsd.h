@@ -217,6 +217,8 @@ void dsd_counters_release(void);
 /* The same for one CPU, where a reservation is not enough. It lasts until the last release. */
 bool dsd_counters_occupy(unsigned int cpu);
 void dsd_counters_vacate(unsigned int cpu);
+/* Whether perf has them back. On a CPU that has links, without the lock; safe in an NMI. */
+bool dsd_counters_are_lost(const struct dsd_cpu *cpu);
 
 /* guest.c */
 bool dsd_task_runs_guest(const struct task_struct *task);

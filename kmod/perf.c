@@ -123,6 +123,12 @@ bool dsd_counters_occupy(unsigned int cpu)
 	return false;
 }
 
+/* An older pinned event that is enabled later goes first. */
+bool dsd_counters_are_lost(const struct dsd_cpu *cpu)
+{
+	return cpu->perf_blocker && READ_ONCE(cpu->perf_blocker->state) == PERF_EVENT_STATE_ERROR;
+}
+
 void dsd_counters_vacate(unsigned int cpu)
 {
 	perf_close(&per_cpu_ptr(dsd_cpus, cpu)->perf_blocker);

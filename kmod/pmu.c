@@ -170,7 +170,7 @@ static void pmu_collect(struct dsd_cpu *cpu)
 
 	if (result.corrupt) {
 		pmu_halt(cpu, &result, DSD_REFUSAL_CORRUPT);
-	} else if (!dsd_hw_is_ours(cpu)) {
+	} else if (!dsd_hw_is_ours(cpu) || dsd_counters_are_lost(cpu)) {
 		pmu_halt(cpu, &result, DSD_REFUSAL_FOREIGN_USER);
 	} else if (dsd_guests_are_unseen()) {
 		pmu_halt(cpu, &result, DSD_REFUSAL_VMX);
