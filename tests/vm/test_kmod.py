@@ -323,7 +323,7 @@ def test_what_the_module_cannot_serve_whole_is_refused(rig):
 
 def test_sessions_that_are_in_the_way_are_named(rig):
     rig.begin("skylake")
-    rig.call("start", name="s", pids=[rig.loads[0].pid], event=f"{LATENCY},r81d0,r82d0,bts:u")
+    rig.call("start", name="s", pids=[rig.loads[0].pid], event=f"{LATENCY},r81d0:u,r82d0:u,bts:u")
     for words, event in [("another load-latency threshold", "cpu/mem-loads,ldlat=9/"),
                          ("other privilege levels", "bts"), ("every counter", "r11d0,r12d0")]:
         reason, message = refusal(rig, all_cpus=True, event=event)
