@@ -12,8 +12,11 @@ vm_programs = [
 both_kernels = ['6.1', '6.12']
 vm_tests = {
   'service': ['6.12'],
-  'kmod': both_kernels,
-  'module': both_kernels,
+  'kmod': ['6.12'],
+  'kmod_profiles': ['6.12'],
+  'module': ['6.1'],
+  'module_nmi': ['rt'],
+  'module_device': ['newest'],
   'live': both_kernels,
   'remaps': ['6.1'],
   'live_wide': ['6.12'],

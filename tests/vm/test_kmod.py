@@ -173,18 +173,19 @@ def test_rule_2_a_process_joins_and_leaves_a_wide_session(rig):
 
 
 def test_rule_2_a_thousand_reprograms(rig):
-    """Each changes the event, and with it the meaning of the records, and the period."""
+    """Each changes the event, and with it the meaning of the records, and the period.
+
+    The samples are of dsd's own work.
+    """
     rig.begin("icelake", late_record=1)
     specs = [{"event": LOADS, "period": 10003}, {"event": LATENCY, "period": 10037},
              {"event": "mem-stores:u", "period": 10061}]
-    recorder = rig.record(f"-C 1 -e {LOADS} -c 10003 --buffer 4K --max-delay 1s")
+    recorder = rig.record(f"-C 0 -e {LOADS} -c 10003 --buffer 4K --max-delay 1s")
     rig.guest.run(f"taskset -ap 1 {rig.daemon.pid}; taskset -ap 1 {recorder.job.pid}")
-    rig.loads[1].resume()
     for first in range(1, 1001, 50):
         results = rig.calls([("set", {"name": recorder.session, **specs[n % 3]})
                              for n in range(first, first + 50)])
         assert [result["gen"] for result in results] == [*range(first + 1, first + 51)]
-    rig.pause()
     stream = recorder.stop()
     rig.guest.run(f"taskset -ap 3 {rig.daemon.pid}")
 
