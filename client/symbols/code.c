@@ -14,8 +14,8 @@ static const struct code *placeholder(struct symbols *symbols, const struct text
 	struct code *code = table_get(&symbols->placeholders, (uintptr_t)dso);
 	struct function *function;
 
-	if (code || !dso)
-		return code ?: &symbols->unknown_code;
+	if (code)
+		return code;
 
 	code = store_put(&symbols->store, &symbols->placeholders, (uintptr_t)dso, sizeof(*code));
 	function = store_alloc(&symbols->store, sizeof(*function));
