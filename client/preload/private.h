@@ -26,6 +26,8 @@ bool hooks_is_allocator(void *function);
 void operators_start(void);
 
 void writer_start(bool own_malloc);
+/* Where the log is mapped, or NULL. */
+const void *writer_log(void);
 /* Both take NULL. The first returns @object. */
 void *writer_allocated(void *object, size_t size, struct caller_frame frame);
 void writer_freeing(const void *object);

@@ -103,6 +103,11 @@ void writer_start(bool own_malloc)
 	write_event(HEAP_START, own_malloc ? HEAP_OWN_MALLOC : 0, 0);
 }
 
+const void *writer_log(void)
+{
+	return shared;
+}
+
 static void before_fork(void)
 {
 	if (!*pid)

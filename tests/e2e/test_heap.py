@@ -1,9 +1,11 @@
 # SPDX-License-Identifier: MIT
 """--heap, held to programs whose page faults tell which line allocated the object (touch.h)."""
 import collections
+import errno
 import json
 import os
 import re
+import resource
 import shutil
 import signal
 import subprocess
@@ -199,6 +201,15 @@ def test_the_program_does_what_it_would_do_without(daemon, build, flags):
     assert (run.returncode, run.stdout) == (7, alone.stdout)
     records = [json.loads(line) for line in (daemon.folder / "out").read_text().splitlines()]
     assert [true == given for true, given in touches(records)] == [True] * 2
+
+
+def test_the_log_does_not_count_against_locked_memory(daemon, build):
+    if 0 <= resource.getrlimit(resource.RLIMIT_MEMLOCK)[1] < 8 << 20:
+        pytest.skip("the limit of locked memory is below Linux's default of 8 MiB")
+    for heap in "--heap=no", "--heap":
+        run = daemon.dsctl("record", *FAULTS, heap, "-o", daemon.folder / "out", "--",
+                           build("locked.c"), user=rig.NOBODY)
+        assert run.stdout.decode().splitlines() == [f"-1 {errno.ENOMEM} 0 0", "0 0 1 1"]
 
 
 def test_a_program_with_address_sanitizer_runs(daemon, build):

@@ -1,0 +1,65 @@
+// SPDX-License-Identifier: MIT
+/*
+ * The kernel refuses mlockall() if all mappings together exceed RLIMIT_MEMLOCK, as the log alone
+ * usually does. If the program's own would have fitted, they are locked one by one.
+ */
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+
+#include "preload/private.h"
+
+static bool fits_without_log(void)
+{
+	FILE *file = fopen("/proc/self/statm", "re");
+	struct rlimit limit = { 0 };
+	uint64_t bytes = 0;
+	char line[128];
+
+	if (file && fgets(line, sizeof(line), file))
+		bytes = strtoull(line, NULL, 10) * (uint64_t)getpagesize();
+	if (file)
+		fclose(file);
+	getrlimit(RLIMIT_MEMLOCK, &limit);
+	return bytes - sizeof(struct heap_log) <= limit.rlim_cur;
+}
+
+/* Like mlockall(), this ignores mappings whose pages cannot be faulted in. */
+static bool lock_all_but(const void *log, int flags)
+{
+	FILE *file = fopen("/proc/self/maps", "re");
+	char *line = NULL, *dash;
+	size_t size = 0;
+
+	if (!file)
+		return false;
+	while (getline(&line, &size, file) > 0) {
+		const uintptr_t start = strtoull(line, &dash, 16);
+
+		if (start != (uintptr_t)log)
+			syscall(SYS_mlock2, start, strtoull(dash + 1, NULL, 16) - start,
+				flags & MCL_ONFAULT ? MLOCK_ONFAULT : 0);
+	}
+	free(line);
+	fclose(file);
+	return true;
+}
+
+EXPORT int mlockall(int flags)
+{
+	const void *log = writer_log();
+	const int saved = errno;
+
+	if (!syscall(SYS_mlockall, flags))
+		return 0;
+	if (errno != ENOMEM || !log)
+		return -1;
+	if (!fits_without_log() || !lock_all_but(log, flags)) {
+		errno = ENOMEM;
+		return -1;
+	}
+	if (flags & MCL_FUTURE)
+		syscall(SYS_mlockall, flags & ~MCL_CURRENT);
+	errno = saved;
+	return 0;
+}
