@@ -239,11 +239,13 @@ static int find_symbol(struct binary *binary, const struct breakpoint_request *r
 		}
 	}
 	if (rival)
-		return error_set(err, -EINVAL, REASON_INVALID,
-				 "%s has more than one '%s', such as %s at 0x%" PRIx64
-				 " and %s at 0x%" PRIx64 "; qualify the name or give the address",
-				 binary->path->str, request->name, best->name,
-				 best->span.start + bias, rival->name, rival->span.start + bias);
+		return error_set(
+			err, -EINVAL, REASON_INVALID,
+			"%s has more than one '%s', such as %s at 0x%" PRIx64
+			" and %s at 0x%" PRIx64 "; qualify the name or give the address",
+			binary->path->str, request->name,
+			store_demangled(binary->store, best->name)->str, best->span.start + bias,
+			store_demangled(binary->store, rival->name)->str, rival->span.start + bias);
 	if (best && best->indirect)
 		return error_set(
 			err, -EINVAL, REASON_INVALID,

@@ -207,7 +207,7 @@ def test_a_breakpoint_by_a_cxx_name(daemon, scratch):
                          "--symbols", "--", path)
     assert column(samples, "object") == ["net::queue.depth"]
     refused = daemon.dsctl("record", "-e", "mem:twin:w", "--", path, check=False)
-    assert b"more than one 'twin'" in refused.stderr
+    assert b"more than one 'twin'" in refused.stderr and refused.stderr.count(b"::twin at") == 2
 
 
 @pytest.mark.parametrize("event, complaint", [
