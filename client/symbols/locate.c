@@ -234,6 +234,8 @@ static bool has_inode(void *context, struct elf_file *file)
 	uint64_t limit = search->wanted->mapped_at ?: search->store->recorded_at;
 	const struct file_id *id = &search->id;
 
+	if (id->mtime && id->mtime != timespec_ns(file->stat.st_mtim))
+		return false;
 	/* Only ctime cannot be set back, but deleting a file changes it too. */
 	if (limit &&
 	    timespec_ns(file->stat.st_nlink ? file->stat.st_ctim : file->stat.st_mtim) > limit)

@@ -121,6 +121,7 @@ static uint64_t file_key(const struct text *path, const struct file_id *id)
 	} else {
 		words[2] = id->inode;
 		words[3] = (uint64_t)id->major << 32 | id->minor;
+		words[4] = id->mtime;
 	}
 	return hash_bytes(words, sizeof(words));
 }
@@ -260,6 +261,8 @@ bool symbols_identify(struct symbols *symbols, struct map_record *map)
 
 	map->id.build_id_len = file.id.build_id_len;
 	memcpy(map->id.build_id, file.id.build_id, BUILD_ID_MAX);
+	if (!map->id.build_id_len && map->id.inode)
+		map->id.mtime = timespec_ns(file.stat.st_mtim);
 	elf_file_close(&file);
 	return map->id.build_id_len;
 }

@@ -338,6 +338,8 @@ static char *put_file_id(char *to, const struct file_id *id)
 		to = put_uint(PUT(to, ":"), id->minor);
 		to = PUT(put_uint(PUT(to, "\",\"inode\":\""), id->inode), "\"");
 	}
+	if (id->mtime)
+		to = PUT(put_uint(PUT(to, ",\"mtime\":\""), id->mtime), "\"");
 	return to;
 }
 

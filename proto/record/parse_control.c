@@ -166,16 +166,16 @@ static void take_device(struct scan *scan, struct file_id *id)
 	id->minor = (uint32_t)minor;
 }
 
-static uint64_t take_inode(struct scan *scan)
+static uint64_t take_large_number(struct scan *scan)
 {
 	char *start = scan->at;
-	uint64_t inode = 0;
+	uint64_t number = 0;
 
 	if (scan_peek(scan) != '"')
 		return scan_uint(scan);
-	if (parse_uint(scan_string(scan).s, "", &inode, NULL) < 0)
+	if (parse_uint(scan_string(scan).s, "", &number, NULL) < 0)
 		refuse(scan, start, "a number in a string");
-	return inode;
+	return number;
 }
 
 bool parse_map(struct parser *parser, struct map_record *map)
@@ -191,10 +191,13 @@ bool parse_map(struct parser *parser, struct map_record *map)
 		BUILD_ID,
 		DEVICE,
 		FROM,
+		MTIME,
 		INODE
 	};
-	static const char *const names[] = { "time", "pid",	 "start",  "end",  "offset", "prot",
-					     "path", "build_id", "device", "from", "inode" };
+	static const char *const names[] = {
+		"time", "pid",	    "start",  "end",  "offset", "prot",
+		"path", "build_id", "device", "from", "mtime",	"inode"
+	};
 	struct members members = MEMBERS(parser, names);
 	struct scan *scan = &parser->scan;
 
@@ -220,8 +223,10 @@ bool parse_map(struct parser *parser, struct map_record *map)
 			take_device(scan, &map->id);
 		else if (member == FROM)
 			map->from = scan_hex(scan);
+		else if (member == MTIME)
+			map->id.mtime = take_large_number(scan);
 		else
-			map->id.inode = take_inode(scan);
+			map->id.inode = take_large_number(scan);
 	}
 	members_require(&members, BIT(START) | BIT(END) | BIT(OFFSET) | BIT(PATH));
 	return true;

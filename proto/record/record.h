@@ -135,6 +135,7 @@ struct task_record {
 
 struct file_id {
 	uint64_t inode; /* 0 if unknown, and then so is the device */
+	uint64_t mtime; /* of a program without a build id, whose inode a rebuild may reuse; or 0 */
 	uint32_t major, minor;
 	uint8_t build_id_len;
 	uint8_t build_id[BUILD_ID_MAX];

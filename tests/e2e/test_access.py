@@ -69,7 +69,7 @@ RECORD_FIELDS = {
               "notices history",
     "config": "type gen time gap_ns events source cpus notices cause",
     "task": "type change time pid tid ppid ptid comm",
-    "map": "type time pid start end offset from prot path build_id device inode",
+    "map": "type time pid start end offset from prot path build_id device inode mtime",
     "lost": "type gen time cpu stage count possible",
     "state": "type time state active reason duration_ns cpu pid tid",
     "end": "type reason message produced delivered filtered lost exact",

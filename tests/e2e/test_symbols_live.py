@@ -79,6 +79,20 @@ def test_a_recording_has_build_ids_and_refuses_a_rebuilt_binary(daemon, program,
     assert b"its build id is" in after.stderr
 
 
+def test_a_recording_notices_a_rebuild_without_a_build_id_also_through_a_pipe(daemon, scratch):
+    def functions(recording):
+        decoded = daemon.dsctl("decode", "--symbols", input=recording).stdout
+        return {each.get("sym") for each in rig.of_type(rig.parse(decoded), "sample")}
+
+    path, other = scratch / "subject", scratch / "other"
+    Program(path, "-Wl,--build-id=none")
+    Program(other, "-Wl,--build-id=none", "-DHOT=other")
+    recording = daemon.dsctl("record", *FAULTS, "--", path, "hot").stdout
+    assert "hot" in functions(recording)
+    path.write_bytes(other.read_bytes())
+    assert not {"hot", "other"} & functions(recording)
+
+
 def test_a_deleted_binary_is_named_while_it_runs(daemon, program, scratch):
     path = shutil.copy(program.path, scratch)
     subject = Waiting(daemon, path, "wait", "hot", "wait",

@@ -128,6 +128,7 @@ static void random_map(struct map_record *map)
 	map->offset = random_number();
 	map->path = random_text()->str;
 	map->id.inode = random_number();
+	map->id.mtime = random_number();
 	map->id.major = map->id.inode ? (uint32_t)random_number() : 0;
 	map->id.minor = map->id.inode ? (uint32_t)random_number() : 0;
 	map->id.build_id_len = (uint8_t)random_below(BUILD_ID_MAX + 1);

@@ -209,10 +209,12 @@ static void other_records_are_as_documented(void **state)
 	expect((struct record){ RECORD_TASK, .task = { TASK_FORK, 5, 7, 8, 1, 2, "a\n\xe2" } },
 	       "{'type':'task','change':'fork','time':5,'pid':7,'tid':8,'ppid':1,'ptid':2,'comm':'"
 	       "a\\u000a\xef\xbf\xbd'}");
-	expect((struct record){ RECORD_MAP,
-				.map = { 0, 7, 21, 16, 32, 0, "/a", { 9, 8, 1, 2, { 1, 0xab } } } },
-	       "{'type':'map','pid':7,'start':'0x10','end':'0x20','offset':'0x0','prot':'r-xp','"
-	       "path':'/a','build_id':'01ab','device':'8:1','inode':'9'}");
+	expect(
+		(struct record){
+			RECORD_MAP,
+			.map = { 0, 7, 21, 16, 32, 0, "/a", { 9, 5, 8, 1, 2, { 1, 0xab } } } },
+		"{'type':'map','pid':7,'start':'0x10','end':'0x20','offset':'0x0','prot':'r-xp','"
+		"path':'/a','build_id':'01ab','device':'8:1','inode':'9','mtime':'5'}");
 	expect((struct record){ RECORD_MAP, .map = { 0, KERNEL_PID, 0, 1, 2, 3, "k" } },
 	       "{'type':'map','start':'0x1','end':'0x2','offset':'0x3','path':'k'}");
 	expect((struct record){ RECORD_LOST, .lost = { 1, 0, -1, STAGE_HARDWARE, 0 } },
