@@ -59,7 +59,9 @@ static int map_program(struct dl_phdr_info *info, size_t size, void *fixture)
 			.end = info->dlpi_addr + at->p_vaddr + at->p_memsz,
 			.offset = at->p_offset,
 			.path = path,
-			.id = { file.st_ino, major(file.st_dev), minor(file.st_dev) },
+			.id = { .inode = file.st_ino,
+				.major = major(file.st_dev),
+				.minor = minor(file.st_dev) },
 		};
 
 		if (at->p_type == PT_LOAD)
