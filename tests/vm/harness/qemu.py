@@ -46,6 +46,14 @@ def excerpt(console: str) -> str:
     return console[-12000:]
 
 
+def tsc_khz() -> int:
+    """The rate of the host's TSC, which the guest sees too. BogoMIPS is twice that in MHz.
+
+    On a busy host the guest's own measurement can be wrong tenfold, and all its timeouts with it.
+    """
+    return round(float(Path("/proc/cpuinfo").read_text().split("bogomips")[1].split()[1]) * 500)
+
+
 class Qemu:
     """Always in software emulation, so that every host shows the guest the same CPU.
 
@@ -72,7 +80,7 @@ class Qemu:
             self._port, theirs = socket.socketpair()
             with theirs:
                 self._process = subprocess.Popen(
-                    [*argv, "-append", f"{KERNEL_ARGS} {args}",
+                    [*argv, "-append", f"{KERNEL_ARGS} tsc_early_khz={tsc_khz()} {args}",
                      "-initrd", f"/proc/self/fd/{archive.fileno()}",
                      "-chardev", f"socket,id=agent,fd={theirs.fileno()}",
                      "-device", "virtio-serial-pci,max_ports=2",
