@@ -177,7 +177,7 @@ static u32 link_plan_event(struct dsd_link *link, const struct dsd_cpu_info *inf
 	even = config->flags & DSD_EVENT_EVEN;
 	if (even && config->config == EVENT_INSTRUCTIONS && BIT(info->core) & BASELINE)
 		config->config = EVENT_FIXED0;
-	/* On these cores the architectural codes count, but make no records. */
+	/* For these cores Intel does not list the architectural codes as PEBS events. */
 	if ((config->config & ~1ULL) == EVENT_BRANCHES && BIT(info->core) & SNB_TO_SKL)
 		config->config |= UMASK_ALL_BRANCHES_PEBS;
 
