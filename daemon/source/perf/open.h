@@ -55,7 +55,5 @@ void perf_detach(struct sampler *sampler);
 bool perf_close_one(struct sampler *sampler);
 void perf_free(struct sampler *sampler);
 
-/* An event that counts nothing and writes records in the layout of the planner's. */
-struct perf_event_attr perf_dummy_attr(bool perf_clock);
 /* The ring of @cpu that events share, or that event @key has to itself; or NULL. */
 struct perf_ring *perf_find_ring(const struct perf_sampler *perf, unsigned int cpu, int key);

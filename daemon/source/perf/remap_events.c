@@ -8,7 +8,8 @@
 
 #include "arch/arch.h"
 #include "base/file.h"
-#include "source/perf/open.h"
+#include "pmu/probe.h"
+#include "source/perf/ring.h"
 
 #define TRACEFS "/sys/kernel/tracing"
 /* Only root may read tracefs, so dsd.service copies the ids here before it drops that right. */

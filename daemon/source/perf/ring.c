@@ -412,3 +412,18 @@ void ring_unmap(struct ring *ring)
 	if (ring->page)
 		munmap(STEAL(ring->page), (uint64_t)getpagesize() + ring->size);
 }
+
+struct perf_event_attr perf_dummy_attr(bool perf_clock)
+{
+	return (struct perf_event_attr){
+		.type = PERF_TYPE_SOFTWARE,
+		.size = sizeof(struct perf_event_attr),
+		.config = PERF_COUNT_SW_DUMMY,
+		.sample_type = PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_TID | PERF_SAMPLE_TIME,
+		.sample_id_all = 1,
+		.exclude_kernel = 1,
+		.exclude_hv = 1,
+		.use_clockid = !perf_clock,
+		.clockid = perf_clock ? 0 : CLOCK_MONOTONIC,
+	};
+}

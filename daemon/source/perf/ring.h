@@ -75,3 +75,6 @@ void ring_tell_throttled(struct ring *ring, bool last);
 void ring_tell_possible_loss(struct ring *ring, enum stage stage);
 /* Finds the first record of an exit among those that have not been read. */
 bool ring_next_exit(const struct ring *ring, uint32_t *ret_pid, uint32_t *ret_tid);
+
+/* An event that counts nothing and writes records in the layout of the planner's. */
+struct perf_event_attr perf_dummy_attr(bool perf_clock);
