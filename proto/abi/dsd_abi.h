@@ -266,9 +266,9 @@ struct dsd_ring_header {
 	__u32 reason; /* enum dsd_refusal_code, when HALTED */
 	__u32 cpu;
 	__u32 ring_bytes;
+	__u64 reserved[4];
 	__u64 throttled_ns; /* see struct dsd_frame_unsampled */
 	__u64 guest_ns;
-	__u64 reserved[4];
 	__u64 tail; /* bytes ever consumed; written by user space */
 };
 

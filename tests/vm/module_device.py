@@ -33,7 +33,7 @@ Header = namedtuple("Header", """head written lost_ring lost_hardware possible f
     interrupts state reason cpu ring_bytes throttled_ns guest_ns tail""")
 Cpu = namedtuple("Cpu", """cpu pebs_refusal bts_refusal blockers capabilities counters family model
     stepping core core_type perfmon_version format counter_width fixed_width sessions""")
-HEADER = struct.Struct("<8Q4I2Q32xQ")
+HEADER = struct.Struct("<8Q4I32x3Q")
 CPU = struct.Struct("<I2H3QH8BH20x")
 CONFIG = struct.Struct("<2IQ6I2Q16x")
 EVENT = struct.Struct("<QI2HB6xB")
@@ -41,8 +41,8 @@ TAIL_OFFSET = HEADER.size - 8
 
 
 def offset_of(field):
-    """Of a total in a ring's header. Four words of 32 bits lie before the last two."""
-    return 8 * (Header._fields.index(field) - 2 * field.endswith(("throttled_ns", "guest_ns")))
+    """Of a total in a ring's header. Reserved words lie before the last two."""
+    return 8 * (Header._fields.index(field) + 2 * (field in ("throttled_ns", "guest_ns")))
 
 
 def request(direction, number, size):

@@ -250,10 +250,11 @@ def test_purge(guest):
 
 
 def perf_record(guest):
-    """Stock perf's PEBS samples of a short loop, or else its complaint."""
+    """The PEBS records that stock perf has the PMU make of a short loop, or its complaint."""
+    guest.pmu.reset()
     done = guest.run("perf record -B -N -e cpu/event=0xd0,umask=0x82/upp -c 1009 -d -o /tmp/data "
                      "kmod_workload 50000", check=False, timeout=300)
-    return done.stderr if done.status else int(re.search(r"(\d+) samples", done.stderr)[1])
+    return done.stderr if done.status else guest.pmu.counts().of_label(1, "pebs")
 
 
 def watchdog_counts(guest):
