@@ -124,7 +124,8 @@ def test_rusts_containers(daemon, scratch):
     assert set(first) == {f"ways::fill (ways.rs:{n})" for n in lines_with("// the", "ways.rs")}
 
 
-def test_a_stock_program_has_its_heap_named(daemon):
+def test_a_stock_program_has_its_heap_named(daemon, monkeypatch):
+    monkeypatch.delenv("MALLOC_PERTURB_", raising=False)  # free would touch what has no owner
     script = "import json; x = [json.dumps(list(range(i))) for i in range(200, 1500)]"
     samples = rig.of_type(record(daemon, "/usr/bin/python3", "-c", script), "sample")
     on_heap = [each for each in samples if each.get("object", "").startswith("[heap]")]

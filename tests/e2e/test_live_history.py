@@ -42,7 +42,7 @@ def test_the_history_is_the_stream_as_often_as_it_is_asked_for(daemon):
     faulter("each 500")
     daemon.dsctl("pause", "s")
 
-    copies = [rig.parse(daemon.dsctl("watch", "s", "--last", "10m").stdout) for _ in range(2)]
+    copies = [last(daemon, "10m") for _ in range(2)]
     filtered = last(daemon, "10m", where="gen == 2 and " + live.OURS, fields="addr")
     stream = live.stop(daemon, watcher)
     for records in copies:

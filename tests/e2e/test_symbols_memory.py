@@ -56,7 +56,8 @@ def unmapping(start, end):
 
 
 @pytest.mark.parametrize("bits", ["-m64", "-m32"])
-def test_a_buffer_that_realloc_grows_is_anonymous_memory(daemon, scratch, bits):
+def test_a_buffer_that_realloc_grows_is_anonymous_memory(daemon, scratch, bits, monkeypatch):
+    monkeypatch.delenv("MALLOC_PERTURB_", raising=False)  # malloc would touch the pages first
     built = Program(scratch / "memory", bits, source="memory.c")
     samples = touched(record(daemon, built, "grow").stdout)
     assert len(samples) == GROWN
