@@ -152,6 +152,22 @@ def test_lost_samples_are_no_improvement(tools, scratch):
                                        status=1))
 
 
+@pytest.mark.parametrize("kept, lost, status", [
+    (2000, 2000, 1), (1000, 2000, 1), (0, 2000, 1), (2000, None, 1), (1999, 1, 0), (2000, 0, 0)])
+def test_a_gate_fails_if_lost_samples_could_hide_a_rise(tools, scratch, kept, lost, status):
+    """A loss of None is one that nobody could count."""
+    whole = made_up(scratch / "whole", *spent(hot=2000))
+    *lines, end = subject.recording(spent(hot=kept)).splitlines(keepends=True)
+    end = json.loads(end) | {"produced": kept + (lost or 0), "exact": lost is not None,
+                             "lost": {"hardware": 0, "kernel": lost or 0, "client": 0}}
+    (scratch / "lossy").write_bytes(b"".join(lines) + json.dumps(end).encode() + b"\n")
+    answer = diff(tools, "code", whole, scratch / "lossy", "--fail-above", "10", status=status)
+    assert ("could hide a rise" in answer["summary"]) == answer["failed"] == bool(status)
+    assert answer["totals"][0]["verdict"] == ("unknown" if status else "noise")
+    if kept >= 1999:
+        assert not diff(tools, "code", scratch / "lossy", whole, "--fail-above", "10")["failed"]
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_names_stay_text(tools, scratch, kind):
     recording = reports.hostile_recording().replace(b'"time"', b'"period":1,"time"')

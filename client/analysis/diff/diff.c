@@ -5,7 +5,7 @@
  * part of it, and the rows share the rest by their samples, which favours the hot ones.
  *
  * Samples that a run lacks, or has without their names, could belong to any row. A change that they
- * could explain is `unknown`.
+ * could explain is `unknown`, and a gate fails if those that AFTER lacks could hide a rise.
  */
 #include "analysis/diff/diff.h"
 
@@ -42,6 +42,8 @@ struct diff {
 	struct diff_rows rows;
 	/* All as parts of a run's total. */
 	double lacking[SIDE_COUNT], misnamed, only_sites[SIDE_COUNT];
+	bool uncounted; /* AFTER may have lost any number of samples */
+	bool hidden; /* the gate fails for what AFTER lacks */
 	double samples; /* of both runs, in the events that are compared */
 	struct change *changes; /* by event: its total, then its rows, largest first */
 	size_t n_changes, n_events;
@@ -109,15 +111,20 @@ static double event_largest(const struct diff_event *event, enum measure measure
 		    event->total.sides[AFTER].totals[measure]);
 }
 
+/* The part of FALSE_ALARMS for one measure of @row. */
+static double row_level(const struct diff *diff, const struct diff_row *row)
+{
+	return FALSE_ALARMS * (row->name ? 1 - TOTALS_PART : TOTALS_PART) * row_samples(row) /
+	       diff->samples / (event_has(row->event, MEASURE_WAIT) ? 2 : 1);
+}
+
 static enum trend row_judge(const struct diff *diff, const struct diff_row *row,
 			    enum measure measure)
 {
 	const double before = row->sides[BEFORE].totals[measure];
 	const double after = row->sides[AFTER].totals[measure];
 	const enum side low = before < after ? BEFORE : AFTER;
-	const double level = FALSE_ALARMS * (row->name ? 1 - TOTALS_PART : TOTALS_PART) *
-			     row_samples(row) / diff->samples /
-			     (event_has(row->event, MEASURE_WAIT) ? 2 : 1);
+	const double level = row_level(diff, row);
 	const double renamed = diff->misnamed + diff->only_sites[BEFORE] + diff->only_sites[AFTER];
 	struct estimate lower, higher;
 
@@ -155,6 +162,49 @@ static struct change row_change(const struct diff *diff, const struct diff_row *
 		change.size = largest > 0 ? fabs(after - before) / largest : 0;
 	}
 	return change;
+}
+
+/* Whether @row, or for a total a new row, would fail the gate if it had all that AFTER lacks. */
+static bool row_may_have_risen(const struct diff *diff, const struct diff_row *row)
+{
+	const double lacking = diff->lacking[AFTER], level = row_level(diff, row);
+	const double seen = row->event->total.sides[AFTER].totals[MEASURE_EVENTS];
+	struct estimate before, after;
+	double missing, least;
+
+	if (diff->uncounted || lacking >= 1)
+		return true;
+	if (!(lacking > 0) || !(row_samples(row) > 0))
+		return false;
+	missing = seen * lacking / (1 - lacking);
+	least = GATE_SHARE * fmax(event_largest(row->event, MEASURE_EVENTS), seen + missing);
+	before = row_estimate(row, BEFORE, MEASURE_EVENTS);
+	after = row_estimate(row, AFTER, MEASURE_EVENTS);
+	if (!row->name && missing >= least &&
+	    noise_chance((struct estimate){ 0, before.step },
+			 (struct estimate){ missing, after.step }) < level * lacking)
+		return true;
+	after.total += missing;
+	return after.total > before.total * (1 + diff->query->fail_above) && after.total >= least &&
+	       noise_chance(before, after) < level;
+}
+
+/* Fails the totals of the events in which a rise may be hidden, unless something fails already. */
+static void diff_gate_lacking(struct diff *diff)
+{
+	struct change *const end = diff->changes + diff->n_changes, *total = diff->changes;
+
+	for (const struct change *change = diff->changes; change < end; change++)
+		if (change->fails)
+			return;
+	for (struct change *change = diff->changes; change < end; change++) {
+		total = change->row->name ? total : change;
+		if (!row_may_have_risen(diff, change->row))
+			continue;
+		diff->hidden = total->fails = true;
+		if (total->trends[total->shown] == TREND_NOISE)
+			total->trends[total->shown] = TREND_UNKNOWN;
+	}
 }
 
 static int change_rank(const struct change *change)
@@ -196,6 +246,8 @@ static void diff_judge(struct diff *diff)
 		if (event_is_compared(((struct diff_row *)slot->value)->event))
 			diff->changes[diff->n_changes++] = row_change(diff, slot->value);
 	qsort(diff->changes, diff->n_changes, sizeof(*diff->changes), change_compare);
+	if (diff->query->gate)
+		diff_gate_lacking(diff);
 }
 
 /* What was lost or went unsampled, as a part of all that the run should have. */
@@ -344,6 +396,8 @@ static void diff_summarize(const struct diff *diff, struct json_object *json)
 	}
 	if (unknown)
 		buf_puts(&out, " Changes marked unknown may come from missing samples or names.");
+	if (diff->hidden)
+		buf_puts(&out, " What AFTER lost or left unsampled could hide a rise.");
 	if (failed)
 		buf_printf(&out, " This fails --fail-above %g%%.", 100 * diff->query->fail_above);
 	json_set_text(json, "summary", &out);
@@ -453,6 +507,7 @@ int diff_to_json(struct json_object **ret, enum report_kind kind,
 		diff.misnamed += (double)answer_misnamed(answers[side], NULL, answers[!side]) /
 				 (double)MAX(samples, 1);
 	}
+	diff.uncounted = json_get_bool(answers[AFTER], "inexact");
 	diff_judge(&diff);
 	if (!diff.n_events)
 		return error_set(
