@@ -16,6 +16,7 @@ struct report {
 	uint64_t kinds; /* BIT(kind) of those that are gathered */
 	void *states[REPORT_KIND_COUNT]; /* NULL for the others */
 	uint64_t samples, inexact;
+	uint64_t withheld; /* samples of kernel code that came without any address */
 	uint64_t first_time, last_time;
 };
 
@@ -50,6 +51,7 @@ void report_clear(struct report *report)
 		event->estimate = 0;
 	}
 	limits_clear(&report->limits);
+	report->withheld = 0;
 	report->samples = report->inexact = report->first_time = report->last_time = 0;
 }
 
@@ -82,6 +84,9 @@ static void report_take_sample(struct report *report, struct hit *hit)
 	limits_count(&report->limits, hit);
 	report->samples++;
 	report->inexact += hit_may_skid(hit);
+	report->withheld +=
+		(sample->has & (HAS(MODE) | HAS(IP) | HAS(ADDR) | HAS(OBJECT))) == HAS(MODE) &&
+		sample->mode == MODE_KERNEL;
 	if (sample->has & HAS(TIME)) {
 		if (!report->last_time || sample->time < report->first_time)
 			report->first_time = sample->time;
@@ -119,6 +124,7 @@ static void report_describe(const struct report *report, struct answer *answer)
 		json_set_uint(json, "duration_ns", report->last_time - report->first_time);
 	if (answer->query->for_diff) {
 		json_set_uint(json, "lost", balance_lost(&report->limits.balance));
+		json_set_bool(json, "inexact", report->limits.balance.inexact);
 		json_set_uint(json, "unsampled_ns", limits_unsampled_ns(&report->limits));
 	}
 	events = json_set(json, "events", json_object_new_array());
@@ -195,6 +201,12 @@ struct json_object *report_to_json(struct report *report, enum report_kind kind,
 
 	report_describe(report, &answer);
 	analyses[kind]->answer(report->states[kind], &answer);
+	if (report->withheld && report->withheld < report->samples && !answer.from_perf &&
+	    (kind == REPORT_DATA || kind == REPORT_PAGES || kind == REPORT_TYPES))
+		limit_add(limits, "partial",
+			  "Kernel code was sampled too, and only root is given kernel addresses: "
+			  "that accounts for %" PRIu64 " of the samples without one.",
+			  report->withheld);
 	json_set_uint(json, "omitted", answer.omitted);
 	json_set_string(json, "summary",
 			report->samples ? buf_string(&answer.summary) : "There are no samples.");

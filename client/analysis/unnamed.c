@@ -106,8 +106,12 @@ static size_t causes_explain(const struct unnamed *unnamed, const struct unnamed
 			if (streq(problems[i].path->str, cause.file->str) &&
 			    !streq(problems[i].kind, "unchecked"))
 				cause.problem = &problems[i];
+		/* The daemon names kernel code in samples, but not at the ends of branches. */
 		if (is_kernel(cause.file) && !unnamed->names_kernel)
-			cause.why = "in code that is named only for root and the group dsd";
+			cause.why =
+				streq(unnamed->noun ?: "", "branches")
+					? "in code whose branches are named only for root"
+					: "in code that is named only for root and the group dsd";
 		if (cause.problem || cause.why)
 			causes[n++] = cause;
 	}

@@ -95,7 +95,8 @@ static int report_read(struct report_run *run, const struct args *args, enum rep
 	    isatty(STDERR_FILENO))
 		diag("sampling; Ctrl-C ends it and prints the report");
 	/* The report's limits would repeat the warnings on the same screen. */
-	if (options.file && isatty(STDOUT_FILENO))
+	run->told_notices = !options.file || !isatty(STDOUT_FILENO);
+	if (!run->told_notices)
 		diag_divert(say_nothing, NULL);
 	r = input_run(run->input, err);
 	diag_divert(NULL, NULL);

@@ -151,6 +151,17 @@ static void print_text(enum report_kind kind, struct json_object *answer, bool d
 	sheet_print(&sheet);
 }
 
+/* The report names its event anyway, so why it was chosen need not be said twice. */
+static void drop_default_event(struct json_object *answer)
+{
+	struct json_object *limits = json_get(answer, "limits", json_type_array);
+
+	for (size_t i = json_length(limits); i--;)
+		if (startswith(json_get_string(json_object_array_get_idx(limits, i), "text"),
+			       "no event was given"))
+			json_object_array_del_idx(limits, i, 1);
+}
+
 void report_run_print(struct report_run *run, enum report_kind kind, bool json, bool details)
 {
 	CLEANUP(json_object_putp) struct json_object *answer = NULL;
@@ -163,6 +174,8 @@ void report_run_print(struct report_run *run, enum report_kind kind, bool json, 
 	if (!json && query.rows)
 		query.details = DETAILS_SHOWN;
 	answer = report_to_json(run->report, kind, &query);
+	if (!json && run->told_notices)
+		drop_default_event(answer);
 	if (json)
 		print_answer(run, kind, answer, query.stream);
 	else

@@ -33,6 +33,7 @@ struct report_run {
 	struct screen *screen; /* while `top` shows one */
 	struct report_query query;
 	bool limited; /* the user chose query.rows */
+	bool told_notices; /* they are on stderr already */
 };
 
 void report_run_done(struct report_run *run);

@@ -287,6 +287,25 @@ def test_withheld_and_generated_code_say_why_they_have_no_name(tools):
     assert "root" not in told(subject.sample(0xffffffff81000000, mode="kernel", sym="schedule"))
 
 
+def test_withheld_addresses_say_that_they_are_for_root(tools):
+    branch = {"type": "branch", "gen": 1, "pid": subject.PID, "tid": subject.PID, "to": "0x1000"}
+    told = limits(report(tools, "branches", input=subject.recording([branch])))["unnamed"]
+    assert "only for root ([kernel])" in told and "group" not in told
+
+    withheld = subject.sample(mode="kernel")
+    del withheld["ip"]
+    recording = subject.recording([withheld, subject.sample(), subject.sample(addr=0x1000)])
+    for kind in "data", "pages":
+        told = limits(report(tools, kind, input=recording))["partial"]
+        assert "2 of 3 samples have no data address" in told
+        assert "only root is given kernel addresses: that accounts for 1 " in told
+
+
+def test_the_default_event_is_told_once(daemon):
+    run = daemon.dsctl("report", "data", "--", "true")
+    assert (run.stdout + run.stderr).count(b"no event was given") == 1
+
+
 def test_every_report_ends_with_its_limits(tools):
     def state(name, active, **more):
         return {"type": "state", "state": name, "active": active, **more}
