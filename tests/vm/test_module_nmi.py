@@ -83,6 +83,17 @@ def test_kernel_cycles_at_the_shortest_period_leave_the_guest_responsive(cpu, si
     assert machine.pmu.counts()["pebs"] == session.total("written") + session.total("lost_ring")
 
 
+@pytest.mark.parametrize("size", [64 << 10, 4 << 20])
+def test_a_system_wide_trace_of_the_kernel_leaves_the_guest_responsive(cpu, size):
+    machine = cpu("icelake", busy=False, log=0)
+    session = machine.open().configure(flags=BTS_USER | BTS_KERNEL, bts_bytes=size).start()
+    for _ in range(3):
+        assert machine.guest.run("echo alive").stdout == "alive\n"
+    session.stop()
+    assert session.total("possible") == 0 < session.total("written")
+    assert machine.pmu.counts()["bts"] == session.total("written") + session.total("lost_ring")
+
+
 def test_a_cpu_whose_records_take_half_its_time_is_throttled(cpu):
     """The emulator needs far longer for a record than a CPU does."""
     machine = cpu("icelake")
