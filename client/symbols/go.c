@@ -8,6 +8,9 @@
 #define MAGIC_1_18 0xfffffff0
 #define MAGIC_1_20 0xfffffff1
 #define INLINED_MAX 64
+/* In the word FUNC_FLAGS. */
+#define FLAG_OUTERMOST BIT(8)
+#define FLAG_WRITES_SP BIT(9)
 
 /* Words of the header, after its first 8 bytes. */
 enum {
@@ -319,6 +322,15 @@ bool go_frame_size(const struct go_table *go, uint64_t address, uint32_t *ret)
 	*ret = value_at(go, u32_at(function_at(go, i), FUNC_FRAME_SIZES),
 			address - function_start(go, i));
 	return *ret < BIT(30);
+}
+
+bool go_switches_stacks(const struct go_table *go, uint64_t address)
+{
+	uint64_t i;
+
+	return find_function(go, address, &i) &&
+	       (u32_at(function_at(go, i), FUNC_FLAGS + go->since_1_20) &
+		(FLAG_OUTERMOST | FLAG_WRITES_SP)) == FLAG_WRITES_SP;
 }
 
 void go_describe(const struct go_table *go, struct code *code)

@@ -15,3 +15,5 @@ void go_add_functions(const struct go_table *go, struct symbol_list *list);
 void go_describe(const struct go_table *go, struct code *code);
 /* How far sp is below the return address at that instruction. */
 bool go_frame_size(const struct go_table *go, uint64_t address, uint32_t *ret);
+/* Whether the function at @address sets sp, so that its caller may be on another stack. */
+bool go_switches_stacks(const struct go_table *go, uint64_t address);

@@ -39,7 +39,7 @@ static void read_rule(struct binary *binary, uint64_t address, struct frame_rule
 	if (!arch_runs_elf(header.e_machine, rule->word)) {
 		rule->kind = FRAME_NO_FILE;
 	} else if (binary->go && go_frame_size(binary->go, address, &size) && rule->word == 8) {
-		rule->kind = FRAME_GO;
+		rule->kind = go_switches_stacks(binary->go, address) ? FRAME_UNUSABLE : FRAME_GO;
 		rule->cfa = (struct frame_place){ (int32_t)size + rule->word, 0, BASE_SP };
 		rule->keeps_frame = size;
 	} else if (!frame_rule_read(rule, binary->cfi, address) &&
