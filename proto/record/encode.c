@@ -139,7 +139,11 @@ static char *put_regs(char *to, struct sample_regs regs)
 
 		if (!reg_names[reg] || (reg >= REG_XMM0 && !(mask & BIT(reg + 1))))
 			continue;
-		to = put_key(to, reg_names[reg]);
+		/* The names are too short to pay for a call of stpcpy(). */
+		*to++ = '"';
+		for (const char *name = reg_names[reg]; *name; name++)
+			*to++ = *name;
+		to = PUT(to, "\":");
 		to = reg >= REG_XMM0 ? put_xmm(to, value[0], value[1]) : put_hex(to, *value);
 		*to++ = ',';
 	}

@@ -38,6 +38,51 @@ static int order_push(struct order *order, struct merge_item item)
 	return 0;
 }
 
+/* The bytes that follow a sample's stack dump, or -1 if there is no dump or they vary. */
+static ssize_t bytes_after_dump(const struct perf_event_attr *attr)
+{
+	const uint64_t type = attr->sample_type;
+	const uint64_t words = PERF_SAMPLE_DATA_SRC | PERF_SAMPLE_TRANSACTION |
+			       PERF_SAMPLE_PHYS_ADDR | PERF_SAMPLE_CGROUP |
+			       PERF_SAMPLE_DATA_PAGE_SIZE | PERF_SAMPLE_CODE_PAGE_SIZE;
+
+	if (!(type & PERF_SAMPLE_STACK_USER) || (type & (PERF_SAMPLE_REGS_INTR | PERF_SAMPLE_AUX)))
+		return -1;
+	return (ssize_t)sizeof(uint64_t) *
+	       (1 + __builtin_popcountll(type & words) + !!(type & PERF_SAMPLE_WEIGHT_TYPE));
+}
+
+/*
+ * Copies records, except the end of each stack dump that the kernel did not fill and that nothing
+ * reads. A dump has its size before it, and the number of filled bytes after it.
+ */
+static void copy_records(const struct events *events, char *to, const char *from, size_t len)
+{
+	const struct perf_event_attr *attr = &events->all[0]->layout.attr;
+	const size_t dump = attr->sample_stack_user;
+	const ssize_t after = bytes_after_dump(attr);
+	size_t done = 0;
+
+	for (size_t at = 0; after >= 0 && at < len;) {
+		const char *record = from + at;
+		const struct perf_event_header header = header_at(record);
+		size_t end, filled;
+
+		at += header.size;
+		if (header.type != PERF_RECORD_SAMPLE ||
+		    header.size < sizeof(header) + sizeof(uint64_t) + dump + (size_t)after ||
+		    events_find(events, record, header) != events->all[0])
+			continue;
+		end = at - (size_t)after;
+		filled = word_at(from + end, 0);
+		if (filled >= dump || word_at(from + end - dump - sizeof(uint64_t), 0) != dump)
+			continue;
+		memcpy(to + done, from + done, end - dump + filled - done);
+		done = end;
+	}
+	memcpy(to + done, from + done, len - done);
+}
+
 int order_add(struct order *order, const void *data, size_t len, uint64_t first, uint64_t last,
 	      uint64_t offset, bool in_file)
 {
@@ -52,7 +97,7 @@ int order_add(struct order *order, const void *data, size_t len, uint64_t first,
 		return -ENOMEM;
 	}
 	if (keep)
-		memcpy(run->data, data, len);
+		copy_records(order->events, run->data, data, len);
 	order->latest = MAX(order->latest, last);
 	if (!order->events->timed)
 		order_end(order);
