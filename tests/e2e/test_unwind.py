@@ -18,7 +18,7 @@ from subject import SOURCES, Program, run
 
 FAULTS = "-e", "page-faults:u", "-c", "1"
 REGION = 0x20000000
-LEAF, SIGNAL, THREAD, PLUGIN, SHALLOW, DEEP, COMPILED, FRAMELESS, VDSO = range(9)
+LEAF, SIGNAL, THREAD, PLUGIN, SHALLOW, DEEP, COMPILED, FRAMELESS, VDSO, SAVES_BP = range(10)
 BUILDS = {
     "plain": ["-fomit-frame-pointer"],
     "debug-frame": ["-fomit-frame-pointer", "-fno-asynchronous-unwind-tables"],
@@ -76,7 +76,7 @@ def test_known_callers(daemon, built, kind):
     records = record(daemon, *FAULTS, "-g", "--symbols", "--", *built(kind), user=rig.NOBODY)
     stacks = by_page(records)
     names = {page: names for page, (names, _) in stacks.items()}
-    assert {page for page, (_, cut) in stacks.items() if cut} == {DEEP, FRAMELESS}
+    assert {page for page, (_, cut) in stacks.items() if cut} == {DEEP, FRAMELESS, SAVES_BP}
     assert names[LEAF][1:4] == ["parse", "handle", "main"] and names[LEAF][-1] == "_start"
     assert names[SIGNAL][:2] == ["touch", "on_signal"] and names[SIGNAL][3:5] == ["trap", "main"]
     assert names[THREAD][:2] == ["touch", "in_thread"] and len(names[THREAD]) == 4
@@ -84,7 +84,7 @@ def test_known_callers(daemon, built, kind):
     assert names[SHALLOW][:23] == ["touch", *["recurse"] * 21, "main"]
     assert set(names[DEEP][1:]) == {"recurse"} and len(names[DEEP]) > 100
     assert names[COMPILED][:5] == ["touch", "from_compiled", "?", "compile", "main"]
-    assert names[FRAMELESS] == ["?"]
+    assert names[FRAMELESS] == names[SAVES_BP] == ["?"]
     assert names[VDSO][-5:-3] == ["read_clock", "main"] and len(names[VDSO]) > 6
     assert_all_in_code(records)
     nameless = by_page(record(daemon, *FAULTS, "-g", "--", *built(kind)))
@@ -112,6 +112,13 @@ def test_go(daemon, scratch, how, link):
     own = [(sample, names) for sample, names in named(records) if "runtime.main" in names]
     assert own and all(names[-2] == "runtime.main" and names[-1].startswith("runtime.goexit") and
                        "stack_cut" not in sample for sample, names in own)
+    # The top of the system stack holds an old return address, which is no caller.
+    switched = [(sample, names) for sample, names in named(records)
+                if any(name.startswith("runtime.systemstack") for name in names[1:])]
+    assert switched
+    if how == "dwarf":
+        assert all(names[-1].startswith("runtime.systemstack") and sample["stack_cut"]
+                   for sample, names in switched)
     assert_all_in_code(records)
 
 
@@ -125,7 +132,7 @@ def test_frame_pointer_chains_are_cut_before_a_wrong_caller(daemon, scratch, bui
         run("perf", "record", "-N", *FAULTS, "-d", "-g", "-o", scratch / "p", *built(kind))
         records = rig.parse(daemon.dsctl("decode", "--symbols", scratch / "p").stdout)
     stacks = by_page(records)
-    for page in set(stacks) - {DEEP, FRAMELESS}:
+    for page in set(stacks) - {DEEP, FRAMELESS, SAVES_BP}:
         names, cut = stacks[page]
         assert cut and names == truth[page][0][:len(names)], page
     assert len(stacks[LEAF][0]) == 1

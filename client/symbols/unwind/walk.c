@@ -3,6 +3,8 @@
 
 /* No frame is at this address, so whatever is computed from it fails. */
 #define VALUE_UNKNOWN KERNEL_START
+#define PREFETCH_BYTES (2 * KIB)
+#define CACHE_LINE_BYTES 64
 
 enum step {
 	STEP_STUCK = WALK_STUCK,
@@ -95,21 +97,24 @@ static enum step step_by_frame_pointer(struct stack_walk *walk, uint8_t word, ui
 /*
  * If code without a rule has no frame, then bp is a caller's, and following it would skip that
  * caller. Its return address would then lie below bp: on top of the stack, or anywhere and in a
- * function that keeps a frame.
+ * function that keeps a frame. Code that saves bp without setting it, as a JVM's does, leaves the
+ * value of bp just below its return address.
  */
 static bool may_be_frameless(const struct stack_walk *walk, uint8_t word, bool interrupted)
 {
 	const uint64_t sp = walk->regs[BASE_SP];
-	uint64_t value;
+	uint64_t value, below = 0;
 
 	for (uint64_t at = sp;
 	     at < walk->regs[BASE_BP] && read_word(walk, at, word, &value) == STEP_TAKEN;
 	     at += word) {
 		const struct frame_rule *rule = walk->rules->find(walk->rules, value - 1);
+		const bool may_return =
+			(interrupted && at <= sp + word) || below == walk->regs[BASE_BP];
 
-		if (rule->keeps_frame ||
-		    (interrupted && at <= sp + word && rule->kind != FRAME_NO_CODE))
+		if (rule->keeps_frame || (may_return && rule->kind != FRAME_NO_CODE))
 			return true;
+		below = value;
 	}
 	return false;
 }
@@ -148,6 +153,9 @@ enum walk_end stack_walk(struct stack_walk *walk, uint64_t ip)
 	const size_t room = walk_room(walk->stack);
 	bool interrupted = true;
 
+	/* The copy has left the cache by now, and each step would wait for its own line. */
+	for (size_t at = 0; at < MIN(walk->stack.n, PREFETCH_BYTES); at += CACHE_LINE_BYTES)
+		__builtin_prefetch(walk->stack.at + at);
 	for (walk->n = 0; walk->n < room;) {
 		const struct frame_rule *rule = walk->rules->find(walk->rules, ip - !interrupted);
 		enum step step;

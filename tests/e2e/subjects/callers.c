@@ -82,11 +82,14 @@ KEPT static void compile(void)
 {
 	/* push %rbp; mov %rsp,%rbp; call *%rdi; pop %rbp; ret.  And without the frame. */
 	static const char framed[] = "\x55\x48\x89\xe5\xff\xd7\x5d\xc3", bare[] = "\x88\x07\xc3";
+	/* push %rbp; push $0; push $0; mov %al,(%rsi); pop %rax; pop %rax; pop %rbp; ret */
+	static const char saves_bp[] = "\x55\x6a\x00\x6a\x00\x88\x06\x58\x58\x5d\xc3";
 	char *code = mmap(NULL, 4096, PROT_READ | PROT_WRITE | PROT_EXEC,
 			  MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
 	((void (*)(void (*)(void)))memcpy(code, framed, sizeof(framed)))(from_compiled);
 	((void (*)(char *))memcpy(code + 64, bare, sizeof(bare)))(PAGE(7));
+	((void (*)(void *, char *))code)(memcpy(code + 128, saves_bp, sizeof(saves_bp)), PAGE(9));
 	NO_TAIL_CALL;
 }
 
