@@ -10,7 +10,11 @@
 #include <unistd.h>
 
 #define PAGE(n) ((char *)0x20000000 + 4096 * (n))
+#ifdef __clang__
+#define KEPT __attribute__((noinline))
+#else
 #define KEPT __attribute__((noipa))
+#endif
 #define NO_TAIL_CALL __asm__ volatile("" ::: "memory")
 
 #ifdef LIBRARY
@@ -103,8 +107,9 @@ int main(int argc, char **argv)
 {
 	pthread_t thread;
 
-	mmap(PAGE(0), 16 * 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED,
-	     -1, 0);
+	if (mmap(PAGE(0), 16 * 4096, PROT_READ | PROT_WRITE,
+		 MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == MAP_FAILED)
+		return 1;
 	handle();
 	pthread_create(&thread, NULL, in_thread, NULL);
 	pthread_join(thread, NULL);
