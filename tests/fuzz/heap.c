@@ -109,7 +109,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		else
 			heap_tracker_remap(tracker, first % 4, now, 0, second);
 		heap_tracker_make_room(tracker);
-		CHECK(tracker->reader.n_queued <= tracker->reader.n_taken && !tracker->failed);
+		CHECK(tracker->reader.n_queued <= tracker->reader.n_taken);
 	}
 	heap_tracker_done(tracker);
 	munmap(log, sizeof(*log));

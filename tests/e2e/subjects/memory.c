@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* Memory that moves, is shared, or is a stack; and code that is hard to find. The argument picks.
  */
-#define _GNU_SOURCE
+#define _GNU_SOURCE 1
 #include <fcntl.h>
 #include <pthread.h>
 #include <semaphore.h>

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* Objects that cross threads and forks, and programs that treat the log badly. */
-#define _GNU_SOURCE
+#define _GNU_SOURCE 1
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>

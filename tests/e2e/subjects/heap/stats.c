@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* Two threads count in one object on the heap, for long enough to be seen at the default period. */
-#define _GNU_SOURCE
+#define _GNU_SOURCE 1
 #include <pthread.h>
 #include <sched.h>
 #include <stdlib.h>
