@@ -203,7 +203,7 @@ class Rig(live_rig.Rig):
             ours = sum(len(self.ours(stream)) for stream in streams)
             doubt = sum(stream.lost + sum("tid" not in sample for sample in stream.samples)
                         for stream in streams)
-            assert 0 < ours <= records <= ours + doubt
+            assert 0 < ours <= records <= ours + doubt, (ours, records, doubt)
         return {sample["event"] for stream in streams for sample in self.ours(stream)}
 
     def check_samples(self, stream, root):
