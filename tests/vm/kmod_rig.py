@@ -201,7 +201,9 @@ class Rig(live_rig.Rig):
         if whole:
             records = sum(record.counters.bit_count() or 1 for record in log if thread_of(record))
             ours = sum(len(self.ours(stream)) for stream in streams)
-            doubt = sum(stream.lost + sum("tid" not in sample for sample in stream.samples)
+            # A record whose task is unknown has no tid for root, and is withheld from others.
+            doubt = sum(stream.lost + stream.end["filtered"]
+                        + sum("tid" not in sample for sample in stream.samples)
                         for stream in streams)
             assert 0 < ours <= records <= ours + doubt, (ours, records, doubt)
         return {sample["event"] for stream in streams for sample in self.ours(stream)}
