@@ -231,7 +231,8 @@ def test_multiplexing_is_reported_as_time(rig, per_task):
     assert alone == 0
     told = stream.states("multiplexed")
     assert total == sum(state["duration_ns"] for state in told)
-    assert 200e6 <= total <= told[-1]["time"] - stream.of_type("config")[0]["time"]
+    # A task's CPU time includes parts of its context switches that perf's time leaves out.
+    assert 170e6 <= total <= told[-1]["time"] - stream.of_type("config")[0]["time"]
 
 
 def test_groups_that_take_turns_are_both_sampled(rig):
