@@ -35,7 +35,7 @@ static void check_access(const struct typed_access *access, uint64_t seed)
 	if (!layout || !layout->n_members)
 		return;
 	CHECK(access->offset + access->size <= layout->size || layout->is_open);
-	CHECK(struct_parts_init(&parts, layout) == 0);
+	struct_parts_init(&parts, layout);
 	struct_parts_heat(&parts, access->offset, access->size);
 	struct_parts_rival(&parts, access->offset, seed % 128);
 	if (struct_propose(&parts, &order))

@@ -32,7 +32,7 @@ static struct object *stamped(struct object *object, int line, int touched)
 
 static void use(const struct object *object)
 {
-	touch(object, object->line);
+	touch(object, object->line); /* NOLINT(clang-analyzer-core.NullDereference) */
 }
 
 static void churn(long pairs)
@@ -158,6 +158,8 @@ static void scribble(size_t from, size_t to, size_t stride)
 	while (fgets(line, sizeof(line), maps))
 		if (strstr(line, "dsd-heap (deleted)"))
 			log = (char *)strtoul(line, NULL, 16);
+	if (!log)
+		abort();
 	pause_for_test();
 	free(object);
 	object = NEW();
@@ -210,7 +212,8 @@ int main(int argc, char **argv)
 	else if (!strcmp(argv[1], "flood"))
 		flood();
 	else if (!strcmp(argv[1], "scribble"))
-		scribble(atol(argv[2]), atol(argv[3]), atol(argv[4]));
+		scribble(strtoul(argv[2], NULL, 10), strtoul(argv[3], NULL, 10),
+			 strtoul(argv[4], NULL, 10));
 	else
 		observe(argv[2]);
 	return 0;
