@@ -386,6 +386,23 @@ def test_a_full_buffer_is_a_possible_loss(rig):
     assert {lost["stage"] for lost in stream.of_type("lost") if "possible" in lost} == {"hardware"}
 
 
+def test_a_killed_daemon_leaves_nothing_behind(rig):
+    rig.begin("alderlake")
+    recorder = rig.record(f"{rig.both} -e mem-loads:u -c 2003")
+    rig.produce(50)
+    rig.daemon.stop(signal.SIGKILL)
+    result = recorder.job.wait()
+    assert result.status == 1 and result.stderr
+    assert rig.guest.read_text("/sys/module/dsd/refcnt") == "0\n"
+
+    rig.start_daemon()
+    for source in "perf", "kmod":
+        recorder = rig.record(f"{rig.both} -e mem-loads:u -c 2003 --source {source}")
+        rig.produce(50)
+        assert len(rig.ours(recorder.stop())) >= 100
+
+
+# Last in its guest: after hotplug, Linux can misread its own PEBS records (docs/emulator.md).
 def test_cpus_come_and_go_under_load(rig):
     """The session on a process begins while the CPU is offline, and is never reopened."""
     target = rig.loads[1].pid
@@ -407,22 +424,6 @@ def test_cpus_come_and_go_under_load(rig):
     for stream in wide.stop(), follower.stop():
         rig.audit(stream, root=True, whole=False)
         assert not stream.lost and stream.end["exact"]
-
-
-def test_a_killed_daemon_leaves_nothing_behind(rig):
-    rig.begin("alderlake")
-    recorder = rig.record(f"{rig.both} -e mem-loads:u -c 2003")
-    rig.produce(50)
-    rig.daemon.stop(signal.SIGKILL)
-    result = recorder.job.wait()
-    assert result.status == 1 and result.stderr
-    assert rig.guest.read_text("/sys/module/dsd/refcnt") == "0\n"
-
-    rig.start_daemon()
-    for source in "perf", "kmod":
-        recorder = rig.record(f"{rig.both} -e mem-loads:u -c 2003 --source {source}")
-        rig.produce(50)
-        assert len(rig.ours(recorder.stop())) >= 100
 
 
 def test_kpti_is_refused(boot, options):

@@ -83,8 +83,9 @@ def check_selftest(rig):
 def check_perf_is_kept_out(rig):
     """From perfmon version 6, perf's events open, and get no counter until the module is done."""
     def through_perf(event):
-        return rig.guest.run(f"dsctl record --source perf -e {event} -- kmod_workload 20000",
-                             check=False)
+        """On CPU 0, since after hotplug Linux can misread its records (docs/emulator.md)."""
+        return rig.guest.run(f"taskset 1 dsctl record --source perf -e {event} -- "
+                             "kmod_workload 20000", check=False)
 
     rig.pmu.set(timed=1)
     rig.guest.write("/proc/sys/kernel/nmi_watchdog", "1")

@@ -252,8 +252,8 @@ def test_purge(guest):
 def perf_record(guest):
     """The PEBS records that stock perf has the PMU make of a short loop, or its complaint."""
     guest.pmu.reset()
-    done = guest.run("perf record -B -N -e cpu/event=0xd0,umask=0x82/upp -c 1009 -d -o /tmp/data "
-                     "kmod_workload 50000", check=False, timeout=300)
+    done = guest.run("taskset 1 perf record -B -N -e cpu/event=0xd0,umask=0x82/upp -c 1009 -d "
+                     "-o /tmp/data kmod_workload 50000", check=False, timeout=300)
     return done.stderr if done.status else guest.pmu.counts().of_label(1, "pebs")
 
 
@@ -279,6 +279,9 @@ def test_the_module_lives_with_perf_and_the_watchdog(boot, image, build):
     guest.allow_log(f"{UNSIGNED}|no longer affine|set affinity")
     assert watchdog_counts(guest) and (alone := perf_record(guest)) >= 99
 
+    # Linux's PEBS stays on CPU 0: after hotplug it can misread its records (docs/emulator.md).
+    guest.run("mkdir -p /run/systemd/system/dsd.service.d")
+    guest.write("/run/systemd/system/dsd.service.d/cpu.conf", "[Service]\nCPUAffinity=0\n")
     guest.run("dpkg -i /srv/dsd.deb", timeout=600)
     guest.write(CONFIG, "[daemon]\nmetrics = 127.0.0.1:10737\n"
                 "[session memory]\nevent = mem-loads:u\nall-cpus = yes\nperiod = 1009\n")
