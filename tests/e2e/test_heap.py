@@ -149,7 +149,7 @@ def test_addresses_that_threads_reuse_are_never_named_wrongly(daemon, build):
 def test_threads_that_have_ended_give_their_part_of_the_log_back(daemon, build):
     records = record(daemon, build("lives.c"), "short-threads")
     assert "full" not in notices(records)
-    assert [true == given for true, given in touches(records)] == [True]
+    assert [true == given for true, given in touches(records)] == [True] * 4
 
 
 def test_forks_and_execs(daemon, build):

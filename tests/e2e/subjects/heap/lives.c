@@ -197,6 +197,15 @@ static void observe(const char *plugin)
 	exit(7);
 }
 
+/* More than the log has parts for, and slowly enough for a reader on a busy machine. */
+static void short_threads(void)
+{
+	for (int batch = 0; batch < 4; batch++) {
+		sleep(1);
+		threads(2500, 1, allocate_once);
+	}
+}
+
 int main(int argc, char **argv)
 {
 	if (!strcmp(argv[1], "once"))
@@ -204,7 +213,7 @@ int main(int argc, char **argv)
 	else if (!strcmp(argv[1], "threads"))
 		threads(1, 4, swap_objects);
 	else if (!strcmp(argv[1], "short-threads"))
-		threads(10000, 1, allocate_once);
+		short_threads();
 	else if (!strcmp(argv[1], "forks"))
 		forks(argv[0]);
 	else if (!strcmp(argv[1], "busy"))
