@@ -9,6 +9,8 @@ import protocol
 from pmu_rig import PACKAGED, address_of, on, samples_at, states, until
 
 WORK = f"chase {1 << 20} 300000"  # from L3
+# dsd takes some milliseconds to notice perf, which on a busy host is a tenth of WORK.
+LONG_WORK = f"chase {1 << 20} 1500000"
 
 
 def in_loop(ips):
@@ -60,7 +62,7 @@ def test_perf_mem_record_keeps_its_samples(machine):
 
     def count():
         period = 4016 if machine.profile == "zen4" else 503
-        machine.perf_record("mem", f"-- -c {period} {target}", WORK)
+        machine.perf_record("mem", f"-- -c {period} {target}", LONG_WORK)
         return in_loop(machine.perf_ips())
 
     if told := alone_and_beside(machine, count):
