@@ -59,10 +59,12 @@ def test_a_users_session_keeps_its_samples(machine):
 @on("skylake", "icelake", "sapphirerapids", "zen4")
 def test_perf_mem_record_keeps_its_samples(machine):
     target = "-a" if machine.profile == "skylake" else ""
+    # There perf's loads and stores take turns, so their counts vary even when it runs alone.
+    only = "-t load" if machine.profile == "sapphirerapids" else ""
 
     def count():
         period = 4016 if machine.profile == "zen4" else 503
-        machine.perf_record("mem", f"-- -c {period} {target}", LONG_WORK)
+        machine.perf_record("mem", f"{only} -- -c {period} {target}", LONG_WORK)
         return in_loop(machine.perf_ips())
 
     if told := alone_and_beside(machine, count):
