@@ -16,6 +16,7 @@ from module_device import (ATOM, BRANCHES, BTS_KERNEL, BTS_USER, CONFIGURE, DEBU
                            LATENCY, LOADS, MEMORY, OFFLINE, PROBE, REGS, RUNNING, START, STOP,
                            STOPPED, SUSPENDED, TAIL_OFFSET, USER, Event, Header, Machine, Refusal,
                            Refused, registers, request)
+from protocol import wait_for
 
 pytest_plugins = ["module_device"]
 
@@ -306,6 +307,11 @@ def test_100_rounds_of_loading_leak_nothing(bench, guest, cpu):
     def kib(name):
         return int(re.search(rf"{name}: +(\d+)", guest.read_text("/proc/meminfo"))[1])
 
+    def available():
+        """Freed pages do not count while they are on a CPU's own list, which compacting empties."""
+        guest.write("/proc/sys/vm/compact_memory", "1")
+        return kib("MemAvailable")
+
     for profile in "haswell", "pantherlake":
         machine = cpu(profile, busy=False, driver=None, late_pmi=1, log=0)
         before = kib("Percpu"), kib("MemAvailable")
@@ -318,7 +324,8 @@ def test_100_rounds_of_loading_leak_nothing(bench, guest, cpu):
         session.close()
         machine.rmmod()
         assert {error for error, _ in machine.batch(machine.history * 49)} == {0}
-        assert kib("Percpu") - before[0] < 512 and before[1] - kib("MemAvailable") < 40 << 10
+        assert kib("Percpu") - before[0] < 512
+        wait_for(lambda: before[1] - available() < 40 << 10, "freed memory to return", pause=0.5)
     assert bench.leaks() == []
 
 

@@ -12,7 +12,7 @@
 
 #define ITEMS 1024
 #define SCANS 16
-#define ROUNDS 60000
+#define ROUNDS (3L * 60000)
 
 #ifndef ITEM
 #define ITEM double id, price, quantity, urgent;
@@ -27,7 +27,7 @@ struct stats {
 	STATS
 };
 
-static _Atomic int n_ready;
+static _Atomic int n_ready, n_done;
 volatile double sink;
 
 __attribute__((noinline)) double scan(const struct item *items, long n)
@@ -51,12 +51,20 @@ static void begin_on(int cpu)
 		sched_yield();
 }
 
+/* Each thread goes on until both have done their rounds, so that they run together. */
+static int goes_on(long round)
+{
+	if (round == ROUNDS)
+		n_done++;
+	return round < ROUNDS || round % 1024 || n_done < 2;
+}
+
 void *receive(void *argument)
 {
 	volatile struct stats *stats = argument;
 
 	begin_on(0);
-	for (long i = 0; i < ROUNDS; i++)
+	for (long i = 0; goes_on(i); i++)
 		stats->rx += i;
 	return NULL;
 }
@@ -66,7 +74,7 @@ void *transmit(void *argument)
 	volatile struct stats *stats = argument;
 
 	begin_on(1);
-	for (long i = 0; i < ROUNDS; i++)
+	for (long i = 0; goes_on(i); i++)
 		stats->tx += i;
 	return NULL;
 }
