@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <sys/resource.h>
 
+#include "core/blocking.h"
 #include "core/privilege.h"
 #include "metrics/metrics.h"
 #include "notify.h"
@@ -124,7 +125,7 @@ int daemon_start(struct daemon *daemon, const struct options *options, struct er
 	if (!options->state_dir && streq(daemon->options.socket, DEFAULT_SOCKET))
 		daemon->options.state_dir = DEFAULT_STATE_DIR;
 	raise_limit(RLIMIT_MEMLOCK);
-	r = loop_open(err) ?: daemon_load_config(options, &daemon->config, err);
+	r = loop_open(err) ?: blocking_open(err) ?: daemon_load_config(options, &daemon->config, err);
 	if (r < 0)
 		return r;
 
@@ -200,5 +201,6 @@ void daemon_done(struct daemon *daemon)
 		event_drop(daemon->deadline);
 		config_free(daemon->config);
 	}
+	blocking_close();
 	loop_close();
 }

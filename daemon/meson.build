@@ -4,6 +4,7 @@ daemon_sources = files(
   'access/peer.c',
   'access/policy.c',
   'access/ptrace_access.c',
+  'core/blocking.c',
   'core/config.c',
   'core/config_syntax.c',
   'core/log.c',
@@ -82,6 +83,7 @@ daemon_deps = [
   dependency('libevent_core'),
   dependency('libevent_extra'),
   dependency('libsystemd'),
+  dependency('threads'),
 ]
 
 # All of dsd but its main(), so that tests can link it too.

@@ -12,6 +12,7 @@ subdir('record')
 subdir('source')
 subdir('stream')
 subdir('symbols')
+subdir('threads')
 
 
 # Judged by exit status: cmocka 1.1.5 prints a skip as `not ok`, a failure to meson's TAP reader.

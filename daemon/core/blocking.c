@@ -1,0 +1,154 @@
+/* SPDX-License-Identifier: MIT */
+/* A call has a thread to itself. The threads share only the list of returned calls with the loop.
+ */
+#include "core/blocking.h"
+
+#include <poll.h>
+#include <pthread.h>
+#include <signal.h>
+#include <sys/eventfd.h>
+
+#include "base/table.h"
+#include "core/log.h"
+#include "core/loop.h"
+
+#define STACK_SIZE MIB
+#define CLOSE_WAIT_MS 200
+
+/* The calls of one key. It exists while any of them runs. */
+struct blocking_queue {
+	unsigned int running;
+	struct list waiting;
+};
+
+static struct table queues; /* by key */
+static struct event *watch;
+static int wakeup = -1; /* never closed, since a thread may outlive the loop */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct list returned = { &returned, &returned };
+
+static void *blocking_run(void *context)
+{
+	struct blocking *call = context;
+
+	call->run(call);
+	pthread_mutex_lock(&lock);
+	list_append(&returned, &call->in_queue);
+	pthread_mutex_unlock(&lock);
+	eventfd_write(wakeup, 1);
+	return NULL;
+}
+
+static void blocking_launch(struct blocking_queue *queue, struct blocking *call)
+{
+	static struct log_limit limit;
+	pthread_attr_t attr;
+	pthread_t thread;
+	sigset_t all;
+	int r;
+
+	list_remove(&call->in_queue);
+	queue->running++;
+	call->running = true;
+
+	sigfillset(&all);
+	pthread_attr_init(&attr);
+	pthread_attr_setdetachstate(&attr, PTHREAD_CREATE_DETACHED);
+	pthread_attr_setstacksize(&attr, STACK_SIZE);
+	pthread_attr_setsigmask_np(&attr, &all);
+	r = pthread_create(&thread, &attr, blocking_run, call);
+	pthread_attr_destroy(&attr);
+	if (!r)
+		return;
+
+	if (log_limit_allows(&limit, 1, 60 * NS_PER_S))
+		log_line(LOG_WARNING, "cannot start a thread, so requests may have to wait: %s",
+			 strerror(r));
+	blocking_run(call);
+}
+
+static struct blocking *blocking_take_returned(void)
+{
+	struct blocking *call;
+
+	pthread_mutex_lock(&lock);
+	call = list_first(&returned, struct blocking, in_queue);
+	if (call)
+		list_remove(&call->in_queue);
+	pthread_mutex_unlock(&lock);
+	return call;
+}
+
+static void blocking_finish(struct blocking *call)
+{
+	struct blocking_queue *queue = table_get(&queues, call->key);
+	struct blocking *next = list_first(&queue->waiting, struct blocking, in_queue);
+
+	queue->running--;
+	if (next)
+		blocking_launch(queue, next);
+	else if (!queue->running)
+		free(table_remove(&queues, call->key));
+
+	call->running = false;
+	call->finished = true;
+	if (call->abandoned)
+		call->free(call);
+	else if (call->done)
+		call->done(call);
+}
+
+/* One call in each turn, or quick calls that follow each other could keep the loop here. */
+static void blocking_collect(int fd, short what, void *context)
+{
+	eventfd_t one;
+
+	if (eventfd_read(wakeup, &one) == 0)
+		blocking_finish(blocking_take_returned());
+}
+
+int blocking_open(struct error *err)
+{
+	if (wakeup < 0)
+		wakeup = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK | EFD_SEMAPHORE);
+	watch = event_watch(wakeup, EV_READ | EV_PERSIST, blocking_collect, NULL);
+	if (wakeup < 0 || !watch)
+		return error_set(err, -EIO, REASON_FAILED, "cannot set up the event loop: %s",
+				 strerror(errno));
+	return 0;
+}
+
+void blocking_start(struct blocking *call)
+{
+	struct blocking_queue *queue = table_get(&queues, call->key);
+
+	if (!queue) {
+		queue = calloc(1, sizeof(*queue));
+		list_init(&queue->waiting);
+		table_put(&queues, call->key, queue);
+	}
+	call->finished = call->abandoned = false;
+	list_append(&queue->waiting, &call->in_queue);
+	if (queue->running < BLOCKING_PER_KEY)
+		blocking_launch(queue, call);
+}
+
+struct blocking *blocking_free(struct blocking *call)
+{
+	if (call && call->running) {
+		call->abandoned = true;
+	} else if (call) {
+		list_remove(&call->in_queue);
+		call->free(call);
+	}
+	return NULL;
+}
+
+void blocking_close(void)
+{
+	while (queues.count && poll(&(struct pollfd){ wakeup, POLLIN }, 1, CLOSE_WAIT_MS) > 0)
+		blocking_collect(wakeup, EV_READ, NULL);
+	if (!queues.count)
+		table_done(&queues);
+	watch = event_drop(watch);
+}

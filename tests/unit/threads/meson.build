@@ -1,0 +1,15 @@
+# SPDX-License-Identifier: MIT
+# These run under ThreadSanitizer, and each is built from only the sources that its threads touch.
+# Entries have the form 'name': [sources, dependencies besides proto].
+thread_tests = {
+  'blocking': [files('test_blocking.c', '../../../daemon/core/blocking.c'), daemon],
+}
+
+# It cannot be combined with the other sanitizers.
+tsan = get_option('b_sanitize') == 'none' ? ['-fsanitize=thread'] : []
+
+foreach name, parts : thread_tests
+  program = executable('test_' + name, parts[0], c_args: tsan, link_args: tsan,
+    dependencies: [proto, cmocka, parts[1]])
+  test(name, find_program('run.sh'), args: program, suite: 'unit', env: test_env, timeout: 120)
+endforeach
