@@ -79,7 +79,7 @@ bool hooks_start(void)
 
 EXPORT void *malloc(size_t size)
 {
-	return READY(malloc) ? writer_allocated(next.malloc(size), size, CALLER) : NULL;
+	return READY(malloc) ? LOGGED(next.malloc(size), size) : NULL;
 }
 
 EXPORT void free(void *object)
@@ -91,30 +91,29 @@ EXPORT void free(void *object)
 
 EXPORT void *calloc(size_t n, size_t size)
 {
-	return READY(calloc) ? writer_allocated(next.calloc(n, size), n * size, CALLER) : NULL;
+	return READY(calloc) ? LOGGED(next.calloc(n, size), n * size) : NULL;
 }
 
 /* If it fails, the old object lives on without a site. */
 EXPORT void *realloc(void *object, size_t size)
 {
 	writer_freeing(object);
-	return READY(realloc) ? writer_allocated(next.realloc(object, size), size, CALLER) : NULL;
+	return READY(realloc) ? LOGGED(next.realloc(object, size), size) : NULL;
 }
 
 EXPORT int posix_memalign(void **ret, size_t alignment, size_t size)
 {
-	const int r = READY(posix_memalign) ? next.posix_memalign(ret, alignment, size) : ENOMEM;
+	int r = ENOMEM;
 
-	if (!r)
-		writer_allocated(*ret, size, CALLER);
+	if (READY(posix_memalign))
+		LOGGED((r = next.posix_memalign(ret, alignment, size)) ? NULL : *ret, size);
 	return r;
 }
 
-#define ALIGNED(name, parameters, ...)                                                      \
-	EXPORT void *name parameters                                                        \
-	{                                                                                   \
-		return READY(name) ? writer_allocated(next.name(__VA_ARGS__), size, CALLER) \
-				   : NULL;                                                  \
+#define ALIGNED(name, parameters, ...)                                            \
+	EXPORT void *name parameters                                              \
+	{                                                                         \
+		return READY(name) ? LOGGED(next.name(__VA_ARGS__), size) : NULL; \
 	}
 
 ALIGNED(aligned_alloc, (size_t alignment, size_t size), alignment, size)

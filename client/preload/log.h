@@ -9,6 +9,8 @@
  * - A writer never waits. Without a free chunk it counts the event in `lost`.
  * - A free is stamped and published before the allocator gets the memory, and an allocation is
  *   stamped after the allocator gave it. Ordered by time, the uses of an address never overlap.
+ * - A large allocation may clear or copy memory for longer than its samples take to reach dsctl.
+ *   So it is also logged as it begins, with the address 0. If it fails, a free follows.
  * - Neither side trusts the other: no index or address is taken from here unchecked.
  */
 #pragma once

@@ -64,15 +64,15 @@ static void find_next(struct next_operator *next, const char *name, void *own)
 		withdraw(own);
 }
 
-#define X(name)                                                                              \
-	EXPORT void *name(size_t size, uintptr_t second, uintptr_t third);                   \
-	void *name(size_t size, uintptr_t second, uintptr_t third)                           \
-	{                                                                                    \
-		if (unlikely(!next##name.call) && (!hooks_start() || !next##name.call))      \
-			return malloc(size);                                                 \
-		if (!next##name.logged)                                                      \
-			return next##name.call(size, second, third);                         \
-		return writer_allocated(next##name.call(size, second, third), size, CALLER); \
+#define X(name)                                                                         \
+	EXPORT void *name(size_t size, uintptr_t second, uintptr_t third);              \
+	void *name(size_t size, uintptr_t second, uintptr_t third)                      \
+	{                                                                               \
+		if (unlikely(!next##name.call) && (!hooks_start() || !next##name.call)) \
+			return malloc(size);                                            \
+		if (!next##name.logged)                                                 \
+			return next##name.call(size, second, third);                    \
+		return LOGGED(next##name.call(size, second, third), size);              \
 	}
 ALL_NEWS(X)
 #undef X

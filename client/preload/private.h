@@ -31,6 +31,17 @@ const void *writer_log(void);
 /* Both take NULL. The first returns @object. */
 void *writer_allocated(void *object, size_t size, struct caller_frame frame);
 void writer_freeing(const void *object);
+void writer_allocating(struct caller_frame frame);
+
+#define LARGE_BYTES (32 * KIB)
+
+/* For a hook: logs @call, which allocates @size bytes, and gives its result. */
+#define LOGGED(call, size)                            \
+	({                                            \
+		if (unlikely((size) >= LARGE_BYTES))  \
+			writer_allocating(CALLER);    \
+		writer_allocated(call, size, CALLER); \
+	})
 
 /* Stores the return addresses from @frame's up to one in @stops. Returns how many. */
 size_t unwind_callers(struct caller_frame frame, const uint64_t *stops, uint64_t image,

@@ -238,17 +238,31 @@ static ALWAYS_INLINE void publish_allocation(void *object, size_t size, uint64_t
 		size + sum, 3 + n_frames);
 }
 
-static NOINLINE void *allocated_slowly(void *object, size_t size, struct caller_frame frame)
+static ALWAYS_INLINE void write_allocation(void *object, size_t size, struct caller_frame frame)
 {
 	uint64_t *frames, n, sum = 0;
 
-	if (!fits_tag(object) || !begin())
-		return object;
+	if (!is_ready() && !begin())
+		return;
+	self.busy = true;
 	frames = self.at + 3;
 	n = unwind_callers(frame, shared->stops, image, frames, HEAP_FRAMES_MAX);
 	for (size_t i = 0; i < n; i++)
 		sum += frames[i];
 	publish_allocation(object, size, sum, n);
+}
+
+void writer_allocating(struct caller_frame frame)
+{
+	write_allocation(NULL, 0, frame);
+}
+
+static NOINLINE void *allocated_slowly(void *object, size_t size, struct caller_frame frame)
+{
+	if (fits_tag(object))
+		write_allocation(object, size, frame);
+	else if (size >= LARGE_BYTES)
+		writer_freeing((void *)1);
 	return object;
 }
 

@@ -106,8 +106,11 @@ def test_the_site_is_the_first_frame_outside_allocator_containers_and_wrappers(
     assert sorted(found) == sorted([(n, n) for n in lines_with("TOUCH(", "ways.cc")] * 3)
 
 
-def test_three_containers_get_their_shares_and_the_heap_is_named(daemon, build):
-    answer = report(daemon, *FAULTS, "--", build("containers.cc"))
+@pytest.mark.parametrize("perturb", ["0", "77"], ids=["constructors", "malloc"])
+def test_three_containers_get_their_shares_whoever_touches_them_first(daemon, build, perturb):
+    answer = report(daemon, *FAULTS, "--", "env", f"MALLOC_PERTURB_={perturb}",
+                    build("containers.cc"))
+    print(json.dumps(answer, indent=1))
     rows = sites(answer)
     for words, pages in {"the vector": 4000, "the map": 2000, "the list": 1000}.items():
         site = f"main (containers.cc:{min(lines_with(words, 'containers.cc'))})"
@@ -116,6 +119,18 @@ def test_three_containers_get_their_shares_and_the_heap_is_named(daemon, build):
     assert unnamed <= 0.01 * 3000
     assert re.search(r"allocated in main \(containers.cc:\d+\)", answer["summary"])
     assert "dsd-heap" not in json.dumps(answer)
+
+
+def test_samples_that_arrive_before_their_allocation_returns_have_its_site(daemon, build):
+    def cleared(records):
+        return [each.get("site") for each in rig.of_type(records, "sample")
+                if int(each["addr"], 16) >> 32 == 0x1234]
+
+    library = build("slow_valloc.c", "-shared", "-fPIC")
+    run = Stepped(daemon, build("lives.c", "-Wl,--no-as-needed", str(library)), "slow")
+    rig.wait_for(lambda: len(cleared(run.records())) == 16, "the faults inside valloc")
+    site = f"slow (lives.c:{min(lines_with('valloc(', 'lives.c'))})"
+    assert cleared(run.finish()) == [site] * 16 + [None] * 16
 
 
 def test_rusts_containers(daemon, scratch):

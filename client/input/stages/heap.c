@@ -168,7 +168,8 @@ static bool is_near(const struct heap_call *call, uint64_t address)
 
 /*
  * A sample inside the allocator belongs to that call's object. Each call has only one time: a free
- * its start, and an allocation its end. Between a free and an allocation it may be either.
+ * its start, and an allocation its end. Between a free and an allocation it may be either. Only a
+ * large allocation has both times, and may still be under way.
  */
 static struct allocation object_of_call(struct heap_stage *heap, const struct sample *sample,
 					enum allocator_part part, uint64_t time)
@@ -178,9 +179,11 @@ static struct allocation object_of_call(struct heap_stage *heap, const struct sa
 
 	heap_tracker_calls_around(&heap->tracker, (uint32_t)sample->tid, time, &before, &after);
 	in_free = before.is_free && part != ALLOCATOR_ALLOCATES;
-	in_allocation = after.time && !after.is_free && part != ALLOCATOR_FREES;
+	in_allocation = after.object.address && !after.is_free && part != ALLOCATOR_FREES;
 	if (in_allocation && is_near(&after, sample->addr))
 		return after.object;
+	if (before.object.stack && !before.object.address)
+		return before.object;
 	if (in_free && is_near(&before, sample->addr))
 		return before.object;
 	if (part == ALLOCATOR_PERHAPS || in_free == in_allocation)

@@ -206,6 +206,15 @@ static void short_threads(void)
 	}
 }
 
+/* With slow_valloc.c. What is touched after the call has failed is not the call's. */
+static void slow(void)
+{
+	volatile size_t size = 16L * PAGE;
+
+	if (!valloc(size))
+		memset((char *)0x123400000000 + size, 1, size);
+}
+
 int main(int argc, char **argv)
 {
 	if (!strcmp(argv[1], "once"))
@@ -218,6 +227,8 @@ int main(int argc, char **argv)
 		forks(argv[0]);
 	else if (!strcmp(argv[1], "busy"))
 		busy();
+	else if (!strcmp(argv[1], "slow"))
+		slow();
 	else if (!strcmp(argv[1], "flood"))
 		flood();
 	else if (!strcmp(argv[1], "scribble"))
