@@ -53,26 +53,64 @@ apt_update() {
 	apt_get update || say "apt-get update failed; trying with the lists at hand"
 }
 
+# packages_listed COLUMN GROUP...: their packages in that column of tools/packages, one a line.
+packages_listed() {
+	awk -v column="$1" -v groups=" ${*:2} " \
+		'index(groups, " " $1 " ") && $column && !seen[$column]++ { print $column }' tools/packages
+}
+
+# packages_for_dnf GROUP...: names those that rpm does not have. The build finds out what it lacks.
+packages_for_dnf() {
+	local package missing=()
+
+	for package in $(packages_listed 3 "$@"); do
+		rpm -q --whatprovides "$package" &>/dev/null || missing+=("$package")
+	done
+	[ ${#missing[@]} = 0 ] || say "to install what may be missing, run:" \
+		"sudo dnf install --setopt=strict=0 ${missing[*]}"
+}
+
+# apt_offers PACKAGE...: those that are in apt's lists. A ? at the end of a name is dropped.
+apt_offers() {
+	apt-cache --no-all-versions show "${@%\?}" 2>/dev/null | sed -n 's/^Package: //p' || true
+}
+
 # packages_install GROUP...: installs what is missing of these groups of tools/packages.
 packages_install() {
-	local group package installed missing=()
+	local package installed missing offered=()
 
-	command -v dpkg-query >/dev/null ||
-		die "this is not Debian; install the equivalents of tools/packages and run meson yourself"
-	installed=$(dpkg-query -W -f '${db:Status-Status}=${Package}\n')
-	while read -r group package _; do
-		if [[ -n $package && " $* " == *" $group "* ]] &&
-			! grep -qxF "installed=$package" <<<"$installed"; then
-			missing+=("$package")
-		fi
-	done <tools/packages
+	if ! command -v apt-get >/dev/null; then
+		[ "$*" = build ] || packages_for_dnf "$@"
+		return
+	fi
+	installed=$(dpkg-query -W -f '${db:Status-Status} ${Package}\n' |
+		sed -n 's/^installed \(.*\)/\1\n\1?/p')
+	mapfile -t missing < <(packages_listed 2 "$@" | grep -vxFf <(echo "$installed"))
 	[ ${#missing[@]} != 0 ] || return 0
+	# A package that this release does not have is no reason to ask for root each time.
+	if [ -n "$(apt_offers "${missing[@]}")" ] || [ -z "$(apt-get indextargets)" ]; then
+		can_be_root "to install packages" || die "packages are missing; as root, run:" \
+			"apt-get install --no-install-recommends $(apt_offers "${missing[@]}" | xargs)"
+		apt_update
+		mapfile -t offered < <(apt_offers "${missing[@]}")
+		say "installing ${offered[*]}"
+		apt_get install -y --no-install-recommends "${offered[@]}" || return
+	fi
+	for package in "${missing[@]}"; do
+		[[ $package != *\? && " ${offered[*]} " != *" $package "* ]] || continue
+		[ "${CI-}" != true ] || die "apt has no package $package"
+		say "apt has no package $package; going on without it"
+	done
+}
 
-	say "installing ${missing[*]}"
-	can_be_root "to install them" ||
-		die "that needs root; as root, run: apt-get install --no-install-recommends ${missing[*]}"
-	apt_update
-	apt_get install -y --no-install-recommends "${missing[@]}"
+# configure FOLDER [MESON OPTION...]: a warning stops only CI, since other compilers have others.
+configure() {
+	local strict=()
+
+	[[ ${CI-} != true || $1 != build ]] || strict=(-Dwerror=true)
+	meson setup "$@" "${strict[@]}" && return
+	command -v apt-get >/dev/null || packages_for_dnf build
+	return 1
 }
 
 # build_in FOLDER [MESON OPTION...]: configures, and builds those in $BUILD_TARGET or else all.
@@ -82,7 +120,7 @@ build_in() {
 	(
 		flock 9
 		if [ ! -e "$1/build.ninja" ]; then
-			meson setup "$@" 9>&- || exit
+			configure "$@" 9>&- || exit
 		elif [ /var/lib/dpkg/status -nt "$1/build.ninja" ]; then
 			# Tests are left out while a tool of theirs is missing; it may be there now.
 			meson setup --reconfigure "$1" 9>&- >/dev/null || exit

@@ -2,6 +2,11 @@
 # shellcheck shell=bash
 # ./dev test: meson's suites, plain and under the sanitizers, and one count for them all.
 
+TEST_SUITES="unit e2e vm asan fuzz"
+# The groups of tools/packages that each needs, beside those of the build.
+declare -A TEST_GROUPS=([unit]="" [e2e]=test [ports]="test ports" [vm]="test guest vm" [asan]=test
+	[fuzz]=fuzz)
+
 test_logs=()
 
 # test_suite FOLDER SUITE: failures are left for tools/tally.py to find in the log.
@@ -72,12 +77,30 @@ test_prepare() {
 	fi
 }
 
+# test_choose DEFAULT [SUITE...]: sets "chosen", and builds while it installs what those need.
+test_choose() {
+	local suite groups=""
+
+	choose suites "$TEST_SUITES all" "${@:2}"
+	[ $# != 1 ] || read -ra chosen <<<"$1"
+	[[ " ${chosen[*]} " != *" all "* ]] || read -ra chosen <<<"$TEST_SUITES"
+	for suite in "${chosen[@]}"; do
+		groups+=" ${TEST_GROUPS[$suite]}"
+	done
+	# shellcheck disable=SC2086
+	build_while_installing $groups || die "the build failed"
+}
+
+verb_prepare() {
+	test_choose "$TEST_SUITES" "$@"
+	test_prepare "${chosen[@]}"
+	wait
+}
+
 verb_test() {
 	local suite
 
-	choose suites "unit e2e vm asan fuzz" "$@"
-	build_while_installing test guest fuzz || die "the build failed"
-	# shellcheck disable=SC2154
+	test_choose "unit e2e" "$@"
 	test_prepare "${chosen[@]}"
 	for suite in "${chosen[@]}"; do
 		case $suite in

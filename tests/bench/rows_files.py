@@ -64,7 +64,7 @@ def types(bench: Bench) -> Iterator[Figure]:
                     for fields in ("sym,line,object", "sym,line,object,data_type,member"))
     output = run(typed, subprocess.PIPE).stdout
     if "struct _object" not in output and "struct pool_header" not in output:
-        raise Unavailable("python3 has no DWARF; install python3.11-dbg")
+        raise Unavailable("python3 has no DWARF; install python3-dbg")
 
     before, after = bench.interleave(5, lambda: cost(on_one_core(names)).cpu,
                                      lambda: cost(on_one_core(typed)).cpu)

@@ -1,5 +1,6 @@
 # SPDX-License-Identifier: MIT
 """`dsctl export perf`, as perf and llvm-profgen read it."""
+import glob
 import os
 import re
 
@@ -160,7 +161,8 @@ def test_llvm_profgen_counts_made_up_branch_stacks(tools, scratch):
         data.sample(event, pid=9, ip=target, lbr=[(source, target, False)] * 16)
     ours = convert(tools, scratch, data.write(scratch / "made-up.data"))
 
-    exports.run("llvm-profgen-14", f"--binary={program}", f"--perfdata={ours}", "--format=text",
+    profgen = max(glob.glob("/usr/bin/llvm-profgen*"), default="llvm-profgen")
+    exports.run(profgen, f"--binary={program}", f"--perfdata={ours}", "--format=text",
                 f"--output={scratch / 'profile'}", cwd=scratch)
     profile = (scratch / "profile").read_text()
     # Sixteen branches enclose fifteen runs of the loop: lines 3 and 4 after the function's own.

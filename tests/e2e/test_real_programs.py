@@ -161,7 +161,7 @@ def test_lines_equal_addr2lines(real):
                      if 0 <= at - offset < size): each.get("line", "??:0")
                 for each in own_samples(real) if each["dso"] == dso
                 for at in [int(each["offset"], 16)]}
-        theirs = run("llvm-addr2line-14", "-e", dso, *ours).splitlines()
+        theirs = run("llvm-addr2line", "-e", dso, *ours).splitlines()
         assert [os.path.basename(line) for line in ours.values()] == [
             re.sub(r".*:0$", "??:0", os.path.basename(line.split(" (")[0])) for line in theirs]
         checked += len(ours)

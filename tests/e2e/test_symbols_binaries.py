@@ -42,7 +42,7 @@ def test_dwarf_compressed_with_zstd(tools, program, tmp_path):
 
 
 @pytest.mark.parametrize("compiler, version, packer", [
-    ("gcc", 5, None), ("gcc", 4, "dwp"), ("clang", 5, "llvm-dwp-14")])
+    ("gcc", 5, None), ("gcc", 4, "dwp"), ("clang", 5, "llvm-dwp")])
 def test_split_dwarf(tools, tmp_path, compiler, version, packer):
     (tmp_path / "other.c").write_text("struct { int a; } other; int use(void) { return other.a; }")
     flags = "-O2", f"-gdwarf-{version}", "other.c"

@@ -63,7 +63,7 @@ def real_program(name, folder):
     """A period that gives some hundred stops, and the command."""
     archive = run("g++", "-print-file-name=libstdc++.a").strip()
     if name == "python":
-        return 1200, "/usr/bin/python3.11", "-c", PYTHON_JOB
+        return 1200, "/usr/bin/python3", "-c", PYTHON_JOB
     if name == "objdump":
         return 2400, "/usr/bin/objdump", "-d", archive
     start = run("g++", "-print-file-name=crtbeginS.o").strip()
