@@ -74,6 +74,8 @@ static int printer_open(struct input_stage *stage, struct error *err)
 	options->heap_by_default =
 		args->fields && (options->names & (HAS(SITE) | HAS(SITE_OFFSET)));
 	options->fields = args->fields;
+	stage->pipeline->tasks->cgroup_fields = (args->fields ? printer->stream.view.fields : 0) |
+						(where ? where_fields(where) : 0);
 	return 1;
 }
 

@@ -122,6 +122,7 @@ void pack_record(const struct record *record, uint64_t time, struct text_pool *n
 	} else if (record->type == RECORD_TASK) {
 		buf_add(out, &record->task, sizeof(record->task));
 		pack_string(out, record->task.comm ?: "");
+		pack_string(out, record->task.cgroup ?: "");
 	} else if (record->type == RECORD_MAP) {
 		buf_add(out, &record->map, sizeof(record->map));
 		pack_string(out, record->map.path);
@@ -149,7 +150,9 @@ void unpack_record(const struct packed *packed, struct record *ret)
 		unpack_sample((const void *)content, &ret->sample);
 	} else if (ret->type == RECORD_TASK) {
 		memcpy(&ret->task, content, sizeof(ret->task));
-		ret->task.comm = ret->task.comm ? content + sizeof(ret->task) : NULL;
+		content += sizeof(ret->task);
+		ret->task.comm = ret->task.comm ? content : NULL;
+		ret->task.cgroup = content + strlen(content) / 8 * 8 + 8;
 	} else if (ret->type == RECORD_MAP) {
 		memcpy(&ret->map, content, sizeof(ret->map));
 		ret->map.path = content + sizeof(ret->map);

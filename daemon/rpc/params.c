@@ -136,7 +136,7 @@ static int params_set(struct params *params, const char *key, struct json_object
 int params_parse(struct params *ret, struct json_object *json, unsigned int takes,
 		 struct error *err)
 {
-	*ret = (struct params){ .fields = FIELDS_ALL };
+	*ret = (struct params){ .fields = FIELDS_DEFAULT };
 	if (!json)
 		return 0;
 

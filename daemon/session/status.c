@@ -223,13 +223,14 @@ void status_add_machine(struct json_object *json, const struct machine *machine)
 
 static void add_view(struct json_object *header, const struct view_stream_request *request)
 {
+	const bool selects = (request->view.fields & FIELDS_DEFAULT) != FIELDS_DEFAULT;
 	struct json_object *view, *fields;
 
-	if (request->view.fields == FIELDS_ALL && !request->where)
+	if (!selects && !request->where)
 		return;
 	view = json_set(header, "view", json_object_new_object());
 	json_set_string(view, "where", request->where);
-	if (request->view.fields == FIELDS_ALL)
+	if (!selects)
 		return;
 	fields = json_set(view, "fields", json_object_new_array());
 	for (enum field_id id = 0; id < FIELD_COUNT; id++)

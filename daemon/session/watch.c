@@ -200,6 +200,17 @@ static int watch_begin_live(struct watch *watch, struct session *session,
 	return 0;
 }
 
+/* Without a list of fields, a sample has also those that the filter reads. */
+static uint64_t watch_fields(const struct watch_request *request)
+{
+	CLEANUP(where_freep) struct where *where = NULL;
+
+	if (request->fields == FIELDS_DEFAULT && request->where &&
+	    where_parse(&where, request->where, &(struct error){ 0 }) >= 0)
+		return FIELDS_DEFAULT | where_fields(where);
+	return request->fields;
+}
+
 int watch_new(struct watch **ret, struct session *session, const struct watch_request *request,
 	      struct outbox *outbox, struct buf *opening, struct error *err)
 {
@@ -208,7 +219,7 @@ int watch_new(struct watch **ret, struct session *session, const struct watch_re
 	struct watch *watch = calloc(1, sizeof(*watch));
 	int r;
 
-	view.view.fields = request->fields;
+	view.view.fields = watch_fields(request);
 	view.view.raw = request->raw;
 	view.symbols =
 		request->symbols && (view.view.allowed & HAS(SYM)) && !session_is_replay(session);

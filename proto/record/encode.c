@@ -8,6 +8,7 @@
 
 #include "base/base64.h"
 #include "base/json.h"
+#include "record/cgroup_names.h"
 #include "record/mem.h"
 
 #define FIELD_ROOM 64
@@ -313,6 +314,20 @@ static char *put_time(char *to, uint64_t time)
 	return time ? put_uint(PUT(to, ",\"time\":"), time) : to;
 }
 
+static char *put_cgroup(char *to, const char *path)
+{
+	struct cgroup_parts parts;
+
+	cgroup_parts_find(path, &parts);
+	to = json_quote(PUT(to, ",\"cgroup\":"), path, strlen(path));
+	if (*parts.unit)
+		to = json_quote(PUT(to, ",\"unit\":"), parts.unit, strlen(parts.unit));
+	if (*parts.container)
+		to = json_quote(PUT(to, ",\"container\":"), parts.container,
+				strlen(parts.container));
+	return to;
+}
+
 static char *put_task(char *to, const struct task_record *task)
 {
 	to = put_word(PUT(to, ",\"change\":"), task_change_names[task->change]);
@@ -325,7 +340,7 @@ static char *put_task(char *to, const struct task_record *task)
 	}
 	if (task->comm)
 		to = json_quote(PUT(to, ",\"comm\":"), task->comm, strlen(task->comm));
-	return to;
+	return task->cgroup && *task->cgroup ? put_cgroup(to, task->cgroup) : to;
 }
 
 static char *put_file_id(char *to, const struct file_id *id)
@@ -381,8 +396,9 @@ static size_t control_room(const struct record *record)
 {
 	if (record->type == RECORD_MAP)
 		return JSON_QUOTED_MAX(strlen(record->map.path));
-	if (record->type == RECORD_TASK && record->task.comm)
-		return JSON_QUOTED_MAX(strlen(record->task.comm));
+	if (record->type == RECORD_TASK)
+		return JSON_QUOTED_MAX(strlen(record->task.comm ?: "") +
+				       3 * strlen(record->task.cgroup ?: ""));
 	return record->type == RECORD_RAW ? record->raw.len / 3 * 4 : 0;
 }
 

@@ -1,5 +1,6 @@
 # SPDX-License-Identifier: MIT
 proto_sources += files(
+  'cgroup_names.c',
   'encode.c',
   'fields.c',
   'mem.c',

@@ -76,16 +76,16 @@ bool parse_task(struct parser *parser, struct task_record *task)
 		TID,
 		PPID,
 		PTID,
-		COMM
+		COMM,
+		CGROUP
 	};
-	static const char *const names[] = {
-		"change", "time", "pid", "tid", "ppid", "ptid", "comm"
-	};
+	static const char *const names[] = { "change", "time", "pid",  "tid",
+					     "ppid",   "ptid", "comm", "cgroup" };
 	struct members members = MEMBERS(parser, names);
 	struct scan *scan = &parser->scan;
 	int change = TASK_PRESENT;
 
-	*task = (struct task_record){ 0 };
+	*task = (struct task_record){ .cgroup = "" };
 	for (int member; (member = members_next(&members)) >= 0;) {
 		if (member == CHANGE)
 			change = scan_find(scan_string(scan), task_change_names, TASK_CHANGE_COUNT);
@@ -99,6 +99,8 @@ bool parse_task(struct parser *parser, struct task_record *task)
 			task->ppid = take_id(scan);
 		else if (member == PTID)
 			task->ptid = take_id(scan);
+		else if (member == CGROUP)
+			task->cgroup = scan_string(scan).s;
 		else
 			task->comm = scan_string(scan).s;
 	}

@@ -109,7 +109,7 @@ enum task_change {
 	TASK_PRESENT, /* it was there before the stream came to need it */
 	TASK_FORK, /* a thread, or a process with a copy of its parent's mappings */
 	TASK_EXEC, /* the process loses its mappings and its other threads */
-	TASK_RENAME,
+	TASK_RENAME, /* the thread has a new name, or is in another cgroup */
 	TASK_EXIT,
 	TASK_CHANGE_COUNT,
 };
@@ -120,6 +120,7 @@ struct task_record {
 	uint32_t pid, tid;
 	uint32_t ppid, ptid; /* of a fork: who made it */
 	const char *comm; /* NULL if unknown */
+	const char *cgroup; /* its path from now on, or "" if unknown; NULL leaves it as it was */
 };
 
 #define KERNEL_PID UINT32_MAX /* owns the kernel's mappings; they have no `pid` in JSON */

@@ -7,15 +7,24 @@ struct recap {
 	struct buf *out;
 };
 
+static void view_encode(const struct view *view, const struct record *record, struct buf *out)
+{
+	if (record->type == RECORD_TASK && !(view->allowed & HAS(CGROUP))) {
+		struct record cut = { RECORD_TASK, .task = record->task };
+
+		cut.task.cgroup = NULL;
+		encode_control(&cut, out);
+	} else if (view_allows(view, record)) {
+		encode_control(record, out);
+	}
+}
+
 static void stream_encode(struct sink *sink, struct record *record)
 {
 	struct stream *stream = container_of(sink, struct stream, control);
 	size_t start = stream->out.len;
 
-	if (!view_allows(&stream->view, record))
-		return;
-
-	encode_control(record, &stream->out);
+	view_encode(&stream->view, record, &stream->out);
 	if (stream->control_lines && !stream->out.failed)
 		buf_add(stream->control_lines, stream->out.data + start, stream->out.len - start);
 }
@@ -48,8 +57,7 @@ static void recap_encode(struct sink *sink, struct record *record)
 {
 	struct recap *recap = container_of(sink, struct recap, sink);
 
-	if (view_allows(recap->view, record))
-		encode_control(record, recap->out);
+	view_encode(recap->view, record, recap->out);
 }
 
 void stream_recap(const struct stream *stream, const struct tasks *tasks, struct buf *out)

@@ -46,6 +46,7 @@ static void thread_free(struct tasks *tasks, struct thread *thread)
 	list_remove(&thread->in_process);
 	table_remove(&tasks->threads, thread->tid);
 	text_unref(thread->comm);
+	cgroup_pool_put(&tasks->cgroups, thread->cgroup);
 	free(thread);
 	tasks->recent = NULL;
 }
@@ -75,6 +76,7 @@ struct tasks *tasks_new(void)
 	struct tasks *tasks = calloc(1, sizeof(*tasks));
 
 	list_init(&tasks->exited);
+	tasks->cgroup_fields = FIELDS_CGROUP;
 	tasks->kernel_dso = text_new("[kernel]", strlen("[kernel]"));
 	return tasks;
 }
@@ -171,6 +173,19 @@ static void thread_set_comm(struct thread *thread, const struct text *comm)
 	thread->comm = held;
 }
 
+static void thread_take_cgroup(struct tasks *tasks, struct thread *thread, struct task_record *task)
+{
+	struct cgroup_names *old = thread->cgroup;
+
+	/* A new thread need not begin in the cgroup of its creator. */
+	if (task->cgroup || task->change == TASK_FORK) {
+		thread->cgroup =
+			cgroup_pool_get(&tasks->cgroups, &tasks->texts, task->cgroup ?: "");
+		cgroup_pool_put(&tasks->cgroups, old);
+	}
+	task->cgroup = thread->cgroup ? thread->cgroup->path->str : "";
+}
+
 static int process_reserve(struct process *process, size_t count)
 {
 	struct mapping *mappings;
@@ -238,8 +253,10 @@ static int tasks_apply_task(struct tasks *tasks, struct task_record *task)
 	if (task->change == TASK_EXIT) {
 		if (thread && !task->comm && thread->comm)
 			task->comm = thread->comm->str;
-		if (thread)
+		if (thread) {
+			thread_take_cgroup(tasks, thread, task);
 			thread_exit(tasks, thread);
+		}
 		return 0;
 	}
 
@@ -249,6 +266,7 @@ static int tasks_apply_task(struct tasks *tasks, struct task_record *task)
 	if (!thread)
 		return -ENOMEM;
 	thread_revive(tasks, thread);
+	thread_take_cgroup(tasks, thread, task);
 
 	if (task->change == TASK_FORK)
 		r = thread_inherit(tasks, thread, task);
@@ -434,6 +452,13 @@ const struct process *tasks_name(struct tasks *tasks, struct sample *sample)
 		sample->comm = thread->comm;
 		sample->has |= HAS(COMM);
 	}
+	if (thread && thread->cgroup) {
+		sample->cgroup = thread->cgroup->path;
+		sample->unit = thread->cgroup->unit;
+		sample->container = thread->cgroup->container;
+		sample->has = (sample->has & (thread->cgroup->has | ~FIELDS_CGROUP)) |
+			      (thread->cgroup->has & tasks->cgroup_fields);
+	}
 	if ((sample->has & (HAS(IP) | HAS(DSO))) != HAS(IP))
 		return process;
 
@@ -511,6 +536,7 @@ void process_describe(const struct process *process, struct sink *sink)
 			.pid = process->pid,
 			.tid = thread->tid,
 			.comm = thread->comm ? thread->comm->str : NULL,
+			.cgroup = thread->cgroup ? thread->cgroup->path->str : "",
 		};
 		sink->put(sink, &record);
 		record.task.change = TASK_EXIT;

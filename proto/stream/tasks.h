@@ -4,6 +4,7 @@
 
 #include "base/list.h"
 #include "base/prefetch.h"
+#include "record/cgroup_names.h"
 #include "record/record.h"
 
 /* Past these, new mappings are not kept, and their samples have no `dso`. */
@@ -44,6 +45,7 @@ struct thread {
 	bool exited; /* kept a while, since a task runs on after its exit record */
 	struct process *process;
 	struct text *comm; /* NULL if unknown */
+	struct cgroup_names *cgroup; /* NULL if unknown */
 	struct mapping recent; /* of the last sample, valid at recent_version */
 	uint64_t recent_version;
 	struct list in_process, in_exited;
@@ -53,6 +55,8 @@ struct tasks {
 	struct table threads; /* by tid */
 	struct table processes; /* by pid */
 	struct text_pool texts;
+	struct cgroup_pool cgroups;
+	uint64_t cgroup_fields; /* those of FIELDS_CGROUP that tasks_name() adds; all at first */
 	struct text *kernel_dso;
 	struct list exited;
 	size_t n_exited, n_mappings;
@@ -66,11 +70,11 @@ struct tasks *tasks_free(struct tasks *tasks);
 DEFINE_CLEANUP(struct tasks, tasks_free)
 
 /*
- * Learns from a task or map record and ignores the rest. A task record without a comm gets the
- * known one. After -ENOMEM the table knows less, but nothing wrong.
+ * Learns from a task or map record and ignores the rest. A task record without a comm or a cgroup
+ * gets the known one. After -ENOMEM the table knows less, but nothing wrong.
  */
 int tasks_apply(struct tasks *tasks, struct record *record);
-/* Adds comm, dso and offset where the sample lacks them. Returns its process, if known. */
+/* Adds the fields that are BY_TASKS to the sample. Returns its process, if known. */
 const struct process *tasks_name(struct tasks *tasks, struct sample *sample);
 /* A hint, which changes no result: a sample of @tid will be named after those of some others. */
 void tasks_expect(struct tasks *tasks, uint32_t tid);

@@ -53,7 +53,7 @@ OWN = {"owner", "root"}
 SAMPLE_FIELDS = {
     **dict.fromkeys(("type gen event time cpu pid tid comm mode dso period latency instr_latency "
                      "retire_latency mem tsx tsx_cycles counts mispredicted inlined line "
-                     "stack_cut").split(),
+                     "stack_cut cgroup unit container").split(),
                     (WATCHERS, WATCHERS)),
     **dict.fromkeys(("ip exact offset addr page_size object data_type member site site_offset "
                      "stack lbr from to").split(),
@@ -68,7 +68,7 @@ RECORD_FIELDS = {
     "header": "type format session source clock version cpu kernel access request events view "
               "notices history",
     "config": "type gen time gap_ns events source cpus notices cause",
-    "task": "type change time pid tid ppid ptid comm",
+    "task": "type change time pid tid ppid ptid comm cgroup unit container",
     "map": "type time pid start end offset from prot path build_id device inode mtime",
     "lost": "type gen time cpu stage count possible",
     "state": "type time state active reason duration_ns cpu pid tid",
@@ -269,6 +269,7 @@ def made_up_sample(base, mode):
         "from": at(7), "to": at(8), "mispredicted": True, "sym": "f", "inlined": ["g"],
         "line": "a.c:1", "object": "o", "data_type": "struct s", "member": "m",
         "site": "f (a.c:2)", "site_offset": 8, "kernel_stack": ["f"],
+        "cgroup": "/a.service", "unit": "a.service", "container": "c",
     }
 
 
@@ -287,7 +288,8 @@ def test_every_field_of_a_sample(start_daemon, scratch, who):
     for field in "phys", "node", "regs.ax":
         if who != "root":
             assert not allowed(ask(daemon, who, "session.watch", name="all", where=f"{field} > 0"))
-    with daemon.stream("session.watch", USERS[who], name="all") as stream:
+    with daemon.stream("session.watch", USERS[who], name="all",
+                       fields=list(SAMPLE_FIELDS)[1:]) as stream:
         records = stream.read_all()
     for sample, column in zip(rig.of_type(records, "sample"), (0, 1, 1), strict=True):
         assert set(sample) == {name for name, row in SAMPLE_FIELDS.items() if who in row[column]}

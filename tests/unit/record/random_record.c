@@ -116,6 +116,7 @@ static void random_task(struct task_record *task)
 	task->ppid = task->change == TASK_FORK ? (uint32_t)random_number() : 0;
 	task->ptid = task->change == TASK_FORK ? (uint32_t)random_number() : 0;
 	task->comm = random_below(4) ? random_text()->str : NULL;
+	task->cgroup = random_below(4) ? random_text()->str : "";
 }
 
 static void random_map(struct map_record *map)
