@@ -33,18 +33,21 @@ def rig(request, build, tmp_path_factory):
         yield Rig(guest, workloads=0)
 
 
+def of_workload(stream):
+    return [sample for sample in stream.samples if sample.get("dso", "").endswith("/kmod_workload")]
+
+
 def usual_values(stream):
     """For each event and instruction of the workload's loop, what most of its samples say."""
     found = collections.defaultdict(collections.Counter)
-    for sample in stream.samples:
-        if sample.get("dso", "").endswith("/kmod_workload"):
-            values = sample | dict.fromkeys({"time", "pid", "tid", "ip"} & {*sample})
-            if int(sample.get("addr", "0"), 16) >= KNOWN_BASE + 4096:
-                values["addr"] = "in the array"
-            # Linux 6.1 leaves out the bits that say that a store has no level number.
-            if "mem" in sample and stream.header["kernel"].startswith("6.1."):
-                values["mem"] = sample["mem"] | {"raw": None}
-            found[sample["event"], sample["offset"]][json.dumps(values, sort_keys=True)] += 1
+    for sample in of_workload(stream):
+        values = sample | dict.fromkeys({"time", "pid", "tid", "ip"} & {*sample})
+        if int(sample.get("addr", "0"), 16) >= KNOWN_BASE + 4096:
+            values["addr"] = "in the array"
+        # Linux 6.1 leaves out the bits that say that a store has no level number.
+        if "mem" in sample and stream.header["kernel"].startswith("6.1."):
+            values["mem"] = sample["mem"] | {"raw": None}
+        found[sample["event"], sample["offset"]][json.dumps(values, sort_keys=True)] += 1
     return {key: json.loads(values.most_common(1)[0][0]) for key, values in found.items()
             if values.total() >= 5}
 
@@ -64,7 +67,8 @@ def compare_sources(rig, cpu):
         assert 0 <= stream.end["produced"] - log.of_label(KNOWN_LABEL, "pebs") <= log["collisions"]
         assert stream.lost <= 2 * log["collisions"]
         values[source] = usual_values(stream)
-        totals[source] = collections.Counter(sample["event"] for sample in stream.samples)
+        # Only the workload's own accesses are the same in every run; the loader's are not.
+        totals[source] = collections.Counter(sample["event"] for sample in of_workload(stream))
     assert values["kmod"].keys() == values["perf"].keys() and len(values["kmod"]) >= 4
     differences = [(key, name, ours.get(name), values["perf"][key].get(name))
                    for key, ours in values["kmod"].items() for name in ours | values["perf"][key]
