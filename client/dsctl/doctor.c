@@ -8,7 +8,8 @@
 
 static const char emulated_only[] =
 	"dsd's kernel module has run on an emulated PMU only, never on a real CPU. "
-	"On an Intel machine, `dsctl selftest` checks it and prints a report to send us.";
+	"On an Intel machine, `dsctl selftest` checks it; please put its report in an issue "
+	"in the project's tracker.";
 
 static int ask_daemon(struct dsd_client *client, const char *socket, struct json_object **ret,
 		      struct error *err)

@@ -275,9 +275,10 @@ static void print_score(const struct score *score)
 		   score->verdicts[VERDICT_FAILED], score->verdicts[VERDICT_SKIPPED]);
 	print_wrapped("",
 		      score->hardware
-			      ? "Please send us this report, whatever it says: dsd's PEBS and BTS "
-				"sampling has not been checked on real hardware. It holds no "
-				"address, and names no host or user."
+			      ? "Please put this report, whatever it says, in an issue in the "
+				"project's tracker: dsd's PEBS and BTS sampling has not been "
+				"checked on real hardware. The report holds no address, and "
+				"names no host or user."
 		      : score->emulated
 			      ? "The PMU is emulated, so no hardware was tested."
 			      : "No PEBS or BTS hardware was tested; `dsctl doctor` says what is "

@@ -384,7 +384,8 @@ static int dump_ring_fault(const struct ds_dump *dump, const struct dump_ring *r
 {
 	return error_set(err, -EBADMSG, REASON_INVALID,
 			 "%s: cannot decode CPU %u after %" PRIu64
-			 " records: %s; unless the file was damaged, please send it to us",
+			 " records: %s; unless the file was damaged, please open an issue in "
+			 "the project's tracker",
 			 dump->input->name, ring->cpu.cpu, ring->cursor.records, why);
 }
 
