@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: MIT
 # shellcheck shell=bash
-# ./dev demo: a private daemon in a temporary folder, and one recording through it.
+# ./dev demo and ./dev shell: a private daemon in a temporary folder, and commands that use it.
 
 # Runs dsd until its own input ends. The daemon thus stops however ./dev ends, and without a signal
 # from us, which would need root once more.
@@ -56,19 +56,85 @@ demo_wait_for_daemon() {
 	done
 }
 
-# demo_run BUILD [OPTION...]
-demo_run() {
-	demo_build=$1
-	local record=(record "${@:2}" -- "$demo_build/tests/workloads/demo")
-
+# demo_begin BUILD: from here on, dsctl is that build's and talks to the private daemon.
+demo_begin() {
+	demo_build=$(readlink -f "$1")
 	demo_start_daemon
 	demo_wait_for_daemon
-	say "running: dsctl ${record[*]}"
-	"$demo_build/dsctl" --socket "$demo_folder/dsd.sock" "${record[@]}" {demo_input}>&-
+	export DSD_SOCKET=$demo_folder/dsd.sock PATH=$demo_build:$PATH
+}
+
+# demo_quietly COMMAND: its notices are shown only if it fails.
+demo_quietly() {
+	bash -c "$1" 2>notices {demo_input}>&- && return
+	cat notices >&2
+	return 1
+}
+
+# demo_step TITLE COMMAND AWK: shows the command, and the lines of its output that AWK chooses.
+demo_step() {
+	printf '# %s\n$ %s\n' "$1" "$2"
+	demo_quietly "$2" | awk "$3"
+}
+
+# shellcheck disable=SC2016
+demo_run() {
+	local summary='NR > 1 && !/^After:/ { if (!NF) done = 1; if (!done) print }'
+
+	demo_begin "$1"
+	cd "$demo_folder" || exit
+	cp "$demo_build"/examples/orders{,-fixed} .
+	demo_quietly "dsctl record --heap -e page-faults -o before.zst -- ./orders"
+	demo_quietly "dsctl record --heap -e page-faults -o after.zst -- ./orders-fixed"
+
+	demo_step "Samples of examples/orders.c stream as JSON, and the last line counts what was lost." \
+		"dsctl record -e page-faults --fields addr,member --where 'member == price' -- ./orders" \
+		'/^{"type":"end"/ || /^{"type":"sample"/ && shown++ < 2'
+	echo
+	demo_step "Which data is slow? before.zst is from: dsctl record --heap -e page-faults" \
+		"dsctl report data before.zst" "$summary"
+	echo
+	demo_step "Do threads fight over a cache line?" \
+		"dsctl report sharing -e mem:stats.received:w -e mem:stats.sent:w -- ./orders" \
+		"$summary" || say "this step needs hardware breakpoints; ./dev guest, below, does not"
+	echo
+	demo_step "Did it help to move the large note out of struct order?" \
+		"dsctl diff data before.zst after.zst" "$summary"
+	cat <<-'END'
+
+		# Next: docs/tutorial.md, your own program, or PEBS on an emulated PMU.
+		./dev shell 'dsctl report data -- ./your-program'
+		./dev guest --copy build/examples/orders 'dsctl report sharing -- ./orders 10000000'
+	END
+}
+
+demo_build_programs() {
+	packages_install build
+	BUILD_TARGET="dsd dsctl libdsd-heap.so examples/orders examples/orders-fixed" \
+		build_in build >&2 </dev/null
 }
 
 verb_demo() {
-	packages_install build
-	build_in build >&2
-	demo_run build "$@"
+	[ $# = 0 ] || die_usage "demo takes no arguments; to choose what is sampled, use ./dev shell"
+	demo_build_programs
+	demo_run build
+}
+
+# demo_shell BUILD FOLDER [COMMAND]
+demo_shell() {
+	demo_begin "$1"
+	cd "$2" || exit
+	if [ $# = 3 ]; then
+		bash -c "$3" {demo_input}>&-
+	else
+		say "dsctl talks to a private daemon until you leave this shell"
+		"${SHELL:-bash}" {demo_input}>&-
+	fi
+}
+
+verb_shell() {
+	[ $# -le 1 ] || die_usage "shell takes one command, in quotes"
+	demo_build_programs
+	# shellcheck disable=SC2154
+	demo_shell build "$caller_folder" "$@"
 }

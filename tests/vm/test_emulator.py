@@ -3,12 +3,14 @@
 
 import os
 import re
+import shlex
 import subprocess
 import sys
 from collections import Counter, namedtuple
 
 import pytest
 
+import manual
 from harness import PROFILES, SOURCE, Guest, Kernel
 
 LABEL = 7
@@ -412,6 +414,15 @@ def test_dev_guest_runs_a_command_beside_dsd(build, tmp_path):
     assert "emulated" in done.stderr
     assert re.search(r"[1-9]\d* +cycles", done.stderr)
     assert re.search(r"memory +running", done.stderr)
+
+
+def test_the_readme_and_the_tutorial_find_false_sharing_with_pebs(build):
+    command, shown = manual.steps("docs/tutorial.md")[-1]
+    for page in "README.md", "tools/demo.sh":
+        assert command.replace("--copy ", "--copy build/examples/") in (SOURCE / page).read_text()
+    done = dev_guest(build, *shlex.split(command)[2:], cwd=build / "examples")
+    assert done.returncode == 0, done.stderr
+    manual.check_output(done.stdout, shown)
 
 
 @pytest.mark.parametrize("arguments, message", [

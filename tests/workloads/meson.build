@@ -2,7 +2,6 @@
 # Programs with known answers. Sanitizers would add faults and mappings of their own.
 workloads = [
   'wordcount',
-  'demo',
   'contenders',
   'faulter',
   'pages',
