@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: MIT
 heap_tracker_sources = files('heap/log_reader.c', 'heap/objects.c', 'heap/tracker.c')
-dsctl_sources += heap_tracker_sources
+dsctl_sources += heap_tracker_sources + preload_program_source
 dsctl_sources += files(
   'command.c',
   'exec_stop.c',

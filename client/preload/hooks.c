@@ -65,6 +65,7 @@ bool hooks_start(void)
 #undef X
 	}
 	if (environ) {
+		exec_start();
 		operators_start();
 		writer_start(program_has_own_malloc());
 		started = true;

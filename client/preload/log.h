@@ -19,7 +19,7 @@
 
 #define HEAP_LIBRARY "libdsd-heap.so"
 #define HEAP_LOG_VARIABLE "DSD_HEAP" /* "INODE:PATH" of the log */
-#define HEAP_LOG_MAGIC UINT64_C(0x3170616568647364) /* changes with this layout */
+#define HEAP_LOG_MAGIC UINT64_C(0x3270616568647364) /* changes with this layout */
 
 #define HEAP_CHUNKS 8192
 #define HEAP_CHUNK_WORDS 4096
@@ -53,9 +53,14 @@ struct heap_chunk_head {
 	uint32_t full; /* the writer has left the chunk */
 };
 
+struct file_identity {
+	uint64_t device, inode;
+};
+
 struct heap_log {
 	uint64_t magic;
 	uint64_t pid_namespace; /* dsctl's, as an inode */
+	struct file_identity linker; /* dsctl's dynamic linker, which can load the library */
 	uint32_t use_tsc; /* times are the TSC's, and otherwise CLOCK_MONOTONIC's */
 	uint32_t closed; /* nobody reads any more */
 	_Alignas(64) uint64_t lost;

@@ -1,5 +1,7 @@
 # SPDX-License-Identifier: MIT
-preload_sources = files('hooks.c', 'mlockall.c', 'operators.c', 'unwind.c', 'writer.c')
+preload_program_source = files('program.c')
+preload_sources = preload_program_source + files(
+  'exec.c', 'hooks.c', 'mlockall.c', 'operators.c', 'unwind.c', 'writer.c')
 preload_c_args = ['-fno-plt', '-fno-stack-protector', '-fno-builtin-malloc', '-fno-sanitize=all']
 # A program is to load no library for this one's sake, and to see none of libgcc's names in it.
 preload_link_args = ['-static-libgcc', '-Wl,--exclude-libs,ALL', '-Wl,-z,now', '-fno-sanitize=all']

@@ -24,10 +24,11 @@ bool hooks_start(void);
 /* Whether @function is in the same library as the malloc that the hooks call. */
 bool hooks_is_allocator(void *function);
 void operators_start(void);
+void exec_start(void);
 
 void writer_start(bool own_malloc);
 /* Where the log is mapped, or NULL. */
-const void *writer_log(void);
+const struct heap_log *writer_log(void);
 /* Both take NULL. The first returns @object. */
 void *writer_allocated(void *object, size_t size, struct caller_frame frame);
 void writer_freeing(const void *object);

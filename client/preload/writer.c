@@ -103,7 +103,7 @@ void writer_start(bool own_malloc)
 	write_event(HEAP_START, own_malloc ? HEAP_OWN_MALLOC : 0, 0);
 }
 
-const void *writer_log(void)
+const struct heap_log *writer_log(void)
 {
 	return shared;
 }

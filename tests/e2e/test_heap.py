@@ -219,6 +219,56 @@ def test_the_program_does_what_it_would_do_without(daemon, build, flags):
     assert [true == given for true, given in touches(records)] == [True] * 2
 
 
+def started(daemon, *command):
+    run = daemon.dsctl("record", *FAULTS, "--heap", "-o", daemon.folder / "out", "--", *command)
+    return run.stdout.decode().splitlines(), [line for line in run.stderr.splitlines()
+                                              if not line.startswith(b"dsctl: ")]
+
+
+@pytest.mark.parametrize("compiler, flags", [
+    ("gcc", ("-m32",)), ("musl-gcc", ()), ("gcc", ("-static",))])
+def test_a_child_that_cannot_load_the_library_is_not_given_it(daemon, build, compiler, flags):
+    child = build("starts.c", *flags, compiler=compiler)
+    assert started(daemon, build("starts.c"), child) == (["- -"] * 13, [])
+    assert started(daemon, child) == (["- -"], [])
+
+
+def test_a_child_keeps_the_users_own_preloads_and_a_script_is_its_interpreter(
+        daemon, build, scratch):
+    script = scratch / "script"
+    for interpreter, given in ("/bin/sh", True), (f"{shutil.which('busybox')} sh", False):
+        script.write_text(f'#! {interpreter}\necho "$LD_PRELOAD"\n')
+        script.chmod(0o755)
+        lines, errors = started(daemon, "sh", "-c", 'LD_PRELOAD=libm.so.6:$LD_PRELOAD:libdl.so.2 '
+                                f'exec {build("starts.c")} {script}')
+        library = f":{daemon.tools['libdsd-heap.so']}" if given else ""
+        assert (lines, errors) == ([f"libm.so.6{library}:libdl.so.2"] * 13, [])
+
+
+def test_a_child_in_a_chroot_is_not_given_the_library(daemon, build, scratch):
+    if os.geteuid():
+        pytest.skip("chroot needs root")
+    for path in "/bin/sh", "/lib64/ld-linux-x86-64.so.2", f"{LIBRARIES}/libc.so.6":
+        (scratch / path[1:]).parent.mkdir(parents=True)
+        shutil.copy(path, scratch / path[1:])
+    program = build("starts.c")
+    shutil.copy(program, scratch / "bin/starts")
+    assert started(daemon, program, "/bin/starts", scratch) == (["- -"] * 13, [])
+
+
+def test_a_child_of_a_user_who_cannot_read_the_library_is_not_given_it(daemon, build, scratch):
+    if os.geteuid():
+        pytest.skip("changing the user needs root")
+    (scratch / "private").mkdir(0o700)
+    for name in "dsctl", "libdsd-heap.so":
+        shutil.copy(daemon.tools[name], scratch / "private")
+    run = subprocess.run([scratch / "private/dsctl", "--socket", daemon.socket, "record", "--heap",
+                          "-e", "page-faults", "-o", scratch / "out", "--", "setpriv",
+                          f"--reuid={rig.NOBODY.uid}", build("starts.c")], capture_output=True,
+                         timeout=rig.TIMEOUT)
+    assert run.stdout == b"- -\n" and b"ld.so" not in run.stderr
+
+
 def test_the_log_does_not_count_against_locked_memory(daemon, build):
     if 0 <= resource.getrlimit(resource.RLIMIT_MEMLOCK)[1] < 8 << 20:
         pytest.skip("the limit of locked memory is below Linux's default of 8 MiB")
@@ -243,6 +293,7 @@ def test_a_notice_says_where_it_cannot_apply(daemon, build, scratch):
     static, plain = build("lives.c", "-static"), build("lives.c")
     assert "is linked statically, so its objects have no allocation sites" in told(static, "once")
     assert "has no allocation sites: it is static" in told("env", static, "once")
+    assert "no 64-bit program for this system's glibc" in told(build("starts.c", "-m32"))
     assert "a new environment" in told("env", "-i", plain, "once")
     assert "its own malloc" in told(build("lives.c", str(SOURCES / "own_malloc.c")), "once")
     assert "is a Go program" in told(subject.Program.of_go(scratch / "go").path, input=b"",

@@ -1,14 +1,16 @@
 // SPDX-License-Identifier: MIT
 #include "input/heap/launch.h"
 
+#include <dlfcn.h>
 #include <fcntl.h>
-#include <limits.h>
+#include <sys/auxv.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
-#include <sys/xattr.h>
+#include <sys/stat.h>
 
+#include "base/buf.h"
 #include "preload/folders.h"
-#include "symbols/elf_file.h"
+#include "preload/program.h"
 
 /* The library is beside dsctl in a build folder, and else in the prefix that dsctl is in. */
 static bool find_library(char path[PATH_MAX])
@@ -26,69 +28,14 @@ static bool find_library(char path[PATH_MAX])
 	return realpath(PRELOAD_FOLDER "/" HEAP_LIBRARY, path);
 }
 
-/* As execvp() does. */
-static bool find_program(const char *name, char path[PATH_MAX])
+static struct file_identity own_linker(void)
 {
-	if (strchr(name, '/'))
-		return snprintf(path, PATH_MAX, "%s", name) < PATH_MAX;
-	for (const char *folder = getenv("PATH") ?: "/bin:/usr/bin", *end;; folder = end + 1) {
-		end = strchrnul(folder, ':');
-		snprintf(path, PATH_MAX, "%.*s%s%s", (int)(end - folder), folder,
-			 end > folder ? "/" : "", name);
-		if (!access(path, X_OK))
-			return true;
-		if (!*end)
-			return false;
-	}
-}
+	struct stat status = { 0 };
+	Dl_info info;
 
-/* The path of the dynamic linker; NULL if there is none. */
-static const char *interpreter(const struct elf_file *file, char path[PATH_MAX])
-{
-	GElf_Phdr header;
-
-	for (int i = 0; gelf_getphdr(file->elf, i, &header); i++)
-		if (header.p_type == PT_INTERP) {
-			const ssize_t n =
-				pread(file->fd, path, PATH_MAX - 1, (off_t)header.p_offset);
-
-			path[MAX(n, 0)] = '\0';
-			return path;
-		}
-	return NULL;
-}
-
-static bool gains_privileges(const struct elf_file *file)
-{
-	const struct stat *status = &file->stat;
-
-	return ((status->st_mode & S_ISUID) && status->st_uid != getuid()) ||
-	       ((status->st_mode & S_ISGID) && status->st_gid != getgid()) ||
-	       (getuid() && fgetxattr(file->fd, "security.capability", NULL, 0) > 0);
-}
-
-/* Returns whether the program may be given the library. Its children may load it if it does not. */
-static bool inspect_program(struct heap_launch *launch, const char *name)
-{
-	CLEANUP(elf_file_close) struct elf_file file = { .fd = -1 };
-	const char *linker;
-	char path[PATH_MAX];
-	GElf_Shdr header;
-
-	if (!find_program(name, path) || elf_file_open(&file, path) < 0)
-		return true;
-	linker = interpreter(&file, path);
-	if (linker && !strstr(linker, "/ld-linux-x86-64.")) {
-		launch->obstacle = "is no 64-bit program for glibc";
-		return false;
-	}
-	if (elf_file_section(&file, ".go.buildinfo", &header))
-		launch->obstacle = "is a Go program, whose objects do not come from malloc";
-	else if (!linker)
-		launch->obstacle = "is linked statically";
-	else if (gains_privileges(&file))
-		launch->obstacle = "is setuid, setgid or has capabilities";
-	return true;
+	if (dladdr((void *)getauxval(AT_BASE), &info))
+		stat(info.dli_fname, &status);
+	return (struct file_identity){ status.st_dev, status.st_ino };
 }
 
 static bool is_limited(int resource)
@@ -115,6 +62,7 @@ static int make_log(struct heap_launch *launch, bool use_tsc, struct stat *ret_s
 	stat("/proc/self/ns/pid", &namespace);
 	log->magic = HEAP_LOG_MAGIC;
 	log->pid_namespace = namespace.st_ino;
+	log->linker = own_linker();
 	log->use_tsc = use_tsc;
 	launch->log = log;
 	launch->fd = STEAL_FD(fd);
@@ -124,7 +72,7 @@ static int make_log(struct heap_launch *launch, bool use_tsc, struct stat *ret_s
 int heap_launch_init(struct heap_launch *launch, const char *name, bool use_tsc, struct error *err)
 {
 	const char *others = getenv("LD_PRELOAD") ?: "";
-	char library[PATH_MAX];
+	char library[PATH_MAX], program[PATH_MAX];
 	struct stat status = { 0 };
 	int r;
 
@@ -136,7 +84,9 @@ int heap_launch_init(struct heap_launch *launch, const char *name, bool use_tsc,
 				   ", since LD_PRELOAD takes no path with a space, colon or $";
 	else if (is_limited(RLIMIT_AS) || is_limited(RLIMIT_FSIZE))
 		launch->obstacle = "runs under ulimit -v or -f, which leaves no room for the log";
-	if (launch->obstacle || !inspect_program(launch, name))
+	else
+		launch->obstacle = program_obstacle(program_find(name, program), own_linker());
+	if (launch->obstacle)
 		return 0;
 
 	r = make_log(launch, use_tsc, &status);

@@ -11,7 +11,7 @@ struct heap_launch {
 	int fd;
 	struct heap_log *log; /* NULL if the library is not to be preloaded */
 	char *environment[3]; /* NAME=VALUE, up to a NULL */
-	/* Why the command itself will have no sites, or few: a clause after its name. Or NULL. */
+	/* Why it is not: a clause after the command's name. Or NULL. */
 	const char *obstacle;
 };
 

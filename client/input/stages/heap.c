@@ -275,13 +275,13 @@ static int tell_if_unlogged(struct heap_stage *heap, uint32_t pid, struct execut
 	const struct heap_tracker *tracker = &heap->tracker;
 
 	if (!owned || !owned->touched_heap || table_get(&tracker->heaps, pid) || tracker->lost ||
-	    tracker->reader.damaged || tracker->replayed > owned->time || heap->launch.obstacle ||
+	    tracker->reader.damaged || tracker->replayed > owned->time ||
 	    heap->n_told++ >= PROGRAMS_TOLD)
 		return 0;
 	return notify(
 		heap, err,
-		"%s has no allocation sites: it is static or setuid, or was started with a new "
-		"environment, user or pid namespace",
+		"%s has no allocation sites: it is static, setuid, 32-bit or for another libc, or "
+		"was started with a new environment, root, user or pid namespace",
 		owned->comm);
 }
 
