@@ -1,87 +1,150 @@
 // SPDX-License-Identifier: MIT
+/*
+ * The whole tree would be far larger than the stacks. But in sorted stacks, those of a node follow
+ * each other, so only the nodes of the current stack are open, and a thin one is dropped at its
+ * end.
+ */
 #include "export/flame.h"
 
 #include "base/json.h"
+#include "export/stack_names.h"
 
 /* A node stays if it has this share of its event's estimate or latency. That bounds the page. */
 #define THINNEST 20000
-#define NO_NODE UINT32_MAX
 
 struct node {
-	uint32_t parent, root;
-	uint32_t place; /* in the JSON */
-	uint32_t name;
+	const struct text *name;
+	const struct stack *first; /* the earliest that passes through it */
+	size_t depth;
+	size_t id, parent; /* from 1; an event has the parent 0 */
 	double weights[WEIGHT_COUNT];
 };
 
-/* The tables lead to an index plus 1. */
 struct flame {
-	struct node *nodes;
-	const struct text **names;
-	struct table children, name_ids;
+	struct stack_names names;
+	struct table totals; /* each event's weights, by its name */
+	struct buf open; /* struct node, outermost first */
+	struct node *kept;
+	size_t n_kept, n_nodes;
+	struct table node_places, name_places; /* in the JSON, plus 1 */
 };
 
 static void flame_done(struct flame *flame)
 {
-	free(flame->nodes);
-	free(flame->names);
-	table_done(&flame->children);
-	table_done(&flame->name_ids);
+	stack_names_done(&flame->names);
+	table_done_free(&flame->totals);
+	buf_done(&flame->open);
+	free(flame->kept);
+	table_done(&flame->node_places);
+	table_done(&flame->name_places);
 }
 
-/* Adds @stack to the child of *@at that has @name, and moves there. */
-static void flame_descend(struct flame *flame, uint32_t *at, const struct text *name,
-			  const struct stack *stack)
+static void add_weights(double *to, const double *weights)
 {
-	uintptr_t id = (uintptr_t)table_get(&flame->name_ids, (uintptr_t)name), child;
-	uint64_t key;
-
-	if (!id) {
-		id = flame->name_ids.count + 1;
-		array_grow(&flame->names, id - 1);
-		table_put(&flame->name_ids, (uintptr_t)name, (void *)id);
-		flame->names[id - 1] = name;
-	}
-
-	key = (uint64_t)*at << 32 | id;
-	child = (uintptr_t)table_get(&flame->children, key);
-	if (!child) {
-		child = flame->children.count + 1;
-		array_grow(&flame->nodes, child - 1);
-		table_put(&flame->children, key, (void *)child);
-		flame->nodes[child - 1] = (struct node){
-			.parent = *at,
-			.root = *at == NO_NODE ? (uint32_t)child - 1 : flame->nodes[*at].root,
-			.name = (uint32_t)id - 1,
-		};
-	}
-
-	*at = (uint32_t)child - 1;
 	for (enum weight i = 0; i < WEIGHT_COUNT; i++)
-		flame->nodes[*at].weights[i] += stack->weights[i];
+		to[i] += weights[i];
 }
 
-static void flame_add(struct flame *flame, struct stacks *stacks, const struct stack *stack)
+static double *flame_totals(struct flame *flame, const struct text *event)
 {
-	uint32_t at = NO_NODE;
+	double *totals = table_get(&flame->totals, (uintptr_t)event);
 
-	flame_descend(flame, &at, stack->labels.event, stack);
-	flame_descend(flame, &at, stack->labels.comm, stack);
-	for (size_t i = stack->depth; i--;)
-		for (size_t level = 0; level <= stack->frames[i]->n_inlined; level++)
-			flame_descend(flame, &at,
-				      stacks_name(stacks, code_function(stack->frames[i], level)),
-				      stack);
+	if (!totals) {
+		totals = calloc(WEIGHT_COUNT, sizeof(*totals));
+		table_put(&flame->totals, (uintptr_t)event, totals);
+	}
+	return totals;
 }
 
-static bool flame_shows(const struct flame *flame, const struct node *node)
+static size_t flame_depth(const struct flame *flame)
 {
-	const struct node *root = &flame->nodes[node->root];
+	return flame->open.len / sizeof(struct node);
+}
 
-	if (node->parent != NO_NODE && flame->nodes[node->parent].place == NO_NODE)
-		return false;
-	return node->weights[WEIGHT_PERIOD] * THINNEST > root->weights[WEIGHT_PERIOD] ||
-	       node->weights[WEIGHT_LATENCY] * THINNEST > root->weights[WEIGHT_LATENCY];
+static struct node *flame_node(const struct flame *flame, size_t depth)
+{
+	return (struct node *)(void *)flame->open.data + depth;
+}
+
+/* Ends the open nodes from @depth on. */
+static void flame_close(struct flame *flame, size_t depth)
+{
+	while (flame_depth(flame) > depth) {
+		struct node *node = flame_node(flame, flame_depth(flame) - 1);
+		const double *totals = flame_totals(flame, flame_node(flame, 0)->name);
+
+		if (node->depth) {
+			add_weights(node[-1].weights, node->weights);
+			node[-1].first = MIN(node[-1].first, node->first);
+		}
+		if (node->weights[WEIGHT_PERIOD] * THINNEST > totals[WEIGHT_PERIOD] ||
+		    node->weights[WEIGHT_LATENCY] * THINNEST > totals[WEIGHT_LATENCY]) {
+			array_grow(&flame->kept, flame->n_kept);
+			flame->kept[flame->n_kept++] = *node;
+		}
+		flame->open.len -= sizeof(*node);
+	}
+}
+
+static void flame_add(struct flame *flame, const struct stack *stack)
+{
+	struct name_cursor cursor = name_cursor_begin(stack);
+	size_t depth = 0;
+	struct node *leaf;
+
+	do {
+		const struct text *name = name_cursor_next(&cursor, &flame->names);
+
+		if (depth < flame_depth(flame) && flame_node(flame, depth)->name != name)
+			flame_close(flame, depth);
+		if (depth == flame_depth(flame))
+			buf_add(&flame->open,
+				&(struct node){ name, stack, depth, ++flame->n_nodes,
+						depth ? flame_node(flame, depth - 1)->id : 0 },
+				sizeof(struct node));
+		leaf = flame_node(flame, depth++);
+	} while (!name_cursor_ended(&cursor));
+	add_weights(leaf->weights, stack->weights);
+	leaf->first = MIN(leaf->first, stack);
+}
+
+static const struct text *flame_spell(struct stack_names *names, const struct text *name)
+{
+	return name;
+}
+
+/* Any order will do that keeps equal names together. */
+static int flame_compare(const struct text *a, bool a_is_last, const struct text *b, bool b_is_last)
+{
+	return (uintptr_t)a < (uintptr_t)b ? -1 : 1;
+}
+
+static int node_compare(const void *left, const void *right)
+{
+	const struct node *a = left, *b = right;
+
+	if (a->first != b->first)
+		return a->first < b->first ? -1 : 1;
+	return (a->depth > b->depth) - (a->depth < b->depth);
+}
+
+/* Leaves the nodes that are wide enough in `kept`, in the order of their appearance. */
+static void flame_build(struct flame *flame, struct stacks *stacks)
+{
+	stacks_for_each(stack, stacks)
+		add_weights(flame_totals(flame, stack_labels(stacks, stack)->event),
+			    stack->weights);
+	stack_names_sort(&flame->names);
+	for (size_t i = 0; i < stacks->n; i++)
+		flame_add(flame, flame->names.sorted[i]);
+	flame_close(flame, 0);
+	if (flame->n_kept)
+		qsort(flame->kept, flame->n_kept, sizeof(*flame->kept), node_compare);
+}
+
+static struct json_object *place_to_json(const struct table *places, uint64_t key)
+{
+	return json_object_new_int((int)(uintptr_t)table_get(places, key) - 1);
 }
 
 struct json_object *flame_to_json(struct stacks *stacks)
@@ -90,36 +153,25 @@ struct json_object *flame_to_json(struct stacks *stacks)
 	struct json_object *names = json_set(json, "names", json_object_new_array());
 	struct json_object *nodes = json_set(json, "nodes", json_object_new_array());
 	struct json_object *samples = json_set(json, "samples", json_object_new_array());
-	CLEANUP(flame_done) struct flame flame = { 0 };
-	CLEANUP(freep) uint32_t *name_places = NULL; /* plus 1 */
+	CLEANUP(flame_done) struct flame flame = { { stacks, true, flame_spell, flame_compare } };
 
-	for (size_t i = 0; i < stacks->n; i++)
-		flame_add(&flame, stacks, stacks->all[i]);
-	name_places = calloc(flame.name_ids.count + 1, sizeof(*name_places));
+	flame_build(&flame, stacks);
+	for (size_t i = 0; i < flame.n_kept; i++) {
+		const struct node *node = &flame.kept[i];
+		struct json_object *entry = json_append(nodes, json_object_new_array_ext(4));
 
-	for (size_t i = 0; i < flame.children.count; i++) {
-		struct node *node = &flame.nodes[i];
-		const struct text *name = flame.names[node->name];
-		struct json_object *entry;
-
-		node->place = flame_shows(&flame, node) ? (uint32_t)json_length(nodes) : NO_NODE;
-		if (node->place == NO_NODE)
-			continue;
-		if (!name_places[node->name]) {
-			json_append(names, json_string(name ? name->str : "[unknown]"));
-			name_places[node->name] = (uint32_t)json_length(names);
+		table_put(&flame.node_places, node->id, (void *)(i + 1));
+		if (!table_get(&flame.name_places, (uintptr_t)node->name)) {
+			json_append(names, json_string(node->name ? node->name->str : "[unknown]"));
+			table_put(&flame.name_places, (uintptr_t)node->name,
+				  (void *)json_length(names));
 		}
-
-		entry = json_append(nodes, json_object_new_array_ext(4));
-		json_append(entry,
-			    json_object_new_int(node->parent == NO_NODE
-							? -1
-							: (int)flame.nodes[node->parent].place));
-		json_append(entry, json_object_new_int((int)name_places[node->name] - 1));
+		json_append(entry, place_to_json(&flame.node_places, node->parent));
+		json_append(entry, place_to_json(&flame.name_places, (uintptr_t)node->name));
 		append_weight(entry, node->weights[WEIGHT_PERIOD]);
 		append_weight(entry, node->weights[WEIGHT_LATENCY]);
 		append_weight(samples, node->weights[WEIGHT_SAMPLES]);
 	}
-	json_set_uint(json, "hidden", flame.children.count - json_length(nodes));
+	json_set_uint(json, "hidden", flame.n_nodes - flame.n_kept);
 	return json;
 }

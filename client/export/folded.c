@@ -2,24 +2,20 @@
 /* Folded stacks: "thread;outer;inner COUNT", sorted. Stacks that read the same are one line. */
 #include <inttypes.h>
 
-#include "export/stacks.h"
+#include "export/stack_names.h"
 
 struct folded {
 	struct stacks stacks;
-	struct folded_line {
-		char *frames;
-		double weight;
-	} * lines;
-	size_t n_lines;
+	struct stack_names names;
+	struct buf name;
 };
 
 static void folded_done(void *state)
 {
 	struct folded *folded = state;
 
-	for (size_t i = 0; i < folded->n_lines; i++)
-		free(folded->lines[i].frames);
-	free(folded->lines);
+	buf_done(&folded->name);
+	stack_names_done(&folded->names);
 	stacks_done(&folded->stacks);
 }
 
@@ -32,42 +28,51 @@ static int folded_take(void *state, struct export *export, const struct tasks *t
 }
 
 /* The format has no way to quote its separator. */
-static void add_frame(struct buf *line, const struct text *name)
+static const struct text *folded_spell(struct stack_names *names, const struct text *name)
 {
-	size_t start;
+	struct buf *spelled = &container_of(names, struct folded, names)->name;
 
-	buf_puts(line, line->len ? ";" : "");
-	start = line->len;
-	buf_add_printable(line, name && *name->str ? name->str : "[unknown]");
-	for (size_t i = start; i < line->len; i++)
-		if (line->data[i] == ';')
-			line->data[i] = ':';
+	spelled->len = 0;
+	buf_add_printable(spelled, name && *name->str ? name->str : "[unknown]");
+	for (size_t i = 0; i < spelled->len; i++)
+		if (spelled->data[i] == ';')
+			spelled->data[i] = ':';
+	return text_pool_get(&names->stacks->texts, spelled->data, spelled->len);
 }
 
-static char *stack_fold(struct stacks *stacks, const struct stack *stack)
+/* As strcmp() would order the whole lines. */
+static int folded_compare(const struct text *a, bool a_is_last, const struct text *b,
+			  bool b_is_last)
 {
-	CLEANUP(buf_done) struct buf line = { 0 };
+	size_t i = 0;
 
-	if (stacks->n_events > 1)
-		add_frame(&line, stack->labels.event);
-	add_frame(&line, stack->labels.comm);
-	for (size_t i = stack->depth; i--;)
-		for (size_t level = 0; level <= stack->frames[i]->n_inlined; level++)
-			add_frame(&line,
-				  stacks_name(stacks, code_function(stack->frames[i], level)));
-	return strdup(buf_string(&line));
+	while (a->str[i] && a->str[i] == b->str[i])
+		i++;
+	return ((unsigned char)a->str[i]
+			?: a_is_last ? 0
+				     : ';') -
+	       ((unsigned char)b->str[i]
+			?: b_is_last ? 0
+				     : ';');
 }
 
-static int compare_lines(const void *a, const void *b)
+static void add_line(struct buf *out, const struct stack_names *names, const struct stack *stack,
+		     double weight)
 {
-	return strcmp(((const struct folded_line *)a)->frames,
-		      ((const struct folded_line *)b)->frames);
+	for (struct name_cursor cursor = name_cursor_begin(stack); !name_cursor_ended(&cursor);) {
+		const struct text *name = name_cursor_next(&cursor, names);
+
+		buf_add(out, name->str, name->len);
+		buf_add(out, name_cursor_ended(&cursor) ? " " : ";", 1);
+	}
+	buf_printf(out, "%" PRIu64 "\n", weight_to_uint(weight));
 }
 
 static int folded_write(void *state, struct export *export, struct error *err)
 {
 	struct folded *folded = state;
 	struct stacks *stacks = &folded->stacks;
+	struct stack_names *names = &folded->names;
 	double weight = 0;
 	int r = 0;
 
@@ -75,20 +80,16 @@ static int folded_write(void *state, struct export *export, struct error *err)
 		return error_set(err, -ENODATA, REASON_FAILED,
 				 "no sample has a latency; leave out --weight to count events");
 
-	folded->lines = calloc(stacks->n + 1, sizeof(*folded->lines));
-	for (size_t i = 0; i < stacks->n; i++) {
-		struct folded_line *line = &folded->lines[folded->n_lines++];
+	*names = (struct stack_names){ stacks, stacks->n_events > 1, folded_spell, folded_compare };
+	stack_names_sort(names);
+	for (size_t i = 0; i < stacks->n && r >= 0; i++) {
+		const struct stack *stack = names->sorted[i];
 
-		line->weight = stacks->all[i]->weights[export->weight];
-		line->frames = stack_fold(stacks, stacks->all[i]);
-	}
-	qsort(folded->lines, folded->n_lines, sizeof(*folded->lines), compare_lines);
-
-	for (struct folded_line *line = folded->lines; line->frames && r >= 0; line++) {
-		weight += line->weight;
-		if (!weight || (line[1].frames && streq(line->frames, line[1].frames)))
+		weight += stack->weights[export->weight];
+		if (!weight ||
+		    (i + 1 < stacks->n && !stack_names_compare(names, stack, names->sorted[i + 1])))
 			continue;
-		buf_printf(&export->out, "%s %" PRIu64 "\n", line->frames, weight_to_uint(weight));
+		add_line(&export->out, names, stack, weight);
 		weight = 0;
 		r = export_drain(export, err);
 	}

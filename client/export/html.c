@@ -79,10 +79,11 @@ static struct json_object *html_data(struct html *html, const struct export *exp
 	const struct report_query types = { .rows = TYPES_SHOWN, .details = TYPE_DETAILS_SHOWN };
 	struct json_object *json = json_object_new_object();
 
-	for (size_t i = 0; i < html->stacks.n; i++) {
-		const struct stack *stack = html->stacks.all[i];
+	stacks_for_each(stack, &html->stacks) {
+		size_t depth;
 
-		unnamed_add_code(&html->unnamed, stack->frames[0]->function,
+		unnamed_add_code(&html->unnamed,
+				 stack_frames(&html->stacks, stack, &depth)[0]->function,
 				 weight_to_uint(stack->weights[WEIGHT_SAMPLES]),
 				 stack->weights[WEIGHT_PERIOD]);
 	}

@@ -189,7 +189,7 @@ static void add_value(struct buf *values, uint64_t value)
 /* The values are in the order of pprof_put_kinds(). */
 static void pprof_put_stack(struct pprof *pprof, const struct stack *stack)
 {
-	const struct stack_labels *known = &stack->labels;
+	const struct stack_labels *known = stack_labels(&pprof->stacks, stack);
 	const struct typed_access *access = known->access;
 	const struct stacks *stacks = &pprof->stacks;
 	const char *const texts[][2] = {
@@ -204,11 +204,12 @@ static void pprof_put_stack(struct pprof *pprof, const struct stack *stack)
 		{ "member", access && access->member ? access->member->str : NULL },
 	};
 	Pprof__Label labels[ARRAY_SIZE(texts)], *list[ARRAY_SIZE(texts)];
-	size_t n_labels = 0;
+	size_t n_labels = 0, depth;
+	const struct code *const *frames = stack_frames(&pprof->stacks, stack, &depth);
 
 	pprof->ids.len = pprof->values.len = 0;
-	for (size_t i = 0; i < stack->depth; i++)
-		add_value(&pprof->ids, pprof_location(pprof, stack->frames[i]));
+	for (size_t i = 0; i < depth; i++)
+		add_value(&pprof->ids, pprof_location(pprof, frames[i]));
 
 	add_value(&pprof->values, weight_to_uint(stack->weights[WEIGHT_SAMPLES]));
 	if (stacks->totals[WEIGHT_LATENCY])
@@ -227,8 +228,7 @@ static void pprof_put_stack(struct pprof *pprof, const struct stack *stack)
 	}
 
 	PUT_ONE(pprof, samples, Sample,
-		&MESSAGE(Sample, sample, .n_locations = stack->depth,
-			 .locations = (void *)pprof->ids.data,
+		&MESSAGE(Sample, sample, .n_locations = depth, .locations = (void *)pprof->ids.data,
 			 .n_values = pprof->values.len / sizeof(int64_t),
 			 .values = (void *)pprof->values.data, .n_labels = n_labels,
 			 .labels = list));
@@ -336,18 +336,19 @@ static void pprof_put_facts(struct pprof *pprof)
 static int pprof_write(void *state, struct export *export, struct error *err)
 {
 	struct pprof *pprof = state;
-	int r = 0;
+	int r;
 
 	pprof_string(pprof, "");
 	pprof_put_kinds(pprof);
-	for (size_t i = 0; i < pprof->stacks.n && r >= 0; i++) {
-		pprof_put_stack(pprof, pprof->stacks.all[i]);
-		if (pprof->packed.len >= 64 * KIB)
-			r = pprof_compress(pprof, Z_NO_FLUSH, err);
+	stacks_for_each(stack, &pprof->stacks) {
+		pprof_put_stack(pprof, stack);
+		if (pprof->packed.len >= 64 * KIB &&
+		    (r = pprof_compress(pprof, Z_NO_FLUSH, err)) < 0)
+			return r;
 	}
 	pprof_put_mappings(pprof);
 	pprof_put_facts(pprof);
-	return r < 0 ? r : pprof_compress(pprof, Z_FINISH, err);
+	return pprof_compress(pprof, Z_FINISH, err);
 }
 
 const struct export_format export_pprof = {

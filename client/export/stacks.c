@@ -5,15 +5,26 @@
 
 #include "record/mem.h"
 
+#define NUMBER_BYTES_MAX 10
+
+void stacks_close(struct stacks *stacks)
+{
+	free(STEAL(stacks->slots));
+	table_done(&stacks->code_parts);
+	table_done(&stacks->label_parts);
+}
+
 void stacks_done(struct stacks *stacks)
 {
-	table_done_free(&stacks->by_hash);
+	stacks_close(stacks);
 	table_done(&stacks->known_events);
 	table_done(&stacks->levels);
 	text_pool_done(&stacks->texts);
 	identities_done(&stacks->identities);
 	buf_done(&stacks->frames);
-	free(stacks->all);
+	buf_done(&stacks->key);
+	buf_done(&stacks->all);
+	free(stacks->parts);
 	free(stacks->events);
 }
 
@@ -26,25 +37,116 @@ static void stacks_note_event(struct stacks *stacks, const struct text *event)
 	table_put(&stacks->known_events, (uintptr_t)event, stacks);
 }
 
+/* Returns its number plus 1. */
+static size_t stacks_add_part(struct stacks *stacks, struct table *table, uint64_t key,
+			      struct stack_part part)
+{
+	array_grow(&stacks->parts, stacks->n_parts);
+	stacks->parts[stacks->n_parts++] = part;
+	table_put(table, key, (void *)stacks->n_parts);
+	return stacks->n_parts;
+}
+
+static size_t stacks_number_labels(struct stacks *stacks, const struct stack_labels *labels)
+{
+	uint64_t key = hash_bytes(labels, sizeof(*labels));
+	size_t known;
+
+	for (; (known = (uintptr_t)table_get(&stacks->label_parts, key)); key++)
+		if (!memcmp(&stacks->parts[known - 1].labels, labels, sizeof(*labels)))
+			return known - 1;
+	stacks_note_event(stacks, labels->event);
+	known = stacks_add_part(stacks, &stacks->label_parts, key,
+				(struct stack_part){ .labels = *labels });
+	return known - 1;
+}
+
+static size_t stacks_number_code(struct stacks *stacks, const struct code *code)
+{
+	size_t known = (uintptr_t)table_get(&stacks->code_parts, (uintptr_t)code);
+
+	if (unlikely(!known))
+		known = stacks_add_part(stacks, &stacks->code_parts, (uintptr_t)code,
+					(struct stack_part){ code });
+	return known - 1;
+}
+
+static uint8_t *put_part(uint8_t *to, size_t number)
+{
+	for (; number >= 0x80; number >>= 7)
+		*to++ = (uint8_t)(number | 0x80);
+	*to++ = (uint8_t)number;
+	return to;
+}
+
+static struct stack *stacks_at(const struct stacks *stacks, size_t slot)
+{
+	return (void *)(stacks->all.data + slot - 1);
+}
+
+/* The slot of the stack that has these parts, or the empty one where it belongs. */
+static size_t *stacks_find(const struct stacks *stacks, const uint8_t *parts, size_t len)
+{
+	size_t i = hash_bytes(parts, len) * UINT64_C(0x9e3779b97f4a7c15) >> 24;
+
+	for (;; i++) {
+		size_t *slot = &stacks->slots[i & stacks->mask];
+
+		if (!*slot || (stacks_at(stacks, *slot)->len == len &&
+			       !memcmp(stacks_at(stacks, *slot)->parts, parts, len)))
+			return slot;
+	}
+}
+
+static void stacks_grow(struct stacks *stacks)
+{
+	free(stacks->slots);
+	stacks->mask = (2 * stacks->mask + 1) | 255;
+	stacks->slots = calloc(stacks->mask + 1, sizeof(*stacks->slots));
+	stacks_for_each(stack, stacks)
+		*stacks_find(stacks, stack->parts, stack->len) =
+			(size_t)((const char *)stack - stacks->all.data) + 1;
+}
+
 static struct stack *stacks_get(struct stacks *stacks, const struct stack_labels *labels,
 				const struct code *const *frames, size_t depth)
 {
-	const size_t size = depth * sizeof(*frames);
-	uint64_t key = hash_bytes(labels, sizeof(*labels)) + hash_bytes(frames, size);
+	uint8_t *parts = (void *)buf_reserve(&stacks->key, (1 + depth) * NUMBER_BYTES_MAX);
+	uint8_t *end = put_part(parts, stacks_number_labels(stacks, labels));
 	struct stack *stack;
+	size_t *slot, len;
 
-	for (; (stack = table_get(&stacks->by_hash, key)); key++)
-		if (stack->depth == depth && !memcmp(&stack->labels, labels, sizeof(*labels)) &&
-		    !memcmp(stack->frames, frames, size))
-			return stack;
+	while (depth--)
+		end = put_part(end, stacks_number_code(stacks, frames[depth]));
+	len = (size_t)(end - parts);
+	if (stacks->n >= stacks->mask / 3 * 2)
+		stacks_grow(stacks);
+	slot = stacks_find(stacks, parts, len);
+	if (*slot)
+		return stacks_at(stacks, *slot);
 
-	stacks_note_event(stacks, labels->event);
-	array_grow(&stacks->all, stacks->n);
-	stack = malloc(sizeof(*stack) + size);
-	table_put(&stacks->by_hash, key, stack);
-	*stack = (struct stack){ .depth = depth, .labels = *labels };
-	memcpy(stack->frames, frames, size);
-	return stacks->all[stacks->n++] = stack;
+	stack = (void *)buf_reserve(&stacks->all, stack_size(len));
+	*stack = (struct stack){ .len = (uint32_t)len };
+	memcpy(stack->parts, parts, len);
+	*slot = stacks->all.len + 1;
+	stacks->all.len += stack_size(len);
+	stacks->n++;
+	return stack;
+}
+
+const struct code *const *stack_frames(struct stacks *stacks, const struct stack *stack,
+				       size_t *ret_depth)
+{
+	const struct code **frames =
+		(void *)buf_reserve(&stacks->frames, stack->len * sizeof(*frames));
+	const uint8_t *at = stack->parts;
+	size_t first = stack->len;
+
+	stack_next_part(&at);
+	while (at < stack->parts + stack->len)
+		frames[--first] = stacks->parts[stack_next_part(&at)].code;
+	*ret_depth = stack->len - first;
+	return frames + first;
 }
 
 /* The level as the reports name it, so that "L1 miss" and "remote RAM" are levels of their own. */
