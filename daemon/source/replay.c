@@ -12,6 +12,7 @@ struct replay {
 	struct sampler sampler;
 	struct ring_reader ring, *readers[1];
 	struct reader *reader;
+	struct sink sink;
 	const char *outcome;
 	bool allowed;
 };
@@ -50,13 +51,24 @@ static uint64_t replay_begin(struct ring_reader *ring)
 		       : READER_EMPTY;
 }
 
+/* The decoder's `stack_cut: false` only tells dsctl's unwinder to leave a file's stack alone. */
+static void replay_put(struct sink *sink, struct record *record)
+{
+	struct sink *out = container_of(sink, struct replay, sink)->ring.sink;
+	struct sample *sample = &record->sample;
+
+	if (record_is_sample(record) && (sample->has & HAS(STACK_CUT)) && !sample->stack_cut)
+		sample->has &= ~HAS(STACK_CUT);
+	out->put(out, record);
+}
+
 static uint64_t replay_step(struct ring_reader *ring)
 {
 	struct replay *replay = container_of(ring, struct replay, ring);
 	int r = 1;
 
 	for (int i = 0; i < READER_STEPS && r > 0; i++)
-		r = reader_step(replay->reader, ring->sink, &replay->sampler.fault);
+		r = reader_step(replay->reader, &replay->sink, &replay->sampler.fault);
 	replay->allowed = false;
 	if (r <= 0) {
 		replay->sampler.health = SAMPLER_FINISHED;
@@ -79,6 +91,7 @@ static int replay_new(struct sampler **ret, const struct sampler_request *reques
 	struct replay *replay = calloc(1, sizeof(*replay));
 
 	replay->ring = (struct ring_reader){ .ops = &replay_reader_ops, .fd = -1 };
+	replay->sink.put = replay_put;
 	replay->readers[0] = &replay->ring;
 	replay->sampler.source = "replay";
 	replay->sampler.readers = replay->readers;

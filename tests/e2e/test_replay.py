@@ -13,8 +13,7 @@ def replay(path, name="capture", more=""):
 
 
 def samples(lines):
-    """A replay is passed on as it is, and says of some whole stacks that they are not cut."""
-    return [line.replace(b'"stack_cut":false,', b"") for line in lines.splitlines()
+    return [line for line in lines.splitlines()
             if line.startswith((b'{"type":"sample"', b'{"type":"branch"'))]
 
 
