@@ -66,9 +66,11 @@ static int diff_read(struct diff_run *run, const struct args *args, enum side si
 	struct input_options options = args_to_input(args, args->operands[1 + side]);
 	const struct report_query query = { .for_diff = true, .filtered = args->where };
 	const enum report_kind source = diff_rows_source(run->kind);
-	int r = report_run_begin(&input, &options, BIT(run->kind) | BIT(source), err)
-			?: input_run(input.input, err);
+	int r;
 
+	options.quiet = true; /* the limits tell of notices and loss, once for both inputs */
+	r = report_run_begin(&input, &options, BIT(run->kind) | BIT(source), err)
+		    ?: input_run(input.input, err);
 	if (r < 0)
 		return r;
 	if (interrupt_requested())

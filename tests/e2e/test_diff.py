@@ -41,6 +41,14 @@ def spent(**counts):
     return [subject.sample(sym=name) for name, n in counts.items() for _ in range(n)]
 
 
+def test_a_notice_of_both_inputs_is_told_once(tools, scratch):
+    notice = {"type": "state", "state": "notice", "active": True, "reason": "no event was given"}
+    path = made_up(scratch / "run", notice, *spent(work=5))
+    for form in [], ["--json"]:
+        run = tools.dsctl("diff", "code", path, path, *form)
+        assert (run.stdout + run.stderr).count(b"no event was given") == 1
+
+
 def test_like_runs_agree_and_a_planted_change_is_found(daemon, scratch):
     """Across a rebuild under another name, address randomization and periods."""
     old = build(scratch / "old")
