@@ -72,7 +72,7 @@ def record_faults(path: pathlib.Path, samples: int) -> int:
     """Has perf record about that many page faults; past 2 million, repeats them to size."""
     real = min(samples, 2_000_000)
     # A copy that does not lead to python's debug symbols, which may or may not be installed.
-    python = path.with_name("python")
+    python = path.resolve().with_name("python")
     if not python.exists():
         subprocess.run(["objcopy", "-R", ".note.gnu.build-id", "-R", ".gnu_debuglink",
                         os.path.realpath(sys.executable), python], check=True)

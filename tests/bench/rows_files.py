@@ -40,7 +40,7 @@ def symbols(bench: Bench) -> Iterator[Figure]:
     file = bench.file("faults")
     yield race(bench, "`decode --symbols`, speed beside `perf script` with `sym`", file,
                [DSCTL, "decode", "--symbols", file.path],
-               inputs.INPUTS["faults"].perf_script(file.path, "sym"), 5)
+               inputs.INPUTS["faults"].perf_script(file.path, "sym"), 8)
 
 
 def reports(bench: Bench) -> Iterator[Figure]:
@@ -50,7 +50,16 @@ def reports(bench: Bench) -> Iterator[Figure]:
                                    ("code", "page faults, with symbols", pages, ["report"])):
         yield race(bench, f"`report {kind}` of {what}, speed beside `perf {' '.join(verb)}`", file,
                    [DSCTL, "report", kind, file.path],
-                   ["perf", *verb, "-f", "--stdio", "-i", file.path], 3)
+                   ["perf", *verb, "-f", "--stdio", "-i", file.path], 6)
+
+
+def zstd(bench: Bench) -> Iterator[Figure]:
+    file, recording = bench.file("memory"), bench.folder / "memory.jsonl.zst"
+    run([DSCTL, "decode", "-o", recording, file.path])
+    for kind, verb in ("mem", ["mem", "report"]), ("code", ["report"]):
+        what = f"`report {kind}` of a `.jsonl.zst`, speed beside `perf {' '.join(verb)}`"
+        yield race(bench, what, file, [DSCTL, "report", kind, recording],
+                   ["perf", *verb, "-f", "--stdio", "-i", file.path], 2.5)
 
 
 def types(bench: Bench) -> Iterator[Figure]:

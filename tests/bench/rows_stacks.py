@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: MIT
-"""The rows that unwind stack dumps."""
+"""The rows about call stacks."""
 from typing import Iterator
 
-from bench import DSCTL, Bench, File, cost, need_sampling, run
+from bench import BUILD, DSCTL, Bench, File, cost, need_sampling, run
 from daemon import serve
 from figures import Figure, middle, nothing_lost, number
 from rows_files import race
@@ -53,3 +53,23 @@ def stacks(bench: Bench) -> Iterator[Figure]:
     yield Figure("... peak memory of `report code` with ten times the samples", [big / small], "x",
                  ("at most", 1.25),
                  f"{number(big)} MiB, and {number(small)} MiB at first")
+
+
+def exports(bench: Bench) -> Iterator[Figure]:
+    need_sampling()
+    path, output = bench.folder / "stacks.data", bench.folder / "output"
+    run(["perf", "record", "-N", "--no-bpf-event", "-e", "page-faults:u", "-c", 1, "-g",
+         "-m", "16M", "-o", path, BUILD / "tests/bench/wanderer", bench.scaled(1_000_000)])
+
+    def peak(*verb: object) -> list[float]:
+        return [bench.peak_memory([DSCTL, *verb, path]) * 2**20 / 1e6]
+
+    folded = peak("export", "folded", "-o", output)
+    with output.open("rb") as lines:
+        count = sum(1 for _ in lines)
+    output.unlink()
+    yield Figure("`export folded` of a million distinct stacks, peak memory", folded, " MB",
+                 ("under", 200), f"{count:,} stacks")
+    for verb in ("export", "pprof"), ("export", "html"), ("report", "code"):
+        yield Figure(f"... `{' '.join(verb)}`", peak(*verb), " MB", ("under", 200))
+    path.unlink()

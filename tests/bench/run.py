@@ -29,11 +29,11 @@ MISSED = 3
 
 ROWS: dict[str, Callable[[Bench], Iterator[Figure]]] = {row.__name__: row for row in (
     rows_files.faults, rows_files.memory, rows_files.lbr, rows_files.symbols, rows_files.reports,
-    rows_files.types, rows_files.growth,
+    rows_files.zstd, rows_files.types, rows_files.growth,
     rows_daemon.replay, rows_daemon.watchers, rows_daemon.rings,
     rows_live.overhead, rows_live.cpu, rows_live.latency, rows_live.control, rows_live.startup,
     rows_live.footprint, rows_live.gap, rows_heap.heap, rows_stacks.unwind, rows_stacks.stacks,
-    rows_files.ds)}
+    rows_stacks.exports, rows_files.ds)}
 
 
 def parse_arguments() -> argparse.Namespace:

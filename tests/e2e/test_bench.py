@@ -10,10 +10,10 @@ import pytest
 
 import rig
 
-NEED_CAPTURES = ["memory", "lbr", "reports"]
+NEED_CAPTURES = ["memory", "lbr", "reports", "zstd"]
 OTHERS = ["faults", "symbols", "types", "growth", "replay", "watchers", "rings", "overhead", "cpu",
           "latency", "control", "startup", "footprint", "gap", "heap", "unwind", "stacks",
-          "ds"]
+          "exports", "ds"]
 MISSED = 3
 
 

@@ -1,8 +1,10 @@
 # SPDX-License-Identifier: MIT
 """`dsctl export`: its command line, folded stacks and pprof."""
 import collections
+import json
 import os
 import pty
+import random
 import re
 import subprocess
 
@@ -154,6 +156,32 @@ def test_code_without_a_name_is_told_by_its_file(tools):
     data = exports.recording({"comm": "t", "dso": "/lib/libz.so.1"},
                              {"comm": "t", "mode": "kernel"})
     assert export(tools, "folded", input=data) == b"t;[kernel] 1\nt;[libz.so.1] 1\n"
+
+
+def test_many_stacks_are_summed_sorted_and_made_a_tree(tools):
+    """With names that begin alike, in two files, and more of them than one byte can number."""
+    chance = random.Random(1)
+    names = ["a", "a b", "a.b", "a~", "ab", *(f"f{i}" for i in range(200))]
+    stacks = [tuple(chance.choice(names[:chance.choice([5, 5, None])])
+                    for _ in range(chance.randint(1, 5))) for _ in range(3000)]
+    data = exports.recording(*(
+        {"event": "e", "comm": "t", "mode": "kernel", "sym": stack[-1], "kernel_stack": stack[::-1],
+         "line": f"a.c:{chance.randint(1, 2)}"} for stack in stacks))
+
+    lines = collections.Counter(";".join(("t", *stack)) for stack in stacks)
+    assert export(tools, "folded", input=data).decode() == "".join(
+        f"{line} {lines[line]}\n" for line in sorted(lines))
+    assert exports.Profile(export(tools, "pprof", input=data)).sums(
+        "samples", by="stack") == collections.Counter(stacks)
+
+    page = export(tools, "html", input=data).decode()
+    flame = json.loads(re.search(r'application/json">(.*?)</script>', page, re.S)[1])["flame"]
+    paths = []
+    for parent, name, *_ in flame["nodes"]:
+        paths.append((*(paths[parent] if parent >= 0 else ()), flame["names"][name]))
+    assert list(zip(paths, flame["samples"])) == list(collections.Counter(
+        ("e", "t", *stack)[:depth + 1]
+        for stack in stacks for depth in range(len(stack) + 2)).items())
 
 
 def test_many_stacks_survive_compression_in_pieces(tools):
