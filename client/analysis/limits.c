@@ -376,7 +376,8 @@ void limits_to_json(const struct limits *limits, const struct identities *identi
 {
 	const struct telling telling = { limits, identities, list };
 
-	filtered |= json_has(json_get(limits->header, "view", json_type_object), "where");
+	filtered |= json_has(json_get(limits->header, "view", json_type_object), "where") ||
+		    json_has(limits->header, "window");
 	tell_source(limits, list);
 	tell_loss(&telling, tell_end(limits, list));
 	tell_outages(&telling);

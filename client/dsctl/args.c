@@ -15,6 +15,7 @@ enum value_kind {
 	VALUE_HEAP,
 	VALUE_TEXT,
 	VALUE_FIELDS,
+	VALUE_MOMENT,
 	VALUE_DURATION
 };
 
@@ -45,6 +46,9 @@ static const struct shared_option {
 	SHARED(TAKES_SESSION, TEXT, session, "session", 0, "NAME", "Read a running session"),
 	SHARED(TAKES_LAST, DURATION, last, "last", 0, "T",
 	       "Read the last T of the session's history, and exit"),
+	SHARED(TAKES_WINDOW, MOMENT, since, "since", 0, "TIME",
+	       "Read a history or a file from 03:10, '2026-03-01 03:10' or -5m on"),
+	SHARED(TAKES_WINDOW, MOMENT, until, "until", 0, "TIME", "Read it only up to TIME"),
 	SHARED(TAKES_DURATION, DURATION, duration, "duration", 0, "T",
 	       "Stop after T, such as 500ms or 10s"),
 	SHARED(TAKES_OUTPUT, TEXT, output, "output", 'o', "FILE",
@@ -99,6 +103,14 @@ static int set_duration(uint64_t *ret, const char *name, const char *value, stru
 	return *ret ? 0 : error_usage(err, "%s must be more than 0", what);
 }
 
+static int set_moment(struct moment *ret, const char *name, const char *value, struct error *err)
+{
+	char what[64];
+
+	snprintf(what, sizeof(what), "--%s", name);
+	return moment_parse(value, what, ret, err) < 0 ? -EUSAGE : 0;
+}
+
 static int set_heap(struct args *args, const char *value, struct error *err)
 {
 	if (!streq(value, "yes") && !streq(value, "no"))
@@ -122,6 +134,8 @@ static int set_shared(struct args *args, const struct shared_option *shared, con
 				   shared->option.argument);
 	if (shared->kind == VALUE_DURATION)
 		return set_duration(member, shared->option.name, value, err);
+	if (shared->kind == VALUE_MOMENT)
+		return set_moment(member, shared->option.name, value, err);
 	if (shared->kind == VALUE_FIELDS && fields_parse(value, &fields, err) < 0)
 		return -EUSAGE;
 	if (shared->takes & (TAKES_FIELDS | TAKES_WHERE) && *(const char **)member)
@@ -246,6 +260,14 @@ static int args_check(const struct args *args, struct error *err)
 	if (args->last && args->duration)
 		return error_usage(err,
 				   "--last reads the past and --duration the future; give one");
+	if ((args->since.kind || args->until.kind) &&
+	    (args->last || args->duration || args->command || args->spec.given))
+		return error_usage(
+			err,
+			"--since and --until select from a history or a file, so %s cannot apply",
+			args->last	 ? "--last"
+			: args->duration ? "--duration"
+					 : "a SPEC or a command");
 	return spec_check(&args->spec, err) < 0 ? -EUSAGE : 0;
 }
 
@@ -290,6 +312,8 @@ struct input_options args_to_input(const struct args *args, const char *file)
 		.heap = args->heap,
 		.duration = args->duration,
 		.last = args->last,
+		.since = args->since,
+		.until = args->until,
 		.where = args->where,
 		.symfs = args->symfs,
 		.fail_on_loss = args->fail_on_loss,
@@ -335,7 +359,7 @@ int args_choose_input(const struct args *args, const char *file, struct input_op
 	}
 	if (file && args->duration)
 		return error_usage(err, "--duration is for live input; in a file, select with "
-					"--where 'time < ...'");
+					"--since and --until");
 	*ret = args_to_input(args, file);
 	return args_check_output(args, file, err);
 }

@@ -19,7 +19,7 @@ const struct verb verb_decode = {
 	.details =
 		"Needs no daemon. Reads stdin without FILE, and unpacks zstd. Of an input that is\n"
 		"cut short or corrupt it prints all that can be read, says so, and exits 1.\n",
-	.takes = TAKES_VIEW | TAKES_OUTPUT | TAKES_FAIL_ON_LOSS,
+	.takes = TAKES_VIEW | TAKES_WINDOW | TAKES_OUTPUT | TAKES_FAIL_ON_LOSS,
 	.max_operands = 1,
 	.run = run_decode,
 };

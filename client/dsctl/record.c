@@ -46,8 +46,10 @@ const struct verb verb_watch = {
 	.usage = "NAME [VIEW] [--last T] [--duration T] [-o FILE]",
 	.summary = "Print a running session, or its history, as JSON lines",
 	.details =
-		"The session runs on afterwards. --last needs one that was started with --keep.\n",
-	.takes = TAKES_VIEW | TAKES_LAST | TAKES_DURATION | TAKES_OUTPUT | TAKES_FAIL_ON_LOSS,
+		"The session runs on afterwards. --last, --since and --until read its history, so\n"
+		"they need one that was started with --keep.\n",
+	.takes = TAKES_VIEW | TAKES_WINDOW | TAKES_LAST | TAKES_DURATION | TAKES_OUTPUT |
+		 TAKES_FAIL_ON_LOSS,
 	.min_operands = 1,
 	.max_operands = 1,
 	.run = run_watch,

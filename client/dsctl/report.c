@@ -91,8 +91,8 @@ static int report_read(struct report_run *run, const struct args *args, enum rep
 			err->message);
 	if (r < 0)
 		return r;
-	if (!options.file && !options.command && !options.duration && !options.last &&
-	    isatty(STDERR_FILENO))
+	if (!options.file && !options.command && !options.duration &&
+	    !input_reads_history(&options) && isatty(STDERR_FILENO))
 		diag("sampling; Ctrl-C ends it and prints the report");
 	/* The report's limits would repeat the warnings on the same screen. */
 	run->told_notices = !options.file || !isatty(STDOUT_FILENO);

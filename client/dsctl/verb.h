@@ -42,10 +42,12 @@
 #define TAKES_FAIL_ON_LOSS BIT(9)
 #define TAKES_COMMAND BIT(10) /* after `--`, or from the first operand too many */
 #define TAKES_SYMFS BIT(11)
+#define TAKES_WINDOW BIT(12)
 #define TAKES_VIEW (TAKES_FIELDS | TAKES_WHERE | TAKES_SYMBOLS | TAKES_SYMFS)
 /* What args_choose_input() reads. */
-#define TAKES_INPUT \
-	(TAKES_SPEC | TAKES_WHERE | TAKES_DURATION | TAKES_LAST | TAKES_SESSION | TAKES_COMMAND)
+#define TAKES_INPUT                                                                               \
+	(TAKES_SPEC | TAKES_WHERE | TAKES_DURATION | TAKES_LAST | TAKES_SESSION | TAKES_COMMAND | \
+	 TAKES_WINDOW)
 
 #define VERB_OPTIONS_MAX 16
 #define VERB_OPERANDS_MAX 4
@@ -66,6 +68,7 @@ struct args {
 	const char *where;
 	const char *session, *output, *symfs;
 	uint64_t duration, last; /* ns */
+	struct moment since, until;
 	enum heap_option heap;
 	bool symbols, json, fail_on_loss, help, version;
 	const char *own[VERB_OPTIONS_MAX]; /* by index in verb->options; "" for a switch */
@@ -113,7 +116,7 @@ struct option_use {
 	size_t index;
 };
 
-#define OPTION_USES_MAX (VERB_OPTIONS_MAX + SPEC_KEY_COUNT + 16)
+#define OPTION_USES_MAX (VERB_OPTIONS_MAX + SPEC_KEY_COUNT + 24)
 
 /* Lists the options of @verb, or those that stand before a verb for NULL. Returns how many. */
 size_t verb_list_options(const struct verb *verb, struct option_use ret[OPTION_USES_MAX]);

@@ -11,6 +11,7 @@
 
 /* In the order in which a record passes them. The verb's consumer follows. */
 static const struct input_stage *const stages[] = {
+	&stage_window, /* applies --since and --until */
 	&stage_build_ids, /* adds build ids to the mappings of a live stream */
 	&stage_tasks, /* tracks threads and mappings; adds comm, dso and offset */
 	&stage_unwind, /* completes stacks, or cuts them */

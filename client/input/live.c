@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: MIT
+#include <inttypes.h>
 #include <poll.h>
 
 #include "base/units.h"
@@ -22,6 +23,14 @@ struct live {
 	bool stopping;
 };
 
+static void set_clock_time(struct json_object *params, const char *key, uint64_t ns)
+{
+	char text[32];
+
+	snprintf(text, sizeof(text), "%" PRIu64 ".%09" PRIu64, ns / NS_PER_S, ns % NS_PER_S);
+	json_set_string(params, key, text);
+}
+
 static struct json_object *request_to_json(const struct input_options *options,
 					   const struct command *command)
 {
@@ -39,6 +48,10 @@ static struct json_object *request_to_json(const struct input_options *options,
 		json_set_string(params, "duration", format_duration(options->duration).s);
 	if (options->last)
 		json_set_string(params, "last", format_duration(options->last).s);
+	if (options->since.kind)
+		set_clock_time(params, "since", options->window.since);
+	if (options->until.kind)
+		set_clock_time(params, "until", options->window.until);
 	if (options->symbols)
 		json_set_bool(params, "symbols", true);
 	if (options->raw)

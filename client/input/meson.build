@@ -17,4 +17,5 @@ dsctl_sources += files(
   'stages/tasks.c',
   'stages/unwind.c',
   'stages/warnings.c',
+  'stages/window.c',
 )

@@ -4,6 +4,7 @@
 
 #include "input/command.h"
 #include "spec/spec.h"
+#include "ui/date.h"
 
 enum heap_option {
 	HEAP_UNSET,
@@ -22,6 +23,8 @@ struct input_options {
 	enum heap_option heap; /* whether to follow the command's allocations */
 	bool heap_by_default;
 	uint64_t duration, last; /* ns; 0 for none */
+	struct moment since, until;
+	struct window window; /* what those two come to in a history; zeroed for none */
 	bool raw; /* ask the daemon for RECORD_RAW */
 
 	const char *where; /* or NULL */
@@ -34,3 +37,8 @@ struct input_options {
 	bool progress; /* show how much of a file has been read, if stderr is a terminal */
 	bool fail_on_loss;
 };
+
+static inline bool input_reads_history(const struct input_options *options)
+{
+	return options->session && (options->last || options->since.kind || options->until.kind);
+}

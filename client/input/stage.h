@@ -71,7 +71,7 @@ static inline int stage_pass(struct input_stage *stage, const struct process *pr
 }
 
 extern const struct input_stage stage_build_ids, stage_tasks, stage_unwind, stage_symbols,
-	stage_heap, stage_filter, stage_warnings;
+	stage_heap, stage_filter, stage_warnings, stage_window;
 
 static inline bool fault_is_truncation(int fault)
 {

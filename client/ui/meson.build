@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: MIT
 dsctl_deps += dependency('libzstd')
 dsctl_sources += files(
+  'date.c',
   'diag.c',
   'interrupt.c',
   'output.c',

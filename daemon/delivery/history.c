@@ -49,6 +49,7 @@ static void history_drop_oldest(struct history *history)
 	}
 
 	history->since = MAX(history->since, block->last_time + 1);
+	wall_clock_forget(&history->clock, history->since);
 	history->bytes -= block->size;
 	history->oldest = block->next;
 	if (!history->oldest)
@@ -139,6 +140,7 @@ void history_sample(struct history *history, const struct tasks *tasks,
 
 void history_control(struct history *history, const struct tasks *tasks, struct record *record)
 {
+	wall_clock_take(&history->clock, record);
 	if (record->type == RECORD_TASK || record->type == RECORD_MAP)
 		announcer_change(&history->announcer, tasks, record);
 	else if (record->type == RECORD_LOST)
@@ -147,6 +149,23 @@ void history_control(struct history *history, const struct tasks *tasks, struct 
 		history_add(history, record, record->state.time);
 	else if (record->type == RECORD_CONFIG)
 		history_add(history, record, record->config.time);
+}
+
+struct window history_span(const struct history *history, uint64_t from, uint64_t to)
+{
+	const struct wall_clock *clock = &history->clock;
+	struct window span = { wall_clock_at(clock, from), wall_clock_at(clock, to) };
+
+	/* A clock that was set back shows some times twice. */
+	for (size_t i = 0; i < clock->n_steps; i++) {
+		const uint64_t time = clock->steps[i].time;
+
+		if (time > from) {
+			span.since = MIN(span.since, wall_clock_at(clock, time));
+			span.until = MAX(span.until, wall_clock_at(clock, time - 1));
+		}
+	}
+	return span;
 }
 
 uint64_t history_held(const struct history *history, uint64_t now, uint64_t most, bool *shortened)
@@ -169,6 +188,7 @@ struct history *history_unref(struct history *history)
 	}
 	tasks_free(history->base);
 	free(history->base_config.line);
+	wall_clock_done(&history->clock);
 	text_pool_done(&history->names);
 	announcer_done(&history->announcer);
 	buf_done(&history->scratch);
@@ -186,6 +206,7 @@ struct history *history_new(struct account *account, uint64_t keep)
 		.account = account,
 		.keep = keep,
 		.since = now_ns(),
+		.clock = { true, realtime_offset() },
 		.announcer.out = &history->sink,
 		.sink.put = history_put,
 	};

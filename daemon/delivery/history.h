@@ -7,6 +7,7 @@
 
 #include "access/account.h"
 #include "stream/task_announcer.h"
+#include "stream/wall_clock.h"
 
 /* Immutable up to its length, so a playback shares it. */
 struct history_block {
@@ -37,6 +38,7 @@ struct history {
 	size_t bytes;
 	struct tasks *base; /* as of the oldest block's start */
 	struct kept_config base_config;
+	struct wall_clock clock; /* from @since on */
 	struct text_pool names;
 	struct task_announcer announcer;
 	struct sink sink;
@@ -54,5 +56,7 @@ void history_control(struct history *history, const struct tasks *tasks, struct 
 /* Drops what is older than it keeps, counting back from @now. */
 void history_expire(struct history *history, uint64_t now);
 
+/* The clock times from the time @from to the time @to. */
+struct window history_span(const struct history *history, uint64_t from, uint64_t to);
 /* How far it reaches back from @now, up to @most, and whether the memory cap is why not further. */
 uint64_t history_held(const struct history *history, uint64_t now, uint64_t most, bool *shortened);

@@ -14,7 +14,9 @@ struct playback {
 	size_t n_blocks, next;
 	size_t last_len; /* the last block may have grown since */
 	uint64_t since;
-	struct kept_config config; /* in force at @since, until it is sent */
+	struct window window;
+	struct wall_clock clock;
+	struct kept_config config; /* the one in force, until it is sent */
 	struct tasks *tasks;
 	struct sink learn;
 	struct view_stream *stream;
@@ -31,6 +33,7 @@ struct playback *playback_free(struct playback *playback)
 		history_block_unref(playback->blocks[playback->next++]);
 	free(playback->blocks);
 	account_charge(playback->payer, -(int64_t)playback->charged);
+	wall_clock_done(&playback->clock);
 	free(playback->config.line);
 	tasks_free(playback->tasks);
 	view_stream_free(playback->stream);
@@ -61,30 +64,57 @@ static void playback_send_config(struct playback *playback)
 	free(STEAL(playback->config.line));
 }
 
-static void playback_take(struct playback *playback, const struct packed *packed)
+static bool playback_wants(const struct playback *playback, uint64_t time)
 {
-	const bool early = packed->time < playback->since;
-	const bool changes = packed->type == RECORD_TASK || packed->type == RECORD_MAP;
-	struct record record;
+	return time >= playback->since &&
+	       window_holds(playback->window, wall_clock_at(&playback->clock, time));
+}
 
-	if (early && !changes && packed->type != RECORD_CONFIG)
-		return;
-	unpack_record(packed, &record);
-	if (early && !changes) {
-		kept_config_set(&playback->config, record.config.gen, record.config.line);
-		return;
-	}
-	if (!early)
+static bool playback_wants_state(struct playback *playback, struct record *record, uint64_t time)
+{
+	struct state_record *state = &record->state;
+
+	if (state->condition == CONDITION_CLOCK_STEP)
+		return state->time > playback->since;
+	if (!state->time)
+		return playback_wants(playback, time);
+	return time >= playback->since &&
+	       window_cut_state(playback->window, &playback->clock, state);
+}
+
+/* Keeps a config for the first record that needs it. */
+static void playback_take_config(struct playback *playback, const struct config_record *config,
+				 uint64_t time)
+{
+	const bool late = wall_clock_at(&playback->clock, time) >= playback->window.until;
+
+	if (playback_wants(playback, time) || (late && !playback->stream->gen))
 		playback_send_config(playback);
+	kept_config_set(&playback->config, config->gen, config->line);
+	if (playback_wants(playback, time))
+		playback_send_config(playback);
+}
 
-	if (record_is_sample(&record)) {
-		const struct process *process = tasks_name(playback->tasks, &record.sample);
+static void playback_take(struct playback *playback, struct record *record, uint64_t time)
+{
+	if (record->type == RECORD_CONFIG) {
+		playback_take_config(playback, &record->config, time);
+	} else if (record_is_sample(record)) {
+		struct sample *sample = &record->sample;
 
-		view_stream_sample(playback->stream, playback->tasks, process, &record);
-		return;
+		if (!playback_wants(playback, sample->has & HAS(TIME) ? sample->time : time))
+			return;
+		playback_send_config(playback);
+		view_stream_sample(playback->stream, playback->tasks,
+				   tasks_name(playback->tasks, sample), record);
+	} else if (record->type == RECORD_TASK || record->type == RECORD_MAP) {
+		playback_learn(&playback->learn, record);
+		view_stream_control(playback->stream, playback->tasks, record);
+	} else if (record->type == RECORD_STATE ? playback_wants_state(playback, record, time)
+						: playback_wants(playback, time)) {
+		playback_send_config(playback);
+		view_stream_control(playback->stream, playback->tasks, record);
 	}
-	playback_learn(&playback->learn, &record);
-	view_stream_control(playback->stream, playback->tasks, &record);
 }
 
 static void playback_play_block(struct playback *playback)
@@ -94,8 +124,10 @@ static void playback_play_block(struct playback *playback)
 
 	for (size_t at = 0; at < len && !playback->failed;) {
 		const struct packed *packed = (const void *)((const char *)block->data + at);
+		struct record record;
 
-		playback_take(playback, packed);
+		unpack_record(packed, &record);
+		playback_take(playback, &record, packed->time);
 		at += packed->size;
 	}
 	history_block_unref(block);
@@ -111,7 +143,8 @@ static void playback_wake(int fd, short what, void *context)
 	if (playback->failed) {
 		view_stream_end(playback->stream, "error", "dsd ran out of memory");
 	} else if (playback->next == playback->n_blocks) {
-		playback_send_config(playback);
+		if (!playback->stream->gen)
+			playback_send_config(playback);
 		view_stream_end(playback->stream, "finished", NULL);
 	} else {
 		view_stream_flush(playback->stream);
@@ -133,9 +166,33 @@ void playback_start(struct playback *playback, struct watcher *watcher, const st
 	playback_kick(playback);
 }
 
+/* Copies the steps, and moves the start past those before which the window holds nothing. */
+static void playback_set_clock(struct playback *playback, const struct wall_clock *from)
+{
+	struct wall_clock *clock = &playback->clock;
+
+	*clock = *from;
+	clock->steps = calloc(from->n_steps + 1, sizeof(*from->steps));
+	for (size_t i = 0; i < from->n_steps; i++)
+		clock->steps[i] = from->steps[i];
+	wall_clock_forget(clock, playback->since);
+	while (clock->n_steps &&
+	       !window_overlap(playback->window,
+			       (struct window){ playback->since + (uint64_t)clock->offset,
+						clock->steps->time + (uint64_t)clock->offset })) {
+		playback->since = clock->steps->time;
+		wall_clock_forget(clock, playback->since);
+	}
+}
+
+int64_t playback_realtime_offset(const struct playback *playback)
+{
+	return playback->clock.offset;
+}
+
 int playback_new(struct playback **ret, struct history *history,
-		 const struct view_stream_request *request, uint64_t since, struct account *payer,
-		 struct error *err)
+		 const struct view_stream_request *request, uint64_t since, struct window window,
+		 struct account *payer, struct error *err)
 {
 	CLEANUP(playback_freep) struct playback *playback = NULL;
 	int r;
@@ -146,9 +203,10 @@ int playback_new(struct playback **ret, struct history *history,
 			"your queues are at their quota; read or close your other streams, "
 			"or have max-queue-memory raised");
 	playback = calloc(1, sizeof(*playback));
-	*playback =
-		(struct playback){ history, payer, .since = since, .learn.put = playback_learn };
+	*playback = (struct playback){ history, payer, .since = since, .window = window,
+				       .learn.put = playback_learn };
 	history->refs++;
+	playback_set_clock(playback, &history->clock);
 
 	r = view_stream_new(&playback->stream, request, false, err);
 	if (r < 0)

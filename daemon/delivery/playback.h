@@ -7,12 +7,15 @@
 
 struct playback;
 
-/* Of the records from @since on. It outlives the history's session. */
+/* Of the records from the time @since on whose clock time is in @window. It outlives the history's
+ * session. */
 int playback_new(struct playback **ret, struct history *history,
-		 const struct view_stream_request *request, uint64_t since, struct account *payer,
-		 struct error *err);
+		 const struct view_stream_request *request, uint64_t since, struct window window,
+		 struct account *payer, struct error *err);
 struct playback *playback_free(struct playback *playback);
 
+/* The `realtime_offset_ns` of its header. */
+int64_t playback_realtime_offset(const struct playback *playback);
 /* Begins with the lines of @opening. */
 void playback_start(struct playback *playback, struct watcher *watcher, const struct buf *opening);
 /* Goes on, if the watcher has room. */

@@ -90,9 +90,11 @@ static struct watch_request call_view(const struct call *call)
 {
 	const struct params *params = &call->params;
 
-	return (struct watch_request){ call->peer,	params->fields,	       params->where,
-				       params->symbols, params->raw,	       params->duration,
-				       params->last,	.owner = !params->name };
+	return (struct watch_request){ call->peer,    params->fields,
+				       params->where, params->symbols,
+				       params->raw,   params->duration,
+				       params->last,  params->since,
+				       params->until, .owner = !params->name };
 }
 
 static int then_begin_stream(struct call *call, struct session *session, struct error *err)

@@ -63,6 +63,13 @@ static int read_duration(const char *key, struct json_object *value, void *ret, 
 	return 0;
 }
 
+static int read_clock_time(const char *key, struct json_object *value, void *ret, struct error *err)
+{
+	if (parse_duration(json_object_get_string(value), key, ret, err) < 0 || !*(uint64_t *)ret)
+		return wrong_type(key, "the seconds since 1970, such as \"1772331000.25\"", err);
+	return 0;
+}
+
 static int read_fields(const char *key, struct json_object *value, void *ret, struct error *err)
 {
 	const bool is_list = json_object_is_type(value, json_type_array);
@@ -98,6 +105,8 @@ static const struct param {
 	{ "raw", TAKES_COMMAND, read_bool, offsetof(struct params, raw) },
 	{ "keep", TAKES_KEEP, read_duration, offsetof(struct params, keep) },
 	{ "last", TAKES_LAST, read_duration, offsetof(struct params, last) },
+	{ "since", TAKES_LAST, read_clock_time, offsetof(struct params, since) },
+	{ "until", TAKES_LAST, read_clock_time, offsetof(struct params, until) },
 	{ "stream", TAKES_STREAM, read_id, offsetof(struct params, stream) },
 };
 

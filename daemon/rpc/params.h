@@ -11,7 +11,7 @@ enum takes {
 	TAKES_VIEW = 1 << 2, /* fields, where, symbols, duration */
 	TAKES_COMMAND = 1 << 3, /* and raw */
 	TAKES_KEEP = 1 << 4,
-	TAKES_LAST = 1 << 5,
+	TAKES_LAST = 1 << 5, /* and since and until */
 	TAKES_STREAM = 1 << 6,
 };
 
@@ -19,7 +19,7 @@ enum takes {
 struct params {
 	const char *name, *where;
 	struct spec spec;
-	uint64_t fields, duration, keep, last, stream, command;
+	uint64_t fields, duration, keep, last, since, until, stream, command;
 	bool symbols, raw;
 };
 

@@ -78,6 +78,7 @@ struct session {
 
 	/* As of the last tick. */
 	uint64_t ticked, ticked_produced, missed_ns, epoch;
+	int64_t realtime_offset;
 	struct table offline; /* CPU to the time since when */
 	struct rate_control {
 		/* Of the first event whose period it sets; the others keep their ratio to that. */

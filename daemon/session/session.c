@@ -113,6 +113,7 @@ int session_new(struct session **ret, struct sessions *sessions,
 			    .kernel_start = KERNEL_START },
 		.account = account_get(&sessions->accounts, request->owner),
 		.command_fd = -1,
+		.realtime_offset = realtime_offset(),
 		.raw = request->raw,
 		.state = STATE_PAUSED,
 	};

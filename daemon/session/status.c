@@ -245,6 +245,7 @@ static void add_file_facts(struct json_object *header, const struct session *ses
 
 	json_set_string(header, "source", "replay");
 	copy_member(header, file, "clock");
+	copy_member(header, file, "realtime_offset_ns");
 	copy_member(header, file, "cpu");
 	copy_member(header, file, "kernel");
 	copy_member(header, file, "events");
@@ -265,6 +266,7 @@ struct json_object *status_header(const struct session *session, const struct pe
 	} else {
 		json_set_string(header, "source", session->config.source);
 		json_set_string(header, "clock", "monotonic");
+		json_set_long(header, "realtime_offset_ns", session->realtime_offset);
 		status_add_machine(header, session->sessions->poller.host.machine);
 		add_config(header, &session->config);
 	}

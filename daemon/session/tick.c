@@ -269,8 +269,22 @@ static void tick_quotas(struct session *session, uint64_t now)
 		     "period, or use --max-rate");
 }
 
+static void tick_clock(struct session *session, uint64_t now)
+{
+	const int64_t offset = realtime_offset();
+
+	if (offset == session->realtime_offset)
+		return;
+	session->realtime_offset = offset;
+	fanout_state(session,
+		     &(struct state_record){
+			     CONDITION_CLOCK_STEP, true, .time = now, .realtime_offset = offset,
+			     .reason = "the clock was set, or the machine was suspended" });
+}
+
 static void tick_periodic(struct session *session, uint64_t now)
 {
+	tick_clock(session, now);
 	if (session->history)
 		history_expire(session->history, now);
 	if (session->sampler && session->sampler->cgroup_fd >= 0 &&

@@ -99,7 +99,10 @@ static int watch_begin_history(struct watch *watch, struct session *session,
 			       const struct view_stream_request *view, struct buf *opening,
 			       struct error *err)
 {
+	const struct window window = { request->since, request->until ?: UINT64_MAX };
+	const bool by_clock = request->since || request->until;
 	struct json_object *header, *facts;
+	struct window holds;
 	uint64_t now, held;
 	bool shortened;
 	int r;
@@ -111,26 +114,41 @@ static int watch_begin_history(struct watch *watch, struct session *session,
 	if (!session->config.gen)
 		return session_check_live(session, err);
 
+	if (window.since >= window.until || (request->last && by_clock))
+		return error_set(err, -EINVAL, REASON_INVALID,
+				 "give either `last`, or a `since` that is before `until`");
+
 	/* The history of a session that has ended ends with it. */
 	now = session->target ? now_ns() : session->state_since;
-	held = history_held(session->history, now, request->last, &shortened);
-	r = playback_new(&watch->playback, session->history, view, now - held,
+	held = history_held(session->history, now, request->last ?: UINT64_MAX, &shortened);
+	r = playback_new(&watch->playback, session->history, view, now - held, window,
 			 watch->watcher.outbox->account, err);
 	if (r < 0)
 		return r;
 
 	header = status_header(session, request->peer, view);
+	json_set_long(header, "realtime_offset_ns", playback_realtime_offset(watch->playback));
+	holds = history_span(session->history, now - held, now);
+	shortened &= window.since < holds.since;
 	facts = json_set(header, "history", json_object_new_object());
-	json_set_uint(facts, "asked_ns", request->last);
-	json_set_uint(facts, "held_ns", held);
+	json_set_uint(facts, "asked_ns",
+		      request->last
+			      ?: window_overlap(window,
+						(struct window){ request->since ?: holds.since,
+								 request->until ?: holds.until }));
+	json_set_uint(facts, "held_ns", by_clock ? window_overlap(window, holds) : held);
 	json_set_bool(facts, "shortened", shortened);
+	window_to_json(holds, facts, "holds");
+	if (by_clock)
+		window_to_json(window, header, "window");
 	if (shortened)
 		status_add_notice(header, "the memory cap has shortened the history; use a longer "
 					  "period, or have history-size raised");
 	else if (request->last > session->history->keep)
 		status_add_notice(header, "the session keeps less than was asked for");
 	if (session->target && session->state != STATE_RUNNING &&
-	    session->state_since < now - held) {
+	    (session->state_since < now - held ||
+	     wall_clock_at(&session->history->clock, session->state_since) < window.since)) {
 		struct error words;
 
 		error_format(&words, REASON_FAILED,
@@ -224,8 +242,9 @@ int watch_new(struct watch **ret, struct session *session, const struct watch_re
 	view.symbols =
 		request->symbols && (view.view.allowed & HAS(SYM)) && !session_is_replay(session);
 	watcher_init(&watch->watcher, outbox);
-	r = (request->last ? watch_begin_history : watch_begin_live)(watch, session, request, &view,
-								     opening, err);
+	r = (request->last || request->since || request->until
+		     ? watch_begin_history
+		     : watch_begin_live)(watch, session, request, &view, opening, err);
 	if (r < 0)
 		watch_free(watch);
 	else

@@ -10,6 +10,7 @@ struct watch_request {
 	const char *where; /* or NULL */
 	bool symbols, raw;
 	uint64_t duration, last; /* ns, or 0 */
+	uint64_t since, until; /* clock times, or 0 */
 	bool owner; /* the session ends with the stream */
 };
 

@@ -67,6 +67,14 @@ void json_set_hex(struct json_object *object, const char *key, uint64_t value)
 	json_set_string(object, key, text);
 }
 
+void json_set_long(struct json_object *object, const char *key, int64_t value)
+{
+	char text[24];
+
+	snprintf(text, sizeof(text), "%" PRId64, value);
+	json_set_string(object, key, text);
+}
+
 void json_set_bool(struct json_object *object, const char *key, bool value)
 {
 	json_set(object, key, json_object_new_boolean(value));
@@ -97,6 +105,18 @@ uint64_t json_get_uint(struct json_object *object, const char *key)
 bool json_get_bool(struct json_object *object, const char *key)
 {
 	return json_object_get_boolean(json_get(object, key, json_type_boolean));
+}
+
+bool json_get_long(struct json_object *object, const char *key, int64_t *ret)
+{
+	const char *text = json_get_string(object, key) ?: "";
+	char *end;
+	const int64_t value = strtoll(text, &end, 10);
+
+	if (end == text || *end || value == INT64_MAX || value == INT64_MIN)
+		return false;
+	*ret = value;
+	return true;
 }
 
 bool json_has(struct json_object *object, const char *key)

@@ -27,6 +27,8 @@ void json_set_text(struct json_object *object, const char *key, struct buf *text
 void json_set_uint(struct json_object *object, const char *key, uint64_t value);
 void json_set_int(struct json_object *object, const char *key, int64_t value);
 void json_set_hex(struct json_object *object, const char *key, uint64_t value);
+/* As a decimal string, for numbers beyond the 2^53 that jq and JavaScript keep. */
+void json_set_long(struct json_object *object, const char *key, int64_t value);
 void json_set_bool(struct json_object *object, const char *key, bool value);
 /* How many values the setters have dropped for lack of memory. */
 uint64_t json_failures(void);
@@ -36,6 +38,8 @@ struct json_object *json_get(struct json_object *object, const char *key, enum j
 const char *json_get_string(struct json_object *object, const char *key);
 uint64_t json_get_uint(struct json_object *object, const char *key);
 bool json_get_bool(struct json_object *object, const char *key);
+/* Reads what json_set_long() sets, and returns whether it is there. */
+bool json_get_long(struct json_object *object, const char *key, int64_t *ret);
 bool json_has(struct json_object *object, const char *key);
 /* 0 for anything but an array. */
 size_t json_length(struct json_object *array);

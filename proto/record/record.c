@@ -24,8 +24,8 @@ const char *const tsx_flag_names[8] = {
 };
 
 static const char *const condition_names[CONDITION_COUNT] = {
-	"",	     "notice",	    "paused",	"throttled", "error", "multiplexed",
-	"unsampled", "cpu-offline", "detached", "yielded",
+	"",	     "notice",	    "paused",	"throttled", "error",	   "multiplexed",
+	"unsampled", "cpu-offline", "detached", "yielded",   "clock-step",
 };
 
 struct json_object *record_json_new(enum record_type type)
@@ -60,6 +60,8 @@ struct json_object *state_to_json(const struct state_record *state)
 		json_set_uint(json, "pid", state->pid);
 	if (state->tid)
 		json_set_uint(json, "tid", state->tid);
+	if (state->condition == CONDITION_CLOCK_STEP)
+		json_set_long(json, "realtime_offset_ns", state->realtime_offset);
 	if (!state->active)
 		json_set_uint(json, "duration_ns", state->duration);
 	return json;
@@ -81,6 +83,9 @@ static struct state_record state_from_json(struct json_object *json)
 	for (enum condition condition = 0; condition < CONDITION_COUNT; condition++)
 		if (streq(condition_names[condition], json_get_string(json, "state") ?: ""))
 			state.condition = condition;
+	if (state.condition == CONDITION_CLOCK_STEP &&
+	    !json_get_long(json, "realtime_offset_ns", &state.realtime_offset))
+		state.condition = CONDITION_UNKNOWN;
 	return state;
 }
 

@@ -194,6 +194,7 @@ enum condition {
 	CONDITION_CPU_OFFLINE,
 	CONDITION_DETACHED,
 	CONDITION_YIELDED,
+	CONDITION_CLOCK_STEP,
 	CONDITION_COUNT,
 };
 
@@ -204,6 +205,7 @@ struct state_record {
 	uint32_t cpu, pid, tid; /* a pid or tid of 0 is absent */
 	uint64_t time, duration;
 	const char *reason; /* or NULL */
+	int64_t realtime_offset; /* from a clock step on */
 };
 
 struct config_record {

@@ -4,4 +4,5 @@ proto_sources += files(
   'stream.c',
   'task_announcer.c',
   'tasks.c',
+  'wall_clock.c',
 )

@@ -30,6 +30,7 @@ e2e_tests = [
   'export',
   'export_html',
   'export_perf',
+  'clock',
   'cli',
   'cli_client',
   'library',

@@ -202,7 +202,7 @@ static int warnings_open(struct input_stage *stage, struct error *err)
 	struct warnings *warnings = container_of(stage, struct warnings, stage);
 	const struct input_options *options = &stage->pipeline->options;
 
-	warnings->live = !options->file && !options->last;
+	warnings->live = !options->file && !input_reads_history(options);
 	if (options->file && options->progress && isatty(STDERR_FILENO))
 		warnings->progress_due = now_ns() + PROGRESS_AFTER_NS;
 	return 1;

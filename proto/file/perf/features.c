@@ -20,7 +20,8 @@ bool feature_is_read(uint64_t feature)
 {
 	const uint64_t read = BIT(FEATURE_BUILD_ID) | BIT(FEATURE_OS_RELEASE) | BIT(FEATURE_ARCH) |
 			      BIT(FEATURE_CPU_NAME) | BIT(FEATURE_CPUID) |
-			      BIT(FEATURE_EVENT_NAMES) | BIT(FEATURE_GROUPS) | BIT(FEATURE_FOLDER);
+			      BIT(FEATURE_EVENT_NAMES) | BIT(FEATURE_GROUPS) | BIT(FEATURE_FOLDER) |
+			      BIT(FEATURE_CLOCK);
 
 	return feature < 64 && (read & BIT(feature));
 }
@@ -132,6 +133,11 @@ int features_add(struct features *features, uint64_t feature, struct byte_span d
 		return keep_whole(&features->event_names, data);
 	case FEATURE_GROUPS:
 		return keep_whole(&features->groups, data);
+	case FEATURE_CLOCK:
+		features->damaged |= data.len < sizeof(features->clock);
+		if (data.len >= sizeof(features->clock))
+			memcpy(&features->clock, data.at, sizeof(features->clock));
+		return 0;
 	case FEATURE_FOLDER:
 		features->is_folder = true;
 		return 0;

@@ -13,6 +13,7 @@ struct features {
 	char kernel[128], arch[32], cpu_name[128], cpuid[128];
 	struct buf event_names, groups; /* kept whole, since in a pipe they precede the events */
 	struct table build_ids; /* by the hash of the path */
+	struct perf_clock_data clock; /* zeroed if the file has none */
 	bool is_folder; /* the samples are in other files */
 	bool damaged;
 };

@@ -93,6 +93,17 @@ static const char *clock_name(const struct perf_event_attr *attr)
 	}
 }
 
+static void clock_to_header(const struct perf_event_attr *attr, const struct perf_clock_data *clock,
+			    struct json_object *header)
+{
+	json_set_string(header, "clock", clock_name(attr));
+	if (attr->use_clockid && attr->clockid == CLOCK_REALTIME)
+		json_set_long(header, "realtime_offset_ns", 0);
+	else if (attr->use_clockid && clock->version == 1 && (int)clock->clockid == attr->clockid)
+		json_set_long(header, "realtime_offset_ns",
+			      (int64_t)(clock->realtime - clock->time));
+}
+
 /* A 32-bit kernel owns at least the top GiB, and its data begins a little below its code. */
 static uint64_t perf_file_kernel_start(const struct perf_file *file)
 {
@@ -121,7 +132,7 @@ static void perf_file_describe(struct perf_file *file)
 	}
 
 	facts->kernel_start = perf_file_kernel_start(file);
-	json_set_string(facts->header, "clock", clock_name(&file->events.all[0]->layout.attr));
+	clock_to_header(&file->events.all[0]->layout.attr, &file->features.clock, facts->header);
 	features_to_header(&file->features, facts->header);
 	json_set(facts->header, "events",
 		 json_object_get(json_get(file->config, "events", json_type_array)));

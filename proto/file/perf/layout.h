@@ -33,7 +33,15 @@ enum perf_feature {
 	FEATURE_BRANCH_STACK = 15,
 	FEATURE_GROUPS = 17,
 	FEATURE_FOLDER = 24,
+	FEATURE_CLOCK = 29,
 	FEATURE_COUNT,
+};
+
+/* The section of FEATURE_CLOCK: one instant on two clocks. */
+struct perf_clock_data {
+	uint32_t version; /* 1 */
+	uint32_t clockid; /* of `time` */
+	uint64_t realtime, time;
 };
 
 /* The record types of the perf tool. */

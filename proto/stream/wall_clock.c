@@ -1,0 +1,116 @@
+/* SPDX-License-Identifier: MIT */
+#include "stream/wall_clock.h"
+
+#include "base/json.h"
+
+#define STEP_LEAST (10 * NS_PER_MS)
+
+int64_t realtime_offset(void)
+{
+	static int64_t offset;
+	uint64_t before, real, after;
+
+	/* A preemption between the reads would look like a step. */
+	do {
+		before = now_ns();
+		real = clock_ns(CLOCK_REALTIME);
+		after = now_ns();
+	} while (after - before > STEP_LEAST / 4);
+
+	if (llabs((int64_t)(real - after) - offset) > (int64_t)STEP_LEAST)
+		offset = (int64_t)(real - after);
+	return offset;
+}
+
+void wall_clock_done(struct wall_clock *clock)
+{
+	free(clock->steps);
+	*clock = (struct wall_clock){ 0 };
+}
+
+int wall_clock_take(struct wall_clock *clock, const struct record *record)
+{
+	const struct state_record *step = &record->state;
+
+	if (record->type == RECORD_HEADER)
+		clock->known = json_get_long(record->json, "realtime_offset_ns", &clock->offset);
+	if (!record_is_clock_step(record) || !clock->known ||
+	    (clock->n_steps && step->time < clock->steps[clock->n_steps - 1].time))
+		return 0;
+	if (array_grow(&clock->steps, clock->n_steps) < 0)
+		return -ENOMEM;
+	clock->steps[clock->n_steps++] = (struct clock_step){ step->time, step->realtime_offset };
+	return 0;
+}
+
+static size_t steps_up_to(const struct wall_clock *clock, uint64_t time)
+{
+	size_t low = 0, high = clock->n_steps;
+
+	while (low < high) {
+		const size_t middle = (low + high) / 2;
+
+		if (clock->steps[middle].time <= time)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low;
+}
+
+int64_t wall_clock_offset(const struct wall_clock *clock, uint64_t time)
+{
+	const size_t n = steps_up_to(clock, time);
+
+	return n ? clock->steps[n - 1].offset : clock->offset;
+}
+
+void wall_clock_forget(struct wall_clock *clock, uint64_t time)
+{
+	const size_t n = steps_up_to(clock, time);
+
+	if (!n)
+		return;
+	clock->offset = clock->steps[n - 1].offset;
+	clock->n_steps -= n;
+	memmove(clock->steps, clock->steps + n, clock->n_steps * sizeof(*clock->steps));
+}
+
+uint64_t window_overlap(struct window a, struct window b)
+{
+	const uint64_t since = MAX(a.since, b.since), until = MIN(a.until, b.until);
+
+	return until - MIN(since, until);
+}
+
+bool window_cut_state(struct window window, const struct wall_clock *clock,
+		      struct state_record *state)
+{
+	const uint64_t end = wall_clock_at(clock, state->time);
+
+	if (state->active || !state->duration)
+		return window_holds(window, end);
+	state->duration =
+		window_overlap(window, (struct window){ end - MIN(end, state->duration), end });
+	state->time -= end - MIN(end, window.until);
+	return state->duration;
+}
+
+void window_to_json(struct window window, struct json_object *json, const char *key)
+{
+	json = json_set(json, key, json_object_new_object());
+	if (window.since)
+		json_set_long(json, "since_realtime_ns", (int64_t)window.since);
+	if (window.until != UINT64_MAX)
+		json_set_long(json, "until_realtime_ns", (int64_t)window.until);
+}
+
+struct window window_from_json(struct json_object *json, const char *key)
+{
+	int64_t since = 0, until = -1;
+
+	json = json_get(json, key, json_type_object);
+	json_get_long(json, "since_realtime_ns", &since);
+	json_get_long(json, "until_realtime_ns", &until);
+	return (struct window){ (uint64_t)since, (uint64_t)until };
+}
