@@ -28,6 +28,20 @@ static const uint8_t *read_code(struct symbols *symbols, const struct process *p
 	return block + offset % BLOCK_BYTES;
 }
 
+/* The binary that is mapped there, if its instructions are those of x86. */
+static const struct binary *x86_binary(struct symbols *symbols, const struct process *process,
+				       const struct mapping *mapping)
+{
+	const struct binary *binary = mapping && mapping_is_file(mapping)
+					      ? symbols_binary(symbols, process, mapping)
+					      : NULL;
+	GElf_Ehdr header;
+
+	if (!binary || !gelf_getehdr(binary->file.elf, &header))
+		return NULL;
+	return header.e_machine == EM_X86_64 || header.e_machine == EM_386 ? binary : NULL;
+}
+
 /* An instruction may touch two places, and a sample does not say which, so both must agree. */
 static unsigned int decode(const uint8_t *bytes, bool narrow)
 {
@@ -62,9 +76,7 @@ unsigned int symbols_access(struct symbols *symbols, const struct process *proce
 	const struct mapping *mapping = sample_ip_made_access(&symbols->types, sample)
 						? process_find(process, sample->ip)
 						: NULL;
-	const struct binary *binary = mapping && mapping_is_file(mapping)
-					      ? symbols_binary(symbols, process, mapping)
-					      : NULL;
+	const struct binary *binary = x86_binary(symbols, process, mapping);
 	uint64_t offset, key;
 	uintptr_t access;
 
@@ -87,9 +99,7 @@ static bool decode_at(struct symbols *symbols, const struct process *process, ui
 		      ZydisDecodedInstruction *ret)
 {
 	const struct mapping *mapping = process_find(process, address);
-	const struct binary *binary = mapping && mapping_is_file(mapping)
-					      ? symbols_binary(symbols, process, mapping)
-					      : NULL;
+	const struct binary *binary = x86_binary(symbols, process, mapping);
 	const uint8_t *bytes = binary ? read_code(symbols, process, mapping, binary,
 						  address - mapping->start + mapping->offset)
 				      : NULL;

@@ -6,16 +6,15 @@ symbols_deps = [
   dependency('zlib'),
   dependency('libzstd'),
   dependency('liblzma'),
-  dependency('dl'),
+  cc.find_library('dl'),
   cc.find_library('pthread'),
   # Its header only: the library is loaded when DEBUGINFOD_URLS is set.
   dependency('libdebuginfod').partial_dependency(compile_args: true, includes: true),
   cc.find_library('iberty', has_headers: 'libiberty/demangle.h'),
-  cc.find_library('Zydis', has_headers: 'Zydis/Zydis.h'),
+  zydis,
 ]
 
 symbols_sources = files(
-  'access.c',
   'binary.c',
   'breakpoint.c',
   'code.c',
@@ -46,7 +45,6 @@ symbols_sources = files(
   'types/contents.c',
   'types/flow.c',
   'types/hints.c',
-  'types/instruction.c',
   'types/route.c',
   'types/state.c',
   'types/step.c',
@@ -57,6 +55,7 @@ symbols_sources = files(
   'unwind/unwind.c',
   'unwind/walk.c',
 )
+symbols_sources += zydis.found() ? files('access.c', 'types/instruction.c') : files('no_zydis.c')
 
 symbols = declare_dependency(
   link_with: static_library('symbols', symbols_sources, include_directories: '..',

@@ -1,10 +1,19 @@
 /* SPDX-License-Identifier: MIT */
-/* All that is particular to x86 outside the PMU and its records. */
+/*
+ * All that is particular to x86 outside the PMU and its records. A build for another architecture
+ * reads the files of x86 alike, and samples without whatever takes registers or instructions.
+ */
 #pragma once
 
 #include <sys/types.h>
 
 #include "base/util.h"
+
+#ifdef __x86_64__
+#define ARCH_IS_X86 1
+#else
+#define ARCH_IS_X86 0
+#endif
 
 /* The kernel's addresses begin here. */
 #define KERNEL_START BIT(63)
@@ -57,11 +66,15 @@ static inline struct syscall_regs arch_syscall_regs(const uint64_t *values)
 /* The words that JSON uses. Unused numbers are NULL. */
 extern const char *const reg_names[64];
 
-/* Waits for earlier instructions first. */
+/* Waits for earlier instructions first. Only PEBS and the clock source `tsc` lead here. */
 static inline uint64_t arch_read_tsc(void)
 {
+#if ARCH_IS_X86
 	__builtin_ia32_lfence();
 	return __builtin_ia32_rdtsc();
+#else
+	abort();
+#endif
 }
 
 /* @word of code, with a trap instruction (int3) in its first byte. */

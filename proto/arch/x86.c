@@ -15,6 +15,7 @@ const char *const reg_names[64] = {
 	XMM(6), XMM(7), XMM(8), XMM(9), XMM(10), XMM(11), XMM(12), XMM(13), XMM(14), XMM(15),
 };
 
+#if ARCH_IS_X86
 int arch_word_size(pid_t tid)
 {
 	struct user_regs_struct regs;
@@ -35,3 +36,14 @@ int arch_rewind_trap(pid_t tid, uint64_t address)
 	regs.rip = address;
 	return ptrace(PTRACE_SETREGS, tid, 0, &regs) < 0 ? -errno : 1;
 }
+#else
+int arch_word_size(pid_t tid)
+{
+	return -(errno = EOPNOTSUPP);
+}
+
+int arch_rewind_trap(pid_t tid, uint64_t address)
+{
+	return -(errno = EOPNOTSUPP);
+}
+#endif

@@ -2,6 +2,7 @@
 #include "base/file.h"
 
 #include <fcntl.h>
+#include <sys/syscall.h>
 
 int file_read(int dir, const char *path, size_t max, struct buf *out)
 {
@@ -48,4 +49,9 @@ int file_open_temporary(const char *folder)
 		return -errno;
 	unlink(path);
 	return fd;
+}
+
+int file_open_pidfd(pid_t pid)
+{
+	return (int)syscall(SYS_pidfd_open, pid, 0);
 }

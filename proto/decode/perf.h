@@ -2,8 +2,7 @@
 /* The kernel's perf records to ours: the same code for live rings and for perf.data. */
 #pragma once
 
-#include <linux/perf_event.h>
-
+#include "base/perf_event.h"
 #include "record/record.h"
 
 /* What the decoders need to know of one event. */

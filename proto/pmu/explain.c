@@ -67,12 +67,8 @@ static void explain_busy(const struct plan_event *event, const struct perf_event
 static void explain_invalid(const struct plan_event *event, const struct perf_event_attr *attr,
 			    const struct machine *machine, struct error *err)
 {
-	bool old = machine->kernel && machine->kernel < KERNEL(6, 12);
-
-	if (machine->kernel && machine->kernel < KERNEL(6, 0))
-		because(err, UNSUPPORTED,
-			"this kernel cannot count lost samples; dsd needs Linux 6.0 or later");
-	else if (attr->inherit && (attr->sample_type & PERF_SAMPLE_READ) && old)
+	if (attr->inherit && (attr->sample_type & PERF_SAMPLE_READ) &&
+	    (machine->flags & MACHINE_NO_INHERITED_COUNTS))
 		because(err, UNSUPPORTED,
 			"before Linux 6.12 the kernel refuses counts (:S) on events that new "
 			"threads inherit; leave :S out, sample CPUs (-a, -C) or a cgroup (-G), "
@@ -143,7 +139,7 @@ static const struct {
 	  "CONFIG_PERF_EVENTS, and allow perf_event_open" },
 	{ E2BIG, REASON_UNSUPPORTED,
 	  "the group is too large to read, or the kernel too old; make the group smaller, and use "
-	  "Linux 6.0 or later" },
+	  "Linux 5.14 or later" },
 	{ EOVERFLOW, REASON_UNSUPPORTED,
 	  "stacks are deeper than kernel.perf_event_max_stack; raise it, or leave -g out" },
 	{ ENODATA, REASON_UNSUPPORTED,

@@ -223,13 +223,6 @@ static void machine_read_cpuinfo(struct machine *machine, int root)
 
 static void machine_read_kernel(struct machine *machine, int root)
 {
-	CLEANUP(buf_done) struct buf text = { 0 };
-	const char *release = read_text(root, "proc/sys/kernel/osrelease", &text);
-	const char *dot = release ? strchr(release, '.') : NULL;
-
-	if (dot)
-		machine->kernel = (unsigned int)KERNEL(strtoul(release, NULL, 10),
-						       strtoul(dot + 1, NULL, 10));
 	/* Where they are hidden, the kernel's defaults. */
 	machine->paranoid = (int)read_number(root, "proc/sys/kernel/perf_event_paranoid", 2);
 	machine->max_sample_rate =

@@ -38,9 +38,12 @@ enum machine_flag {
 	MACHINE_BASIC_PEBS = 1 << 5, /* a record has an instruction and a time, and no more */
 	MACHINE_NO_LOAD_LATENCY = 1 << 6,
 	MACHINE_NO_IBS = 1 << 7,
+	/* What an older kernel lacks. It is tried, since distributions add features to old ones. */
+	MACHINE_NO_MAPPING_IDS = 1 << 8, /* build ids in the records of mappings: Linux 5.12 */
+	MACHINE_NO_LOST_COUNT = 1 << 9, /* PERF_FORMAT_LOST: 6.0 */
+	MACHINE_NO_TASK_IBS = 1 << 10, /* IBS that follows a task: 6.2 */
+	MACHINE_NO_INHERITED_COUNTS = 1 << 11, /* PERF_SAMPLE_READ with inherit: 6.12 */
 };
-
-#define KERNEL(major, minor) ((major)*1000U + (minor))
 
 struct machine {
 	char vendor[16]; /* GenuineIntel, AuthenticAMD, ... */
@@ -52,7 +55,6 @@ struct machine {
 	struct pmu *pmus;
 	size_t n_pmus;
 	unsigned int flags;
-	unsigned int kernel; /* KERNEL(major, minor); 0 if unknown */
 	bool watchdog; /* the NMI watchdog holds a counter */
 	bool direct; /* from machine_new_intel() */
 };

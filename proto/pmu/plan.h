@@ -2,8 +2,7 @@
 /* Planning: from a spec and a machine to perf attributes. A pure function; it opens nothing. */
 #pragma once
 
-#include <linux/perf_event.h>
-
+#include "base/perf_event.h"
 #include "pmu/machine.h"
 #include "spec/spec.h"
 
@@ -24,14 +23,20 @@ enum plan_memory {
 	MEMORY_IBS,
 };
 
+static inline uint64_t plan_read_format(const struct machine *machine)
+{
+	return PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING | PERF_FORMAT_ID |
+	       (machine->flags & MACHINE_NO_LOST_COUNT ? 0 : PERF_FORMAT_LOST);
+}
+
 /* One event to open on each of its CPUs. */
 struct plan_event {
 	char *name; /* unique in the plan, except that a hybrid event has one entry per core type */
 	/*
 	 * Complete, but for disabled, inherit, enable_on_exec and the watermark. One that writes
-	 * records has sample_id_all, and IDENTIFIER, TID and TIME. read_format has ID, LOST and
-	 * both times. PERF_SAMPLE_CPU is left out, since the ring says it, and PERF_SAMPLE_PERIOD
-	 * is there only with a frequency.
+	 * records has sample_id_all, and IDENTIFIER, TID and TIME. read_format is from
+	 * plan_read_format(). PERF_SAMPLE_CPU is left out, since the ring says it, and
+	 * PERF_SAMPLE_PERIOD is there only with a frequency.
 	 */
 	struct perf_event_attr attr;
 	struct cpuset cpus; /* the present CPUs that its PMU serves and the spec allows */

@@ -19,6 +19,7 @@
 enum outcome {
 	OUTCOME_UNKNOWN,
 	OUTCOME_BUSY,
+	OUTCOME_INVALID,
 	OUTCOME_REFUSED,
 	OUTCOME_NO_ADDRESS,
 	OUTCOME_ADDRESS,
@@ -120,7 +121,9 @@ static enum outcome try_event(const struct machine *machine, const char *name)
 	if (r == -ENXIO || r == -ENOENT || r == -ENODEV || r == -EOPNOTSUPP)
 		return OUTCOME_REFUSED;
 	if (r < 0)
-		return r == -EBUSY ? OUTCOME_BUSY : OUTCOME_UNKNOWN;
+		return r == -EBUSY    ? OUTCOME_BUSY
+		       : r == -EINVAL ? OUTCOME_INVALID
+				      : OUTCOME_UNKNOWN;
 
 	for (size_t loads = 0; !outcome && loads < TRIAL_LOADS && now_ns() < deadline;
 	     loads += TRIAL_PERIOD) {
@@ -138,6 +141,8 @@ static void try_events(const struct machine *machine, struct machine_probe *prob
 
 	if (!intel && (outcome == OUTCOME_REFUSED || outcome == OUTCOME_NO_ADDRESS))
 		probe->flags |= MACHINE_NO_IBS;
+	if (!intel && outcome == OUTCOME_INVALID)
+		probe->flags |= MACHINE_NO_TASK_IBS;
 	if (intel && outcome == OUTCOME_REFUSED)
 		probe->flags |= MACHINE_NO_LOAD_LATENCY;
 	if (intel && outcome <= OUTCOME_REFUSED)
@@ -145,6 +150,33 @@ static void try_events(const struct machine *machine, struct machine_probe *prob
 	if (intel && outcome == OUTCOME_NO_ADDRESS)
 		probe->flags |= MACHINE_BASIC_PEBS;
 	probe->done = outcome != OUTCOME_BUSY;
+}
+
+static void try_kernel(struct machine_probe *probe)
+{
+	static const struct {
+		enum machine_flag lack;
+		struct perf_event_attr attr;
+	} features[] = {
+		{ MACHINE_NO_MAPPING_IDS, { .mmap2 = 1, .build_id = 1 } },
+		{ MACHINE_NO_LOST_COUNT, { .read_format = PERF_FORMAT_LOST } },
+		{ MACHINE_NO_INHERITED_COUNTS,
+		  { .inherit = 1, .sample_type = PERF_SAMPLE_READ | PERF_SAMPLE_TID } },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(features); i++) {
+		struct perf_event_attr attr = features[i].attr;
+		CLEANUP(closep) int fd = -1;
+
+		attr.size = sizeof(attr);
+		attr.type = PERF_TYPE_SOFTWARE;
+		attr.config = PERF_COUNT_SW_DUMMY;
+		attr.disabled = attr.exclude_kernel = 1;
+		fd = perf_event_open(&attr, 0, -1, -1, 0);
+		if (fd == -EINVAL)
+			probe->flags |= features[i].lack;
+	}
+	probe->kernel_done = true;
 }
 
 /*
@@ -178,6 +210,9 @@ int machine_new_probed(struct machine **ret, struct machine_probe *probe, struct
 		r = reread_after_first_event(&machine, err);
 	if (r < 0)
 		return r;
+	if (!probe->kernel_done)
+		try_kernel(probe);
+	machine->flags |= probe->flags;
 	if (core && !probe->done && r == 0)
 		try_events(machine, probe);
 	machine->flags |= probe->flags;

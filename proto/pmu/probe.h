@@ -8,13 +8,14 @@
 
 /* The findings, which hold until the next boot. Zeroed is ready. */
 struct machine_probe {
-	bool done;
+	bool done, kernel_done;
 	unsigned int flags; /* enum machine_flag */
 };
 
 /*
- * Reads this machine, and corrects it by what its memory events really give. The first call samples
- * the calling thread for about a millisecond; later calls take the findings from @probe.
+ * Reads this machine, and corrects it by what its kernel accepts and its memory events really give.
+ * The first call samples the calling thread for about a millisecond; later calls take the findings
+ * from @probe.
  */
 int machine_new_probed(struct machine **ret, struct machine_probe *probe, struct error *err);
 

@@ -146,13 +146,12 @@ static int check_ibs(struct planner *planner, const struct request *request,
 {
 	const char *filter = pmu_list_find(&resolved->pmu->formats, "swfilt");
 	struct perf_event_attr *attr = &event->attr;
-	unsigned int kernel = planner->machine->kernel;
 
 	if (planner->machine->flags & MACHINE_NO_IBS)
 		return request_unsupported(request, err,
 					   "the kernel lists IBS, but it gave no samples with "
 					   "addresses when dsd tried it");
-	if (planner->context->per_task && kernel && kernel < KERNEL(6, 2))
+	if (planner->context->per_task && (planner->machine->flags & MACHINE_NO_TASK_IBS))
 		return request_unsupported(request, err,
 					   "this kernel's IBS cannot follow a process; sample the "
 					   "whole system (-a) or CPUs (-C), or use Linux 6.12");
@@ -370,6 +369,11 @@ static int choose_data(struct planner *planner, const struct request *request,
 		 */
 		attr->exclude_callchain_user = !attr->precise_ip;
 	}
+	if (!ARCH_IS_X86 && spec->stack && spec->stack_dump)
+		planner_notice(planner, "stacks follow frame pointers, since dsd unwinds only x86");
+	if (!ARCH_IS_X86 && planner->regs)
+		return request_unsupported(request, err,
+					   "dsd knows only the registers of x86; leave --regs out");
 	if (spec->lbr && resolved->kind == KIND_CORE) {
 		if (!resolved->pmu->branches)
 			return request_unsupported(request, err,
@@ -410,7 +414,7 @@ static int choose_data(struct planner *planner, const struct request *request,
  */
 static void keep_tasks_apart(const struct machine *machine, struct perf_event_attr *attr)
 {
-	attr->context_switch = machine->kernel < KERNEL(6, 12);
+	attr->context_switch = !!(machine->flags & MACHINE_NO_INHERITED_COUNTS);
 	attr->sample_type |= attr->context_switch ? PERF_SAMPLE_STREAM_ID : PERF_SAMPLE_READ;
 }
 
@@ -450,8 +454,7 @@ int planner_fill(struct planner *planner, const struct request *request, struct 
 	attr->config1 = resolved->config[1];
 	attr->config2 = resolved->config[2];
 	attr->bp_type = request->bp_type;
-	attr->read_format = PERF_FORMAT_ID | PERF_FORMAT_LOST | PERF_FORMAT_TOTAL_TIME_ENABLED |
-			    PERF_FORMAT_TOTAL_TIME_RUNNING;
+	attr->read_format = plan_read_format(planner->machine);
 	event->hardware = resolved->kind != KIND_SOFTWARE && resolved->kind != KIND_BREAKPOINT;
 	snprintf(event->pmu, sizeof(event->pmu), "%s",
 		 resolved->pmu	    ? resolved->pmu->name

@@ -4,6 +4,7 @@
 
 #include <sys/types.h>
 
+#include "arch/arch.h"
 #include "base/json.h"
 
 #define SPEC_EVENTS_MAX 64
@@ -103,7 +104,7 @@ static inline bool spec_same_pids(const struct spec *a, const struct spec *b)
 
 static inline uint64_t spec_stack_dump(const struct spec *spec)
 {
-	return spec->stack ? spec->stack_dump : 0;
+	return ARCH_IS_X86 && spec->stack ? spec->stack_dump : 0;
 }
 
 /* Whether the events watch CPUs, and not tasks. */

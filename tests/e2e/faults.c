@@ -5,6 +5,7 @@
  */
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/perf_event.h>
 #include <stdarg.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -25,6 +26,7 @@ enum call {
 	CALL_ALLOC,
 	CALL_LARGE_ALLOC,
 	CALL_SYNC,
+	CALL_LOST_COUNT,
 };
 
 static volatile struct plan {
@@ -44,6 +46,14 @@ static bool fails(enum call call)
 	return true;
 }
 
+static bool perf_open_fails(const struct perf_event_attr *attr)
+{
+	const uint64_t format_lost = 1 << 4;
+
+	return fails(CALL_PERF_OPEN) ||
+	       ((attr->read_format & format_lost) && fails(CALL_LOST_COUNT));
+}
+
 /* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 
 /* On x86-64, up to six integers and pointers are passed alike, to variadic functions too. */
@@ -55,7 +65,7 @@ static bool fails(enum call call)
 		return (condition) ? (failure) : __real_##name(a, b, c, d, e, f); \
 	}
 
-WRAP(syscall, a == SYS_perf_event_open && fails(CALL_PERF_OPEN), -1)
+WRAP(syscall, a == SYS_perf_event_open && perf_open_fails((const void *)b), -1)
 WRAP(mmap64, fails(CALL_MMAP), -1)
 WRAP(ioctl, fails(CALL_IOCTL), -1)
 WRAP(open64, fails(CALL_OPEN), -1)

@@ -15,7 +15,7 @@ import mmap
 import struct
 
 CALLS = ["perf_open", "mmap", "ioctl", "open", "event_add", "decode", "rename", "alloc",
-         "large_alloc", "sync"]
+         "large_alloc", "sync", "lost_count"]
 FOREVER = 2**63
 
 

@@ -9,6 +9,7 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
+#include "arch/arch.h"
 #include "base/text.h"
 #include "ui/sheet.h"
 #include "input/input.h"
@@ -295,6 +296,9 @@ static int run_selftest(const struct args *args, struct error *err)
 
 	if (only && !streq(only, "kmod") && !streq(only, "perf"))
 		return error_usage(err, "--source takes kmod or perf here, not '%s'", only);
+	if (!ARCH_IS_X86)
+		return error_set(err, -EOPNOTSUPP, REASON_UNSUPPORTED,
+				 "the workloads of the self-test are for x86-64; run it there");
 	r = rpc_call(args->socket, "daemon.info", NULL, &info, err);
 	if (r < 0)
 		return r;

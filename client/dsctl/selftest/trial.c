@@ -1,11 +1,14 @@
 // SPDX-License-Identifier: MIT
 #include "dsctl/selftest/trial.h"
 
+#include "arch/arch.h"
+
 #define FAR_LEAST (16 * MIB)
 #define CACHE_GUESS (16 * MIB)
 #define FAR_MOST (1024 * MIB)
 #define FAULT_PAGES 1024
 
+#if ARCH_IS_X86
 /* Each takes memory in %rdi and rounds in %rsi. The nop keeps the jump from being fused. */
 #define LOOP(name, before, culprit, after)                                                     \
 	__asm__(".pushsection .text\n"                                                         \
@@ -27,6 +30,9 @@
 		" .L" #name "_culprit, .L" #name "_after, .L" #name "_jump\n"                  \
 		".popsection");                                                                \
 	extern const struct loop loop_##name
+#else
+#define LOOP(name, before, culprit, after) static const struct loop loop_##name
+#endif
 
 LOOP(faults, "", "movb $1, (%rdi)", "add $4096, %rdi");
 /* Five instructions, since IBS has periods of 16 and would always pick the same one of four. */

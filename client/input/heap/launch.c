@@ -8,6 +8,7 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 
+#include "arch/arch.h"
 #include "base/buf.h"
 #include "preload/folders.h"
 #include "preload/program.h"
@@ -76,7 +77,9 @@ int heap_launch_init(struct heap_launch *launch, const char *name, bool use_tsc,
 	struct stat status = { 0 };
 	int r;
 
-	if (!find_library(library))
+	if (!ARCH_IS_X86)
+		launch->obstacle = "does not run on x86-64";
+	else if (!find_library(library))
 		launch->obstacle = "cannot be given " HEAP_LIBRARY
 				   ", which is neither beside dsctl nor in " PRELOAD_FOLDER;
 	else if (strpbrk(library, " :$"))

@@ -2,6 +2,7 @@
 /*
  * A LOST record comes only with the next record that fits, and PERF_FORMAT_LOST only when it is
  * read. Both count the same loss from the start, so the larger of the two is the truth so far.
+ * A kernel without PERF_FORMAT_LOST never tells of the last loss, so no balance is exact there.
  */
 #include "source/perf/perf.h"
 
@@ -22,9 +23,6 @@
 #define FLUSH_REST 10
 #define CHECK_REST 20
 #define REST_MOST NS_PER_S
-#define READ_FORMAT                                                                         \
-	(PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING | PERF_FORMAT_ID | \
-	 PERF_FORMAT_LOST)
 
 struct reading {
 	uint64_t enabled, running, lost;
@@ -34,17 +32,17 @@ struct reading {
 static int counter_read(const struct perf_sampler *perf, const struct counter *counter,
 			struct reading *ret)
 {
-	const bool grouped =
-		perf->sampler.plan->events[counter->event].attr.read_format & PERF_FORMAT_GROUP;
+	const uint64_t format = perf->sampler.plan->events[counter->event].attr.read_format;
+	const bool grouped = format & PERF_FORMAT_GROUP, has_lost = format & PERF_FORMAT_LOST;
 	uint64_t words[3 + 3 * GROUP_MAX];
 	ssize_t len = read(counter->fd, words, sizeof(words));
 
-	if (len < 5 * 8)
+	if (len < (4 + has_lost) * 8L)
 		return len < 0 ? -errno : 0;
 
 	/* After the value and the two times come id and lost; in a group, each after a value. */
-	*ret = (struct reading){ words[1], words[2], grouped ? 0 : words[4] };
-	for (size_t at = 3; grouped && at + 3 <= (size_t)len / 8; at += 3)
+	*ret = (struct reading){ words[1], words[2], has_lost && !grouped ? words[4] : 0 };
+	for (size_t at = 3; has_lost && grouped && at + 3 <= (size_t)len / 8; at += 3)
 		if (words[at + 1] == counter->id)
 			ret->lost = words[at + 2];
 	return 1;
@@ -160,7 +158,7 @@ static bool perf_reads_lose_loss(const struct sampler *sampler)
 	for (size_t i = 0; sampler->per_task && i < sampler->plan->n_events; i++)
 		if (sampler->plan->events[i].attr.read_format & PERF_FORMAT_GROUP)
 			return true;
-	return false;
+	return !(sampler->plan->events->attr.read_format & PERF_FORMAT_LOST);
 }
 
 static void perf_check(struct sampler *sampler)
@@ -339,6 +337,10 @@ static int perf_new(struct sampler **ret, const struct sampler_request *request,
 
 	if (request->spec->buffer && size != request->spec->buffer)
 		sampler_notice(*ret, "the buffer is rounded up to %s", format_size(size).s);
+	if (request->machine->flags & MACHINE_NO_LOST_COUNT)
+		sampler_notice(*ret,
+			       "this kernel does not report the last samples that it drops, so "
+			       "the count of lost samples is not exact; Linux 6.0 does");
 	if (plan->bts && !request->per_task) {
 		sampler_notice(*ret, "perf does not say whose branch it is when it traces a CPU, "
 				     "so branches have no pid");
@@ -363,9 +365,10 @@ static int tracker_new(struct sampler **ret, const struct sampler_request *reque
 
 	event->cpus = request->machine->present;
 	event->attr = perf_dummy_attr(false);
-	event->attr.read_format = READ_FORMAT;
+	event->attr.read_format = plan_read_format(request->machine);
 	event->attr.task = event->attr.comm = event->attr.comm_exec = 1;
-	event->attr.mmap = event->attr.mmap2 = event->attr.mmap_data = event->attr.build_id = 1;
+	event->attr.mmap = event->attr.mmap2 = event->attr.mmap_data = 1;
+	event->attr.build_id = !(request->machine->flags & MACHINE_NO_MAPPING_IDS);
 	if (request->remaps && request->host->may_monitor)
 		remap_events_plan(plan);
 	return perf_sampler_new(ret, plan, request, size, err);

@@ -49,7 +49,7 @@ void remap_events_plan(struct plan *plan)
 {
 	uint64_t ids[REMAP_EVENTS];
 
-	if (remap_events_find(ids, NULL) < 0)
+	if (!ARCH_IS_X86 || remap_events_find(ids, NULL) < 0)
 		return;
 	for (size_t i = 0; i < REMAP_EVENTS; i++) {
 		struct plan_event *event = &plan->events[plan->n_events];

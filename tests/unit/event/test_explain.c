@@ -32,17 +32,16 @@ static void a_denial_names_the_paranoid_level(void **state)
 
 static void einval_is_read_with_the_attributes(void **state)
 {
-	use_machine("skylake", "[proc/sys/kernel]\nosrelease = 6.1.0-18-amd64");
+	use_machine("skylake", NULL);
+	machine->flags |= MACHINE_NO_INHERITED_COUNTS;
 	expect_cause("{cycles,branches}:S", EINVAL, REASON_UNSUPPORTED, "NMI watchdog holds one");
 	context.per_task = true;
 	expect_cause("{cs,faults}:S", EINVAL, REASON_UNSUPPORTED, "refuses counts (:S)");
 	expect_cause("cycles:ppp", EINVAL, REASON_UNSUPPORTED, "precision 3");
 	expect_cause("mem:0x1000", EINVAL, REASON_INVALID, "no breakpoint at this address");
 	expect_cause("cs --frequency=max", EINVAL, REASON_INVALID, "perf_event_max_sample_rate");
-	machine->kernel = KERNEL(6, 12);
+	machine->flags &= ~(unsigned int)MACHINE_NO_INHERITED_COUNTS;
 	expect_cause("{cs,faults}:S", EINVAL, REASON_INVALID, "combination");
-	machine->kernel = KERNEL(5, 15);
-	expect_cause("cs", EINVAL, REASON_UNSUPPORTED, "Linux 6.0");
 }
 
 static void other_causes_have_their_way_out(void **state)

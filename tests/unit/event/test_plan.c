@@ -2,7 +2,6 @@
 #include "planning.h"
 
 #define LOADS "4:1cd:3/10007 pp addr src weight"
-#define OLD_KERNEL "[proc/sys/kernel]\nosrelease = 6.1.0-18-amd64\n"
 #define NO_PEBS "[pmu cpu]\ncaps/max_precise = 0\n[proc]\ncpuinfo += flags\t: hypervisor"
 #define MODEL(number) "[proc]\ncpuinfo += model\t: " #number "\n"
 
@@ -22,7 +21,6 @@ static void a_machine_is_read_from_its_tree(void **state)
 	assert_string_equal(machine->cpu_name, "12th Gen Intel(R) Core(TM) i5-1235U");
 	assert_int_equal(machine->model, 154);
 	assert_int_equal(machine->stepping, 4);
-	assert_int_equal(machine->kernel, KERNEL(6, 12));
 	assert_int_equal(machine->paranoid, 3);
 	assert_int_equal(cpuset_count(&machine->present), 12);
 	assert_int_equal(cpuset_count(&machine->online), 11);
@@ -68,7 +66,7 @@ static void a_named_event_is_never_swapped(void **state)
 	expect_refusal("mem-loads", REASON_UNSUPPORTED,
 		       "only on Intel CPUs. These work here: ibs_op");
 	/* Meteor Lake, which Linux 6.1 does not know. */
-	use_machine("skylake", OLD_KERNEL MODEL(170) "[pmu cpu]\nremove events/mem-loads");
+	use_machine("skylake", MODEL(170) "[pmu cpu]\nremove events/mem-loads");
 	expect_refusal("mem-loads", REASON_UNSUPPORTED, "newer than the kernel");
 	expect_refusal("mem_load_retired.l3_miss", REASON_INVALID, "give its code");
 }
@@ -374,7 +372,8 @@ static void ibs_has_its_own_rules(void **state)
 	expect_plan("ibs_op", "9:0/262576 addr src weight");
 	use_machine("zen4", "[pmu ibs_op]\nformat/swfilt = config2:0");
 	expect_plan("ibs_op:u", "9:0:0:1/262576 u addr src weight");
-	use_machine("zen4", OLD_KERNEL);
+	use_machine("zen4", NULL);
+	machine->flags |= MACHINE_NO_TASK_IBS;
 	context.per_task = true;
 	expect_refusal("ibs_op", REASON_UNSUPPORTED, "cannot follow a process");
 	expect_plan("", "1:2/1 addr");
