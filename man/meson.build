@@ -3,9 +3,16 @@ install_data('completion.bash', rename: 'dsctl',
   install_dir: get_option('datadir') / 'bash-completion/completions')
 install_symlink('dsd', pointing_to: 'dsctl',
   install_dir: get_option('datadir') / 'bash-completion/completions')
-install_subdir('../docs', strip_directory: true, install_dir: get_option('datadir') / 'doc/dsd')
+custom_target('manual', output: 'dsd', build_always_stale: true,
+  command: [find_program('python3'), files('manual.py'), meson.project_source_root(), '@OUTPUT@'],
+  install: true, install_dir: get_option('datadir') / 'doc')
 
 scdoc = find_program('scdoc', required: false, disabler: true)
+# The pages hold what the built dsctl prints.
+if not meson.can_run_host_binaries()
+  subdir_done()
+endif
+
 templates = ['dsctl.1', 'dsd.conf.5', 'dsd-protocol.7', 'dsd.8']
 man_sources = []
 foreach page : templates

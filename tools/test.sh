@@ -2,7 +2,7 @@
 # shellcheck shell=bash
 # ./dev test: meson's suites, plain and under the sanitizers, and one count for them all.
 
-TEST_SUITES="unit e2e vm asan fuzz"
+TEST_SUITES="unit e2e ports vm asan fuzz"
 # The groups of tools/packages that each needs, beside those of the build.
 declare -A TEST_GROUPS=([unit]="" [e2e]=test [ports]="test ports" [vm]="test guest vm" [asan]=test
 	[fuzz]=fuzz)
@@ -21,7 +21,7 @@ test_suite() {
 	say "testing $2 in $1"
 	rm -f "$log"
 	test_logs+=("$log")
-	if [ "$2" = e2e ] && [ $EUID != 0 ] && can_be_root "so that tests can act as other users"; then
+	if [[ $2 == @(e2e|ports) ]] && [ $EUID != 0 ] && can_be_root "so that tests can sample, and act as other users"; then
 		sudo env "CI=${CI-}" PYTHONDONTWRITEBYTECODE=1 "${run[@]}" || true
 		sudo chown -R --from=0 --no-dereference "$EUID:$(id -g)" "$1"
 	else

@@ -35,6 +35,38 @@ def dist(folder):
     return next(folder.glob("dsd-*"))
 
 
+def links(page):
+    text = re.sub(r"(?ms)^```.*?^```", "", page.read_text())
+    return [link for link in re.findall(r"\]\(([^) ]+)\)", re.sub(r"`[^`]*`", "", text))
+            if not re.match(r"\w+:", link)]
+
+
+def anchors(page):
+    titles = re.findall(r"(?m)^#+ (.*)", page.read_text())
+    return {"", *(re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles)}
+
+
+def check_manual(folder, top):
+    """The index names every page, and every link leads to a file under `top` and its heading."""
+    pages = {page.name for page in folder.glob("*.md")} - {"README.md", "CHANGELOG.md"}
+    indexed = {link.partition("#")[0] for link in links(folder / "README.md")}
+    assert len(pages) > 10 and pages - indexed == set()
+    dead = []
+    for page in folder.glob("*.md"):
+        for link in links(page):
+            name, _, anchor = link.partition("#")
+            target = (folder / name if name else page).resolve()
+            if not (target.is_relative_to(top.resolve()) and target.exists()
+                    and (not anchor or anchor in anchors(target))):
+                dead.append(f"{page.name}: {link}")
+    assert dead == []
+
+
+def test_the_manual_has_an_index_and_no_dead_link():
+    check_manual(rig.SOURCE / "docs", rig.SOURCE)
+    check_manual(rig.BUILD / "man/dsd", rig.BUILD / "man/dsd")
+
+
 @pytest.mark.parametrize("fetch", [clone, dist])
 def test_an_install_works_without_its_source(fetch, tools, scratch):
     if reason := rig.cannot_sample():
@@ -46,8 +78,10 @@ def test_an_install_works_without_its_source(fetch, tools, scratch):
     installed = re.findall(r"(?m)^/.*", (source / "build/meson-logs/install-log.txt").read_text())
     assert installed and all(f"{path}/".startswith(f"{prefix}/") for path in installed)
     shutil.copy(source / "examples/watch.c", scratch)
+    run("cc", "-O2", "-g", "-pthread", source / "examples/orders.c", "-o", scratch / "orders")
     shutil.rmtree(source)
 
+    check_manual(prefix / "share/doc/dsd", prefix / "share/doc/dsd")
     unit = (prefix / "lib/systemd/system/dsd.service").read_text()
     assert f"ExecStart={prefix}/bin/dsd\n" in unit
     assert os.access(prefix / "libexec/dsd/dsd-kmod", os.X_OK)
@@ -70,6 +104,11 @@ def test_an_install_works_without_its_source(fetch, tools, scratch):
                              "echo $LD_PRELOAD")
         assert f"{prefix}/lib/dsd/libdsd-heap.so\n".encode() in sites.stderr
         assert b'"site":' in sites.stdout
+        orders = ("-e", "page-faults", "--", scratch / "orders")
+        data = daemon.dsctl("report", "data", "--heap", *orders).stdout
+        assert re.search(rb"struct order.*orders\.c:\d+|orders\.c:\d+.*struct order", data), data
+        stacks = daemon.dsctl("export", "folded", "-o", "-", "-g", *orders).stdout
+        assert re.search(rb"_start;.*;main[; ]", stacks), stacks
 
         daemon.stop()
         daemon.configure(config)

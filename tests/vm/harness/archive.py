@@ -4,6 +4,7 @@
 import os
 import time
 from pathlib import Path
+from typing import Sequence
 
 from .host import Unavailable, cached, digest, output
 
@@ -12,11 +13,11 @@ APT_LISTS = Path("/var/lib/apt/lists")
 
 
 def mirror() -> str:
-    """The address from which the host gets Debian 12 itself."""
+    """The address from which the host gets Debian itself."""
     found = output("apt-get", "indextargets", "--format", "$(REPO_URI)", "Origin: Debian",
-                   "Codename: bookworm", "Identifier: Packages").split()
+                   "Label: Debian", "Identifier: Packages").split()
     if not found:
-        raise Unavailable("apt has no package list of Debian 12; run `apt-get update`")
+        raise Unavailable("apt has no package list of Debian; run `apt-get update`")
     return found[0]
 
 
@@ -28,7 +29,9 @@ def host_lists() -> list[tuple[str, float]]:
 class Archive:
     """apt with lists of its own, in the cache. It needs no root and installs nothing."""
 
-    def __init__(self, kind: str, *suites: str) -> None:
+    def __init__(self, kind: str, *suites: str, architecture: str = "amd64") -> None:
+        self.architecture = architecture
+
         def fill(folder: Path) -> None:
             self.folder = folder
             for name in ("lists/partial", "cache/archives/partial"):
@@ -38,7 +41,7 @@ class Archive:
             self.run("apt-get", "update", "--error-on=any")
 
         # Debian drops a package from the archive when the next version comes.
-        key = digest(kind, suites, host_lists(), time.time() // 86400)
+        key = digest(kind, suites, architecture, host_lists(), time.time() // 86400)
         self.folder = cached(f"lists-{key}", fill)
 
     def run(self, program: str, *arguments: str, cwd: Path | None = None) -> str:
@@ -47,6 +50,16 @@ class Archive:
                     "Dir::State::Lists": self.folder / "lists", "Acquire::Languages": "none",
                     "Dir::Cache": self.folder / "cache", "APT::Sandbox::User": "root",
                     "Dir::Cache::pkgcache": "pkgcache.bin", "Acquire::Retries": 3,
-                    "Dir::Etc::Preferences": os.devnull, "Debug::NoLocking": "true"}
+                    "Dir::Etc::Preferences": os.devnull, "Debug::NoLocking": "true",
+                    "APT::Architecture": self.architecture, "APT::Architectures": self.architecture}
         return output(program, *(f"-o{name}={value}" for name, value in settings.items()),
                       *arguments, cwd=cwd)
+
+    def unpack(self, root: Path, packages: Sequence[str]) -> None:
+        """Unpack packages and all that they depend on."""
+        (root / "partial").mkdir(parents=True)
+        self.run("apt-get", "install", "-y", "--download-only", "--no-install-recommends",
+                 f"-oDir::Cache::Archives={root}", *packages)
+        for deb in root.glob("*.deb"):
+            output("dpkg", "-x", deb, root)
+            deb.unlink()

@@ -95,7 +95,7 @@ class Kernel:
         makefile.write_text(makefile.read_text().replace("/usr/src/", f"{root}/usr/src/"))
         if self.series == "newest":
             compiler = depends(self.series, packages[:1], r"gcc-\S+")
-            trixie.unpack(root / "toolchain", [*compiler, "libelf1t64", "libssl3t64"])
+            trixie.archive().unpack(root / "toolchain", [*compiler, "libelf1t64", "libssl3t64"])
             trixie.make_runnable(root / "toolchain", root / "toolchain/usr/bin",
                                  root / "toolchain/usr/libexec", *root.glob("usr/lib/*-kbuild-*"))
 

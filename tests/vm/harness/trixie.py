@@ -3,26 +3,14 @@
 
 import shlex
 from pathlib import Path
-from typing import Sequence
 
 from .archive import Archive
-from .host import output
 
 BACKPORTS = "trixie-backports"
 
 
 def archive() -> Archive:
     return Archive("deb", "trixie", BACKPORTS)
-
-
-def unpack(root: Path, packages: Sequence[str]) -> None:
-    """Unpack packages and all that they depend on."""
-    (root / "partial").mkdir(parents=True)
-    archive().run("apt-get", "install", "-y", "--download-only", "--no-install-recommends",
-                  f"-oDir::Cache::Archives={root}", *packages)
-    for deb in root.glob("*.deb"):
-        output("dpkg", "-x", deb, root)
-        deb.unlink()
 
 
 def make_runnable(root: Path, *folders: Path) -> None:
