@@ -18,6 +18,7 @@ daemon_sources = files(
   'delivery/outbox.c',
   'delivery/pack.c',
   'delivery/playback.c',
+  'delivery/view_set.c',
   'delivery/view_stream.c',
   'delivery/watcher.c',
   'metrics/endpoint.c',

@@ -8,6 +8,11 @@
 #include "base/units.h"
 
 #define HOUR (3600 * NS_PER_S)
+/* What views may owe: before they are skipped, before they run again, and before they end. */
+#define VIEW_DEBT_SKIP (24 * NS_PER_MS)
+#define VIEW_DEBT_RUN (22 * NS_PER_MS)
+#define VIEW_DEBT_END (250 * NS_PER_MS)
+#define VIEWS_RECENT (100 * NS_PER_MS)
 #define UNLIMITED_KEY BIT(32) /* root in a user namespace has uid 0 too, and has limits */
 
 static uint64_t account_key(uid_t uid, bool unlimited)
@@ -24,6 +29,7 @@ struct account *account_get(struct accounts *all, const struct peer *peer)
 	if (!account) {
 		account = malloc(sizeof(*account));
 		*account = (struct account){ all, peer->uid, .unlimited = unlimited };
+		job_queue_init(&account->jobs);
 		table_put(&all->by_uid, key, account);
 	}
 	account->refs++;
@@ -33,7 +39,10 @@ struct account *account_get(struct accounts *all, const struct peer *peer)
 /* An account that owes BTS time is kept, or reconnecting would clear the debt. */
 struct account *account_unref(struct account *account)
 {
-	if (account && !--account->refs && !account->bts_ns)
+	if (!account || --account->refs)
+		return NULL;
+	job_queue_done(&account->jobs);
+	if (!account->bts_ns)
 		free(table_remove(&account->all->by_uid,
 				  account_key(account->uid, account->unlimited)));
 	return NULL;
@@ -126,10 +135,9 @@ bool account_is_full(const struct account *account)
 				       account->all->queued > limits->total_memory / 2);
 }
 
-/* Takes @amount in every @period off *@debt, for the time from *@since to now. */
-static void pay_off(uint64_t *debt, uint64_t *since, uint64_t amount, uint64_t period)
+/* Takes @amount in every @period off *@debt, for the time from *@since to @now. */
+static void pay_off(uint64_t *debt, uint64_t *since, uint64_t amount, uint64_t period, uint64_t now)
 {
-	uint64_t now = now_ns();
 	unsigned __int128 paid = (unsigned __int128)(now - *since) * amount / period;
 
 	if (!paid && *debt)
@@ -144,12 +152,41 @@ uint64_t account_spend_samples(struct account *account, uint64_t samples)
 
 	if (account->unlimited)
 		return 0;
-	pay_off(&account->samples, &account->samples_since, rate, NS_PER_S);
+	pay_off(&account->samples, &account->samples_since, rate, NS_PER_S, now_ns());
 	account->samples += samples;
 	/* A second's worth may be owed, so that a burst passes. */
 	if (account->samples <= rate)
 		return 0;
 	return (uint64_t)MIN((unsigned __int128)account->samples * NS_PER_S / rate, HOUR);
+}
+
+/* The users whose views are at their quota share one quota, or a few of them could fill a core. */
+static uint64_t account_view_rate(const struct account *account, uint64_t time)
+{
+	uint64_t users = 1;
+
+	table_for_each(slot, &account->all->by_uid) {
+		const struct account *other = slot->value;
+
+		users += other != account && other->skips_views &&
+			 other->view_since + VIEWS_RECENT > time;
+	}
+	return account->all->limits->max_view_time / users;
+}
+
+/* The debt shrinks by the records' time, so a daemon that has been kept waiting can catch up. */
+enum view_credit account_view_credit(struct account *account, uint64_t time)
+{
+	if (time > account->view_since)
+		pay_off(&account->view_ns, &account->view_since,
+			account->skips_views ? account_view_rate(account, time)
+					     : account->all->limits->max_view_time,
+			NS_PER_S, time);
+	account->skips_views =
+		account->view_ns > (account->skips_views ? VIEW_DEBT_RUN : VIEW_DEBT_SKIP);
+	return account->view_ns > VIEW_DEBT_END ? VIEWS_END
+	       : account->skips_views		? VIEWS_SKIP
+						: VIEWS_RUN;
 }
 
 int account_spend_bts(struct account *account, uint64_t ns, struct error *err)
@@ -158,7 +195,7 @@ int account_spend_bts(struct account *account, uint64_t ns, struct error *err)
 
 	if (account->unlimited)
 		return 0;
-	pay_off(&account->bts_ns, &account->bts_since, most, HOUR);
+	pay_off(&account->bts_ns, &account->bts_since, most, HOUR, now_ns());
 	account->bts_ns += ns;
 	if (account->bts_ns < most)
 		return 0;

@@ -5,6 +5,7 @@
 #include "access/peer.h"
 #include "base/table.h"
 #include "core/log.h"
+#include "core/loop.h"
 
 /* What a sampler holds, or may hold. */
 struct cost {
@@ -29,7 +30,9 @@ struct account {
 	uint64_t queued; /* bytes in its queues and histories */
 	uint64_t samples, samples_since; /* what it owes against its sample rate, and as of when */
 	uint64_t bts_ns, bts_since; /* the same for BTS time */
-	uint64_t turn, turn_ns; /* time spent on its requests in that turn of the loop */
+	uint64_t view_ns, view_since; /* ... and for the time of its views, which they add to */
+	bool skips_views;
+	struct job_queue jobs;
 	struct log_limit log_limit;
 	char name[64]; /* see account_name() */
 };
@@ -51,5 +54,14 @@ bool account_is_full(const struct account *account);
 
 /* Counts @samples. Returns for how long the user must now stop sampling, or 0. */
 uint64_t account_spend_samples(struct account *account, uint64_t samples);
+
+enum view_credit {
+	VIEWS_RUN,
+	VIEWS_SKIP, /* the samples */
+	VIEWS_END, /* the records that cannot be skipped take too long by themselves */
+};
+
+/* What becomes of the user's views, once a drain has come to the records of @time. */
+enum view_credit account_view_credit(struct account *account, uint64_t time);
 /* Counts @ns of BTS, and fails once the hour's time is used up. */
 int account_spend_bts(struct account *account, uint64_t ns, struct error *err);

@@ -27,6 +27,8 @@ static const struct limit_key {
 	{ "max-queue-memory", parse_size, offsetof(struct limits, max_queue_memory), 256 * MIB,
 	  MIB },
 	{ "max-sample-rate", parse_uint, offsetof(struct limits, max_sample_rate), 10000000, 1 },
+	{ "max-view-time", parse_duration, offsetof(struct limits, max_view_time), 250 * NS_PER_MS,
+	  0 },
 	{ "max-bts-time", parse_duration, offsetof(struct limits, max_bts_time), 300 * NS_PER_S,
 	  0 },
 	{ "total-memory", parse_size, offsetof(struct limits, total_memory), 4096 * MIB, MIB },

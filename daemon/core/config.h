@@ -14,6 +14,7 @@ struct limits {
 	uint64_t max_connections, max_sessions, max_descriptors;
 	uint64_t max_ring_memory, max_queue_memory;
 	uint64_t max_sample_rate;
+	uint64_t max_view_time; /* ns in a second */
 	uint64_t max_bts_time; /* ns in any hour */
 	uint64_t total_memory; /* rings and queues of all those users together */
 	uint64_t queue_size; /* of each watcher */

@@ -3,30 +3,48 @@
 
 #include <event2/event_struct.h>
 
-#define JOBS_TIME (4 * JOB_SLICE) /* for all jobs in one turn */
+#define COMMON_WEIGHT 4 /* the jobs that work for all get as much time as that many users */
 #define WAIT_TIME (250 * NS_PER_US)
 
 DEFINE_CLEANUP(struct event_config, event_config_free)
 
 static struct {
 	struct event_base *base;
-	struct event *runner;
-	struct list jobs;
-	uint64_t turn, job_began, jobs_ns;
+	struct list queues; /* that have jobs */
+	struct list later; /* jobs for the next turn */
+	struct job_queue common, *running;
+	uint64_t least; /* the time that the running queue had used, when it was chosen */
+	uint64_t job_began;
 } loop;
 
-static void loop_run_jobs(int fd, short what, void *context)
+static struct job *loop_next_job(void)
 {
-	while (!list_empty(&loop.jobs) && loop.jobs_ns < JOBS_TIME) {
-		struct job *job = list_first(&loop.jobs, struct job, in_queue);
+	struct job_queue *next = NULL;
 
+	list_for_each(struct job_queue, queue, &loop.queues, in_loop)
+		if (list_empty(&queue->jobs))
+			list_remove(&queue->in_loop);
+		else if (!next || queue->used < next->used)
+			next = queue;
+	loop.running = next;
+	return next ? list_first(&next->jobs, struct job, in_queue) : NULL;
+}
+
+static void loop_run_jobs(void)
+{
+	uint64_t now = now_ns();
+	const uint64_t end = now + JOB_SLICE;
+
+	for (struct job *job; now < end && (job = loop_next_job());) {
+		loop.least = loop.running->used;
+		loop.job_began = now;
 		list_remove(&job->in_queue);
-		loop.job_began = now_ns();
 		job->run(job);
-		loop.jobs_ns += now_ns() - loop.job_began;
+		now = now_ns();
+		if (loop.running)
+			loop.running->used += (now - loop.job_began) /
+					      (loop.running == &loop.common ? COMMON_WEIGHT : 1);
 	}
-	if (!list_empty(&loop.jobs))
-		timer_arm(loop.runner, 0);
 }
 
 int loop_open(struct error *err)
@@ -41,14 +59,14 @@ int loop_open(struct error *err)
 	if (!loop.base)
 		return error_set(err, -EIO, REASON_FAILED, "cannot set up the event loop: %s",
 				 strerror(errno));
-	list_init(&loop.jobs);
-	loop.runner = timer_new(loop_run_jobs, NULL);
+	list_init(&loop.queues);
+	list_init(&loop.later);
+	job_queue_init(&loop.common);
 	return 0;
 }
 
 void loop_close(void)
 {
-	loop.runner = event_drop(loop.runner);
 	if (loop.base)
 		event_base_free(STEAL(loop.base));
 }
@@ -60,15 +78,13 @@ struct event_base *loop_base(void)
 
 int loop_turn(bool wait)
 {
-	loop.turn++;
-	loop.jobs_ns = 0;
-	return event_base_loop(loop.base, EVLOOP_ONCE | (wait ? 0 : EVLOOP_NONBLOCK)) < 0 ? -errno
-											  : 0;
-}
-
-uint64_t loop_turns(void)
-{
-	return loop.turn;
+	list_for_each(struct job, job, &loop.later, in_later)
+		job_start(job);
+	if (event_base_loop(loop.base,
+			    EVLOOP_ONCE | (wait && !loop_next_job() ? 0 : EVLOOP_NONBLOCK)) < 0)
+		return -errno;
+	loop_run_jobs();
+	return 0;
 }
 
 struct event *timer_new(event_callback_fn callback, void *context)
@@ -108,28 +124,53 @@ static void job_wake(int fd, short what, void *job)
 	job_start(job);
 }
 
+void job_queue_init(struct job_queue *queue)
+{
+	list_init(&queue->jobs);
+	list_init(&queue->in_loop);
+	queue->used = 0;
+}
+
+void job_queue_done(struct job_queue *queue)
+{
+	list_remove(&queue->in_loop);
+	if (loop.running == queue)
+		loop.running = NULL;
+}
+
 void job_init(struct job *job, void (*run)(struct job *job))
 {
 	*job = (struct job){ run, .timer = timer_new(job_wake, job) };
 	list_init(&job->in_queue);
+	list_init(&job->in_later);
 }
 
 void job_done(struct job *job)
 {
 	list_remove(&job->in_queue);
+	list_remove(&job->in_later);
 	job->timer = event_drop(job->timer);
 }
 
 void job_start(struct job *job)
 {
+	struct job_queue *queue = job->queue ?: &loop.common;
+
+	list_remove(&job->in_later);
 	if (list_empty(&job->in_queue))
-		list_append(&loop.jobs, &job->in_queue);
-	event_active(loop.runner, EV_TIMEOUT, 0);
+		list_append(&queue->jobs, &job->in_queue);
+	if (list_empty(&queue->in_loop))
+		list_append(&loop.queues, &queue->in_loop);
+	/* Time that it had no use for is not saved up. */
+	queue->used = MAX(queue->used, loop.least);
 }
 
 void job_continue(struct job *job, int step)
 {
-	timer_arm(job->timer, step == STEP_WAIT ? WAIT_TIME : 0);
+	if (step == STEP_WAIT)
+		timer_arm(job->timer, WAIT_TIME);
+	else if (list_empty(&job->in_later))
+		list_append(&loop.later, &job->in_later);
 }
 
 bool job_has_time(void)

@@ -1,7 +1,10 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * The daemon's one event loop. Nothing that runs on it may take long, or the rings would overflow
- * and requests would wait. Slow work is therefore a job, which does a few steps in each turn.
+ * and requests would wait. Slow work is therefore a job, which does a few steps at a time.
+ *
+ * Each user has a queue of jobs. The next job comes from the queue that has had the least time, so
+ * whoever asks for little waits for one slice, however many jobs the others have.
  */
 #pragma once
 
@@ -10,7 +13,7 @@
 #include "base/error.h"
 #include "base/list.h"
 
-#define JOB_SLICE (2 * NS_PER_MS) /* how long a job works at a time */
+#define JOB_SLICE NS_PER_MS /* how long a job works at a time */
 
 /* A function named *_step() does a piece of slow work. It returns 0 when done, -errno, or: */
 enum {
@@ -23,8 +26,6 @@ void loop_close(void);
 struct event_base *loop_base(void);
 /* Runs everything that is ready. With @wait, it first sleeps until something is. */
 int loop_turn(bool wait);
-/* The number of the present turn. */
-uint64_t loop_turns(void);
 
 struct event *timer_new(event_callback_fn callback, void *context);
 /* With 0, it fires in the next turn, after everything that is ready now. */
@@ -39,10 +40,19 @@ struct event *event_watch(int fd, short what, event_callback_fn callback, void *
 /* Frees a timer or any other event. */
 struct event *event_drop(struct event *event);
 
-/* Jobs take turns, and together use only so much of a turn of the loop. */
+struct job_queue {
+	struct list jobs, in_loop;
+	uint64_t used; /* ns */
+};
+
+void job_queue_init(struct job_queue *queue);
+/* Its jobs must be done. One of them may be the caller. */
+void job_queue_done(struct job_queue *queue);
+
 struct job {
 	void (*run)(struct job *job); /* may free the job */
-	struct list in_queue;
+	struct job_queue *queue; /* of the user whom it works for; NULL if it works for all */
+	struct list in_queue, in_later;
 	struct event *timer;
 };
 

@@ -3,10 +3,9 @@
 
 #include <sys/socket.h>
 
-#include "core/loop.h"
-
 #define WRITE_PARTS 64
 #define PIECE_OVERHEAD 96
+#define FEW_WATCHERS 4
 
 struct outbox_chunk {
 	unsigned int refs;
@@ -97,9 +96,14 @@ static bool outbox_send_queued(struct outbox *outbox)
 	return !offered;
 }
 
+static bool outbox_writes_at_once(const struct outbox *outbox)
+{
+	return outbox->account->watchers <= FEW_WATCHERS;
+}
+
 void outbox_flush(struct outbox *outbox)
 {
-	if (!outbox->queued)
+	if (!outbox->queued || !outbox_writes_at_once(outbox))
 		return;
 	while (outbox->queued && outbox_send_queued(outbox))
 		continue;
@@ -107,20 +111,31 @@ void outbox_flush(struct outbox *outbox)
 		outbox_kick(outbox);
 }
 
-static void outbox_wake(int fd, short what, void *context)
+static void outbox_run(struct job *job)
 {
-	struct outbox *outbox = context;
+	struct outbox *outbox = container_of(job, struct outbox, job);
+	bool room = true;
 
-	while (outbox->queued && outbox_send_queued(outbox))
+	while (outbox->queued && (room = outbox_send_queued(outbox)) && job_has_time())
 		continue;
-	if (!outbox->queued)
+	outbox->blocked = outbox->queued && !room;
+	if (!outbox->blocked)
 		event_del(outbox->writable);
+	else if (event_add(outbox->writable, NULL) < 0)
+		outbox_break(outbox);
+	if (outbox->queued && room)
+		job_continue(job, STEP_MORE);
 	outbox->progress(outbox);
+}
+
+static void outbox_wake(int fd, short what, void *outbox)
+{
+	outbox_kick(outbox);
 }
 
 void outbox_kick(struct outbox *outbox)
 {
-	event_active(outbox->writable, EV_WRITE, 0);
+	job_start(&outbox->job);
 }
 
 static int outbox_queue(struct outbox *outbox, struct shared_buf *shared, size_t written)
@@ -136,16 +151,8 @@ static int outbox_queue(struct outbox *outbox, struct shared_buf *shared, size_t
 	}
 
 	piece = malloc(sizeof(*piece));
-	/* An active event cannot be added, so it is removed first and then made active again. */
-	if (!outbox->queued) {
-		bool kicked = event_pending(outbox->writable, EV_WRITE, NULL);
-
-		event_del(outbox->writable);
-		if (event_add(outbox->writable, NULL) < 0)
-			outbox->broken = true;
-		if (kicked || outbox->broken)
-			outbox_kick(outbox);
-	}
+	if (!outbox->blocked)
+		outbox_kick(outbox);
 	*piece = (struct outbox_piece){ .chunk = shared->copy, .written = written };
 	piece->chunk->refs++;
 	list_append(&outbox->queue, &piece->in_queue);
@@ -157,7 +164,7 @@ int outbox_put_shared(struct outbox *outbox, struct shared_buf *shared)
 {
 	size_t written = 0;
 
-	if (!outbox->queued && !outbox->broken && shared->len)
+	if (!outbox->queued && !outbox->broken && shared->len && outbox_writes_at_once(outbox))
 		written = outbox_send(outbox, &(struct iovec){ (void *)shared->data, shared->len },
 				      1);
 	if (outbox->broken || written == shared->len || outbox_queue(outbox, shared, written) == 0)
@@ -187,6 +194,8 @@ void outbox_init(struct outbox *outbox, int fd, struct account *account,
 {
 	*outbox = (struct outbox){ .fd = fd, .account = account, .progress = progress };
 	list_init(&outbox->queue);
+	job_init(&outbox->job, outbox_run);
+	outbox->job.queue = &account->jobs;
 	outbox->writable =
 		event_new(loop_base(), fd, EV_WRITE | EV_ET | EV_PERSIST, outbox_wake, outbox);
 }
@@ -194,5 +203,6 @@ void outbox_init(struct outbox *outbox, int fd, struct account *account,
 void outbox_done(struct outbox *outbox)
 {
 	outbox_clear(outbox);
+	job_done(&outbox->job);
 	outbox->writable = event_drop(outbox->writable);
 }

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* The bytes that wait for one socket. Writing never blocks, and never calls back. */
+/*
+ * The bytes that wait for one socket. Writing never blocks, and never calls back. A user with many
+ * watchers has them written to by jobs, in that user's own time.
+ */
 #pragma once
 
 #include "access/account.h"
@@ -20,6 +23,8 @@ struct outbox {
 	struct list queue;
 	uint64_t queued; /* bytes, with what it takes to hold them */
 	struct event *writable;
+	struct job job;
+	bool blocked; /* the socket is full */
 	bool closing; /* nothing more will be put in */
 	bool broken; /* the reader is gone, or memory was short */
 	/* From the event loop, when the queue has shrunk or after outbox_kick(). */

@@ -12,6 +12,7 @@ struct view_stream *view_stream_free(struct view_stream *view)
 	if (!view)
 		return NULL;
 	list_remove(&view->in_session);
+	list_remove(&view->in_fed);
 	kernel_names_unref(view->kernel_names);
 	where_free(view->stream.view.where);
 	stream_done(&view->stream);
@@ -66,6 +67,24 @@ static void view_stream_reset(struct view_stream *view)
 	view->upstream = (struct balance){ 0 };
 }
 
+static void view_stream_count_lost(const struct view_stream *view, uint64_t lost)
+{
+	stats.lost[STAGE_CLIENT] += lost;
+	if (view->dropped)
+		*view->dropped += lost;
+}
+
+static void view_stream_count_skipped(struct view_stream *view)
+{
+	const uint64_t skipped = *view->offered - view->counted;
+
+	view->counted += skipped;
+	list_for_each(struct watcher, watcher, &view->watchers, in_stream) {
+		watcher_lose(watcher, view->gen, skipped);
+		view_stream_count_lost(view, skipped);
+	}
+}
+
 void view_stream_flush(struct view_stream *view)
 {
 	const struct stream *stream = &view->stream;
@@ -80,6 +99,8 @@ void view_stream_flush(struct view_stream *view)
 	const bool failed = stream->out.failed || view->control_lines.failed;
 	size_t n_watchers = 0;
 
+	if (view->offered)
+		view_stream_count_skipped(view);
 	if (!stream->out.len && !stream->filtered && !failed)
 		return;
 
@@ -90,9 +111,7 @@ void view_stream_flush(struct view_stream *view)
 
 		if (failed)
 			watcher_end(watcher, "error", "dsd ran out of memory");
-		stats.lost[STAGE_CLIENT] += lost;
-		if (view->dropped)
-			*view->dropped += lost;
+		view_stream_count_lost(view, lost);
 		n_watchers += watcher->outbox->account->all->limits->queue_size >= 8 * CROWD_BATCH;
 	}
 	view->batch = n_watchers >= CROWD ? CROWD_BATCH : VIEW_STREAM_BATCH;

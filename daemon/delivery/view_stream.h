@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* One view of a session, encoded once for all the watchers who share it. */
+/* One view of a session, encoded once for all the watchers of one user who share it. */
 #pragma once
 
 #include "delivery/kallsyms.h"
@@ -24,6 +24,14 @@ struct view_stream {
 	struct balance upstream; /* since the last flush, as are the stream's counts */
 	uint64_t *dropped; /* if set, counts what its watchers lose */
 	struct buf control_lines, frames;
+
+	/* Kept by view_set.c. */
+	struct account *account; /* of its watchers */
+	bool charged, told_quota;
+	const uint64_t *offered; /* while it is skipped: the session's samples so far */
+	uint64_t counted; /* ... and those of them that it has accounted for */
+	struct list in_fed;
+
 	struct stream stream;
 };
 

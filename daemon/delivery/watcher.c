@@ -142,12 +142,20 @@ static bool watcher_takes_all(struct watcher *watcher, struct batch *batch)
 	return outbox_put_shared(outbox, &batch->all) == 0;
 }
 
+void watcher_lose(struct watcher *watcher, uint64_t gen, uint64_t samples)
+{
+	if (gen != watcher->unreported_gen)
+		watcher_tell_lost(watcher);
+	watcher->unreported_gen = gen;
+	watcher->balance.produced += samples;
+	watcher->balance.lost[STAGE_CLIENT] += samples;
+	watcher->unreported += samples;
+}
+
 uint64_t watcher_offer(struct watcher *watcher, struct batch *batch)
 {
 	outbox_flush(watcher->outbox);
-	if (batch->gen != watcher->unreported_gen)
-		watcher_tell_lost(watcher);
-	watcher->unreported_gen = batch->gen;
+	watcher_lose(watcher, batch->gen, 0);
 
 	watcher->absent_fields = batch->absent_fields;
 	if (watcher->balance.filtered + batch->upstream.filtered >= ABSENT_NOTICE_AFTER)
@@ -165,9 +173,7 @@ uint64_t watcher_offer(struct watcher *watcher, struct batch *batch)
 	if (!watcher_has_reserve(watcher, batch->control_lines.len))
 		return 0;
 	balance_add(&watcher->balance, &batch->upstream);
-	watcher->balance.produced += batch->samples;
-	watcher->balance.lost[STAGE_CLIENT] += batch->samples;
-	watcher->unreported += batch->samples;
+	watcher_lose(watcher, batch->gen, batch->samples);
 	if (outbox_put_shared(watcher->outbox, &batch->control_lines) < 0)
 		watcher_end(watcher, "error", "dsd ran out of memory");
 	return batch->samples;

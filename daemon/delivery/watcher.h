@@ -32,6 +32,8 @@ void watcher_done(struct watcher *watcher);
 
 /* Returns how many samples it lost. */
 uint64_t watcher_offer(struct watcher *watcher, struct batch *batch);
+/* Counts samples of generation @gen that it was not even offered. */
+void watcher_lose(struct watcher *watcher, uint64_t gen, uint64_t samples);
 /* Lines that are no samples, for this watcher alone. */
 void watcher_put(struct watcher *watcher, const struct buf *lines);
 /* Writes a `lost` record for what it has lost, once its queue is empty. */

@@ -18,7 +18,6 @@
 
 #define READ_SIZE (16 * KIB)
 #define SEND_BUFFER (1 << 20) /* as far as net.core.wmem_max allows */
-#define TURN_TIME (2 * NS_PER_MS) /* for all the requests of one user */
 
 static void connection_free(struct connection *connection)
 {
@@ -159,23 +158,6 @@ static int connection_serve(struct connection *connection)
 	return STEP_MORE;
 }
 
-/* The requests of one user get only so much of each turn of the loop. */
-static int connection_take_turn(struct connection *connection)
-{
-	struct account *account = connection->account;
-	const uint64_t start = now_ns();
-	int r;
-
-	if (account->turn != loop_turns())
-		account->turn_ns = 0;
-	account->turn = loop_turns();
-	if (account->turn_ns >= TURN_TIME)
-		return STEP_MORE;
-	r = connection_serve(connection);
-	account->turn_ns += now_ns() - start;
-	return r;
-}
-
 static bool connection_is_over(const struct connection *connection)
 {
 	const struct outbox *outbox = &connection->outbox;
@@ -190,12 +172,12 @@ static void connection_run(struct job *job)
 	int r = 0;
 
 	if (connection->exchange) {
-		r = connection_take_turn(connection);
+		r = connection_serve(connection);
 	} else if (connection->watch || outbox->closing) {
 		buf_done(&connection->in);
 		r = connection_read(connection) ? STEP_MORE : 0;
 	} else if (!outbox->queued && !outbox->broken && !connection->all->sessions->stopping) {
-		r = connection_take_turn(connection);
+		r = connection_serve(connection);
 	}
 
 	/* What a client sent before it hung up is still done, unless its replies are stuck. */
@@ -255,6 +237,7 @@ static int connection_admit(struct connections *all, int fd, struct peer *peer, 
 	account->all->connections++;
 	account->connections++;
 	job_init(&connection->job, connection_run);
+	connection->job.queue = &account->jobs;
 	outbox_init(&connection->outbox, fd, account, connection_progress);
 	connection->readable =
 		event_watch(fd, EV_READ | EV_ET | EV_PERSIST, connection_wake, connection);

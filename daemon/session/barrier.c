@@ -14,7 +14,6 @@
 #include "session/fanout.h"
 #include "source/replay.h"
 #include "target/input.h"
-#include "target/merge.h"
 
 #define GUARD_INTERVAL (100 * NS_PER_US)
 #define DUPLICATE_TIME NS_PER_S /* the longest that a CPU can be kept between the two stamps */
@@ -94,23 +93,20 @@ void barrier_join(struct session *session, enum cause cause, uint64_t from)
 	barrier_write_config(session, cause);
 }
 
-void barrier_cut(struct session *session, bool whole)
+void barrier_cut(struct session *session)
 {
-	uint64_t cut = now_ns();
+	session->listener.hold = session->stopped = session->until = now_ns();
+}
 
-	if (session->input->refs == 1)
-		input_stop(session->input);
-	session->listener.hold = session->stopped = whole ? now_ns() : cut;
-	session->until = whole ? UINT64_MAX : cut;
+void barrier_cut_stopped(struct session *session)
+{
+	session->listener.hold = session->stopped = now_ns();
 }
 
 void barrier_leave(struct session *session)
 {
 	struct sampler *sampler = session->sampler;
 
-	if (sampler->stopped)
-		merge_rest(session->input);
-	sampler_check(sampler);
 	fanout_count_missed(session);
 	fanout_flush(session);
 	/* The next tick counts from the next generation's start. */

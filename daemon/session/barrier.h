@@ -6,10 +6,12 @@
 
 /*
  * Chooses the instant, session->stopped, up to which the sampler's samples are the session's, and
- * holds the drains there. With @whole, it also gets all that a stopped sampler has from later.
+ * holds the drains there.
  */
-void barrier_cut(struct session *session, bool whole);
-/* Once the target is drained up to the cut: settles the balance, and lets go of the sampler. */
+void barrier_cut(struct session *session);
+/* The same once the sampler has stopped, for a session that takes all that it has produced. */
+void barrier_cut_stopped(struct session *session);
+/* After a drain up to the cut and a check: settles the balance, and lets go of the sampler. */
 void barrier_leave(struct session *session);
 /* The same, and joins session->next before any other drain. */
 void barrier_swap(struct session *session, enum cause cause);

@@ -135,6 +135,7 @@ void change_submit(struct session *session, const struct change_request *request
 		.waiter = waiter,
 		.step = step_first,
 		.message = request->message ? strdup(request->message) : NULL,
+		.submitted = now_ns(),
 		.gen = session->config.gen,
 		.state_since = session->state_since,
 	};
@@ -143,6 +144,7 @@ void change_submit(struct session *session, const struct change_request *request
 	if (waiter)
 		waiter->change = change;
 	job_init(&change->job, change_run);
+	change->job.queue = &session->account->jobs;
 
 	/* A client must not be able to put off its quota with a queue of requests. */
 	list_append(request->by_tick && !change_opens(change) ? changes->next : changes,

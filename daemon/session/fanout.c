@@ -62,8 +62,7 @@ static void fanout_withhold(struct listener *listener)
 
 	session->balance.produced++;
 	session->balance.filtered++;
-	list_for_each(struct view_stream, stream, &session->streams, in_session)
-		view_stream_skip(stream);
+	view_set_withhold(&session->views);
 }
 
 static void fanout_sample(struct listener *listener, const struct process *process,
@@ -88,14 +87,11 @@ static void fanout_sample(struct listener *listener, const struct process *proce
 		meter_sample(session->meter, record, &session->configured.spec);
 	if (session->history)
 		history_sample(session->history, tasks, process, record, time);
-	for (struct list *at = session->streams.next; at != &session->streams; at = at->next)
-		view_stream_sample(container_of(at, struct view_stream, in_session), tasks, process,
-				   record);
+	view_set_sample(&session->views, tasks, process, record, time);
 }
 
 static void fanout_lost(struct session *session, struct lost_record *lost)
 {
-
 	lost->gen = session->config.gen;
 	balance_add_lost(&session->balance, lost);
 	stats.lost[lost->stage] += lost->count;
@@ -148,8 +144,7 @@ void fanout_put(struct session *session, struct record *record)
 
 	if (session->history)
 		history_control(session->history, tasks, record);
-	list_for_each(struct view_stream, stream, &session->streams, in_session)
-		view_stream_control(stream, tasks, record);
+	view_set_control(&session->views, tasks, record);
 }
 
 void fanout_state(struct session *session, const struct state_record *state)
@@ -191,8 +186,24 @@ void fanout_flush(struct session *session)
 {
 	stats.produced += session->balance.produced - session->counted;
 	session->counted = session->balance.produced;
-	list_for_each(struct view_stream, stream, &session->streams, in_session)
-		view_stream_flush(stream);
+	view_set_flush(&session->views, session->target ? session->target->merged : 0);
+}
+
+static bool fanout_has_free_view(const struct target *target, const struct account *account)
+{
+	list_for_each(struct listener, listener, &target->listeners, in_target)
+		if (view_set_has_free(&session_of(listener)->views, account))
+			return true;
+	return false;
+}
+
+/* A user's first view of a target is never skipped, and nor is any of a file, which can wait. */
+static void fanout_choose_free_views(struct session *session)
+{
+	list_for_each(struct view_stream, view, &session->views.all, in_session)
+		if (view->charged && (session_is_replay(session) ||
+				      !fanout_has_free_view(session->target, view->account)))
+			view->charged = false;
 }
 
 void fanout_pace(struct session *session)
@@ -203,10 +214,12 @@ void fanout_pace(struct session *session)
 	if (session->spec.max_delay)
 		delay = MAX(delay / 10 * 8, 200 * NS_PER_US);
 	/* An ordinary user's processes are checked at each drain, so those stay frequent. */
-	if (!session->spec.max_delay && list_empty(&session->streams) &&
+	if (!session->spec.max_delay && list_empty(&session->views.all) &&
 	    !(session->target && session->target->owner_check.on))
 		delay = TARGET_TICK;
 	session->listener.delay = session->sampler ? delay : TARGET_TICK;
+	if (session->target)
+		fanout_choose_free_views(session);
 }
 
 void fanout_name_watchers(struct session *session)

@@ -14,7 +14,7 @@ void fanout_count_unsampled(struct session *session, enum unsampled cause, uint6
 void fanout_count_missed(struct session *session);
 /* Queues all that has been encoded for every watcher. */
 void fanout_flush(struct session *session);
-/* Sets how often its rings are drained, by the spec and by whether anyone is watching. */
+/* Sets how often its rings are drained, and which views are charged, by who is watching. */
 void fanout_pace(struct session *session);
 /* Tells the sampler which processes read it, when it or a watcher is new. */
 void fanout_name_watchers(struct session *session);

@@ -17,6 +17,7 @@
 #pragma once
 
 #include "access/policy.h"
+#include "delivery/view_set.h"
 #include "session/sessions.h"
 
 /* The last sample of a CPU, to recognise it if the next generation has it too. */
@@ -51,6 +52,7 @@ struct session {
 	struct sampler *sampler; /* of the input */
 	uint64_t from, until; /* the sampler's samples that are its own */
 	uint64_t stopped; /* when it last left a sampler */
+	uint64_t flushed; /* when the last flush that is over began */
 	struct config_record config; /* the last one; it holds a reference to the arrays */
 	struct buf config_line;
 	struct plan_needs needs; /* of its sampler, or of the one that it would open */
@@ -69,7 +71,8 @@ struct session {
 	size_t n_duplicates;
 	uint64_t duplicate_until;
 
-	struct list streams, watches;
+	struct view_set views;
+	struct list watches;
 	struct history *history; /* or NULL */
 	struct meter *meter; /* SESSION_CONFIG; borrowed */
 	struct balance balance; /* lost.client is the sum over its watchers */

@@ -117,7 +117,7 @@ int session_new(struct session **ret, struct sessions *sessions,
 		.raw = request->raw,
 		.state = STATE_PAUSED,
 	};
-	list_init(&session->streams);
+	view_set_init(&session->views);
 	list_init(&session->watches);
 	list_init(&session->closing);
 	spec_copy(&session->spec, request->spec);

@@ -152,7 +152,7 @@ void session_end(struct session *session, const char *reason, const char *messag
 
 	error_format(&words, REASON_FAILED, "%s%s%s", reason, message ? ": " : "", message ?: "");
 	session_enter(session, STATE_ENDED, words.message, now_ns());
-	list_for_each(struct view_stream, stream, &session->streams, in_session) {
+	list_for_each(struct view_stream, stream, &session->views.all, in_session) {
 		view_stream_end(stream, reason, message);
 		view_stream_free(stream);
 	}

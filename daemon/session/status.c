@@ -69,7 +69,7 @@ static void add_balance(struct json_object *status, const struct session *sessio
 	struct json_object *lost, *unsampled;
 	uint64_t watchers = 0;
 
-	list_for_each(struct view_stream, stream, &session->streams, in_session)
+	list_for_each(struct view_stream, stream, &session->views.all, in_session)
 		list_for_each(struct watcher, watcher, &stream->watchers, in_stream)
 			watchers++;
 	json_set_uint(status, "watchers", watchers);

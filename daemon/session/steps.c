@@ -40,30 +40,65 @@ static int change_drain(struct change *change)
 	return r;
 }
 
+/* Has @sampler checked, after the time of the first call. */
+static int change_check(struct change *change, struct sampler *sampler)
+{
+	int r;
+
+	change->check_since = change->check_since ?: now_ns();
+	r = sampler_check_step(sampler, change->check_since);
+	change->check_since = r ? change->check_since : 0;
+	return r;
+}
+
+/* Goes on to @step without a turn of the loop in between. */
+static int change_go_now(struct change *change, int (*step)(struct change *change))
+{
+	change->step = step;
+	return step(change);
+}
+
 static void change_release_target(struct session *session)
 {
 	list_remove(&session->listener.in_target);
 	session->target = poller_release(session->target, &session->closing);
 }
 
+static int step_flushed(struct change *change)
+{
+	fanout_flush(change->session);
+	return change->request.needs_live ? session_check_live(change->session, &change->err) : 0;
+}
+
+static int step_flush_check(struct change *change)
+{
+	struct session *session = change->session;
+
+	if (session->sampler && change_check(change, session->sampler))
+		return STEP_MORE;
+	if (session->sampler)
+		fanout_count_missed(session);
+	session->flushed = change->flushed;
+	return step_flushed(change);
+}
+
+/* One flush serves all that were waiting when it began. */
 static int step_flush(struct change *change)
 {
 	struct session *session = change->session;
-	int r = session->target ? change_drain(change) : 0;
+	const uint64_t began = change->drain_to ?: now_ns();
+	int r;
 
+	if (session->flushed > change->submitted)
+		return step_flushed(change);
+	r = session->target ? change_drain(change) : 0;
 	if (r)
 		return r;
 	/* A record without a time of its own gets that of its flush, so it takes a second drain. */
-	if (!change->flushed) {
-		change->flushed = true;
-		return STEP_MORE;
-	}
-	if (session->sampler) {
-		sampler_check(session->sampler);
-		fanout_count_missed(session);
-	}
-	fanout_flush(session);
-	return change->request.needs_live ? session_check_live(session, &change->err) : 0;
+	if (change->flushed)
+		return change_go_now(change, step_flush_check);
+	change->flushed = began;
+	return STEP_MORE;
 }
 
 static int step_enter(struct change *change)
@@ -187,24 +222,60 @@ static struct error *change_open_error(struct change *change)
 static int step_leave(struct change *change)
 {
 	struct session *session = change->session;
-	int r = merge_step(session->target, session->stopped);
 
-	if (r)
-		return r;
+	if (change_check(change, session->sampler))
+		return STEP_MORE;
 	if (session->next)
 		return change_join(change);
 	barrier_leave(session);
 	return change_go(change, change->after_leave);
 }
 
-static int change_cut(struct change *change)
+static int step_empty(struct change *change)
 {
-	barrier_cut(change->session, change->request.kind == CHANGE_END);
-	change->step = step_leave;
-	return step_leave(change);
+	struct session *session = change->session;
+
+	return merge_step(session->target, session->stopped)
+		       ?: (session->sampler->stopped ? merge_rest_step(session->input) : 0)
+		       ?: change_go_now(change, step_leave);
 }
 
-/* This keeps the drain at the cut short, and a new sampler's earlier losses out of the stream. */
+/* A session that ends gets all that its events produce until they have stopped. */
+static int step_stop(struct change *change)
+{
+	struct session *session = change->session;
+
+	if (session->input->refs == 1 && input_stop_step(session->input))
+		return STEP_MORE;
+	if (change->request.kind == CHANGE_END)
+		barrier_cut_stopped(session);
+	return change_go_now(change, step_empty);
+}
+
+static int change_cut(struct change *change)
+{
+	if (change->request.kind != CHANGE_END)
+		barrier_cut(change->session);
+	return change_go_now(change, step_stop);
+}
+
+/* This keeps a new sampler's earlier losses out of the stream. */
+static int step_check_next(struct change *change)
+{
+	struct session *session = change->session;
+	int r;
+
+	if (change_check(change, session->next->sampler))
+		return STEP_MORE;
+	if (change->begins)
+		return change_begin(change);
+	r = acquire_check(session->next->sampler, session, change_open_error(change));
+	if (r < 0)
+		return change_open_failed(change, r);
+	return session->input ? change_cut(change) : change_join(change);
+}
+
+/* This keeps the drain at the cut short. */
 static int step_drain(struct change *change)
 {
 	struct session *session = change->session;
@@ -212,17 +283,9 @@ static int step_drain(struct change *change)
 
 	if (r)
 		return r;
-	if (session->next) {
-		sampler_check(session->next->sampler);
-		if (change->begins)
-			return change_begin(change);
-		r = acquire_check(session->next->sampler, session, change_open_error(change));
-		if (r < 0)
-			return change_open_failed(change, r);
-	}
-	if (session->input)
-		return change_cut(change);
-	return session->next ? change_join(change) : change_go(change, change->after_leave);
+	if (session->next)
+		return change_go_now(change, step_check_next);
+	return session->input ? change_cut(change) : change_go(change, change->after_leave);
 }
 
 static int change_check_stopping(struct change *change, struct error *err)
@@ -260,7 +323,8 @@ static int step_preview(struct change *change)
 	const struct peer *owner = &session->access.owner;
 	const struct target_start start = { session->spec.pids, session->spec.n_pids,
 					    session->targets_command,
-					    owner->level == LEVEL_ROOT ? NULL : owner };
+					    owner->level == LEVEL_ROOT ? NULL : owner,
+					    &session->account->jobs };
 	int r = acquire_step(&change->acquire, session, &change->err);
 
 	if (r)
@@ -322,13 +386,19 @@ static int step_start(struct change *change)
 }
 
 /* An error of the old events must not slip away with them. */
-static int change_move(struct change *change, const struct spec *spec, uint64_t period)
+static int step_check_old(struct change *change)
 {
 	struct session *session = change->session;
 
-	sampler_check(session->sampler);
-	return acquire_check(session->sampler, session, &change->err)
-		       ?: change_open(change, spec, period);
+	return change_check(change, session->sampler)
+		       ?: acquire_check(session->sampler, session, &change->err)
+		       ?: change_go(change, step_open);
+}
+
+static int change_move(struct change *change, const struct spec *spec, uint64_t period)
+{
+	change->acquire = (struct acquire){ spec, period };
+	return change_go_now(change, step_check_old);
 }
 
 static int step_reopen(struct change *change)

@@ -16,9 +16,11 @@ struct change {
 	char *message;
 	uint64_t gen, state_since; /* of the session, when it was submitted */
 	struct acquire acquire;
-	uint64_t drain_to;
+	uint64_t submitted; /* when */
+	uint64_t flushed; /* when its first drain began, once that is over */
+	uint64_t drain_to, check_since;
 	bool begins; /* it opens the first generation */
-	bool flushed, made_room;
+	bool made_room;
 	int result; /* set early if it rolls back */
 	struct error err, rollback_err;
 };

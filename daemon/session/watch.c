@@ -43,7 +43,7 @@ static void watch_detach(struct watch *watch)
 	if (!session)
 		return;
 
-	list_for_each(struct view_stream, stream, &session->streams, in_session)
+	list_for_each(struct view_stream, stream, &session->views.all, in_session)
 		if (list_empty(&stream->watchers))
 			view_stream_free(stream);
 	fanout_pace(session);
@@ -182,12 +182,10 @@ static int watch_begin_live(struct watch *watch, struct session *session,
 			    const struct view_stream_request *view, struct buf *opening,
 			    struct error *err)
 {
-	struct view_stream *stream = NULL;
+	struct account *account = watch->watcher.outbox->account;
+	struct view_stream *stream = view_set_find(&session->views, account, view);
 	int r = session_check_live(session, err);
 
-	list_for_each(struct view_stream, other, &session->streams, in_session)
-		if (view_stream_matches(other, view))
-			stream = other;
 	if (r >= 0 && !stream)
 		r = view_stream_new(&stream, view, session->target->kind != TARGET_WIDE, err);
 	if (r < 0)
@@ -205,8 +203,8 @@ static int watch_begin_live(struct watch *watch, struct session *session,
 
 	add_json(opening, status_header(session, request->peer, view));
 	watch_add_present(session, opening);
-	list_remove(&stream->in_session);
-	list_append(&session->streams, &stream->in_session);
+	if (!stream->account)
+		view_set_add(&session->views, stream, account);
 	stream->gen = session->config.gen;
 	stream->dropped = &session->balance.lost[STAGE_CLIENT];
 	view_stream_join(stream, session->target->tasks, &watch->watcher, opening);

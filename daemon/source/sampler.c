@@ -3,6 +3,18 @@
 
 #include <stdarg.h>
 
+int sampler_check_step(struct sampler *sampler, uint64_t since)
+{
+	if (sampler->checked >= since)
+		return 0;
+	sampler->checking = sampler->checking ?: now_ns();
+	if (sampler->ops->check && sampler->ops->check(sampler))
+		return STEP_MORE;
+	sampler->checked = sampler->checking;
+	sampler->checking = 0;
+	return sampler->checked >= since ? 0 : STEP_MORE;
+}
+
 void sampler_notice(struct sampler *sampler, const char *format, ...)
 {
 	struct plan *plan = sampler->plan;

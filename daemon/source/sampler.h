@@ -118,11 +118,18 @@ struct sampler {
 	struct sink *sink; /* where flush(), stop() and check() send losses and states */
 	struct cost allowance; /* what it may cost as it attaches */
 	uint64_t horizon; /* the present drain takes the records from before this time */
+	bool resumes; /* that drain has begun in an earlier turn, and needs no newer records */
+	uint64_t checking, checked; /* when the check under way (or 0) and the last one began */
 	int cgroup_fd;
 	bool per_task, stopped;
 	bool inherits; /* it is attached thread by thread, and new threads inherit its events */
 };
 
+/*
+ * An operation whose work grows with CPUs or threads does a part of it while job_has_time(),
+ * returns STEP_MORE, and is called again. So may open(), attach_thread(), flush(), check() and
+ * stop().
+ */
 struct sampler_ops {
 	const char *name; /* as in --source */
 	/* 0 if the source could work here, else why not and the remedy; -ENOENT if it is absent. */
@@ -132,10 +139,7 @@ struct sampler_ops {
 	 * REASON_UNSUPPORTED, a request that it cannot serve whole.
 	 */
 	int (*new)(struct sampler **ret, const struct sampler_request *request, struct error *err);
-	/*
-	 * Starts sampling, or fails; with REASON_BUSY if others hold the hardware. A source that
-	 * takes long over it does one piece, returns STEP_MORE and is called again.
-	 */
+	/* Starts sampling, or fails; with REASON_BUSY if others hold the hardware. */
 	int (*open)(struct sampler *sampler, const struct sampler_request *request,
 		    struct error *err);
 	/*
@@ -152,14 +156,14 @@ struct sampler_ops {
 	 */
 	void (*ignore)(struct sampler *sampler, uint32_t pid);
 	/* Optional. Moves whatever the hardware holds into the rings. Called before every drain. */
-	void (*flush)(struct sampler *sampler);
+	int (*flush)(struct sampler *sampler);
 	/*
 	 * Optional. Called up to ten times a second, and after the drain of a flush, a barrier or a
 	 * stop. Sends the losses that no ring has reported, and updates missed_ns and health.
 	 */
-	void (*check)(struct sampler *sampler);
+	int (*check)(struct sampler *sampler);
 	/* Optional. Stops for good, and flushes. A last drain and check() follow. */
-	void (*stop)(struct sampler *sampler);
+	int (*stop)(struct sampler *sampler);
 	/* Optional. Appends an object for each live event. Without @full, shows no address. */
 	void (*dump)(const struct sampler *sampler, struct json_object *events, bool full);
 	/* Optional. Closes one of many descriptors ahead of free(); false once none is left. */
@@ -177,11 +181,8 @@ struct sampler_ops {
 		}                                                                    \
 	} while (0)
 
-static inline void sampler_check(struct sampler *sampler)
-{
-	if (sampler->ops->check)
-		sampler->ops->check(sampler);
-}
+/* Has it checked, by a check that has begun no earlier than @since. */
+int sampler_check_step(struct sampler *sampler, uint64_t since);
 
 #define NOTICE_READERS_IGNORED                                                                \
 	"the branches of dsd and of the clients that watch this session are left out, since " \

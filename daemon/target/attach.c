@@ -24,6 +24,8 @@
 struct attach {
 	struct id_list ids; /* the tasks of this pass */
 	size_t next;
+	uint32_t pid; /* of the thread that is opened on in several steps, or 0 */
+	struct id_list doubted; /* threads that were busy when they were opened on */
 	uint64_t drain_to; /* 0 before the drain of this pass */
 	bool listed, found;
 	unsigned int passes, quiet;
@@ -57,21 +59,28 @@ static int attach_thread(struct input *input, uint32_t tid, struct error *err)
 	uint32_t pid;
 	int r;
 
-	if (!known || known->exited)
+	/* Once begun, it is finished whatever became of the thread, so that its owner is checked.
+	 */
+	if (!input->attach->pid && (!known || known->exited))
 		return 0;
 	thread = coverage_get(input->coverage, tid);
-	if (!thread || thread->covered)
-		return thread ? 0 : error_oom(err);
+	if (!thread)
+		return error_oom(err);
+	if (thread->covered && !input->attach->pid)
+		return 0;
 
-	pid = known->process->pid;
+	pid = input->attach->pid ?: known->process->pid;
 	input->attach->found = true;
 	/* It was gone in the last pass, and the drain since has brought no exit record. */
-	if (thread->exited) {
+	if (thread->exited && !input->attach->pid) {
 		task_tracker_remove(target, pid, tid);
 		return 0;
 	}
 
 	r = sampler->ops->attach_thread(sampler, tid, err);
+	input->attach->pid = r > 0 ? pid : 0;
+	if (r > 0)
+		return r;
 	attach_tell_late(input, tid, thread);
 	thread->exited = r == -ESRCH;
 	if (r < 0)
@@ -93,7 +102,8 @@ static int attach_thread(struct input *input, uint32_t tid, struct error *err)
 	thread->pid = pid;
 	thread->covered = true;
 	thread->doubted = (facts.busy || r == -ESRCH) && thread->depth < DOUBT_DEPTH;
-	return 0;
+	return thread->doubted && id_list_add(&input->attach->doubted, tid) < 0 ? error_oom(err)
+										: 0;
 }
 
 static int attach_process(struct input *input, uint32_t pid, struct error *err)
@@ -103,6 +113,16 @@ static int attach_process(struct input *input, uint32_t pid, struct error *err)
 	/* Children that are born from now on are the source's own business. */
 	input->attach->found = input->attach->passes < PASSES_MAX - 1;
 	return r == -ESRCH ? 0 : r;
+}
+
+static int attach_next(struct input *input, struct error *err)
+{
+	struct attach *attach = input->attach;
+	const uint32_t id = attach->ids.ids[attach->next];
+	const int r = (input->coverage ? attach_thread : attach_process)(input, id, err);
+
+	attach->next += r == 0;
+	return r ?: STEP_MORE;
 }
 
 static int attach_list_threads(struct input *input)
@@ -155,19 +175,21 @@ static int attach_begin_pass(struct input *input, struct error *err)
 }
 
 /* Whether any thread may still be in a fork that began before we opened on it. */
-static bool attach_has_doubts(const struct coverage *coverage)
+static bool attach_has_doubts(struct input *input)
 {
-	table_for_each(slot, &coverage->threads) {
-		const struct covered_thread *thread = slot->value;
+	struct id_list *doubted = &input->attach->doubted;
+
+	/* One that is seen to sleep has finished that fork. */
+	for (; doubted->n && job_has_time(); doubted->n--) {
+		const uint32_t tid = doubted->ids[doubted->n - 1];
+		const struct covered_thread *thread = table_get(&input->coverage->threads, tid);
 		struct thread_facts facts;
 
-		if (thread->doubted &&
-		    ptrace_access_check(NULL, thread->pid, (uint32_t)slot->key, &facts, NULL) ==
-			    0 &&
-		    facts.busy)
-			return true;
+		if (thread && thread->doubted &&
+		    ptrace_access_check(NULL, thread->pid, tid, &facts, NULL) == 0 && facts.busy)
+			break;
 	}
-	return false;
+	return doubted->n;
 }
 
 static int attach_end_pass(struct input *input, struct error *err)
@@ -186,7 +208,7 @@ static int attach_end_pass(struct input *input, struct error *err)
 	id_list_done(&attach->ids);
 	attach->next = attach->drain_to = 0;
 	attach->listed = attach->found = false;
-	if (now - attach->began < attach->settle && attach_has_doubts(input->coverage)) {
+	if (now - attach->began < attach->settle && attach_has_doubts(input)) {
 		attach->quiet = 0;
 		return STEP_WAIT;
 	}
@@ -206,8 +228,10 @@ static uint64_t attach_settle_time(const struct input *input)
 
 void attach_done(struct input *input)
 {
-	if (input->attach)
+	if (input->attach) {
 		id_list_done(&input->attach->ids);
+		id_list_done(&input->attach->doubted);
+	}
 	free(STEAL(input->attach));
 }
 
@@ -226,10 +250,8 @@ int attach_step(struct input *input, struct error *err)
 		r = attach_begin_pass(input, err);
 	else if (attach->next == attach->ids.n)
 		r = attach_end_pass(input, err);
-	else if (input->coverage)
-		r = attach_thread(input, attach->ids.ids[attach->next++], err) ?: STEP_MORE;
 	else
-		r = attach_process(input, attach->ids.ids[attach->next++], err) ?: STEP_MORE;
+		r = attach_next(input, err);
 	if (r > 0)
 		return r;
 

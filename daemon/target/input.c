@@ -88,7 +88,7 @@ int input_new(struct input **ret, struct target *target, const struct sampler_op
 /* One drain serves all the rings that woke in this turn. */
 static void input_ring_woke(int fd, short what, void *target)
 {
-	event_active(((struct target *)target)->timer, EV_TIMEOUT, 0);
+	job_start(&((struct target *)target)->drain);
 }
 
 static int input_connect(struct input *input, struct error *err)
@@ -134,12 +134,11 @@ int input_open_step(struct input *input, struct error *err)
 	return r;
 }
 
-void input_stop(struct input *input)
+int input_stop_step(struct input *input)
 {
 	input->sampler->stopped = true;
 	input->shareable = false;
-	if (input->sampler->ops->stop)
-		input->sampler->ops->stop(input->sampler);
+	return input->sampler->ops->stop ? input->sampler->ops->stop(input->sampler) : 0;
 }
 
 struct input *input_release(struct input *input, struct list *closing)

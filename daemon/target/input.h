@@ -9,8 +9,8 @@ int input_new(struct input **ret, struct target *target, const struct sampler_op
 	      const struct sampler_request *request, struct error *err);
 /* Starts it. What it produces is dropped until it has a subscriber. */
 int input_open_step(struct input *input, struct error *err);
-/* Stops it for good. A drain up to some time, and merge_rest(), should follow. */
-void input_stop(struct input *input);
+/* Stops it for good. A drain up to some time, and merge_rest_step(), should follow. */
+int input_stop_step(struct input *input);
 /* Drops a reference. The last takes it out of its target, and onto the list @closing. */
 struct input *input_release(struct input *input, struct list *closing);
 /* Closes and frees the inputs on @closing. */

@@ -3,8 +3,9 @@
  * The merge goes up to a horizon that is read before any ring. A mapping is in its ring before the
  * code in it runs, so a sample from before the horizon never overtakes a record that it needs.
  *
- * A drain works for a limited time, and is taken up again in the next turn of the loop. An ordinary
- * user decides how long a record takes to encode, so the limit on their drains is set by the clock.
+ * A drain works for one slice, and is taken up again in the next turn of the loop. Users decide how
+ * long a record takes to encode, so the clock sets that limit. The heads of the rings are read only
+ * in its first turn, since records without a time can come without end.
  */
 #include "target/merge.h"
 
@@ -14,11 +15,10 @@
 #include "target/owner_check.h"
 #include "target/task_tracker.h"
 
-#define TURN_STEPS 4096 /* of the merge in one turn of the event loop: about a millisecond */
-#define SLICE (4 * NS_PER_MS) /* for an ordinary user's target, however few steps that is */
 #define BEHIND (16 * NS_PER_MS) /* the age of a backlog that is merged in runs */
 #define RUN (2 * NS_PER_MS)
-#define SLICE_STEPS 64 /* between two looks at the clock */
+#define STRIDE_MOST 256 /* steps between two looks at the clock, if they are quick */
+#define STRIDE_TIME (JOB_SLICE / 8)
 
 struct merge_reader {
 	struct ring_reader *reader;
@@ -153,14 +153,24 @@ static inline uint64_t merge_run(const struct merge_reader *reader, uint64_t tim
 	return time;
 }
 
-/* Merges the rings of @only, or with NULL all. Returns whether it got to @horizon. */
-static bool merge_until(struct target *target, const struct input *only, uint64_t horizon,
-			size_t steps)
+/* How many steps to take before the next look at the clock; 0 if the slice is over. */
+static size_t merge_stride(size_t stride, uint64_t *looked)
 {
-	const uint64_t deadline = target->owner_check.on && !only ? now_ns() + SLICE : 0;
+	const uint64_t before = *looked;
+
+	if (!job_has_time())
+		return 0;
+	*looked = now_ns();
+	return *looked - before < STRIDE_TIME ? MIN(2 * stride, STRIDE_MOST) : MAX(stride / 2, 1);
+}
+
+/* Merges the rings of @only, or with NULL all. Returns whether it got to @horizon. */
+static bool merge_until(struct target *target, const struct input *only, uint64_t horizon)
+{
 	struct merge_item *heap = target->heap;
 	size_t n_readers = 0, n = 0;
-	uint64_t fence = 0;
+	size_t stride = 8, steps = stride;
+	uint64_t fence = 0, looked;
 
 	target->pass++;
 	list_for_each(struct input, input, &target->inputs, in_target)
@@ -168,6 +178,7 @@ static bool merge_until(struct target *target, const struct input *only, uint64_
 			struct ring_reader *reader = input->sampler->readers[i];
 
 			input->sampler->horizon = horizon;
+			input->sampler->resumes = target->begun && !only;
 			target->readers[n_readers].reader = reader;
 			target->readers[n_readers].input = input;
 			heap[n] = (struct merge_item){ reader->ops->begin(reader), n_readers,
@@ -177,10 +188,11 @@ static bool merge_until(struct target *target, const struct input *only, uint64_
 		}
 
 	merge_build(heap, n);
-	if (n >= MANY_READERS && !deadline && heap[0].time + BEHIND < now_ns())
+	looked = now_ns();
+	if (n >= MANY_READERS && heap[0].time + BEHIND < looked)
 		fence = merge_fence(target, n, horizon);
 
-	for (; n && steps; steps--) {
+	while (n && steps) {
 		struct merge_reader *first = heap[0].reader;
 		uint64_t time;
 
@@ -197,8 +209,8 @@ static bool merge_until(struct target *target, const struct input *only, uint64_
 			fence = merge_fence(target, n, horizon);
 		if (n >= MANY_READERS)
 			merge_look_ahead(target, first);
-		if (deadline && steps % SLICE_STEPS == 1 && now_ns() > deadline)
-			break;
+		if (!--steps)
+			steps = stride = merge_stride(stride, &looked);
 	}
 
 	for (size_t i = 0; i < n_readers; i++)
@@ -212,28 +224,37 @@ void merge_notify(struct target *target)
 		listener->ops->drained(listener);
 }
 
-bool merge_turn(struct target *target)
+/* Returns whether every input has been flushed for the present drain. */
+static bool merge_flush(struct target *target)
 {
-	const uint64_t start = now_ns();
-	uint64_t horizon = target->unfinished ?: start;
-	bool finished;
-
-	list_for_each(struct listener, listener, &target->listeners, in_target)
-		horizon = MIN(horizon, listener->hold ?: horizon);
-
 	target->rest = 0;
 	list_for_each(struct input, input, &target->inputs, in_target) {
 		struct sampler *sampler = input->sampler;
 
-		if (!sampler->stopped && !target->unfinished && sampler->ops->flush)
-			sampler->ops->flush(sampler);
+		if (input->unflushed && !sampler->stopped && sampler->ops->flush(sampler))
+			return false;
+		input->unflushed = false;
 		target->rest += sampler->flush_rest;
 	}
+	return true;
+}
 
-	/* Records without a time can come without end, so a drain that is a tick old ends at once.
-	 */
-	finished = merge_until(target, NULL, horizon,
-			       start - horizon < TARGET_TICK ? TURN_STEPS : SIZE_MAX);
+bool merge_turn(struct target *target)
+{
+	const uint64_t start = now_ns();
+	uint64_t horizon = target->unfinished ?: start;
+	bool finished = false;
+
+	list_for_each(struct listener, listener, &target->listeners, in_target)
+		horizon = MIN(horizon, listener->hold ?: horizon);
+
+	if (!target->unfinished)
+		list_for_each(struct input, input, &target->inputs, in_target)
+			input->unflushed = input->sampler->ops->flush;
+	if (merge_flush(target)) {
+		finished = merge_until(target, NULL, horizon);
+		target->begun = !finished;
+	}
 	target->unfinished = finished ? 0 : horizon;
 	target->merged = finished ? horizon : target->merged;
 	merge_notify(target);
@@ -255,9 +276,9 @@ int merge_step(struct target *target, uint64_t time)
 	return target->unfinished ? STEP_MORE : STEP_WAIT;
 }
 
-void merge_rest(struct input *input)
+int merge_rest_step(struct input *input)
 {
-	merge_until(input->target, input, READER_EMPTY, SIZE_MAX);
+	return merge_until(input->target, input, READER_EMPTY) ? 0 : STEP_MORE;
 }
 
 int merge_add(struct input *input)

@@ -115,6 +115,12 @@ static int poller_replace_tracker_step(struct target *target)
 	struct error err;
 	int r;
 
+	if (target->old_tracker && !target->replaced) {
+		if (input_stop_step(target->old_tracker))
+			return STEP_MORE;
+		target->replaced = now_ns();
+		target_kick(target);
+	}
 	if (target->old_tracker && target->merged >= target->replaced)
 		target->old_tracker = input_release(target->old_tracker, &target->closing);
 	if (!target->next_tracker)
@@ -128,13 +134,12 @@ static int poller_replace_tracker_step(struct target *target)
 
 	target->old_tracker = target->tracker;
 	target->tracker = STEAL(target->next_tracker);
-	input_stop(target->old_tracker);
-	target->replaced = now_ns();
+	target->replaced = 0;
 	list_for_each(struct input, input, &target->inputs, in_target)
 		input->shareable = false;
 	target->tracking.stale = target->tracking.lossy = true;
 	target->hotplug.epoch++;
-	return STEP_WAIT;
+	return STEP_MORE;
 }
 
 static void poller_tick(struct target *target)
@@ -150,10 +155,9 @@ static void poller_tick(struct target *target)
 	list_for_each(struct input, input, &target->inputs, in_target) {
 		if (!input->open || input->sampler->stopped)
 			continue;
-		if (target->ticked - input->checked >= input->sampler->check_rest) {
-			input->checked = target->ticked;
-			sampler_check(input->sampler);
-		}
+		/* If it takes more than one step, the upkeep finishes it. */
+		if (target->ticked >= input->sampler->checked + input->sampler->check_rest)
+			sampler_check_step(input->sampler, input->sampler->checked + 1);
 		if (input->coverage && !input->attach && !target->unfinished)
 			coverage_prune(input->coverage);
 	}
@@ -162,15 +166,19 @@ static void poller_tick(struct target *target)
 		owner_check_prune(target);
 }
 
-/* The slow work that a running target needs. It attaches to threads that missed the events. */
+/* The slow work of a running target: long checks, and attaching to threads that lack events. */
 static int poller_upkeep_step(struct target *target)
 {
 	list_for_each(struct input, input, &target->inputs, in_target) {
 		struct error err;
 		int r;
 
-		if (!input->open || !input->coverage || input->sampler->stopped ||
-		    input->sampler->health != SAMPLER_OK ||
+		if (!input->open || input->sampler->stopped)
+			continue;
+		if (input->sampler->checking)
+			return sampler_check_step(input->sampler, input->sampler->checking)
+				       ?: STEP_MORE;
+		if (!input->coverage || input->sampler->health != SAMPLER_OK ||
 		    !(input->attach || input->coverage->behind))
 			continue;
 		r = attach_step(input, &err);
@@ -181,16 +189,29 @@ static int poller_upkeep_step(struct target *target)
 	return target->kind == TARGET_WIDE ? poller_replace_tracker_step(target) : 0;
 }
 
-static void poller_wake(int fd, short what, void *context)
+static void poller_upkeep(struct job *job)
 {
-	struct target *target = context;
+	struct target *target = container_of(job, struct target, upkeep);
+	int r = poller_upkeep_step(target);
+
+	if (!r)
+		return;
+	while (r == STEP_MORE && job_has_time())
+		r = poller_upkeep_step(target);
+	merge_notify(target);
+	if (r)
+		job_continue(job, r);
+}
+
+static void poller_drain(struct job *job)
+{
+	struct target *target = container_of(job, struct target, drain);
 	const bool finished = merge_turn(target);
 	const bool tick = target->drained - target->ticked >= TARGET_TICK;
 	uint64_t delay = MIN(TARGET_TICK, profilers_delay(&target->profilers));
-	int upkeep;
 
 	if (!finished)
-		target_kick(target);
+		job_continue(job, STEP_MORE);
 	/* An ordinary user's backlog must not put off the tick, which enforces the quotas. */
 	if (!target->ready || (!finished && !(target->owner_check.on && tick)))
 		return;
@@ -198,18 +219,13 @@ static void poller_wake(int fd, short what, void *context)
 	if (tick)
 		poller_tick(target);
 	task_tracker_work(target, JOB_SLICE);
-	for (uint64_t end = now_ns() + JOB_SLICE;
-	     (upkeep = poller_upkeep_step(target)) == STEP_MORE && now_ns() < end;)
-		continue;
+	job_start(&target->upkeep);
 	merge_notify(target);
 
 	list_for_each(struct listener, listener, &target->listeners, in_target)
 		delay = MIN(delay, listener->delay);
 	if (target->kind != TARGET_REPLAY)
-		timer_arm(target->timer,
-			  target->unfinished || upkeep
-				  ? 0
-				  : MAX(target->tracking.n_queued ? 0 : delay, target->rest));
+		timer_arm(target->timer, MAX(target->tracking.n_queued ? 0 : delay, target->rest));
 	list_for_each(struct listener, listener, &target->listeners, in_target)
 		listener->tick(listener, tick);
 }
@@ -224,7 +240,9 @@ struct target *poller_get(struct poller *poller, enum target_kind kind,
 		return poller->wide;
 	}
 
-	target = target_new(kind, poller_wake);
+	target = target_new(kind);
+	job_init(&target->drain, poller_drain);
+	job_init(&target->upkeep, poller_upkeep);
 	target->poller = poller;
 	target->numa = &poller->numa;
 	target->ready = kind == TARGET_REPLAY;
@@ -235,6 +253,7 @@ struct target *poller_get(struct poller *poller, enum target_kind kind,
 	if (kind != TARGET_TASKS)
 		return target;
 
+	target->drain.queue = target->upkeep.queue = start->jobs;
 	target->pids = start->pids;
 	target->n_pids = start->n_pids;
 	target->tracking.on_exec = start->on_exec;

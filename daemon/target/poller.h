@@ -25,6 +25,7 @@ struct target_start {
 	size_t n_pids;
 	bool on_exec;
 	const struct peer *owner; /* NULL if it may see any process */
+	struct job_queue *jobs; /* of its user */
 };
 
 /* A new reference to a target, which may not be open yet. */

@@ -1,11 +1,17 @@
 /* SPDX-License-Identifier: MIT */
 #include "target/target.h"
 
-struct target *target_new(enum target_kind kind, event_callback_fn wake)
+static void target_wake(int fd, short what, void *target)
+{
+	job_start(&((struct target *)target)->drain);
+}
+
+struct target *target_new(enum target_kind kind)
 {
 	struct target *target = malloc(sizeof(*target));
 
-	*target = (struct target){ .refs = 1, .kind = kind, .timer = timer_new(wake, target) };
+	*target =
+		(struct target){ .refs = 1, .kind = kind, .timer = timer_new(target_wake, target) };
 	list_init(&target->inputs);
 	list_init(&target->closing);
 	list_init(&target->listeners);
@@ -17,6 +23,8 @@ void target_free(struct target *target)
 {
 	profilers_done(&target->profilers);
 	event_drop(target->timer);
+	job_done(&target->drain);
+	job_done(&target->upkeep);
 	free(target->tracking.queue);
 	table_done(&target->tracking.execing);
 	remaps_done(&target->tracking.remaps);

@@ -61,7 +61,8 @@ struct input {
 	struct event **wakeups;
 	struct coverage *coverage; /* if sampler->inherits */
 	struct attach *attach; /* while it is being attached to tasks */
-	uint64_t opened, checked; /* when */
+	uint64_t opened; /* when */
+	bool unflushed; /* the present drain has yet to flush it */
 	struct input_mark {
 		uint64_t time, addr;
 	} marks[INPUT_MARKS]; /* each CPU's last sample with an address, with subscribers or not */
@@ -80,7 +81,8 @@ struct target {
 	unsigned int refs;
 	enum target_kind kind;
 	struct tasks *tasks;
-	struct event *timer;
+	struct event *timer; /* starts the drain */
+	struct job drain, upkeep;
 
 	/* Kept by merge.c. */
 	struct merge_item *heap;
@@ -89,6 +91,7 @@ struct target {
 	uint64_t pass; /* counts the drains */
 	uint64_t merged; /* every record from before this time has been passed on */
 	uint64_t unfinished; /* the horizon of a drain that goes on in the next turn, or 0 */
+	bool begun; /* ... and that has read the heads of the rings */
 	uint64_t drained; /* when it last worked on one */
 	uint64_t rest; /* the least time between two drains that nobody has asked for */
 
@@ -138,8 +141,8 @@ struct target {
 	} hotplug;
 };
 
-/* Without inputs. The loop calls @wake with the target when it wants draining. */
-struct target *target_new(enum target_kind kind, event_callback_fn wake);
+/* Without inputs. The caller gives it its two jobs. */
+struct target *target_new(enum target_kind kind);
 /* It must have no input left. */
 void target_free(struct target *target);
 

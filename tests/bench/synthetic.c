@@ -216,22 +216,24 @@ static int model_open(struct sampler *sampler, const struct sampler_request *req
 	return error_set(err, -errno, REASON_FAILED, "cannot fork: %s", strerror(errno));
 }
 
-static void model_check(struct sampler *sampler)
+static int model_check(struct sampler *sampler)
 {
 	for (size_t i = 0; i < sampler->n_readers; i++) {
 		struct ring *ring = &perf_of(sampler)->rings[i].ring;
 
 		ring_tell_lost(ring, __atomic_load_n(&cpu_of(ring)->lost, __ATOMIC_RELAXED));
 	}
+	return 0;
 }
 
-static void model_stop(struct sampler *sampler)
+static int model_stop(struct sampler *sampler)
 {
 	if (producer && sampler->n_readers && perf_of(sampler)->rings[0].ring.page) {
 		kill(producer, SIGKILL);
 		waitpid(producer, NULL, 0);
 		producer = 0;
 	}
+	return 0;
 }
 
 static void model_free(struct sampler *sampler)

@@ -98,7 +98,8 @@ static uint64_t reader_begin(struct ring_reader *base)
 	struct kmod_ring *ring = reader->ring;
 	struct ds_cursor *cursor = &reader->cursor;
 
-	cursor->head = __atomic_load_n(&ring->header->head, __ATOMIC_ACQUIRE);
+	if (!ring->kmod->sampler.resumes)
+		cursor->head = __atomic_load_n(&ring->header->head, __ATOMIC_ACQUIRE);
 	if (unlikely(!ds_cpu_is_known(cursor->cpu)) && cursor->head != cursor->tail) {
 		kmod_device_probe(&ring->kmod->device, ring->cpu);
 		ring->described = false;
@@ -387,9 +388,10 @@ static void kmod_command(struct sampler *sampler, unsigned long command, const c
 			     strerror(errno));
 }
 
-static void kmod_flush(struct sampler *sampler)
+static int kmod_flush(struct sampler *sampler)
 {
 	kmod_command(sampler, DSD_IOC_FLUSH, "flush");
+	return 0;
 }
 
 static void ring_check_halt(struct kmod_ring *ring)
@@ -406,13 +408,14 @@ static void ring_check_halt(struct kmod_ring *ring)
 		     "the module halted on CPU %u: %s", ring->cpu, why.message);
 }
 
-static void kmod_stop(struct sampler *sampler)
+static int kmod_stop(struct sampler *sampler)
 {
 	struct kmod_sampler *kmod = kmod_of(sampler);
 
 	for (size_t i = 0; i < kmod->n_rings; i++)
 		ring_check_halt(&kmod->rings[i]);
 	kmod_command(sampler, DSD_IOC_STOP, "stop");
+	return 0;
 }
 
 /* Returns whether the ring has stopped, and all of it has been read. */
@@ -449,7 +452,7 @@ static bool ring_check(struct kmod_ring *ring)
 	return over;
 }
 
-static void kmod_check(struct sampler *sampler)
+static int kmod_check(struct sampler *sampler)
 {
 	struct kmod_sampler *kmod = kmod_of(sampler);
 	bool over = true;
@@ -457,7 +460,7 @@ static void kmod_check(struct sampler *sampler)
 	for (size_t i = 0; i < kmod->n_rings; i++)
 		over &= ring_check(&kmod->rings[i]);
 	if (!over || !kmod->dumping)
-		return;
+		return 0;
 
 	for (struct kmod_ring *ring = kmod->rings; ring < kmod->rings + kmod->n_rings; ring++) {
 		ring_dump(ring, ring->header->head);
@@ -466,6 +469,7 @@ static void kmod_check(struct sampler *sampler)
 	}
 	ds_dump_put(&kmod->writer, DS_TAG_END, 0, NULL, 0, sampler->sink);
 	kmod->dumping = false;
+	return 0;
 }
 
 static struct json_object *dump_event(const struct plan_event *event, unsigned int cpu,

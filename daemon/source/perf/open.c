@@ -489,11 +489,19 @@ int perf_open(struct sampler *sampler, const struct sampler_request *request, st
 int perf_attach(struct sampler *sampler, uint32_t tid, struct error *err)
 {
 	struct perf_sampler *perf = perf_of(sampler);
-	int r = 0;
+	unsigned int cpu = cpuset_next(&sampler->cpus, perf->next_cpu);
+	int r;
 
-	perf->n_before_attach = perf->n_counters;
-	cpuset_for_each(cpu, &sampler->cpus)
-		r = r ?: perf_open_cpu(perf, (int32_t)tid, cpu, err);
+	if (!perf->next_cpu)
+		perf->n_before_attach = perf->n_counters;
+	do {
+		r = perf_open_cpu(perf, (int32_t)tid, cpu, err);
+		cpu = cpuset_next(&sampler->cpus, cpu + 1);
+	} while (r == 0 && cpu < CPUSET_MAX && job_has_time());
+	perf->next_cpu = r == 0 && cpu < CPUSET_MAX ? cpu : 0;
+	if (perf->next_cpu)
+		return STEP_MORE;
+
 	for (const struct plan_event *event = sampler->plan->events;
 	     r == 0 && event < sampler->plan->events + sampler->plan->n_events; event++)
 		if (event->attr.context_switch)

@@ -24,6 +24,12 @@ struct perf_ring {
 	uint64_t lost_read;
 };
 
+/* A visit to every counter, which may take several steps. Zeroed is at its start. */
+struct counter_round {
+	size_t next;
+	uint64_t cpu_time; /* that it has taken so far */
+};
+
 struct perf_sampler {
 	struct sampler sampler;
 	const struct host *host;
@@ -33,7 +39,10 @@ struct perf_sampler {
 	struct counter *counters;
 	size_t n_counters, n_before_attach;
 	size_t n_open_rings;
-	unsigned int next_cpu; /* on which a CPU-wide sampler opens its counters */
+	unsigned int next_cpu; /* on which it opens counters, CPU-wide or for a thread */
+	struct counter_round flushing, polling, stopping;
+	bool timed; /* it is stopping, and has read the last times */
+	size_t n_hung_up; /* of the first counters */
 	uint64_t ring_size, wanted_size;
 	bool fixed_size, on_exec, needs_flush, needs_polling;
 	bool background; /* system-wide on a budget, so its counters are seldom read */

@@ -23,6 +23,10 @@
 #define FLUSH_REST 10
 #define CHECK_REST 20
 #define REST_MOST NS_PER_S
+#define BACKGROUND_REST 400
+#define BACKGROUND_REST_MOST (60 * NS_PER_S)
+#define ROUND_STRIDE 4 /* counters between two looks at the clock */
+#define ROUND_LEAST 16 /* so few are visited in one step, whatever the time */
 
 struct reading {
 	uint64_t enabled, running, lost;
@@ -48,39 +52,59 @@ static int counter_read(const struct perf_sampler *perf, const struct counter *c
 	return 1;
 }
 
-static uint64_t rest_after(uint64_t cpu_time_before, uint64_t factor)
+/* Goes on with @round, up to counter @n. At its end, *@ret_time is the CPU time of all of it. */
+static int perf_visit_step(struct perf_sampler *perf, struct counter_round *round, size_t n,
+			   void (*visit)(struct perf_sampler *perf, const struct counter *counter),
+			   uint64_t *ret_time)
 {
-	return MIN((clock_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_time_before) * factor, REST_MOST);
+	const uint64_t start = clock_ns(CLOCK_THREAD_CPUTIME_ID);
+
+	while (round->next < n) {
+		visit(perf, &perf->counters[round->next++]);
+		if (n > ROUND_LEAST && round->next % ROUND_STRIDE == 0 && !job_has_time())
+			break;
+	}
+	round->cpu_time += clock_ns(CLOCK_THREAD_CPUTIME_ID) - start;
+	if (round->next < n)
+		return STEP_MORE;
+	*ret_time = round->cpu_time;
+	*round = (struct counter_round){ 0 };
+	return 0;
 }
 
-static void perf_flush(struct sampler *sampler)
+static void counter_flush(struct perf_sampler *perf, const struct counter *counter)
+{
+	const struct plan_event *event = &perf->sampler.plan->events[counter->event];
+	struct reading reading;
+
+	if (event->batched) {
+		counter_read(perf, counter, &reading);
+	} else if (event->output == OUTPUT_BTS_AUX) {
+		/* It drains only when it stops. This stops and starts it in one go. */
+		ioctl(counter->fd, PERF_EVENT_IOC_PERIOD, &event->attr.sample_period);
+		if (counter->ring->aux_restarts)
+			ioctl(counter->fd, PERF_EVENT_IOC_ENABLE, 0);
+	}
+}
+
+static int perf_flush(struct sampler *sampler)
 {
 	struct perf_sampler *perf = perf_of(sampler);
-	struct reading reading;
-	uint64_t start;
+	uint64_t time;
 
 	if (perf->shared.perf_clock)
 		perf_clock_offset(perf->rings[0].ring.page, &perf->shared.clock_offset);
 	if (!perf->needs_flush)
-		return;
+		return 0;
 
-	start = clock_ns(CLOCK_THREAD_CPUTIME_ID);
-	for (size_t i = 0; i < perf->n_counters; i++) {
-		const struct counter *counter = &perf->counters[i];
-		const struct plan_event *event = &sampler->plan->events[counter->event];
-
-		if (event->batched) {
-			counter_read(perf, counter, &reading);
-		} else if (event->output == OUTPUT_BTS_AUX) {
-			/* It drains only when it stops. This stops and starts it in one go. */
-			ioctl(counter->fd, PERF_EVENT_IOC_PERIOD, &event->attr.sample_period);
-			if (counter->ring->aux_stopped)
-				ioctl(counter->fd, PERF_EVENT_IOC_ENABLE, 0);
-		}
-	}
-	for (size_t i = 0; i < sampler->n_readers; i++)
+	for (size_t i = 0; !perf->flushing.next && i < sampler->n_readers; i++) {
+		perf->rings[i].ring.aux_restarts = perf->rings[i].ring.aux_stopped;
 		perf->rings[i].ring.aux_stopped = false;
-	sampler->flush_rest = rest_after(start, FLUSH_REST);
+	}
+	if (perf_visit_step(perf, &perf->flushing, perf->n_counters, counter_flush, &time))
+		return STEP_MORE;
+	sampler->flush_rest = MIN(time * FLUSH_REST, REST_MOST);
+	return 0;
 }
 
 /* An event has an entry in the plan for each type of core. This is the first. */
@@ -125,31 +149,40 @@ static void perf_count_missed(struct perf_sampler *perf, bool last)
 	sampler->missed_ns = MAX(sampler->missed_ns, missed + perf->shared.bts.blind_ns);
 }
 
-/* Reads every counter, for its loss, its times and its state. */
-static void perf_poll_counters(struct perf_sampler *perf)
+static void counter_poll(struct perf_sampler *perf, const struct counter *counter)
 {
 	struct sampler *sampler = &perf->sampler;
+	struct reading reading = { 0 };
+	int r = counter_read(perf, counter, &reading);
 
-	for (size_t i = 0; i < sampler->plan->n_events; i++)
-		shortfall_begin(&perf->shortfalls[i]);
-	for (size_t i = 0; i < perf->n_counters; i++) {
-		const struct counter *counter = &perf->counters[i];
-		const struct plan_event *event = &sampler->plan->events[counter->event];
-		struct reading reading = { 0 };
-		int r = counter_read(perf, counter, &reading);
+	if (r == 0)
+		sampler_fail(sampler, SAMPLER_ERROR,
+			     "the pinned event '%s' got no counter on CPU %u",
+			     sampler->plan->events[counter->event].name, counter->cpu);
+	if (r <= 0)
+		return;
+	if (counter->ring)
+		container_of(counter->ring, struct perf_ring, ring)->lost_read += reading.lost;
+	shortfall_add(&perf->shortfalls[first_of_name(sampler->plan, counter->event)], counter->tid,
+		      reading.enabled, reading.running);
+}
 
-		if (r == 0)
-			sampler_fail(sampler, SAMPLER_ERROR,
-				     "the pinned event '%s' got no counter on CPU %u", event->name,
-				     counter->cpu);
-		if (r <= 0)
-			continue;
-		if (counter->ring)
-			container_of(counter->ring, struct perf_ring, ring)->lost_read +=
-				reading.lost;
-		shortfall_add(&perf->shortfalls[first_of_name(sampler->plan, counter->event)],
-			      counter->tid, reading.enabled, reading.running);
+/* Reads every counter, for its loss, its times and its state. */
+static int perf_poll_step(struct perf_sampler *perf, uint64_t *ret_time)
+{
+	/* A thread that has its counters on some CPUs only would seem to miss time. */
+	const size_t n =
+		perf->sampler.per_task && perf->next_cpu ? perf->n_before_attach : perf->n_counters;
+
+	if (!perf->polling.next) {
+		for (size_t i = 0; i < perf->sampler.plan->n_events; i++)
+			shortfall_begin(&perf->shortfalls[i]);
+		for (size_t i = 0; i < perf->sampler.n_readers; i++) {
+			perf->rings[i].ring.crowded = false;
+			perf->rings[i].lost_read = 0;
+		}
 	}
+	return perf_visit_step(perf, &perf->polling, n, counter_poll, ret_time);
 }
 
 /* In a group's read, the kernel overwrites the loss with that of an inherited copy, which is 0. */
@@ -161,22 +194,30 @@ static bool perf_reads_lose_loss(const struct sampler *sampler)
 	return !(sampler->plan->events->attr.read_format & PERF_FORMAT_LOST);
 }
 
-static void perf_check(struct sampler *sampler)
+/* Each read interrupts its CPU. In the background, a CPU gets at most one a second. */
+static uint64_t perf_check_rest(const struct perf_sampler *perf, uint64_t time)
+{
+	const uint64_t cpus = cpuset_count(&perf->sampler.cpus);
+
+	if (!perf->background)
+		return MIN(time * CHECK_REST, REST_MOST);
+	return MAX((perf->n_counters + cpus - 1) / cpus * NS_PER_S,
+		   MIN(time * BACKGROUND_REST, BACKGROUND_REST_MOST));
+}
+
+static int perf_check(struct sampler *sampler)
 {
 	struct perf_sampler *perf = perf_of(sampler);
-	const uint64_t start = clock_ns(CLOCK_THREAD_CPUTIME_ID);
-	bool due = perf->needs_polling || sampler->stopped;
+	bool due = perf->needs_polling || sampler->stopped || perf->polling.next;
+	uint64_t time = 0;
 
-	for (size_t i = 0; i < sampler->n_readers; i++) {
-		due |= perf->rings[i].ring.crowded;
-		perf->rings[i].ring.crowded = false;
-		perf->rings[i].lost_read = 0;
-	}
-	if (due)
-		perf_poll_counters(perf);
+	for (size_t i = 0; !due && i < sampler->n_readers; i++)
+		due = perf->rings[i].ring.crowded;
+	if (due && perf_poll_step(perf, &time))
+		return STEP_MORE;
 	if (due && !sampler->stopped && sampler->health == SAMPLER_OK)
 		perf_count_missed(perf, false);
-	sampler->check_rest = perf->background && due ? REST_MOST : rest_after(start, CHECK_REST);
+	sampler->check_rest = due ? perf_check_rest(perf, time) : 0;
 	table_done(&perf->shared.bts.parted);
 
 	for (size_t i = 0; i < sampler->n_readers; i++) {
@@ -188,21 +229,34 @@ static void perf_check(struct sampler *sampler)
 			ring_tell_possible_loss(ring, STAGE_KERNEL);
 		ring_tell_throttled(ring, sampler->stopped);
 	}
+	return 0;
 }
 
-static void perf_stop(struct sampler *sampler)
+static void counter_stop(struct perf_sampler *perf, const struct counter *counter)
+{
+	if (counter->id == counter->leader_id)
+		ioctl(counter->fd, PERF_EVENT_IOC_DISABLE, 0);
+}
+
+static int perf_stop(struct sampler *sampler)
 {
 	struct perf_sampler *perf = perf_of(sampler);
+	uint64_t time;
 
-	/* The times are taken first: while its CPUs stop in turn, a task seems to lack a counter.
-	 */
-	if (sampler_is_scarce(sampler))
-		perf_poll_counters(perf);
-	if (sampler_is_scarce(sampler) && sampler->health == SAMPLER_OK)
-		perf_count_missed(perf, true);
-	for (size_t i = 0; i < perf->n_counters; i++)
-		if (perf->counters[i].id == perf->counters[i].leader_id)
-			ioctl(perf->counters[i].fd, PERF_EVENT_IOC_DISABLE, 0);
+	/* A check that is under way has read some counters too early. */
+	if (sampler->checking)
+		perf->polling = (struct counter_round){ 0 };
+	sampler->checking = 0;
+
+	/* The times come first: while its CPUs stop in turn, a task seems to lack a counter. */
+	if (sampler_is_scarce(sampler) && !perf->timed) {
+		if (perf_poll_step(perf, &time))
+			return STEP_MORE;
+		if (sampler->health == SAMPLER_OK)
+			perf_count_missed(perf, true);
+		perf->timed = true;
+	}
+	return perf_visit_step(perf, &perf->stopping, perf->n_counters, counter_stop, &time);
 }
 
 static void perf_dump(const struct sampler *sampler, struct json_object *events, bool full)
@@ -233,15 +287,17 @@ static void perf_dump(const struct sampler *sampler, struct json_object *events,
 
 bool perf_has_hung_up(const struct sampler *sampler)
 {
-	const struct perf_sampler *perf = perf_of(sampler);
+	struct perf_sampler *perf = perf_of(sampler);
 
-	for (size_t i = 0; i < perf->n_counters; i++) {
-		struct pollfd state = { perf->counters[i].fd };
+	while (perf->n_hung_up < perf->n_counters) {
+		struct pollfd state = { perf->counters[perf->n_hung_up].fd };
 
 		if (poll(&state, 1, 0) < 0 || !(state.revents & POLLHUP))
 			return false;
+		if (++perf->n_hung_up % ROUND_LEAST == 0 && !job_has_time())
+			break;
 	}
-	return true;
+	return perf->n_hung_up >= perf->n_counters;
 }
 
 bool perf_next_exit(const struct sampler *sampler, unsigned int cpu, uint32_t *ret_pid,

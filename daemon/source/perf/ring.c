@@ -77,6 +77,8 @@ static uint64_t ring_begin(struct ring_reader *reader)
 
 	if (unlikely(ring->bts) && !ring->shared->sampler->stopped)
 		bts_pause(&ring->trace, ring->cpu);
+	if (ring->shared->sampler->resumes)
+		return ring_peek(ring);
 	/* The AUX head moves only after the record for that data, so it is read first. */
 	if (ring->aux)
 		ring->aux_head = __atomic_load_n(&ring->page->aux_head, __ATOMIC_ACQUIRE);

@@ -59,6 +59,7 @@ struct ring {
 	bool crowded; /* it has been nearly full since its losses were last read */
 	bool overflowed; /* ... and no LOST record has come since */
 	bool aux_stopped; /* the kernel may have disabled the event, for lack of AUX space */
+	bool aux_restarts; /* ... and the present flush enables it again */
 };
 
 /* Makes a ring reader of a mapping that has a header page and then @size bytes. */
