@@ -6,7 +6,7 @@
 #include <link.h>
 #include <malloc.h>
 
-#include "preload/private.h"
+#include "preload/unwind.h"
 
 #define HOOKS(X)          \
 	X(malloc)         \

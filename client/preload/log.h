@@ -90,3 +90,8 @@ static inline size_t heap_stop_slot(uint64_t address)
 
 #define shared_load(pointer) __atomic_load_n(pointer, __ATOMIC_ACQUIRE)
 #define shared_store(pointer, value) __atomic_store_n(pointer, value, __ATOMIC_RELEASE)
+
+static inline bool heap_is_stop(const struct heap_log *log, uint64_t address, uint64_t image)
+{
+	return shared_load(&log->stops[heap_stop_slot(address)]) == (address ^ image);
+}

@@ -32,6 +32,8 @@ const struct heap_log *writer_log(void);
 /* Both take NULL. The first returns @object. */
 void *writer_allocated(void *object, size_t size, struct caller_frame frame);
 void writer_freeing(const void *object);
+/* Whether dsctl has found that this return address is a site. */
+__attribute__((cold)) bool writer_is_stop(uintptr_t address);
 void writer_allocating(struct caller_frame frame);
 
 #define LARGE_BYTES (32 * KIB)
@@ -43,9 +45,3 @@ void writer_allocating(struct caller_frame frame);
 			writer_allocating(CALLER);    \
 		writer_allocated(call, size, CALLER); \
 	})
-
-/* Stores the return addresses from @frame's up to one in @stops. Returns how many. */
-size_t unwind_callers(struct caller_frame frame, const uint64_t *stops, uint64_t image,
-		      uint64_t *to, size_t room);
-/* For when code has been unloaded. */
-void unwind_forget(void);

@@ -1,20 +1,14 @@
 // SPDX-License-Identifier: MIT
-/*
- * Walks up the calling thread's stack by .eh_frame, so it needs no frame pointers. It follows only
- * sp and bp, and keeps one rule for each return address: a frame costs a few nanoseconds, where
- * libgcc's own walk takes about a microsecond. The walk ends at a rule of any other form.
- */
+/* Finds in .eh_frame the rule for one return address. */
 #include <dwarf.h>
 
-#include "preload/private.h"
+#include "preload/unwind.h"
 
 #define DWARF_BP 6
 #define DWARF_SP 7
 #define DWARF_IP 16
 
-#define RULE_BITS 14
 #define SAVED_STATES_MAX 4
-#define FRAME_BYTES_MAX (8 * MIB)
 
 /* How to find the caller's frame. The CFA is its stack pointer. */
 struct caller_rule {
@@ -24,16 +18,7 @@ struct caller_rule {
 	bool unknown; /* bp or the return address is somewhere that this cannot follow */
 };
 
-/*
- * A cached rule is one word, so that threads share the cache without a lock. From the top: what the
- * slot does not tell of the address (up to 35 bits), whether the base is bp (1), `bp` (8) and `cfa`
- * (20). Both count words, and a `cfa` of 0 ends the walk.
- */
-#define PACKED_BP_SHIFT 20
-#define PACKED_BASE_SHIFT 28
-#define PACKED_KEY_SHIFT 29
-
-static uint64_t rules[1 << RULE_BITS];
+uint64_t unwind_rules[1 << RULE_BITS];
 
 /* libgcc's search of the loaded objects. It takes no lock. */
 struct eh_bases {
@@ -186,7 +171,7 @@ static struct caller_rule find_rule(uintptr_t address)
 	return cfi_run(&p, address) ? p.rule : (struct caller_rule){ 0 };
 }
 
-static NOINLINE uint64_t packed_rule(uintptr_t return_address)
+uint64_t unwind_find_rule(uintptr_t return_address)
 {
 	const struct caller_rule rule = find_rule(return_address - 1);
 	const uint64_t cfa = (uint64_t)rule.cfa / 8, bp = (uint64_t)-rule.bp / 8;
@@ -197,44 +182,9 @@ static NOINLINE uint64_t packed_rule(uintptr_t return_address)
 	return cfa | bp << PACKED_BP_SHIFT | (uint64_t)(rule.base == DWARF_BP) << PACKED_BASE_SHIFT;
 }
 
-static ALWAYS_INLINE uint64_t cached_rule(uintptr_t address)
-{
-	const uint64_t key = address >> RULE_BITS;
-	uint64_t *slot = &rules[(address ^ key) % ARRAY_SIZE(rules)];
-	uint64_t rule = __atomic_load_n(slot, __ATOMIC_RELAXED);
-
-	if (unlikely(rule >> PACKED_KEY_SHIFT != key)) {
-		rule = packed_rule(address) | key << PACKED_KEY_SHIFT;
-		__atomic_store_n(slot, rule, __ATOMIC_RELAXED);
-	}
-	return rule;
-}
-
-size_t unwind_callers(struct caller_frame frame, const uint64_t *stops, uint64_t image,
-		      uint64_t *to, size_t room)
-{
-	uintptr_t ip = frame.sp[-1], bp = frame.bp, sp = (uintptr_t)frame.sp;
-	size_t n = 0;
-
-	for (to[n++] = ip; n < room && stops[heap_stop_slot(ip)] != (ip ^ image); to[n++] = ip) {
-		const uint64_t rule = cached_rule(ip), size = rule % BIT(PACKED_BP_SHIFT) * 8;
-		const uint64_t saved_bp = (uint64_t)(uint8_t)(rule >> PACKED_BP_SHIFT) * 8;
-		const uintptr_t cfa = (rule & BIT(PACKED_BASE_SHIFT) ? bp : sp) + size;
-
-		if (!size || cfa - sp - MAX(saved_bp, 8) > FRAME_BYTES_MAX || cfa % 8)
-			break;
-		ip = ((const uintptr_t *)cfa)[-1];
-		bp = saved_bp ? *(const uintptr_t *)(cfa - saved_bp) : bp;
-		sp = cfa;
-		if (!ip)
-			break;
-	}
-	return n;
-}
-
 void unwind_forget(void)
 {
-	for (size_t i = 0; i < ARRAY_SIZE(rules); i++)
-		if (__atomic_load_n(&rules[i], __ATOMIC_RELAXED))
-			__atomic_store_n(&rules[i], 0, __ATOMIC_RELAXED);
+	for (size_t i = 0; i < ARRAY_SIZE(unwind_rules); i++)
+		if (__atomic_load_n(&unwind_rules[i], __ATOMIC_RELAXED))
+			__atomic_store_n(&unwind_rules[i], 0, __ATOMIC_RELAXED);
 }

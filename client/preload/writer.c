@@ -7,7 +7,7 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
-#include "preload/private.h"
+#include "preload/unwind.h"
 
 static struct heap_log *shared;
 static uint64_t image;
@@ -178,6 +178,8 @@ static NOINLINE bool next_chunk(void)
 	self.head->tid = self.tid;
 	self.start = self.at = shared->chunks[index];
 	self.last = self.start + HEAP_CHUNK_WORDS - HEAP_EVENT_WORDS_MAX;
+	/* A read maps 16 pages with one fault, and a write only one. */
+	(void)(shared_load(self.start) + shared_load(self.last));
 	return true;
 }
 
@@ -229,27 +231,36 @@ static ALWAYS_INLINE bool fits_tag(const void *object)
 	return (uintptr_t)object - 1 < BIT(HEAP_ADDRESS_BITS) - 1;
 }
 
-static ALWAYS_INLINE void publish_allocation(void *object, size_t size, uint64_t sum,
-					     uint64_t n_frames)
+bool writer_is_stop(uintptr_t address)
 {
-	self.at[2] = size;
-	publish((uintptr_t)object | (uint64_t)HEAP_ALLOCATE << HEAP_KIND_SHIFT |
-			n_frames << HEAP_FRAMES_SHIFT,
-		size + sum, 3 + n_frames);
+	return heap_is_stop(shared, address, image);
+}
+
+static NOINLINE void learn_stop(const uint64_t *frames, size_t n)
+{
+	for (size_t i = 0; i + 1 < n; i++)
+		if (heap_is_stop(shared, frames[i], image))
+			cache_rule(frames[i], 0);
 }
 
 static ALWAYS_INLINE void write_allocation(void *object, size_t size, struct caller_frame frame)
 {
-	uint64_t *frames, n, sum = 0;
+	uint64_t *frames, n, sum = size;
 
 	if (!is_ready() && !begin())
 		return;
 	self.busy = true;
+	self.at[2] = size;
 	frames = self.at + 3;
-	n = unwind_callers(frame, shared->stops, image, frames, HEAP_FRAMES_MAX);
+	n = unwind_callers(frame, frames, HEAP_FRAMES_MAX);
+	/* A look at `stops` misses the cache, so only one long walk in four takes it. */
+	if (unlikely(n > 2) && !heap_hash(self.time, 2))
+		learn_stop(frames, n);
 	for (size_t i = 0; i < n; i++)
 		sum += frames[i];
-	publish_allocation(object, size, sum, n);
+	publish((uintptr_t)object | (uint64_t)HEAP_ALLOCATE << HEAP_KIND_SHIFT |
+			n << HEAP_FRAMES_SHIFT,
+		sum, 3 + n);
 }
 
 void writer_allocating(struct caller_frame frame)
@@ -257,25 +268,12 @@ void writer_allocating(struct caller_frame frame)
 	write_allocation(NULL, 0, frame);
 }
 
-static NOINLINE void *allocated_slowly(void *object, size_t size, struct caller_frame frame)
+void *writer_allocated(void *object, size_t size, struct caller_frame frame)
 {
-	if (fits_tag(object))
+	if (likely(fits_tag(object)))
 		write_allocation(object, size, frame);
 	else if (size >= LARGE_BYTES)
 		writer_freeing((void *)1);
-	return object;
-}
-
-/* Most calls come from a known site, and need no walk up the stack. */
-void *writer_allocated(void *object, size_t size, struct caller_frame frame)
-{
-	const uintptr_t ip = frame.sp[-1];
-
-	if (!is_ready() || !fits_tag(object) || shared->stops[heap_stop_slot(ip)] != (ip ^ image))
-		return allocated_slowly(object, size, frame);
-	self.busy = true;
-	self.at[3] = ip;
-	publish_allocation(object, size, ip, 1);
 	return object;
 }
 

@@ -1,12 +1,13 @@
 # SPDX-License-Identifier: MIT
 """What --heap costs a program, beside heaptrack."""
+import os
 import shutil
 import subprocess
 from typing import Iterator
 
 from bench import BUILD, Argv, Bench, Failed, Unavailable, cost, need_sampling, run
 from daemon import Daemon, serve
-from figures import Figure, middle, ratios
+from figures import Figure, middle
 
 JSON_LOOP = """import json, sys
 rows = [{"id": i, "name": "x" * (i % 900), "tags": list(range(i % 90))} for i in range(1000)]
@@ -15,7 +16,9 @@ for _ in range(int(sys.argv[1])):
 """
 TEMPLATES = """#include <map>
 #include <random>
+#include <regex>
 #include <sstream>
+bool g(const char *s, const char *p) { return std::regex_search(s, std::regex(p)); }
 std::string f(std::map<std::string, std::vector<double>> m, std::mt19937 &g)
 {
     std::ostringstream out;
@@ -25,9 +28,8 @@ std::string f(std::map<std::string, std::vector<double>> m, std::mt19937 &g)
 """
 
 
-def sampled(daemon: Daemon, heap: str, command: Argv) -> Argv:
-    return daemon.dsctl("report", "data", "-e", "page-faults", "-c", 100, f"--heap={heap}", "--",
-                        *command)
+def sampled(daemon: Daemon, command: Argv) -> Argv:
+    return daemon.dsctl("report", "data", "-e", "page-faults", "-c", 100, "--", *command)
 
 
 def run_whole(argv: Argv) -> None:
@@ -51,7 +53,7 @@ def pair_cost(bench: Bench, daemon: Daemon) -> Figure:
 
     alone, ours, theirs = bench.interleave(
         5, lambda: time_of(loop(30_000_000)),
-        lambda: time_of(sampled(daemon, "yes", loop(30_000_000))),
+        lambda: time_of(sampled(daemon, loop(30_000_000))),
         lambda: time_of(heaptrack(bench, loop(2_000_000))))
     return Figure("CPU time that `--heap` adds to a malloc and its free",
                   [a - b for a, b in zip(ours, alone)], " ns", ("at most", 40),
@@ -61,25 +63,28 @@ def pair_cost(bench: Bench, daemon: Daemon) -> Figure:
 
 def program_cost(bench: Bench, daemon: Daemon, name: str, command: Argv,
                  with_heaptrack: bool = True) -> Figure:
-    took = bench.folder / "took"
-    timed = ["bash", "-c", 'TIMEFORMAT="%3U %3S"; { time "$@"; } 2>"$0"', took, *command]
+    """Two runs differ by more than the effect, so this takes the library's share of one run."""
+    profile = bench.folder / "heap.data"
 
-    def time_of(heap: str) -> float:
-        run_whole(sampled(daemon, heap, timed))
-        return sum(map(float, took.read_text().split()[-2:]))
+    def share() -> float:
+        run_whole(["perf", "record", "-N", "-e", "cpu-clock", "-c", 250_000, "-g",
+                   "--user-callchains", "-o", profile, "--", *sampled(daemon, command)])
+        # A sample in the kernel has the user's instruction that led there.
+        places = run(["perf", "script", "-i", profile, "--comms", os.path.basename(str(command[0])),
+                      "--max-stack", 1, "-F", "ip,dso"], subprocess.PIPE).stdout
+        ours = places.count("/libdsd-heap.so)")
+        return 100 * ours / max(places.count(")\n") - ours, 1)
 
-    ours, without = bench.interleave(7, lambda: time_of("yes"), lambda: time_of("no"))
     beside = ""
     if with_heaptrack:
         theirs = cost(heaptrack(bench, command)).wall / cost(command).wall
         beside = f"under heaptrack it runs {theirs:.1f} times as long"
-    return Figure(f"... to {name}", [100 * (ratio - 1) for ratio in ratios(ours, without)], "%",
-                  ("under", 3), beside)
+    return Figure(f"... to {name}", bench.interleave(3, share)[0], "%", ("under", 3), beside)
 
 
 def memory(bench: Bench, daemon: Daemon) -> Iterator[Figure]:
     def peak(pairs: int, live: int) -> float:
-        return bench.peak_memory(sampled(daemon, "yes", [
+        return bench.peak_memory(sampled(daemon, [
             BUILD / "tests/bench/allocator", bench.scaled(pairs), bench.scaled(live), "/dev/null"]))
 
     few, many, large = peak(6_000_000, 1000), peak(60_000_000, 1000), peak(6_000_000, 2_000_000)

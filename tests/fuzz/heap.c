@@ -18,9 +18,9 @@ static void on_started(struct heap_tracker *tracker, const struct heap_event *ev
 	CHECK(event->kind == HEAP_START);
 }
 
-static void on_busy_stack(struct heap_tracker *tracker, uint32_t pid, struct call_stack *stack)
+static void on_previewed(void *context, const struct heap_event *event)
 {
-	CHECK(stack->n_frames && stack->n_frames <= HEAP_FRAMES_MAX);
+	CHECK(event->n_frames <= HEAP_FRAMES_MAX);
 }
 
 static bool is_gone(uint32_t tid)
@@ -89,7 +89,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	log->magic = HEAP_LOG_MAGIC;
 	tracker->reader.log = log;
 	tracker->started = on_started;
-	tracker->busy_stack = on_busy_stack;
 	for (now = 0; bytes.size;) {
 		const uint8_t step = bytes_take_one(&bytes) % 10, first = bytes_take_one(&bytes);
 		const uint8_t second = bytes_take_one(&bytes);
@@ -108,6 +107,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 			heap_tracker_exec(tracker, first % 4, now);
 		else
 			heap_tracker_remap(tracker, first % 4, now, 0, second);
+		log_reader_preview(&tracker->reader, on_previewed, NULL);
 		heap_tracker_make_room(tracker);
 		CHECK(tracker->reader.n_queued <= tracker->reader.n_taken);
 	}

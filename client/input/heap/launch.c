@@ -105,6 +105,13 @@ int heap_launch_init(struct heap_launch *launch, const char *name, bool use_tsc,
 	return 0;
 }
 
+void heap_launch_prepare(struct heap_launch *launch, size_t n)
+{
+	for (; launch->n_prepared < MIN(n, HEAP_CHUNKS); launch->n_prepared++)
+		madvise(launch->log->chunks[launch->n_prepared], sizeof(*launch->log->chunks),
+			MADV_POPULATE_READ);
+}
+
 void heap_launch_close(struct heap_launch *launch)
 {
 	if (!launch->log)

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MIT
 #include "input/heap/log_reader.h"
 
+#define PREVIEWED_MAX 16384 /* events in one call */
+
 /* Declares @index. */
 #define for_each_open_chunk(index, reader)                                           \
 	for (uint64_t word_ = 0, index; word_ < ARRAY_SIZE((reader)->open); word_++) \
@@ -108,12 +110,11 @@ void log_reader_refresh(struct log_reader *reader, uint64_t now, uint64_t limit)
 	reader->seen_until = now;
 }
 
-/* Returns the words that the chunk's next event takes, or 0 if it is not valid. */
-static ALWAYS_INLINE uint32_t chunk_decode(const struct log_reader *reader, size_t index,
-					   struct heap_event *event)
+/* Returns the words that the event at @cursor takes, or 0 if it is not valid. */
+static ALWAYS_INLINE uint32_t decode_at(const uint64_t *chunk, const struct chunk_cursor *cursor,
+					struct heap_event *event)
 {
-	const struct chunk_cursor *cursor = &reader->cursors[index];
-	const uint64_t *words = reader->log->chunks[index] + cursor->at;
+	const uint64_t *words = chunk + cursor->at;
 	const uint32_t room = cursor->used - cursor->at;
 	const uint64_t word = room > 1 ? shared_load(&words[1]) : 0;
 	const uint64_t tag = word % BIT(HEAP_CHECK_SHIFT), n_frames = tag >> HEAP_FRAMES_SHIFT;
@@ -137,6 +138,12 @@ static ALWAYS_INLINE uint32_t chunk_decode(const struct log_reader *reader, size
 	if (kind == HEAP_ALLOCATE && event->size >= BIT(HEAP_ADDRESS_BITS))
 		return 0;
 	return heap_checksum(sum) == word >> HEAP_CHECK_SHIFT ? (uint32_t)n_words : 0;
+}
+
+static ALWAYS_INLINE uint32_t chunk_decode(const struct log_reader *reader, size_t index,
+					   struct heap_event *event)
+{
+	return decode_at(reader->log->chunks[index], &reader->cursors[index], event);
 }
 
 /* A time far ahead would hide the rest of the chunk, and the frees in it. */
@@ -197,6 +204,30 @@ bool log_reader_peek(struct log_reader *reader, uint32_t tid, struct heap_event 
 	}
 	return first && !reader->damaged &&
 	       chunk_decode(reader, (size_t)(first - reader->cursors), ret);
+}
+
+void log_reader_preview(struct log_reader *reader,
+			void (*visit)(void *context, const struct heap_event *event), void *context)
+{
+	size_t left = reader->damaged ? 0 : PREVIEWED_MAX;
+	struct heap_event event;
+
+	for (size_t place = 0; place < reader->n_queued; place++) {
+		const uint64_t *chunk = reader->log->chunks[reader->queue[place]];
+		struct chunk_cursor *cursor = &reader->cursors[reader->queue[place]];
+		struct chunk_cursor ahead = *cursor;
+		uint32_t n_words;
+
+		cursor->previewed = cursor->used;
+		for (ahead.at = MAX(ahead.at, ahead.previewed); left && ahead.at < ahead.used;
+		     ahead.at += n_words, left--) {
+			ahead.time = shared_load(&chunk[ahead.at]);
+			n_words = decode_at(chunk, &ahead, &event);
+			if (!n_words)
+				break;
+			visit(context, &event);
+		}
+	}
 }
 
 void log_reader_sweep(struct log_reader *reader, bool (*is_gone)(uint32_t tid))

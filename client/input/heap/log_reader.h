@@ -21,6 +21,7 @@ struct chunk_cursor {
 	uint64_t time; /* of the next event; of the last one if there is none */
 	uint32_t pid, tid;
 	uint32_t at, used;
+	uint32_t previewed; /* where an event begins, as `at` */
 	bool finished; /* `used` is final */
 	bool abandoned; /* its writer is gone */
 	bool idle; /* nothing was written since the last sweep */
@@ -47,6 +48,10 @@ void log_reader_refresh(struct log_reader *reader, uint64_t now, uint64_t limit)
 bool log_reader_next(struct log_reader *reader, uint64_t until, struct heap_event *ret);
 /* The earliest unread event of a thread, which stays unread. */
 bool log_reader_peek(struct log_reader *reader, uint32_t tid, struct heap_event *ret);
+/* Shows @visit some of the events that have come since the last call. They stay unread. */
+void log_reader_preview(struct log_reader *reader,
+			void (*visit)(void *context, const struct heap_event *event),
+			void *context);
 
 /* Frees the half-filled chunks of the threads that @is_gone knows to have ended. */
 void log_reader_sweep(struct log_reader *reader, bool (*is_gone)(uint32_t tid));

@@ -6,7 +6,6 @@
 #define TAKEN_CHUNKS_MAX (HEAP_CHUNKS / 2)
 
 #define SPARE_STACKS 4096
-#define BUSY_EVERY 7 /* allocations; a prime, so that no loop hides a stack */
 
 static bool drop_heap(uint64_t key, void *value, void *context)
 {
@@ -182,16 +181,6 @@ static NOINLINE void settle_young(struct heap_tracker *tracker)
 	tracker->young_heap = NULL;
 }
 
-static ALWAYS_INLINE struct call_stack *stack_for_object(struct heap_tracker *tracker,
-							 const struct heap_event *event)
-{
-	struct call_stack *stack = get_stack(tracker, event);
-
-	if (unlikely(++tracker->n_allocations % BUSY_EVERY == 0) && stack->n_frames > 1)
-		tracker->busy_stack(tracker, event->pid, stack);
-	return stack;
-}
-
 /*
  * Replays a call for which no sample has come. It leaves no history, and an object that is freed
  * soon never gets further than `young`. That keeps up with a program that does nothing but
@@ -211,7 +200,7 @@ static ALWAYS_INLINE void skim_call(struct heap_tracker *tracker, const struct h
 		if (slot->address && slot->address != event->address)
 			heap_objects_add(objects, slot);
 		*slot = (struct allocation){ event->address, event->size, event->time,
-					     stack_for_object(tracker, event) };
+					     get_stack(tracker, event) };
 	}
 }
 
@@ -230,7 +219,7 @@ static ALWAYS_INLINE void replay_call(struct heap_tracker *tracker, const struct
 		heap_objects_remove(&heap->objects, event->address, &call->object);
 		return;
 	}
-	call->object.stack = stack_for_object(tracker, event);
+	call->object.stack = get_stack(tracker, event);
 	heap_objects_add(&heap->objects, &call->object);
 }
 

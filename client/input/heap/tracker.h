@@ -21,7 +21,6 @@ struct call_stack {
 	uint64_t first_used;
 	const struct text *site; /* or NULL */
 	bool resolved; /* `site` is final */
-	bool looked_at; /* by busy_stack() */
 	bool marked;
 	struct call_stack *next; /* of all */
 	size_t n_frames;
@@ -42,12 +41,10 @@ struct heap_call {
 	bool is_free;
 };
 
-/* Zeroed, with reader.log and the callbacks set, it is at the start. */
+/* Zeroed, with reader.log and the callback set, it is at the start. */
 struct heap_tracker {
 	/* A program has started, by exec. */
 	void (*started)(struct heap_tracker *tracker, const struct heap_event *event);
-	/* Called for a few of the allocations, the more the more often their stack is used. */
-	void (*busy_stack)(struct heap_tracker *tracker, uint32_t pid, struct call_stack *stack);
 
 	uint64_t replayed; /* the time that the heaps are at */
 	uint64_t lost; /* events */
@@ -61,7 +58,6 @@ struct heap_tracker {
 	struct table stacks; /* by hash */
 	struct call_stack *all_stacks;
 	size_t n_stacks, collect_at;
-	uint64_t n_allocations;
 
 	/* Empty outside heap_tracker_make_room(): the newest objects of one process, by address. */
 	struct process_heap *young_heap;

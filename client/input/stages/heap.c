@@ -17,6 +17,7 @@
 #include "ui/diag.h"
 
 #define POLL_NS (20 * NS_PER_MS)
+#define PREPARED_CHUNKS 64 /* beyond those in use */
 #define SWEEP_NS (500 * NS_PER_MS)
 #define SWEEP_CHUNKS 512 /* so many more in use also call for a sweep */
 /* While the stream is silent, events that are this old are no longer kept for its samples. */
@@ -75,38 +76,40 @@ PRINTF(3, 4) static int notify(struct heap_stage *heap, struct error *err, const
 	return stage_pass(&heap->stage, NULL, &record, err);
 }
 
-/* Finds the site of @stack, and spares the library the frames above it from now on. */
-static const struct text *resolve(struct heap_stage *heap, const struct process *process,
-				  const struct call_stack *stack)
-{
-	size_t frame;
-	const struct text *site = symbols_site(heap->stage.pipeline->symbols, process,
-					       stack->frames, stack->n_frames, &frame);
-
-	if (frame < stack->n_frames)
-		shared_store(&heap->launch.log->stops[heap_stop_slot(stack->frames[frame])],
-			     stack->frames[frame] ^ stack->image);
-	return site;
-}
-
 static const struct text *site_of(struct heap_stage *heap, const struct process *process,
 				  struct call_stack *stack)
 {
 	if (stack && !stack->resolved) {
-		stack->site = resolve(heap, process, stack);
+		stack->site = symbols_site(heap->stage.pipeline->symbols, process, stack->frames,
+					   stack->n_frames, &(size_t){ 0 });
 		stack->resolved = stack->site;
 	}
 	return stack ? stack->site : NULL;
 }
 
-/* Replay may be ahead of the stream and its mappings here, so the site is not kept. */
-static void on_busy_stack(struct heap_tracker *tracker, uint32_t pid, struct call_stack *stack)
+/*
+ * Spares the library the frames above the site of @event from now on. The event is ahead of the
+ * stream, whose mappings may still be those from before an exec.
+ */
+static void add_stop(void *context, const struct heap_event *event)
 {
-	struct heap_stage *heap = container_of(tracker, struct heap_stage, tracker);
-	const struct process *process = tasks_process(heap->stage.pipeline->tasks, pid);
+	struct heap_stage *heap = context;
+	struct heap_log *log = heap->launch.log;
+	const struct process_heap *known;
+	const struct process *process;
+	size_t frame;
 
-	if (process && !stack->resolved && !stack->looked_at)
-		stack->looked_at = resolve(heap, process, stack);
+	if (event->n_frames <= 2)
+		return;
+	known = table_get(&heap->tracker.heaps, event->pid);
+	process = tasks_process(heap->stage.pipeline->tasks, event->pid);
+	if (!process || !known || known->image != event->image)
+		return;
+	symbols_site(heap->stage.pipeline->symbols, process, event->frames, event->n_frames,
+		     &frame);
+	if (frame < event->n_frames && !heap_is_stop(log, event->frames[frame], event->image))
+		shared_store(&log->stops[heap_stop_slot(event->frames[frame])],
+			     event->frames[frame] ^ event->image);
 }
 
 static void on_started(struct heap_tracker *tracker, const struct heap_event *event)
@@ -137,7 +140,6 @@ static int heap_open(struct input_stage *stage, struct error *err)
 		return r;
 	heap->tracker.reader.log = heap->launch.log;
 	heap->tracker.started = on_started;
-	heap->tracker.busy_stack = on_busy_stack;
 	options->environment = heap->launch.environment;
 	options->symbols = true;
 	return 1;
@@ -407,6 +409,8 @@ static int heap_poll(struct input_stage *stage, struct error *err)
 	if (!heap->launch.log || heap->told_damage || now < stage->due)
 		return 0;
 	refresh(heap);
+	log_reader_preview(&tracker->reader, add_stop, heap);
+	heap_launch_prepare(&heap->launch, tracker->reader.n_taken + PREPARED_CHUNKS);
 	if (now - heap->last_record >= POLL_NS && now > SAMPLE_DELAY_NS)
 		heap_tracker_advance(tracker, log_clock_at(&heap->clock, now - SAMPLE_DELAY_NS));
 	heap_tracker_make_room(tracker);
