@@ -1,9 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "delivery/history.h"
 
-#include "delivery/pack.h"
-
-#define BLOCK_SIZE (64 * KIB)
+#include <zstd.h>
 
 void history_block_unref(struct history_block *block)
 {
@@ -31,25 +29,47 @@ static void history_fold(struct history *history, struct record *record)
 		tasks_apply(history->base, record);
 }
 
+int history_block_open(const struct history_block *block, struct pack_reader *reader)
+{
+	char *to;
+
+	memset(&reader->last, 0, sizeof(reader->last));
+	reader->at = reader->bytes.len = 0;
+	to = buf_reserve(&reader->bytes, block->packed_size);
+	if (!to || ZSTD_isError(ZSTD_decompress(to, block->packed_size, block->data, block->size)))
+		return -ENOMEM;
+	reader->bytes.len = block->packed_size;
+	return 0;
+}
+
+/* Takes the records of @reader out of the history; after an error @r, without reading them. */
+static void history_drop(struct history *history, struct pack_reader *reader, int r,
+			 uint64_t last_time)
+{
+	struct record record;
+
+	while (r >= 0 && (r = unpack_record(reader, &record)) > 0)
+		if (!record_is_sample(&record))
+			history_fold(history, &record);
+	/* A base that has missed a change would give wrong names. */
+	if (r < 0) {
+		tasks_free(history->base);
+		history->base = tasks_new();
+		kept_config_set(&history->base_config, 0, NULL);
+		announcer_done(&history->announcer);
+		history->announcer = (struct task_announcer){ .out = &history->sink };
+	}
+	history->since = MAX(history->since, last_time + 1);
+	wall_clock_forget(&history->clock, history->since);
+}
+
 static void history_drop_oldest(struct history *history)
 {
+	CLEANUP(pack_reader_done) struct pack_reader reader = { 0 };
 	struct history_block *block = history->oldest;
 
-	for (size_t at = 0; at < block->len;) {
-		const struct packed *packed = (const void *)((const char *)block->data + at);
-		struct record record;
-
-		record.type = packed->type;
-
-		if (!record_is_sample(&record)) {
-			unpack_record(packed, &record);
-			history_fold(history, &record);
-		}
-		at += packed->size;
-	}
-
-	history->since = MAX(history->since, block->last_time + 1);
-	wall_clock_forget(&history->clock, history->since);
+	history_drop(history, &reader, block->has_controls ? history_block_open(block, &reader) : 0,
+		     block->last_time);
 	history->bytes -= block->size;
 	history->oldest = block->next;
 	if (!history->oldest)
@@ -57,72 +77,118 @@ static void history_drop_oldest(struct history *history)
 	history_block_unref(block);
 }
 
+/* Takes the recent records out of the history, for the caller to free. */
+static struct buf history_take_recent(struct history *history)
+{
+	const struct buf recent = history->recent;
+
+	history->bytes -= recent.len;
+	account_charge(history->account, -(int64_t)recent.len);
+	history->recent = (struct buf){ 0 };
+	history->recent_has_controls = false;
+	memset(&history->packer, 0, sizeof(history->packer));
+	return recent;
+}
+
+static void history_drop_all(struct history *history)
+{
+	CLEANUP(pack_reader_done) struct pack_reader reader = { 0 };
+
+	while (history->oldest)
+		history_drop_oldest(history);
+	reader.bytes = history_take_recent(history);
+	history_drop(history, &reader, 0, history->latest);
+}
+
 void history_expire(struct history *history, uint64_t now)
 {
 	while (history->oldest && history->oldest->last_time + history->keep < now)
 		history_drop_oldest(history);
+	if (history->recent.len && history->latest + history->keep < now)
+		history_drop_all(history);
 }
 
-static bool history_is_full(const struct history *history, size_t more)
+struct history_block *history_block_of_recent(const struct history *history)
 {
-	const struct account *account = history->account;
+	const struct buf *recent = &history->recent;
+	const size_t room = ZSTD_compressBound(recent->len);
+	CLEANUP(freep) char *data = malloc(room);
+	const size_t size = data ? ZSTD_compress(data, room, recent->data, recent->len, 1) : 0;
+	struct history_block *block =
+		size && !ZSTD_isError(size) ? malloc(sizeof(*block) + size) : NULL;
 
-	return history->bytes + history->names.bytes + more > account->all->limits->history_size ||
-	       account_is_full(account);
-}
-
-static struct history_block *history_add_block(struct history *history, size_t size)
-{
-	struct history_block *block;
-
-	while (history->oldest && history_is_full(history, size)) {
-		history_drop_oldest(history);
-		history->capped = history->since;
-	}
-
-	block = malloc(sizeof(*block) + size);
 	if (!block)
 		return NULL;
-	*block = (struct history_block){ .refs = 1, .account = history->account, .size = size };
+	*block = (struct history_block){
+		.refs = 1,
+		.has_controls = history->recent_has_controls,
+		.account = history->account,
+		.last_time = history->latest,
+		.packed_size = recent->len,
+		.size = size,
+	};
+	memcpy(block->data, data, size);
 	block->account->refs++;
 	account_charge(block->account, (int64_t)size);
-
-	*(history->newest ? &history->newest->next : &history->oldest) = block;
-	history->newest = block;
-	history->bytes += size;
 	return block;
 }
 
-/* A history has no holes: without memory for a record, it starts again after that one. */
-static void history_restart(struct history *history, const struct record *record)
+/* How many bytes of recent records make a block. */
+static size_t history_block_size(const struct history *history)
 {
-	struct record copy = *record;
+	return MIN(HISTORY_BLOCK_SIZE, history->account->all->limits->history_size / 4);
+}
 
-	while (history->oldest)
+static bool history_is_full(const struct history *history)
+{
+	const struct account *account = history->account;
+
+	return history->bytes + history->names.bytes + history_block_size(history) >
+		       account->all->limits->history_size ||
+	       account_is_full(account);
+}
+
+static int history_add_block(struct history *history)
+{
+	struct history_block *block = history_block_of_recent(history);
+
+	if (!block)
+		return -ENOMEM;
+	free(history_take_recent(history).data);
+	*(history->newest ? &history->newest->next : &history->oldest) = block;
+	history->newest = block;
+	history->bytes += block->size;
+
+	while (history->oldest != block && history_is_full(history)) {
 		history_drop_oldest(history);
-	buf_done(&history->scratch);
-	history->capped = history->since = history->latest + 1;
-	history_fold(history, &copy);
+		history->capped = history->since;
+	}
+	return 0;
 }
 
 static void history_add(struct history *history, const struct record *record, uint64_t time)
 {
-	struct buf *packed = &history->scratch;
-	struct history_block *block = history->newest;
+	struct buf *recent = &history->recent;
+	const size_t len = recent->len;
+	bool failed;
 
 	history->latest = MAX(history->latest, time);
-	packed->len = 0;
-	pack_record(record, history->latest, &history->names, packed);
-	if (!packed->failed && (!block || block->size - block->len < packed->len))
-		block = history_add_block(history, MAX(BLOCK_SIZE, packed->len));
-	if (packed->failed || !block) {
-		history_restart(history, record);
+	pack_record(&history->packer, record, history->latest, &history->names, recent);
+	failed = recent->failed;
+	if (unlikely(failed))
+		recent->len = len;
+	history->bytes += recent->len - len;
+	account_charge(history->account, (int64_t)(recent->len - len));
+	history->recent_has_controls |= !record_is_sample(record);
+	if (likely(!failed &&
+		   (recent->len < history_block_size(history) || history_add_block(history) == 0)))
 		return;
-	}
 
-	memcpy((char *)block->data + block->len, packed->data, packed->len);
-	block->len += packed->len;
-	block->last_time = history->latest;
+	/* A history has no holes: without memory for a record, it starts again after that one. */
+	history_drop_all(history);
+	if (failed)
+		history_fold(history, (struct record[]){ *record });
+	history->capped = history->since;
 }
 
 static void history_put(struct sink *sink, struct record *record)
@@ -151,23 +217,6 @@ void history_control(struct history *history, const struct tasks *tasks, struct 
 		history_add(history, record, record->config.time);
 }
 
-struct window history_span(const struct history *history, uint64_t from, uint64_t to)
-{
-	const struct wall_clock *clock = &history->clock;
-	struct window span = { wall_clock_at(clock, from), wall_clock_at(clock, to) };
-
-	/* A clock that was set back shows some times twice. */
-	for (size_t i = 0; i < clock->n_steps; i++) {
-		const uint64_t time = clock->steps[i].time;
-
-		if (time > from) {
-			span.since = MIN(span.since, wall_clock_at(clock, time));
-			span.until = MAX(span.until, wall_clock_at(clock, time - 1));
-		}
-	}
-	return span;
-}
-
 uint64_t history_held(const struct history *history, uint64_t now, uint64_t most, bool *shortened)
 {
 	const uint64_t held = now > history->since ? now - history->since : 0;
@@ -191,7 +240,7 @@ struct history *history_unref(struct history *history)
 	wall_clock_done(&history->clock);
 	text_pool_done(&history->names);
 	announcer_done(&history->announcer);
-	buf_done(&history->scratch);
+	free(history_take_recent(history).data);
 	account_unref(history->account);
 	free(history);
 	return NULL;

@@ -6,17 +6,21 @@
 #pragma once
 
 #include "access/account.h"
+#include "delivery/pack.h"
 #include "stream/task_announcer.h"
 #include "stream/wall_clock.h"
 
-/* Immutable up to its length, so a playback shares it. */
+#define HISTORY_BLOCK_SIZE (120 * KIB) /* before it is compressed */
+
+/* A run of packed records, compressed. It never changes, so a playback shares it. */
 struct history_block {
 	unsigned int refs;
+	bool has_controls; /* records that are no samples */
 	struct history_block *next; /* in the history; not a reference */
 	struct account *account; /* whose quota it counts against, while anyone holds it */
 	uint64_t last_time;
-	size_t len, size;
-	uint64_t data[];
+	size_t packed_size, size;
+	char data[];
 };
 
 /* A `config` record that owns its line. Zeroed is none. */
@@ -35,19 +39,25 @@ struct history {
 	uint64_t latest; /* the time of the newest record */
 	uint64_t capped; /* the time up to which the memory cap has dropped records, or 0 */
 	struct history_block *oldest, *newest;
-	size_t bytes;
+	struct buf recent; /* the packed records since the newest block */
+	bool recent_has_controls;
+	size_t bytes; /* of the blocks and the recent records */
 	struct tasks *base; /* as of the oldest block's start */
 	struct kept_config base_config;
 	struct wall_clock clock; /* from @since on */
 	struct text_pool names;
 	struct task_announcer announcer;
 	struct sink sink;
-	struct buf scratch;
+	struct packer packer;
 };
 
 struct history *history_new(struct account *account, uint64_t keep);
 struct history *history_unref(struct history *history);
+/* A new block that holds a copy of the recent records, or NULL. */
+struct history_block *history_block_of_recent(const struct history *history);
 void history_block_unref(struct history_block *block);
+/* Sets @reader to the start of @block. Fails only for lack of memory. */
+int history_block_open(const struct history_block *block, struct pack_reader *reader);
 
 /* The records of a session, as for a view_stream. */
 void history_sample(struct history *history, const struct tasks *tasks,
@@ -56,7 +66,10 @@ void history_control(struct history *history, const struct tasks *tasks, struct 
 /* Drops what is older than it keeps, counting back from @now. */
 void history_expire(struct history *history, uint64_t now);
 
-/* The clock times from the time @from to the time @to. */
-struct window history_span(const struct history *history, uint64_t from, uint64_t to);
+static inline struct window history_span(const struct history *history, uint64_t from, uint64_t to)
+{
+	return wall_clock_span(&history->clock, from, to);
+}
+
 /* How far it reaches back from @now, up to @most, and whether the memory cap is why not further. */
 uint64_t history_held(const struct history *history, uint64_t now, uint64_t most, bool *shortened);

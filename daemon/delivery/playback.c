@@ -1,10 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 #include "delivery/playback.h"
 
-#include "delivery/pack.h"
 #include "core/loop.h"
 
-#define BLOCKS_PER_TURN 4
+#define RECORDS_PER_TURN 2048
 
 struct playback {
 	struct history *history; /* for its names */
@@ -12,7 +11,6 @@ struct playback {
 	uint64_t charged;
 	struct history_block **blocks;
 	size_t n_blocks, next;
-	size_t last_len; /* the last block may have grown since */
 	uint64_t since;
 	struct window window;
 	struct wall_clock clock;
@@ -23,6 +21,7 @@ struct playback {
 	struct watcher *watcher;
 	struct event *timer;
 	bool failed;
+	struct pack_reader reader; /* in the block before the next */
 };
 
 struct playback *playback_free(struct playback *playback)
@@ -32,6 +31,7 @@ struct playback *playback_free(struct playback *playback)
 	while (playback->next < playback->n_blocks)
 		history_block_unref(playback->blocks[playback->next++]);
 	free(playback->blocks);
+	pack_reader_done(&playback->reader);
 	account_charge(playback->payer, -(int64_t)playback->charged);
 	wall_clock_done(&playback->clock);
 	free(playback->config.line);
@@ -117,32 +117,36 @@ static void playback_take(struct playback *playback, struct record *record, uint
 	}
 }
 
-static void playback_play_block(struct playback *playback)
+/* Plays a record, or opens a block. Returns 0 at the end, and otherwise the work that it was. */
+static int playback_step(struct playback *playback)
 {
-	struct history_block *block = playback->blocks[playback->next++];
-	const size_t len = playback->next == playback->n_blocks ? playback->last_len : block->len;
+	struct record record;
+	struct history_block *block;
+	int r = unpack_record(&playback->reader, &record);
 
-	for (size_t at = 0; at < len && !playback->failed;) {
-		const struct packed *packed = (const void *)((const char *)block->data + at);
-		struct record record;
+	if (r > 0)
+		playback_take(playback, &record, playback->reader.last.time);
+	if (r || playback->next == playback->n_blocks)
+		return r;
 
-		unpack_record(packed, &record);
-		playback_take(playback, &record, packed->time);
-		at += packed->size;
-	}
+	block = playback->blocks[playback->next++];
+	if (block->has_controls || block->last_time >= playback->since)
+		r = history_block_open(block, &playback->reader);
 	history_block_unref(block);
+	return r ?: RECORDS_PER_TURN / 8;
 }
 
 static void playback_wake(int fd, short what, void *context)
 {
 	struct playback *playback = context;
+	int r = 1;
 
-	for (int i = 0; i < BLOCKS_PER_TURN && playback->next < playback->n_blocks; i++)
-		playback_play_block(playback);
+	for (int work = 0; r > 0 && work < RECORDS_PER_TURN && !playback->failed; work += r)
+		r = playback_step(playback);
 
-	if (playback->failed) {
+	if (playback->failed || r < 0) {
 		view_stream_end(playback->stream, "error", "dsd ran out of memory");
-	} else if (playback->next == playback->n_blocks) {
+	} else if (!r) {
 		if (!playback->stream->gen)
 			playback_send_config(playback);
 		view_stream_end(playback->stream, "finished", NULL);
@@ -195,6 +199,7 @@ int playback_new(struct playback **ret, struct history *history,
 		 struct account *payer, struct error *err)
 {
 	CLEANUP(playback_freep) struct playback *playback = NULL;
+	struct history_block *recent;
 	int r;
 
 	if (account_is_full(payer) && payer != history->account)
@@ -221,13 +226,18 @@ int playback_new(struct playback **ret, struct history *history,
 		if (array_grow(&playback->blocks, playback->n_blocks) < 0)
 			return error_oom(err);
 		playback->blocks[playback->n_blocks++] = block;
-		playback->last_len = block->len;
 		block->refs++;
 	}
+	recent = array_grow(&playback->blocks, playback->n_blocks) < 0
+			 ? NULL
+			 : history_block_of_recent(history);
+	if (!recent)
+		return error_oom(err);
+	playback->blocks[playback->n_blocks++] = recent;
 
 	/* A reader that stalls keeps blocks alive that the history would have dropped. */
-	playback->charged =
-		tasks_memory(playback->tasks) + (payer == history->account ? 0 : history->bytes);
+	playback->charged = tasks_memory(playback->tasks) + HISTORY_BLOCK_SIZE +
+			    (payer == history->account ? 0 : history->bytes);
 	account_charge(payer, (int64_t)playback->charged);
 	*ret = STEAL(playback);
 	return 0;

@@ -76,6 +76,22 @@ void wall_clock_forget(struct wall_clock *clock, uint64_t time)
 	memmove(clock->steps, clock->steps + n, clock->n_steps * sizeof(*clock->steps));
 }
 
+struct window wall_clock_span(const struct wall_clock *clock, uint64_t from, uint64_t to)
+{
+	struct window span = { wall_clock_at(clock, from), wall_clock_at(clock, to) };
+
+	/* A clock that was set back shows some times twice. */
+	for (size_t i = 0; i < clock->n_steps; i++) {
+		const uint64_t time = clock->steps[i].time;
+
+		if (time > from && time <= to) {
+			span.since = MIN(span.since, wall_clock_at(clock, time));
+			span.until = MAX(span.until, wall_clock_at(clock, time - 1));
+		}
+	}
+	return span;
+}
+
 uint64_t window_overlap(struct window a, struct window b)
 {
 	const uint64_t since = MAX(a.since, b.since), until = MIN(a.until, b.until);

@@ -53,6 +53,8 @@ static inline bool window_holds(struct window window, uint64_t clock_time)
 	return clock_time >= window.since && clock_time < window.until;
 }
 
+/* The clock times from the time @from to the time @to. */
+struct window wall_clock_span(const struct wall_clock *clock, uint64_t from, uint64_t to);
 /* For how long the two overlap. */
 uint64_t window_overlap(struct window a, struct window b);
 /* Whether @state, which has a time, belongs to @window. One that ends is cut to it. */

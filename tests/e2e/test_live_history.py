@@ -98,8 +98,8 @@ def test_a_history_that_the_cap_shortened_says_so(start_daemon):
     faulter = Faulter(daemon)
     daemon.call("session.start", name="s", pid=faulter.pid, event="page-faults", keep="10m")
     faulter("thread")
-    for _ in range(10):
-        faulter("each 2000")
+    while not live.status(daemon)["history"]["shortened"]:
+        assert faulter("each 2000").stop < 200_000
         daemon.call("session.flush", name="s")
     history = live.status(daemon)["history"]
     assert history["shortened"] and 0 < history["bytes"] <= 256 << 10
@@ -108,7 +108,8 @@ def test_a_history_that_the_cap_shortened_says_so(start_daemon):
     records = rig.parse(run.stdout)
     pages = live.pages(records)
     assert records[0]["history"]["shortened"] and b"history-size" in run.stderr
-    assert 500 < len(pages) < 20000 and pages == list(range(20000 - len(pages), 20000))
+    assert 500 < len(pages) < faulter.count
+    assert pages == list(range(faulter.count - len(pages), faulter.count))
     check_stands_alone(records)
 
 

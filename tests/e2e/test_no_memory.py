@@ -39,12 +39,14 @@ def test_a_history_without_memory_begins_again_and_says_so(start_daemon, scratch
     faulter = live.Faulter(daemon)
     daemon.call("session.start", name="s", pid=faulter.pid, event="page-faults", keep=600)
     with faults.failing("large_alloc", errno.ENOMEM, times=FOREVER):
-        faulter("touch 3000")
+        faulter("touch 30000")
         daemon.call("session.flush", name="s")
     touched = faulter("touch 10")
     with daemon.stream("session.watch", name="s", last=600) as stream:
         records = stream.read_all()
-    assert records[0]["history"]["shortened"] and live.pages(records) == list(touched)
+    pages = live.pages(records)
+    assert records[0]["history"]["shortened"] and 10 <= len(pages) < 30000
+    assert pages == list(range(touched.stop - len(pages), touched.stop))
 
 
 def starve():
