@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include "analysis/analysis.h"
+#include "stream/wall_clock.h"
 
 static const struct analysis *const analyses[REPORT_KIND_COUNT] = {
 	[REPORT_MEM] = &analysis_mem,	      [REPORT_DATA] = &analysis_data,
@@ -18,6 +19,7 @@ struct report {
 	uint64_t samples, inexact;
 	uint64_t withheld; /* samples of kernel code that came without any address */
 	uint64_t first_time, last_time;
+	struct wall_clock clock;
 };
 
 struct report *report_new(struct symbols *symbols, uint64_t kinds)
@@ -64,6 +66,7 @@ struct report *report_free(struct report *report)
 		free(report->states[kind]);
 	identities_done(&report->identities);
 	limits_done(&report->limits);
+	wall_clock_done(&report->clock);
 	json_object_put(report->config);
 	free(report);
 	return NULL;
@@ -113,6 +116,7 @@ void report_take(struct report *report, const struct process *process, const str
 	}
 	identities_take(&report->identities, record);
 	limits_take(&report->limits, record);
+	wall_clock_take(&report->clock, record);
 }
 
 static void report_describe(const struct report *report, struct answer *answer)
@@ -122,6 +126,10 @@ static void report_describe(const struct report *report, struct answer *answer)
 	json_set_uint(json, "samples", report->samples);
 	if (report->last_time)
 		json_set_uint(json, "duration_ns", report->last_time - report->first_time);
+	if (report->last_time && report->clock.known)
+		window_to_json(
+			wall_clock_span(&report->clock, report->first_time, report->last_time),
+			json, "span");
 	if (answer->query->for_diff) {
 		json_set_uint(json, "lost", balance_lost(&report->limits.balance));
 		json_set_bool(json, "inexact", report->limits.balance.inexact);

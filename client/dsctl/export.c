@@ -1,21 +1,25 @@
 // SPDX-License-Identifier: MIT
-#include "export/export.h"
+#include "export/series.h"
 
+#include "base/units.h"
 #include "dsctl/verb.h"
 
 enum {
 	OPTION_WEIGHT,
+	OPTION_EVERY,
 };
 
 struct export_run {
 	struct input_stage stage;
 	struct export export;
+	struct series series; /* if it has a folder */
 	struct input *input;
 };
 
 static void export_run_done(struct export_run *run)
 {
 	export_done(&run->export);
+	series_done(&run->series);
 	input_free(run->input);
 	output_free(run->export.output);
 }
@@ -31,8 +35,42 @@ static int export_run_open(struct input_stage *stage, struct error *err)
 static int export_run_take(struct input_stage *stage, const struct process *process,
 			   struct record *record, struct error *err)
 {
-	return export_take(&container_of(stage, struct export_run, stage)->export,
-			   stage->pipeline->tasks, process, record, err);
+	struct export_run *run = container_of(stage, struct export_run, stage);
+	const struct tasks *tasks = stage->pipeline->tasks;
+
+	return run->series.folder ? series_take(&run->series, tasks, process, record, err)
+				  : export_take(&run->export, tasks, process, record, err);
+}
+
+/* A live profile does not wait for the first sample of the next. */
+static int export_run_poll(struct input_stage *stage, struct error *err)
+{
+	struct series *series = &container_of(stage, struct export_run, stage)->series;
+	const uint64_t now = now_ns();
+	const int r = series->due && now >= series->due ? series_write(series, err) : 0;
+
+	stage->due = MIN(series->due, now + 60 * NS_PER_S);
+	return r;
+}
+
+static int export_run_begin_series(struct export_run *run, const struct args *args,
+				   const struct input_options *options, struct error *err)
+{
+	struct series *series = &run->series;
+
+	if (run->export.format != &export_pprof)
+		return error_usage(err, "--every is for pprof");
+	if (parse_duration(args->own[OPTION_EVERY], "--every", &series->every, err) < 0)
+		return -EUSAGE;
+	if (series->every < 10 * NS_PER_MS)
+		return error_usage(err, "--every must be at least 10ms");
+	if (!args->output || streq(args->output, "-"))
+		return error_usage(err, "--every writes many files; give -o FOLDER");
+	series->export = &run->export;
+	series->folder = args->output;
+	if (!options->file && !input_reads_history(options))
+		run->stage.poll = export_run_poll;
+	return series_check_folder(series, err);
 }
 
 static int export_run_choose(struct export_run *run, const struct args *args, struct error *err)
@@ -78,6 +116,9 @@ static int export_run_begin(struct export_run *run, const struct args *args, str
 	export->filtered = args->where;
 	export->title = input_title(&options);
 
+	if (args->own[OPTION_EVERY])
+		return export_run_begin_series(run, args, &options, err)
+			       ?: input_new(&run->input, &options, &run->stage, err);
 	r = output_new(&export->output, args->output, err);
 	if (r < 0)
 		return r;
@@ -95,10 +136,11 @@ static int run_export(const struct args *args, struct error *err)
 	int r = export_run_choose(&run, args, err) ?: export_run_begin(&run, args, err);
 
 	r = r ?: input_run(run.input, err);
-	r = r ?: export_finish(&run.export, err);
+	if (!run.series.folder)
+		r = r ?: export_finish(&run.export, err);
 	if (r < 0)
 		return r;
-	if (!run.export.samples)
+	if (!run.export.samples && !run.series.samples)
 		diag("there are no samples to export%s", args->where ? " that pass --where" : "");
 	warn_of_symbols(run.export.symbols);
 	return input_exit_status(run.input);
@@ -120,6 +162,8 @@ const struct verb verb_export = {
 			[OPTION_WEIGHT] = { "weight", 0, "WHAT",
 					    "What folded counts: period (default), samples or "
 					    "latency" },
+			[OPTION_EVERY] = { "every", 0, "T",
+					   "Write a pprof profile for each T into the folder OUT" },
 			{ NULL },
 		},
 	.min_operands = 1,

@@ -3,6 +3,7 @@
 #include "analysis/analysis.h"
 #include "analysis/contention.h"
 #include "dsctl/views.h"
+#include "ui/date.h"
 
 #define SHARE_TITLES ">SHARE|>SAMPLES|>ESTIMATE|"
 #define COST_TITLES SHARE_TITLES ">WAIT|>MEDIAN|>P99|"
@@ -524,6 +525,8 @@ void draw_summary(struct sheet *sheet, struct json_object *answer)
 	}
 	if (json_get_uint(answer, "duration_ns"))
 		buf_printf(&line, " in %s", round_duration(json_get_uint(answer, "duration_ns")).s);
+	if (json_has(answer, "span"))
+		buf_printf(&line, ", %s", date_format_span(window_from_json(answer, "span")).s);
 	sheet_text(sheet, LINE_PLAIN, "", "%s", buf_string(&line));
 	sheet_text(sheet, LINE_STRONG, "", "%s", json_get_string(answer, "summary"));
 }

@@ -17,6 +17,7 @@ void export_done(struct export *export)
 	build_ids_done(&export->build_ids);
 	json_object_put(export->header);
 	json_object_put(export->end);
+	wall_clock_done(&export->clock);
 	buf_done(&export->out);
 }
 
@@ -24,6 +25,15 @@ int export_begin(struct export *export, struct error *err)
 {
 	export->state = calloc(1, export->format->size);
 	return export->format->begin ? export->format->begin(export->state, export, err) : 0;
+}
+
+int export_begin_again(struct export *export, struct error *err)
+{
+	export->format->done(export->state);
+	free(export->state);
+	export->losses = (struct balance){ 0 };
+	export->samples = export->first_time = export->last_time = 0;
+	return export_begin(export, err);
 }
 
 void append_weight(struct json_object *array, double weight)
@@ -65,6 +75,10 @@ int export_take(struct export *export, const struct tasks *tasks, const struct p
 		export->end = json_object_get(record->json);
 	else if (record->type == RECORD_MAP)
 		build_ids_add(&export->build_ids, &record->map);
+	else if (record->type == RECORD_LOST)
+		balance_add_lost(&export->losses, &record->lost);
+	if (record_is_json(record))
+		wall_clock_take(&export->clock, record);
 	return export->format->take(export->state, export, tasks, process, record, err);
 }
 

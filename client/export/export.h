@@ -4,6 +4,8 @@
 
 #include "ui/output.h"
 #include "export/build_ids.h"
+#include "stream/balance.h"
+#include "stream/wall_clock.h"
 #include "symbols/symbols.h"
 
 /* What a stack counts. */
@@ -28,6 +30,8 @@ struct export
 	void *state; /* the format's */
 	struct build_ids build_ids;
 	struct json_object *header, *end;
+	struct wall_clock clock;
+	struct balance losses; /* as the `lost` records have told them */
 	uint64_t samples; /* and branches */
 	uint64_t first_time, last_time; /* of the samples; both 0 if none has a time */
 	struct buf out; /* the format appends here, and calls export_drain() */
@@ -52,6 +56,8 @@ extern const struct export_format export_pprof, export_folded, export_perf, expo
 extern const struct export_format *const export_formats[];
 
 int export_begin(struct export *export, struct error *err);
+/* After export_finish(): forgets the samples, for another file of the same input. */
+int export_begin_again(struct export *export, struct error *err);
 /* Takes every record, after symbols_observe() unless the format is nameless. */
 int export_take(struct export *export, const struct tasks *tasks, const struct process *process,
 		const struct record *record, struct error *err);

@@ -5,6 +5,7 @@
 #include "export/heat.h"
 #include "export/latencies.h"
 #include "analysis/report.h"
+#include "ui/date.h"
 
 #define SHARING_LINES 20
 #define TYPES_SHOWN 12
@@ -93,6 +94,11 @@ static struct json_object *html_data(struct html *html, const struct export *exp
 			json_get_string(json_get(export->header, "cpu", json_type_object), "name"));
 	json_set_uint(json, "samples", export->samples);
 	json_set_uint(json, "duration_ns", export->last_time - export->first_time);
+	if (export->clock.known && export->last_time)
+		json_set_string(json, "when",
+				date_format_span(wall_clock_span(&export->clock, export->first_time,
+								 export->last_time))
+					.s);
 	json_set(json, "flame", flame_to_json(&html->stacks));
 	json_set(json, "heat", heat_to_json(&html->heat));
 	json_set(json, "latencies", latencies_to_json(&html->latencies));

@@ -12,6 +12,7 @@ dsctl_sources += files(
   'perf_file.c',
   'perfdata_tmp.c',
   'pprof.c',
+  'series.c',
   'stack_names.c',
   'stacks.c',
 )

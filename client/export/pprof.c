@@ -186,15 +186,27 @@ static void add_value(struct buf *values, uint64_t value)
 	buf_add(values, &value, sizeof(value));
 }
 
+static struct cgroup_parts parts_of(const struct text *cgroup)
+{
+	struct cgroup_parts parts;
+
+	cgroup_parts_find(cgroup ? cgroup->str : "/", &parts);
+	return parts;
+}
+
 /* The values are in the order of pprof_put_kinds(). */
 static void pprof_put_stack(struct pprof *pprof, const struct stack *stack)
 {
 	const struct stack_labels *known = stack_labels(&pprof->stacks, stack);
 	const struct typed_access *access = known->access;
 	const struct stacks *stacks = &pprof->stacks;
+	const struct cgroup_parts cgroup = parts_of(known->cgroup);
 	const char *const texts[][2] = {
 		{ "event", known->event ? known->event->str : NULL },
 		{ "thread", known->comm ? known->comm->str : NULL },
+		{ "cgroup", known->cgroup ? known->cgroup->str : NULL },
+		{ "unit", cgroup.unit },
+		{ "container", cgroup.container },
 		{ "level", known->level },
 		{ "object", known->object ? known->object->name->str : NULL },
 		{ "site", known->object && known->object->kind == OBJECT_ALLOCATION
@@ -321,15 +333,21 @@ static void pprof_put_comment(struct pprof *pprof, const char *comment)
 static void pprof_put_facts(struct pprof *pprof)
 {
 	const struct export *export = pprof->export;
-	struct balance balance = balance_from_json(export->end);
-	char comment[256];
+	const struct balance balance =
+		export->end ? balance_from_json(export->end) : export->losses;
+	char comment[256], filtered[48] = "";
 
-	PUT(pprof, .has_duration_ns = export->last_time != 0,
+	PUT(pprof, .has_time_ns = export->last_time && export->clock.known,
+	    .time_ns = (int64_t)wall_clock_at(&export->clock, export->first_time),
+	    .has_duration_ns = export->last_time != 0,
 	    .duration_ns = (int64_t)(export->last_time - export->first_time));
+	/* Only the end tells how many were filtered, and the profiles of a series get none. */
+	if (export->end)
+		snprintf(filtered, sizeof(filtered), "%" PRIu64 " filtered, ", balance.filtered);
 	snprintf(comment, sizeof(comment),
-		 "dsd: source %s; %" PRIu64 " samples, %" PRIu64 " filtered, %s%" PRIu64 " lost",
-		 json_get_string(export->header, "source") ?: "unknown", export->samples,
-		 balance.filtered, balance.inexact ? "at least " : "", balance_lost(&balance));
+		 "dsd: source %s; %" PRIu64 " samples, %s%s%" PRIu64 " lost",
+		 json_get_string(export->header, "source") ?: "unknown", export->samples, filtered,
+		 balance.inexact ? "at least " : "", balance_lost(&balance));
 	pprof_put_comment(pprof, comment);
 }
 

@@ -177,6 +177,9 @@ static void stacks_label(struct stacks *stacks, struct symbols *symbols,
 		(sample->has & HAS(EVENT)) || !streq(event->str, "[unknown]") ? event : NULL;
 	if (sample->has & HAS(COMM))
 		labels->comm = text_pool_get(&stacks->texts, sample->comm->str, sample->comm->len);
+	if (stacks->by_data && (sample->has & HAS(CGROUP)))
+		labels->cgroup =
+			text_pool_get(&stacks->texts, sample->cgroup->str, sample->cgroup->len);
 	if (stacks->by_data && (sample->has & HAS(MEM)))
 		labels->level = stacks_level(stacks, sample->mem);
 	if (stacks->by_data && (sample->has & (HAS(ADDR) | HAS(OBJECT)))) {

@@ -8,7 +8,8 @@
 /* What tells stacks apart besides their frames. Unknown members are NULL. */
 struct stack_labels {
 	const struct text *event, *comm;
-	const char *level; /* these three only with stacks.by_data */
+	const char *level; /* this and what follows only with stacks.by_data */
+	const struct text *cgroup;
 	const struct object *object;
 	const struct typed_access *access;
 };

@@ -2,7 +2,6 @@
 #include "ui/date.h"
 
 #include <ctype.h>
-#include <inttypes.h>
 
 #include "base/units.h"
 
@@ -135,18 +134,6 @@ struct window moments_to_window(struct moment since, struct moment until, struct
 		window.until = on_day(until.ns, window.since,
 				      on_day(until.ns, window.since, 0) < window.since);
 	return window;
-}
-
-struct date_text date_format(uint64_t clock_time)
-{
-	const struct tm tm = local_time(clock_time);
-	struct date_text text;
-	const size_t len = strftime(text.s, sizeof(text.s), "%FT%T", &tm);
-
-	snprintf(text.s + len, sizeof(text.s) - len, ".%03" PRIu64 "%c%02ld:%02ld",
-		 clock_time % NS_PER_S / NS_PER_MS, tm.tm_gmtoff < 0 ? '-' : '+',
-		 labs(tm.tm_gmtoff) / 3600, labs(tm.tm_gmtoff) / 60 % 60);
-	return text;
 }
 
 struct date_text date_format_span(struct window span)

@@ -29,7 +29,5 @@ struct date_text {
 	char s[96];
 };
 
-/* RFC 3339, for programs: 2026-03-01T03:10:00.250+01:00. */
-struct date_text date_format(uint64_t clock_time);
-/* For people: "from 2026-03-01 03:10:00 to 03:15:00 CET". Neither end may be open. */
+/* As in "from 2026-03-01 03:10:00 to 03:15:00 CET". Neither end may be open. */
 struct date_text date_format_span(struct window span);

@@ -1,8 +1,10 @@
 # SPDX-License-Identifier: MIT
 """Clock time, and --since and --until."""
+import collections
 import datetime
 import json
 import os
+import random
 import time
 
 import pytest
@@ -172,3 +174,86 @@ def test_a_history_is_cut_to_the_window_and_says_what_it_lacks(daemon):
     assert report["samples"] == 0
     assert any("all of the window is missing" in limit["text"] for limit in report["limits"])
     assert daemon.refusal("session.watch", name="s", since=2, until="1.5")[0] == "invalid"
+
+
+def test_reports_pages_and_profiles_have_the_date_if_the_input_has_one(tools):
+    def outputs(data):
+        return [tools.dsctl(*args, input=data, env=BERLIN).stdout for args in (
+            ["report", "data"], ["report", "data", "--json"], ["export", "html"],
+            ["export", "pprof"])]
+
+    text, answer, page, profile = outputs(dated(*minutes(1, 3)))
+    for shown in text, page:
+        assert b"from 2026-02-28 23:51:00 to 23:53:00 CET" in shown
+    assert json.loads(answer)["span"] == {"since_realtime_ns": str(START + 60 * S),
+                                          "until_realtime_ns": str(START + 180 * S)}
+    assert exports.Profile(profile).raw.time_nanos == START + 60 * S
+
+    text, answer, page, profile = outputs(exports.recording(*minutes(1, 3)))
+    assert b"1970" not in text and b'"when"' not in page and "span" not in json.loads(answer)
+    assert not exports.Profile(profile).raw.time_nanos
+
+
+def profiles(folder):
+    return [exports.Profile(path.read_bytes()) for path in sorted(folder.glob("*.pb.gz"))]
+
+
+def test_consecutive_profiles_of_a_file_add_up_to_it(tools, scratch):
+    chance = random.Random(1)
+    samples = [{"time": S + i * S // 10 + chance.randrange(S // 2), "pid": tid, "tid": tid,
+                "event": "loads", "ip": hex(chance.randrange(9)), "latency": chance.randrange(999)}
+               for i in [*range(70, 900), *range(2000, 2500)] if (tid := 1 + chance.randrange(2))]
+    tasks = [{"type": "task", "change": "present", "pid": tid, "tid": tid, "comm": "a",
+              "cgroup": f"/system.slice/{tid}.service"} for tid in (1, 2)]
+    config = {"type": "config", "gen": 2, "events": [{"name": "loads", "period": 7}]}
+    lost = {"type": "lost", "gen": 2, "stage": "kernel", "count": 5}
+    (scratch / "run").write_bytes(dated(config, *tasks, *samples[:500], lost, *samples[500:]))
+    tools.dsctl("export", "pprof", scratch / "run", "--every", "1m", "-o", scratch / "out")
+
+    parts = profiles(scratch / "out")
+    assert sorted(os.listdir(scratch / "out"))[1:] == [
+        f"run-20260228T22{m}00.000Z-00000{n}.pb.gz" for n, m in ((2, 51), (3, 53), (4, 54))]
+    assert [part.raw.time_nanos + part.raw.duration_nanos - START for part in parts[:3]] == \
+        [60 * S, 120 * S, 240 * S]
+    assert [part.text[part.raw.comment[0]].split(", ")[1] for part in parts] == \
+        ["5 lost", "0 lost", "0 lost", "0 lost"]
+    for value, weigh in {"samples": lambda _: 1, "loads": lambda _: 7,
+                         "latency": lambda sample: 7 * sample["latency"]}.items():
+        assert sum((part.sums(value, "unit") for part in parts), collections.Counter()) == {
+            f"{tid}.service": sum(weigh(sample) for sample in samples if sample["tid"] == tid)
+            for tid in (1, 2)}
+
+
+def test_consecutive_live_profiles_come_unasked_and_add_up_to_the_stream(daemon):
+    faulter, folder = Faulter(daemon, "thread"), daemon.folder / "out"
+    watcher = live.start(daemon, faulter)
+    export = daemon.spawn("dsctl", "export", "pprof", "--session", "s", "--every", "20ms",
+                          "-o", folder)
+    rig.wait_for(lambda: live.status(daemon)["watchers"] == 2, "the export")
+    faulter("each 500")
+    daemon.dsctl("flush", "s")
+    produced = live.status(daemon)["produced"]
+    rig.wait_for(lambda: sum(part.sums("samples", None)[None] for part in profiles(folder))
+                 >= produced, "the profiles of an idle session")
+    faulter("each 2000")
+    stream = live.stop(daemon, watcher)
+    assert export.wait(rig.TIMEOUT) == 0
+
+    parts = profiles(folder)
+    assert len(os.listdir(folder)) == len(parts) > 1
+    assert sum(part.sums("page-faults", None)[None] for part in parts) == stream[-1]["delivered"]
+    for part, following in zip(parts, parts[1:]):
+        assert part.raw.time_nanos + part.raw.duration_nanos <= following.raw.time_nanos
+
+
+@pytest.mark.parametrize("args, status, message", [
+    ("html --every 1s -o out", 2, "is for pprof"),
+    ("pprof --every 1s", 2, "-o FOLDER"),
+    ("pprof --every 0 -o out", 2, "at least 10ms"),
+    ("pprof --every 1s -o file", 1, "Not a directory"),
+])
+def test_every_needs_pprof_and_a_folder(tools, scratch, args, status, message):
+    (scratch / "file").write_text("earlier")
+    run = tools.dsctl("export", *args.split(), input=dated(), cwd=scratch, check=False)
+    assert run.returncode == status and message in run.stderr.decode()
+    assert os.listdir(scratch) == ["file"]

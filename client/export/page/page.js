@@ -382,6 +382,7 @@ function showFacts() {
   byId('title').textContent = data.title;
   byId('facts').textContent = [
     count(data.samples, 'sample') + (data.duration_ns ? ` in ${duration(data.duration_ns)}` : ''),
+    data.when,
     data.source && `source: ${data.source}`,
     data.cpu,
   ].filter(Boolean).join(' · ');
