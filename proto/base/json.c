@@ -172,6 +172,31 @@ static const char *find_laxity(const char *s, int *depth)
 
 DEFINE_CLEANUP(struct json_tokener, json_tokener_free)
 
+/*
+ * The strict mode of json-c 0.18 takes every byte above 127 for a control character. So such a text
+ * is judged with letters in their place, and then read without that mode.
+ */
+static struct json_object *parse_strictly(struct json_tokener *tokener, const char *text,
+					  size_t len)
+{
+	CLEANUP(freep) char *ascii = strdup(text);
+	struct json_object *value;
+
+	if (!ascii)
+		return NULL;
+	for (char *at = ascii; *at; at++)
+		if (*at & 0x80)
+			*at = 'x';
+	json_tokener_set_flags(tokener, JSON_TOKENER_STRICT);
+	value = json_tokener_parse_ex(tokener, ascii, (int)len + 1);
+	if (!value || streq(ascii, text))
+		return value;
+	json_object_put(value);
+	json_tokener_reset(tokener);
+	json_tokener_set_flags(tokener, 0);
+	return json_tokener_parse_ex(tokener, text, (int)len + 1);
+}
+
 int json_parse(const char *s, size_t len, struct json_object **ret, struct error *err)
 {
 	CLEANUP(json_tokener_freep)
@@ -195,8 +220,7 @@ int json_parse(const char *s, size_t len, struct json_object **ret, struct error
 
 	/* Before version 0.17, only errno shows that json-c has left something out. */
 	errno = 0;
-	json_tokener_set_flags(tokener, JSON_TOKENER_STRICT);
-	value = json_tokener_parse_ex(tokener, text, (int)len + 1);
+	value = parse_strictly(tokener, text, len);
 	fault = json_tokener_get_error(tokener);
 	if (errno == ENOMEM)
 		return error_oom(err);

@@ -8,6 +8,7 @@ import json
 import os
 import pathlib
 import re
+import shutil
 import subprocess
 import tempfile
 import urllib.request
@@ -87,7 +88,7 @@ def service(tools):
 def metrics(tools, folder):
     """Of a daemon that has replayed one sample with everything that is metered."""
     address = f"127.0.0.1:{rig.free_port()}"
-    recording = rig.SOURCE / "tests/released/0.1.0/made-up.jsonl"
+    recording = shutil.copy(rig.SOURCE / "tests/released/0.1.0/made-up.jsonl", folder)
     daemon = rig.Daemon(tools, folder / "daemon", f"metrics = {address}\n[session s]\n"
                         f"source = replay\nfile = {recording}\n")
     try:

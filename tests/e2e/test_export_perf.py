@@ -167,4 +167,6 @@ def test_llvm_profgen_counts_made_up_branch_stacks(tools, scratch):
     profile = (scratch / "profile").read_text()
     # Sixteen branches enclose fifteen runs of the loop: lines 3 and 4 after the function's own.
     assert profile.startswith("spin:")
-    assert re.findall(r"^ (\d+): ([1-9]\d*)", profile, re.M) == [("3", "1500"), ("4", "1500")]
+    counts = dict(re.findall(r"^ (\d+): ([1-9]\d*)", profile, re.M))
+    # LLVM 19 also counts the instruction at which the sample was taken.
+    assert counts in ({"3": "1500", "4": "1500"}, {"3": "1500", "4": "1600"})

@@ -136,8 +136,10 @@ def own_samples(real):
 
 def test_functions_have_the_counts_that_perf_gives_them(tools, real):
     script = run("perf", "script", "-i", real.folder / "perf.data", "-F", "ip,sym,dso")
-    theirs = collections.Counter(re.fullmatch(r" *\w+ (.*) \((.*)\)", line).groups()
-                                 for line in script.splitlines())
+    # Newer versions of perf print the parameters of a C++ function.
+    theirs = collections.Counter(
+        re.fullmatch(r" *\w+ (.*?)(?:\([^()]*\)(?: const)?)? \(([^()]*)\)", line).groups()
+        for line in script.splitlines())
     ours = collections.Counter()
     for row in report(tools, "code", real.folder / "perf.data", "-n", 100000)["functions"]:
         stripped = row["function"].startswith(os.path.basename(row.get("dso", "")) + "+0x")
@@ -146,8 +148,10 @@ def test_functions_have_the_counts_that_perf_gives_them(tools, real):
     # perf misnames stubs, and gives stripped code to a symbol without a size before it.
     doubtful = {dso for name, dso in (*ours, *theirs) if "@plt" in name or name == "[unknown]"}
     for (name, dso), count in ours.items():
-        if name != "[unknown]" and "@plt" not in name:
-            assert theirs[name, dso] == count or (dso in doubtful and theirs[name, dso] > count)
+        # perf 6.12 names nothing in the vDSO of a recording without its cache of build ids.
+        if name != "[unknown]" and "@plt" not in name and (dso != "[vdso]" or theirs[name, dso]):
+            ok = theirs[name, dso] == count or (dso in doubtful and theirs[name, dso] > count)
+            assert ok, (name, dso)
     assert sum(ours.values()) == sum(theirs.values()) > 300
     assert sum((ours & theirs).values()) > 0.97 * sum(theirs.values())
 

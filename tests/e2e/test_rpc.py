@@ -61,7 +61,7 @@ def test_every_method_answers_as_the_document_says(daemon):
     (b'{"jsonrpc":"2.0","id":NaN,"method":"daemon.info"}', -32700, "byte 23"),
     (b'{"jsonrpc":"2.0","id":1.,"method":"daemon.info"}', -32700, "number"),
     (b'{"jsonrpc":"2.0","id":1,"method\\u0000x":"daemon.info"}', -32700, "name"),
-    (b'{"jsonrpc":"2.0","id":123456789012345678901,"method":"daemon.info"}', -32600, "id"),
+    (b'{"jsonrpc":"2.0","id":18446744073709551615,"method":"daemon.info"}', -32600, "id"),
     (b'{"jsonrpc":"2.0","id":1e999,"method":"daemon.info"}', -32600, "id"),
     (b'{"jsonrpc":"2.0","id":"\xff","method":"daemon.info"}', -32600, "id"),
     (b'{"jsonrpc":"2.0","id":1,"method":"daemon.info","params":3}', -32600, "params"),
@@ -74,6 +74,17 @@ def test_a_malformed_request_gets_an_error_and_the_connection_goes_on(daemon, li
     assert refusal["error"]["code"] == code and why in refusal["error"]["message"]
     schemas.check_reply("session.status", refusal)
     assert reply == {"jsonrpc": "2.0", "id": 7, "result": {"sessions": []}}
+
+
+def test_text_beyond_ascii_is_taken_as_it_is(daemon):
+    line = '{"jsonrpc":"2.0","id":"caf\u00e9 \u20ac","method":"session.status"}\n'
+    assert [reply["id"] for reply in exchange(daemon, line.encode())] == ["caf\u00e9 \u20ac"]
+
+
+def test_an_id_beyond_64_bits_is_refused(daemon):
+    """Whether json-c itself refuses it depends on its version."""
+    line = b'{"jsonrpc":"2.0","id":123456789012345678901,"method":"daemon.info"}\n'
+    assert exchange(daemon, line)[0]["error"]["code"] in (-32600, -32700)
 
 
 @pytest.mark.parametrize("method, params, reason, why", [

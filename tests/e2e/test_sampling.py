@@ -123,7 +123,7 @@ def test_odd_thread_names_give_valid_json(daemon, tools, scratch):
     names = [b'say "hi"\\', b"two\nlines\x1b[2J", b"half \xe2\x82", "12345678901234\u20ac".encode()]
     records, touches = record(daemon, scratch, tools["pages"], "named", *map(os.fsdecode, names))
     found = pages.by_page(records)
-    assert sorted(found[touch.pid, touch.start][0]["comm"] for touch in touches) == sorted(
+    assert sorted(found[touch.pid, touch.start][-1]["comm"] for touch in touches) == sorted(
         ['say "hi"\\', "two\nlines\x1b[2J", "half \ufffd", "12345678901234\ufffd"])
 
 

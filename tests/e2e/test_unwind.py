@@ -311,9 +311,13 @@ def test_stacks_equal_those_of_perf(daemon, scratch, name):
     theirs = [[address for word in block.split()[1:] if (address := int(word, 16)) < 2**63]
               for block in script.strip().split("\n\n")]
     records = rig.parse(daemon.dsctl("decode", path).stdout)
+    stacks = in_files(records)
+    if max(map(max, filter(None, theirs))) > 2**40:  # newer versions of perf print addresses
+        stacks = ([int(address, 16) - (n > 0) for n, address in enumerate(sample["stack"])]
+                  for sample in rig.of_type(records, "sample"))
     verdicts = collections.Counter(
         "equal" if ours == other else "longer" if ours[:len(other)] == other else "other"
-        for ours, other in zip(in_files(records), theirs, strict=True))
+        for ours, other in zip(stacks, theirs, strict=True))
     print(name, verdicts)
     assert len(theirs) > 300 and verdicts["equal"] >= 0.99 * len(theirs), verdicts
     assert_all_in_code(records)

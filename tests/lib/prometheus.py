@@ -25,8 +25,9 @@ def prometheus_programs() -> pathlib.Path:
     host = importlib.import_module("harness.host")
 
     def fill(folder: pathlib.Path) -> None:
-        host.output("apt-get", "download", "prometheus", cwd=folder)
-        host.output("sh", "-c", "dpkg -x prometheus_*.deb . && rm *.deb", cwd=folder)
+        # From Debian 13 on, promtool has a package of its own.
+        host.output("apt-get", "download", "~n^prometheus$|~n^promtool$", cwd=folder)
+        host.output("sh", "-ec", "for deb in *.deb; do dpkg -x $deb .; rm $deb; done", cwd=folder)
 
     try:
         return pathlib.Path(host.cached("prometheus", fill), "usr/bin")

@@ -14,6 +14,17 @@ struct tree {
 	char folder[128];
 };
 
+static int descriptions;
+
+/* Early, since a daemon gives up the right to enter another user's home. */
+__attribute__((constructor)) static void open_descriptions(void)
+{
+	char path[PATH_MAX];
+
+	snprintf(path, sizeof(path), "%s/tests/machines", getenv("DSD_SOURCE") ?: ".");
+	descriptions = open(path, O_PATH | O_CLOEXEC);
+}
+
 static void tree_expand(struct tree *tree, const char *lines);
 
 static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *walk)
@@ -33,10 +44,9 @@ static void tree_include(struct tree *tree, const char *name, const char *suffix
 	CLEANUP(buf_done) struct buf text = { 0 };
 	char path[PATH_MAX];
 
-	snprintf(path, sizeof(path), "%s/tests/machines/%s%s", getenv("DSD_SOURCE") ?: ".", name,
-		 suffix);
-	if (file_read(AT_FDCWD, path, MIB, &text) < 0)
-		errx(1, "cannot read %s; set DSD_SOURCE", path);
+	snprintf(path, sizeof(path), "%s%s", name, suffix);
+	if (file_read(descriptions, path, MIB, &text) < 0)
+		errx(1, "cannot read tests/machines/%s; set DSD_SOURCE", path);
 	tree_expand(tree, buf_string(&text));
 }
 
