@@ -38,6 +38,8 @@ static const struct {
 	[OUTAGE_PAUSED] = { "paused", "Sampling was paused", "that time is missing" },
 	[OUTAGE_YIELDED] = { "yielded", "Sampling gave way to another profiler",
 			     "that time is missing" },
+	[OUTAGE_WAITING] = { "waiting", "Sampling waited for the cgroup",
+			     "the first moments of a new one are missing" },
 	[OUTAGE_ERROR] = { "error", "Sampling failed", "that time is missing" },
 	[OUTAGE_MULTIPLEXED] = { "multiplexed", "The events waited for a counter",
 				 "counts are too low", REMEDY_FEWER_EVENTS },

@@ -8,5 +8,5 @@ const char *const cause_names[CAUSE_COUNT] = {
 };
 
 const char *const unsampled_names[UNSAMPLED_COUNT] = {
-	"gap", "paused", "throttled", "multiplexed", "error", "yielded",
+	"gap", "paused", "throttled", "multiplexed", "error", "yielded", "waiting",
 };

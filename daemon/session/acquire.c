@@ -42,8 +42,7 @@ static bool input_could_be_shared(const struct input *input)
 }
 
 /* Whether the session may have what was planned. */
-static int acquire_permit(struct session *session, struct sampler *sampler, const struct spec *spec,
-			  struct error *err)
+static int acquire_permit(struct session *session, struct sampler *sampler, struct error *err)
 {
 	const struct plan *plan = sampler->plan;
 	struct ownership *access = &session->access;
@@ -57,8 +56,6 @@ static int acquire_permit(struct session *session, struct sampler *sampler, cons
 	r = policy_check_plan(session->sessions->config, &access->owner, plan, err);
 	if (r >= 0 && plan->bts)
 		r = account_spend_bts(session->account, 0, err);
-	if (r >= 0 && spec->cgroup)
-		r = sampler->cgroup_fd = cgroup_open(spec->cgroup, err);
 	if (r < 0)
 		return r;
 
@@ -69,6 +66,22 @@ static int acquire_permit(struct session *session, struct sampler *sampler, cons
 				 "breakpoint; start another",
 				 session->name);
 	return account_check_cost(sampler->cost, session_allowance(session), err);
+}
+
+static int acquire_cgroup(const struct acquire *acquire, struct session *session, struct error *err)
+{
+	struct sampler *sampler = session->next->sampler;
+	const int fd = cgroup_open(acquire->spec->cgroup, err);
+
+	if (fd >= 0)
+		sampler->cgroup_fd = fd;
+	if (fd != -ENOENT)
+		return MIN(fd, 0);
+	if (!acquire->may_wait)
+		return ACQUIRE_NO_CGROUP;
+	/* Watchers may come before the first generation, and their header needs this. */
+	session->config.source = sampler->source;
+	return 0;
 }
 
 /* The next source that is worth trying, or NULL. */
@@ -113,7 +126,9 @@ static int acquire_plan(struct acquire *acquire, struct session *session, struct
 	r = source->probe ? source->probe(err) : 0;
 	if (r >= 0)
 		r = input_new(&session->next, session->target, source, &request, err);
-	return r < 0 ? r : acquire_permit(session, session->next->sampler, acquire->spec, err);
+	if (r >= 0)
+		r = acquire_permit(session, session->next->sampler, err);
+	return r < 0 || !acquire->spec->cgroup ? r : acquire_cgroup(acquire, session, err);
 }
 
 /* Takes an equal sampler that is open already, or else sees whether the planned one can fit. */
@@ -152,6 +167,9 @@ static int acquire_open_step(struct acquire *acquire, struct session *session, s
 	/* Other sessions may have taken some since the last step. */
 	sampler->allowance = session_allowance(session);
 	r = input_open_step(input, err);
+	if (r < 0 && sampler->cgroup_fd >= 0 && cgroup_is_removed(sampler->cgroup_fd))
+		return error_set(err, ACQUIRE_NO_CGROUP, REASON_NOT_FOUND,
+				 "cgroup '%.400s' has just been removed", acquire->spec->cgroup);
 	if (r)
 		return r;
 

@@ -7,12 +7,15 @@
 
 /* It could succeed only if the session's own sampler were closed first. */
 #define ACQUIRE_NEEDS_ROOM (-EALREADY)
+/* The cgroup does not exist, or was removed while the events were being opened. */
+#define ACQUIRE_NO_CGROUP (-EIDRM)
 
-/* One attempt. Set the first three members, and zero the rest. */
+/* One attempt. Set the first four members, and zero the rest. */
 struct acquire {
 	const struct spec *spec;
 	uint64_t period; /* by --max-rate, or 0 */
 	bool preview; /* only refuse what could never be granted; this needs no target */
+	bool may_wait; /* a preview passes without the cgroup */
 	size_t source; /* in sources[] */
 	bool contends; /* the old and the new sampler both need counters */
 	struct error passed_over; /* why an earlier source is not used */

@@ -22,7 +22,7 @@ static void load_started(struct waiter *waiter, struct session *session, int r,
 {
 	if (r < 0)
 		session_log(session, LOG_ERR, "error", "cannot start: %s", err->message);
-	else
+	else if (session->state != STATE_WAITING || session_is_replay(session))
 		session_log(session, LOG_INFO, "start", "is started from the config");
 }
 

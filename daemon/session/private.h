@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A session: one state machine for every source. It holds a sampler only while it is running or
- * waiting. Any other state gives the counters back, and leaving that state is a new generation.
+ * A session: one state machine for every source. It holds a sampler only while it is running, or is
+ * a replay. Any other state gives the counters back, and leaving that state is a new generation.
  *
  * Each file includes only those before it:
  *
@@ -95,6 +95,12 @@ struct session {
 static inline bool session_is_replay(const struct session *session)
 {
 	return session->spec.source == SOURCE_REPLAY;
+}
+
+/* The config's sessions always do. A saved one does if dsd has started before its service. */
+static inline bool session_waits_for_cgroup(const struct session *session)
+{
+	return session->kind == SESSION_CONFIG || (session->stays && !session->config.gen);
 }
 
 /* Whether clients can see it. */

@@ -20,7 +20,7 @@ enum session_state {
 	STATE_PAUSED,
 	STATE_THROTTLED, /* by its owner's quota */
 	STATE_ERROR,
-	STATE_WAITING,
+	STATE_WAITING, /* for its cgroup; a replay, for its first watcher */
 	STATE_ENDED,
 	STATE_YIELDED, /* to others who need the hardware; see contention.c */
 	STATE_COUNT,
@@ -65,6 +65,7 @@ struct change_request {
 	bool partial; /* SET: the spec has only the options that change */
 	uint64_t period; /* REOPEN: by --max-rate, or 0 */
 	enum session_state state; /* SUSPEND. If RUNNING, the next tick opens its events again */
+	uint64_t since; /* SUSPEND: when the state began, if that was before its events stop */
 	const char *reason; /* END: a static word for the `end`; NULL if its tasks are gone */
 	const char *message; /* SUSPEND and END; may be NULL */
 	bool frees; /* END: the session is freed, with its status and history */

@@ -16,6 +16,7 @@ static const struct {
 	[STATE_PAUSED] = { CONDITION_PAUSED, UNSAMPLED_PAUSED },
 	[STATE_THROTTLED] = { CONDITION_THROTTLED, UNSAMPLED_THROTTLED },
 	[STATE_ERROR] = { CONDITION_ERROR, UNSAMPLED_ERROR },
+	[STATE_WAITING] = { CONDITION_WAITING, UNSAMPLED_WAITING },
 	[STATE_YIELDED] = { CONDITION_YIELDED, UNSAMPLED_YIELDED },
 };
 
@@ -44,7 +45,9 @@ bool session_state_record(const struct session *session, struct state_record *re
 {
 	*ret = (struct state_record){ idle_states[session->state].condition, true,
 				      .time = session->state_since, .reason = session->reason };
-	return ret->condition && ret->time;
+	/* A replay misses nothing while it waits for a watcher. */
+	return ret->condition && ret->time &&
+	       !(session->state == STATE_WAITING && session_is_replay(session));
 }
 
 uint64_t session_idle_ns(const struct session *session, enum unsampled cause)

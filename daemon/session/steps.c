@@ -5,6 +5,7 @@
  *   start     preview > target > open > drain > join
  *   set                          open > drain > cut > leave and join
  *   ... if both do not fit       open > drain > cut > leave > open > drain > join
+ *   ... if it waits for a cgroup open > drain > cut > leave > enter
  *   suspend                             drain > cut > leave > enter
  *   end                                 drain > cut > leave > release > end
  */
@@ -105,15 +106,20 @@ static int step_enter(struct change *change)
 {
 	struct session *session = change->session;
 	const enum session_state state = change->request.state;
+	const uint64_t stopped = change->request.since ?: session->stopped;
 
 	if (state != STATE_RUNNING)
-		session_enter(session, state, change->message,
-			      session->state == STATE_RUNNING && session->stopped ? session->stopped
-										  : now_ns());
+		session_enter(session, state,
+			      state == STATE_WAITING ? "its cgroup does not exist"
+						     : change->message,
+			      session->state == STATE_RUNNING && stopped ? stopped : now_ns());
+	if (state == STATE_WAITING)
+		session_log(session, LOG_NOTICE, "wait", "waits until there is a cgroup '%.400s'",
+			    session->spec.cgroup);
 	if (state == STATE_ERROR)
 		session_log(session, LOG_WARNING, "error", "is in error until it is resumed: %s",
 			    change->message);
-	return 0;
+	return change->result;
 }
 
 static int step_suspend(struct change *change)
@@ -169,13 +175,14 @@ static int change_join(struct change *change)
 {
 	struct session *session = change->session;
 	const uint64_t now = now_ns();
+	const enum cause cause = session->config.gen ? change->request.cause : CAUSE_START;
 
 	if (session->state != STATE_RUNNING)
 		session_enter(session, STATE_RUNNING, NULL, now);
 	if (session->input)
-		barrier_swap(session, change->request.cause);
+		barrier_swap(session, cause);
 	else
-		barrier_join(session, change->result ? CAUSE_ROLLBACK : change->request.cause, now);
+		barrier_join(session, change->result ? CAUSE_ROLLBACK : cause, now);
 	if (!change->result)
 		change_adopt_spec(change);
 	return change->result;
@@ -193,6 +200,30 @@ static int step_open_again(struct change *change)
 	return change_open(change, change->acquire.spec, change->acquire.period);
 }
 
+/* Whether the session is to wait if @spec's cgroup is missing. A mistyped `set` is refused. */
+static bool change_may_wait(const struct change *change, const struct spec *spec)
+{
+	const struct session *session = change->session;
+
+	return session_waits_for_cgroup(session) &&
+	       (change->request.cause == CAUSE_RELOAD ||
+		streq(spec->cgroup ?: "", session->spec.cgroup ?: ""));
+}
+
+/* It keeps its target, whose ticks look for the cgroup. */
+static int change_wait(struct change *change)
+{
+	struct session *session = change->session;
+
+	if (change->begins)
+		list_append(&session->target->listeners, &session->listener.in_target);
+	if (!change->result)
+		change_adopt_spec(change);
+	change->request.state = STATE_WAITING;
+	change->after_leave = step_enter;
+	return change_go(change, step_drain);
+}
+
 /* If the old events were closed for nothing, it opens them again. */
 static int change_open_failed(struct change *change, int r)
 {
@@ -200,6 +231,8 @@ static int change_open_failed(struct change *change, int r)
 	struct error *again = &change->rollback_err;
 
 	session->next = input_release(session->next, &session->closing);
+	if (r == ACQUIRE_NO_CGROUP && change_may_wait(change, change->acquire.spec))
+		return change_wait(change);
 	if (!change->made_room)
 		return r;
 	if (!change->result) {
@@ -343,7 +376,8 @@ static int step_preview(struct change *change)
 
 static int change_preview(struct change *change, const struct spec *spec)
 {
-	change->acquire = (struct acquire){ spec, .preview = true };
+	change->acquire = (struct acquire){ spec, .preview = true,
+					    .may_wait = change_may_wait(change, spec) };
 	return change_go(change, step_preview);
 }
 
@@ -463,8 +497,11 @@ static int step_ended(struct change *change)
 	session_end(session, reason, change->message);
 	if (change->request.by_tick &&
 	    (session->kind != SESSION_RECORD || !streq(reason, "exited")))
-		session_log(session, streq(reason, "error") ? LOG_ERR : LOG_INFO, "end",
-			    "has ended: %s", session->reason);
+		session_log(session,
+			    streq(reason, "error")	      ? LOG_ERR
+			    : streq(reason, "cgroup-removed") ? LOG_WARNING
+							      : LOG_INFO,
+			    "end", "has ended: %s", session->reason);
 	return 0;
 }
 

@@ -282,6 +282,28 @@ static void tick_clock(struct session *session, uint64_t now)
 			     .reason = "the clock was set, or the machine was suspended" });
 }
 
+/*
+ * A service that restarts gets a new cgroup of the old name, which the old events do not count.
+ * That may have happened at any time since the last tick, so the wait is reported from then.
+ */
+static void tick_cgroup_removed(struct session *session)
+{
+	struct error why;
+
+	error_format(
+		&why, REASON_NOT_FOUND,
+		"cgroup '%.400s' was removed, as when its service stops or restarts; a session "
+		"of the config file would wait for it to return",
+		session->spec.cgroup);
+	if (!session_waits_for_cgroup(session))
+		tick_end(session, "cgroup-removed", why.message);
+	else if (!session->suspending.change)
+		change_submit(session,
+			      &(struct change_request){ CHANGE_SUSPEND, .state = STATE_WAITING,
+							.since = session->ticked, .by_tick = true },
+			      &session->suspending);
+}
+
 static void tick_periodic(struct session *session, uint64_t now)
 {
 	tick_clock(session, now);
@@ -289,7 +311,7 @@ static void tick_periodic(struct session *session, uint64_t now)
 		history_expire(session->history, now);
 	if (session->sampler && session->sampler->cgroup_fd >= 0 &&
 	    cgroup_is_removed(session->sampler->cgroup_fd))
-		tick_end(session, "cgroup-removed", NULL);
+		tick_cgroup_removed(session);
 	tick_balance(session);
 	tick_quotas(session, now);
 	if (session->sampler) {
@@ -306,9 +328,12 @@ static void tick_periodic(struct session *session, uint64_t now)
 	fanout_flush(session);
 }
 
-/* Gives way to others and comes back, and batches PEBS while others depend on that. */
+/* Gives way to others, comes back after them or with its cgroup, and batches PEBS if they need it.
+ */
 static void tick_neighbours(struct session *session, bool tick)
 {
+	const bool cgroup_came = tick && session->state == STATE_WAITING &&
+				 !(session->spec.cgroup && cgroup_is_missing(session->spec.cgroup));
 	struct target *target = session->target;
 	struct error why;
 
@@ -318,7 +343,9 @@ static void tick_neighbours(struct session *session, bool tick)
 	if (contention_has_rival(session, &why)) {
 		if (session->sampler)
 			tick_suspend(session, STATE_YIELDED, why.message);
-	} else if (session->state == STATE_YIELDED) {
+		else if (cgroup_came)
+			session_enter(session, STATE_YIELDED, why.message, now_ns());
+	} else if (session->state == STATE_YIELDED || cgroup_came) {
 		if (tick)
 			tick_open(session, CHANGE_START, CAUSE_RESUME, 0, tick_started);
 	} else if (session->sampler && session->needs.batching_optional &&

@@ -111,7 +111,7 @@ static int watch_begin_history(struct watch *watch, struct session *session,
 		return error_set(err, -EINVAL, REASON_INVALID,
 				 "session %s keeps no history; start it with --keep",
 				 session->name);
-	if (!session->config.gen)
+	if (!session->config.gen && !session->target)
 		return session_check_live(session, err);
 
 	if (window.since >= window.until || (request->last && by_clock))
@@ -210,7 +210,7 @@ static int watch_begin_live(struct watch *watch, struct session *session,
 	view_stream_join(stream, session->target->tasks, &watch->watcher, opening);
 	fanout_name_watchers(session);
 
-	if (session->state == STATE_WAITING)
+	if (session->state == STATE_WAITING && session_is_replay(session))
 		session_enter(session, STATE_RUNNING, NULL, now_ns());
 	fanout_pace(session);
 	return 0;

@@ -64,6 +64,16 @@ int cgroup_open(const char *name, struct error *err)
 	return STEAL_FD(fd);
 }
 
+bool cgroup_is_missing(const char *name)
+{
+	struct error err;
+	const int fd = cgroup_open(name, &err);
+
+	if (fd >= 0)
+		close(fd);
+	return fd == -ENOENT;
+}
+
 bool cgroup_is_removed(int fd)
 {
 	struct stat st;

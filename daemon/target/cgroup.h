@@ -8,6 +8,8 @@
 const char *cgroup_root(void);
 /* Returns a descriptor of the cgroup's folder. */
 int cgroup_open(const char *name, struct error *err);
+/* Whether there is no cgroup of that name, as opposed to one that cannot be opened. */
+bool cgroup_is_missing(const char *name);
 bool cgroup_is_removed(int fd);
 /* Also true if neither is a descriptor. */
 bool cgroup_equal(int a, int b);

@@ -25,7 +25,7 @@ const char *const tsx_flag_names[8] = {
 
 static const char *const condition_names[CONDITION_COUNT] = {
 	"",	     "notice",	    "paused",	"throttled", "error",	   "multiplexed",
-	"unsampled", "cpu-offline", "detached", "yielded",   "clock-step",
+	"unsampled", "cpu-offline", "detached", "yielded",   "clock-step", "waiting",
 };
 
 struct json_object *record_json_new(enum record_type type)

@@ -105,7 +105,7 @@ NESTED_FIELDS = {
             "pinned regs source stack call_graph",
     "trackers": "attr cgroup counter cpu event group id more tid",
     "tsx": "code raw",
-    "unsampled_ns": "error gap multiplexed paused throttled yielded",
+    "unsampled_ns": "error gap multiplexed paused throttled waiting yielded",
     "view": "fields where",
 }
 METRIC_LABELS = ("version mem_loads mem_stores precise bts kmod capability stage cause reason "

@@ -2,10 +2,12 @@
 """Live sessions where the kernel matters: cgroups, hotplug, and a PMU with too few counters."""
 
 import json
+import signal
 
 import pytest
 
-from live_rig import CPU1, FAULTS, OURS, boot_rig, until
+import protocol
+from live_rig import BASE, CPU1, FAULTS, OURS, PAGE, boot_rig, until
 
 TICKS = {"period": 20_000_000, "buffer": "64K"}
 PAIR = "{dsd_test/ticks/,dsd_test/halves/}:S"
@@ -105,9 +107,88 @@ def test_a_cgroup_is_sampled_until_it_is_removed(rig):
     rig.guest.run(inside)
     rig.guest.wait_for("rmdir /sys/fs/cgroup/box")
 
-    assert stream.finish()["reason"] == "cgroup-removed"
+    end = stream.finish()
+    assert end["reason"] == "cgroup-removed" and "'box' was removed" in end["message"]
+    assert end["message"] in rig.status()["reason"] and end["message"] in rig.daemon.stderr()
     assert stream.pages(gen=1) == stream.pages(gen=2) == list(range(50))
     assert rig.refusal("resume", name="idle")[0] == "not-found"
+
+
+def wait_for_state(rig, state, name="db", user="root"):
+    return until(lambda: (status := rig.status(name, user))["state"] == state and status, state)
+
+
+def test_a_session_of_the_config_waits_for_its_cgroup_and_follows_it(rig):
+    section = "[session db]\ncgroup = {}\nevent = page-faults\nbuffer = 256K\nkeep = 10m\n"
+    cgroup = "/sys/fs/cgroup/slice/db"
+
+    def work():
+        wait_for_state(rig, "running")
+        rig.guest.run(f"echo $$ >{cgroup}/cgroup.procs; exec faulter /tmp/truth 'touch 50'")
+
+    rig.guest.write("/sys/fs/cgroup/cgroup.subtree_control", "+pids")
+    rig.reload(section.format("slice/db"))
+    assert wait_for_state(rig, "waiting")["reason"] == "its cgroup does not exist"
+    assert "waits until there is a cgroup 'slice/db'" in rig.daemon.stderr()
+    assert rig.guest.run("dsctl watch db --last 1m").stdout.count('"waiting"') == 1
+    watcher = rig.guest.start(["dsctl", "watch", "db", "--where", OURS], "carol")
+    rig.jobs.append(watcher)
+    until(lambda: '"waiting"' in watcher.stdout(), "the watcher")
+    rig.guest.run(f"mkdir -p {cgroup}")
+    work()
+
+    # A restart that is over before dsd looks.
+    rig.daemon.signal(signal.SIGSTOP)
+    rig.guest.wait_for(f"rmdir {cgroup} && mkdir {cgroup}")
+    replaced = float(rig.guest.read_text("/proc/uptime").split()[0]) * 1e9
+    rig.daemon.signal(signal.SIGCONT)
+    until(lambda: rig.status("db")["gen"] == 2, "the second generation")
+    work()
+
+    # It can be paused, changed and resumed while it waits. A cgroup that is mistyped is refused.
+    rig.guest.wait_for(f"rmdir {cgroup}")
+    wait_for_state(rig, "waiting")
+    replies = rig.calls([("pause", {"name": "db"}), ("set", {"name": "db", "stack": True}),
+                         ("resume", {"name": "db"})], "root")
+    assert [reply["state"] for reply in replies] == ["paused", "paused", "waiting"]
+    assert rig.refusal("set", "root", name="db", cgroup="slice/bd")[0] == "not-found"
+    rig.guest.run(f"mkdir {cgroup}")
+    work()
+
+    rig.reload(section.format("slice/next"))
+    assert wait_for_state(rig, "waiting")["target"] == "cgroup slice/next"
+    rig.guest.run(f"mkdir {cgroup}/../next")
+    waited = wait_for_state(rig, "running")["unsampled_ns"]["waiting"]
+    rig.reload("")
+
+    records = protocol.parse(watcher.wait().stdout)
+    protocol.check_balance(records)
+    assert [(sample["gen"], int(sample["addr"], 16))
+            for sample in protocol.of_type(records, "sample")] == [
+        (gen, BASE + page * PAGE) for gen in (1, 2, 3) for page in range(50)]
+    assert [config["cause"] for config in protocol.of_type(records, "config")] == [
+        "start", "resume", "resume", "resume"]
+    waits = [state for state in protocol.of_type(records, "state")
+             if state["state"] == "waiting" and not state["active"]]
+    assert len(waits) == 5 and sum(wait["duration_ns"] for wait in waits) == waited
+    # /proc/uptime has hundredths of a second.
+    assert waits[1]["time"] - waits[1]["duration_ns"] < replaced + 1e7 < waits[1]["time"] + 1e7
+    report = rig.guest.run("dsctl report data /dev/stdin", stdin=watcher.stdout()).stdout
+    assert "waited for the cgroup 5 times" in report
+
+
+def test_a_saved_session_waits_if_dsd_starts_before_its_service(rig):
+    rig.guest.run("mkdir /sys/fs/cgroup/late; echo +pids >/sys/fs/cgroup/cgroup.subtree_control")
+    rig.call("start", name="s", cgroup="late", **FAULTS)
+    assert rig.daemon.stop().status == 0
+    rig.guest.run("rmdir /sys/fs/cgroup/late")
+    rig.start_daemon()
+    wait_for_state(rig, "waiting", "s", "carol")
+    assert rig.daemon.stop().status == 0
+    rig.start_daemon()
+    wait_for_state(rig, "waiting", "s", "carol")
+    rig.guest.run("mkdir /sys/fs/cgroup/late")
+    assert wait_for_state(rig, "running", "s", "carol")["gen"] == 1
 
 
 def test_a_cpu_that_was_offline_is_sampled_again(rig):

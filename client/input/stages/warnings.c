@@ -109,7 +109,8 @@ static void tell_state(struct warnings *warnings, struct json_object *json)
 		return;
 	}
 	/* These change only when somebody acts, so every change is printed. */
-	if (streq(state, "paused") || streq(state, "error") || streq(state, "yielded")) {
+	if (streq(state, "paused") || streq(state, "error") || streq(state, "yielded") ||
+	    streq(state, "waiting")) {
 		if (!active)
 			diag("sampling goes on");
 		else if (warnings->live || warnings_first_time(warnings, state))
