@@ -56,35 +56,32 @@ static const char *event_label(const struct spec *spec, const char *name)
 	return OTHER_EVENT;
 }
 
-/* The last place is kept for OTHER_EVENT. */
-static struct amount *meter_find_event(struct meter *meter, const char *label)
+/* Returns an index of meter->events. The last is kept for OTHER_EVENT. */
+static size_t meter_find_event(struct meter *meter, const char *label)
 {
-	struct meter_event *event = meter->events;
-
-	for (; event < meter->events + meter->n_events; event++)
-		if (streq(event->label, label))
-			return &event->amount;
+	for (size_t i = 0; i < meter->n_events; i++)
+		if (streq(meter->events[i].label, label))
+			return i;
 	if (meter->n_events >= METER_EVENTS - 1 && !streq(label, OTHER_EVENT))
 		return meter_find_event(meter, OTHER_EVENT);
 
-	meter->n_events++;
-	snprintf(event->label, sizeof(event->label), "%s", label);
-	return &event->amount;
+	snprintf(meter->events[meter->n_events].label, METER_LABEL_SIZE, "%s", label);
+	return meter->n_events++;
 }
 
-static NOINLINE struct amount *meter_learn_name(struct meter *meter, const struct text *text,
-						const struct spec *configured)
+static NOINLINE size_t meter_learn_name(struct meter *meter, const struct text *text,
+					const struct spec *configured)
 {
 	struct meter_name *name = &meter->names[meter->next_name++ % METER_EVENTS];
 
 	text_unref(name->text);
 	name->text = text_ref(text);
-	name->amount = meter_find_event(meter, event_label(configured, text->str));
-	return name->amount;
+	name->event = meter_find_event(meter, event_label(configured, text->str));
+	return name->event;
 }
 
-static struct amount *meter_event(struct meter *meter, const struct record *record,
-				  const struct spec *configured)
+static size_t meter_event(struct meter *meter, const struct record *record,
+			  const struct spec *configured)
 {
 	if (unlikely(!(record->sample.has & HAS(EVENT))))
 		return meter_find_event(meter, record->type == RECORD_BRANCH ? "bts" : OTHER_EVENT);
@@ -94,7 +91,7 @@ static struct amount *meter_event(struct meter *meter, const struct record *reco
 			&meter->names[(meter->next_name - i) % METER_EVENTS];
 
 		if (name->text == record->sample.event)
-			return name->amount;
+			return name->event;
 	}
 	return meter_learn_name(meter, record->sample.event, configured);
 }
@@ -116,6 +113,7 @@ static NOINLINE void meter_learn_word(struct meter *meter, struct meter_word *wo
 		.remote = mem.remote,
 		.tlb_miss = mem.tlb && streq(mem.tlb, "miss"),
 	};
+	meter->knows_remote |= word->says_something && (mem.level || mem.remote);
 	meter->knows_snoop |= word->says_something && mem.snoop;
 	meter->knows_tlb[word->op] |= word->says_something && mem.tlb;
 }
@@ -127,7 +125,8 @@ static size_t latency_bucket(uint64_t cycles)
 	return MIN((size_t)(62 - __builtin_clzll(cycles - 1)), LATENCY_BUCKETS);
 }
 
-static void meter_access(struct meter *meter, const struct sample *sample, uint64_t period)
+static void meter_access(struct meter *meter, struct meter_unit *unit, const struct sample *sample,
+			 uint64_t period)
 {
 	struct meter_word *word = &meter->words[(sample->mem * UINT64_C(0x9e3779b97f4a7c15) >> 58) %
 						METER_MEMORY_WORDS];
@@ -140,12 +139,20 @@ static void meter_access(struct meter *meter, const struct sample *sample, uint6
 	amount_add(&meter->accesses[word->op][word->place], 1, period);
 	amount_add(&meter->hitm[word->remote], word->hitm, period);
 	amount_add(&meter->tlb_misses[word->op], word->tlb_miss, period);
+	unit->has_accesses = true;
+	unit->accesses += period;
+	unit->remote += word->remote * period;
+	unit->hitm += word->hitm * period;
 	meter->times_misses_only |= word->is_l1_load && !(sample->has & HAS(LATENCY));
 	if (word->is_load && (sample->has & HAS(LATENCY))) {
 		struct latencies *latencies = &meter->latencies[word->place];
+		const size_t bucket = latency_bucket(sample->latency);
 
-		amount_add(&latencies->buckets[latency_bucket(sample->latency)], 1, period);
+		amount_add(&latencies->buckets[bucket], 1, period);
 		amount_add(&latencies->cycles, sample->latency, period);
+		unit->has_latency = true;
+		unit->latencies[bucket] += period;
+		unit->cycles += sample->latency * period;
 	}
 }
 
@@ -169,11 +176,16 @@ void meter_sample(struct meter *meter, const struct record *record, const struct
 	/* BTS records every branch, so each stands for itself. */
 	const uint64_t period =
 		sample->has & HAS(PERIOD) ? sample->period : record->type == RECORD_BRANCH;
+	const size_t event = meter_event(meter, record, configured);
+	struct meter_unit *unit =
+		meter_units_find(&meter->units, sample, configured->source == SOURCE_REPLAY);
 
 	meter->unweighted += !period;
-	amount_add(meter_event(meter, record, configured), 1, period);
+	amount_add(&meter->events[event].amount, 1, period);
+	unit->has_events |= BIT(event);
+	unit->events[event] += period;
 	if (sample->has & HAS(MEM))
-		meter_access(meter, sample, period);
+		meter_access(meter, unit, sample, period);
 	if (sample->has & HAS(LBR))
 		meter_lbr(meter, &sample->lbr, period);
 	if (sample->has & HAS(MISPREDICTED)) {
@@ -186,6 +198,7 @@ static void meter_free(struct meter *meter)
 {
 	for (size_t i = 0; i < METER_EVENTS; i++)
 		text_unref(meter->names[i].text);
+	meter_units_done(&meter->units);
 	list_remove(&meter->in_meters);
 	free(meter);
 }
@@ -212,6 +225,7 @@ struct meter *meter_get(struct list *meters, const struct config *config, const 
 
 	added = calloc(1, sizeof(*added));
 	added->id = ++last_id;
+	meter_units_init(&added->units);
 	snprintf(added->name, sizeof(added->name), "%s", name);
 	list_append(meters, &added->in_meters);
 	if (count >= METERS_MAX && stale)

@@ -1,22 +1,22 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * What the samples of one session of the config file add up to. A meter belongs to the session's
- * name, so it outlives the session. Its size is fixed: counting allocates nothing.
+ * name, so it outlives the session. Its size is bounded.
  */
 #pragma once
 
 #include "base/list.h"
 #include "core/config.h"
+#include "core/stats.h"
+#include "delivery/meter_units.h"
 #include "record/mem.h"
 #include "record/record.h"
 
-#define METER_EVENTS 16
 #define METER_LABEL_SIZE 128
 #define METER_MEMORY_WORDS 64
 #define METER_OPS ARRAY_SIZE(mem_op_names)
 /* A place is a level, whether the access hit there (unknown, no, yes) and whether it is remote. */
 #define METER_PLACES (ARRAY_SIZE(mem_level_names) * 3 * 2)
-#define LATENCY_BUCKETS 12
 
 /* A number of samples, and the sum of their periods. */
 struct amount {
@@ -41,6 +41,9 @@ struct meter {
 	char name[SESSION_NAME_MAX + 1];
 	const char *source; /* static; NULL before the first generation */
 	const char *state; /* static; NULL while there is no such session */
+	uint64_t unsampled_ns[UNSAMPLED_COUNT];
+	enum unsampled idle_cause; /* of the time since @idle_since, which is not in that yet */
+	uint64_t idle_since; /* 0 unless its state keeps it from sampling */
 
 	struct meter_event {
 		char label[METER_LABEL_SIZE];
@@ -56,14 +59,15 @@ struct meter {
 	struct amount tlb_misses[METER_OPS];
 	struct amount branches, mispredicts;
 	/* Whether any sample could tell. Until one does, a count is absent rather than zero. */
-	bool knows_snoop, knows_tlb[METER_OPS];
+	bool knows_remote, knows_snoop, knows_tlb[METER_OPS];
 	bool times_misses_only; /* as IBS does: a load that hit L1 came without a latency */
+	struct meter_units units;
 
 	/* Caches: the counters of recent event names, and the meaning of recent data source words.
 	 */
 	struct meter_name {
 		struct text *text; /* a reference, so that no other text gets its address */
-		struct amount *amount;
+		size_t event;
 	} names[METER_EVENTS];
 	size_t next_name;
 	struct meter_word {

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The metrics of the meters. Each comes twice: as samples, and weighted by their periods. A drain
+ * The metrics of the meters. Most come twice: as samples, and weighted by their periods. A drain
  * may come between two meters, so every histogram agrees with itself but not always with its
  * weighted form.
  */
@@ -10,11 +10,14 @@
 /* One meter's part of one family. */
 struct meter_reading {
 	struct page *page;
-	const struct meter *meter;
+	struct meter *meter;
 	bool weighted;
 };
 
 #define SESSION(reading) "session", (reading)->meter->name
+#define UNIT(reading, of) SESSION(reading), "unit", (of)->unit, "container", (of)->container
+#define units_for_each(unit, reading) \
+	list_for_each(struct meter_unit, unit, &(reading)->meter->units.all, in_units)
 #define PLACE(place)                                                                          \
 	"level", (place).level, "hit", (place).hit < 0 ? NULL : truth((place).hit), "remote", \
 		(place).level	 ? truth((place).remote)                                      \
@@ -53,17 +56,12 @@ static void read_accesses(const struct meter_reading *reading)
 static void read_remote(const struct meter_reading *reading)
 {
 	uint64_t remote = 0;
-	bool known = false;
 
 	for (size_t op = 0; op < METER_OPS; op++)
-		for (size_t i = 0; i < METER_PLACES; i++) {
-			const struct amount amount = reading->meter->accesses[op][i];
-			const struct memory_place place = meter_place(i);
-
-			known |= amount.samples && (place.level || place.remote);
-			remote += place.remote ? reading_of(reading, amount) : 0;
-		}
-	if (known)
+		for (size_t i = 0; i < METER_PLACES; i++)
+			if (meter_place(i).remote)
+				remote += reading_of(reading, reading->meter->accesses[op][i]);
+	if (reading->meter->knows_remote)
 		page_count(reading->page, LABELS(SESSION(reading)), remote);
 }
 
@@ -128,6 +126,81 @@ static void read_miss_latencies(const struct meter_reading *reading)
 		read_latencies(reading);
 }
 
+static void read_unit_events(const struct meter_reading *reading)
+{
+	struct meter *meter = reading->meter;
+
+	meter_units_expire(&meter->units, now_ns());
+	units_for_each(unit, reading)
+		for (size_t i = 0; i < meter->n_events; i++)
+			if (unit->has_events & BIT(i))
+				page_count(reading->page,
+					   LABELS(UNIT(reading, unit), "event",
+						  meter->events[i].label),
+					   unit->events[i]);
+}
+
+static void read_unit_expired(const struct meter_reading *reading)
+{
+	const struct meter *meter = reading->meter;
+
+	for (size_t i = 0; i < meter->n_events; i++)
+		page_count(reading->page, LABELS(SESSION(reading), "event", meter->events[i].label),
+			   meter->units.expired[i]);
+}
+
+static void read_unit_accesses(const struct meter_reading *reading)
+{
+	units_for_each(unit, reading)
+		if (unit->has_accesses)
+			page_count(reading->page, LABELS(UNIT(reading, unit)), unit->accesses);
+}
+
+static void read_unit_remote(const struct meter_reading *reading)
+{
+	units_for_each(unit, reading)
+		if (unit->has_accesses && reading->meter->knows_remote)
+			page_count(reading->page, LABELS(UNIT(reading, unit)), unit->remote);
+}
+
+static void read_unit_hitm(const struct meter_reading *reading)
+{
+	units_for_each(unit, reading)
+		if (unit->has_accesses && reading->meter->knows_snoop)
+			page_count(reading->page, LABELS(UNIT(reading, unit)), unit->hitm);
+}
+
+static void read_unit_latencies(const struct meter_reading *reading)
+{
+	units_for_each(unit, reading)
+		if (unit->has_latency)
+			page_histogram(reading->page, LABELS(UNIT(reading, unit)),
+				       &(struct histogram){ LATENCY_BUCKETS, latency_bound,
+							    unit->latencies, unit->cycles });
+}
+
+static void read_unit_load_latencies(const struct meter_reading *reading)
+{
+	if (!reading->meter->times_misses_only)
+		read_unit_latencies(reading);
+}
+
+static void read_unit_miss_latencies(const struct meter_reading *reading)
+{
+	if (reading->meter->times_misses_only)
+		read_unit_latencies(reading);
+}
+
+static void read_unsampled(const struct meter_reading *reading)
+{
+	const struct meter *meter = reading->meter;
+	const uint64_t idle = meter->idle_since ? now_ns() - meter->idle_since : 0;
+
+	for (size_t i = 0; i < UNSAMPLED_COUNT; i++)
+		page_seconds(reading->page, LABELS(SESSION(reading), "cause", unsampled_names[i]),
+			     meter->unsampled_ns[i] + (i == meter->idle_cause ? idle : 0));
+}
+
 static void read_unweighted(const struct meter_reading *reading)
 {
 	page_count(reading->page, LABELS(SESSION(reading)), reading->meter->unweighted);
@@ -173,7 +246,13 @@ static const struct family {
 	  "Samples lost before they could be counted.", read_lost },
 	{ METRIC_COUNTER, false, "dsd_session_samples_unweighted", "Samples that had no period.",
 	  read_unweighted },
+	{ METRIC_COUNTER, false, "dsd_session_unsampled_seconds",
+	  "Time in which a session could not sample.", read_unsampled },
 	BOTH_WAYS("dsd_event", "Events", read_events),
+	{ METRIC_COUNTER, true, "dsd_unit_event_weighted", "Events by unit, weighted by period.",
+	  read_unit_events },
+	{ METRIC_COUNTER, true, "dsd_unit_expired_weighted",
+	  "Events of the units whose series have expired, weighted by period.", read_unit_expired },
 	BOTH_WAYS("dsd_memory", "Memory accesses", read_accesses),
 	BOTH_WAYS("dsd_remote", "Accesses that another node served", read_remote),
 	BOTH_WAYS("dsd_hitm", "Accesses to a line that another core had modified", read_hitm),
@@ -190,6 +269,18 @@ static const struct family {
 	{ METRIC_HISTOGRAM, true, "dsd_miss_latency_weighted_cycles",
 	  "Latency of loads that missed L1, where hits have none, weighted by period.",
 	  read_miss_latencies },
+	{ METRIC_COUNTER, true, "dsd_unit_memory_weighted",
+	  "Memory accesses by unit, weighted by period.", read_unit_accesses },
+	{ METRIC_COUNTER, true, "dsd_unit_remote_weighted",
+	  "Accesses that another node served, by unit, weighted by period.", read_unit_remote },
+	{ METRIC_COUNTER, true, "dsd_unit_hitm_weighted",
+	  "Accesses to a line that another core had modified, by unit, weighted by period.",
+	  read_unit_hitm },
+	{ METRIC_HISTOGRAM, true, "dsd_unit_load_latency_weighted_cycles",
+	  "Latency of loads by unit, weighted by period.", read_unit_load_latencies },
+	{ METRIC_HISTOGRAM, true, "dsd_unit_miss_latency_weighted_cycles",
+	  "Latency of loads that missed L1, where hits have none, by unit, weighted by period.",
+	  read_unit_miss_latencies },
 };
 
 int readings_write_step(struct page *page, const struct list *meters,

@@ -104,6 +104,8 @@ void fanout_count_unsampled(struct session *session, enum unsampled cause, uint6
 {
 	session->unsampled_ns[cause] += ns;
 	stats.unsampled_ns[cause] += ns;
+	if (session->meter)
+		session->meter->unsampled_ns[cause] += ns;
 }
 
 static void fanout_keep_config(struct session *session, struct record *record)

@@ -80,8 +80,11 @@ void session_enter(struct session *session, enum session_state state, const char
 	if (session_state_record(session, &record))
 		fanout_state(session, &record);
 	fanout_flush(session);
-	if (session->meter)
+	if (session->meter) {
 		session->meter->state = session_state_names[state];
+		session->meter->idle_cause = idle_states[state].cause;
+		session->meter->idle_since = session_state_record(session, &record) ? time : 0;
+	}
 	/* A session that is throttled is saved as running. */
 	if (state != STATE_THROTTLED && (old != STATE_THROTTLED || state != STATE_RUNNING))
 		saved_note(session);

@@ -24,6 +24,18 @@ groups:
         annotations:
           summary: Another profiler has the counters; see `dsctl status {{ $labels.session }}`
 
+      # It is paused, has ended, waits for its cgroup, or runs and gets no counter.
+      - alert: DsdSessionNotSampling
+        expr: |
+          (max without (state) (dsd_session_state{state!~"running|error|yielded"}) == 1
+            or max without (cause)
+              (rate(dsd_session_unsampled_seconds_total{cause="multiplexed"}[5m])) > 0.9)
+          unless ignoring (source) dsd_session_info{source="replay"}
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The session does not sample; see `dsctl status {{ $labels.session }}`
+
       - alert: DsdReloadFailed
         expr: dsd_config_last_reload_successful == 0
         for: 5m

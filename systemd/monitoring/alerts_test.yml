@@ -10,7 +10,24 @@ tests:
       - {series: 'up{job="node", instance="another job"}', values: 0x20}
       - {series: 'dsd_session_state{instance="bad", session="memory", state="error"}', values: 1x20}
       - {series: 'dsd_session_state{instance="ok", session="memory", state="error"}', values: 0x20}
-      - {series: 'dsd_session_state{instance="ok", session="memory", state="paused"}', values: 1x20}
+      - series: dsd_session_state{instance="ok", session="memory", state="running"}
+        values: 1x20
+      - series: dsd_session_state{instance="bad", session="waits", state="waiting"}
+        values: 1x20
+      - series: dsd_session_state{instance="bad", session="paused", state="paused"}
+        values: 1x20
+      - {series: 'dsd_session_state{instance="bad", session="ended", state="ended"}', values: 1x20}
+      - {series: 'dsd_session_info{instance="bad", session="ended", source="perf"}', values: 1x20}
+      - {series: 'dsd_session_state{instance="ok", session="ended", state="ended"}', values: 1x20}
+      - {series: 'dsd_session_info{instance="ok", session="ended", source="replay"}', values: 1x20}
+      - series: dsd_session_state{instance="ok", session="restarts", state="waiting"}
+        values: 1x7 0 1x7 0 1x3
+      - series:
+          dsd_session_unsampled_seconds_total{instance="bad", session="m", cause="multiplexed"}
+        values: 0+60x20
+      - series:
+          dsd_session_unsampled_seconds_total{instance="ok", session="m", cause="multiplexed"}
+        values: 0+30x20
       - {series: 'dsd_session_state{instance="bad", session="m", state="yielded"}', values: 1x20}
       - {series: 'dsd_session_state{instance="ok", session="m", state="yielded"}', values: 0x9 1x10}
       - {series: 'dsd_config_last_reload_successful{instance="bad"}', values: 0x20}
@@ -44,6 +61,17 @@ tests:
         exp_alerts:
           - exp_labels: {instance: bad, session: m, severity: info}
             exp_annotations: {summary: Another profiler has the counters; see `dsctl status m`}
+      - alertname: DsdSessionNotSampling
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {instance: bad, session: waits, severity: warning}
+            exp_annotations: {summary: The session does not sample; see `dsctl status waits`}
+          - exp_labels: {instance: bad, session: paused, severity: warning}
+            exp_annotations: {summary: The session does not sample; see `dsctl status paused`}
+          - exp_labels: {instance: bad, session: ended, severity: warning}
+            exp_annotations: {summary: The session does not sample; see `dsctl status ended`}
+          - exp_labels: {instance: bad, session: m, severity: warning}
+            exp_annotations: {summary: The session does not sample; see `dsctl status m`}
       - alertname: DsdReloadFailed
         eval_time: 20m
         exp_alerts:

@@ -18,6 +18,7 @@ e2e_tests = [
   'released',
   'metrics',
   'metrics_http',
+  'metrics_units',
   'prometheus',
   'systemd',
   'manual',

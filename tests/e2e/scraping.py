@@ -12,6 +12,7 @@ from prometheus import direct
 
 METRICS = "metrics = 127.0.0.1:0\n"
 OPENMETRICS = "application/openmetrics-text"
+CONTAINER = "0123456789abcdef" * 4
 MONITORING = rig.SOURCE / "systemd/monitoring"
 
 
@@ -70,4 +71,21 @@ def write_mixture(path):
                                        (0, 0, True)])
     data.lost(3)
     data.write(path)
+    return path
+
+
+def write_cgroups(path, loads):
+    """A recording of made-up loads, each of a new process: (cgroup, period, latency, source)."""
+    records = [{"type": "header", "format": 1, "source": "model", "clock": "monotonic"},
+               {"type": "config", "gen": 1, "events": [{"name": "mem-loads"}]}]
+    for pid, (cgroup, period, latency, source) in enumerate(loads, 100):
+        task = {"type": "task", "pid": pid, "tid": pid}
+        records += [{**task, "change": "present", "comm": "c", "cgroup": cgroup or ""},
+                    {**task, "type": "sample", "gen": 1, "event": "mem-loads", "time": pid,
+                     "period": period, "latency": latency, "mem": {"raw": hex(source)}},
+                    {**task, "change": "exit", "time": pid}]
+    records.append({"type": "end", "reason": "finished", "produced": len(loads),
+                    "delivered": len(loads), "filtered": 0, "exact": True,
+                    "lost": {"hardware": 0, "kernel": 0, "client": 0}})
+    path.write_text("".join(json.dumps(record) + "\n" for record in records))
     return path

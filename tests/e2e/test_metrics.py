@@ -114,7 +114,13 @@ def test_a_live_session_counts_without_a_watcher(start_daemon, workload):
     assert page.select("dsd_event_weighted_total") == [
         ({"session": "live", "event": "page-faults/period=4/"}, 4 * produced)]
     assert page.sum("dsd_samples_total") == produced
-    assert not re.search(r"dsd_(memory|load|remote|hitm|tlb|branch|mispredict)", page.text)
+    assert page.sum("dsd_unit_event_weighted_total") == 4 * produced
+    assert not re.search(r"dsd_(unit_)?(memory|load|remote|hitm|tlb|branch|mispredict)", page.text)
+
+    paused = page.sum("dsd_session_unsampled_seconds_total", cause="paused")
+    unsampled = daemon.call("session.resume", name="live")["unsampled_ns"]
+    assert 0 < paused < unsampled["paused"] / 1e9 == Page(daemon).sum(
+        "dsd_session_unsampled_seconds_total", cause="paused")
 
 
 def test_health(start_daemon, workload):
@@ -218,7 +224,7 @@ def test_the_latency_of_misses_does_not_pass_for_that_of_all_loads(ibs):
     page = Page(ibs)
     assert page.sum("dsd_memory_samples_total", session="ibs") == 100
     assert page.sum("dsd_miss_latency_weighted_cycles_sum", session="ibs") == 16 * 400
-    assert not re.search(r'dsd_load_latency.*"ibs"|dsd_miss_latency.*"m"', page.text)
+    assert not re.search(r'_load_latency.*"ibs"|_miss_latency.*"m"', page.text)
 
 
 def test_the_manual_lists_exactly_the_metrics(ibs):

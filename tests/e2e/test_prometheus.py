@@ -8,12 +8,18 @@ import subprocess
 
 import pytest
 
+import perfdata
 import rig
 import scraping
 from prometheus import Prometheus, prometheus_programs
-from scraping import METRICS, MONITORING, replay_section
+from scraping import CONTAINER, METRICS, MONITORING, replay_section
 
 CAPTURES = ["mem-coffeelake-perf5.4-weight", "mem-skylakesp-weight-struct"]
+UNITS = [("/system.slice/db.service", 100, 400, perfdata.RAM),
+         ("/system.slice/db.service", 100, 500, perfdata.REMOTE_HITM),
+         ("/system.slice/web.service", 500, 4, perfdata.L1),
+         (f"/system.slice/docker-{CONTAINER}.scope", 200, 40, perfdata.HITM),
+         ('/lxc.payload."a"\t\\', 0, 4, perfdata.L1)]
 MANUAL = (rig.SOURCE / "docs/metrics.md").read_text()
 
 
@@ -34,18 +40,21 @@ def scraped(tools, tmp_path_factory):
     config = METRICS + "".join(replay_section(name, rig.CAPTURES / f"{name}.data")
                                for name in CAPTURES if rig.CAPTURES.is_dir())
     first, second = (scraping.write_mixture(folder / name) for name in ("1.data", "2.data"))
-    daemon = rig.Daemon(tools, folder / "d", config + replay_section("mixture", first))
+    units = [replay_section("units", scraping.write_cgroups(folder / name, UNITS))
+             for name in ("1.jsonl", "2.jsonl")]
+    daemon = rig.Daemon(tools, folder / "d", config + units[0] + replay_section("mixture", first))
     try:
         scraping.wait_until_played(daemon)
         with Prometheus(folder, scraping.port_of(daemon)) as prometheus:
             prometheus.wait_for("up == 1")
-            daemon.configure(config + replay_section("mixture", second))
+            daemon.configure(config + units[1] + replay_section("mixture", second))
             daemon.process.send_signal(signal.SIGHUP)
             daemon.call("session.start", name="live", pid=daemon.spawn("pages", "serve").pid,
                         event="page-faults")
             daemon.call("session.set", name="live", period=2)
             prometheus.wait_for('dsd_reprograms_total > 0 and on () '
-                                'dsd_session_samples_lost_total{session="mixture"} == 6')
+                                'dsd_session_samples_lost_total{session="mixture"} == 6 and on () '
+                                'dsd_event_samples_total{session="units"} == 10')
             yield daemon, prometheus
     finally:
         daemon.close()
@@ -74,6 +83,19 @@ def test_promql_agrees_with_decode(captures, scraped, tools, name):
     assert ask("dsd_load_latency_cycles_sum") == by_level(samples, lambda s: s.get("latency", 0))
     assert ask("dsd_load_latency_weighted_cycles_sum") == by_level(
         loads, lambda s: s["latency"] * s["period"])
+
+
+def test_units_get_their_shares_and_add_up_to_the_session(scraped):
+    def shares(metric):
+        total = metric.replace("unit_", "")
+        series = scraped[1].query(f'rate({metric}{{session="units"}}[1h]) '
+                                  f'/ scalar(sum(rate({total}{{session="units"}}[1h])))')
+        return {labels.get("container", labels["unit"]): value for labels, value in series}
+
+    assert shares("dsd_unit_event_weighted_total") == pytest.approx(
+        {"db.service": 2 / 9, "web.service": 5 / 9, CONTAINER: 2 / 9, '"a"\\x09\\': 0})
+    assert shares("dsd_unit_load_latency_weighted_cycles_sum") == pytest.approx(
+        {"db.service": 0.9, "web.service": 0.02, CONTAINER: 0.08, '"a"\\x09\\': 0})
 
 
 def test_promtool_finds_the_page_clean(scraped):
@@ -107,12 +129,14 @@ def test_every_query_of_the_dashboard_has_data(scraped):
     # rate() extrapolates each counter by its own first value, which here is its increase.
     for title, value in {"Remote accesses": 11000 / 111111, "HitM accesses": 1100 / 111111,
                          "TLB misses": 10000 / 111111, "Mispredicted branches": 1 / 3,
+                         "Remote accesses by unit": 11000 / 111111,
+                         "HitM accesses by unit": 1100 / 111111, "Share of load latency by unit": 1,
                          "Mean load latency": 90128454 / 11111}.items():
         assert mixture[title] == pytest.approx(value), title
 
 
 def test_every_query_of_the_manual_has_data(scraped):
-    lines = re.search(r"(?s)```promql\n(.*?)```", MANUAL)[1].splitlines()
+    lines = "".join(re.findall(r"(?s)```promql\n(.*?)```", MANUAL)).splitlines()
     for query in (line for line in lines if not line.startswith("#")):
         assert any(value > 0 for _, value in scraped[1].query(query)), query
 

@@ -4,6 +4,8 @@ unit_tests += {
 }
 unit_tests += {'session_timer': [files('test_timer.c'), daemon]}
 unit_tests += {'history_pack': [files('test_pack.c', '../record/random_record.c'), daemon]}
+unit_tests += {'meter_units': [files('test_meter_units.c'),
+  [daemon, declare_dependency(link_args: '-Wl,--wrap=cgroup_is_missing')]]}
 unit_tests += {'policy': [files('test_policy.c'), daemon]}
 
 scripted_args = []
