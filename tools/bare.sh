@@ -31,24 +31,24 @@ BARE_ENTER='
 	runuser --login user --command "$2"
 	exit'
 
-# The address from which the host gets Debian itself.
+# bare_mirror LABEL: the address from which the host gets that part of Debian, if it does.
 bare_mirror() {
 	# shellcheck disable=SC2016
-	apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' 'Label: Debian' \
-		'Identifier: Packages' | grep -m 1 . || die "apt has no list of Debian; run apt-get update"
+	apt-get indextargets --format '$(REPO_URI)' "Label: $1" 'Identifier: Packages' | sed -n 1p
 }
 
 # bare_bootstrap SUITE ARCHIVE
 bare_bootstrap() {
-	local mirror options
+	local main security options
 
-	mirror=$(bare_mirror)
+	main=$(bare_mirror Debian) security=$(bare_mirror Debian-Security)
+	[ -n "$main" ] || die "apt has no package list of Debian; on Debian, run apt-get update"
 	# The host's proxy and validity settings, which mmdebstrap would not read.
 	mapfile -t options < <(apt-config dump | grep -iE '^Acquire::(Check-|https?::Proxy)')
 	say "making a bare $1"
 	as_root mmdebstrap --quiet --variant=apt --include=git,sudo,passwd,mount --format=tar \
-		"${options[@]/#/--aptopt=}" --dpkgopt=force-unsafe-io "$1" - "deb $mirror $1 main" \
-		>"$2.part"
+		"${options[@]/#/--aptopt=}" --dpkgopt=force-unsafe-io "$1" - "deb $main $1 main" \
+		${security:+"deb $security $1-security main"} >"$2.part"
 	mv "$2.part" "$2"
 }
 

@@ -2,6 +2,7 @@
 """Parts of Debian's archive that the host's apt does not list, from the mirror that it uses."""
 
 import os
+import platform
 import time
 from pathlib import Path
 from typing import Sequence
@@ -12,12 +13,18 @@ KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 APT_LISTS = Path("/var/lib/apt/lists")
 
 
-def mirror() -> str:
-    """The address from which the host gets Debian itself."""
+def host_suite() -> str:
+    return platform.freedesktop_os_release().get("VERSION_CODENAME", "")
+
+
+def mirror(suite: str) -> str:
+    """The address from which the host gets Debian itself, or its security updates."""
+    label = "Debian-Security" if suite.endswith("-security") else "Debian"
     found = output("apt-get", "indextargets", "--format", "$(REPO_URI)", "Origin: Debian",
-                   "Label: Debian", "Identifier: Packages").split()
+                   f"Label: {label}", "Identifier: Packages").split()
     if not found:
-        raise Unavailable("apt has no package list of Debian; run `apt-get update`")
+        raise Unavailable(f"apt has no package list of {label}; guests need a Debian 12 or 13 "
+                          "that has one, after `apt-get update`")
     return found[0]
 
 
@@ -37,7 +44,7 @@ class Archive:
             for name in ("lists/partial", "cache/archives/partial"):
                 (folder / name).mkdir(parents=True)
             (folder / "sources.list").write_text("".join(
-                f"{kind} [signed-by={KEYRING}] {mirror()} {suite} main\n" for suite in suites))
+                f"{kind} [signed-by={KEYRING}] {mirror(suite)} {suite} main\n" for suite in suites))
             self.run("apt-get", "update", "--error-on=any")
 
         # Debian drops a package from the archive when the next version comes.

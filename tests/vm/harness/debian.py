@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""Disk images of Debian 12 with systemd, made from the host's own Debian mirrors."""
+"""Disk images of the host's release of Debian with systemd, made from the host's own mirrors."""
 
 import os
 import re
@@ -9,16 +9,17 @@ import subprocess
 from pathlib import Path
 from typing import Sequence
 
+from .archive import host_suite
 from .host import Unavailable, cached, digest, output, which
 from .kernel import SERIES, Kernel
 from .qemu import GuestError
 
 # Guests have no network, so the image holds all that dsd's packages depend on.
 BASE_PACKAGES = """
-    systemd udev dbus kmod procps adduser dkms gcc make pahole curl jq socat
+    systemd udev dbus kmod procps adduser dkms gcc gcc-12 make pahole curl jq socat
     libcap2 libdebuginfod1 libdw1 libelf1 libevent-2.1-7 libevent-core-2.1-7 libevent-extra-2.1-7
-    libjson-c5 libncursesw6 libpfm4 libprotobuf-c1 libzstd1 libzydis4.0 zlib1g
-""".split()
+    libjson-c5 libncursesw6 libpfm4 libprotobuf-c1 libzstd1 zlib1g
+""".split() + ["libzydis4.0" if host_suite() == "bookworm" else "libzydis4.1"]
 
 # Periodic jobs and login prompts would only take emulated time from the test.
 MASKED_UNITS = ["getty.target", "timers.target", "e2scrub_reap.service"]
@@ -69,7 +70,7 @@ def debian_root(packages: Sequence[str] = ()) -> Path:
         output("mmdebstrap", "--variant=essential", f"--include={include}", *apt_options(),
                "--dpkgopt=force-unsafe-io", "--dpkgopt=path-exclude=/usr/share/locale/*",
                f'--customize-hook=chroot "$1" systemctl mask {masks}',
-               "--customize-hook=: >$1/etc/machine-id", "bookworm", folder / "root.tar",
+               "--customize-hook=: >$1/etc/machine-id", host_suite(), folder / "root.tar",
                *apt_sources())
         # The owners of the files must survive from tar to mke2fs, also without root.
         output(*(["fakeroot"] if os.geteuid() else []), "sh", "-ec", f"""

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Sequence
 
 from . import trixie
-from .archive import host_lists
+from .archive import Archive, host_lists, host_suite
 from .host import SOURCE, Unavailable, cached, digest, output, which
 
 META_PACKAGES = {"6.1": "cloud-amd64", "6.12": "6.12-cloud-amd64", "newest": "cloud-amd64",
@@ -33,9 +33,19 @@ def chosen_series() -> Sequence[str]:
     return os.environ.get("DSD_KERNELS", "").replace(",", " ").split() or SERIES
 
 
+def archive_of(series: str) -> Archive | None:
+    """Where a series comes from, unless that is the host's own apt."""
+    if series == "newest":
+        return trixie.archive()
+    return None if host_suite() == "bookworm" else Archive("deb", "bookworm", "bookworm-security")
+
+
 def apt(series: str, program: str, *arguments: str, cwd: Path | None = None) -> str:
     if series == "newest":
-        return trixie.archive().run(program, "-t", trixie.BACKPORTS, *arguments, cwd=cwd)
+        arguments = ("-t", trixie.BACKPORTS, *arguments)
+    archive = archive_of(series)
+    if archive:
+        return archive.run(program, *arguments, cwd=cwd)
     return output(program, *arguments, cwd=cwd)
 
 
@@ -43,7 +53,7 @@ def depends(series: str, packages: Sequence[str], pattern: str) -> list[str]:
     found = re.findall(rf"Depends: ({pattern})$", apt(series, "apt-cache", "depends", *packages),
                        re.M)
     if not found:
-        raise Unavailable(f"apt does not know {packages[0]}; this needs Debian 12 with its "
+        raise Unavailable(f"apt does not know {packages[0]}; this needs Debian with its "
                           "security archive, after `apt-get update`")
     return found
 
@@ -55,7 +65,8 @@ def current_release(series: str) -> str:
         headers = depends(series, [meta], r"linux-headers-\S+")[0]
         (folder / "release").write_text(headers.removeprefix("linux-headers-"))
 
-    lists = trixie.archive().folder if series == "newest" else host_lists()
+    archive = archive_of(series)
+    lists = archive.folder if archive else host_lists()
     return (cached(f"release-{digest(series, lists)}", fill) / "release").read_text()
 
 
