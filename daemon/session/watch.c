@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "session/watch.h"
 
+#include "record/encode.h"
 #include "session/change.h"
 #include "session/fanout.h"
 #include "session/state.h"
@@ -94,6 +95,13 @@ static void add_json(struct buf *lines, struct json_object *json)
 	json_object_put(json);
 }
 
+/* Without PERF_FORMAT_LOST, any stream may lack its last samples. */
+static bool loss_is_uncounted(const struct session *session)
+{
+	return !session_is_replay(session) &&
+	       (session->sessions->poller.host.machine->flags & MACHINE_NO_LOST_COUNT);
+}
+
 static int watch_begin_history(struct watch *watch, struct session *session,
 			       const struct watch_request *request,
 			       const struct view_stream_request *view, struct buf *opening,
@@ -169,6 +177,11 @@ static void watch_add_present(const struct session *session, struct buf *lines)
 	buf_puts(lines, session->config.line ?: "");
 	if (session_state_record(session, &state))
 		add_json(lines, state_to_json(&state));
+	if (loss_is_uncounted(session))
+		encode_control(&(struct record){ RECORD_LOST, .lost = { .gen = session->config.gen,
+									.cpu = -1,
+									.stage = STAGE_KERNEL } },
+			       lines);
 	table_for_each(slot, &session->offline) {
 		state = (struct state_record){ CONDITION_CPU_OFFLINE, true, .has_cpu = true,
 					       .cpu = (uint32_t)slot->key,
@@ -240,6 +253,7 @@ int watch_new(struct watch **ret, struct session *session, const struct watch_re
 	view.symbols =
 		request->symbols && (view.view.allowed & HAS(SYM)) && !session_is_replay(session);
 	watcher_init(&watch->watcher, outbox);
+	watch->watcher.balance.inexact = loss_is_uncounted(session);
 	r = (request->last || request->since || request->until
 		     ? watch_begin_history
 		     : watch_begin_live)(watch, session, request, &view, opening, err);

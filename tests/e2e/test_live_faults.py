@@ -11,7 +11,7 @@ import pytest
 import live
 import rig
 import schemas
-from faults import FOREVER, start_faulty
+from faults import FOREVER, Faults, start_faulty
 from live import WORDS, Faulter
 
 STEPS = [("perf_open", errno.EMFILE), ("perf_open", errno.ENOMEM), ("perf_open", errno.EBUSY),
@@ -175,3 +175,38 @@ def test_rule_4_the_dump_is_there_on_demand_cut_to_the_caller(daemon):
             assert leader["attr"]["sample_period"] == 7 and all(leader["attr"].values())
             assert ("bp_addr" in member["attr"]) == (user != rig.MEMBER)
     assert dump(rig.MEMBER).keys() == dump(rig.ROOT).keys() == {"own", "foreign"}
+
+
+@pytest.fixture
+def old_kernel(start_daemon, scratch):
+    """A daemon to which the kernel refuses PERF_FORMAT_LOST, as Linux 5.15 does."""
+    with Faults(scratch / "faults").failing("lost_count", errno.EINVAL, times=FOREVER):
+        yield start_daemon(program="dsd_faulty", env={"DSD_FAULTS": str(scratch / "faults")})
+
+
+def test_without_the_kernels_count_of_losses_no_balance_is_exact(old_kernel):
+    faulter = Faulter(old_kernel)
+    old_kernel.call("session.start", name="s", event="page-faults", period=1, pid=faulter.pid,
+                    buffer=16384, keep="1m")
+    watcher = live.Watcher(old_kernel, "s", where=live.OURS)
+    faulter("touch 10")
+    old_kernel.call("session.flush", name="s")
+    history = rig.parse(old_kernel.dsctl("watch", "s", "--last", "1m").stdout)
+    assert not rig.check_balance(history)["exact"]
+    with live.frozen(old_kernel):
+        faulter("touch 5000")
+    old_kernel.call("session.flush", name="s")
+    faulter("touch 1")  # brings the LOST record
+    records = live.stop(old_kernel, watcher)
+
+    end = rig.check_balance(records)
+    assert not end["exact"] and end["lost"]["kernel"] > 4000
+    assert 5011 <= end["delivered"] + end["lost"]["kernel"] < 5100
+    schemas.check_records(records)
+
+
+def test_a_command_is_recorded_whole_there_and_dsctl_says_what_is_unknown(old_kernel):
+    run = old_kernel.dsctl("record", "-e", "page-faults", "-c", "1", "--", "true")
+    end = rig.check_balance(rig.parse(run.stdout))
+    assert end["delivered"] > 10 and not any(end["lost"].values()) and not end["exact"]
+    assert b"does not report the last samples that it drops" in run.stderr

@@ -77,7 +77,9 @@ def test_details_draw_the_layout_and_the_order(tools, orders):
 def test_the_layout_is_paholes(tools, structs, name, member):
     recording = structs.recording(structs.samples(f"{name}_{member}", HEAP, 1))
     layout = first_row(tools, recording)["layout"]
-    text = subject.run("pahole", "-C", name, structs.program.path)
+    # With -C, pahole 1.30 exits with 1.
+    every = subject.run("pahole", structs.program.path)
+    text = re.search(rf"(?ms)^struct {name} {{.*?^}}", every)[0]
     theirs = re.findall(r"(\w+)(?:\[\d*\])?; +/\* +(\d+) +(\d+) \*/", text)
     assert [(part["member"], str(part["offset"]), str(part["size"])) for part in layout
             if "," not in part.get("member", ",")] == theirs
