@@ -1,14 +1,19 @@
 # SPDX-License-Identifier: MIT
 """Debian's Prometheus, unpacked and not installed."""
+import contextlib
+import functools
+import http.server
 import importlib
 import json
 import os
 import pathlib
 import subprocess
 import sys
+import threading
 import urllib.error
 import urllib.parse
 import urllib.request
+from typing import Callable, Iterator
 
 import pytest
 
@@ -76,3 +81,24 @@ class Prometheus:
 
     def wait_for(self, expression: str) -> Series:
         return protocol.wait_for(lambda: self.query(expression), expression)
+
+
+@contextlib.contextmanager
+def relayed(folder: pathlib.Path) -> Iterator[tuple[Prometheus, Callable[[str], None]]]:
+    """A server for a guest, which has no network, and a function that passes a page on to it."""
+    class Handler(http.server.SimpleHTTPRequestHandler):
+        def log_message(self, format: str, *args: object) -> None:
+            pass
+
+    def relay(page: str) -> None:
+        (folder / "next").write_text(page)
+        (folder / "next").rename(folder / "metrics")
+
+    handler = functools.partial(Handler, directory=str(folder))
+    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever).start()
+        try:
+            with Prometheus(folder, server.server_port) as prometheus:
+                yield prometheus, relay
+        finally:
+            server.shutdown()

@@ -1,16 +1,13 @@
 # SPDX-License-Identifier: MIT
 """Reports and metrics from live PEBS and IBS samples, as an ordinary user gets them."""
 
-import functools
-import http.server
 import json
 import re
-import threading
 
 import pytest
 
 from pmu_rig import PACKAGED, address_of, on, until
-from prometheus import Prometheus
+from prometheus import relayed
 
 CONFIG = PACKAGED
 ROUNDS = 300000
@@ -73,33 +70,17 @@ def test_mem_tells_a_chase_in_l1_from_one_in_ram(machine):
         assert near["latency"]["median"] < 10
 
 
-@pytest.fixture
-def page_server(tmp_path):
-    """The guest has no network, so its page is passed on as the file `metrics`."""
-    class Handler(http.server.SimpleHTTPRequestHandler):
-        def log_message(self, *_):
-            pass
-
-    handler = functools.partial(Handler, directory=tmp_path)
-    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever).start()
-        yield server.server_port
-        server.shutdown()
-
-
 @on("icelake", "zen4")
-def test_prometheus_scrapes_live_levels_and_latencies(machine, page_server, tmp_path):
+def test_prometheus_scrapes_live_levels_and_latencies(machine, tmp_path):
     timed, absent = "dsd_load_latency", "dsd_miss_latency"
     if machine.profile == "zen4":
         timed, absent = absent, timed
         machine.serve(PACKAGED + "period = 16016\n")
     machine.guest.run(f"accesses chase 4096 {10 * ROUNDS}; accesses chase {8 << 20} {2 * ROUNDS}")
 
-    with Prometheus(tmp_path, page_server) as prometheus:
+    with relayed(tmp_path) as (prometheus, relay):
         def ask(query):
-            page = machine.guest.run("wget -qO- http://127.0.0.1:10737/metrics").stdout
-            (tmp_path / "next").write_text(page)
-            (tmp_path / "next").rename(tmp_path / "metrics")
+            relay(machine.guest.run("wget -qO- http://127.0.0.1:10737/metrics").stdout)
             return {labels.get("level"): value for labels, value in prometheus.query(query)}
 
         until(lambda: ask('dsd_memory_samples_total{op="load", level="RAM"} > 10'), "a scrape")
