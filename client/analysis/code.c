@@ -2,13 +2,19 @@
 /* Samples by function and by line, with their callers. */
 #include "analysis/paths.h"
 
-#define ROUTE_BITS 12
+#define ROUTE_SLOT_BITS 15
+#define ROUTES_MAX (BIT(ROUTE_SLOT_BITS) / 4)
 
-/* The tallies that samples of one event, thread, instruction and caller go to. */
-struct route {
+struct route_key {
 	const struct known_event *event;
 	const struct known_thread *thread;
 	const struct code *code, *caller;
+	uint64_t offset; /* plus 1; 0 if the sample has none */
+};
+
+/* The tallies that samples of one event, thread, instruction and caller go to. */
+struct route {
+	struct route_key key;
 	uint64_t samples; /* these sums are not yet in the tallies */
 	double weight, wait, weight_variance, wait_variance;
 	struct tally *rows[2]; /* the function and the line */
@@ -17,7 +23,9 @@ struct route {
 
 struct code_state {
 	struct tallies tallies;
-	struct route routes[BIT(ROUTE_BITS)]; /* a cache */
+	struct route *routes; /* a cache, which is emptied when it is full */
+	size_t n_routes;
+	uint16_t slots[BIT(ROUTE_SLOT_BITS)]; /* a hash table of their indices plus 1 */
 	struct paths paths;
 	bool has_stacks;
 };
@@ -26,22 +34,26 @@ static void code_done(void *state)
 {
 	tallies_done(&((struct code_state *)state)->tallies);
 	paths_done(&((struct code_state *)state)->paths);
+	free(((struct code_state *)state)->routes);
 }
 
 /* Looks up the tallies of @route, which has its keys, and counts @hit in them. */
 static void route_find(struct route *route, struct tallies *tallies, const struct hit *hit)
 {
+	const struct code *code = route->key.code;
 	struct tally **other = route->others;
 
+	if (!code->function->name && route->key.offset)
+		code = symbols_by_offset(hit->symbols, code, hit->sample->offset);
 	*other++ = tally_event(tallies, hit);
 	route->rows[0] = tally_count(tallies, route->others[0], FACET_FUNCTION,
-				     (uintptr_t)route->code->function, 0, hit);
-	route->rows[1] = tally_site(tallies, route->rows[0], FACET_SITE, route->code, hit);
+				     (uintptr_t)code->function, 0, hit);
+	route->rows[1] = tally_site(tallies, route->rows[0], FACET_SITE, code, hit);
 	for (size_t i = 0; i < ARRAY_SIZE(route->rows); i++) {
 		*other++ = tally_thread(tallies, route->rows[i], hit);
-		if (route->caller)
-			*other++ = tally_site(tallies, route->rows[i], FACET_CALLER, route->caller,
-					      hit);
+		if (route->key.caller)
+			*other++ = tally_site(tallies, route->rows[i], FACET_CALLER,
+					      route->key.caller, hit);
 	}
 }
 
@@ -67,42 +79,88 @@ static void route_settle(struct route *route, struct tallies *tallies)
 	route->weight = route->wait = route->weight_variance = route->wait_variance = 0;
 }
 
+static void code_settle(struct code_state *own)
+{
+	for (size_t i = 0; i < own->n_routes; i++)
+		route_settle(&own->routes[i], &own->tallies);
+}
+
+/*
+ * The slot of the route with @key, or the empty one where it belongs. The ip stands for the code,
+ * so that the CPU can fetch the route while it still looks that up.
+ */
+static ALWAYS_INLINE uint16_t *code_slot(struct code_state *own, const struct route_key *key,
+					 const struct sample *sample)
+{
+	const uint64_t hash =
+		(sample->has & HAS(IP) ? sample->ip : (uintptr_t)key->code + key->offset) +
+		((uintptr_t)key->caller << 12) + ((uintptr_t)key->thread << 24) +
+		1021 * (uintptr_t)key->event;
+
+	for (size_t i = hash * UINT64_C(0x9e3779b97f4a7c15) >> (64 - ROUTE_SLOT_BITS);;
+	     i = (i + 1) % ARRAY_SIZE(own->slots)) {
+		const struct route_key *known;
+
+		if (unlikely(!own->slots[i]))
+			return &own->slots[i];
+		known = &own->routes[own->slots[i] - 1].key;
+		if (likely(known->code == key->code && known->offset == key->offset &&
+			   known->thread == key->thread && known->event == key->event &&
+			   known->caller == key->caller))
+			return &own->slots[i];
+	}
+}
+
+static NOINLINE struct route *code_add_route(struct code_state *own, struct route_key key,
+					     const struct hit *hit)
+{
+	struct route *route;
+
+	if (own->n_routes == ROUTES_MAX) {
+		code_settle(own);
+		own->n_routes = 0;
+		memset(own->slots, 0, sizeof(own->slots));
+	}
+	own->routes = own->routes ?: malloc(ROUTES_MAX * sizeof(*own->routes));
+	route = &own->routes[own->n_routes++];
+	*route = (struct route){ key };
+	*code_slot(own, &key, hit->sample) = (uint16_t)own->n_routes;
+	route_find(route, &own->tallies, hit);
+	return route;
+}
+
 static void code_take(void *state, const struct hit *hit)
 {
+	const struct sample *sample = hit->sample;
 	struct code_state *own = state;
-	const struct code *code, *caller = NULL, *const *frames = NULL;
-	size_t depth = 0;
+	const struct code *const *frames = NULL;
+	struct route_key key;
 	struct route *route;
-	uint64_t hash;
+	size_t depth = 0, slot;
 
 	if (hit->is_branch)
 		return;
-	code = hit_code(hit);
-	if (unlikely(!code->function->name) && (hit->sample->has & HAS(OFFSET)))
-		code = symbols_by_offset(hit->symbols, code, hit->sample->offset);
-	if (hit->sample->has & (HAS(STACK) | HAS(KERNEL_STACK))) {
+	key = (struct route_key){ hit->event, hit->thread, hit_code(hit), NULL,
+				  sample->has & HAS(OFFSET) ? sample->offset + 1 : 0 };
+	if (sample->has & (HAS(STACK) | HAS(KERNEL_STACK))) {
 		own->has_stacks = true;
-		frames = symbols_sample_stack(hit->symbols, hit->process, hit->sample, &depth);
-		caller = depth > 1 ? frames[1] : NULL;
+		frames = symbols_sample_stack(hit->symbols, hit->process, sample, &depth);
+		key.caller = depth > 1 ? frames[1] : NULL;
 	}
 
-	hash = (uintptr_t)code + 3 * (uintptr_t)caller + 5 * (uintptr_t)hit->thread +
-	       7 * (uintptr_t)hit->event;
-	route = &own->routes[hash * UINT64_C(0x9e3779b97f4a7c15) >> (64 - ROUTE_BITS)];
-	if (likely(route->code == code && route->caller == caller && route->thread == hit->thread &&
-		   route->event == hit->event)) {
+	slot = *code_slot(own, &key, sample);
+	if (likely(slot)) {
+		route = &own->routes[slot - 1];
 		route->samples++;
 		route->weight += (double)hit->weight;
 		route->wait += hit->wait;
 		route->weight_variance += (double)hit->weight * (double)hit->weight;
 		route->wait_variance += hit->wait * hit->wait;
 	} else {
-		route_settle(route, &own->tallies);
-		*route = (struct route){ hit->event, hit->thread, code, caller };
-		route_find(route, &own->tallies, hit);
+		route = code_add_route(own, key, hit);
 	}
-	for (size_t i = 0; hit_is_timed(hit) && i < ARRAY_SIZE(route->rows); i++)
-		tally_time(route->rows[i], hit);
+	if (hit_is_timed(hit))
+		tally_time(route->rows[1], hit);
 	if (frames)
 		paths_add(&own->paths, hit, route->rows[0], frames, depth);
 }
@@ -144,8 +202,10 @@ static void code_answer(void *state, struct answer *answer)
 	struct code_state *own = state;
 	struct json_object *first;
 
-	for (size_t i = 0; i < ARRAY_SIZE(own->routes); i++)
-		route_settle(&own->routes[i], &own->tallies);
+	code_settle(own);
+	tally_for_each(event, &own->tallies.root, FACET_EVENT)
+		tally_for_each(function, event, FACET_FUNCTION)
+			tally_time_by_parts(function, FACET_SITE);
 	if (answer->query->inclusive && own->has_stacks) {
 		first = paths_answer_inclusive(&own->paths, answer);
 	} else {

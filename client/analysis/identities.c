@@ -101,14 +101,16 @@ void identities_take(struct identities *identities, const struct record *record)
 
 	/* The id now means another thread, or one in another program. */
 	table_remove(&identities->threads_by_tid, task->tid);
-	identities->recent_thread = NULL;
+	identities->recent_threads[task->tid % THREAD_CACHE] = NULL;
+	identities->recent_threads[NO_TID % THREAD_CACHE] = NULL;
 	if (task->change == TASK_EXEC || task->pid == task->tid) {
 		table_remove(&identities->threads_by_tid, ANY_THREAD | task->pid);
 		table_remove(&identities->spaces_by_pid, task->pid);
 	}
 }
 
-static struct known_thread *known_thread(struct identities *identities, uint32_t pid, uint32_t tid)
+static NOINLINE struct known_thread *known_thread(struct identities *identities, uint32_t pid,
+						  uint32_t tid)
 {
 	const uint64_t key = tid == NO_TID ? ANY_THREAD | pid : tid;
 	struct known_thread *thread = table_get(&identities->threads_by_tid, key);
@@ -128,24 +130,26 @@ static struct known_thread *known_thread(struct identities *identities, uint32_t
 static struct known_thread *identities_thread_of(struct identities *identities,
 						 const struct sample *sample)
 {
-	struct known_thread *thread = identities->recent_thread;
+	struct known_thread *thread;
 	uint32_t pid, tid;
 
 	if (!(sample->has & (HAS(PID) | HAS(TID))))
 		return &identities->nobody;
 	pid = sample->has & HAS(PID) ? (uint32_t)sample->pid : 0;
 	tid = sample->has & HAS(TID) ? (uint32_t)sample->tid : NO_TID;
-	if (!thread || thread->tid != tid || thread->pid != pid)
-		thread = identities->recent_thread = known_thread(identities, pid, tid);
-	if ((sample->has & HAS(COMM)) && thread->comm != sample->comm) {
+	thread = identities->recent_threads[tid % THREAD_CACHE];
+	if (unlikely(!thread || thread->tid != tid || thread->pid != pid))
+		thread = identities->recent_threads[tid % THREAD_CACHE] =
+			known_thread(identities, pid, tid);
+	if (unlikely((sample->has & HAS(COMM)) && thread->comm != sample->comm)) {
 		text_unref(thread->comm);
 		thread->comm = text_ref(sample->comm);
 	}
 	return thread;
 }
 
-static ALWAYS_INLINE struct known_event *identities_event_of(struct identities *identities,
-							     const struct hit *hit)
+static NOINLINE struct known_event *identities_find_event(struct identities *identities,
+							  const struct hit *hit)
 {
 	struct known_event *event = identities->events;
 
@@ -162,6 +166,21 @@ static ALWAYS_INLINE struct known_event *identities_event_of(struct identities *
 	text_unref(event->alias);
 	event->alias = text_ref(hit->sample->event);
 	return event;
+}
+
+static ALWAYS_INLINE struct known_event *identities_event_of(struct identities *identities,
+							     const struct hit *hit)
+{
+	struct known_event **recent;
+
+	if (!(hit->sample->has & HAS(EVENT)))
+		return identities_find_event(identities, hit);
+	recent = &identities->recent_events[(uintptr_t)hit->sample->event *
+						    UINT64_C(0x9e3779b97f4a7c15) >>
+					    (64 - EVENT_CACHE_BITS)];
+	if (unlikely(!*recent || (*recent)->alias != hit->sample->event))
+		*recent = identities_find_event(identities, hit);
+	return *recent;
 }
 
 static ALWAYS_INLINE void hit_weigh(struct identities *identities, struct hit *hit)
@@ -211,28 +230,16 @@ static bool says(const char *word, const char *wanted)
 	return word && streq(word, wanted);
 }
 
-const struct data_source *hit_source(const struct hit *hit)
+void data_source_decode(struct data_source *source, uint64_t raw, const struct known_event *event)
 {
-	struct data_source *source;
-	uint64_t raw;
-
-	if (!(hit->sample->has & HAS(MEM)))
-		return NULL;
-	raw = hit->sample->mem;
-	source = &hit->event
-			  ->sources[raw * UINT64_C(0x9e3779b97f4a7c15) >> (64 - SOURCE_CACHE_BITS)];
-	if (likely(source->decoded && source->raw == raw))
-		return source;
-
 	*source = (struct data_source){ raw, mem_describe(raw), .decoded = true };
 	/* Many kernels mark the stores of Intel's E-cores as loads, and recordings keep that. */
-	if (hit->event->stores && source->mem.op)
+	if (event->stores && source->mem.op)
 		source->mem.op = "store";
 	source->store = says(source->mem.op, "store");
 	source->hitm = says(source->mem.snoop, "hitm");
 	source->l1_load = says(source->mem.op, "load") && source->mem.hit &&
 			  (says(source->mem.level, "L1") || says(source->mem.level, "L0"));
-	return source;
 }
 
 const struct code *hit_code(const struct hit *hit)

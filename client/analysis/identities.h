@@ -7,7 +7,9 @@
 #include "symbols/symbols.h"
 
 #define NO_TID UINT32_MAX
-#define SOURCE_CACHE_BITS 5
+#define SOURCE_CACHE_BITS 7
+#define EVENT_CACHE_BITS 8
+#define THREAD_CACHE 256 /* by tid; those of one process mostly follow each other */
 
 enum watch {
 	WATCH_NONE, /* no data breakpoint */
@@ -52,7 +54,8 @@ struct known_thread {
 /* Zeroed is empty. */
 struct identities {
 	struct known_event *events;
-	struct known_thread *threads, *recent_thread;
+	struct known_event *recent_events[BIT(EVENT_CACHE_BITS)]; /* by their alias */
+	struct known_thread *threads, *recent_threads[THREAD_CACHE];
 	struct table threads_by_tid;
 	struct table spaces_by_pid; /* the values are numbers */
 	uint64_t n_spaces;
@@ -88,8 +91,24 @@ void identities_weigh(struct identities *identities, struct hit *hit);
 /* Whether the two are known to be different threads. */
 bool threads_differ(const struct known_thread *a, const struct known_thread *b);
 
+void data_source_decode(struct data_source *source, uint64_t raw, const struct known_event *event);
+
 /* NULL if it has none. Valid until the next sample. */
-const struct data_source *hit_source(const struct hit *hit);
+static inline const struct data_source *hit_source(const struct hit *hit)
+{
+	struct data_source *source;
+	uint64_t raw;
+
+	if (!(hit->sample->has & HAS(MEM)))
+		return NULL;
+	raw = hit->sample->mem;
+	source = &hit->event
+			  ->sources[raw * UINT64_C(0x9e3779b97f4a7c15) >> (64 - SOURCE_CACHE_BITS)];
+	if (unlikely(!source->decoded || source->raw != raw))
+		data_source_decode(source, raw, hit->event);
+	return source;
+}
+
 /* The instruction that caused @hit. */
 const struct code *hit_code(const struct hit *hit);
 /* The same at the line that the user would look for: not in a system header. */

@@ -120,6 +120,7 @@ static void limits_task(struct limits *limits, const struct task_record *task)
 	if (task->change != TASK_EXIT && task->change != TASK_FORK)
 		return;
 	sampled = table_remove(&limits->sampled, task->tid);
+	limits->recent[task->tid % THREAD_CACHE] = NULL;
 	limits->exits += task->change == TASK_EXIT;
 	limits->unsampled_exits += task->change == TASK_EXIT && !sampled;
 }
@@ -157,21 +158,6 @@ void limits_take(struct limits *limits, const struct record *record)
 	default:
 		break;
 	}
-}
-
-void limits_count(struct limits *limits, const struct hit *hit)
-{
-	limits->balance.produced++;
-	limits->balance.delivered++;
-	limits->without_tid += hit->thread->tid == NO_TID;
-	if (hit->sample->has & (HAS(STACK) | HAS(STACK_CUT))) {
-		limits->stacks++;
-		limits->cut_stacks += (hit->sample->has & HAS(STACK_CUT)) && hit->sample->stack_cut;
-	}
-	if (hit->thread == limits->recent)
-		return;
-	limits->recent = hit->thread;
-	table_put(&limits->sampled, hit->thread->tid, limits);
 }
 
 uint64_t limits_unsampled_ns(const struct limits *limits)

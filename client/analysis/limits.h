@@ -28,7 +28,7 @@ struct limits {
 	struct outage outages[OUTAGE_KIND_COUNT];
 	uint64_t gaps, gap_ns;
 	struct table sampled; /* the living threads that have a sample, by tid */
-	const struct known_thread *recent;
+	const struct known_thread *recent[THREAD_CACHE]; /* some of those */
 	uint64_t exits, unsampled_exits;
 	uint64_t stacks, cut_stacks;
 	uint64_t without_tid; /* samples that have a pid only */
@@ -43,7 +43,21 @@ void limits_done(struct limits *limits);
 void limits_clear(struct limits *limits);
 /* Takes every record that is no sample. */
 void limits_take(struct limits *limits, const struct record *record);
-void limits_count(struct limits *limits, const struct hit *hit);
+
+static inline void limits_count(struct limits *limits, const struct hit *hit)
+{
+	limits->balance.produced++;
+	limits->balance.delivered++;
+	limits->without_tid += hit->thread->tid == NO_TID;
+	if (hit->sample->has & (HAS(STACK) | HAS(STACK_CUT))) {
+		limits->stacks++;
+		limits->cut_stacks += (hit->sample->has & HAS(STACK_CUT)) && hit->sample->stack_cut;
+	}
+	if (likely(hit->thread == limits->recent[hit->thread->tid % THREAD_CACHE]))
+		return;
+	limits->recent[hit->thread->tid % THREAD_CACHE] = hit->thread;
+	table_put(&limits->sampled, hit->thread->tid, limits);
+}
 
 /* For how long events that should have been sampled were not. */
 uint64_t limits_unsampled_ns(const struct limits *limits);

@@ -19,7 +19,7 @@ bool source_is_known(const struct hit *hit)
 	return source && (source->mem.op || source->mem.level);
 }
 
-void tally_level(struct tallies *tallies, struct tally *parent, const struct hit *hit)
+struct tally *tally_level(struct tallies *tallies, struct tally *parent, const struct hit *hit)
 {
 	const struct data_source *source = hit_source(hit);
 	const struct mem_source *mem = &source->mem;
@@ -29,7 +29,7 @@ void tally_level(struct tallies *tallies, struct tally *parent, const struct hit
 		tally_count(tallies, parent, FACET_LEVEL, (uintptr_t)mem->level, flags, hit);
 
 	tally_time(level, hit);
-	tally_count(tallies, level, FACET_SOURCE, source->raw, 0, hit);
+	return tally_count(tallies, level, FACET_SOURCE, source->raw, 0, hit);
 }
 
 static void flag_add(struct flag_count *count, bool known, bool set, const struct tally *source)

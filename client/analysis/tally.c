@@ -53,7 +53,7 @@ struct tally *tally_look_up(struct tallies *tallies, struct tally *parent, enum 
 			 &(struct tally){ .parent = parent, .key = { key, key2 }, .facet = facet });
 }
 
-static void tally_add_latency(struct tally *tally, uint64_t key, uint64_t weight)
+static inline void tally_add_latency(struct tally *tally, uint64_t key, uint64_t weight)
 {
 	struct table *table = &tally->latencies;
 	struct table_slot *home = table->count ? &table->slots[table_home(table, key)] : NULL;
@@ -98,6 +98,14 @@ void tally_time(struct tally *tally, const struct hit *hit)
 		key++;
 	}
 	tally_add_latency(tally, key, hit->weight);
+}
+
+void tally_time_by_parts(struct tally *whole, enum facet facet)
+{
+	table_done(&whole->latencies);
+	tally_for_each(part, whole, facet)
+		table_for_each(slot, &part->latencies)
+			tally_add_latency(whole, slot->key, (uintptr_t)slot->value);
 }
 
 struct tally *tally_event(struct tallies *tallies, const struct hit *hit)

@@ -57,11 +57,13 @@ struct tally {
 	const struct code *code; /* of a site, a caller or an end: its first */
 };
 
+#define TALLY_CACHE_BITS 9
+
 /* Zeroed is empty. */
 struct tallies {
 	struct tally root;
 	struct table all;
-	struct tally *recent[FACET_COUNT]; /* a cache */
+	struct tally *recent[BIT(TALLY_CACHE_BITS)]; /* a cache */
 };
 
 struct ranked {
@@ -86,11 +88,14 @@ struct tally *tally_look_up(struct tallies *tallies, struct tally *parent, enum 
 static inline struct tally *tally_get(struct tallies *tallies, struct tally *parent,
 				      enum facet facet, uint64_t key, uint64_t key2)
 {
-	struct tally *recent = tallies->recent[facet];
+	const uint64_t hash =
+		((uintptr_t)parent * 31 + facet + key + key2 * 1021) * UINT64_C(0x9e3779b97f4a7c15);
+	struct tally **recent = &tallies->recent[hash >> (64 - TALLY_CACHE_BITS)];
 
-	if (recent && recent->key[0] == key && recent->parent == parent && recent->key[1] == key2)
-		return recent;
-	return tallies->recent[facet] = tally_look_up(tallies, parent, facet, key, key2);
+	if (unlikely(!*recent || (*recent)->key[0] != key || (*recent)->parent != parent ||
+		     (*recent)->key[1] != key2 || (*recent)->facet != facet))
+		*recent = tally_look_up(tallies, parent, facet, key, key2);
+	return *recent;
 }
 
 static inline struct tally *tally_add(struct tally *tally, const struct hit *hit)
@@ -128,6 +133,9 @@ static inline bool hit_is_timed(const struct hit *hit)
 
 /* Keeps @hit's latency for the percentiles of @tally. */
 void tally_time(struct tally *tally, const struct hit *hit);
+
+/* Gives @whole the latencies of those parts, in place of its own. */
+void tally_time_by_parts(struct tally *whole, enum facet facet);
 
 /* Adds all that @from has counted, also in its parts, to @into. */
 void tally_merge(struct tallies *tallies, struct tally *into, const struct tally *from);

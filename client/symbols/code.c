@@ -139,30 +139,62 @@ static const struct code *look_up_recorded(struct symbols *symbols, const struct
 		       : own;
 }
 
+static inline bool cached_code_is(const struct cached_code *cached, uint64_t version,
+				  uint64_t address)
+{
+	return cached->version == version && cached->address == address;
+}
+
+/* An entry that loses its slot in the cache moves to the one beside it. */
+static NOINLINE const struct code *find_code(struct symbols *symbols, const struct process *process,
+					     uint64_t version, uint64_t address)
+{
+	const size_t slot = cache_slot(version, address, CODE_CACHE_BITS);
+	struct cached_code *cache = symbols->code_cache;
+	const struct code *code = &symbols->unknown_code;
+	bool lasting = true;
+
+	if (cached_code_is(&cache[slot ^ 1], version, address))
+		return cache[slot ^ 1].code;
+	if (is_kernel_address(address))
+		code = frames_find(symbols, NULL, address) ?: kernel_code(symbols, address);
+	else if (process)
+		code = look_up_recorded(symbols, process, address, &lasting);
+	if (lasting) {
+		if (cache[slot].code)
+			cache[slot ^ 1] = cache[slot];
+		cache[slot] = (struct cached_code){ version, address, code };
+	}
+	return code;
+}
+
+void symbols_forget_kernel_code(struct symbols *symbols, uint64_t address)
+{
+	const size_t slot = cache_slot(NO_VERSION, address, CODE_CACHE_BITS);
+
+	if (is_kernel_address(address))
+		symbols->code_cache[slot] = symbols->code_cache[slot ^ 1] =
+			(struct cached_code){ 0 };
+}
+
+static ALWAYS_INLINE const struct code *code_at(struct symbols *symbols,
+						const struct process *process, uint64_t address)
+{
+	/* This has no branch for the kernel, whose samples come in no pattern. */
+	const uint64_t version =
+		(process ? process->version : NO_VERSION) | -(uint64_t)is_kernel_address(address);
+	const struct cached_code *cached =
+		&symbols->code_cache[cache_slot(version, address, CODE_CACHE_BITS)];
+
+	return likely(cached_code_is(cached, version, address))
+		       ? cached->code
+		       : find_code(symbols, process, version, address);
+}
+
 const struct code *symbols_code(struct symbols *symbols, const struct process *process,
 				uint64_t address)
 {
-	const struct code *code;
-	bool lasting = true;
-	size_t slot;
-
-	if (is_kernel_address(address))
-		return frames_find(symbols, NULL, address) ?: kernel_code(symbols, address);
-	if (!process)
-		return &symbols->unknown_code;
-
-	slot = cache_slot(process->version, address, CODE_CACHE_BITS);
-	if (likely(symbols->code_cache[slot].version == process->version &&
-		   symbols->code_cache[slot].address == address))
-		return symbols->code_cache[slot].code;
-
-	code = look_up_recorded(symbols, process, address, &lasting);
-	if (lasting) {
-		symbols->code_cache[slot].version = process->version;
-		symbols->code_cache[slot].address = address;
-		symbols->code_cache[slot].code = code;
-	}
-	return code;
+	return code_at(symbols, process, address);
 }
 
 static const struct text *own_text(struct symbols *symbols, const struct text *text)
@@ -251,8 +283,8 @@ static void check_kernel_names(struct symbols *symbols, const struct sample *sam
 			      "dsd");
 }
 
-const struct code *symbols_sample_code(struct symbols *symbols, const struct process *process,
-				       const struct sample *sample)
+static NOINLINE const struct code *
+any_sample_code(struct symbols *symbols, const struct process *process, const struct sample *sample)
 {
 	const struct code *code = own_code(symbols, process, sample);
 	struct given given;
@@ -270,6 +302,26 @@ const struct code *symbols_sample_code(struct symbols *symbols, const struct pro
 	return given_code(symbols, given,
 			  sample->has & HAS(INLINED) ? sample->inlined
 						     : (struct sample_texts){ 0 });
+}
+
+static ALWAYS_INLINE const struct code *
+sample_code(struct symbols *symbols, const struct process *process, const struct sample *sample)
+{
+	if (likely((sample->has & (HAS(MODE) | HAS(IP) | HAS(SYM))) == (HAS(MODE) | HAS(IP)) &&
+		   sample->mode <= MODE_USER)) {
+		const struct code *code = code_at(symbols, process, sample->ip);
+
+		if (likely(code != &symbols->unknown_code &&
+			   (symbols->kernel_seen || code->function->dso != symbols->kernel_dso)))
+			return code;
+	}
+	return any_sample_code(symbols, process, sample);
+}
+
+const struct code *symbols_sample_code(struct symbols *symbols, const struct process *process,
+				       const struct sample *sample)
+{
+	return sample_code(symbols, process, sample);
 }
 
 bool is_in_system_header(const struct source_line *line)
@@ -419,7 +471,7 @@ void symbols_fill(struct symbols *symbols, const struct process *process, struct
 	struct datum datum;
 
 	if (wanted & (HAS(SYM) | HAS(LINE) | HAS(INLINED) | of_types)) {
-		code = symbols_sample_code(symbols, process, sample);
+		code = sample_code(symbols, process, sample);
 		fill_text(sample, wanted & HAS(SYM), &sample->sym, code->function->name);
 		fill_text(sample, wanted & HAS(LINE), &sample->line,
 			  code->line ? code->line->text : NULL);

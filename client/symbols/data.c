@@ -251,26 +251,31 @@ static struct datum look_up(struct lookup *lookup)
 					    : datum_at(object, lookup->address - object->start);
 }
 
-static const struct extent *find_extent(struct symbols *symbols, const struct process *process,
-					uint64_t address)
+static NOINLINE const struct extent *add_extent(struct symbols *symbols,
+						const struct process *process, uint64_t version,
+						uint64_t address)
 {
-	uint64_t version = process ? process->version : 0;
-	struct lookup lookup;
-	struct extent *extent;
-	struct datum datum;
+	struct lookup lookup = { symbols, process, address };
+	const struct datum datum = look_up(&lookup);
+	struct extent *extent = &symbols->data_cache[symbols->n_data_misses++ % DATA_CACHE_SIZE];
 
-	for (extent = symbols->data_cache; extent < symbols->data_cache + DATA_CACHE_SIZE; extent++)
-		if (span_holds(&extent->span, address) && extent->version == version)
-			return extent;
-
-	lookup = (struct lookup){ symbols, process, address };
-	datum = look_up(&lookup);
-	extent = &symbols->data_cache[symbols->n_data_misses++ % DATA_CACHE_SIZE];
 	*extent = (struct extent){
 		version,	  lookup.same,	     datum.object,	  address - datum.offset,
 		datum.has_offset, lookup.lacks_file, lookup.may_be_stack, lookup.read_only_data
 	};
 	return extent;
+}
+
+static inline const struct extent *find_extent(struct symbols *symbols,
+					       const struct process *process, uint64_t address)
+{
+	const uint64_t version = process ? process->version : 0;
+
+	for (const struct extent *extent = symbols->data_cache;
+	     extent < symbols->data_cache + DATA_CACHE_SIZE; extent++)
+		if (span_holds(&extent->span, address) && extent->version == version)
+			return extent;
+	return add_extent(symbols, process, version, address);
 }
 
 static struct datum extent_datum(const struct extent *extent, uint64_t address)
@@ -293,8 +298,8 @@ static bool is_in_go(const struct sample *sample)
 }
 
 /* Reads back what symbols_describe() wrote of a global or a .bss. A member's offset is lost. */
-static struct datum given_datum(struct symbols *symbols, const struct sample *sample,
-				struct datum own)
+static NOINLINE struct datum given_datum(struct symbols *symbols, const struct sample *sample,
+					 struct datum own)
 {
 	const char *s = sample->object->str, *bss = strstr(s, ":.bss+0x"), *plus = strrchr(s, '+');
 	const char *dot = is_in_go(sample) ? strpbrk(strrchr(s, '/') ?: s, ".[+") : NULL;
@@ -346,7 +351,7 @@ static const struct extent *sample_extent(struct symbols *symbols, const struct 
 	return find_extent(symbols, process, sample->addr);
 }
 
-static struct datum site_datum(struct symbols *symbols, const struct sample *sample)
+static NOINLINE struct datum site_datum(struct symbols *symbols, const struct sample *sample)
 {
 	const struct text *name =
 		text_pool_get(&symbols->store.texts, sample->site->str, sample->site->len);
@@ -386,7 +391,7 @@ struct datum symbols_sample_data(struct symbols *symbols, const struct process *
 #define OFFSET_ROOM (3 + DIGITS_ROOM)
 
 /* Writes what follows the name, and returns the end. "+0x0" is shown only for regions. */
-static char *put_suffix(char *to, struct datum datum)
+static ALWAYS_INLINE char *put_suffix(char *to, struct datum datum)
 {
 	const struct layout *layout = object_layout(datum.object);
 	uint64_t offset = datum.offset;
@@ -411,30 +416,45 @@ void symbols_describe(struct symbols *symbols, struct datum datum, struct buf *o
 	buf_add(out, suffix, (size_t)(put_suffix(suffix, datum) - suffix));
 }
 
+#define SUFFIX_ROOM (LAYOUT_PATH_ROOM + OFFSET_ROOM + TEXT_PADDING)
+
+/* Puts @name in both forms of the text, each with room for a suffix. */
+static NOINLINE void begin_object_text(struct symbols *symbols, const struct text *name)
+{
+	struct text *text = (void *)buf_reserve(&symbols->object_text,
+						sizeof(*text) + name->len + name->json_len +
+							2 * (size_t)SUFFIX_ROOM);
+
+	text->refs = 1;
+	text->json = (char *)mempcpy(text->str, name->str, name->len) + SUFFIX_ROOM;
+	memcpy(text->json, name->json, name->json_len);
+	symbols->object_name = name;
+}
+
 /* Nearly every sample has its own, so the text is built in place. A suffix needs no escapes. */
 const struct text *symbols_object_text(struct symbols *symbols, struct datum datum)
 {
-	const size_t suffix_room = LAYOUT_PATH_ROOM + OFFSET_ROOM;
 	const struct text *name = datum.object->name;
-	char *suffix, *end;
+	char *suffix, *json;
 	struct text *text;
+	size_t len;
 
-	text = (void *)buf_reserve(&symbols->object_text, sizeof(*text) + name->len +
-								  name->json_len + 2 * suffix_room +
-								  TEXT_PADDING);
 	if (datum.object->kind == OBJECT_UNKNOWN)
 		return NULL;
+	if (name != symbols->object_name)
+		begin_object_text(symbols, name);
 
-	suffix = mempcpy(text->str, name->str, name->len);
-	end = put_suffix(suffix, datum);
-	*end = '\0';
-	text->refs = 1;
-	text->len = (uint32_t)(end - text->str);
-	text->json = end + 1;
-
-	end = mempcpy(mempcpy(text->json, name->json, name->json_len - 1), suffix,
-		      (size_t)(end - suffix));
-	*end++ = '"';
-	text->json_len = (uint32_t)(end - text->json);
+	text = (void *)symbols->object_text.data;
+	suffix = text->str + name->len;
+	json = text->json + name->json_len - 1;
+	len = (size_t)(put_suffix(suffix, datum) - suffix);
+	if (datum.object->kind == OBJECT_GLOBAL)
+		memcpy(json, suffix, len);
+	else
+		put_suffix(json, datum); /* quicker than to read what was just written */
+	suffix[len] = '\0';
+	json[len] = '"';
+	text->len = name->len + (uint32_t)len;
+	text->json_len = name->json_len + (uint32_t)len;
 	return text;
 }

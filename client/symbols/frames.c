@@ -98,6 +98,7 @@ void frames_observe(struct symbols *symbols, const struct tasks *tasks, struct j
 	/* Compiled code may be given another name later. */
 	if (table_get(&symbols->frames_read, key))
 		memset(symbols->code_cache, 0, sizeof(symbols->code_cache));
+	symbols_forget_kernel_code(symbols, address);
 	table_put(&symbols->frames_read, key, code);
 }
 

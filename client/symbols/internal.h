@@ -6,9 +6,13 @@
 #include "symbols/space.h"
 #include "symbols/types/types.h"
 
-#define CODE_CACHE_BITS 12
+#define CODE_CACHE_BITS 13
 #define IMAGE_CACHE_BITS 8
 #define DATA_CACHE_SIZE 8
+#define SETTLED_CACHE_SIZE 256
+#define NO_VERSION                                                                    \
+	UINT64_MAX /* stands for a process's with kernel code, or where there is none \
+		    */
 
 /* A file as map records name it. Several images may turn out to be one binary. */
 struct image {
@@ -64,8 +68,11 @@ struct symbols {
 	struct code unknown_code;
 	struct object unknown_object, remapped_object, kernel_object;
 
+	/* Threads of which a sample without registers tells nothing new; see settled_thread(). */
+	uint64_t settled_threads[SETTLED_CACHE_SIZE];
+
 	/* A process's version is never used again, so these entries need no invalidation. */
-	struct {
+	struct cached_code {
 		uint64_t version, address;
 		const struct code *code;
 	} code_cache[1 << CODE_CACHE_BITS];
@@ -80,11 +87,17 @@ struct symbols {
 	unsigned int n_data_misses;
 
 	struct buf stack, inlined, object_text;
+	const struct text *object_name; /* that `object_text` begins with */
 };
 
 static inline size_t cache_slot(uint64_t version, uint64_t key, int bits)
 {
 	return (key ^ version << 40) * UINT64_C(0x9e3779b97f4a7c15) >> (64 - bits);
+}
+
+static inline uint64_t settled_thread(const struct sample *sample)
+{
+	return ~(sample->pid << 32 | (uint32_t)sample->tid);
 }
 
 static inline bool is_kernel_address(uint64_t address)
@@ -133,6 +146,8 @@ bool mapping_is_compiled(const struct mapping *mapping);
 /* The binary whose code is in @mapping, mapped or copied, with its bias as above; or NULL. */
 struct binary *symbols_code_file(struct symbols *symbols, const struct process *process,
 				 const struct mapping *mapping, uint64_t *ret_bias);
+
+void symbols_forget_kernel_code(struct symbols *symbols, uint64_t address);
 
 void frames_observe(struct symbols *symbols, const struct tasks *tasks, struct json_object *json);
 /* What a `frame` record said of that instruction; or NULL. */

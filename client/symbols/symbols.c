@@ -325,6 +325,9 @@ static void observe_task(struct symbols *symbols, const struct tasks *tasks,
 	const struct process *process = tasks_process(tasks, task->pid), *parent;
 	struct space *space;
 
+	if (task->change == TASK_EXEC)
+		memset(symbols->settled_threads, 0, sizeof(symbols->settled_threads));
+	symbols->settled_threads[task->tid % SETTLED_CACHE_SIZE] = 0;
 	if (symbols->spaces.count > 2 * tasks->processes.count + SPARE_SPACES)
 		table_prune(&symbols->spaces, drop_if_forgotten, (void *)tasks);
 	if (!process)
@@ -356,8 +359,8 @@ static void observe_map(struct symbols *symbols, const struct tasks *tasks,
 	struct space *space;
 
 	if (map->pid == KERNEL_PID) {
-		if (!symbols->kallsyms)
-			symbols->kallsyms = kallsyms_new(&symbols->store, map);
+		if (!symbols->kallsyms && (symbols->kallsyms = kallsyms_new(&symbols->store, map)))
+			memset(symbols->code_cache, 0, sizeof(symbols->code_cache));
 		return;
 	}
 	renew_image(symbols, map);
@@ -373,7 +376,11 @@ static void observe_sample(struct symbols *symbols, const struct sample *sample)
 {
 	symbols->time = sample->has & HAS(TIME) ? sample->time : 0;
 	symbols->seeks_stack = false;
-	if (sample->has & (HAS(ADDR) | HAS(REGS)))
+	if (!(sample->has & (HAS(ADDR) | HAS(REGS))) || (~sample->has & (HAS(PID) | HAS(TID))))
+		return;
+	if ((symbols->settled_threads[sample->tid % SETTLED_CACHE_SIZE] != settled_thread(sample) &&
+	     sample->pid != sample->tid) ||
+	    (sample->has & HAS(REGS)))
 		thread_stacks_observe_sample(symbols, sample);
 }
 
@@ -394,12 +401,10 @@ void symbols_observe_files(struct symbols *symbols, const struct record *record)
 		observe_header(symbols, record->json);
 }
 
-void symbols_observe(struct symbols *symbols, const struct tasks *tasks,
-		     const struct record *record)
+static NOINLINE void observe_control(struct symbols *symbols, const struct tasks *tasks,
+				     const struct record *record)
 {
-	if (record_is_sample(record))
-		observe_sample(symbols, &record->sample);
-	else if (record->type == RECORD_MAP)
+	if (record->type == RECORD_MAP)
 		observe_map(symbols, tasks, &record->map);
 	else if (record->type == RECORD_TASK)
 		observe_task(symbols, tasks, &record->task);
@@ -412,4 +417,13 @@ void symbols_observe(struct symbols *symbols, const struct tasks *tasks,
 	else if (record->type == RECORD_STATE &&
 		 startswith(json_get_string(record->json, "reason") ?: "", REASON_MAPS_LOST))
 		symbols->has_every_mmap = false;
+}
+
+void symbols_observe(struct symbols *symbols, const struct tasks *tasks,
+		     const struct record *record)
+{
+	if (likely(record_is_sample(record)))
+		observe_sample(symbols, &record->sample);
+	else
+		observe_control(symbols, tasks, record);
 }

@@ -210,6 +210,8 @@ void thread_stacks_observe_sample(struct symbols *symbols, const struct sample *
 		symbols_forget_extents(symbols);
 	symbols->seeks_stack = !thread->pointer && thread->early_samples;
 	thread->early_samples -= symbols->seeks_stack;
+	if (!symbols->seeks_stack && (!space->store->live || thread->asked_at))
+		symbols->settled_threads[tid % SETTLED_CACHE_SIZE] = settled_thread(sample);
 }
 
 bool thread_stacks_observe_access(struct symbols *symbols, const struct process *process,

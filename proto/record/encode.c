@@ -14,6 +14,9 @@
 #define FIELD_ROOM 64
 /* The fields up to `mem`. Most samples have no others, and then need not be asked for each. */
 #define FIELDS_USUAL (2 * HAS(MEM) - 1)
+/* Likewise, those from `sym` on, and those in between. */
+#define FIELDS_NAMES (FIELDS_ALL & -HAS(SYM))
+#define FIELDS_UNUSUAL (FIELDS_ALL & ~FIELDS_USUAL & ~FIELDS_NAMES)
 /* Copies 1, 2, 4, 8 or a multiple of 16 bytes, which is one store for most. */
 #define PUT_SIZE(len) \
 	((len) <= 2 ? (len) : (len) <= 4 ? 4 : (len) <= 8 ? 8 : ((len) + 15) / 16 * 16)
@@ -275,13 +278,13 @@ static ALWAYS_INLINE char *put_fields(char *to, struct encoder *encoder,
 
 static NOINLINE size_t unusual_room(const struct sample *sample, uint64_t fields)
 {
-	return fields_room(sample, fields & ~FIELDS_USUAL);
+	return fields_room(sample, fields & FIELDS_UNUSUAL);
 }
 
 static NOINLINE char *put_unusual(char *to, struct encoder *encoder, const struct sample *sample,
 				  uint64_t fields)
 {
-	return put_fields(to, encoder, sample, fields & ~FIELDS_USUAL);
+	return put_fields(to, encoder, sample, fields & FIELDS_UNUSUAL);
 }
 
 void encode_sample(struct encoder *encoder, const struct record *record, uint64_t fields,
@@ -293,8 +296,10 @@ void encode_sample(struct encoder *encoder, const struct record *record, uint64_
 
 	fields &= sample->has;
 	room += fields_room(sample, fields & FIELDS_USUAL);
-	if (fields & ~FIELDS_USUAL)
+	if (fields & FIELDS_UNUSUAL)
 		room += unusual_room(sample, fields);
+	if (fields & FIELDS_NAMES)
+		room += fields_room(sample, fields & FIELDS_NAMES);
 	to = buf_reserve(out, room);
 	if (unlikely(!to))
 		return;
@@ -304,8 +309,10 @@ void encode_sample(struct encoder *encoder, const struct record *record, uint64_
 	else
 		to = PUT(to, "{\"type\":\"branch\"");
 	to = put_fields(to, encoder, sample, fields & FIELDS_USUAL);
-	if (fields & ~FIELDS_USUAL)
+	if (fields & FIELDS_UNUSUAL)
 		to = put_unusual(to, encoder, sample, fields);
+	if (fields & FIELDS_NAMES)
+		to = put_fields(to, encoder, sample, fields & FIELDS_NAMES);
 	buf_commit(out, PUT(to, "}\n"));
 }
 

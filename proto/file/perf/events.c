@@ -125,9 +125,13 @@ int events_add(struct events *events, struct byte_span attr, struct byte_span id
 	events->timed |= event->time_from_end > 0;
 	events->all[events->n++] = STEAL(fresh);
 
-	while (ids.len >= sizeof(uint64_t))
-		if (table_put(&events->by_id, bytes_u64(&ids), event) < 0)
+	while (ids.len >= sizeof(uint64_t)) {
+		const uint64_t id = bytes_u64(&ids);
+
+		if (table_put(&events->by_id, id, event) < 0)
 			return -ENOMEM;
+		events->id_cache[id % EVENT_ID_CACHE] = (struct event_id){ id, event };
+	}
 	return 0;
 }
 

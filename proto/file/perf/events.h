@@ -7,6 +7,7 @@
 #define EVENTS_MAX 4096
 #define EVENT_IDS_MAX (2 * MIB)
 #define EVENT_NAME_MAX 512
+#define EVENT_ID_CACHE 1024
 
 struct file_event {
 	struct perf_layout layout;
@@ -25,6 +26,11 @@ struct events {
 	struct file_event **all;
 	size_t n, n_described;
 	struct table by_id, names;
+	/* The kernel numbers events in a row, so nearly every id has its own place here. */
+	struct event_id {
+		uint64_t id;
+		const struct file_event *event;
+	} id_cache[EVENT_ID_CACHE];
 	uint8_t id_word, id_from_end; /* likewise; 0 if the id is absent or not needed */
 	bool timed; /* the records can be sorted by time */
 };
@@ -56,6 +62,8 @@ static inline const struct file_event *events_find(const struct events *events, 
 	if (unlikely(events->id_word >= words))
 		return NULL;
 	id = word_at(record, events->id_word);
+	if (likely(id && events->id_cache[id % EVENT_ID_CACHE].id == id))
+		return events->id_cache[id % EVENT_ID_CACHE].event;
 	return table_get(&events->by_id, id) ?: id ? NULL : events->all[0];
 }
 

@@ -4,25 +4,46 @@
 /* The memory of a run besides its data, including malloc's overhead. */
 #define RUN_COST (sizeof(struct order_run) + 2 * sizeof(struct merge_item) + 32)
 
+#define STREAK_MIN 8
+#define MIXED_BATCH 64
+
+/* A key has the time of a run's next record, then the run's rank, then its slot. */
+#define SLOT_BITS 24
+#define KEY_NONE (~(unsigned __int128)0)
+
+_Static_assert(ORDER_MEMORY_MAX / RUN_COST < BIT(SLOT_BITS) / 16, "too many runs for their slots");
+
+static inline unsigned __int128 key_of(uint64_t time, uint64_t rank_and_slot)
+{
+	return (unsigned __int128)time << 64 | rank_and_slot;
+}
+
 static void run_free(struct order *order, struct order_run *run)
 {
 	order->held -= RUN_COST + (run->data ? run->len : 0);
+	order->n--;
 	free(run->data);
 	free(run);
 }
 
 void order_done(struct order *order)
 {
-	for (size_t i = 0; i < order->n; i++)
+	for (size_t i = 0; i < order->n_waiting; i++)
 		run_free(order, order->heap[i].reader);
+	for (size_t i = 0; i < order->width; i++)
+		if (order->open[i])
+			run_free(order, order->open[i]);
 	free(order->heap);
+	free(order->open);
+	free(order->free_slots);
+	free(order->tree);
 }
 
 static int order_push(struct order *order, struct merge_item item)
 {
-	size_t i = order->n;
+	size_t i = order->n_waiting;
 
-	if (order->n == order->capacity) {
+	if (order->n_waiting == order->capacity) {
 		size_t capacity = 2 * order->capacity + 64;
 		struct merge_item *heap = reallocarray(order->heap, capacity, sizeof(*heap));
 
@@ -34,7 +55,7 @@ static int order_push(struct order *order, struct merge_item item)
 	for (; i && merge_before(&item, &order->heap[(i - 1) / 2]); i = (i - 1) / 2)
 		order->heap[i] = order->heap[(i - 1) / 2];
 	order->heap[i] = item;
-	order->n++;
+	order->n_waiting++;
 	return 0;
 }
 
@@ -91,6 +112,7 @@ int order_add(struct order *order, const void *data, size_t len, uint64_t first,
 
 	*run = (struct order_run){ offset, keep ? malloc(len) : NULL, (uint32_t)len, 0, in_file };
 	order->held += RUN_COST + (run->data ? len : 0);
+	order->n++;
 	if ((keep && !run->data) ||
 	    order_push(order, (struct merge_item){ first, order->rank++, run }) < 0) {
 		run_free(order, run);
@@ -132,82 +154,219 @@ static int run_load(struct order *order, struct order_run *run, struct error *er
 	return byte_reader_read_at(order->in, run->offset, run->data, run->len, err);
 }
 
-/* Checks the record again, since the file may have changed after the scan. */
-static ALWAYS_INLINE bool run_peek(const struct order *order, const struct order_run *run,
-				   struct ordered *ret)
+static inline const struct perf_event_header *run_record(const struct order_run *run)
 {
-	const struct perf_event_header *header = (const void *)(run->data + run->at);
+	return (const void *)(run->data + run->at);
+}
+
+/* Finds the event of the next record, and checks it again: the file may have changed since the
+ * scan. */
+static ALWAYS_INLINE bool run_peek(const struct order *order, struct order_run *run)
+{
+	const struct perf_event_header *header = run_record(run);
 	const uint32_t left = run->len - run->at;
 
 	if (unlikely(run->at % 8 || left < sizeof(*header) || header->size < sizeof(*header) ||
 		     header->size > left || (header->type >= TOOL_FIRST && run->in_file)))
 		return false;
-	ret->header = header;
-	ret->event = events_find(order->events, header, *header);
-	ret->offset = run->offset + (run->in_file ? run->at : 0);
-	return ret->event;
+	run->event = events_find(order->events, header, *header);
+	return run->event;
 }
 
-/* The time up to which the first run is earlier than all others. */
-static inline uint64_t order_horizon(const struct order *order)
+/* Gives @slot a new key, and returns the least. */
+static inline unsigned __int128 order_set_key(struct order *order, size_t slot,
+					      unsigned __int128 key)
 {
-	const struct merge_item *heap = order->heap;
-	uint64_t horizon = order_is_full(order) ? UINT64_MAX : order->limit;
+	unsigned __int128 *tree = order->tree;
 
-	for (size_t i = 1; i < MIN(order->n, 3); i++)
-		horizon = MIN(horizon, heap[i].time - (heap[i].rank < heap[0].rank));
-	return horizon;
+	for (size_t i = order->width + slot; tree[i] = key, i > 1; i /= 2)
+		key = MIN(key, tree[i ^ 1]);
+	return key;
 }
 
-/* Takes records from the first run for as long as it is the first. Returns how many. */
-static inline int order_take_run(struct order *order, int max, struct order_taker *taker,
-				 struct error *err)
+static int order_widen(struct order *order)
 {
-	const uint64_t horizon = order_horizon(order);
-	struct merge_item top = order->heap[0];
-	struct ordered record = { .time = top.time };
-	struct order_run *run = top.reader;
+	const size_t was = order->width, width = MAX(2 * was, 1);
+	CLEANUP(freep) unsigned __int128 *tree = calloc(2 * width, sizeof(*tree));
+	CLEANUP(freep) struct order_run **open = calloc(width, sizeof(*open));
+	CLEANUP(freep) size_t *free_slots = calloc(width, sizeof(*free_slots));
+
+	if (!tree || !open || !free_slots)
+		return -ENOMEM;
+	memset(tree, 0xff, 2 * width * sizeof(*tree));
+	SWAP(order->tree, tree);
+	SWAP(order->open, open);
+	SWAP(order->free_slots, free_slots);
+	order->width = width;
+	for (size_t slot = 0; slot < was; slot++) {
+		order->open[slot] = open[slot];
+		order_set_key(order, slot, tree[was + slot]);
+	}
+	for (size_t slot = was; slot < width; slot++)
+		order->free_slots[order->n_free++] = slot;
+	return 0;
+}
+
+/* Moves the first run that waits into the tree. */
+static int order_open_run(struct order *order, struct error *err)
+{
+	const struct merge_item first = order->heap[0];
+	struct order_run *run = first.reader;
+	int r = likely(run->data) ? 0 : run_load(order, run, err);
+	size_t slot;
+
+	if (r < 0)
+		return r;
+	if (!run_peek(order, run))
+		return run_changed(order, err);
+	if (!order->n_free && order_widen(order) < 0)
+		return error_oom(err);
+	slot = order->free_slots[--order->n_free];
+	order->open[slot] = run;
+	order_set_key(order, slot, key_of(first.time, first.rank << SLOT_BITS | slot));
+	order->n_waiting = merge_pop(order->heap, order->n_waiting);
+	return 0;
+}
+
+static unsigned __int128 order_first_open(const struct order *order)
+{
+	return order->width ? order->tree[1] : KEY_NONE;
+}
+
+static unsigned __int128 order_first_waiting(const struct order *order)
+{
+	return order->n_waiting ? key_of(order->heap[0].time, order->heap[0].rank << SLOT_BITS)
+				: KEY_NONE;
+}
+
+/* The least key of the other slots. */
+static unsigned __int128 order_runner_up(const struct order *order, size_t slot)
+{
+	unsigned __int128 key = KEY_NONE;
+
+	for (size_t i = order->width + slot; i > 1; i /= 2)
+		key = MIN(key, order->tree[i ^ 1]);
+	return key;
+}
+
+static inline size_t key_slot(unsigned __int128 key)
+{
+	return (size_t)key % BIT(SLOT_BITS);
+}
+
+static inline struct ordered run_first(const struct order_run *run, uint64_t time)
+{
+	return (struct ordered){ run_record(run), run->event, time,
+				 run->offset + (run->in_file ? run->at : 0) };
+}
+
+/* Moves on to the next record, and to its time. False if there is none. */
+static ALWAYS_INLINE bool run_advance(const struct order *order, struct order_run *run,
+				      uint64_t *time)
+{
+	run->at += run_record(run)->size;
+	if (unlikely(!run_peek(order, run)))
+		return false;
+	if (order->events->timed)
+		*time = event_time(run->event, run_record(run), *run_record(run));
+	return true;
+}
+
+/* Returns @taken. */
+static int order_close_run(struct order *order, size_t slot, int taken, struct error *err)
+{
+	if (order->open[slot]->at != order->open[slot]->len)
+		return run_changed(order, err);
+	order_set_key(order, slot, KEY_NONE);
+	run_free(order, STEAL(order->open[slot]));
+	order->free_slots[order->n_free++] = slot;
+	return taken;
+}
+
+/*
+ * These two take the first record, and then up to @max that are before @horizon. They return how
+ * many. This one takes them from one run, for as long as that stays the first.
+ */
+static NOINLINE int order_take_run(struct order *order, unsigned __int128 horizon, int max,
+				   struct order_taker *taker, struct error *err)
+{
+	const unsigned __int128 key = order->tree[1], next = order_runner_up(order, key_slot(key));
+	const uint64_t until = (uint64_t)(MIN(horizon, next) >> 64);
+	struct order_run *run = order->open[key_slot(key)];
+	uint64_t time = (uint64_t)(key >> 64);
 	int taken = 0;
 
-	if (unlikely(!run_peek(order, run, &record)))
-		return run_changed(order, err);
 	do {
+		const struct ordered record = run_first(run, time);
+		const bool has_more = run_advance(order, run, &time);
 		const int r = taker->take(taker, &record, err);
 
 		if (unlikely(r < 0))
 			return r;
 		taken++;
-		run->at += record.header->size;
-		if (unlikely(run->at == run->len)) {
-			run_free(order, run);
-			order->n = merge_pop(order->heap, order->n);
-			return taken;
-		}
-		if (unlikely(!run_peek(order, run, &record)))
-			return run_changed(order, err);
-		if (order->events->timed)
-			record.time = event_time(record.event, record.header, *record.header);
-	} while (record.time <= horizon && taken < max);
-
-	top.time = record.time;
-	merge_replace(order->heap, order->n, 0, top);
+		if (unlikely(!has_more))
+			return order_close_run(order, key_slot(key), taken, err);
+	} while (time < until && taken < max);
+	order_set_key(order, key_slot(key), key_of(time, (uint64_t)key));
 	return taken;
+}
+
+/* This one takes them from all runs. It finds the next record first, so that the CPU need not wait.
+ */
+static NOINLINE int order_take_mixed(struct order *order, unsigned __int128 horizon, int max,
+				     struct order_taker *taker, struct error *err)
+{
+	unsigned __int128 key = order->tree[1];
+	int taken = 0;
+
+	do {
+		const size_t slot = key_slot(key);
+		uint64_t time = (uint64_t)(key >> 64);
+		const struct ordered record = run_first(order->open[slot], time);
+		const bool has_more = run_advance(order, order->open[slot], &time);
+		int r;
+
+		key = order_set_key(order, slot, key_of(time, (uint64_t)key));
+		r = taker->take(taker, &record, err);
+		if (unlikely(r < 0))
+			return r;
+		taken++;
+		if (unlikely(!has_more))
+			return order_close_run(order, slot, taken, err);
+	} while (key < horizon && taken < max);
+	return taken;
+}
+
+/* A run that has given only a few records in a row shows that the runs are mixed for now. */
+static int order_take_open(struct order *order, unsigned __int128 horizon, int max,
+			   struct order_taker *taker, struct error *err)
+{
+	const bool mixed = order->mixed;
+	const int r = mixed ? order_take_mixed(order, horizon, MIN(max, MIXED_BATCH), taker, err)
+			    : order_take_run(order, horizon, max, taker, err);
+
+	order->mixed = !mixed && r < STREAK_MIN;
+	return r;
 }
 
 int order_take(struct order *order, int max, struct order_taker *taker, struct error *err)
 {
 	for (int taken = 0;;) {
-		struct order_run *run;
+		const unsigned __int128 open = order_first_open(order);
+		const unsigned __int128 waiting = order_first_waiting(order);
+		const unsigned __int128 limit = key_of(order->limit, UINT64_MAX);
 		int r;
 
-		order->due &= order->n && order->heap[0].time <= order->limit;
+		order->due &= MIN(open, waiting) < limit;
 		if (taken >= max || !order_has_work(order))
 			return 0;
 
-		run = order->heap[0].reader;
-		r = likely(run->data) ? 0 : run_load(order, run, err);
-		if (r >= 0)
-			r = order_take_run(order, max - taken, taker, err);
+		if (waiting < open)
+			r = order_open_run(order, err);
+		else
+			r = order_take_open(order,
+					    order_is_full(order) ? waiting : MIN(waiting, limit),
+					    max - taken, taker, err);
 		if (unlikely(r < 0))
 			return r;
 		taken += r;

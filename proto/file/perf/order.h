@@ -3,6 +3,9 @@
  * Puts a perf.data's records in time order. perf copies one CPU's ring after another, so the file
  * is made of runs that are each in order, and those are merged. Past a small budget, a run that can
  * be read again is kept as an offset, and loaded when the merge reaches it.
+ *
+ * Runs wait in a heap until the merge reaches them. The few that are then open, about one for each
+ * CPU, compete in a tournament tree, which needs no branch that depends on the times.
  */
 #pragma once
 
@@ -29,14 +32,21 @@ struct order_run {
 	char *data; /* NULL until it is loaded */
 	uint32_t len, at;
 	bool in_file;
+	const struct file_event *event; /* of the record at `at`, once the run is open */
 };
 
 /* Start zeroed, and set the first two members. */
 struct order {
 	const struct events *events;
 	const struct byte_reader *in;
+	size_t n; /* runs */
 	struct merge_item *heap;
-	size_t n, capacity;
+	size_t n_waiting, capacity;
+	struct order_run **open; /* by slot; NULL where it is free */
+	size_t *free_slots, n_free;
+	unsigned __int128 *tree; /* of keys: the least is at 1, and the slots begin at `width` */
+	size_t width;
+	bool mixed; /* the open runs take turns */
 	uint64_t rank;
 	size_t held; /* bytes of memory */
 	uint64_t latest; /* the highest time that was added */
