@@ -115,14 +115,19 @@ static void limits_state(struct limits *limits, struct json_object *json)
 
 static void limits_task(struct limits *limits, const struct task_record *task)
 {
+	uint32_t *ended = &limits->ended[task->tid % THREAD_CACHE];
 	bool sampled;
 
 	if (task->change != TASK_EXIT && task->change != TASK_FORK)
 		return;
 	sampled = table_remove(&limits->sampled, task->tid);
 	limits->recent[task->tid % THREAD_CACHE] = NULL;
-	limits->exits += task->change == TASK_EXIT;
-	limits->unsampled_exits += task->change == TASK_EXIT && !sampled;
+	if (task->change == TASK_EXIT && *ended != task->tid + 1) {
+		limits->exits++;
+		limits->unsampled_exits += !sampled;
+	}
+	if (task->change == TASK_EXIT || *ended == task->tid + 1)
+		*ended = task->change == TASK_EXIT ? task->tid + 1 : 0;
 }
 
 void limits_take(struct limits *limits, const struct record *record)

@@ -29,6 +29,8 @@ struct limits {
 	uint64_t gaps, gap_ns;
 	struct table sampled; /* the living threads that have a sample, by tid */
 	const struct known_thread *recent[THREAD_CACHE]; /* some of those */
+	uint32_t ended[THREAD_CACHE]; /* recent tids plus 1, since an old kernel tells an exit twice
+				       */
 	uint64_t exits, unsampled_exits;
 	uint64_t stacks, cut_stacks;
 	uint64_t without_tid; /* samples that have a pid only */

@@ -301,6 +301,27 @@ def test_withheld_addresses_say_that_they_are_for_root(tools):
         assert "only root is given kernel addresses: that accounts for 1 " in told
 
 
+def test_a_thread_whose_exit_is_told_twice_ends_once(tools):
+    def task(change, tid):
+        return {"type": "task", "change": change, "pid": 1, "tid": tid, "ppid": 1, "ptid": 1}
+
+    answer = report(tools, "code", input=subject.recording([
+        {"type": "config", "gen": 1, "events": [{"name": "made-up", "period": 10}]},
+        subject.sample(pid=1, tid=2), task("exit", 2), task("exit", 2), task("exit", 3),
+        task("exit", 3), task("fork", 2), task("exit", 2)]))
+    assert "2 of the 3 threads that ended had no sample" in str(answer["limits"])
+
+
+def test_more_instructions_than_are_cached_are_all_counted(tools):
+    answer = report(tools, "code", input=subject.recording(
+        subject.sample(ip=0x1000 + i % 9000, dso="/gone", offset=hex(1 + i % 9000),
+                       latency=1 + i % 3)
+        for i in range(27_000)))
+    function, = answer["functions"]
+    assert function["samples"] == 27_000 and function["latency"]["median"] == 2
+    assert [line["samples"] for line in function["lines"]] == [3] * 9000
+
+
 def test_the_default_event_is_told_once(daemon):
     run = daemon.dsctl("report", "data", "--", "true")
     assert (run.stdout + run.stderr).count(b"no event was given") == 1
