@@ -66,13 +66,13 @@ SAMPLE_FIELDS = {
 # These go to whoever may watch the session, and hold no kernel address.
 RECORD_FIELDS = {
     "header": "type format session source clock version cpu kernel access request events view "
-              "notices history",
+              "notices history realtime_offset_ns window",
     "config": "type gen time gap_ns events source cpus notices cause",
     "task": "type change time pid tid ppid ptid comm cgroup unit container",
     "map": "type time pid start end offset from prot path build_id device inode mtime",
     "lost": "type gen time cpu stage count possible",
-    "state": "type time state active reason duration_ns cpu pid tid",
-    "end": "type reason message produced delivered filtered lost exact",
+    "state": "type time state active reason duration_ns cpu pid tid realtime_offset_ns",
+    "end": "type reason message produced delivered filtered lost exact missing_ns",
     # Only dsctl writes these, from the user's own files.
     "frame": "type pid address dso file_address sym label start size line inlined",
     "raw": "type data",  # a DS dump: only root can ask for it
@@ -94,7 +94,8 @@ NESTED_FIELDS = {
     "data": "reason",
     "events": "available batched breakpoint description frequency group kind name period precise "
               "reason",
-    "history": "asked_ns bytes held_ns keep_ns shortened",
+    "history": "asked_ns bytes held_ns holds keep_ns shortened",
+    "holds": "since_realtime_ns until_realtime_ns",
     "inlined": "called_at sym",
     "lbr": "cycles from mispredicted to",
     "lost": "client hardware kernel",
@@ -107,6 +108,7 @@ NESTED_FIELDS = {
     "tsx": "code raw",
     "unsampled_ns": "error gap multiplexed paused throttled waiting yielded",
     "view": "fields where",
+    "window": "since_realtime_ns until_realtime_ns",
 }
 METRIC_LABELS = ("version mem_loads mem_stores precise bts kmod capability stage cause reason "
                  "state le")
