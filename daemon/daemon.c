@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "daemon.h"
 
+#include <fcntl.h>
 #include <signal.h>
 #include <sys/resource.h>
 
@@ -16,6 +17,7 @@
 #define DEFAULT_CONFIG "/etc/dsd/dsd.conf"
 #define DEFAULT_SOCKET "/run/dsd/dsd.sock"
 #define DEFAULT_STATE_DIR "/var/lib/dsd"
+#define FIRST_DESCRIPTORS 65536
 #define SHUTDOWN_TIME (3 * NS_PER_S) /* for the watchers to take the rest of their streams */
 
 int daemon_load_config(const struct options *options, struct config **ret, struct error *err)
@@ -101,6 +103,14 @@ static uint64_t raise_limit(int resource)
 	return limit.rlim_cur;
 }
 
+/* In a process with threads, the kernel sleeps for an RCU grace period whenever this table grows.
+ */
+static void grow_descriptor_table(uint64_t limit)
+{
+	CLEANUP(closep)
+	int fd = fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, (int)MIN(limit, FIRST_DESCRIPTORS) - 1);
+}
+
 static int daemon_drop_privileges(struct daemon *daemon, struct error *err)
 {
 	struct host *host = &daemon->sessions.poller.host;
@@ -131,6 +141,7 @@ int daemon_start(struct daemon *daemon, const struct options *options, struct er
 
 	sessions_init(sessions, daemon->config);
 	sessions->accounts.max_descriptors = raise_limit(RLIMIT_NOFILE);
+	grow_descriptor_table(sessions->accounts.max_descriptors);
 	connections_init(&daemon->connections, sessions);
 	daemon->metrics = metrics_new(sessions);
 	daemon->notify = notify_new(sessions);

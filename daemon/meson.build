@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: MIT
 daemon_sources = files(
   'access/account.c',
+  'access/account_name.c',
   'access/peer.c',
   'access/policy.c',
   'access/ptrace_access.c',

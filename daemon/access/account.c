@@ -3,9 +3,9 @@
 #include "access/account.h"
 
 #include <inttypes.h>
-#include <pwd.h>
 
 #include "base/units.h"
+#include "core/blocking.h"
 
 #define HOUR (3600 * NS_PER_S)
 /* What views may owe: before they are skipped, before they run again, and before they end. */
@@ -13,6 +13,12 @@
 #define VIEW_DEBT_RUN (22 * NS_PER_MS)
 #define VIEW_DEBT_END (250 * NS_PER_MS)
 #define VIEWS_RECENT (100 * NS_PER_MS)
+/* Of the limit of open files, at most so many are set aside for connections, root and other users.
+ */
+#define CONNECTIONS_MOST 32768
+#define ROOT_MOST 32768
+#define OTHERS_MOST 131072
+#define OPEN_FILES "dsd's limit of open files (LimitNOFILE=)"
 #define UNLIMITED_KEY BIT(32) /* root in a user namespace has uid 0 too, and has limits */
 
 static uint64_t account_key(uid_t uid, bool unlimited)
@@ -29,6 +35,7 @@ struct account *account_get(struct accounts *all, const struct peer *peer)
 	if (!account) {
 		account = malloc(sizeof(*account));
 		*account = (struct account){ all, peer->uid, .unlimited = unlimited };
+		snprintf(account->name, sizeof(account->name), "%u", account->uid);
 		job_queue_init(&account->jobs);
 		table_put(&all->by_uid, key, account);
 	}
@@ -42,21 +49,11 @@ struct account *account_unref(struct account *account)
 	if (!account || --account->refs)
 		return NULL;
 	job_queue_done(&account->jobs);
+	account->lookup = blocking_free(account->lookup);
 	if (!account->bts_ns)
 		free(table_remove(&account->all->by_uid,
 				  account_key(account->uid, account->unlimited)));
 	return NULL;
-}
-
-const char *account_name(struct account *account)
-{
-	const struct passwd *entry = account->name[0] ? NULL : getpwuid(account->uid);
-
-	if (entry && strlen(entry->pw_name) < sizeof(account->name))
-		snprintf(account->name, sizeof(account->name), "%s", entry->pw_name);
-	else if (!account->name[0])
-		snprintf(account->name, sizeof(account->name), "%u", account->uid);
-	return account->name;
 }
 
 static uint64_t left_of(uint64_t limit, uint64_t used)
@@ -64,23 +61,32 @@ static uint64_t left_of(uint64_t limit, uint64_t used)
 	return limit > used ? limit - used : 0;
 }
 
-/*
- * Of the process's descriptors, all users' events get five eighths, one user's half of that, and
- * their connections a quarter. The rest is root's and the daemon's own.
- */
+static uint64_t accounts_connection_pool(const struct accounts *all)
+{
+	return MIN(all->max_descriptors / 4, CONNECTIONS_MOST);
+}
+
+uint64_t accounts_event_pool(const struct accounts *all)
+{
+	return all->max_descriptors - accounts_connection_pool(all) -
+	       MIN(all->max_descriptors / 8, ROOT_MOST);
+}
+
 struct cost account_allowance(const struct account *account, struct cost own, struct cost all)
 {
 	const struct limits *limits = account->all->limits;
-	const uint64_t pool = account->all->max_descriptors / 8 * 5;
+	const uint64_t pool = accounts_event_pool(account->all);
+	const uint64_t quota = left_of(limits->max_descriptors, own.descriptors);
+	const uint64_t files = MIN(left_of(pool - MIN(pool / 2, OTHERS_MOST), own.descriptors),
+				   left_of(pool, all.descriptors));
+	const uint64_t rings = left_of(limits->max_ring_memory, own.memory);
+	const uint64_t total = left_of(limits->total_memory / 2, all.memory);
 
 	if (account->unlimited)
-		return (struct cost){ UINT64_MAX, UINT64_MAX };
-	return (struct cost){
-		MIN(left_of(MIN(limits->max_descriptors, pool / 2), own.descriptors),
-		    left_of(pool, all.descriptors)),
-		MIN(left_of(limits->max_ring_memory, own.memory),
-		    left_of(limits->total_memory / 2, all.memory)),
-	};
+		return (struct cost){ account->all->max_descriptors, UINT64_MAX, OPEN_FILES };
+	return (struct cost){ MIN(quota, files), MIN(rings, total),
+			      quota <= files ? "max-descriptors" : OPEN_FILES,
+			      rings <= total ? "max-ring-memory" : "total-memory" };
 }
 
 int account_check_cost(struct cost cost, struct cost allowance, struct error *err)
@@ -88,21 +94,22 @@ int account_check_cost(struct cost cost, struct cost allowance, struct error *er
 	if (cost.memory > allowance.memory)
 		return error_set(err, -EDQUOT, REASON_QUOTA,
 				 "the rings would take %s, and %s is left of your quota; use a "
-				 "smaller --buffer, stop a session, or have max-ring-memory raised "
-				 "(total-memory, if other users hold the rest)",
-				 format_size(cost.memory).s, format_size(allowance.memory).s);
+				 "smaller --buffer, stop a session, or have %s raised",
+				 format_size(cost.memory).s, format_size(allowance.memory).s,
+				 allowance.memory_limit);
 	if (cost.descriptors > allowance.descriptors)
-		return error_set(err, -EDQUOT, REASON_QUOTA,
-				 "this takes %" PRIu64 " descriptors, and %" PRIu64
-				 " are left of your quota; stop a session, or have max-descriptors "
-				 "raised",
-				 cost.descriptors, allowance.descriptors);
+		return error_set(
+			err, -EDQUOT, REASON_QUOTA,
+			"this takes %" PRIu64 " descriptors, for each thread, CPU and event, "
+			"and %" PRIu64 " are left of your quota; name fewer CPUs with -C, "
+			"stop a session, or have %s raised",
+			cost.descriptors, allowance.descriptors, allowance.descriptor_limit);
 	return 0;
 }
 
 int account_check_connection(const struct account *account, struct error *err)
 {
-	const uint64_t pool = account->all->max_descriptors / 4;
+	const uint64_t pool = accounts_connection_pool(account->all);
 	const uint64_t most = MIN(account->all->limits->max_connections, pool / 2);
 
 	if (account->unlimited)
@@ -110,8 +117,10 @@ int account_check_connection(const struct account *account, struct error *err)
 	if (account->connections >= most)
 		return error_set(err, -EDQUOT, REASON_QUOTA,
 				 "you have %" PRIu64 " connections to dsd, which is your quota; "
-				 "close some, or have max-connections raised",
-				 account->connections);
+				 "close some, or have %s raised",
+				 account->connections,
+				 most < account->all->limits->max_connections ? OPEN_FILES
+									      : "max-connections");
 	if (account->all->connections >= pool)
 		return error_set(
 			err, -EDQUOT, REASON_QUOTA,

@@ -7,9 +7,12 @@
 #include "core/log.h"
 #include "core/loop.h"
 
+#define ACCOUNT_NAME_MAX 64
+
 /* What a sampler holds, or may hold. */
 struct cost {
 	uint64_t descriptors, memory;
+	const char *descriptor_limit, *memory_limit; /* of an allowance: the ones that bind */
 };
 
 struct accounts {
@@ -34,17 +37,19 @@ struct account {
 	bool skips_views;
 	struct job_queue jobs;
 	struct log_limit log_limit;
-	char name[64]; /* see account_name() */
+	char name[ACCOUNT_NAME_MAX]; /* the user's, or else the uid; see account_name_step() */
+	struct blocking *lookup;
+	uint64_t lookup_began;
 };
 
 /* A new reference. */
 struct account *account_get(struct accounts *all, const struct peer *peer);
 struct account *account_unref(struct account *account);
-/* The user's name, or else the uid. */
-const char *account_name(struct account *account);
 
 /* What a new sampler may cost, if the user holds @own and all users with quotas hold @all. */
 struct cost account_allowance(const struct account *account, struct cost own, struct cost all);
+/* How many descriptors the events of all users may take together. */
+uint64_t accounts_event_pool(const struct accounts *all);
 int account_check_cost(struct cost cost, struct cost allowance, struct error *err);
 int account_check_connection(const struct account *account, struct error *err);
 

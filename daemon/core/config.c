@@ -22,7 +22,7 @@ static const struct limit_key {
 } limit_keys[] = {
 	{ "max-connections", parse_uint, offsetof(struct limits, max_connections), 256, 2 },
 	{ "max-sessions", parse_uint, offsetof(struct limits, max_sessions), 32, 0 },
-	{ "max-descriptors", parse_uint, offsetof(struct limits, max_descriptors), 262144, 0 },
+	{ "max-descriptors", parse_uint, offsetof(struct limits, max_descriptors), 800000, 0 },
 	{ "max-ring-memory", parse_size, offsetof(struct limits, max_ring_memory), 1024 * MIB, 0 },
 	{ "max-queue-memory", parse_size, offsetof(struct limits, max_queue_memory), 256 * MIB,
 	  MIB },

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 #include "rpc/info.h"
 
+#include <inttypes.h>
+
 #include "base/check.h"
 #include "core/privilege.h"
 #include "session/saved.h"
@@ -98,6 +100,22 @@ static void check_remaps(struct json_object *checks, const struct host *host)
 		check_add(checks, "remaps", title, true, NULL, "dsd sees munmap() and mremap()");
 }
 
+static void check_threads(struct json_object *checks, const struct sessions *sessions,
+			  const struct account *account)
+{
+	const struct cost left = account_allowance(account, sessions_usage(sessions, account).cost,
+						   sessions_usage(sessions, NULL).cost);
+	const uint64_t cpus = cpuset_count(&sessions->poller.host.machine->present);
+	/* On each CPU, the event and the task records take one for the ring and one for a thread.
+	 */
+	const uint64_t threads = MAX(left.descriptors / (2 * cpus), 1) - 1;
+
+	check_add(checks, "threads", "Attach to many threads", threads,
+		  "stop a session, or have that limit raised",
+		  "%" PRIu64 " with one event on %" PRIu64 " CPUs, by %s", threads, cpus,
+		  left.descriptor_limit);
+}
+
 static void check_event(struct json_object *checks, const struct host *host, const char *id,
 			const char *title, const char *event)
 {
@@ -112,7 +130,8 @@ static void check_event(struct json_object *checks, const struct host *host, con
 			  "%s", err.message);
 }
 
-static struct json_object *checks_new(const struct sessions *sessions, const struct peer *peer)
+static struct json_object *checks_new(const struct sessions *sessions, const struct peer *peer,
+				      const struct account *account)
 {
 	const char *unsaved = saved_state_trouble(sessions->saved), *cgroups = cgroup_root();
 	const struct host *host = &sessions->poller.host;
@@ -121,6 +140,7 @@ static struct json_object *checks_new(const struct sessions *sessions, const str
 	const bool perf = perf_source.probe(&err) >= 0;
 
 	check_own(checks, host, peer);
+	check_threads(checks, sessions, account);
 	check_wide(checks, sessions, peer);
 	check_kernel(checks, host, peer);
 	check_remaps(checks, host);
@@ -163,6 +183,6 @@ struct json_object *info_new(const struct sessions *sessions, const struct peer 
 	json_set_uint(used, "ring_memory", usage.cost.memory);
 	json_set_uint(used, "queue_memory", account->queued);
 	json_set_uint(used, "bts_time_ns", account->bts_ns);
-	json_set(info, "checks", checks_new(sessions, peer));
+	json_set(info, "checks", checks_new(sessions, peer, account));
 	return info;
 }

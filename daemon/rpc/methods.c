@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 
+#include "access/account_name.h"
 #include "rpc/info.h"
 #include "schema/openrpc.h"
 #include "session/change.h"
@@ -67,6 +68,9 @@ static int call_find(struct call *call, bool change, struct session **ret, struc
 	if (!call->params.name)
 		return error_set(err, -EINVAL, REASON_INVALID,
 				 "`name` is missing; session.status lists the sessions");
+	/* The name may begin with the caller's own. */
+	if (strchr(call->params.name, '/') && account_name_step(call->connection->account))
+		return STEP_WAIT;
 	return session_find(ret, call->sessions, call->peer, call->params.name, change, err);
 }
 
@@ -138,7 +142,7 @@ static int call_start(struct call *call, enum session_kind kind, const char *act
 	struct session *session;
 	int r = params->spec.n_pids || params->command ? policy_check_pids(call->peer, err) : 0;
 
-	r = r ?: session_new(&session, call->sessions, &request, err);
+	r = r ?: account_name_step(call->connection->account) ?: session_new(&session, call->sessions, &request, err);
 	if (r)
 		return r;
 	r = watch_check(session, &view, err);
@@ -192,7 +196,7 @@ static int method_set(struct call *call, struct error *err)
 	struct session *session;
 	int r = call_find(call, true, &session, err);
 
-	if (r >= 0 && !spec->given)
+	if (r == 0 && !spec->given)
 		return error_set(err, -EINVAL, REASON_INVALID,
 				 "nothing to change; give a period, events or another option");
 	call->then = then_give_status;
@@ -299,7 +303,7 @@ static int method_status(struct call *call, struct error *err)
 		return status_list_step(call->sessions, call->peer, false, &call->cursor,
 					call_list(call));
 	r = call_find(call, false, &session, err);
-	if (r >= 0)
+	if (r == 0)
 		json_append(call_list(call), status_new(session, call->peer));
 	return r;
 }

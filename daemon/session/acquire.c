@@ -41,6 +41,40 @@ static bool input_could_be_shared(const struct input *input)
 	return input->sampler->plan && !input->request.per_task && !input->request.raw;
 }
 
+/* What @sampler will cost, once it is attached to the threads that are known now. */
+static struct cost acquire_cost(const struct session *session, const struct sampler *sampler)
+{
+	struct cost cost = sampler->cost;
+
+	if (session->target)
+		cost.descriptors += sampler->thread_descriptors * target_threads(session->target);
+	return cost;
+}
+
+int acquire_check_threads(const struct acquire *acquire, const struct session *session,
+			  struct error *err)
+{
+	const uint64_t cpus = cpuset_count(&session->sessions->poller.host.machine->present);
+	const uint64_t threads = target_threads(session->target);
+	const struct cost cost = { acquire->descriptors + threads * acquire->thread_descriptors +
+				   (threads + 1) * cpus };
+
+	return account_check_cost(cost, session_allowance(session), err);
+}
+
+/* The old events do not count against the quota for the new ones, but are open until the cut. */
+static bool acquire_lacks_files(const struct session *session, const struct sampler *sampler)
+{
+	const struct account *account = session->account;
+	uint64_t held = session_usage(session->sessions, NULL, NULL).cost.descriptors;
+
+	if (account->unlimited)
+		held += session_usage(session->sessions, account, NULL).cost.descriptors;
+	return session->sampler && sampler->thread_descriptors &&
+	       held + acquire_cost(session, sampler).descriptors >
+		       accounts_event_pool(account->all);
+}
+
 /* Whether the session may have what was planned. */
 static int acquire_permit(struct session *session, struct sampler *sampler, struct error *err)
 {
@@ -65,7 +99,7 @@ static int acquire_permit(struct session *session, struct sampler *sampler, stru
 				 "others may watch session %s, so it cannot take a kernel "
 				 "breakpoint; start another",
 				 session->name);
-	return account_check_cost(sampler->cost, session_allowance(session), err);
+	return account_check_cost(acquire_cost(session, sampler), session_allowance(session), err);
 }
 
 static int acquire_cgroup(const struct acquire *acquire, struct session *session, struct error *err)
@@ -149,8 +183,11 @@ static int acquire_place(struct acquire *acquire, struct session *session, struc
 
 	acquire->contends = old && session->input->refs == 1 && sampler_is_scarce(old) &&
 			    sampler_is_scarce(new);
-	if (acquire->contends && (new->plan->exclusive || old->plan->exclusive))
+	if ((acquire->contends && (new->plan->exclusive || old->plan->exclusive)) ||
+	    acquire_lacks_files(session, new)) {
+		acquire->contends = true;
 		return error_set(err, -EBUSY, REASON_BUSY, "the old events are in the way");
+	}
 	if (acquire->spec->phys && !numa->block_size)
 		numa_read(numa, "");
 	return STEP_MORE;
@@ -217,8 +254,11 @@ int acquire_step(struct acquire *acquire, struct session *session, struct error 
 	else if ((r = acquire_plan(acquire, session, err)) == 0 && !acquire->preview)
 		r = acquire_place(acquire, session, err);
 
-	if (r == 0 && acquire->preview)
+	if (r == 0 && acquire->preview) {
 		session->needs = contention_needs(session->next->sampler);
+		acquire->descriptors = session->next->sampler->cost.descriptors;
+		acquire->thread_descriptors = session->next->sampler->thread_descriptors;
+	}
 	if (r < 0 || acquire->preview)
 		session->next = input_release(session->next, &session->closing);
 	return r < 0 ? acquire_failed(acquire, session, r, err) : r;

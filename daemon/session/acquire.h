@@ -19,9 +19,13 @@ struct acquire {
 	size_t source; /* in sources[] */
 	bool contends; /* the old and the new sampler both need counters */
 	struct error passed_over; /* why an earlier source is not used */
+	uint64_t descriptors, thread_descriptors; /* as a preview has found them */
 };
 
 /* Makes session->next a running input: a new one, one that others use, or the session's own. */
 int acquire_step(struct acquire *acquire, struct session *session, struct error *err);
+/* After a preview: fails if the target's threads would take too many descriptors. */
+int acquire_check_threads(const struct acquire *acquire, const struct session *session,
+			  struct error *err);
 /* Fails if @sampler is in error, and says who holds the counters. */
 int acquire_check(const struct sampler *sampler, const struct session *session, struct error *err);

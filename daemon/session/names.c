@@ -13,8 +13,7 @@ struct session_name session_name_for(const struct session *session, const struct
 	if (session->kind == SESSION_CONFIG || (peer && peer->uid == session->access.owner.uid))
 		snprintf(name.s, sizeof(name.s), "%s", session->name);
 	else
-		snprintf(name.s, sizeof(name.s), "%s/%s", account_name(session->account),
-			 session->name);
+		snprintf(name.s, sizeof(name.s), "%s/%s", session->account->name, session->name);
 	return name;
 }
 
@@ -48,8 +47,7 @@ static struct session *session_find_owned(const struct sessions *sessions, const
 	sessions_for_each(session, sessions)
 		if (session->kind != SESSION_CONFIG && session_is_listed(session) &&
 		    streq(session->name, name) &&
-		    (user ? streq(account_name(session->account), user)
-			  : session->access.owner.uid == uid))
+		    (user ? streq(session->account->name, user) : session->access.owner.uid == uid))
 			return session;
 	return NULL;
 }
@@ -99,8 +97,8 @@ static int session_not_found(const struct sessions *sessions, const struct peer 
 static bool name_is_of_peer(const struct sessions *sessions, const struct peer *peer,
 			    const char *name)
 {
-	struct account *account = table_get(&sessions->accounts.by_uid, peer->uid);
-	const char *rest = account ? startswith(name, account_name(account)) : NULL;
+	const struct account *account = table_get(&sessions->accounts.by_uid, peer->uid);
+	const char *rest = account ? startswith(name, account->name) : NULL;
 
 	return !strchr(name, '/') || (rest && *rest == '/');
 }

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <sys/pidfd.h>
 
+#include "access/account_name.h"
 #include "access/ptrace_access.h"
 #include "arch/arch.h"
 #include "delivery/meter.h"
@@ -135,6 +136,8 @@ int session_new(struct session **ret, struct sessions *sessions,
 	if (r < 0)
 		return r;
 
+	if (session->kind != SESSION_CONFIG)
+		account_name_step(session->account);
 	list_append(&sessions->all, &session->in_sessions);
 	*ret = STEAL(session);
 	return 0;

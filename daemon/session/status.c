@@ -118,7 +118,7 @@ struct json_object *status_new(const struct session *session, const struct peer 
 
 	json_set_string(status, "name", session_name_for(session, peer).s);
 	if (session->kind != SESSION_CONFIG) {
-		json_set_string(status, "owner", account_name(session->account));
+		json_set_string(status, "owner", session->account->name);
 		json_set_uint(status, "uid", session->access.owner.uid);
 	}
 	json_set_string(status, "kind", kind_names[session->kind]);

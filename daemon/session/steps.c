@@ -2,15 +2,28 @@
 /*
  * Each function named step_*() is one state of a change.
  *
- *   start     preview > target > open > drain > join
- *   set                          open > drain > cut > leave and join
- *   ... if both do not fit       open > drain > cut > leave > open > drain > join
+ *   start     preview > threads > target > open > drain > join
+ *   set                                    open > drain > cut > leave and join
+ *   ... if both do not fit                 open > drain > cut > leave > open > drain > join
+ *   ... if it waits for a cgroup           open > drain > cut > leave > enter
+ *   suspend                                       drain > cut > leave > enter
+ *   end                                           drain > cut > leave > release > end
+ */
+/*
+ * Each function named step_*() is one state of a change.
+ *
  *   ... if it waits for a cgroup open > drain > cut > leave > enter
  *   suspend                             drain > cut > leave > enter
  *   end                                 drain > cut > leave > release > end
+ *   start     preview > threads > target > open > drain > join
+ *   set                                    open > drain > cut > leave and join
+ *   ... if both do not fit                 open > drain > cut > leave > open > drain > join
+ *   suspend                                       drain > cut > leave > enter
+ *   end                                           drain > cut > leave > release > end
  */
 #include "session/steps.h"
 
+#include "access/account_name.h"
 #include "session/barrier.h"
 #include "session/fanout.h"
 #include "session/names.h"
@@ -350,6 +363,16 @@ static int step_target(struct change *change)
 		       ?: change_open(change, &session->spec, 0);
 }
 
+/* Too many threads are refused before anything is opened. */
+static int step_threads(struct change *change)
+{
+	struct session *session = change->session;
+
+	return poller_list_step(session->target, &change->err)
+		       ?: acquire_check_threads(&change->acquire, session, &change->err)
+		       ?: change_go(change, step_target);
+}
+
 static int step_preview(struct change *change)
 {
 	struct session *session = change->session;
@@ -371,7 +394,8 @@ static int step_preview(struct change *change)
 				     : session->access.wide	? TARGET_WIDE
 								: TARGET_TASKS,
 				     &start);
-	return change_go(change, step_target);
+	return change_go(change,
+			 session->target->kind == TARGET_TASKS ? step_threads : step_target);
 }
 
 static int change_preview(struct change *change, const struct spec *spec)
@@ -411,6 +435,10 @@ static int step_start(struct change *change)
 				 "session %s waits for its owner's sample rate to fall, and then "
 				 "resumes by itself; set a longer period",
 				 session->name);
+
+	/* A request has waited for this already; a saved session has not. */
+	if (session->kind != SESSION_CONFIG && account_name_step(session->account))
+		return STEP_WAIT;
 
 	change->begins = !session->target;
 	return poller_survey(&session->sessions->poller, &change->err)

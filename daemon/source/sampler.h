@@ -100,6 +100,7 @@ struct sampler {
 	struct ring_reader **readers; /* owned by the source; fixed once it is open */
 	size_t n_readers;
 	struct cost cost; /* known after new(); a per-task source adds to it as it attaches */
+	uint64_t thread_descriptors; /* ... so many for each thread */
 	uint64_t missed_ns; /* time that its events were enabled and got no counter */
 	bool starved; /* ... and of late they have had no turn at all */
 	const char *missed_why; /* if not because they take turns */

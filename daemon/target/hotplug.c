@@ -3,11 +3,12 @@
  * The kernel detaches a CPU's events for good when it goes offline, a suspend included, and tells
  * nobody. The list in sysfs shows a CPU that is still offline. If one went and came back between
  * two polls, the clock of the tracker's event on it has stopped. Reading that interrupts the CPU,
- * so it is done less often.
+ * so it is done only if the CPU's folder `topology` has been made anew, as it is at each return.
  */
 #include "target/hotplug.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 
 #include "base/file.h"
 #include "source/perf/perf.h"
@@ -25,6 +26,34 @@ static int read_online(struct cpuset *ret)
 	return cpuset_parse(buf_string(&text), ret, NULL);
 }
 
+/* The CPUs that may have been offline since the last look, or that were found cut off before. */
+static struct cpuset hotplug_suspects(struct hotplug *hotplug, const struct cpuset *cpus)
+{
+	struct cpuset suspects = hotplug->cut_off;
+
+	cpuset_for_each(cpu, cpus) {
+		struct stat st;
+		char path[64];
+		uint64_t folder;
+
+		snprintf(path, sizeof(path), "/sys/devices/system/cpu/cpu%u/topology", cpu);
+		folder = stat(path, &st) == 0 ? st.st_ino : 0;
+		if (folder && folder == (uintptr_t)table_get(&hotplug->folders, cpu))
+			continue;
+		cpuset_add(&suspects, cpu);
+		if (folder)
+			table_put(&hotplug->folders, cpu, (void *)(uintptr_t)folder);
+	}
+	return suspects;
+}
+
+void hotplug_begin(struct target *target, const struct cpuset *online)
+{
+	target->hotplug.online = *online;
+	target->hotplug.probed = now_ns();
+	hotplug_suspects(&target->hotplug, online);
+}
+
 bool hotplug_poll(struct target *target, const struct cpuset *present)
 {
 	struct sampler *tracker = target->tracker->sampler;
@@ -36,8 +65,11 @@ bool hotplug_poll(struct target *target, const struct cpuset *present)
 	if (read_online(&online) < 0)
 		return false;
 	if (now - hotplug->probed >= PROBE_INTERVAL || !cpuset_equal(&online, &hotplug->online)) {
+		const struct cpuset suspects = hotplug_suspects(hotplug, &tracker->cpus);
+
 		hotplug->probed = now;
-		hotplug->down_since = perf_find_cut_off(tracker, &cut);
+		hotplug->down_since = perf_find_cut_off(tracker, &suspects, &cut);
+		hotplug->cut_off = cut;
 	}
 
 	hotplug->down = cut;

@@ -39,7 +39,7 @@ void owner_check_detach(struct target *target, uint32_t pid, const char *why)
 	target->owner_check.detached = true;
 	target->owner_check.detach_pass = target->pass;
 	owner_check_deny(target, pid);
-	target->owner_check.lost_target = !target_has_threads(target);
+	target->owner_check.lost_target = !target_threads(target);
 	target_announce(target, &record);
 }
 

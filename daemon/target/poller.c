@@ -67,17 +67,20 @@ static bool poller_affords_remaps(const struct target *target, struct cost allow
 	return tasks * cpus * REMAP_EVENTS <= allowance.descriptors / 4;
 }
 
+int poller_list_step(struct target *target, struct error *err)
+{
+	if (!target->n_pids)
+		return 0;
+	target->n_pids--;
+	return task_tracker_add_target(target, (uint32_t)*target->pids++, err) ?: STEP_MORE;
+}
+
 int poller_open_step(struct target *target, struct cost allowance, struct error *err)
 {
 	int r;
 
 	if (target->ready)
 		return 0;
-	if (target->n_pids) {
-		target->n_pids--;
-		return task_tracker_add_target(target, (uint32_t)*target->pids++, err) ?: STEP_MORE;
-	}
-
 	if (!target->tracker) {
 		if (!target->next_tracker) {
 			target->tracking.wants_remaps = poller_affords_remaps(target, allowance);
@@ -246,10 +249,11 @@ struct target *poller_get(struct poller *poller, enum target_kind kind,
 	target->poller = poller;
 	target->numa = &poller->numa;
 	target->ready = kind == TARGET_REPLAY;
-	target->ticked = target->hotplug.probed = now_ns();
-	target->hotplug.online = poller->host.machine->online;
-	if (kind == TARGET_WIDE)
+	target->ticked = now_ns();
+	if (kind == TARGET_WIDE) {
+		hotplug_begin(target, &poller->host.machine->online);
 		poller->wide = target;
+	}
 	if (kind != TARGET_TASKS)
 		return target;
 
@@ -281,7 +285,7 @@ struct target *poller_release(struct target *target, struct list *closing)
 
 bool poller_is_deserted(const struct target *target)
 {
-	if (target->kind != TARGET_TASKS || target_has_threads(target))
+	if (target->kind != TARGET_TASKS || target_threads(target))
 		return false;
 	/* After a loss there may be tasks that we never heard of. */
 	return !target->tracking.lossy || target->owner_check.detached ||

@@ -31,7 +31,9 @@ struct target_start {
 /* A new reference to a target, which may not be open yet. */
 struct target *poller_get(struct poller *poller, enum target_kind kind,
 			  const struct target_start *start);
-/* Opens its tracker, which may cost @allowance, and reads its tasks from /proc. */
+/* Finds the threads of the processes that it begins with. */
+int poller_list_step(struct target *target, struct error *err);
+/* After that, opens its tracker, which may cost @allowance, and reads its tasks from /proc. */
 int poller_open_step(struct target *target, struct cost allowance, struct error *err);
 /* Drops a reference. The last puts its tracker on @closing; see input_release(). */
 struct target *poller_release(struct target *target, struct list *closing);

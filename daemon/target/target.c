@@ -29,6 +29,7 @@ void target_free(struct target *target)
 	table_done(&target->tracking.execing);
 	remaps_done(&target->tracking.remaps);
 	table_done(&target->owner_check.verdicts);
+	table_done(&target->hotplug.folders);
 	tasks_free(target->tasks);
 	free(target->heap);
 	free(target->readers);
@@ -50,9 +51,9 @@ void target_announce(struct target *target, struct record *record)
 		listener->ops->control(listener, record);
 }
 
-bool target_has_threads(const struct target *target)
+size_t target_threads(const struct target *target)
 {
-	return target->tasks->threads.count > target->tasks->n_exited;
+	return target->tasks->threads.count - target->tasks->n_exited;
 }
 
 size_t target_memory(const struct target *target)

@@ -136,6 +136,8 @@ struct target {
 	struct hotplug {
 		struct cpuset online;
 		struct cpuset down; /* offline now, or for a moment since @probed */
+		struct cpuset cut_off; /* as of @probed */
+		struct table folders; /* CPU to an inode in sysfs */
 		uint64_t probed, down_since;
 		uint64_t epoch; /* grows when events must be opened anew */
 	} hotplug;
@@ -150,8 +152,8 @@ void target_free(struct target *target);
 void target_kick(struct target *target);
 /* Learns from a task or map record, and tells every listener of it, or of any other record. */
 void target_announce(struct target *target, struct record *record);
-/* Whether any thread that it knows of is alive. */
-bool target_has_threads(const struct target *target);
+/* How many of the threads that it knows of are alive. */
+size_t target_threads(const struct target *target);
 /* About how many bytes its tables take. */
 size_t target_memory(const struct target *target);
 

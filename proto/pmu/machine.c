@@ -118,8 +118,11 @@ static struct pmu *machine_add_pmu(struct machine *machine, const char *name, ui
 
 static int machine_read_pmu(struct machine *machine, int devices, const char *name)
 {
-	CLEANUP(closep) int dir = openat(devices, name, O_PATH | O_DIRECTORY | O_CLOEXEC);
-	long type = dir < 0 ? -1 : read_number(dir, "type", -1);
+	/* A large server has hundreds of these, and only their names are needed. */
+	const bool uncore = startswith(name, "uncore_");
+	CLEANUP(closep)
+	int dir = uncore ? -1 : openat(devices, name, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	long type = uncore ? INT32_MAX : dir < 0 ? -1 : read_number(dir, "type", -1);
 	struct pmu *pmu;
 	int r;
 
@@ -128,7 +131,7 @@ static int machine_read_pmu(struct machine *machine, int devices, const char *na
 	if (array_grow(&machine->pmus, machine->n_pmus) < 0)
 		return -ENOMEM;
 	pmu = machine_add_pmu(machine, name, (uint32_t)type);
-	pmu->is_uncore = !pmu->is_core && !faccessat(dir, "cpumask", F_OK, 0);
+	pmu->is_uncore = uncore || (!pmu->is_core && !faccessat(dir, "cpumask", F_OK, 0));
 	if (pmu->is_uncore)
 		return 0;
 	read_cpus(dir, "cpus", &pmu->cpus);

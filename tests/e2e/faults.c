@@ -27,6 +27,7 @@ enum call {
 	CALL_LARGE_ALLOC,
 	CALL_SYNC,
 	CALL_LOST_COUNT,
+	CALL_USER,
 };
 
 static volatile struct plan {
@@ -54,6 +55,14 @@ static bool perf_open_fails(const struct perf_event_attr *attr)
 	       ((attr->read_format & format_lost) && fails(CALL_LOST_COUNT));
 }
 
+/* The look-up of one uid does not fail, but hangs for as long as it is armed. */
+static bool user_hangs(uid_t uid)
+{
+	for (; plan && plan->call == CALL_USER && plan->code == uid; usleep(1000))
+		plan->failed = 1;
+	return false;
+}
+
 /* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 
 /* On x86-64, up to six integers and pointers are passed alike, to variadic functions too. */
@@ -74,6 +83,7 @@ WRAP(opendir, fails(CALL_OPEN), 0)
 WRAP(event_add, !b && fails(CALL_EVENT_ADD), -1) /* of a descriptor, not a timer */
 WRAP(perf_decode_sample, fails(CALL_DECODE), -errno)
 WRAP(aio_fsync64, fails(CALL_SYNC), -1)
+WRAP(getpwuid_r, user_hangs((uid_t)a), 0)
 WRAP(renameat, fails(CALL_RENAME), -1)
 
 WRAP(malloc, a >= 65536 && fails(CALL_LARGE_ALLOC), 0)

@@ -8,6 +8,7 @@
 
 Only the calls of dsd's own code fail, except that "alloc" reaches into its libraries. Arm it
 while the daemon has nothing else to do, or expect its timers to take some of the failures.
+"user" takes a uid for its code, and makes the look-up of that user hang.
 """
 
 import contextlib
@@ -15,7 +16,7 @@ import mmap
 import struct
 
 CALLS = ["perf_open", "mmap", "ioctl", "open", "event_add", "decode", "rename", "alloc",
-         "large_alloc", "sync", "lost_count"]
+         "large_alloc", "sync", "lost_count", "user"]
 FOREVER = 2**63
 
 

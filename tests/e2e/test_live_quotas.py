@@ -149,7 +149,7 @@ def test_a_session_with_a_budget_is_steered_before_it_is_throttled(start_daemon)
 def test_the_defaults_leave_room_for_ordinary_use(daemon):
     quotas = daemon.call("daemon.info")["quotas"]
     assert quotas["sample_rate"] > 16 * 420_000
-    assert quotas["descriptors"] > 1000 * 64 * 2  # threads, CPUs, and an event with its tracker
+    assert quotas["descriptors"] > 1000 * 256 * 3  # threads, CPUs, and two events with a tracker
 
 
 def test_a_backlog_with_many_views_does_not_hold_up_the_daemon(daemon):

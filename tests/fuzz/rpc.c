@@ -82,6 +82,11 @@ WRAP(int, poller_survey, struct poller *poller)
 	return 0;
 }
 
+WRAP(int, account_name_step, void)
+{
+	return 0;
+}
+
 WRAP(int, privilege_drop, void)
 {
 	return 0;

@@ -143,6 +143,7 @@ static int perf_lay_out_rings(struct perf_sampler *perf, const struct machine *m
 			if (!cpuset_has(&event->cpus, cpu))
 				continue;
 			sampler->cost.descriptors += !sampler->per_task;
+			sampler->thread_descriptors += sampler->per_task;
 			if (!event_writes(event) || perf_find_ring(perf, cpu, key))
 				continue;
 			if (array_grow(&perf->rings, sampler->n_readers) < 0)
@@ -420,8 +421,8 @@ static int counter_open(struct perf_sampler *perf, int32_t tid, unsigned int cpu
 			err, -EMFILE, REASON_QUOTA,
 			"sampling these threads on every CPU takes more than the %" PRIu64
 			" descriptors left of your quota; name fewer CPUs with -C, or have "
-			"max-descriptors raised",
-			sampler->allowance.descriptors);
+			"%s raised",
+			sampler->allowance.descriptors, sampler->allowance.descriptor_limit);
 	if (array_grow(&perf->counters, perf->n_counters) < 0)
 		return error_oom(err);
 

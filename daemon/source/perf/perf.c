@@ -314,7 +314,7 @@ static void perf_ignore(struct sampler *sampler, uint32_t pid)
 		bts_add_reader(&perf_of(sampler)->shared.bts, sampler, pid);
 }
 
-uint64_t perf_find_cut_off(struct sampler *sampler, struct cpuset *cpus)
+uint64_t perf_find_cut_off(struct sampler *sampler, const struct cpuset *among, struct cpuset *cpus)
 {
 	struct perf_sampler *perf = perf_of(sampler);
 	uint64_t first = 0;
@@ -323,7 +323,8 @@ uint64_t perf_find_cut_off(struct sampler *sampler, struct cpuset *cpus)
 		struct counter *counter = &perf->counters[i];
 		struct reading before = { 0 }, after = { 0 };
 
-		if (counter_read(perf, counter, &before) <= 0 ||
+		if (counter->event || !cpuset_has(among, counter->cpu) ||
+		    counter_read(perf, counter, &before) <= 0 ||
 		    counter_read(perf, counter, &after) <= 0)
 			continue;
 		/* A coarse clock can stand still between two reads, but not near the present. */

@@ -10,7 +10,7 @@ unit_tests += {'policy': [files('test_policy.c'), daemon]}
 
 scripted_args = []
 foreach name : ['perf_tracker', 'machine_new_probed', 'procfs_processes', 'hotplug_poll',
-    'peer_identify']
+    'peer_identify', 'account_name_step']
   scripted_args += '-Wl,--wrap=' + name
 endforeach
 scripted = declare_dependency(sources: files('script.c'), link_args: scripted_args,
@@ -20,6 +20,8 @@ unit_tests += {
   'session_barrier': [files('test_barrier.c'), scripted],
   'session_contention': [files('test_contention.c'), scripted],
   'delivery': [files('test_delivery.c'), scripted],
+  'fairness': [files('test_fairness.c'),
+    [scripted, declare_dependency(link_args: '-Wl,--wrap=where_match')]],
   'kernel_names': [files('test_kernel_names.c'),
     [scripted, declare_dependency(link_args: '-Wl,--wrap=fopen64')]],
 }

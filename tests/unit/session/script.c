@@ -165,6 +165,11 @@ WRAP(bool, hotplug_poll, void)
 	return returns;
 }
 
+WRAP(int, account_name_step, void)
+{
+	return 0;
+}
+
 WRAP(int, peer_identify, struct peer *ret)
 {
 	*ret = next_peer;
