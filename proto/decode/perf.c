@@ -427,7 +427,7 @@ static void sample_read_tail(struct sample *sample, const struct perf_layout *la
 	if (type & PERF_SAMPLE_PHYS_ADDR)
 		SET_UNLESS(sample, PHYS, phys, cursor_word(cursor), 0);
 	if (type & PERF_SAMPLE_CGROUP)
-		cursor_word(cursor);
+		sample->cgroup_id = cursor_word(cursor);
 	if (type & PERF_SAMPLE_DATA_PAGE_SIZE)
 		SET_UNLESS(sample, PAGE_SIZE, page_size, cursor_word(cursor), 0);
 	if (type & PERF_SAMPLE_CODE_PAGE_SIZE)
@@ -492,10 +492,13 @@ int perf_decode_sample(const struct perf_layout *layout, const struct perf_event
 	int r;
 
 	ret->type = RECORD_SAMPLE;
-	if (likely(!(type & (SAMPLE_LISTS | SAMPLE_TAIL)) && !layout->bts)) {
+	if (likely(!(type & (SAMPLE_LISTS | SAMPLE_TAIL) & ~(uint64_t)PERF_SAMPLE_CGROUP) &&
+		   !layout->bts)) {
 		struct word_cursor cursor = sample_begin(&ret->sample, layout, header);
 
 		sample_read_memory(&ret->sample, &layout->attr, &cursor);
+		if (type & PERF_SAMPLE_CGROUP)
+			ret->sample.cgroup_id = cursor_word(&cursor);
 		return unlikely(cursor.overrun) ? -EBADMSG : 0;
 	}
 

@@ -3,6 +3,7 @@ proto_deps += dependency('libzstd')
 proto_sources += files(
   'byte_reader.c',
   'dump.c',
+  'perf/cgroups.c',
   'perf/deferred.c',
   'perf/events.c',
   'perf/features.c',

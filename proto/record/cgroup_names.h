@@ -18,6 +18,7 @@ struct cgroup_names {
 	uint64_t has; /* the fields that are not NULL */
 	struct text *path, *unit, *container;
 	size_t refs;
+	uint64_t id; /* that a sample last gave for it, or 0; only the daemon sets it */
 };
 
 /* The cgroups that somebody holds, by path. Zeroed is empty. */

@@ -103,6 +103,7 @@ struct sample {
 #define X(id, name, kind, flags, help) MEMBER_##kind name;
 	SAMPLE_FIELDS(X)
 #undef X
+	uint64_t cgroup_id; /* the kernel's, if its event has PERF_SAMPLE_CGROUP; it is no field */
 };
 
 enum task_change {

@@ -180,7 +180,7 @@ class PerfData:
 
     def sample(self, event, pid=1, tid=None, ip=0x400000, time=None, cpu=0, addr=0, period=None,
                latency=0, instr_latency=0, retire_latency=0, data_src=L1, phys=0, page_size=0,
-               stack=(), lbr=(), regs=(), counts=(), tsx=0, mode=None, exact=True):
+               stack=(), lbr=(), regs=(), counts=(), tsx=0, mode=None, exact=True, cgroup=0):
         """`lbr` holds (from, to[, mispredicted[, cycles]]), newest first; `stack` is leaf first;
         `counts` are the words that the event's read_format asks for."""
         mode = mode or (KERNEL if ip >> 63 else USER)
@@ -205,8 +205,8 @@ class PerfData:
             (DATA_SRC, data_src), (TRANSACTION, tsx)) if has & bit))
         if has & REGS_INTR:
             body += registers
-        body += words(*(value for bit, value in ((PHYS_ADDR, phys), (DATA_PAGE_SIZE, page_size))
-                        if has & bit))
+        body += words(*(value for bit, value in (
+            (PHYS_ADDR, phys), (CGROUP, cgroup), (DATA_PAGE_SIZE, page_size)) if has & bit))
         self.add(record(9, body, mode | (exact and event.precise > 0) << 14))
 
     def lost(self, count, **where):

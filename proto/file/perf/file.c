@@ -41,6 +41,7 @@ static struct perf_file *perf_file_free(struct perf_file *file)
 	buf_done(&file->unpacked);
 	json_object_put(file->config);
 	perf_scratch_done(&file->scratch);
+	perf_cgroups_done(&file->cgroups);
 	table_done(&file->throttled);
 	table_done_free(&file->deferred);
 	free(file);

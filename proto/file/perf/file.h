@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include "file/perf/cgroups.h"
 #include "file/perf/deferred.h"
 #include "file/perf/features.h"
 #include "file/perf/trace.h"
@@ -43,6 +44,7 @@ struct perf_file {
 	struct json_object *config; /* to be sent */
 	uint64_t gen;
 	struct perf_scratch scratch;
+	struct perf_cgroups cgroups;
 	struct table throttled; /* since when, by the event's stream id */
 	uint64_t lost_told, lost_total;
 	uint64_t time; /* of the latest sample */

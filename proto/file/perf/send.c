@@ -51,6 +51,8 @@ static int send_change(struct perf_file *file, const struct file_event *event,
 
 	if (r <= 0)
 		return r;
+	if (record.type == RECORD_TASK)
+		perf_cgroups_change(&file->cgroups, &record.task);
 	if (record.type == RECORD_MAP) {
 		struct map_record *map = &record.map;
 		const bool kernel =
@@ -145,6 +147,8 @@ static NOINLINE int send_other(struct perf_file *file, const struct ordered *nex
 	case ORDER_BRANCHES:
 		send_branches(file, (const void *)header);
 		return 0;
+	case PERF_RECORD_CGROUP:
+		return perf_cgroups_learn(&file->cgroups, header);
 	case PERF_RECORD_DEFERRED_STACK:
 		deferred_drop(&file->deferred, &file->order, header);
 		return 0;
@@ -168,6 +172,8 @@ static ALWAYS_INLINE int send_sample(struct perf_file *file, const struct ordere
 		r = r ?: deferred_complete(&file->deferred, &file->scratch, &record.sample);
 		file->scratch.cookie = 0;
 	}
+	if (unlikely(next->event->layout.attr.sample_type & PERF_SAMPLE_CGROUP))
+		r = r ?: perf_cgroups_sample(&file->cgroups, &record.sample, file->sink);
 	if (unlikely(r < 0))
 		return r;
 
