@@ -2,6 +2,8 @@
 #include "symbols/binary.h"
 
 #include <elfutils/libdwelf.h>
+#include <fcntl.h>
+#include <sys/eventfd.h>
 #include <inttypes.h>
 
 #include "symbols/compressed.h"
@@ -28,6 +30,24 @@ static bool has_dwarf(const struct elf_file *file)
 	       elf_file_section(file, ".zdebug_info", &header);
 }
 
+/*
+ * From 0.191 on, libdw finds the path behind the descriptor, and later opens PATH.dwp unchecked,
+ * even if it is a FIFO. So once the sections are read, it begins again on one that has no path.
+ */
+static Dwarf *begin_dwarf(const struct elf_file *file)
+{
+	CLEANUP(closep) int kept = fcntl(file->fd, F_DUPFD_CLOEXEC, 0);
+	CLEANUP(closep) int pathless = eventfd(0, EFD_CLOEXEC);
+	Dwarf *dwarf = dwarf_begin_elf(file->elf, DWARF_C_READ, NULL);
+
+	if (!dwarf || kept < 0 || dup3(pathless, file->fd, O_CLOEXEC) < 0)
+		return dwarf;
+	dwarf_end(dwarf);
+	dwarf = dwarf_begin_elf(file->elf, DWARF_C_READ, NULL);
+	dup3(kept, file->fd, O_CLOEXEC);
+	return dwarf;
+}
+
 static Dwarf *open_dwarf(struct binary *binary, struct elf_file *file)
 {
 	const char *why = "it cannot be decompressed";
@@ -42,7 +62,7 @@ static Dwarf *open_dwarf(struct binary *binary, struct elf_file *file)
 
 	elf_file_hide_unused_dwarf(file, binary->store->wants_types);
 	if (elf_file_inflate_dwarf(file) == 0) {
-		dwarf = dwarf_begin_elf(file->elf, DWARF_C_READ, NULL);
+		dwarf = begin_dwarf(file);
 		why = dwarf ? "a string has no end" : dwarf_errmsg(-1);
 	}
 	/* libdw 0.188 would read past the end of a string. */
