@@ -53,7 +53,7 @@ ninja -C build %{?_smp_mflags}
 meson install -C build --no-rebuild --destdir %{buildroot}
 install -D -m644 systemd/dsd.conf %{buildroot}/etc/dsd/dsd.conf
 # The kernel module is not packaged.
-rm -r %{buildroot}%{_prefix}/{libexec/dsd,lib/systemd/system/dsd-kmod.service}
+rm -r %{buildroot}%{_prefix}/libexec/dsd %{buildroot}%{_prefix}/lib/systemd/system/dsd-kmod.service
 
 # To start sampling is the operator's choice.
 %post
