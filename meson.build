@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: MIT
 project('dsd', 'c', version: '0.1.0', license: 'MIT', meson_version: '>=0.61',
-  default_options: ['c_std=gnu11', 'warning_level=2', 'werror=true', 'buildtype=debugoptimized'])
+  default_options: ['c_std=gnu11', 'warning_level=2', 'buildtype=debugoptimized'])
 
 cc = meson.get_compiler('c')
 add_project_arguments(

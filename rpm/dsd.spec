@@ -46,7 +46,7 @@ The header, the pkg-config file and examples of libdsd.
 %build
 export CFLAGS="%{optflags}" LDFLAGS="%{?build_ldflags}"
 meson setup build --buildtype=plain --prefix=%{_prefix} --libdir=%{_lib} --libexecdir=libexec \
-	-Db_pie=true -Dtests=false -Dwerror=false -Dzydis=%{?with_zydis:enabled}%{!?with_zydis:disabled}
+	-Db_pie=true -Dtests=false -Dzydis=%{?with_zydis:enabled}%{!?with_zydis:disabled}
 ninja -C build %{?_smp_mflags}
 
 %install

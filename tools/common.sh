@@ -103,7 +103,8 @@ packages_install() {
 	done
 }
 
-# configure FOLDER [MESON OPTION...]: a warning stops only CI, since other compilers have others.
+# configure FOLDER [MESON OPTION...]: a warning stops only CI's plain build, since other compilers
+# have other warnings, and sanitizers make gcc report false ones.
 configure() {
 	local strict=()
 

@@ -29,10 +29,8 @@ test_suite() {
 	fi
 }
 
-# Warnings are the plain build's to judge: sanitizers make gcc report false ones.
 test_build_asan() {
-	build_in build-asan -Db_sanitize=address,undefined -Db_lundef=false -Doptimization=1 \
-		-Dwerror=false
+	build_in build-asan -Db_sanitize=address,undefined -Db_lundef=false -Doptimization=1
 }
 
 test_asan() {
@@ -47,7 +45,7 @@ test_asan() {
 # Only the code that the targets reach is built: with clang, for libFuzzer's coverage.
 test_build_fuzz() {
 	CC=clang BUILD_TARGET=fuzzers build_in build-fuzz -Db_sanitize=address,undefined \
-		-Db_lundef=false -Doptimization=1 -Ddebug=false -Dwerror=false \
+		-Db_lundef=false -Doptimization=1 -Ddebug=false \
 		-Dc_args='-fsanitize=fuzzer-no-link -fno-sanitize-recover=all -gline-tables-only'
 }
 
