@@ -26,9 +26,6 @@ if zydis.found() and not cc.has_function('ZydisDecoderDecodeFull', dependencies:
   assert(not get_option('zydis').enabled(), 'dsd needs Zydis 4 or later')
   zydis = dependency('', required: false)
 endif
-if not zydis.found()
-  add_project_arguments('-DWITHOUT_ZYDIS', language: 'c')
-endif
 summary('Types and members of data', zydis.found() ? 'yes' : 'no, since it takes Zydis 4')
 summary('Allocation sites, DWARF stacks and registers', is_x86 ? 'yes' : 'no, only on x86-64')
 

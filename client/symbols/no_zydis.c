@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* In place of access.c and types/instruction.c, in a build that cannot decode instructions. */
+#include <err.h>
+
 #include "symbols/internal.h"
 #include "symbols/types/instruction.h"
 
@@ -24,5 +26,10 @@ uint64_t symbols_call_target(struct symbols *symbols, const struct process *proc
 bool instruction_decode(struct instruction *ret, uint64_t address, const uint8_t *bytes,
 			size_t size)
 {
+	static bool told;
+
+	if (!told)
+		warnx("types and members are left out, since this was built without Zydis 4");
+	told = true;
 	return false;
 }

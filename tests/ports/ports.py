@@ -21,10 +21,9 @@ def run(*argv, check=True, **options):
 
 
 def record_orders(folder):
-    """A recording of the example with stacks and sites, from this machine's own build."""
-    if os.geteuid() and int(pathlib.Path("/proc/sys/kernel/perf_event_paranoid").read_text()) > 2:
-        pytest.skip("perf_event_paranoid is above 2, so sampling needs root")
-    run("bash", "-ec", '. tools/common.sh; . tools/demo.sh; demo_shell "$@"', "dev", BUILD, folder,
-        f"dsctl record --heap -g -e page-faults -o orders.zst -- {BUILD}/examples/orders",
-        cwd=SOURCE)
-    return folder / "orders.zst"
+    """A perf.data of the example, which leaves all names and callers for dsctl to find."""
+    if os.geteuid():
+        pytest.skip("perf needs root for stack dumps on some kernels")
+    run("perf", "record", "-qNd", "-e", "page-faults:u", "-c", "37", "--call-graph", "dwarf",
+        "-m", "16M", "-o", folder / "perf.data", BUILD / "examples/orders")
+    return folder / "perf.data"

@@ -71,7 +71,7 @@ def test_reports_and_exports_are_alike(arm64, verb):
     same_answer(arm64, *verb.split(), RELEASED / "made-up.jsonl")
 
 
-def test_the_types_sites_and_callers_of_an_x86_program_are_named(arm64, orders):
+def test_the_types_and_callers_of_an_x86_program_are_named(arm64, orders):
     assert b"struct order" in same_answer(arm64, "report", "data", orders)
     assert b";main" in same_answer(arm64, "export", "folded", "-o", "-", orders)
     same_answer(arm64, "diff", "data", orders, orders)

@@ -38,7 +38,7 @@ def test_without_zydis_types_are_absent_and_that_is_said(root, tmp_path):
     orders = record_orders(tmp_path)
     report = run(root / "usr/bin/dsctl", "report", "data", "--json", orders)
     assert b"built without Zydis" in report.stderr
-    assert b"orders.c:" in report.stdout and b"struct order" not in report.stdout
+    assert b"set_prices" in report.stdout and b"struct order" not in report.stdout
     whole = run(BUILD / "dsctl", "report", "data", "--json", orders).stdout
     assert json.loads(report.stdout)["samples"] == json.loads(whole)["samples"]
     assert b";main" in run(root / "usr/bin/dsctl", "export", "folded", "-o", "-", orders).stdout

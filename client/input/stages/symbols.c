@@ -1,16 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* Keeps pipeline->symbols up to date, and adds the names that later stages need to each sample. */
 #include "input/stage.h"
-#include "ui/diag.h"
-
-static void want_types(struct symbols *symbols)
-{
-#ifdef WITHOUT_ZYDIS
-	diag("no types or members are named, since this dsctl was built without Zydis 4");
-#else
-	symbols_want_types(symbols);
-#endif
-}
 
 static int symbols_stage_open(struct input_stage *stage, struct error *err)
 {
@@ -18,7 +8,7 @@ static int symbols_stage_open(struct input_stage *stage, struct error *err)
 
 	pipeline->names |= pipeline->options.names;
 	if (pipeline->names & (HAS(DATA_TYPE) | HAS(MEMBER)))
-		want_types(pipeline->symbols);
+		symbols_want_types(pipeline->symbols);
 	/* This also asks the daemon for the names of kernel functions. */
 	pipeline->options.symbols |= pipeline->names != 0;
 	return pipeline->options.symbols;
