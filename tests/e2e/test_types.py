@@ -44,12 +44,13 @@ def test_accesses_to_the_heap_are_named_and_right(daemon, tools, scratch, name):
     assert right + wrong >= 0.85 * (right + wrong + unnamed), others
     assert right >= 0.99 * (right + wrong), others
     assert all(key[1] == "unnamed" for key in verdicts if key[0] == "conflict")
-    assert all(key[1] != "wrong" for key in verdicts if key[0] == "either")
+    assert all(key[1] != "wrong" for key in verdicts if key[0].startswith("either"))
     if name in ("gcc", "gcc-fixed-dwarf4", "gcc-pic", "gcc-O0", "clang"):
         ways = {key[0] for key in verdicts if key[0].startswith("way_")}
         assert ways <= {key[0] for key in verdicts if key[1] == "right"}
 
 
+PYTHON = "/usr/bin/python3"
 PYTHON_JOB = """
 import collections, json, re
 for _ in range(6):
@@ -63,7 +64,7 @@ def real_program(name, folder):
     """A period that gives some hundred stops, and the command."""
     archive = run("g++", "-print-file-name=libstdc++.a").strip()
     if name == "python":
-        return 1200, "/usr/bin/python3", "-c", PYTHON_JOB
+        return 1200, PYTHON, "-c", PYTHON_JOB
     if name == "objdump":
         return 2400, "/usr/bin/objdump", "-d", archive
     start = run("g++", "-print-file-name=crtbeginS.o").strip()
@@ -71,14 +72,35 @@ def real_program(name, folder):
             folder / "linked")
 
 
+def python_verdicts(tools, path, samples, memory):
+    """Whether the object that a name implies has that type: its second word points to it. One
+    that is just being made may not yet."""
+    classes = {"PyListObject": "PyList_Type", "PyTupleObject": "PyTuple_Type",
+               "PyUnicodeObject": "PyUnicode_Type", "PyCompactUnicodeObject": "PyUnicode_Type"}
+    exported = {name: int(address, 16) for address, _, name in map(
+        str.split, run("nm", "-D", "--defined-only", PYTHON).splitlines())}
+    offsets = {(row["data_type"], each["member"]): each["offset"]
+               for row in reports.report(tools, "types", path, "-n", 1000)["types"]
+               if row["data_type"] in classes for each in row["members"]
+               if "[]" not in each.get("member", "[]")}
+    return collections.Counter(
+        words.get(int(each["addr"], 16) - offsets[name] + 8) == exported[classes[name[0]]]
+        for each, words in zip(samples, memory, strict=True)
+        if (name := (each.get("data_type"), each.get("member"))) in offsets)
+
+
 @pytest.mark.parametrize("name", ["python", "objdump", "gold"])
 def test_most_accesses_of_debians_programs_are_named(tools, scratch, name):
-    samples = typed.samples_in(tools, typed.stepped(scratch, *real_program(name, scratch)))
+    path, memory = typed.stepped(scratch, *real_program(name, scratch))
+    samples = typed.samples_in(tools, path)
     named = sum("data_type" in each for each in samples)
     print(f"{name}: {named} of {len(samples)}, {named / len(samples):.1%}")
     assert len(samples) > 2000
     assert named >= 0.85 * len(samples), collections.Counter(
         each.get("sym") for each in samples if "data_type" not in each).most_common(10)
+    if name == "python":
+        verdicts = python_verdicts(tools, path, samples, memory)
+        assert verdicts[True] > 100 and verdicts[False] <= 0.05 * verdicts[True], verdicts
 
 
 @pytest.fixture(scope="module")

@@ -88,6 +88,12 @@ def test_the_layout_is_paholes(tools, structs, name, member):
         int(bits) // 8 for bits in re.findall(r"sum bit holes: (\d+)", text))
 
 
+def test_the_dimensions_of_an_array_are_in_the_order_of_the_source(tools, scratch):
+    grid = Structs(scratch, {"grid": ["long width", "short cells[2][3][4]"]})
+    layout = first_row(tools, grid.recording(grid.samples("grid_width", HEAP, 1)))["layout"]
+    assert layout[1]["type"].endswith("[2][3][4]")
+
+
 def test_holes_are_closed_if_that_saves_a_line(tools, structs):
     proposal = first_row(tools, structs.recording(structs.samples("holes_l0", HEAP, 1)))["proposal"]
     assert (proposal["size"], proposal["gain"]) == (48, "takes 1 cache line instead of 2")

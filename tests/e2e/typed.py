@@ -78,7 +78,8 @@ def samples_in(tools, path, *args):
 
 
 def stepped(folder, period, *command):
-    """A recording of the accesses of a command, from stepper.c, without those to its stack."""
+    """A recording of the accesses of a command, from stepper.c, without those to its stack;
+    and for each of them the words of memory around it, by their addresses."""
     if reason := rig.cannot_sample():
         pytest.skip(reason)
     stepper, output = folder / "stepper", folder / "steps"
@@ -88,17 +89,21 @@ def stepped(folder, period, *command):
 
     rows = [line.split() for line in output.read_text().splitlines()]
     records, stack = [], range(0)
-    for span, prot, offset, device, inode, *path in (row for row in rows if len(row) > 2):
+    for span, prot, offset, device, inode, *path in (row for row in rows if len(row) > 3):
         start, end = (int(word, 16) for word in span.split("-"))
         stack = range(start, end) if path == ["[stack]"] else stack
         device = ":".join(str(int(word, 16)) for word in device.split(":"))
         identity = {"device": device, "inode": int(inode)} if int(inode) else {}
         records.append(subject.mapping(start, end, path[0] if path else "[anon]", int(offset, 16),
                                        prot, **identity))
-    accesses = ([int(word, 16) for word in row] for row in rows if len(row) == 2)
-    records += [subject.sample(ip, addr, exact=True) for ip, addr in accesses if addr not in stack]
+    memory = []
+    for ip, addr, words in (row for row in rows if len(row) == 3):
+        if (addr := int(addr, 16)) not in stack:
+            records.append(subject.sample(int(ip, 16), addr, exact=True))
+            memory.append({(addr // 8 + i) * 8: int(word, 16)
+                           for i, word in enumerate(words.split(","), -16)})
     (folder / "steps.jsonl").write_bytes(subject.recording(records))
-    return folder / "steps.jsonl"
+    return folder / "steps.jsonl", memory
 
 
 class Structs:

@@ -23,6 +23,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "../e2e/subjects/overlap.h"
+
 #define LINE 64
 #define BURST 1000
 #define TURN 100 /* rounds of a family member's loop */
@@ -42,16 +44,6 @@ struct {
 } counters ALIGNED;
 
 static long rounds;
-
-static void move_to(int cpu)
-{
-	cpu_set_t set;
-
-	CPU_ZERO(&set);
-	CPU_SET(cpu, &set);
-	if (sched_setaffinity(0, sizeof(set), &set) < 0)
-		err(1, "cannot move to CPU %d", cpu);
-}
 
 static pthread_t start_thread(void *(*run)(void *), void *argument)
 {
@@ -92,19 +84,10 @@ static ONCE void chase(size_t bytes, long n)
 			 : "memory");
 }
 
-/* Each goes on until both have done their rounds, so they run together however they are scheduled.
- */
 static void *count_up(void *counter)
 {
-	static int threads ALIGNED, finished ALIGNED;
-
-	move_to(__atomic_fetch_add(&threads, 1, __ATOMIC_RELAXED));
-	for (long done = 0; __atomic_load_n(&finished, __ATOMIC_RELAXED) < 2; done += BURST) {
-		for (int i = 0; i < BURST; i++)
-			*(volatile long *)counter = *(volatile long *)counter + 1;
-		if (done / BURST == rounds / BURST)
-			__atomic_fetch_add(&finished, 1, __ATOMIC_RELAXED);
-	}
+	OVERLAP(i, rounds)
+		*(volatile long *)counter = *(volatile long *)counter + 1;
 	return NULL;
 }
 

@@ -58,8 +58,15 @@ static void add_name(const struct layout *layout, struct buf *out, int depth)
 	const struct text *first = layout->n_members ? layout->members->name : NULL;
 
 	if (layout->element) {
-		add_name(layout->element, out, depth);
-		buf_printf(out, "[%.0" PRIu64 "]", layout->size / layout->element->size);
+		const struct layout *element = layout;
+
+		while (element->element)
+			element = element->element;
+		add_name(element, out, depth);
+		for (int rank = 0; layout != element && rank < LAYOUT_DEPTH_MAX; rank++) {
+			buf_printf(out, "[%.0" PRIu64 "]", layout->size / layout->element->size);
+			layout = layout->element;
+		}
 	} else if (layout->kind == LAYOUT_FUNCTION || layout->kind == LAYOUT_OPAQUE) {
 		buf_puts(out, layout->kind == LAYOUT_FUNCTION ? "function" : "void");
 	} else if (dwarf_diename(&die)) {

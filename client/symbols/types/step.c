@@ -297,7 +297,8 @@ static bool call(struct stepper *stepper, struct walk_state *state, size_t i)
 	if (result && result->size <= 2 * sizeof(uint64_t))
 		learn_pointer(&value, &(struct route_step){ result });
 	set_register(stepper, state, GPR_AX, value);
-	state_forget_constants(state, stepper->lowest_taken);
+	/* The callee may change what has had its address taken, and point it at anything. */
+	state_store(state, stepper->lowest_taken, INT64_MAX, NULL);
 	return true;
 }
 

@@ -2,16 +2,15 @@
 /* Two threads count in one object on the heap, for long enough to be seen at the default period. */
 #define _GNU_SOURCE 1
 #include <pthread.h>
-#include <sched.h>
 #include <stdlib.h>
+
+#include "../overlap.h"
 
 #define ROUNDS 600000
 
 struct stats {
 	volatile long rx, tx;
 };
-
-static _Atomic int started;
 
 /* An emulated CPU lets the other run at a pause. */
 static long work(long i)
@@ -21,26 +20,13 @@ static long work(long i)
 	return i;
 }
 
-static void *count(struct stats *stats, int cpu)
-{
-	cpu_set_t set = { { 1UL << cpu } };
-
-	sched_setaffinity(0, sizeof(set), &set);
-	/* A thread that sleeps may not wake before the other has finished. */
-	for (started++; started < 2;)
-		;
-	for (long i = 0; i < ROUNDS && cpu; i++)
-		stats->tx += work(i);
-	for (long i = 0; i < ROUNDS && !cpu; i++)
-		stats->rx += work(i);
-	return NULL;
-}
-
 static void *transmit(void *argument)
 {
 	struct stats *stats = argument;
 
-	return count(stats, 1);
+	OVERLAP(i, ROUNDS)
+		stats->tx += work(i);
+	return NULL;
 }
 
 int main(void)
@@ -49,6 +35,7 @@ int main(void)
 	pthread_t thread;
 
 	pthread_create(&thread, NULL, transmit, stats);
-	count(stats, 0);
+	OVERLAP(i, ROUNDS)
+		stats->rx += work(i);
 	return pthread_join(thread, NULL);
 }

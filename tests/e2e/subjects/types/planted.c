@@ -5,10 +5,11 @@
  */
 #define _GNU_SOURCE 1
 #include <pthread.h>
-#include <sched.h>
 #include <stdalign.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "../overlap.h"
 
 #define ITEMS 1024
 #define SCANS 16
@@ -27,7 +28,6 @@ struct stats {
 	STATS
 };
 
-static _Atomic int n_ready, n_done;
 volatile double sink;
 
 __attribute__((noinline)) double scan(const struct item *items, long n)
@@ -39,32 +39,11 @@ __attribute__((noinline)) double scan(const struct item *items, long n)
 	return sum;
 }
 
-static void begin_on(int cpu)
-{
-	cpu_set_t set;
-
-	CPU_ZERO(&set);
-	CPU_SET(cpu, &set);
-	sched_setaffinity(0, sizeof(set), &set);
-	/* A thread that slept here might wake when the other is done. */
-	for (n_ready++; n_ready < 2;)
-		sched_yield();
-}
-
-/* Each thread goes on until both have done their rounds, so that they run together. */
-static int goes_on(long round)
-{
-	if (round == ROUNDS)
-		n_done++;
-	return round < ROUNDS || round % 1024 || n_done < 2;
-}
-
 void *receive(void *argument)
 {
 	volatile struct stats *stats = argument;
 
-	begin_on(0);
-	for (long i = 0; goes_on(i); i++)
+	OVERLAP(i, ROUNDS)
 		stats->rx += i;
 	return NULL;
 }
@@ -73,8 +52,7 @@ void *transmit(void *argument)
 {
 	volatile struct stats *stats = argument;
 
-	begin_on(1);
-	for (long i = 0; goes_on(i); i++)
+	OVERLAP(i, ROUNDS)
 		stats->tx += i;
 	return NULL;
 }

@@ -2,7 +2,8 @@
 /*
  * stepper OUTPUT PERIOD COMMAND...: samples the accesses of a program without a PMU. After each
  * PERIOD microseconds that the command runs in user mode, it is stepped through some instructions.
- * The output is "IP ADDRESS" lines, and then /proc/PID/maps.
+ * The output is "IP ADDRESS WORDS" lines, and then /proc/PID/maps. WORDS are the memory around the
+ * address, from 16 words before its own to 2 after.
  */
 #define _GNU_SOURCE 1
 #include <Zydis/Zydis.h>
@@ -14,6 +15,7 @@
 #include <stdlib.h>
 #include <sys/ptrace.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 #include <sys/user.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -44,6 +46,17 @@ static unsigned long long value_of(const struct user_regs_struct *r, ZydisRegist
 		       : 0;
 }
 
+static void print_line(FILE *out, unsigned long long ip, unsigned long long address)
+{
+	unsigned long words[19] = { 0 };
+	const struct iovec around = { (long *)(address & -8ULL) - 16, sizeof(words) };
+
+	process_vm_readv(child, &(struct iovec){ words, sizeof(words) }, 1, &around, 1, 0);
+	fprintf(out, "%llx %llx ", ip, address);
+	for (int i = 0; i < 19; i++)
+		fprintf(out, "%lx%c", words[i], i < 18 ? ',' : '\n');
+}
+
 static void print_access(FILE *out)
 {
 	ZydisDisassembledInstruction at;
@@ -68,11 +81,11 @@ static void print_access(FILE *out)
 		if (at.operands[i].type != ZYDIS_OPERAND_TYPE_MEMORY ||
 		    mem->type != ZYDIS_MEMOP_TYPE_MEM)
 			continue;
-		fprintf(out, "%llx %llx\n", r.rip,
-			(mem->base == ZYDIS_REGISTER_RIP ? r.rip + at.info.length
-							 : value_of(&r, mem->base)) +
-				value_of(&r, mem->index) * mem->scale + mem->disp.value +
-				(mem->segment == ZYDIS_REGISTER_FS ? r.fs_base : 0));
+		print_line(out, r.rip,
+			   (mem->base == ZYDIS_REGISTER_RIP ? r.rip + at.info.length
+							    : value_of(&r, mem->base)) +
+				   value_of(&r, mem->index) * mem->scale + mem->disp.value +
+				   (mem->segment == ZYDIS_REGISTER_FS ? r.fs_base : 0));
 		return;
 	}
 }

@@ -379,6 +379,20 @@ WAY long conflict(const struct order *order, const struct customer *customer, lo
 	return value;
 }
 
+WAY void advance(struct link **at)
+{
+	*at = (*at)->prev;
+}
+
+/* A function moves the pointer out of the struct that it began in. */
+WAY long either_moved(struct order *order)
+{
+	struct link *at = &order->links[2];
+
+	advance(&at);
+	return (long)at->next;
+}
+
 static void log_order(struct order *order)
 {
 	LOG("struct order", order, id);
@@ -392,6 +406,7 @@ static void log_order(struct order *order)
 		LOG_AS("struct order", order->links[i].next, "links[#].next", i);
 		LOG_AS("struct order", order->links[i].prev, "links[#].prev", i);
 		LOG("struct link", &order->links[i], next);
+		LOG("struct link", &order->links[i], prev);
 	}
 	for (size_t i = 0; i < 4; i++)
 		LOG_AS("struct order", order->history[i], "history[#]", i);
@@ -485,6 +500,7 @@ int main(void)
 	struct tree *tree = tree_new(0, N);
 	point *points = NEW(point, N);
 	struct grid *grid = grid_new();
+	struct link *lone = NEW(struct link, 1);
 	struct shape *shapes[2];
 	long n = n_elements;
 
@@ -500,6 +516,8 @@ int main(void)
 		LOG("point", &points[i], y);
 		LOG("point", &points[i], z);
 	}
+	orders[1].links[2].prev = lone;
+	LOG("struct link", lone, next);
 	own_book = the_book = book_new();
 	shapes_new(shapes);
 
@@ -507,7 +525,8 @@ int main(void)
 	sink = (long)way_array(orders, n) + way_array_backwards(orders, n) + way_list(orders) +
 	       way_flexible_array(bag) + way_container_of(&orders->links[1]) +
 	       (long)way_scalars(the_book);
-	sink = way_loop_in_arrays(grid) + way_two_cursors(orders, orders + n);
+	sink = either_moved(&orders[1]) + way_loop_in_arrays(grid) +
+	       way_two_cursors(orders, orders + n);
 	for (int i = 0; i < n; i++) {
 		way_copy(&orders[N], &orders[i]);
 		sink = way_neighbouring_arrays(grid, 1 + i % 7) + way_header(customer) +
