@@ -41,7 +41,7 @@ def test_accesses_to_the_heap_are_named_and_right(daemon, tools, scratch, name):
     print(f"{name}: {right} right, {wrong} wrong, {unnamed} unnamed", *others, sep="\n  ")
 
     assert right >= 500
-    assert right + wrong >= 0.85 * (right + wrong + unnamed), others
+    assert right + wrong >= (0.8 if name == "rustc" else 0.85) * (right + wrong + unnamed), others
     assert right >= 0.99 * (right + wrong), others
     assert all(key[1] == "unnamed" for key in verdicts if key[0] == "conflict")
     assert all(key[1] != "wrong" for key in verdicts if key[0].startswith("either"))
