@@ -19,6 +19,8 @@ unit_tests += {
   'session_states': [files('test_states.c'), scripted],
   'session_barrier': [files('test_barrier.c'), scripted],
   'session_contention': [files('test_contention.c'), scripted],
+  'session_waiting': [files('test_waiting.c'), [scripted, declare_dependency(
+    link_args: '-Wl,--wrap=cgroup_open,--wrap=cgroup_is_removed,--wrap=cgroup_is_missing')]],
   'delivery': [files('test_delivery.c'), scripted],
   'fairness': [files('test_fairness.c'),
     [scripted, declare_dependency(link_args: '-Wl,--wrap=where_match')]],
