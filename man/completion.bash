@@ -45,6 +45,7 @@ _dsctl_value() {
 	--source) _dsctl_offer < <(printf '%s\n' auto kmod perf) ;;
 	--call-graph) _dsctl_offer < <(printf '%s\n' fp dwarf) ;;
 	--heap) _dsctl_offer < <(printf '%s\n' yes no) ;;
+	--by) _dsctl_offer < <(printf '%s\n' function line process thread cgroup unit container) ;;
 	--weight) _dsctl_offer < <(printf '%s\n' samples period latency) ;;
 	esac
 }

@@ -38,7 +38,7 @@ struct analysis {
 };
 
 extern const struct analysis analysis_mem, analysis_data, analysis_sharing, analysis_pages,
-	analysis_code, analysis_branches, analysis_types;
+	analysis_code, analysis_branches, analysis_types, analysis_processes;
 
 /* How many of @n rows to show, if @parts lists share query->rows. Counts the rest as omitted. */
 size_t answer_rows(struct answer *answer, size_t n, size_t parts);
@@ -68,5 +68,7 @@ const char *short_path(const char *path);
 void buf_add_access(struct buf *out, struct json_object *access);
 /* Whether @access says more than the name of the `object` in @row does. */
 bool object_is_named_by_type(struct json_object *row, struct json_object *access);
+/* Appends the name of a row of the report `processes`. */
+void buf_add_group(struct buf *out, struct json_object *row);
 /* Appends "triad (triad.c:42)" for what code_to_json() wrote. */
 void buf_add_code(struct buf *out, struct json_object *code);

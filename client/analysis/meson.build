@@ -17,6 +17,7 @@ analysis_sources = files(
   'page_uses.c',
   'pages.c',
   'paths.c',
+  'processes.c',
   'report.c',
   'sharing.c',
   'source.c',

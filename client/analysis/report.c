@@ -6,7 +6,7 @@ static const struct analysis *const analyses[REPORT_KIND_COUNT] = {
 	[REPORT_MEM] = &analysis_mem,	      [REPORT_DATA] = &analysis_data,
 	[REPORT_SHARING] = &analysis_sharing, [REPORT_PAGES] = &analysis_pages,
 	[REPORT_CODE] = &analysis_code,	      [REPORT_BRANCHES] = &analysis_branches,
-	[REPORT_TYPES] = &analysis_types,
+	[REPORT_TYPES] = &analysis_types,     [REPORT_PROCESSES] = &analysis_processes,
 };
 
 struct report {

@@ -16,8 +16,21 @@ enum report_kind {
 	REPORT_CODE,
 	REPORT_BRANCHES,
 	REPORT_TYPES,
+	REPORT_PROCESSES,
 	REPORT_KIND_COUNT,
 };
+
+/* What a row of REPORT_PROCESSES is. */
+enum report_group {
+	GROUP_PROCESS,
+	GROUP_THREAD,
+	GROUP_CGROUP,
+	GROUP_UNIT,
+	GROUP_CONTAINER,
+	GROUP_COUNT,
+};
+
+extern const char *const group_names[GROUP_COUNT];
 
 enum report_sort {
 	SORT_COST, /* what the kind calls worst */
@@ -38,6 +51,7 @@ struct row_stream {
 /* Zeroed asks for everything, worst first. */
 struct report_query {
 	enum report_sort sort;
+	enum report_group by;
 	size_t rows; /* at most so many; 0 for all */
 	size_t details; /* likewise, for each list within a row */
 	bool for_diff; /* adds the variances of the rows, and how much the input lacks */

@@ -9,7 +9,7 @@
 static bool facet_is_timed(enum facet facet)
 {
 	return facet == FACET_LEVEL || facet == FACET_OBJECT || facet == FACET_FUNCTION ||
-	       facet == FACET_SITE || facet == FACET_TYPE;
+	       facet == FACET_SITE || facet == FACET_TYPE || facet == FACET_GROUP;
 }
 
 void tallies_done(struct tallies *tallies)
@@ -203,6 +203,8 @@ static const char *tally_name(const struct tally *tally)
 	case FACET_INCLUSIVE:
 	case FACET_SITE:
 		return ((const struct function *)tally_key(tally))->label->str;
+	case FACET_GROUP:
+		return tally->key[1] ? ((const struct text *)(uintptr_t)tally->key[1])->str : "";
 	case FACET_EDGE:
 		return ((const struct tally *)tally_key(tally))->code->function->label->str;
 	default:

@@ -26,6 +26,9 @@ enum facet {
 	FACET_NODE, /* its number */
 	FACET_END, /* a file or a space, and an offset in it */
 	FACET_EDGE, /* two ends */
+	FACET_GROUP, /* see processes.c; in a row, an id and its name or NULL */
+	FACET_PROCESS, /* likewise */
+	FACET_CGROUP, /* likewise */
 	FACET_COUNT,
 };
 
@@ -54,7 +57,10 @@ struct tally {
 			double judged_weight, mispredicted_weight, timed_weight;
 		} edge;
 	};
-	const struct code *code; /* of a site, a caller or an end: its first */
+	union {
+		const struct code *code; /* of a site, a caller or an end: its first */
+		const struct tally *pair; /* of a group: the first of its threads and cgroups */
+	};
 };
 
 #define TALLY_CACHE_BITS 9

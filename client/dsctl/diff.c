@@ -15,10 +15,12 @@
 enum {
 	DIFF_OPTION_FAIL_ABOVE,
 	DIFF_OPTION_LIMIT,
+	DIFF_OPTION_BY,
 };
 
 struct diff_run {
 	enum report_kind kind;
+	enum report_group by;
 	struct diff_query query;
 	struct json_object *answers[SIDE_COUNT], *diff;
 	uint64_t page_bytes[SIDE_COUNT];
@@ -35,12 +37,16 @@ static void diff_run_done(struct diff_run *run)
 static int diff_read_options(struct diff_run *run, const struct args *args, struct error *err)
 {
 	const char *percent = args->own[DIFF_OPTION_FAIL_ABOVE],
-		   *limit = args->own[DIFF_OPTION_LIMIT];
+		   *limit = args->own[DIFF_OPTION_LIMIT], *by = args->own[DIFF_OPTION_BY];
 	uint64_t rows = args->json ? 0 : ROWS_SHOWN;
 	char *end;
 
 	if (report_run_find_kind(args->operands[0], &run->kind, err) < 0 ||
 	    (limit && parse_uint(limit, "--limit", &rows, err) < 0))
+		return -EUSAGE;
+	if (by && run->kind != REPORT_PROCESSES)
+		return error_usage(err, "--by is for `diff processes`");
+	if (by && report_run_find_group(by, &run->by, err) < 0)
 		return -EUSAGE;
 	if (diff_rows_source(run->kind) == REPORT_KIND_COUNT)
 		return error_usage(err, "the rows of `%s` have no names to compare by; try `code`",
@@ -64,7 +70,9 @@ static int diff_read(struct diff_run *run, const struct args *args, enum side si
 	CLEANUP(report_run_done) struct report_run input = { 0 };
 	CLEANUP(json_object_putp) struct json_object *pages = NULL;
 	struct input_options options = args_to_input(args, args->operands[1 + side]);
-	const struct report_query query = { .for_diff = true, .filtered = args->where };
+	const struct report_query query = { .by = run->by,
+					    .for_diff = true,
+					    .filtered = args->where };
 	const enum report_kind source = diff_rows_source(run->kind);
 	int r;
 
@@ -205,6 +213,8 @@ const struct verb verb_diff = {
 			[DIFF_OPTION_LIMIT] = { "limit", 'n', "ROWS",
 						"How many rows, or 0 for all; default: a "
 						"screenful" },
+			[DIFF_OPTION_BY] = { "by", 0, "WHAT",
+					     "The rows of processes, as in `dsctl report`" },
 			{ NULL },
 		},
 	.min_operands = 3,

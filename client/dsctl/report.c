@@ -122,13 +122,14 @@ const struct verb verb_report = {
 	.usage = "KIND [FILE | --session NAME | SPEC -- COMMAND]",
 	.summary = "Tell which data is slow, which code touches it, and who fights over it",
 	.details = "KIND is one of:\n"
-		   "  mem       share and latency by memory level\n"
-		   "  data      the same by object, with the code that touches it\n"
-		   "  types     the same by struct and member; --details draws the layout\n"
-		   "  sharing   contended cache lines, and whether the sharing is false or true\n"
-		   "  pages     hot pages and regions, and the working set over time\n"
-		   "  code      functions or lines, with their callers (-g)\n"
-		   "  branches  hot and mispredicted branches, from -b or -e bts\n"
+		   "  mem        share and latency by memory level\n"
+		   "  data       the same by object, with the code that touches it\n"
+		   "  types      the same by struct and member; --details draws the layout\n"
+		   "  sharing    contended cache lines, and whether the sharing is false or true\n"
+		   "  pages      hot pages and regions, and the working set over time\n"
+		   "  code       functions or lines, with their callers (-g)\n"
+		   "  branches   hot and mispredicted branches, from -b or -e bts\n"
+		   "  processes  processes, or --by thread, cgroup, unit or container\n"
 		   "FILE is a recording or a perf.data. Ctrl-C ends a live input and reports.\n"
 		   "  dsctl report data -- ./program\n"
 		   "  dsctl report sharing -e mem:stats.rx:w -e mem:stats.tx:w -- ./program\n",

@@ -26,10 +26,33 @@ int report_run_find_kind(const char *name, enum report_kind *ret, struct error *
 	if (near.best && !strpbrk(name, "./"))
 		return error_usage(err, "there is no report '%s'; did you mean '%s'?", name,
 				   near.best);
-	return error_usage(
-		err,
-		"there is no report '%s'; give mem, data, types, sharing, pages, code or branches",
-		name);
+	return error_usage(err,
+			   "there is no report '%s'; give mem, data, types, sharing, pages, code, "
+			   "branches or processes",
+			   name);
+}
+
+int report_run_find_group(const char *name, enum report_group *ret, struct error *err)
+{
+	for (enum report_group by = 0; by < GROUP_COUNT; by++)
+		if (streq(name, group_names[by])) {
+			*ret = by;
+			return 0;
+		}
+	return error_usage(err, "--by: '%s' is not process, thread, cgroup, unit or container",
+			   name);
+}
+
+static int read_by(const char *name, enum report_kind kind, enum report_group *ret,
+		   struct error *err)
+{
+	const bool of_code = streq(name, "line") || streq(name, "function");
+
+	if (kind == REPORT_CODE)
+		return of_code ? 0 : error_usage(err, "--by: '%s' is not function or line", name);
+	if (kind != REPORT_PROCESSES && kind != REPORT_KIND_COUNT)
+		return error_usage(err, "--by is for the report `code` or `processes`");
+	return of_code && kind == REPORT_KIND_COUNT ? 0 : report_run_find_group(name, ret, err);
 }
 
 static int read_sort(const char *name, enum report_kind kind, enum report_sort *ret,
@@ -54,12 +77,11 @@ int report_run_read_options(struct report_run *run, const struct args *args, enu
 			    struct error *err)
 {
 	const char *by = args->own[OPTION_BY], *sort = args->own[OPTION_SORT];
+	enum report_group group = GROUP_PROCESS;
 	uint64_t rows = 0;
 
-	if (by && !streq(by, "line") && !streq(by, "function"))
-		return error_usage(err, "--by: '%s' is not function or line", by);
-	if (by && kind != REPORT_CODE && kind != REPORT_KIND_COUNT)
-		return error_usage(err, "--by is for the report `code`");
+	if (by && read_by(by, kind, &group, err) < 0)
+		return -EUSAGE;
 	if (args->own[OPTION_INCLUSIVE] &&
 	    ((kind != REPORT_CODE && kind != REPORT_KIND_COUNT) || (by && streq(by, "line"))))
 		return error_usage(err, "--inclusive is for the report `code`, by function");
@@ -67,6 +89,7 @@ int report_run_read_options(struct report_run *run, const struct args *args, enu
 	if (run->limited && parse_uint(args->own[OPTION_LIMIT], "--limit", &rows, err) < 0)
 		return -EUSAGE;
 	run->query = (struct report_query){
+		.by = group,
 		.rows = rows,
 		.by_line = by && streq(by, "line"),
 		.inclusive = args->own[OPTION_INCLUSIVE],

@@ -20,7 +20,8 @@ enum {
 			  "cost (default), samples, latency, mispredicts or name" }, \
 	[OPTION_LIMIT] = { "limit", 'n', "ROWS", \
 			   "How many rows, or 0 for all; default: a screenful" }, \
-	[OPTION_BY] = { "by", 0, "WHAT", "The rows of code: function (default) or line" }, \
+	[OPTION_BY] = { "by", 0, "WHAT", \
+			"function, line (code); process, thread, cgroup, unit, container" }, \
 	[OPTION_INCLUSIVE] = { "inclusive", 0, NULL, \
 			       "Count for each function all that it calls; needs -g" }
 /* clang-format on */
@@ -38,8 +39,9 @@ struct report_run {
 
 void report_run_done(struct report_run *run);
 
-/* Errors of these two are usage errors. @kind may be REPORT_KIND_COUNT, for any. */
+/* Errors of these three are usage errors. @kind may be REPORT_KIND_COUNT, for any. */
 int report_run_find_kind(const char *name, enum report_kind *ret, struct error *err);
+int report_run_find_group(const char *name, enum report_group *ret, struct error *err);
 int report_run_read_options(struct report_run *run, const struct args *args, enum report_kind kind,
 			    struct error *err);
 

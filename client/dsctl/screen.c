@@ -12,17 +12,19 @@
 #define PAGES_ROWS_MAX 10 /* so that its second table is visible too */
 #define DETAILS_MAX 50
 #define WIDTH_MIN 20
+#define TABS_WIDTH 100 /* below this, the names of the other views are cut */
 #define ESCAPE 27
 #define ESCAPE_DELAY_MS 50
 #define CONTROL(letter) ((letter)&0x1f)
 #define MESSAGE_NS (8 * NS_PER_S)
 
 static const char *const help_lines[][2] = {
-	{ "1 to 7", "mem, data, sharing, pages, code, branches, types; also Tab, Left, Right" },
+	{ "1 to 8", "mem, data, sharing, pages, code, branches, types, processes; or Tab" },
 	{ "Up, Down", "choose a row; also k, j, Page Up, Page Down, Home and End" },
 	{ "Enter", "that row in full; Esc goes back" },
 	{ "s", "sort by the next key" },
 	{ "l", "code by line, or by function" },
+	{ "b", "processes by thread, cgroup, unit or container" },
 	{ "+, -", "double or halve the period; a named session changes for all its watchers" },
 	{ "z", "forget the samples so far" },
 	{ "Space", "hold the screen still, while sampling goes on" },
@@ -169,8 +171,11 @@ static void paint_tabs(const struct screen *screen)
 	move(0, 0);
 	for (enum report_kind kind = 0; kind < REPORT_KIND_COUNT; kind++) {
 		attrset(kind == screen->kind ? A_REVERSE : A_NORMAL);
-		printw(kind == screen->kind ? "[%d %s]" : " %d %s ", kind + 1,
-		       view_kinds[kind].name);
+		if (kind == screen->kind)
+			printw("[%d %s]", kind + 1, view_kinds[kind].name);
+		else
+			printw(COLS < TABS_WIDTH ? " %d %.3s " : " %d %s ", kind + 1,
+			       view_kinds[kind].name);
 	}
 	attrset(A_NORMAL);
 	printw("  by %s%s%s", sort_names[screen->run->query.sort], screen->held ? ", held" : "",
@@ -210,7 +215,7 @@ static void screen_paint(struct screen *screen)
 		paint_line((int)(1 + height - foot + i), &screen->foot.lines[i], false);
 	attrset(A_REVERSE);
 	mvaddnstr(LINES - 1, 0,
-		  " 1-7 view  s sort  Enter details  Esc back  +/- period  z zero  ? help  q quit ",
+		  " 1-8 view  s sort  Enter details  Esc back  +/- period  z zero  ? help  q quit ",
 		  COLS);
 	attrset(A_NORMAL);
 	refresh();
@@ -367,6 +372,10 @@ static void screen_press(struct screen *screen, int key)
 	case 'l':
 		screen->run->query.by_line = !screen->run->query.by_line;
 		screen_switch(screen, REPORT_CODE);
+		break;
+	case 'b':
+		screen->run->query.by = (screen->run->query.by + 1) % GROUP_COUNT;
+		screen_switch(screen, REPORT_PROCESSES);
 		break;
 	case '+':
 	case '=':

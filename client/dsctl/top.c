@@ -26,7 +26,7 @@ static void top_done(struct top *top)
 
 static int top_read_options(struct top *top, const struct args *args, struct error *err)
 {
-	const char *interval = args->own[OPTION_INTERVAL];
+	const char *interval = args->own[OPTION_INTERVAL], *by = args->own[OPTION_BY];
 
 	if (args->own[OPTION_VIEW] &&
 	    report_run_find_kind(args->own[OPTION_VIEW], &top->kind, err) < 0)
@@ -35,7 +35,12 @@ static int top_read_options(struct top *top, const struct args *args, struct err
 		return -EUSAGE;
 	if (top->interval < INTERVAL_MIN_NS || top->interval > INTERVAL_MAX_NS)
 		return error_usage(err, "--interval: %s is not from 10ms to 1h", interval);
-	return report_run_read_options(&top->run, args, top->kind, err);
+	if (report_run_read_options(&top->run, args, top->kind, err) < 0)
+		return -EUSAGE;
+	if (top->kind == REPORT_KIND_COUNT && by &&
+	    report_run_find_group(by, &top->run.query.by, &(struct error){ 0 }) >= 0)
+		top->kind = REPORT_PROCESSES;
+	return 0;
 }
 
 /* The operand is a file if there is one by that name. The default target is the system. */
@@ -125,7 +130,7 @@ const struct verb verb_top = {
 	.name = "top",
 	.usage = "[NAME | FILE | SPEC [-- COMMAND]]",
 	.summary = "Show the reports live",
-	.details = "With no target it samples the whole system. Keys: 1 to 7 switch the view, s "
+	.details = "With no target it samples the whole system. Keys: 1 to 8 switch the view, s "
 		   "sorts,\n"
 		   "Enter shows a row in full, + and - change the period, ? lists all, q quits.\n"
 		   "When stdout is no terminal, it prints the report so far after each interval.\n",
@@ -134,7 +139,8 @@ const struct verb verb_top = {
 		(const struct verb_option[]){
 			REPORT_RUN_OPTIONS,
 			[OPTION_VIEW] = { "view", 0, "KIND",
-					  "mem, data, types, sharing, pages, code or branches" },
+					  "mem, data, types, sharing, pages, code, branches or "
+					  "processes" },
 			[OPTION_INTERVAL] = { "interval", 0, "TIME",
 					      "Between updates; default: 1s" },
 			{ NULL },

@@ -1,4 +1,6 @@
 // SPDX-License-Identifier: MIT
+#include <ctype.h>
+
 #include "ui/units.h"
 #include "analysis/analysis.h"
 #include "analysis/contention.h"
@@ -491,6 +493,43 @@ static void draw_branches(struct sheet *sheet, struct json_object *answer)
 	sheet_table_end(sheet);
 }
 
+static void cell_id(struct sheet *sheet, struct json_object *row, const char *key)
+{
+	if (json_has(row, key))
+		sheet_cell(sheet, "%" PRIu64, json_get_uint(row, key));
+	else
+		sheet_cell(sheet, "%s", "");
+}
+
+static void cells_group(struct sheet *sheet, struct json_object *row)
+{
+	CLEANUP(buf_done) struct buf name = { 0 };
+	struct json_object *home = json_has(row, "pid") ? json_first(row, "cgroups") : NULL;
+
+	cell_id(sheet, row, "pid");
+	cell_id(sheet, row, "tid");
+	buf_add_group(&name, row);
+	sheet_cell(sheet, "%s", buf_string(&name));
+	sheet_string(sheet, home, json_has(home, "unit") ? "unit" : "container");
+	name.len = 0;
+	if (json_first(row, "processes")) {
+		buf_add_group(&name, json_first(row, "processes"));
+		add_part(&name, json_first(row, "processes"));
+	}
+	sheet_cell(sheet, "%s", buf_string(&name));
+}
+
+static void draw_processes(struct sheet *sheet, struct json_object *answer)
+{
+	CLEANUP(buf_done) struct buf titles = { 0 };
+
+	buf_puts(&titles, COST_TITLES ">PID|>TID|~");
+	for (const char *c = json_get_string(answer, "by") ?: ""; *c; c++)
+		buf_printf(&titles, "%c", toupper(*c));
+	buf_puts(&titles, "|~IN|~COSTLIEST PROCESS");
+	draw_events(sheet, answer, "processes", buf_string(&titles), cells_group);
+}
+
 const struct view_kind view_kinds[REPORT_KIND_COUNT] = {
 	[REPORT_MEM] = { "mem", SORTS_COMMON | BIT(SORT_LATENCY), 20, draw_mem },
 	[REPORT_DATA] = { "data", SORTS_NAMED, 12, draw_data },
@@ -500,6 +539,7 @@ const struct view_kind view_kinds[REPORT_KIND_COUNT] = {
 	[REPORT_BRANCHES] = { "branches", SORTS_COMMON | BIT(SORT_MISPREDICTS) | BIT(SORT_NAME), 12,
 			      draw_branches },
 	[REPORT_TYPES] = { "types", SORTS_NAMED, 5, draw_types },
+	[REPORT_PROCESSES] = { "processes", SORTS_NAMED, 12, draw_processes },
 };
 
 void draw_summary(struct sheet *sheet, struct json_object *answer)

@@ -7,7 +7,7 @@ import unicodedata
 import perfdata as pd
 import subject
 
-KINDS = ("mem", "data", "sharing", "pages", "code", "branches", "types")
+KINDS = ("mem", "data", "sharing", "pages", "code", "branches", "types", "processes")
 HOSTILE = "\x1b[2J\x1b]0;x\x07\x9b%n\r\n<b>"
 
 

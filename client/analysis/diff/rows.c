@@ -25,6 +25,7 @@ static const struct diff_kind {
 	[REPORT_CODE] = { "functions", NULL, { "function" } },
 	[REPORT_BRANCHES] = { "edges", NULL, { "from", "to" }, " -> ", "branches", "count" },
 	[REPORT_TYPES] = { "types", "members", { "data_type", "member" }, "." },
+	[REPORT_PROCESSES] = { "processes" }, /* without keys, it goes by buf_add_group() */
 };
 
 enum report_kind diff_rows_source(enum report_kind kind)
@@ -133,6 +134,8 @@ static void reader_name(const struct side_reader *reader, struct json_object *ro
 {
 	const struct diff_kind *kind = reader->kind;
 
+	if (!kind->keys[0])
+		buf_add_group(name, row);
 	for (size_t i = 0; i < ARRAY_SIZE(kind->keys) && kind->keys[i]; i++) {
 		const char *key = kind->keys[i];
 		struct json_object *holder = json_has(entry, key) ? entry : row;
