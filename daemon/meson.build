@@ -2,6 +2,7 @@
 daemon_sources = files(
   'access/account.c',
   'access/account_name.c',
+  'access/namespace.c',
   'access/peer.c',
   'access/policy.c',
   'access/ptrace_access.c',
@@ -74,6 +75,7 @@ daemon_sources = files(
   'target/merge.c',
   'target/numa.c',
   'target/owner_check.c',
+  'target/pid_namespace.c',
   'target/poller.c',
   'target/procfs.c',
   'target/profilers.c',

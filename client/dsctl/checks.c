@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include <grp.h>
 #include <pwd.h>
-#include <sys/socket.h>
 
 #include "base/units.h"
 #include "dsctl/checks.h"
@@ -38,12 +37,10 @@ static void check_login(struct json_object *checks, const char *group)
 			  group);
 }
 
-void checks_add_client(struct json_object *checks, struct json_object *info, int fd)
+void checks_add_client(struct json_object *checks, struct json_object *info)
 {
 	const char *version = json_get_string(info, "version") ?: "unknown";
 	const char *group = json_get_string(info, "group");
-	struct ucred peer;
-	socklen_t len = sizeof(peer);
 
 	if (!streq(version, DSD_VERSION))
 		check_add(checks, "version", "Versions", false,
@@ -52,11 +49,6 @@ void checks_add_client(struct json_object *checks, struct json_object *info, int
 			  DSD_VERSION, version);
 	if (group)
 		check_login(checks, group);
-	if (!getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &len) && !peer.pid)
-		check_add(checks, "pid-namespace", "Process ids", false,
-			  "run dsctl in the daemon's pid namespace, outside the container",
-			  "dsctl is in another pid namespace than the daemon, so the same process "
-			  "has different ids for the two");
 }
 
 /* One check for all the events of a kind: those that are there, or else why the first is not. */

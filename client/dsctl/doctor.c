@@ -33,15 +33,14 @@ static void check_no_daemon(struct json_object *checks, const struct error *why)
 		  why->message);
 }
 
-static void check_daemon(struct json_object *checks, struct json_object *info, const char *socket,
-			 int fd)
+static void check_daemon(struct json_object *checks, struct json_object *info, const char *socket)
 {
 	struct json_object *theirs = json_get(info, "checks", json_type_array);
 	const char *cpu = json_get_string(json_get(info, "cpu", json_type_object), "name");
 
 	check_add(checks, "daemon", "Daemon", true, NULL, "dsd %s answers at %s, on %s",
 		  json_get_string(info, "version") ?: "", socket, cpu ?: "an unknown CPU");
-	checks_add_client(checks, info, fd);
+	checks_add_client(checks, info);
 	for (size_t i = 0; i < json_length(theirs); i++)
 		json_append(checks, json_object_get(json_object_array_get_idx(theirs, i)));
 }
@@ -85,7 +84,7 @@ static int run_doctor(const struct args *args, struct error *err)
 		check_no_daemon(checks, &why);
 		checks_add_machine(checks);
 	} else {
-		check_daemon(checks, info, socket, dsd_client_fd(client));
+		check_daemon(checks, info, socket);
 		json_set(report, "daemon", json_object_get(info));
 	}
 

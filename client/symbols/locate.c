@@ -12,6 +12,7 @@
 #include <sys/vfs.h>
 #include <zlib.h>
 
+#include "symbols/containers.h"
 #include "symbols/symfs.h"
 
 #define DEBUG_ROOT "/usr/lib/debug"
@@ -25,6 +26,7 @@ struct search {
 	struct file_id id;
 	uint32_t crc; /* of a debug file, for a binary without a build id */
 	bool needs_dwarf; /* a debug file with only a symbol table would add nothing */
+	bool in_layer; /* the candidate may lie beneath an overlay, which has a device of its own */
 	struct elf_file *found;
 
 	char path[PATH_MAX]; /* the binary's, without DELETED_SUFFIX */
@@ -241,7 +243,8 @@ static bool has_inode(void *context, struct elf_file *file)
 	    timespec_ns(file->stat.st_nlink ? file->stat.st_ctim : file->stat.st_mtim) > limit)
 		return false;
 	return id->inode == file->id.inode &&
-	       ((id->major == file->id.major && id->minor == file->id.minor) || hides_device(file));
+	       ((id->major == file->id.major && id->minor == file->id.minor) || search->in_layer ||
+		hides_device(file));
 }
 
 static bool is_anything(void *context, struct elf_file *file)
@@ -302,6 +305,33 @@ static bool search_process(struct search *search)
 	return false;
 }
 
+static bool search_try_origin(void *context, const char *place, bool in_layer)
+{
+	struct search *search = context;
+
+	search->in_layer = in_layer;
+	return search_try(search, "%s", place);
+}
+
+/* Outside a container, at what is @path inside. Other images may have another file there. */
+static bool search_containers(const struct search *from, const char *path, bool everywhere)
+{
+	struct search search = *from;
+	struct store *store = search.store;
+	const glob_t *roots;
+
+	search.context = &search;
+	if (store->live)
+		origins_learn(&store->origins, search.wanted->pid, search.path);
+	if (origins_search(&store->origins, path, search_try_origin, &search))
+		return true;
+	roots = everywhere ? container_roots(store) : NULL;
+	for (size_t i = 0; roots && i < roots->gl_pathc; i++)
+		if (search_try(&search, "%s%s", roots->gl_pathv[i], path))
+			return true;
+	return false;
+}
+
 static void report_failure(const struct search *search)
 {
 	static const char advice[] = "put the original under a folder and name that with --symfs";
@@ -348,11 +378,13 @@ bool locate_binary(struct store *store, const struct wanted *wanted, bool report
 	if (wanted->path[0] != '/')
 		return false;
 
-	if (search_paths(&search) || search_held(&search) || search_process(&search))
+	if (search_paths(&search) || search_held(&search) || search_process(&search) ||
+	    search_containers(&search, search.path, false))
 		return true;
 	if (!report)
 		return false;
 	if (search_indexes(&search, "", "elf") || search_symfs(&search) ||
+	    (wanted->id.build_id_len && search_containers(&search, search.path, true)) ||
 	    search_debuginfod(&search, "debuginfod_find_executable"))
 		return true;
 
@@ -413,6 +445,15 @@ static bool search_link(struct search *search, const char *link)
 	return false;
 }
 
+static bool search_container_index(const struct search *search)
+{
+	const struct build_id_text id = build_id_format(&search->id);
+	char path[PATH_MAX];
+
+	snprintf(path, sizeof(path), DEBUG_ROOT "/.build-id/%.2s/%s.debug", id.s, id.s + 2);
+	return search->id.build_id_len && search_containers(search, path, false);
+}
+
 bool locate_debug(struct store *store, const struct wanted *wanted, const struct elf_file *binary,
 		  struct elf_file *ret)
 {
@@ -430,7 +471,8 @@ bool locate_debug(struct store *store, const struct wanted *wanted, const struct
 		link = dwelf_elf_gnu_debuglink(binary->elf, &search.crc);
 
 	if (search_indexes(&search, ".debug", "debug") || (link && search_link(&search, link)) ||
-	    search_symfs(&search) || search_debuginfod(&search, "debuginfod_find_debuginfo"))
+	    search_symfs(&search) || search_container_index(&search) ||
+	    search_debuginfod(&search, "debuginfod_find_debuginfo"))
 		return true;
 
 	/* A folder that cannot be searched, such as another user's root, may hold no such file. */

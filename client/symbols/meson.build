@@ -19,6 +19,7 @@ symbols_sources = files(
   'breakpoint.c',
   'code.c',
   'compressed.c',
+  'containers.c',
   'data.c',
   'debuginfo.c',
   'elf_file.c',

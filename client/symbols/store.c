@@ -34,6 +34,8 @@ void store_done(struct store *store)
 	table_done(&store->lines);
 	table_done(&store->functions);
 	table_done(&store->symfs_files);
+	origins_done(&store->origins);
+	globfree(&store->container_roots);
 	table_done(&store->reported);
 	free(store->problems);
 	free(store->symfs);

@@ -2,6 +2,9 @@
 /* What lives as long as a struct symbols: memory, texts, lines, problems, and the options. */
 #pragma once
 
+#include <glob.h>
+
+#include "decode/origins.h"
 #include "symbols/held.h"
 #include "symbols/symbols.h"
 
@@ -21,6 +24,9 @@ struct store {
 	struct table functions; /* those without a range, by dso and name */
 	struct table symfs_files; /* see symfs.c */
 	bool symfs_indexed;
+	struct origins origins;
+	glob_t container_roots; /* see containers.c */
+	bool has_container_roots;
 	struct object thread_stacks;
 	struct symbols_problem *problems;
 	size_t n_problems;

@@ -389,6 +389,7 @@ static void observe_header(struct symbols *symbols, struct json_object *header)
 {
 	const bool replayed = streq(json_get_string(header, "source") ?: "", "replay");
 
+	origins_from_header(&symbols->store.origins, header);
 	symbols->store.live &= !replayed;
 	symbols->has_every_mmap = !replayed;
 }

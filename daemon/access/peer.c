@@ -5,8 +5,8 @@
 #include <limits.h>
 #include <poll.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 
+#include "access/namespace.h"
 #include "base/file.h"
 
 #ifndef SO_PEERPIDFD
@@ -36,23 +36,12 @@ static int peer_in_group(int socket, gid_t group)
 	return 0;
 }
 
-static ino_t namespace_of(const char *process, const char *kind)
-{
-	struct stat st;
-	char path[64];
-
-	snprintf(path, sizeof(path), "/proc/%s/ns/%s", process, kind);
-	return stat(path, &st) == 0 ? st.st_ino : 0;
-}
-
 /* For when we may not look at its namespace. One that maps every id to itself counts as ours. */
-static bool maps_all_ids(const char *process)
+static bool maps_all_ids(int task)
 {
 	CLEANUP(buf_done) struct buf map = { 0 };
-	char path[64];
 
-	snprintf(path, sizeof(path), "/proc/%s/uid_map", process);
-	return file_read(AT_FDCWD, path, 4096, &map) == 0 &&
+	return file_read(task, "uid_map", 4096, &map) == 0 &&
 	       streq(buf_string(&map), "         0          0 4294967295\n");
 }
 
@@ -67,28 +56,38 @@ static bool peer_has_exited(int socket)
 	return poll(&(struct pollfd){ pidfd, POLLIN }, 1, 0) == 1;
 }
 
-/* Returns whether it is in the daemon's user namespace, so that uid 0 means root. */
-static bool peer_find_namespaces(struct peer *peer, int socket)
+/* Returns the highest level that its namespaces leave it. */
+static enum level peer_find_namespaces(struct peer *peer, int socket)
 {
-	ino_t pid_ns;
-	char pid[16];
+	CLEANUP(buf_done) struct buf status = { 0 };
+	CLEANUP(closep) int task = -1;
+	struct peer found = *peer;
+	uid_t file_owner = 0;
 	bool native;
 
 	/* It is outside our pid namespace, so it is no process that a user here has sandboxed. */
 	if (!peer->pid)
-		return true;
+		return LEVEL_ROOT;
 
-	snprintf(pid, sizeof(pid), "%d", peer->pid);
-	peer->user_ns = namespace_of(pid, "user");
-	pid_ns = namespace_of(pid, "pid");
-	peer->shares_pids = !pid_ns || pid_ns == namespace_of("self", "pid");
-	native = peer->user_ns ? peer->user_ns == namespace_of("self", "user") : maps_all_ids(pid);
+	task = task_open((uint32_t)peer->pid, (uint32_t)peer->pid, &status, &file_owner);
+	if (task < 0)
+		return LEVEL_USER;
+	while (status_id(buf_string(&status), "\nNSpid:", found.pid_depth + 1))
+		found.pid_depth++;
+	found.shares_pids = !found.pid_depth;
+	found.pid_ns = found.pid_depth ? namespace_of(task, "ns/pid") : 0;
+	found.user_ns = namespace_of(task, "ns/user");
+	native = found.user_ns ? found.user_ns == namespace_of(AT_FDCWD, "/proc/self/ns/user")
+			       : maps_all_ids(task);
+	/* Those from a privileged program that it has run since it connected do not count. */
+	if (!native && file_owner == peer->uid)
+		found.capabilities =
+			strtoull(status_value(buf_string(&status), "\nCapEff:\t") ?: "", NULL, 16);
+	if (peer_has_exited(socket))
+		return LEVEL_USER;
 
-	if (!peer_has_exited(socket))
-		return native;
-	peer->user_ns = 0;
-	peer->shares_pids = false;
-	return false;
+	*peer = found;
+	return native ? LEVEL_ROOT : found.pid_depth ? LEVEL_USER : LEVEL_GROUP;
 }
 
 int peer_identify(struct peer *ret, int socket, gid_t group, bool trust_own_uid, struct error *err)
@@ -96,7 +95,7 @@ int peer_identify(struct peer *ret, int socket, gid_t group, bool trust_own_uid,
 	struct ucred cred;
 	socklen_t size = sizeof(cred);
 	int member = 0;
-	bool native;
+	enum level most;
 
 	if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &cred, &size) < 0)
 		member = -errno;
@@ -113,8 +112,9 @@ int peer_identify(struct peer *ret, int socket, gid_t group, bool trust_own_uid,
 		.level = member ? LEVEL_GROUP : LEVEL_USER,
 		.member_of = member ? group : NO_GROUP,
 	};
-	native = peer_find_namespaces(ret, socket);
-	if (native && (cred.uid == 0 || (trust_own_uid && cred.uid == geteuid())))
+	most = peer_find_namespaces(ret, socket);
+	ret->level = MIN(ret->level, most);
+	if (most == LEVEL_ROOT && (cred.uid == 0 || (trust_own_uid && cred.uid == geteuid())))
 		ret->level = LEVEL_ROOT;
 	return 0;
 }

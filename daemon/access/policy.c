@@ -3,9 +3,13 @@
 
 #include "core/privilege.h"
 
-static int needs_group(const struct config *config, const char *what, const char *instead,
-		       struct error *err)
+static int needs_group(const struct config *config, const struct peer *peer, const char *what,
+		       const char *instead, struct error *err)
 {
+	if (peer_is_confined(peer))
+		return error_set(err, -EACCES, REASON_DENIED,
+				 "%s is not for containers; %s, or run the client outside", what,
+				 instead);
 	return error_set(
 		err, -EACCES, REASON_DENIED,
 		"%s is for root and the group '%s'; %s, or ask to be added to the group and "
@@ -22,7 +26,7 @@ static int needs_root(const char *what, const char *instead, struct error *err)
 int policy_check_connect(const struct config *config, const struct peer *peer, struct error *err)
 {
 	if (config->group_only && peer->level == LEVEL_USER)
-		return needs_group(config, "this daemon", "run a dsd of your own", err);
+		return needs_group(config, peer, "this daemon", "run a dsd of your own", err);
 	return 0;
 }
 
@@ -33,7 +37,7 @@ int policy_check_spec(const struct config *config, const struct peer *peer, cons
 		return 0;
 
 	if (spec_is_wide(spec) && peer->level == LEVEL_USER)
-		return needs_group(config, "sampling the whole system, CPUs or a cgroup",
+		return needs_group(config, peer, "sampling the whole system, CPUs or a cgroup",
 				   "sample a command or your own processes with -p", err);
 	if (spec->phys)
 		return needs_root("--phys shows physical addresses", "leave it out", err);
@@ -59,19 +63,25 @@ int policy_check_plan(const struct config *config, const struct peer *peer, cons
 			"not keep; set `kernel-breakpoints = yes` under [daemon] and restart "
 			"it");
 	if (plan->raw && peer->level == LEVEL_USER)
-		return needs_group(config, plan->bts ? "BTS" : "a raw event",
+		return needs_group(config, peer, plan->bts ? "BTS" : "a raw event",
 				   "use an event that `dsctl events` names", err);
 	return 0;
 }
 
 int policy_check_pids(const struct peer *peer, struct error *err)
 {
-	if (peer->shares_pids)
+	if (peer->shares_pids || peer->pid_ns)
 		return 0;
 	return error_set(err, -EOPNOTSUPP, REASON_UNSUPPORTED,
-			 "the process that connected is in another pid namespace than dsd, or has "
-			 "exited, so its pids mean nothing here; run the client outside the "
-			 "container, or a dsd inside it");
+			 "dsd cannot see into the pid namespace of the process that connected, or "
+			 "that has exited, so its pids mean nothing here; run dsd as root outside "
+			 "all containers, or one in the client's");
+}
+
+bool policy_shares_names(const struct peer *a, const struct peer *b)
+{
+	return a->uid == b->uid && peer_is_confined(a) == peer_is_confined(b) &&
+	       (!peer_is_confined(a) || a->pid_ns == b->pid_ns);
 }
 
 bool policy_owns(const struct peer *peer, const struct ownership *session)
@@ -85,7 +95,8 @@ bool policy_owns(const struct peer *peer, const struct ownership *session)
 		return peer->level == owner->level;
 	if (session->wide)
 		return peer->level == LEVEL_GROUP;
-	return peer->gid == owner->gid && peer->user_ns == owner->user_ns;
+	return peer->gid == owner->gid && peer->user_ns == owner->user_ns &&
+	       policy_shares_names(peer, owner);
 }
 
 bool policy_may_watch(const struct peer *peer, const struct ownership *session)
@@ -110,6 +121,8 @@ struct view policy_view(const struct peer *peer, const struct ownership *session
 
 	view.kernel_start = session->kernel_start;
 	view.allowed = fields_with(SEE_ANY);
+	if (peer_is_confined(peer))
+		view.allowed &= ~FIELDS_CGROUP;
 	if (peer->level == LEVEL_GROUP)
 		view.allowed |= fields_with(SEE_GROUP);
 	if (!session->wide && policy_owns(peer, session))

@@ -21,9 +21,11 @@ int policy_check_spec(const struct config *config, const struct peer *peer, cons
 		      struct error *err);
 int policy_check_plan(const struct config *config, const struct peer *peer, const struct plan *plan,
 		      struct error *err);
-/* Whether the pids in a request of @peer mean what they mean to the daemon. */
+/* Whether the daemon can tell which processes the pids in a request of @peer mean. */
 int policy_check_pids(const struct peer *peer, struct error *err);
 
+/* Each user has their own names for sessions, and so has each of their containers. */
+bool policy_shares_names(const struct peer *a, const struct peer *b);
 bool policy_owns(const struct peer *peer, const struct ownership *session);
 bool policy_may_watch(const struct peer *peer, const struct ownership *session);
 bool policy_may_change(const struct peer *peer, const struct ownership *session);

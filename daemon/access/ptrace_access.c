@@ -2,23 +2,10 @@
 /* The files under /proc/PID belong to the process's user while it is dumpable, and else to root. */
 #include "access/ptrace_access.h"
 
-#include <fcntl.h>
-#include <linux/nsfs.h>
 #include <signal.h>
-#include <sys/ioctl.h>
 #include <sys/stat.h>
 
-#include "base/file.h"
-
-#define STATUS_MAX MIB /* it lists up to 65,536 groups */
-
-/* The kernel escapes newlines in the thread's name, so no line can be forged. */
-static const char *status_value(const char *status, const char *key)
-{
-	const char *at = strstr(status, key);
-
-	return at ? at + strlen(key) : NULL;
-}
+#include "access/namespace.h"
 
 /* The real, effective, saved and file-system id. */
 static bool ids_equal(const char *ids, unsigned long id)
@@ -31,44 +18,39 @@ static bool ids_equal(const char *ids, unsigned long id)
 	return ids;
 }
 
-/* 1 if the thread's user namespace is @user_ns or below it, 0 if not, or -errno. */
-static int in_user_namespace(int thread, ino_t user_ns)
+/* A process in a message. Its pid is that of the owner's namespace, or is left out. */
+struct process_name {
+	char s[24];
+};
+
+static struct process_name process_name(uint32_t pid)
 {
-	CLEANUP(closep) int fd = openat(thread, "ns/user", O_RDONLY | O_CLOEXEC);
-	struct stat st;
+	struct process_name name = { "the process" };
 
-	while (fd >= 0 && fstat(fd, &st) == 0) {
-		int parent;
-
-		if (st.st_ino == user_ns)
-			return 1;
-		parent = ioctl(fd, NS_GET_PARENT);
-		if (parent < 0)
-			return errno == EPERM ? 0 : -errno;
-		close(fd);
-		fd = parent;
-	}
-	return -errno;
+	if (pid)
+		snprintf(name.s, sizeof(name.s), "process %u", pid);
+	return name;
 }
 
 static int ptrace_access_failed(int code, uint32_t pid, struct error *err)
 {
 	if (code == -ENOENT || code == -ESRCH)
 		return error_set(err, -ESRCH, REASON_NOT_FOUND,
-				 "there is no process %u, or it has exited; check the pid", pid);
+				 "there is no %s, or it has exited; check the pid",
+				 pid ? process_name(pid).s : "such process");
 	if (code == -EACCES || code == -EPERM)
 		return error_set(err, -EACCES, REASON_DENIED,
-				 "dsd itself may not look at process %u; run dsd as root, or with "
+				 "dsd itself may not look at %s; run dsd as root, or with "
 				 "CAP_SYS_PTRACE",
-				 pid);
-	return error_set(err, code, REASON_FAILED, "cannot look at process %u: %s", pid,
+				 process_name(pid).s);
+	return error_set(err, code, REASON_FAILED, "cannot look at %s: %s", process_name(pid).s,
 			 strerror(-code));
 }
 
 static int ptrace_access_refuse(uint32_t pid, const char *why, struct error *err)
 {
-	return error_set(err, -EACCES, REASON_DENIED, "process %u %s, so only root may sample it",
-			 pid, why);
+	return error_set(err, -EACCES, REASON_DENIED, "%s %s, so only root may sample it",
+			 process_name(pid).s, why);
 }
 
 int ptrace_access_check(const struct peer *owner, uint32_t pid, uint32_t tid,
@@ -77,19 +59,16 @@ int ptrace_access_check(const struct peer *owner, uint32_t pid, uint32_t tid,
 	CLEANUP(buf_done) struct buf text = { 0 };
 	CLEANUP(closep) int thread = -1;
 	const char *status, *state, *tgid, *capabilities;
-	char path[48];
-	struct stat st;
+	uid_t file_owner = 0;
 	int r;
 
-	snprintf(path, sizeof(path), "/proc/%u/task/%u", pid, tid);
-	thread = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
-	if (thread < 0 || fstatat(thread, "status", &st, 0) < 0)
-		return ptrace_access_failed(-errno, pid, err);
-	r = file_read(thread, "status", STATUS_MAX, &text);
-	if (r < 0)
-		return ptrace_access_failed(r, pid, err);
-
+	thread = task_open(pid, tid, &text, &file_owner);
 	status = buf_string(&text);
+	if (owner && owner->pid_depth)
+		pid = status_id(status, "\nNStgid:", owner->pid_depth);
+	if (thread < 0)
+		return ptrace_access_failed(thread, pid, err);
+
 	state = status_value(status, "\nState:\t");
 	tgid = status_value(status, "\nTgid:\t");
 	capabilities = status_value(status, "\nCapPrm:\t");
@@ -105,21 +84,25 @@ int ptrace_access_check(const struct peer *owner, uint32_t pid, uint32_t tid,
 		return ptrace_access_refuse(pid, "belongs to another user", err);
 	if (!ids_equal(status_value(status, "\nGid:\t"), owner->gid))
 		return ptrace_access_refuse(pid, "runs with another group id than yours", err);
-	if (strtoull(capabilities, NULL, 16))
+	if (strtoull(capabilities, NULL, 16) & ~owner->capabilities)
 		return ptrace_access_refuse(pid, "holds capabilities", err);
 	/* An exiting thread gives up its memory first, and its files then belong to root. */
 	if (!status_value(status, "\nVmSize:\t"))
 		return ptrace_access_failed(-ESRCH, pid, err);
-	if (st.st_uid != owner->uid)
+	if (file_owner != owner->uid)
 		return ptrace_access_refuse(pid, "is not dumpable", err);
 
-	r = in_user_namespace(thread, owner->user_ns);
+	r = namespace_is_within(thread, "ns/user", owner->user_ns);
 	/* For a thread that has just exited, that link gives EACCES and not ENOENT. */
 	if (r == -EACCES && tgkill((pid_t)ret->pid, (pid_t)tid, 0) < 0 && errno == ESRCH)
 		r = -ESRCH;
 	if (r < 0)
 		return ptrace_access_failed(r, pid, err);
-	return r ? 0 : ptrace_access_refuse(pid, "is outside your user namespace", err);
+	if (!r)
+		return ptrace_access_refuse(pid, "is outside your user namespace", err);
+	if (owner->pid_depth && !namespace_is_within(thread, "ns/pid", owner->pid_ns))
+		return ptrace_access_refuse(0, "is outside your pid namespace", err);
+	return 0;
 }
 
 int ptrace_access_recheck(const struct peer *owner, uint32_t pid, uint32_t tid, struct error *err)

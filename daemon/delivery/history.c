@@ -3,6 +3,8 @@
 
 #include <zstd.h>
 
+#define PLACED_MAX (16 * KIB)
+
 void history_block_unref(struct history_block *block)
 {
 	if (--block->refs)
@@ -191,9 +193,30 @@ static void history_add(struct history *history, const struct record *record, ui
 	history->capped = history->since;
 }
 
+/* Each file is looked at again after a while, since the copy that was seen first may be gone. */
+static void history_place(struct history *history, const struct map_record *map)
+{
+	const uint64_t key = hash_bytes(map->path, strlen(map->path)) + map->id.inode +
+			     hash_bytes(map->id.build_id, map->id.build_id_len);
+
+	if (history->latest - history->placed_since > 60 * NS_PER_S ||
+	    history->placed.count > PLACED_MAX) {
+		table_done(&history->placed);
+		history->placed_since = history->latest;
+	}
+	if (!table_get(&history->placed, key) &&
+	    origins_learn(&history->origins, map->pid, map->path))
+		table_put(&history->placed, key, history);
+}
+
 static void history_put(struct sink *sink, struct record *record)
 {
-	history_add(container_of(sink, struct history, sink), record,
+	struct history *history = container_of(sink, struct history, sink);
+
+	if (record->type == RECORD_MAP && (record->map.prot & MAP_EXEC) &&
+	    record->map.path[0] == '/' && history->learns_origins)
+		history_place(history, &record->map);
+	history_add(history, record,
 		    record->type == RECORD_TASK ? record->task.time : record->map.time);
 }
 
@@ -238,6 +261,8 @@ struct history *history_unref(struct history *history)
 	tasks_free(history->base);
 	free(history->base_config.line);
 	wall_clock_done(&history->clock);
+	origins_done(&history->origins);
+	table_done(&history->placed);
 	text_pool_done(&history->names);
 	announcer_done(&history->announcer);
 	free(history_take_recent(history).data);

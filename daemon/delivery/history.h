@@ -6,6 +6,7 @@
 #pragma once
 
 #include "access/account.h"
+#include "decode/origins.h"
 #include "delivery/pack.h"
 #include "stream/task_announcer.h"
 #include "stream/wall_clock.h"
@@ -46,6 +47,10 @@ struct history {
 	struct kept_config base_config;
 	struct wall_clock clock; /* from @since on */
 	struct text_pool names;
+	bool learns_origins; /* set by its owner */
+	struct origins origins; /* of the code in it, which may outlast its container */
+	struct table placed; /* the files whose origin has been learnt, by a hash */
+	uint64_t placed_since;
 	struct task_announcer announcer;
 	struct sink sink;
 	struct packer packer;
@@ -65,11 +70,6 @@ void history_sample(struct history *history, const struct tasks *tasks,
 void history_control(struct history *history, const struct tasks *tasks, struct record *record);
 /* Drops what is older than it keeps, counting back from @now. */
 void history_expire(struct history *history, uint64_t now);
-
-static inline struct window history_span(const struct history *history, uint64_t from, uint64_t to)
-{
-	return wall_clock_span(&history->clock, from, to);
-}
 
 /* How far it reaches back from @now, up to @most, and whether the memory cap is why not further. */
 uint64_t history_held(const struct history *history, uint64_t now, uint64_t most, bool *shortened);

@@ -3,7 +3,7 @@
 
 #include "core/loop.h"
 
-#define RECORDS_PER_TURN 2048
+#define RECORDS_PER_STEP 256
 
 struct playback {
 	struct history *history; /* for its names */
@@ -19,7 +19,7 @@ struct playback {
 	struct sink learn;
 	struct view_stream *stream;
 	struct watcher *watcher;
-	struct event *timer;
+	struct job job;
 	bool failed;
 	struct pack_reader reader; /* in the block before the next */
 };
@@ -37,7 +37,7 @@ struct playback *playback_free(struct playback *playback)
 	free(playback->config.line);
 	tasks_free(playback->tasks);
 	view_stream_free(playback->stream);
-	event_drop(playback->timer);
+	job_done(&playback->job);
 	history_unref(playback->history);
 	free(playback);
 	return NULL;
@@ -117,7 +117,7 @@ static void playback_take(struct playback *playback, struct record *record, uint
 	}
 }
 
-/* Plays a record, or opens a block. Returns 0 at the end, and otherwise the work that it was. */
+/* Plays a record, or opens a block. Returns as a step does. */
 static int playback_step(struct playback *playback)
 {
 	struct record record;
@@ -133,16 +133,20 @@ static int playback_step(struct playback *playback)
 	if (block->has_controls || block->last_time >= playback->since)
 		r = history_block_open(block, &playback->reader);
 	history_block_unref(block);
-	return r ?: RECORDS_PER_TURN / 8;
+	return r ?: STEP_MORE;
 }
 
-static void playback_wake(int fd, short what, void *context)
+static void playback_run(struct job *job)
 {
-	struct playback *playback = context;
+	struct playback *playback = container_of(job, struct playback, job);
 	int r = 1;
 
-	for (int work = 0; r > 0 && work < RECORDS_PER_TURN && !playback->failed; work += r)
-		r = playback_step(playback);
+	if (playback->watcher->ended)
+		return;
+	do
+		for (int i = 0; r > 0 && i < RECORDS_PER_STEP; i++)
+			r = playback_step(playback);
+	while (r > 0 && !playback->failed && watcher_has_room(playback->watcher) && job_has_time());
 
 	if (playback->failed || r < 0) {
 		view_stream_end(playback->stream, "error", "dsd ran out of memory");
@@ -159,7 +163,7 @@ static void playback_wake(int fd, short what, void *context)
 void playback_kick(struct playback *playback)
 {
 	if (!playback->watcher->ended && watcher_has_room(playback->watcher))
-		timer_kick(playback->timer);
+		job_continue(&playback->job, STEP_MORE);
 }
 
 void playback_start(struct playback *playback, struct watcher *watcher, const struct buf *opening)
@@ -211,12 +215,13 @@ int playback_new(struct playback **ret, struct history *history,
 	*playback = (struct playback){ history, payer, .since = since, .window = window,
 				       .learn.put = playback_learn };
 	history->refs++;
+	job_init(&playback->job, playback_run);
+	playback->job.queue = &payer->jobs;
 	playback_set_clock(playback, &history->clock);
 
 	r = view_stream_new(&playback->stream, request, false, err);
 	if (r < 0)
 		return r;
-	playback->timer = timer_new(playback_wake, playback);
 	playback->tasks = tasks_new();
 
 	kept_config_set(&playback->config, history->base_config.gen, history->base_config.line);

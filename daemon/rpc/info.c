@@ -39,9 +39,10 @@ static void check_own(struct json_object *checks, const struct host *host, const
 			  "use the system's dsd, or start one of your own",
 			  "dsd runs as another user, without privileges");
 	else
-		check_add(checks, "own", title, peer->shares_pids,
-			  "run dsctl outside the container, or a dsd inside it", "%s",
-			  !peer->shares_pids	 ? "you are in another pid namespace than dsd"
+		check_add(checks, "own", title, policy_check_pids(peer, NULL) == 0,
+			  "run dsd as root outside all containers, or one in yours", "%s",
+			  policy_check_pids(peer, NULL) < 0
+				  ? "dsd cannot see into your pid namespace"
 			  : host_user_only(host) ? "in user mode only, as dsd has no privileges"
 						 : "page faults, clocks and breakpoints work");
 }
@@ -54,7 +55,9 @@ static void check_wide(struct json_object *checks, const struct sessions *sessio
 		"have root run `groupadd --system dsd`, add you to that group, and reload dsd";
 	struct error err;
 
-	if (sessions->config->gid != NO_GROUP)
+	if (peer_is_confined(peer))
+		snprintf(remedy, sizeof(remedy), "run dsctl outside the container");
+	else if (sessions->config->gid != NO_GROUP)
 		snprintf(remedy, sizeof(remedy),
 			 "have root run `usermod -aG %s USER`, and log in again",
 			 sessions->config->group);
@@ -153,8 +156,10 @@ static struct json_object *checks_new(const struct sessions *sessions, const str
 		  perf ? "it is ready" : err.message);
 	check_add(checks, "cgroups", "Sample a cgroup", cgroups, "mount it at /sys/fs/cgroup",
 		  "cgroup2 is %smounted", cgroups ? "" : "not ");
-	check_add(checks, "state", "Keep system-wide sessions over a restart", !unsaved,
-		  "give dsd a --state-dir that it can write to", "%s", unsaved ?: "they are saved");
+	if (!peer_is_confined(peer))
+		check_add(checks, "state", "Keep system-wide sessions over a restart", !unsaved,
+			  "give dsd a --state-dir that it can write to", "%s",
+			  unsaved ?: "they are saved");
 	return checks;
 }
 
@@ -165,17 +170,21 @@ struct json_object *info_new(const struct sessions *sessions, const struct peer 
 	const struct usage usage = sessions_usage(sessions, account);
 
 	json_set_string(info, "version", DSD_VERSION);
-	json_set_int(info, "pid", getpid());
-	json_set_uint(info, "uid", geteuid());
 	capabilities = json_set(info, "capabilities", json_object_new_array());
 	for (const char *const *name = privilege_names(); *name; name++)
 		json_append(capabilities, json_string(*name));
 	status_add_machine(info, sessions->poller.host.machine);
 	json_set_int(info, "paranoid", sessions->poller.host.machine->paranoid);
 	json_set_string(info, "access", level_names[peer->level]);
-	json_set_string(info, "group", sessions->config->group);
 	json_set(info, "quotas", limits_to_json(&sessions->config->limits));
+	json_set(info, "checks", checks_new(sessions, peer, account));
+	/* The usage is the user's, with that from outside a container. */
+	if (peer_is_confined(peer))
+		return info;
 
+	json_set_int(info, "pid", getpid());
+	json_set_uint(info, "uid", geteuid());
+	json_set_string(info, "group", sessions->config->group);
 	used = json_set(info, "usage", json_object_new_object());
 	json_set_uint(used, "connections", account->connections);
 	json_set_uint(used, "sessions", usage.sessions);
@@ -183,6 +192,5 @@ struct json_object *info_new(const struct sessions *sessions, const struct peer 
 	json_set_uint(used, "ring_memory", usage.cost.memory);
 	json_set_uint(used, "queue_memory", account->queued);
 	json_set_uint(used, "bts_time_ns", account->bts_ns);
-	json_set(info, "checks", checks_new(sessions, peer, account));
 	return info;
 }

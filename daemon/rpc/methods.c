@@ -16,6 +16,7 @@ void call_done(struct call *call)
 {
 	waiter_cancel(&call->waiter);
 	kernel_names_unref(call->kernel_names);
+	pid_namespace_free(call->pid_ns);
 	json_object_put(call->result);
 	params_done(&call->params);
 }
@@ -130,19 +131,38 @@ static int call_wait_for_names(struct call *call, struct error *err)
 	return kernel_names_wait(call->kernel_names, err);
 }
 
+/* Finds the processes that a client in a container means. */
+static int call_find_pids(struct call *call, struct error *err)
+{
+	const struct params *params = &call->params;
+	int r;
+
+	if (!params->spec.n_pids && !params->command)
+		return 0;
+	r = policy_check_pids(call->peer, err);
+	if (r < 0 || !call->peer->pid_ns)
+		return r;
+	if (!call->pid_ns)
+		r = pid_namespace_new(&call->pid_ns, call->peer, params->spec.pids,
+				      params->spec.n_pids, (pid_t)params->command, err);
+	return r ?: pid_namespace_find_step(call->pid_ns, err);
+}
+
 static int call_start(struct call *call, enum session_kind kind, const char *action,
 		      struct error *err)
 {
 	const struct params *params = &call->params;
-	const struct session_request request = { kind,	       params->name,
-						 call->peer,   &params->spec,
-						 params->keep, (pid_t)params->command,
-						 params->raw };
+	struct session_request request = { kind,	  params->name, call->peer,
+					   &params->spec, params->keep, (pid_t)params->command,
+					   params->raw };
 	const struct watch_request view = call_view(call);
 	struct session *session;
-	int r = params->spec.n_pids || params->command ? policy_check_pids(call->peer, err) : 0;
+	int r = account_name_step(call->connection->account) ?: call_find_pids(call, err);
 
-	r = r ?: account_name_step(call->connection->account) ?: session_new(&session, call->sessions, &request, err);
+	if (r)
+		return r;
+	request.pid_ns = STEAL(call->pid_ns);
+	r = session_new(&session, call->sessions, &request, err);
 	if (r)
 		return r;
 	r = watch_check(session, &view, err);
@@ -241,7 +261,7 @@ static struct watch *call_find_stream(const struct call *call)
 	list_for_each(struct connection, other, &call->connection->all->all, in_connections)
 		if (other->watch && other->stream == call->params.stream &&
 		    (peer->level == LEVEL_ROOT ||
-		     (other->peer.uid == peer->uid && other->peer.level <= peer->level)))
+		     (policy_shares_names(&other->peer, peer) && other->peer.level <= peer->level)))
 			return other->watch;
 	return NULL;
 }

@@ -24,6 +24,7 @@ struct call {
 	const char *action; /* for the audit log */
 	bool sets_spec;
 	struct kernel_names *kernel_names;
+	struct pid_namespace *pid_ns; /* while its pids are looked for */
 	struct json_object *list; /* in the result */
 	struct status_cursor cursor;
 };

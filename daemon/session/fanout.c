@@ -69,7 +69,7 @@ static void fanout_sample(struct listener *listener, const struct process *proce
 			  struct record *record, uint64_t time)
 {
 	struct session *session = session_of(listener);
-	const struct tasks *tasks = session->target->tasks;
+	const struct tasks *tasks = session_tasks(session);
 	struct sample *sample = &record->sample;
 
 	if (unlikely(fanout_is_outside(session, sample, time)) ||
@@ -127,7 +127,7 @@ static void fanout_keep_config(struct session *session, struct record *record)
 
 void fanout_put(struct session *session, struct record *record)
 {
-	const struct tasks *tasks = session->target ? session->target->tasks : NULL;
+	const struct tasks *tasks = session_tasks(session);
 
 	/* A recording that is replayed has these. Each watcher gets its own instead. */
 	if (record->type == RECORD_HEADER || record->type == RECORD_END)
@@ -244,6 +244,47 @@ static void fanout_control(struct listener *listener, struct record *record)
 {
 	fanout_put(session_of(listener), record);
 }
+
+/* Once, before the first record that has such an id. */
+static void fanout_tell_stand_ins(struct session *session, uint32_t before)
+{
+	static const char reason[] = "ids from 4194304 up stand for tasks that ended before dsd "
+				     "could read their ids in your pid namespace";
+
+	if (unlikely(!before && session->pid_ns->stand_ins))
+		fanout_state(session, &(struct state_record){ CONDITION_NOTICE, true,
+							      .time = now_ns(), .reason = reason });
+}
+
+static void fanout_inner_sample(struct listener *listener, const struct process *process,
+				struct record *record, uint64_t time)
+{
+	struct session *session = session_of(listener);
+	const uint32_t stand_ins = session->pid_ns->stand_ins;
+	struct record inner = *record;
+
+	process = pid_namespace_sample(session->pid_ns, &inner.sample);
+	fanout_tell_stand_ins(session, stand_ins);
+	fanout_sample(listener, process, &inner, time);
+}
+
+static void fanout_inner_control(struct listener *listener, struct record *record)
+{
+	struct session *session = session_of(listener);
+	const uint32_t stand_ins = session->pid_ns->stand_ins;
+	struct record inner = *record;
+
+	pid_namespace_control(session->pid_ns, &inner);
+	fanout_tell_stand_ins(session, stand_ins);
+	fanout_put(session, &inner);
+}
+
+const struct listener_ops fanout_inner_ops = {
+	fanout_inner_sample,
+	fanout_withhold,
+	fanout_inner_control,
+	fanout_drained,
+};
 
 const struct listener_ops fanout_ops = {
 	fanout_sample,

@@ -5,6 +5,8 @@
 #include "session/private.h"
 
 extern const struct listener_ops fanout_ops;
+/* The same for a session that has a pid namespace. */
+extern const struct listener_ops fanout_inner_ops;
 
 /* Puts a record that the session itself has made into its stream. */
 void fanout_put(struct session *session, struct record *record);

@@ -6,14 +6,30 @@
 #include "base/units.h"
 #include "session/private.h"
 
+/* The user's name, and for a container its pid namespace, as lsns shows it. */
+static struct session_name session_owner_name(const struct session *session)
+{
+	const struct peer *owner = &session->access.owner;
+	struct session_name name;
+
+	if (peer_is_confined(owner))
+		snprintf(name.s, sizeof(name.s), "%.64s@%ju", session->account->name,
+			 (uintmax_t)owner->pid_ns);
+	else
+		snprintf(name.s, sizeof(name.s), "%s", session->account->name);
+	return name;
+}
+
 struct session_name session_name_for(const struct session *session, const struct peer *peer)
 {
 	struct session_name name;
 
-	if (session->kind == SESSION_CONFIG || (peer && peer->uid == session->access.owner.uid))
+	if (session->kind == SESSION_CONFIG ||
+	    (peer && policy_shares_names(peer, &session->access.owner)))
 		snprintf(name.s, sizeof(name.s), "%s", session->name);
 	else
-		snprintf(name.s, sizeof(name.s), "%s/%s", session->account->name, session->name);
+		snprintf(name.s, sizeof(name.s), "%.76s/%s", session_owner_name(session).s,
+			 session->name);
 	return name;
 }
 
@@ -40,14 +56,15 @@ struct session *session_find_configured(const struct sessions *sessions, const c
 	return NULL;
 }
 
-/* Of the user called @user, or if that is NULL of @uid. */
+/* Of the user called @user, or if that is NULL of @peer. */
 static struct session *session_find_owned(const struct sessions *sessions, const char *user,
-					  uint64_t uid, const char *name)
+					  const struct peer *peer, const char *name)
 {
 	sessions_for_each(session, sessions)
 		if (session->kind != SESSION_CONFIG && session_is_listed(session) &&
 		    streq(session->name, name) &&
-		    (user ? streq(session->account->name, user) : session->access.owner.uid == uid))
+		    (user ? streq(session_owner_name(session).s, user)
+			  : policy_shares_names(peer, &session->access.owner)))
 			return session;
 	return NULL;
 }
@@ -59,14 +76,17 @@ static struct session *session_lookup(const struct sessions *sessions, const str
 	char user[80];
 	uint64_t uid;
 
+	if (peer_is_confined(peer))
+		return session_find_owned(sessions, NULL, peer, name);
 	if (!slash)
-		return session_find_owned(sessions, NULL, peer->uid, name)
+		return session_find_owned(sessions, NULL, peer, name)
 			       ?: session_find_configured(sessions, name);
 
 	snprintf(user, sizeof(user), "%.*s", (int)MIN(slash - name, 79), name);
-	if (parse_uint(user, "uid", &uid, NULL) == 0)
-		return session_find_owned(sessions, NULL, uid, slash + 1);
-	return session_find_owned(sessions, user, 0, slash + 1);
+	if (parse_uint(user, "uid", &uid, NULL) == 0 && uid == (uid_t)uid)
+		return session_find_owned(sessions, NULL, &(struct peer){ .uid = (uid_t)uid },
+					  slash + 1);
+	return session_find_owned(sessions, user, NULL, slash + 1);
 }
 
 static int session_not_found(const struct sessions *sessions, const struct peer *peer,
@@ -83,7 +103,8 @@ static int session_not_found(const struct sessions *sessions, const struct peer 
 					 name, session_name_for(session, peer).s);
 	sessions_for_each(session, sessions)
 		if (session_is_listed(session) && policy_may_watch(peer, &session->access) &&
-		    (session->kind == SESSION_CONFIG || session->access.owner.uid == peer->uid))
+		    (session->kind == SESSION_CONFIG ||
+		     policy_shares_names(peer, &session->access.owner)))
 			suggestion_offer(&suggestion, session->name);
 	if (suggestion.best)
 		return error_set(err, -ENOENT, REASON_NOT_FOUND,
@@ -113,6 +134,8 @@ int session_find(struct session **ret, const struct sessions *sessions, const st
 		return 0;
 	}
 
+	if (peer_is_confined(peer))
+		return session_not_found(sessions, peer, name, err);
 	/* An ordinary user does not learn what others have called their sessions. */
 	if (peer->level == LEVEL_USER && (session || !name_is_of_peer(sessions, peer, name)))
 		return error_set(err, -EACCES, REASON_DENIED,
@@ -133,14 +156,14 @@ int session_check_name(const struct sessions *sessions, const struct peer *peer,
 {
 	if (session_name_check(name, err) < 0)
 		return -EINVAL;
-	if (config_session(sessions->config, name))
+	if (!peer_is_confined(peer) && config_session(sessions->config, name))
 		return error_set(
 			err, -EEXIST, REASON_EXISTS,
 			"the name %s belongs to a session of the config file; choose another",
 			name);
 	sessions_for_each(old, sessions) {
 		if (old->kind != SESSION_CONFIG && !old->discarded &&
-		    old->access.owner.uid == peer->uid && streq(old->name, name) &&
+		    policy_shares_names(peer, &old->access.owner) && streq(old->name, name) &&
 		    (old->state != STATE_ENDED || !policy_may_change(peer, &old->access)))
 			return error_set(
 				err, -EEXIST, REASON_EXISTS,
@@ -155,6 +178,6 @@ bool session_is_replaced(const struct session *session, const struct session *ne
 {
 	return session->state == STATE_ENDED && session->kind == SESSION_NAMED &&
 	       newer->kind == SESSION_NAMED &&
-	       session->access.owner.uid == newer->access.owner.uid &&
+	       policy_shares_names(&session->access.owner, &newer->access.owner) &&
 	       streq(session->name, newer->name);
 }

@@ -19,6 +19,7 @@
 #include "access/policy.h"
 #include "delivery/view_set.h"
 #include "session/sessions.h"
+#include "target/pid_namespace.h"
 
 /* The last sample of a CPU, to recognise it if the next generation has it too. */
 struct duplicate {
@@ -36,6 +37,8 @@ struct session {
 	struct account *account;
 	struct session_config configured; /* SESSION_CONFIG: the section that it was made from */
 	struct spec spec;
+	struct pid_namespace
+		*pid_ns; /* whose ids its spec and records have; NULL for the daemon's */
 	int command_fd; /* a pidfd of its command, or -1 */
 	struct event *command_exit;
 	bool targets_command; /* and samples nothing else */
@@ -101,6 +104,14 @@ static inline bool session_is_replay(const struct session *session)
 static inline bool session_waits_for_cgroup(const struct session *session)
 {
 	return session->kind == SESSION_CONFIG || (session->stays && !session->config.gen);
+}
+
+/* The table that goes with its records; NULL once it has ended. */
+static inline const struct tasks *session_tasks(const struct session *session)
+{
+	return !session->target	 ? NULL
+	       : session->pid_ns ? session->pid_ns->tasks
+				 : session->target->tasks;
 }
 
 /* Whether clients can see it. */

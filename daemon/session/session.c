@@ -23,6 +23,8 @@ void session_keep(struct session *session, uint64_t keep)
 		session->history = history_unref(session->history);
 	} else if (!session->history) {
 		session->history = history_new(session->account, keep);
+		session->history->learns_origins =
+			session->access.owner.level != LEVEL_USER && !session->pid_ns;
 		kept_config_set(&session->history->base_config, session->config.gen,
 				session->config.line);
 	} else {
@@ -44,11 +46,11 @@ static int session_hold_command(struct session *session, pid_t command, struct e
 
 	session->command_fd = pidfd_open(command, 0);
 	if (session->command_fd < 0)
-		return error_set(
-			err, -errno,
-			errno == ESRCH || errno == EINVAL || errno == ENOENT ? REASON_NOT_FOUND
-									     : REASON_FAILED,
-			"cannot hold on to the command, process %u: %s", pid, strerror(errno));
+		return error_set(err, -errno,
+				 errno == ESRCH || errno == EINVAL || errno == ENOENT
+					 ? REASON_NOT_FOUND
+					 : REASON_FAILED,
+				 "cannot hold on to the command: %s", strerror(errno));
 	r = ptrace_access_check(session->access.owner.level == LEVEL_ROOT ? NULL
 									  : &session->access.owner,
 				pid, pid, &facts, err);
@@ -102,6 +104,7 @@ int session_new(struct session **ret, struct sessions *sessions,
 		const struct session_request *request, struct error *err)
 {
 	CLEANUP(session_freep) struct session *session = malloc(sizeof(*session));
+	const pid_t command = request->pid_ns ? request->pid_ns->command : request->command;
 	int r;
 
 	*session = (struct session){
@@ -116,6 +119,7 @@ int session_new(struct session **ret, struct sessions *sessions,
 		.command_fd = -1,
 		.realtime_offset = realtime_offset(),
 		.raw = request->raw,
+		.pid_ns = request->pid_ns,
 		.state = STATE_PAUSED,
 	};
 	view_set_init(&session->views);
@@ -124,6 +128,10 @@ int session_new(struct session **ret, struct sessions *sessions,
 	spec_copy(&session->spec, request->spec);
 	session_set_target(session, request->command);
 	session->access.wide = spec_is_wide(&session->spec);
+	if (session->access.wide)
+		session->pid_ns = pid_namespace_free(session->pid_ns);
+	if (session->pid_ns)
+		session->listener.ops = &fanout_inner_ops;
 	session_keep(session, request->keep);
 
 	r = spec_check(&session->spec, err);
@@ -132,7 +140,7 @@ int session_new(struct session **ret, struct sessions *sessions,
 	if (r >= 0)
 		r = session_check_count(session, err);
 	if (r >= 0 && request->command)
-		r = session_hold_command(session, request->command, err);
+		r = session_hold_command(session, command, err);
 	if (r < 0)
 		return r;
 

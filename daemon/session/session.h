@@ -5,6 +5,7 @@
 
 #include "access/policy.h"
 #include "session/sessions.h"
+#include "target/pid_namespace.h"
 
 struct session_request {
 	enum session_kind kind;
@@ -14,9 +15,14 @@ struct session_request {
 	uint64_t keep;
 	pid_t command;
 	bool raw;
+	/* If the owner is in another pid namespace: that, in which the pids have been found. */
+	struct pid_namespace *pid_ns;
 };
 
-/* Checks the request, and makes a session. A CHANGE_START or a CHANGE_END must follow. */
+/*
+ * Checks the request, and makes a session, which takes its pid_ns also on failure. A CHANGE_START
+ * or a CHANGE_END must follow.
+ */
 int session_new(struct session **ret, struct sessions *sessions,
 		const struct session_request *request, struct error *err);
 /* Keeps @keep ns of history from now on; with 0, none. */

@@ -132,7 +132,7 @@ struct usage session_usage(const struct sessions *sessions, const struct account
 			cost_add(&usage.cost, target->tracker
 						      ?: session != except ? target->next_tracker
 									   : NULL);
-			usage.tables += target_memory(target);
+			usage.tables += target_memory(target) * (session->pid_ns ? 2 : 1);
 		}
 	}
 	return usage;
@@ -176,6 +176,7 @@ void session_free(struct session *session)
 	session_drop_command(session);
 	list_remove(&session->in_sessions);
 	history_unref(session->history);
+	pid_namespace_free(session->pid_ns);
 	account_unref(session->account);
 	json_object_put(session->config.events);
 	json_object_put(session->config.notices);

@@ -108,6 +108,16 @@ static struct json_object *dump_events(const struct session *session, bool track
 
 	if (input && input->sampler->ops->dump)
 		input->sampler->ops->dump(input->sampler, events, full);
+	for (size_t i = 0; session->pid_ns && i < json_length(events); i++) {
+		struct json_object *event = json_object_array_get_idx(events, i);
+		const uint32_t tid = pid_namespace_known_id(session->pid_ns,
+							    (uint32_t)json_get_uint(event, "tid"));
+
+		if (tid)
+			json_set_uint(event, "tid", tid);
+		else
+			json_object_object_del(event, "tid");
+	}
 	return events;
 }
 
@@ -117,7 +127,7 @@ struct json_object *status_new(const struct session *session, const struct peer 
 	const char *unsaved = saved_trouble(session);
 
 	json_set_string(status, "name", session_name_for(session, peer).s);
-	if (session->kind != SESSION_CONFIG) {
+	if (session->kind != SESSION_CONFIG && !peer_is_confined(peer)) {
 		json_set_string(status, "owner", session->account->name);
 		json_set_uint(status, "uid", session->access.owner.uid);
 	}
@@ -274,6 +284,14 @@ struct json_object *status_header(const struct session *session, const struct pe
 	json_set_string(header, "access", level_names[peer->level]);
 	spec_to_json(&session->spec, json_set(header, "request", json_object_new_object()));
 	add_view(header, request);
+
+	if (!session_is_replay(session) &&
+	    peer->pid_ns != (session->pid_ns ? session->pid_ns->inode : 0))
+		status_add_notice(
+			header,
+			session->pid_ns
+				? "the pids are those of the owner's pid namespace, not of yours"
+				: "the pids are those of dsd's pid namespace, not of yours");
 
 	if (request->symbols && !kallsyms_are_readable())
 		status_add_notice(header,

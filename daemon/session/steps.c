@@ -173,6 +173,8 @@ static int change_begin(struct change *change)
 	/* The ended session of this name is out of sight from now on. change.c frees it. */
 	sessions_for_each(old, session->sessions)
 		old->discarded |= session_is_replaced(old, session);
+	if (session->pid_ns)
+		pid_namespace_begin(session->pid_ns, session->target->tasks);
 	list_append(&session->target->listeners, &session->listener.in_target);
 	session_enter(session, waits ? STATE_WAITING : STATE_RUNNING, NULL, now_ns());
 	barrier_join(session, CAUSE_START, now_ns());
@@ -377,10 +379,13 @@ static int step_preview(struct change *change)
 {
 	struct session *session = change->session;
 	const struct peer *owner = &session->access.owner;
-	const struct target_start start = { session->spec.pids, session->spec.n_pids,
+	const struct target_start start = { session->pid_ns ? session->pid_ns->pids
+							    : session->spec.pids,
+					    session->spec.n_pids,
 					    session->targets_command,
 					    owner->level == LEVEL_ROOT ? NULL : owner,
-					    &session->account->jobs };
+					    &session->account->jobs,
+					    .prompt = session->pid_ns };
 	int r = acquire_step(&change->acquire, session, &change->err);
 
 	if (r)

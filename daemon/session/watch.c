@@ -136,7 +136,7 @@ static int watch_begin_history(struct watch *watch, struct session *session,
 
 	header = status_header(session, request->peer, view);
 	json_set_long(header, "realtime_offset_ns", playback_realtime_offset(watch->playback));
-	holds = history_span(session->history, now - held, now);
+	holds = wall_clock_span(&session->history->clock, now - held, now);
 	shortened &= window.since < holds.since;
 	facts = json_set(header, "history", json_object_new_object());
 	json_set_uint(facts, "asked_ns",
@@ -146,6 +146,8 @@ static int watch_begin_history(struct watch *watch, struct session *session,
 								 request->until ?: holds.until }));
 	json_set_uint(facts, "held_ns", by_clock ? window_overlap(window, holds) : held);
 	json_set_bool(facts, "shortened", shortened);
+	if (request->peer->level != LEVEL_USER)
+		origins_to_header(&session->history->origins, header);
 	window_to_json(holds, facts, "holds");
 	if (by_clock)
 		window_to_json(window, header, "window");
@@ -220,7 +222,7 @@ static int watch_begin_live(struct watch *watch, struct session *session,
 		view_set_add(&session->views, stream, account);
 	stream->gen = session->config.gen;
 	stream->dropped = &session->balance.lost[STAGE_CLIENT];
-	view_stream_join(stream, session->target->tasks, &watch->watcher, opening);
+	view_stream_join(stream, session_tasks(session), &watch->watcher, opening);
 	fanout_name_watchers(session);
 
 	if (session->state == STATE_WAITING && session_is_replay(session))

@@ -63,6 +63,7 @@ struct sampler_request {
 	bool may_watch_cpus; /* the owner may have a CPU-wide source serve a per-task request */
 	bool beside_batched; /* another session depends on batched PEBS */
 	bool raw; /* also send the rings' content as RECORD_RAW: together, a DS dump */
+	bool prompt; /* for a tracker: wake up for every record */
 	bool remaps; /* for a tracker: also sample munmap() and mremap(), where that can be done */
 	const char *file; /* for replay */
 	struct plan_stretch stretch; /* by --max-rate */

@@ -48,6 +48,7 @@ static int poller_plan_tracker(struct target *target, struct error *err)
 		.host = &target->poller->host,
 		.per_task = target->kind == TARGET_TASKS,
 		.remaps = target->tracking.wants_remaps,
+		.prompt = target->tracking.prompt,
 	};
 	int r = input_new(&target->next_tracker, target, &perf_tracker, &request, err);
 
@@ -261,6 +262,7 @@ struct target *poller_get(struct poller *poller, enum target_kind kind,
 	target->pids = start->pids;
 	target->n_pids = start->n_pids;
 	target->tracking.on_exec = start->on_exec;
+	target->tracking.prompt = start->prompt;
 	target->owner_check.on = start->owner;
 	if (start->owner)
 		target->owner_check.owner = *start->owner;

@@ -26,6 +26,7 @@ struct target_start {
 	bool on_exec;
 	const struct peer *owner; /* NULL if it may see any process */
 	struct job_queue *jobs; /* of its user */
+	bool prompt; /* learn of each new task at once, and not at the next drain */
 };
 
 /* A new reference to a target, which may not be open yet. */

@@ -111,6 +111,7 @@ struct target {
 		bool refresh; /* also those that are known already */
 		bool stale; /* side-band records were lost since /proc was last read */
 		bool lossy; /* ... or ever */
+		bool prompt; /* as in struct target_start */
 		bool on_exec; /* the first process is held before its exec */
 		uint64_t exec_time; /* of the first exec; 0 before it */
 		uint64_t reread, forked; /* when */

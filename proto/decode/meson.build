@@ -6,6 +6,7 @@ proto_sources += files(
   'ds/memory.c',
   'ds/pebs.c',
   'ds/refusal.c',
+  'origins.c',
   'perf.c',
   'proc_text.c',
   'sideband.c',

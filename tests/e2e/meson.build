@@ -32,6 +32,7 @@ e2e_tests = [
   'export_html',
   'export_perf',
   'clock',
+  'containers',
   'cli',
   'cli_client',
   'library',

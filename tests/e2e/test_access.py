@@ -8,7 +8,6 @@ import ctypes
 import json
 import os
 import re
-import socket
 import subprocess
 import urllib.request
 
@@ -19,12 +18,16 @@ import live
 import pages
 import rig
 import schemas
+from container import Relayed, unshare
 from pages import FAULTS
 
 # Root inside a user namespace comes in two kinds: mapped to the real root, and to a user.
 USERS = {"owner": rig.NOBODY, "other": rig.OTHER, "member": rig.MEMBER, "root": rig.ROOT}
 NAMESPACED = {"mapped-root": rig.ROOT, "mapped-user": rig.OTHER}
-EVERYONE = {*USERS, *NAMESPACED}
+# Root of a container has pid and mount namespaces too, and none of its maker's rights.
+CONTAINED = {"contained-owner": rig.NOBODY, "contained-member": rig.MEMBER,
+             "contained-root": rig.ROOT}
+EVERYONE = {*USERS, *NAMESPACED, *CONTAINED}
 WATCHERS, CHANGERS = {"owner", "member", "root"}, {"owner", "root"}
 GROUP, ROOT = {"member", "root"}, {"root"}
 
@@ -66,7 +69,7 @@ SAMPLE_FIELDS = {
 # These go to whoever may watch the session, and hold no kernel address.
 RECORD_FIELDS = {
     "header": "type format session source clock version cpu kernel access request events view "
-              "notices history realtime_offset_ns window",
+              "notices history realtime_offset_ns window origins",
     "config": "type gen time gap_ns events source cpus notices cause",
     "task": "type change time pid tid ppid ptid comm cgroup unit container",
     "map": "type time pid start end offset from prot path build_id device inode mtime",
@@ -100,6 +103,7 @@ NESTED_FIELDS = {
     "lbr": "cycles from mispredicted to",
     "lost": "client hardware kernel",
     "mem": "blocked hit hops level locked op raw region snoop tlb",
+    "origins": "at device folder",  # only for root and the group: see test_containers.py
     "request": "all_cpus buffer cgroup cpus event frequency lbr max_delay max_rate period phys "
                "pid pinned regs source stack call_graph",
     "spec": "all_cpus buffer cgroup cpus event frequency lbr max_delay max_rate period phys pid "
@@ -114,34 +118,27 @@ METRIC_LABELS = ("version mem_loads mem_stores precise bts kmod capability stage
                  "state le")
 
 
-class Namespaced(rig.Connection):
-    """A connection of root inside a user namespace that `user` has made."""
-
-    def __init__(self, daemon, user):
-        self.socket, far = socket.socketpair()
-        self.socket.settimeout(rig.TIMEOUT)
-        with far:
-            daemon.children.append(subprocess.Popen(
-                ["unshare", "--map-root-user", "socat", "FD:0", f"UNIX-CONNECT:{daemon.socket}"],
-                stdin=far, **user.options()))
-        self.file = self.socket.makefile("rb")
-
-
 def connect(daemon, who):
     if who in USERS:
         return daemon.connect(USERS[who])
+    if who in CONTAINED:
+        return Relayed(daemon, unshare(CONTAINED[who]), CONTAINED[who])
     if subprocess.run(["unshare", "-r", "true"], **NAMESPACED[who].options()).returncode:
         pytest.skip("user namespaces are not allowed here")
-    return Namespaced(daemon, NAMESPACED[who])
+    return Relayed(daemon, ["unshare", "--map-root-user"], NAMESPACED[who])
 
 
 def ask(daemon, who, method, **params):
     with connect(daemon, who) as connection:
-        return connection.request(method, **params)
+        reply = connection.request(method, **params)
+    inside = params.get("pid", 1) == 1 and "name" not in params
+    return {**reply, "outside": who in CONTAINED and not inside}
 
 
 def allowed(reply):
-    assert "result" in reply or reply["error"]["data"]["reason"] == "denied", reply
+    """What is outside a container does not exist for it."""
+    assert "result" in reply or reply["error"]["data"]["reason"] == (
+        "not-found" if reply["outside"] else "denied"), reply
     return "result" in reply
 
 
@@ -190,16 +187,17 @@ def test_methods(daemon, who):
     assert access == {"root": "root", "member": "group"}.get(who, "user")
 
 
-@pytest.mark.parametrize("who", sorted(set(USERS) - ROOT))
+@pytest.mark.parametrize("who", sorted({*USERS, *CONTAINED} - ROOT))
 def test_a_user_may_sample_their_own_process(daemon, who):
     """So the refusals of the next test are for what it adds."""
-    own = {"pid": pages.Server(daemon, USERS[who]).pid, **FAULTS}
+    own = {"pid": 1 if who in CONTAINED else pages.Server(daemon, USERS[who]).pid, **FAULTS}
     assert allowed(ask(daemon, who, "session.record", **own, regs="ax", where="addr > 0"))
 
 
 @pytest.mark.parametrize("who", sorted(EVERYONE - ROOT))
 def test_what_is_for_root_alone(daemon, who):
-    own = {"pid": pages.Server(daemon, USERS.get(who) or NAMESPACED[who]).pid, **FAULTS}
+    own = {"pid": 1 if who in CONTAINED else pages.Server(daemon, (USERS | NAMESPACED)[who]).pid,
+           **FAULTS}
     for params in ({**own, "phys": True}, {**own, "raw": True}, {**own, "where": "node == 0"},
                    {**own, "event": "mem:0xffffffff81000000:x"},
                    {"pid": pages.Server(daemon, rig.ROOT).pid, **FAULTS},
@@ -220,7 +218,7 @@ def test_a_stranger_learns_nothing_from_lists_errors_or_streams_of_others(daemon
         assert live.status(daemon, NAME, rig.NOBODY)["watchers"] == 1
 
     assert replies[0]["result"] == replies[1]["result"] == {"sessions": []}
-    assert replies[2]["result"]["usage"]["sessions"] == 0
+    assert who in CONTAINED or replies[2]["result"]["usage"]["sessions"] == 0
     assert not re.search(rf"{NAME}|nobody|\b{target.pid}\b|0x1000000", json.dumps(replies))
     there, absent = (ask(daemon, who, "session.status", name=f"nobody/{name}")
                      for name in (NAME, "absent"))

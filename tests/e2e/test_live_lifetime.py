@@ -174,18 +174,6 @@ def test_the_state_file_is_synced_before_its_rename_and_its_folder_after(start_d
         assert ('"period":99' in path.read_text()) == renamed
 
 
-def test_a_client_in_another_pid_namespace_is_refused_pids(daemon):
-    faulter = Faulter(daemon)
-    live.start(daemon, faulter)
-    inside = ["unshare", "--pid", "--fork", daemon.tools["dsctl"], "--socket", daemon.socket]
-    if subprocess.run([*inside[:3], "true"], capture_output=True).returncode:
-        pytest.skip("this user may not make a pid namespace")
-    for args in ["record", "--", "true"], ["start", "t", "-p", "1"]:
-        run = subprocess.run([*inside, *args], capture_output=True, timeout=rig.TIMEOUT)
-        assert run.returncode == 1 and b"another pid namespace" in run.stderr
-    subprocess.run([*inside, "flush", "s"], check=True, timeout=rig.TIMEOUT)
-
-
 def footprint(daemon):
     folder = pathlib.Path(f"/proc/{daemon.process.pid}")
     return {"descriptors": len(os.listdir(folder / "fd")),

@@ -11,7 +11,8 @@ USER, MEMBER = "alice", "carol"
 
 @pytest.fixture(scope="module")
 def guest(boot_shared, build):
-    guest = boot_shared(programs=[build / "dsd", build / "dsctl"], args="nopti",
+    guest = boot_shared(programs=[build / "dsd", build / "dsctl",
+                                  build / "tests/workloads/wordcount"], args="nopti",
                         files={"/etc/dsd/dsd.conf": "[daemon]\nkernel-breakpoints = yes\n"})
     guest.run("mkdir -p /run /var/lib")
     guest.start("dsd")
@@ -61,3 +62,44 @@ def test_a_kernel_breakpoint_works_for_root_and_is_hidden_from_the_rest(guest):
     guest.run("dsctl start open -a -e page-faults")
     run = guest.run(f"dsctl set open -e mem:{address}:x", check=False)
     assert run.status == 1 and "others may watch" in run.stderr
+
+
+def test_a_clock_that_is_set_dates_the_history_on_both_sides_of_the_step(guest):
+    def commands(options):
+        output = guest.run(f"dsctl watch dated {options}").stdout
+        return {sample.get("comm") for sample in samples(output)} & {"uname", "sync"}, output
+
+    guest.run("dsctl start dated -a -e page-faults --keep 10m")
+    start = int(guest.run("uname >/dev/null; date +%s").stdout)
+    guest.run(f"date -s @{start + 7200}")
+    guest.wait_for("dsctl watch dated --last 10m --fields cpu | grep -q clock-step")
+    guest.run("sync; dsctl pause dated")
+
+    assert commands(f"--until @{start + 3600}")[0] == {"uname"}
+    later, output = commands(f"--since @{start + 3600}")
+    offset = int(json.loads(output.splitlines()[0])["realtime_offset_ns"])
+    assert later == {"sync"} and samples(output)[0]["time"] + offset >= (start + 7200) * 10**9
+    guest.run("dsctl stop dated")
+
+
+def test_the_history_of_the_machine_names_a_container_that_is_gone(guest):
+    """The container has a root of its own, and a client in it that sees nothing of this."""
+    guest.run("mkdir -p /srv /mnt && mount -t tmpfs none /srv && mkdir /srv/image && "
+              "cd /srv/image && mkdir app proc run usr tmp && cp -a /bin /lib /lib64 . && "
+              "mv /usr/local/bin/wordcount app/server")
+    guest.run("dsctl start all -a -e page-faults:u -c 16 --keep 10m")
+    guest.write("/tmp/enter", """
+        mount --bind /srv/image /mnt && cd /mnt && mount -t proc none proc
+        mount --rbind /run run && mount --rbind /usr usr
+        exec chroot . sh -ec 'dsctl record -e page-faults:u -c 16 --symbols -- /app/server
+                              dsctl status --json'""")
+    *inside, status = guest.run("unshare -rpfm sh -e /tmp/enter", user=MEMBER).stdout.splitlines()
+    assert json.loads(status) == {"sessions": []}
+    assert {(sample["pid"] < 20, sample["dso"]) for sample in samples("\n".join(inside))
+            if sample.get("sym") == "read_chunk"} == {(True, "/app/server")}
+
+    for user in "root", MEMBER:
+        output = guest.run("dsctl watch root/all --last 10m --fields dso "
+                           "--where 'sym == \"read_chunk\"'", user=user).stdout
+        assert {sample["dso"] for sample in samples(output)} == {"/app/server"}
+    guest.run("dsctl stop all")

@@ -293,7 +293,7 @@ static int kmod_attach(struct sampler *sampler, uint32_t pid, struct error *err)
 {
 	if (ioctl(kmod_of(sampler)->device.fd, DSD_IOC_FOLLOW, &(int32_t){ (int32_t)pid }) == 0)
 		return 0;
-	return error_set(err, -errno, REASON_FAILED, "the module cannot follow process %u: %s", pid,
+	return error_set(err, -errno, REASON_FAILED, "the module cannot follow a process: %s",
 			 strerror(errno));
 }
 

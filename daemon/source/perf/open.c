@@ -311,7 +311,9 @@ static int perf_open_ring(struct perf_sampler *perf, struct perf_ring *ring, str
 	if (aux && !perf->sampler.per_task)
 		return 0;
 	dummy.attr.watermark = 1;
-	dummy.attr.wakeup_watermark = (uint32_t)MIN(perf->ring_size / 4, 256 * KIB);
+	dummy.attr.wakeup_watermark = perf->sampler.plan->events[0].attr.watermark
+					      ? perf->sampler.plan->events[0].attr.wakeup_watermark
+					      : (uint32_t)MIN(perf->ring_size / 4, 256 * KIB);
 	attr = event->attr;
 	attr.disabled = 1;
 

@@ -426,6 +426,8 @@ static int tracker_new(struct sampler **ret, const struct sampler_request *reque
 	event->attr.task = event->attr.comm = event->attr.comm_exec = 1;
 	event->attr.mmap = event->attr.mmap2 = event->attr.mmap_data = 1;
 	event->attr.build_id = !(request->machine->flags & MACHINE_NO_MAPPING_IDS);
+	event->attr.watermark = request->prompt;
+	event->attr.wakeup_watermark = request->prompt;
 	if (request->remaps && request->host->may_monitor)
 		remap_events_plan(plan);
 	return perf_sampler_new(ret, plan, request, size, err);
