@@ -9,18 +9,6 @@
  *   suspend                                       drain > cut > leave > enter
  *   end                                           drain > cut > leave > release > end
  */
-/*
- * Each function named step_*() is one state of a change.
- *
- *   ... if it waits for a cgroup open > drain > cut > leave > enter
- *   suspend                             drain > cut > leave > enter
- *   end                                 drain > cut > leave > release > end
- *   start     preview > threads > target > open > drain > join
- *   set                                    open > drain > cut > leave and join
- *   ... if both do not fit                 open > drain > cut > leave > open > drain > join
- *   suspend                                       drain > cut > leave > enter
- *   end                                           drain > cut > leave > release > end
- */
 #include "session/steps.h"
 
 #include "access/account_name.h"

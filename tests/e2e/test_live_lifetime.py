@@ -10,7 +10,6 @@ import os
 import pathlib
 import re
 import signal
-import subprocess
 
 import pytest
 
