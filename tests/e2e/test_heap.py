@@ -236,13 +236,13 @@ def test_a_child_that_cannot_load_the_library_is_not_given_it(daemon, build, com
 def test_a_child_keeps_the_users_own_preloads_and_a_script_is_its_interpreter(
         daemon, build, scratch):
     script = scratch / "script"
-    for interpreter, given in ("/bin/sh", True), (f"{shutil.which('busybox')} sh", False):
-        script.write_text(f'#! {interpreter}\necho "$LD_PRELOAD"\n')
+    for flags in (), ("-static",):
+        script.write_text(f"#! {build('starts.c', *flags)} -\n")
         script.chmod(0o755)
         lines, errors = started(daemon, "sh", "-c", 'LD_PRELOAD=libm.so.6:$LD_PRELOAD:libdl.so.2 '
                                 f'exec {build("starts.c")} {script}')
-        library = f":{daemon.tools['libdsd-heap.so']}" if given else ""
-        assert (lines, errors) == ([f"libm.so.6{library}:libdl.so.2"] * 13, [])
+        rest = "libdl.so.2 -" if flags else f"{daemon.tools['libdsd-heap.so']}:libdl.so.2 log"
+        assert (lines, errors) == ([f"libm.so.6:{rest}"] * 13, [])
 
 
 def test_a_child_in_a_chroot_is_not_given_the_library(daemon, build, scratch):

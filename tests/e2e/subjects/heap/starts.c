@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /*
  * starts PROGRAM [ROOT]: starts PROGRAM in every way that libc has, after a chroot to ROOT.
- * starts: is such a program, and prints the variables that --heap sets.
+ * starts [- ...]: is such a program, and prints the variables that --heap sets.
  */
 #define _GNU_SOURCE 1
 #include <fcntl.h>
@@ -56,11 +56,12 @@ int main(int argc, char **argv)
 {
 	int status = 0;
 
-	if (argc == 1)
-		printf("%s %s\n", getenv("LD_PRELOAD") ?: "-", getenv("DSD_HEAP") ? "log" : "-");
+	if (argc == 1 || *argv[1] == '-')
+		return !printf("%s %s\n", getenv("LD_PRELOAD") ?: "-",
+			       getenv("DSD_HEAP") ? "log" : "-");
 	if (argc > 2 && (chroot(argv[2]) || chdir("/")))
 		return 1;
-	for (int way = 0; argc > 1 && way < WAYS && !status; way++) {
+	for (int way = 0; way < WAYS && !status; way++) {
 		if (!fork())
 			_exit(start(way, argv[1]) != 0);
 		wait(&status);
