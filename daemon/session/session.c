@@ -2,11 +2,11 @@
 #include "session/session.h"
 
 #include <inttypes.h>
-#include <sys/pidfd.h>
 
 #include "access/account_name.h"
 #include "access/ptrace_access.h"
 #include "arch/arch.h"
+#include "base/file.h"
 #include "delivery/meter.h"
 #include "session/change.h"
 #include "session/fanout.h"
@@ -44,7 +44,7 @@ static int session_hold_command(struct session *session, pid_t command, struct e
 	struct thread_facts facts;
 	int r;
 
-	session->command_fd = pidfd_open(command, 0);
+	session->command_fd = file_open_pidfd(command);
 	if (session->command_fd < 0)
 		return error_set(err, -errno,
 				 errno == ESRCH || errno == EINVAL || errno == ENOENT

@@ -19,7 +19,7 @@ endif
 # What would reach the kernel, or other processes, is replaced in rpc.c.
 rpc_wraps = []
 foreach name : ['poller_survey', 'open64', 'opendir', 'peer_identify', 'perf_event_open', 'perf_open',
-    'pidfd_open', 'account_name_step', 'privilege_drop', 'server_new']
+    'file_open_pidfd', 'account_name_step', 'privilege_drop', 'server_new']
   rpc_wraps += '-Wl,--wrap=' + name
 endforeach
 

@@ -41,7 +41,7 @@ WRAP(DIR *, opendir, const char *path)
 	return confined ? NULL : __real_opendir(path);
 }
 
-WRAP(int, pidfd_open, pid_t pid, unsigned int flags)
+WRAP(int, file_open_pidfd, pid_t pid)
 {
 	errno = ESRCH;
 	return -1;
