@@ -318,8 +318,12 @@ static bool search_containers(const struct search *from, const char *path, bool 
 {
 	struct search search = *from;
 	struct store *store = search.store;
+	struct wanted wanted = *search.wanted;
 	const glob_t *roots;
 
+	/* A newer image may have got the inode of one that was removed. */
+	wanted.mapped_at = wanted.mapped_at ?: (uint64_t)store->origins.since;
+	search.wanted = &wanted;
 	search.context = &search;
 	if (store->live)
 		origins_learn(&store->origins, search.wanted->pid, search.path);

@@ -12,6 +12,7 @@
 struct origins {
 	struct json_object *all; /* by their text, the oldest first */
 	size_t bytes;
+	int64_t since; /* the clock time at which the history that gave them begins; or 0 */
 	uint32_t pid; /* whose mounts were read last, */
 	uint64_t read_at; /* and when */
 	struct buf mounts;

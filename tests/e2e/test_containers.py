@@ -3,6 +3,7 @@
 import collections
 import json
 import os
+import pathlib
 import re
 import shutil
 import subprocess
@@ -135,8 +136,11 @@ MOUNTS = {"bind": "mount --bind 'an image' /mnt",
           "overlay": 'mount -t overlay none -o "lowerdir=$PWD/empty:$PWD/an image" /mnt'}
 
 
+@pytest.mark.parametrize("known_by", ["build-id", "inode"])
 @pytest.mark.parametrize("mount", sorted(MOUNTS))
-def test_the_code_of_a_container_that_is_gone_is_named_from_its_image(daemon, scratch, mount):
+def test_the_code_of_a_container_that_is_gone_is_named_from_its_image(daemon, scratch, mount,
+                                                                      known_by):
+    """Of a process that is older than the session, the kernel tells no build id."""
     for folder in "empty", "an image":
         (scratch / folder).mkdir()
     shutil.copy(daemon.tools["faulter"], scratch / "an image" / "server")
@@ -149,7 +153,12 @@ def test_the_code_of_a_container_that_is_gone_is_named_from_its_image(daemon, sc
                               stdin=subprocess.PIPE, stdout=subprocess.PIPE, **rig.OTHER.options())
     daemon.children.append(server)
     server.stdout.readline()
-    daemon.dsctl("start", "s", *FAULTS, "-p", server.pid, "--keep", "1m")
+    pid = server.pid
+    if known_by == "inode":
+        server.stdin.write(b"\ntouch 0\n")
+        server.stdout.readline()
+        pid = int(pathlib.Path(f"/proc/{pid}/task/{pid}/children").read_text())
+    daemon.dsctl("start", "s", *FAULTS, "-p", pid, "--keep", "1m")
 
     def names(user):
         run = daemon.dsctl("watch", "root/s", "--last", "1m", "--symbols", "--where", live.OURS,
@@ -157,7 +166,7 @@ def test_the_code_of_a_container_that_is_gone_is_named_from_its_image(daemon, sc
         return [sample.get("sym") for sample in rig.parse(run.stdout)
                 if live.page_of(sample) is not None]
 
-    server.stdin.write(b"\ntouch 10\n")
+    server.stdin.write(b"touch 10\n" if known_by == "inode" else b"\ntouch 10\n")
     server.stdout.readline()
     alive = names(rig.ROOT)
     assert len(alive) == 10 and all(alive)
@@ -165,7 +174,8 @@ def test_the_code_of_a_container_that_is_gone_is_named_from_its_image(daemon, sc
     server.wait(rig.TIMEOUT)
     assert names(rig.ROOT) == names(rig.MEMBER) == alive
 
-    shutil.copy(daemon.tools["wordcount"], scratch / "an image" / "server")
+    other = "wordcount" if known_by == "build-id" else "faulter"  # an inode proves no content
+    shutil.copy(daemon.tools[other], scratch / "an image" / "server")
     assert names(rig.ROOT) == [None] * 10
 
 
