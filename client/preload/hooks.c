@@ -41,10 +41,10 @@ static bool program_has_own_malloc(void)
 
 bool hooks_is_allocator(void *function)
 {
-	struct dl_find_object its, mallocs;
+	Dl_info its, mallocs;
 
-	return !_dl_find_object(function, &its) && !_dl_find_object(next.malloc, &mallocs) &&
-	       its.dlfo_link_map == mallocs.dlfo_link_map;
+	return dladdr(function, &its) && dladdr(next.malloc, &mallocs) &&
+	       its.dli_fbase == mallocs.dli_fbase;
 }
 
 /*
