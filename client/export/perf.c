@@ -393,6 +393,26 @@ static int perf_take_map(struct perf *perf, const struct map_record *map, struct
 	return perfdata_tmp_side(&perf->tmp, &side, err);
 }
 
+/*
+ * perf would act on a fork without a time ahead of its parent's mappings, which it still has to
+ * sort. So such a process is written out in full.
+ */
+static int perf_take_earlier_fork(struct perf *perf, const struct process *process,
+				  struct task_record task, struct error *err)
+{
+	int r;
+
+	task.change = TASK_PRESENT;
+	r = perf_take_task(perf, &task, err);
+	for (const struct mapping *mapping = process_next(process, 0); mapping && r >= 0;
+	     mapping = process_next(process, mapping->end)) {
+		const struct map_record map = mapping_to_record(task.pid, mapping);
+
+		r = perf_take_map(perf, &map, err);
+	}
+	return r;
+}
+
 static int perf_take_lost(struct perf *perf, const struct lost_record *lost, struct error *err)
 {
 	const bool hardware = lost->stage == STAGE_HARDWARE;
@@ -418,6 +438,10 @@ static int perf_take(void *state, struct export *export, const struct tasks *tas
 	case RECORD_BRANCH:
 		return perf_take_sample(perf, record, err);
 	case RECORD_TASK:
+		if (record->task.change == TASK_FORK && !record->task.time &&
+		    record->task.pid == record->task.tid)
+			return perf_take_earlier_fork(perf, tasks_process(tasks, record->task.pid),
+						      record->task, err);
 		return perf_take_task(perf, &record->task, err);
 	case RECORD_MAP:
 		return perf_take_map(perf, &record->map, err);

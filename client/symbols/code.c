@@ -73,7 +73,8 @@ static const struct code *compiled_code(struct symbols *symbols, const struct pr
 
 	if (!space->jit)
 		space->jit = jit_new(&symbols->store, process->pid, NULL);
-	return jit_code(space->jit, address, symbols->time, !region || region->inherited);
+	return jit_code(space->jit, address, symbols->time,
+			!region || region->serial != space->serial);
 }
 
 static const struct code *copied_code(struct symbols *symbols, const struct process *process,

@@ -45,13 +45,14 @@ static struct datum datum_at(const struct object *object, uint64_t offset)
 static const struct mapping *code_beside(const struct process *process,
 					 const struct mapping *mapping, int step)
 {
-	size_t i = (size_t)(mapping - process->mappings);
+	const struct mapping *at = mapping;
 
-	for (int n = 0; n < NEIGHBOURS_MAX && i < process->n_mappings; n++, i += (size_t)step) {
-		if (mapping_is_code(&process->mappings[i]))
-			return &process->mappings[i];
-		if (process->mappings[i].path != mapping->path)
+	for (int n = 0; n < NEIGHBOURS_MAX && at; n++) {
+		if (mapping_is_code(at))
+			return at;
+		if (at->path != mapping->path)
 			break;
+		at = step > 0 ? process_next(process, at->end) : process_before(process, at->start);
 	}
 	return NULL;
 }

@@ -31,7 +31,7 @@ static bool maps_data(const struct space *space, const struct map_record *map)
 void remap_observe_map(struct space *space, const struct map_record *map)
 {
 	if (map_is_unmapping(map) || map->from) {
-		space->known.sees_remaps = true;
+		space->known.sees_remaps |= map->time || !space->forked_earlier;
 	} else if (!space->known.program && map->path[0] == '/') {
 		space->known.program = hash_bytes(map->path, strlen(map->path));
 	} else if (maps_data(space, map)) {
@@ -48,12 +48,13 @@ void remap_observe_map(struct space *space, const struct map_record *map)
 bool remap_may_fill(const struct space *space, const struct process *process, uint64_t address)
 {
 	const struct mapping *above = process_next(process, address);
+	const struct mapping *below = above ? process_before(process, above->start) : NULL;
 
-	if (space->known.sees_remaps || !space->known.stack.end || !above ||
-	    above == process->mappings || span_holds(&space->known.heap, above->start))
+	if (space->known.sees_remaps || !space->known.stack.end || !below ||
+	    span_holds(&space->known.heap, above->start))
 		return false;
 	if (span_holds(&space->known.stack, above->start))
-		return address - above[-1].end < MIN(above->start - address, DISTANCE_MAX);
+		return address - below->end < MIN(above->start - address, DISTANCE_MAX);
 	return above->start - address <= DISTANCE_MAX;
 }
 
@@ -101,7 +102,6 @@ bool remap_contradicts(struct symbols *symbols, const struct process *process,
 {
 	const struct mapping *mapping = process_find(process, sample->addr);
 	struct space *space = symbols_space(symbols, process);
-	struct region *region;
 
 	if (!mapping || space->known.sees_remaps)
 		return false;
@@ -110,9 +110,8 @@ bool remap_contradicts(struct symbols *symbols, const struct process *process,
 	      sample_writes(symbols, process, sample)))
 		return false;
 
-	region = space_region(space, sample->addr)
-			 ?: space_carve(space, (struct span){ mapping->start, mapping->end }, 0);
-	if (region)
-		region->contradicted = true;
-	return region;
+	if (!space_region(space, sample->addr))
+		space_carve(space, (struct span){ mapping->start, mapping->end }, 0);
+	space_edit(space, sample->addr)->contradicted = true;
+	return true;
 }

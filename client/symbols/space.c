@@ -8,6 +8,10 @@
  * merged.
  * - Since Linux 6.6 the first brk() is reported as anonymous memory, and only later ones as the
  *   heap. It is the first such mapping a little above the program.
+ *
+ * As mappings merge, each record may cover all the allocations before it. So a range that a record
+ * has filled with many regions is noted as a run. Until something else changes there, a record with
+ * the same protection leaves the inside of a run as it is, and need not go through it.
  */
 #include "symbols/space.h"
 
@@ -19,6 +23,15 @@
 #define HEAP_DISTANCE_MAX (1024 * MIB + PAGE_BYTES)
 #define ARENA_BYTES (64 * MIB)
 #define MMAP_AREA UINT64_C(0x700000000000)
+#define RUN_REGIONS_MIN 8
+
+struct region_run {
+	struct span span;
+	uint8_t prot;
+};
+
+static const struct span_type region_type = { sizeof(struct region) };
+static const struct span_type run_type = { sizeof(struct region_run) };
 
 struct anonymous_object {
 	struct object object;
@@ -37,29 +50,21 @@ bool path_is_anonymous(const char *path)
 	       startswith(path, "/anon_hugepage") || startswith(path, "[stack:");
 }
 
-static void space_reserve(struct space *space, size_t n)
-{
-	if (n <= space->capacity)
-		return;
-	space->capacity = n + n / 2;
-	space->regions = reallocarray(space->regions, space->capacity, sizeof(*space->regions));
-}
-
 struct space *space_new(struct store *store, const struct process *process,
 			const struct space *parent)
 {
 	struct space *space = malloc(sizeof(*space));
 
-	*space = (struct space){ .store = store, .pid = process->pid, .serial = process->serial };
-	if (!parent)
-		return space;
-
-	space->known = parent->known;
-	space->n_regions = process->n_mappings ? parent->n_regions : 0;
-	space_reserve(space, space->n_regions);
-	for (size_t i = 0; i < space->n_regions; i++) {
-		space->regions[i] = parent->regions[i];
-		space->regions[i].inherited = true;
+	*space = (struct space){ .store = store,
+				 .pid = process->pid,
+				 .serial = process->serial,
+				 .regions.type = &region_type,
+				 .runs.type = &run_type };
+	if (parent)
+		space->known = parent->known;
+	if (parent && process->mappings.count) {
+		span_tree_copy(&space->regions, &parent->regions);
+		span_tree_copy(&space->runs, &parent->runs);
 	}
 	return space;
 }
@@ -71,22 +76,23 @@ struct space *space_free(struct space *space)
 	jit_unref(space->jit);
 	table_done(&space->areas);
 	table_done_free(&space->threads);
-	free(space->regions);
+	span_tree_clear(&space->regions);
+	span_tree_clear(&space->runs);
 	free(space);
 	return NULL;
 }
 
-static size_t space_rank(const struct space *space, uint64_t address)
+const struct region *space_region(const struct space *space, uint64_t address)
 {
-	return spans_rank(space->regions, space->n_regions, sizeof(struct region), address);
+	return span_tree_find(&space->regions, sizeof(struct region), address);
 }
 
-struct region *space_region(const struct space *space, uint64_t address)
+struct region *space_edit(struct space *space, uint64_t address)
 {
-	size_t rank = space_rank(space, address);
+	struct region *region = span_tree_edit(&space->regions, address);
 
-	return rank && address < space->regions[rank - 1].span.end ? &space->regions[rank - 1]
-								   : NULL;
+	span_tree_cut(&space->runs, region->span.start, region->span.end);
+	return region;
 }
 
 static uint64_t origin_key(struct span origin)
@@ -150,24 +156,6 @@ static struct object *area_take(struct space *space, uint64_t start)
 	return area && area->kind == OBJECT_ANONYMOUS ? area : NULL;
 }
 
-struct pieces {
-	struct region *at;
-	size_t n;
-};
-
-/* Adds the part of @region from @start to @end. */
-static void pieces_add(struct pieces *pieces, struct region region, uint64_t start, uint64_t end)
-{
-	region.span = (struct span){ start, end };
-	if (start < end)
-		pieces->at[pieces->n++] = region;
-}
-
-static void pieces_add_new(struct pieces *pieces, uint64_t start, uint64_t end, uint8_t prot)
-{
-	pieces_add(pieces, (struct region){ .origin = { start, end }, .prot = prot }, start, end);
-}
-
 /* Whether @old lives on in the anonymous mapping @span. */
 static bool survives(const struct region *old, struct span span, uint8_t prot)
 {
@@ -176,66 +164,93 @@ static bool survives(const struct region *old, struct span span, uint8_t prot)
 	return !old->contradicted && (!sticks_out || prot != old->prot);
 }
 
-/* Fills @span with those of the @n regions at @old that survive, and new ones in between. */
-static void pieces_fill(struct pieces *pieces, const struct region *old, size_t n, struct span span,
-			uint8_t prot)
+static void space_add(struct space *space, struct span span, uint8_t prot)
 {
-	uint64_t at = span.start;
+	if (span.start < span.end)
+		span_tree_put(&space->regions, &(struct region){ span, span, space->serial, prot });
+}
 
-	for (size_t i = 0; i < n; i++) {
-		struct region kept = old[i];
-		uint64_t start = MAX(kept.span.start, span.start);
+/* Keeps the regions in @span that survive, and adds new ones in between. Returns how many it met.
+ */
+static size_t space_fill(struct space *space, struct span span, uint8_t prot)
+{
+	struct region last = { 0 };
+	uint64_t at = span.start, filled = span.start;
+	const struct region *old;
+	size_t n = 0;
 
-		if (!survives(&kept, span, prot))
+	for (; at < span.end && (old = span_tree_next(&space->regions, sizeof(*old), at)) &&
+	       old->span.start < span.end;
+	     n++) {
+		struct region kept = *old;
+		bool changes = old->prot != prot;
+
+		at = MIN(old->span.end, span.end);
+		if (!survives(old, span, prot))
 			continue;
-		pieces_add_new(pieces, at, start, prot);
-		at = MIN(kept.span.end, span.end);
+		kept.span = (struct span){ MAX(old->span.start, span.start), at };
 		kept.prot = prot;
-		if (start > span.start && span_equal(pieces->at[pieces->n - 1].origin, kept.origin))
-			pieces->at[pieces->n - 1].span.end = at;
-		else
-			pieces_add(pieces, kept, start, at);
+		if (filled < kept.span.start) {
+			space_add(space, (struct span){ filled, kept.span.start }, prot);
+			last = *space_region(space, filled);
+		}
+		if (last.span.end && span_equal(last.origin, kept.origin)) {
+			kept = last;
+			kept.span.end = at;
+			changes = true;
+		}
+		if (changes)
+			span_tree_put(&space->regions, &kept);
+		last = kept;
+		filled = at;
 	}
-	pieces_add_new(pieces, at, span.end, prot);
+	space_add(space, (struct span){ filled, span.end }, prot);
+	return n;
+}
+
+/* Takes @span for anonymous memory, of which the known regions may be part. */
+static void space_merge(struct space *space, struct span span, uint8_t prot)
+{
+	const struct region_run *run;
+	uint64_t from = span.start;
+	size_t n = 0;
+
+	for (uint64_t at = from;
+	     at < span.end && (run = span_tree_next(&space->runs, sizeof(*run), at)) &&
+	     run->span.start < span.end;
+	     at = run->span.end) {
+		const struct region *first = space_region(space, MAX(run->span.start, span.start));
+		const struct region *last = space_region(space, MIN(run->span.end, span.end) - 1);
+		const struct span inside = { first->span.end, last->span.start };
+
+		if (run->prot != prot || inside.start >= inside.end)
+			continue;
+		n += RUN_REGIONS_MIN + space_fill(space, (struct span){ from, inside.start }, prot);
+		from = inside.end;
+	}
+	n += space_fill(space, (struct span){ from, span.end }, prot);
+
+	span_tree_cut(&space->runs, span.start, span.end);
+	if (n >= RUN_REGIONS_MIN)
+		span_tree_put(&space->runs, &(struct region_run){ span, prot });
 }
 
 static void space_splice(struct space *space, struct span span, enum splice how, uint8_t prot)
 {
-	size_t first = space_rank(space, span.start), last = space_rank(space, span.end - 1);
-	CLEANUP(freep) struct region *room = NULL;
-	struct pieces pieces = { 0 };
-	struct region *all;
-
-	if (first && space->regions[first - 1].span.end > span.start)
-		first--;
-	if (first == last && how == SPLICE_HOLE)
-		return;
-
-	if (space->n_regions > PROCESS_MAPPINGS_MAX) {
-		space->n_regions = 0;
+	if (how == SPLICE_MERGED) {
+		space_merge(space, span, prot);
 		return;
 	}
-
-	pieces.at = room = calloc(2 * (last - first) + 3, sizeof(*room));
-	space_reserve(space, space->n_regions + (last - first) + 3);
-	all = space->regions;
-	if (first < last)
-		pieces_add(&pieces, all[first], all[first].span.start, span.start);
-	if (how != SPLICE_HOLE)
-		pieces_fill(&pieces, all + first, how == SPLICE_MERGED ? last - first : 0, span,
-			    prot);
-	if (first < last)
-		pieces_add(&pieces, all[last - 1], span.end, all[last - 1].span.end);
-
-	memmove(all + first + pieces.n, all + last, (space->n_regions - last) * sizeof(*room));
-	memcpy(all + first, room, pieces.n * sizeof(*room));
-	space->n_regions += pieces.n - (last - first);
+	span_tree_cut(&space->runs, span.start, span.end);
+	span_tree_cut(&space->regions, span.start, span.end);
+	if (how == SPLICE_ALONE)
+		space_add(space, span, prot);
 }
 
 struct region *space_carve(struct space *space, struct span span, uint8_t prot)
 {
 	space_splice(space, span, SPLICE_ALONE, prot);
-	return space_region(space, span.start);
+	return space_edit(space, span.start);
 }
 
 static void grow(struct span *known, struct object *object, struct span span)
@@ -290,7 +305,7 @@ static bool is_first_brk(const struct space *space, const struct map_record *map
  */
 static void observe_unmap(struct space *space, struct span span)
 {
-	struct region *region = space_region(space, span.start);
+	const struct region *region = space_region(space, span.start);
 	struct object *area = region && region->span.end <= span.end
 				      ? table_get(&space->areas, origin_key(region->origin))
 				      : NULL;
@@ -306,8 +321,9 @@ static void observe_unmap(struct space *space, struct span span)
 	rest = region ? region->span : span;
 	if (region && !area && span_equal(rest, region->origin) && span.end <= rest.end &&
 	    (span.start == rest.start) != (span.end == rest.end))
-		region->origin = span.start == rest.start ? (struct span){ span.end, rest.end }
-							  : (struct span){ rest.start, span.start };
+		space_edit(space, span.start)->origin =
+			span.start == rest.start ? (struct span){ span.end, rest.end }
+						 : (struct span){ rest.start, span.start };
 	space_splice(space, span, SPLICE_HOLE, 0);
 }
 
@@ -319,17 +335,16 @@ static void trim_arena(struct space *space, uint64_t start)
 {
 	const struct region *region = space_region(space, start);
 	const struct span reserved = region ? region->span : (struct span){ 0 };
-	struct region *beside;
 
 	if (start % ARENA_BYTES || !region || region->prot || space->known.sees_remaps ||
 	    !span_equal(reserved, region->origin) || start - reserved.start >= ARENA_BYTES ||
 	    reserved.end - reserved.start != 2 * ARENA_BYTES)
 		return;
 	space_carve(space, (struct span){ start, start + ARENA_BYTES }, 0);
-	if (start > reserved.start && (beside = space_region(space, reserved.start)))
-		beside->contradicted = true;
-	if ((beside = space_region(space, reserved.end - 1)))
-		beside->contradicted = true;
+	if (start > reserved.start && space_region(space, reserved.start))
+		space_edit(space, reserved.start)->contradicted = true;
+	if (space_region(space, reserved.end - 1))
+		space_edit(space, reserved.end - 1)->contradicted = true;
 }
 
 void space_observe_map(struct space *space, const struct map_record *map)

@@ -7,8 +7,8 @@
 struct region {
 	struct span span;
 	struct span origin; /* the allocation that it is part of: what one mmap() added */
+	uint64_t serial; /* of the process that made it, which may be an ancestor */
 	uint8_t prot;
-	bool inherited; /* the process had it at its fork */
 	bool contradicted; /* it is known to be gone, but not what is there now; see remap.c */
 	bool many_stacks; /* several threads run on it */
 };
@@ -17,8 +17,9 @@ struct space {
 	struct store *store;
 	uint32_t pid;
 	uint64_t serial; /* its process's */
-	struct region *regions; /* the anonymous memory; sorted, disjoint */
-	size_t n_regions, capacity;
+	struct span_tree regions; /* the anonymous memory */
+	struct span_tree runs; /* see space.c */
+	bool forked_earlier; /* so map records without a time tell how it differs from its parent */
 	struct table areas; /* the objects of allocations, by origin */
 
 	/* See thread_stacks.c. */
@@ -53,8 +54,11 @@ bool path_is_anonymous(const char *path);
 
 void space_observe_map(struct space *space, const struct map_record *map);
 
-struct region *space_region(const struct space *space, uint64_t address);
-/* Makes @span an allocation of its own, whatever was there. NULL if there are too many. */
+/* Regions are valid until the next change. */
+const struct region *space_region(const struct space *space, uint64_t address);
+/* The region at @address, which must exist, to change anything but its span and protection. */
+struct region *space_edit(struct space *space, uint64_t address);
+/* Makes @span an allocation of its own, whatever was there. */
 struct region *space_carve(struct space *space, struct span span, uint8_t prot);
 /* The object of the allocation @origin, which is made at need. */
 struct object *space_area(struct space *space, struct span origin);

@@ -217,14 +217,15 @@ struct binary *symbols_binary(struct symbols *symbols, const struct process *pro
 struct binary *symbols_copied_code(struct symbols *symbols, const struct process *process,
 				   const struct mapping *mapping, uint64_t *ret_bias)
 {
-	const struct mapping *rest = mapping, *end = process->mappings + process->n_mappings;
+	const struct mapping *rest = mapping;
 	struct binary *binary;
+	int n = 0;
 
 	if (!(mapping->what->prot & MAP_EXEC) || mapping->what->id.build_id_len)
 		return NULL;
 	do {
-		if (!mapping_is_code(rest) || ++rest == end || rest->start != rest[-1].end ||
-		    rest - mapping > COPIES_MAX)
+		if (!mapping_is_code(rest) || ++n > COPIES_MAX ||
+		    !(rest = process_find(process, rest->end)))
 			return NULL;
 	} while (!mapping_is_file(rest) || rest->path == mapping->path);
 
@@ -336,6 +337,7 @@ static void observe_task(struct symbols *symbols, const struct tasks *tasks,
 	if (task->change == TASK_FORK && task->pid == task->tid && task->pid != task->ppid) {
 		parent = tasks_process(tasks, task->ppid);
 		observe_fork(symbols, process, parent ? symbols_space(symbols, parent) : NULL);
+		symbols_space(symbols, process)->forked_earlier = !task->time;
 		return;
 	}
 

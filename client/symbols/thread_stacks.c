@@ -41,21 +41,27 @@ static struct thread_stack *thread_get(struct space *space, uint32_t tid)
 	return thread;
 }
 
-/* Whether one mmap() made @region together with the guard below it, and nothing else. */
-static bool is_made_with_guard(const struct region *region)
+/* The region that ends where @region begins, or NULL. */
+static const struct region *region_below(const struct space *space, const struct region *region)
 {
-	return span_equal(region->origin, (struct span){ region[-1].span.start, region->span.end });
+	return space_region(space, region->span.start - 1);
+}
+
+/* Whether one mmap() made @region together with the @guard below it, and nothing else. */
+static bool is_made_with_guard(const struct region *region, const struct region *guard)
+{
+	return span_equal(region->origin, (struct span){ guard->span.start, region->span.end });
 }
 
 bool region_may_be_stack(const struct space *space, const struct region *region)
 {
-	const struct region *guard = region > space->regions ? region - 1 : NULL;
+	const struct region *guard = region_below(space, region);
 
-	if (!guard || guard->span.end != region->span.start || guard->prot || region->many_stacks ||
+	if (!guard || guard->prot || region->many_stacks ||
 	    (region->prot & ~MAP_EXEC) != (MAP_READ | MAP_WRITE) ||
 	    region->span.end - region->span.start < STACK_BYTES_MIN)
 		return false;
-	return is_made_with_guard(region) ||
+	return is_made_with_guard(region, guard) ||
 	       (guard->span.end - guard->span.start <= GUARD_BYTES_MAX &&
 		(region->span.end == region->origin.end ||
 		 span_equal(guard->origin, region->origin)));
@@ -66,13 +72,15 @@ bool region_may_be_stack(const struct space *space, const struct region *region)
  * merged it with a buffer above. It then ends at @pointer, unless too little is above that for a
  * buffer, or the whole has a usual size for a stack and its greater part is below.
  */
-static struct region *stack_region(struct space *space, struct region *region, uint64_t pointer)
+static const struct region *stack_region(struct space *space, const struct region *region,
+					 uint64_t pointer)
 {
+	const struct region *guard = region_below(space, region);
 	struct span span = region->span;
-	const uint64_t size = span.end - span.start, with_guard = span.end - region[-1].span.start;
+	const uint64_t size = span.end - span.start, with_guard = span.end - guard->span.start;
 	const bool usual = __builtin_popcountll(size) == 1 || __builtin_popcountll(with_guard) == 1;
 
-	if (is_made_with_guard(region))
+	if (is_made_with_guard(region, guard))
 		return region;
 	if (span.end - pointer > (usual ? size / 2 : 0) && span.end - pointer > NEIGHBOUR_BYTES_MIN)
 		span.end = (pointer | (PAGE_BYTES - 1)) + 1;
@@ -93,7 +101,7 @@ static void disown(struct space *space, const struct region *region, const struc
 static bool take_pointer(struct space *space, uint32_t tid, struct thread_stack *thread,
 			 uint64_t pointer)
 {
-	struct region *region = space_region(space, pointer);
+	const struct region *region = space_region(space, pointer);
 	struct object *area = region && region_may_be_stack(space, region)
 				      ? space_area(space, region->origin)
 				      : NULL;
@@ -109,9 +117,10 @@ static bool take_pointer(struct space *space, uint32_t tid, struct thread_stack 
 	 */
 	if (area->kind == OBJECT_STACK) {
 		disown(space, region, area);
-		region->many_stacks = thread->span.end;
-		if (region->many_stacks)
+		if (thread->span.end) {
+			space_edit(space, pointer)->many_stacks = true;
 			return true;
+		}
 	} else if (thread->object) {
 		return false;
 	} else {
@@ -137,7 +146,7 @@ void thread_stacks_observe_map(struct space *space, const struct map_record *map
 
 	/* A C library maps a stack without access, and then opens all of it but the guard. */
 	if (region && region->span.start == map->start && region_may_be_stack(space, region) &&
-	    is_made_with_guard(region)) {
+	    is_made_with_guard(region, region_below(space, region))) {
 		space->fresh_stack = region->origin;
 		space->n_fresh_stacks++;
 	}

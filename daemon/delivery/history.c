@@ -4,6 +4,7 @@
 #include <zstd.h>
 
 #define PLACED_MAX (16 * KIB)
+#define DESCRIPTION_MAX 2048 /* records; a larger process is kept as a snapshot */
 
 void history_block_unref(struct history_block *block)
 {
@@ -11,6 +12,7 @@ void history_block_unref(struct history_block *block)
 		return;
 	account_charge(block->account, -(int64_t)block->size);
 	account_unref(block->account);
+	snapshot_unref(block->snapshot);
 	free(block);
 }
 
@@ -59,7 +61,8 @@ static void history_drop(struct history *history, struct pack_reader *reader, in
 		history->base = tasks_new();
 		kept_config_set(&history->base_config, 0, NULL);
 		announcer_done(&history->announcer);
-		history->announcer = (struct task_announcer){ .out = &history->sink };
+		history->announcer =
+			(struct task_announcer){ &history->sink, history->announcer.defer };
 	}
 	history->since = MAX(history->since, last_time + 1);
 	wall_clock_forget(&history->clock, history->since);
@@ -69,9 +72,13 @@ static void history_drop_oldest(struct history *history)
 {
 	CLEANUP(pack_reader_done) struct pack_reader reader = { 0 };
 	struct history_block *block = history->oldest;
+	int r = 0;
 
-	history_drop(history, &reader, block->has_controls ? history_block_open(block, &reader) : 0,
-		     block->last_time);
+	if (block->snapshot)
+		r = snapshot_restore(block->snapshot, history->base);
+	else if (block->has_controls)
+		r = history_block_open(block, &reader);
+	history_drop(history, &reader, r, block->last_time);
 	history->bytes -= block->size;
 	history->oldest = block->next;
 	if (!history->oldest)
@@ -150,13 +157,8 @@ static bool history_is_full(const struct history *history)
 	       account_is_full(account);
 }
 
-static int history_add_block(struct history *history)
+static void history_append(struct history *history, struct history_block *block)
 {
-	struct history_block *block = history_block_of_recent(history);
-
-	if (!block)
-		return -ENOMEM;
-	free(history_take_recent(history).data);
 	*(history->newest ? &history->newest->next : &history->oldest) = block;
 	history->newest = block;
 	history->bytes += block->size;
@@ -165,6 +167,16 @@ static int history_add_block(struct history *history)
 		history_drop_oldest(history);
 		history->capped = history->since;
 	}
+}
+
+static int history_add_block(struct history *history)
+{
+	struct history_block *block = history_block_of_recent(history);
+
+	if (!block)
+		return -ENOMEM;
+	free(history_take_recent(history).data);
+	history_append(history, block);
 	return 0;
 }
 
@@ -218,6 +230,32 @@ static void history_put(struct sink *sink, struct record *record)
 		history_place(history, &record->map);
 	history_add(history, record,
 		    record->type == RECORD_TASK ? record->task.time : record->map.time);
+}
+
+/* A snapshot shares its mappings with the live table, so only a part of their size is counted. */
+static void history_add_process(struct task_announcer *announcer, struct snapshot *snapshot,
+				uint64_t told)
+{
+	struct history *history = container_of(announcer, struct history, announcer);
+	struct history_block *block;
+
+	if (snapshot->n_records <= DESCRIPTION_MAX ||
+	    (history->recent.len && history_add_block(history) < 0)) {
+		snapshot_describe(snapshot, &(struct snapshot_cursor){ 0 }, SIZE_MAX,
+				  &history->sink);
+		return;
+	}
+	block = malloc(sizeof(*block));
+	*block = (struct history_block){
+		.refs = 1,
+		.account = history->account,
+		.last_time = history->latest,
+		.snapshot = snapshot_ref(snapshot),
+		.size = snapshot->n_records * sizeof(struct mapping),
+	};
+	block->account->refs++;
+	account_charge(block->account, (int64_t)block->size);
+	history_append(history, block);
 }
 
 void history_sample(struct history *history, const struct tasks *tasks,
@@ -281,7 +319,7 @@ struct history *history_new(struct account *account, uint64_t keep)
 		.keep = keep,
 		.since = now_ns(),
 		.clock = { true, realtime_offset() },
-		.announcer.out = &history->sink,
+		.announcer = { &history->sink, history_add_process },
 		.sink.put = history_put,
 	};
 	account->refs++;

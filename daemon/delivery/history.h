@@ -20,6 +20,7 @@ struct history_block {
 	struct history_block *next; /* in the history; not a reference */
 	struct account *account; /* whose quota it counts against, while anyone holds it */
 	uint64_t last_time;
+	struct snapshot *snapshot; /* in place of records: a process with many mappings */
 	size_t packed_size, size;
 	char data[];
 };

@@ -16,7 +16,6 @@ struct playback {
 	struct wall_clock clock;
 	struct kept_config config; /* the one in force, until it is sent */
 	struct tasks *tasks;
-	struct sink learn;
 	struct view_stream *stream;
 	struct watcher *watcher;
 	struct job job;
@@ -45,11 +44,11 @@ struct playback *playback_free(struct playback *playback)
 
 DEFINE_CLEANUP(struct playback, playback_free)
 
-static void playback_learn(struct sink *sink, struct record *record)
+static void playback_copy_process(struct playback *playback, const struct process *process)
 {
-	struct playback *playback = container_of(sink, struct playback, learn);
+	CLEANUP(snapshot_unrefp) struct snapshot *snapshot = snapshot_new(process, NULL, 0);
 
-	playback->failed |= tasks_apply(playback->tasks, record) < 0;
+	playback->failed |= !snapshot || snapshot_restore(snapshot, playback->tasks) < 0;
 }
 
 static void playback_send_config(struct playback *playback)
@@ -108,7 +107,7 @@ static void playback_take(struct playback *playback, struct record *record, uint
 		view_stream_sample(playback->stream, playback->tasks,
 				   tasks_name(playback->tasks, sample), record);
 	} else if (record->type == RECORD_TASK || record->type == RECORD_MAP) {
-		playback_learn(&playback->learn, record);
+		playback->failed |= tasks_apply(playback->tasks, record) < 0;
 		view_stream_control(playback->stream, playback->tasks, record);
 	} else if (record->type == RECORD_STATE ? playback_wants_state(playback, record, time)
 						: playback_wants(playback, time)) {
@@ -130,7 +129,9 @@ static int playback_step(struct playback *playback)
 		return r;
 
 	block = playback->blocks[playback->next++];
-	if (block->has_controls || block->last_time >= playback->since)
+	if (block->snapshot)
+		r = snapshot_restore(block->snapshot, playback->tasks);
+	else if (block->has_controls || block->last_time >= playback->since)
 		r = history_block_open(block, &playback->reader);
 	history_block_unref(block);
 	return r ?: STEP_MORE;
@@ -212,8 +213,7 @@ int playback_new(struct playback **ret, struct history *history,
 			"your queues are at their quota; read or close your other streams, "
 			"or have max-queue-memory raised");
 	playback = calloc(1, sizeof(*playback));
-	*playback = (struct playback){ history, payer, .since = since, .window = window,
-				       .learn.put = playback_learn };
+	*playback = (struct playback){ history, payer, .since = since, .window = window };
 	history->refs++;
 	job_init(&playback->job, playback_run);
 	playback->job.queue = &payer->jobs;
@@ -226,7 +226,7 @@ int playback_new(struct playback **ret, struct history *history,
 
 	kept_config_set(&playback->config, history->base_config.gen, history->base_config.line);
 	table_for_each(slot, &history->base->processes)
-		process_describe(slot->value, &playback->learn);
+		playback_copy_process(playback, slot->value);
 	for (struct history_block *block = history->oldest; block; block = block->next) {
 		if (array_grow(&playback->blocks, playback->n_blocks) < 0)
 			return error_oom(err);
@@ -241,7 +241,7 @@ int playback_new(struct playback **ret, struct history *history,
 	playback->blocks[playback->n_blocks++] = recent;
 
 	/* A reader that stalls keeps blocks alive that the history would have dropped. */
-	playback->charged = tasks_memory(playback->tasks) + HISTORY_BLOCK_SIZE +
+	playback->charged = tasks_memory(history->base) + HISTORY_BLOCK_SIZE +
 			    (payer == history->account ? 0 : history->bytes);
 	account_charge(payer, (int64_t)playback->charged);
 	*ret = STEAL(playback);

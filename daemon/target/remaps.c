@@ -70,15 +70,15 @@ static void put_unmapping(const struct process *process, uint64_t start, uint64_
 /* A size of 0 asks for a second mapping of shared memory. */
 static struct remap_call *call_new(const struct process *process, uint64_t start, uint64_t size)
 {
-	const struct mapping *first = process_find(process, start);
+	const struct mapping *mappings[PIECES_MAX] = { process_find(process, start) };
 	const uint64_t end = start + whole_pages(size);
 	struct remap_call *call;
 	size_t n = 1;
 
-	if (!first)
+	if (!mappings[0])
 		return NULL;
-	while (n < PIECES_MAX && first + n < process->mappings + process->n_mappings &&
-	       first[n].start < end)
+	while (n < PIECES_MAX && (mappings[n] = process_next(process, mappings[n - 1]->end)) &&
+	       mappings[n]->start < end)
 		n++;
 
 	call = malloc(sizeof(*call) + n * sizeof(*call->pieces));
@@ -86,11 +86,11 @@ static struct remap_call *call_new(const struct process *process, uint64_t start
 	for (size_t i = 0; i < n; i++) {
 		struct remap_piece *piece = &call->pieces[i];
 
-		piece->path = text_ref(first[i].path);
-		piece->map = mapping_to_record(process, &first[i]);
-		piece->map.start = piece->map.from = MAX(start, first[i].start);
-		if (!streq(first[i].path->str, PATH_ANONYMOUS))
-			piece->map.offset += piece->map.start - first[i].start;
+		piece->path = text_ref(mappings[i]->path);
+		piece->map = mapping_to_record(process->pid, mappings[i]);
+		piece->map.start = piece->map.from = MAX(start, mappings[i]->start);
+		if (!streq(mappings[i]->path->str, PATH_ANONYMOUS))
+			piece->map.offset += piece->map.start - mappings[i]->start;
 	}
 	return call;
 }
@@ -131,7 +131,7 @@ static void mmap_return(const struct process *process, const struct syscall_regs
 	    (merged->start == start && merged->end == end) || merged->end < end ||
 	    !streq(merged->path->str, PATH_ANONYMOUS))
 		return;
-	record.map = mapping_to_record(process, merged);
+	record.map = mapping_to_record(process->pid, merged);
 	record.map.time = time;
 	record.map.start = record.map.from = start;
 	record.map.end = end;

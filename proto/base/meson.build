@@ -7,6 +7,7 @@ proto_sources += files(
   'error.c',
   'file.c',
   'json.c',
+  'span_tree.c',
   'table.c',
   'text.c',
   'units.c',

@@ -6,31 +6,33 @@
 #include "stream/tasks.h"
 
 #define EXITED_MAX 512
+#define DEAD_TIME (2 * NS_PER_S) /* for which a process keeps many mappings after its exit */
 
-static struct mapped *mapped_unref(struct mapped *what)
+uint64_t tasks_clock(void)
 {
-	if (what && !--what->refs) {
-		text_unref(what->path);
-		free(what);
-	}
-	return NULL;
+	static uint64_t last;
+
+	return __atomic_add_fetch(&last, 1, __ATOMIC_RELAXED);
 }
 
-DEFINE_CLEANUP(struct mapped, mapped_unref)
-
-static void process_unmap_all(struct tasks *tasks, struct process *process)
+void process_share(struct process *process, const struct span_tree *mappings, uint32_t ppid,
+		   uint32_t ptid)
 {
-	for (size_t i = 0; i < process->n_mappings; i++)
-		mapped_unref(process->mappings[i].what);
-	tasks->n_mappings -= process->n_mappings;
-	free(STEAL(process->mappings));
-	process->n_mappings = process->capacity = 0;
-	process->version = ++tasks->serial;
+	span_tree_copy(&process->mappings, mappings);
+	process->ppid = ppid;
+	process->ptid = ptid;
+	process->version = tasks_clock();
+}
+
+static void process_unmap_all(struct process *process)
+{
+	process_share(process, &(struct span_tree){ .type = &mapping_type }, 0, 0);
+	list_remove(&process->in_dead);
 }
 
 static void process_free(struct tasks *tasks, struct process *process)
 {
-	process_unmap_all(tasks, process);
+	process_unmap_all(process);
 	table_remove(&tasks->processes, process->pid);
 	free(process);
 }
@@ -76,6 +78,8 @@ struct tasks *tasks_new(void)
 	struct tasks *tasks = calloc(1, sizeof(*tasks));
 
 	list_init(&tasks->exited);
+	list_init(&tasks->dead);
+	tasks->usage = calloc(1, sizeof(*tasks->usage));
 	tasks->cgroup_fields = FIELDS_CGROUP;
 	tasks->kernel_dso = text_new("[kernel]", strlen("[kernel]"));
 	return tasks;
@@ -93,6 +97,7 @@ struct tasks *tasks_free(struct tasks *tasks)
 	table_done(&tasks->threads);
 	text_pool_done(&tasks->texts);
 	text_unref(tasks->kernel_dso);
+	span_usage_drop(tasks->usage);
 	free(tasks);
 	return NULL;
 }
@@ -110,7 +115,8 @@ static struct process *process_get(struct tasks *tasks, uint32_t pid)
 		return NULL;
 	}
 	process->pid = pid;
-	process->serial = process->version = ++tasks->serial;
+	process->serial = process->version = tasks_clock();
+	process->mappings = (struct span_tree){ .type = &mapping_type, .usage = tasks->usage };
 	list_init(&process->threads);
 	return process;
 }
@@ -186,43 +192,38 @@ static void thread_take_cgroup(struct tasks *tasks, struct thread *thread, struc
 	task->cgroup = thread->cgroup ? thread->cgroup->path->str : "";
 }
 
-static int process_reserve(struct process *process, size_t count)
-{
-	struct mapping *mappings;
-	size_t capacity = MAX(count, process->capacity + process->capacity / 2 + 8);
-
-	if (count <= process->capacity)
-		return 0;
-
-	mappings = reallocarray(process->mappings, capacity, sizeof(*mappings));
-	if (!mappings)
-		return -ENOMEM;
-	process->mappings = mappings;
-	process->capacity = capacity;
-	return 0;
-}
-
-static int thread_inherit(struct tasks *tasks, struct thread *thread,
-			  const struct task_record *fork)
+static void thread_inherit(struct tasks *tasks, struct thread *thread,
+			   const struct task_record *fork)
 {
 	const struct process *parent = tasks_process(tasks, fork->ppid);
 	const struct thread *creator = tasks_thread(tasks, fork->ptid);
 	struct process *process = thread->process;
 
 	thread_set_comm(thread, creator ? creator->comm : NULL);
-	if (!parent || parent == process || fork->pid != fork->tid ||
-	    tasks->n_mappings + parent->n_mappings > TASKS_MAPPINGS_MAX)
-		return 0;
+	if (!parent || parent == process || fork->pid != fork->tid)
+		return;
+	process_share(process, &parent->mappings, fork->ppid, fork->ptid);
+	process->mappings.usage = parent->mappings.usage;
+}
 
-	if (process_reserve(process, parent->n_mappings) < 0)
-		return -ENOMEM;
-	for (size_t i = 0; i < parent->n_mappings; i++) {
-		process->mappings[i] = parent->mappings[i];
-		process->mappings[i].what->refs++;
+/* A task may be sampled after its exit record, but not for long. */
+static void tasks_note_exit(struct tasks *tasks, struct process *process, uint64_t time)
+{
+	if (process && !process->alive && time && process->mappings.count >= MANY_MAPPINGS) {
+		process->died = time;
+		list_remove(&process->in_dead);
+		list_append(&tasks->dead, &process->in_dead);
 	}
-	process->n_mappings = parent->n_mappings;
-	tasks->n_mappings += parent->n_mappings;
-	return 0;
+}
+
+static void tasks_unmap_dead(struct tasks *tasks, uint64_t time)
+{
+	struct process *oldest = list_first(&tasks->dead, struct process, in_dead);
+
+	if (oldest && oldest->alive)
+		list_remove(&oldest->in_dead);
+	else if (oldest && time > oldest->died && time - oldest->died > DEAD_TIME)
+		process_unmap_all(oldest);
 }
 
 static void thread_exec(struct tasks *tasks, struct thread *leader)
@@ -230,7 +231,7 @@ static void thread_exec(struct tasks *tasks, struct thread *leader)
 	list_for_each(struct thread, thread, &leader->process->threads, in_process)
 		if (thread != leader)
 			thread_free(tasks, thread);
-	process_unmap_all(tasks, leader->process);
+	process_unmap_all(leader->process);
 }
 
 /* Whether @task is of a new process, so that what is known under its pid is of an earlier one. */
@@ -248,7 +249,6 @@ static bool starts_process(const struct tasks *tasks, const struct task_record *
 static int tasks_apply_task(struct tasks *tasks, struct task_record *task)
 {
 	struct thread *thread = tasks_thread(tasks, task->tid);
-	int r = 0;
 
 	if (task->change == TASK_EXIT) {
 		if (thread && !task->comm && thread->comm)
@@ -256,6 +256,7 @@ static int tasks_apply_task(struct tasks *tasks, struct task_record *task)
 		if (thread) {
 			thread_take_cgroup(tasks, thread, task);
 			thread_exit(tasks, thread);
+			tasks_note_exit(tasks, tasks_process(tasks, task->pid), task->time);
 		}
 		return 0;
 	}
@@ -269,7 +270,7 @@ static int tasks_apply_task(struct tasks *tasks, struct task_record *task)
 	thread_take_cgroup(tasks, thread, task);
 
 	if (task->change == TASK_FORK)
-		r = thread_inherit(tasks, thread, task);
+		thread_inherit(tasks, thread, task);
 	else if (task->change == TASK_EXEC)
 		thread_exec(tasks, thread);
 
@@ -278,88 +279,22 @@ static int tasks_apply_task(struct tasks *tasks, struct task_record *task)
 				text_pool_get(&tasks->texts, task->comm, strlen(task->comm)));
 	else if (thread->comm)
 		task->comm = thread->comm->str;
-	return task->comm && !thread->comm ? -ENOMEM : r;
-}
-
-/* The index of the first mapping that ends after @address. */
-static size_t process_search(const struct process *process, uint64_t address)
-{
-	size_t low = 0, n = process->n_mappings;
-
-	/* Without a branch on the address, which nothing could predict. */
-	for (; n > 1; n -= n / 2)
-		low += process->mappings[low + n / 2 - 1].end <= address ? n / 2 : 0;
-	return low + (n && process->mappings[low].end <= address);
+	return task->comm && !thread->comm ? -ENOMEM : 0;
 }
 
 const struct mapping *process_next(const struct process *process, uint64_t address)
 {
-	size_t i = process ? process_search(process, address) : 0;
-
-	return process && i < process->n_mappings ? &process->mappings[i] : NULL;
+	return process ? span_tree_next(&process->mappings, sizeof(struct mapping), address) : NULL;
 }
 
 const struct mapping *process_find(const struct process *process, uint64_t address)
 {
-	const struct mapping *mapping = process_next(process, address);
-
-	return mapping && mapping->start <= address ? mapping : NULL;
-}
-
-/* Puts @next in place of what it overlaps; without next->what, leaves a hole. Needs room for 2. */
-static void process_splice(struct tasks *tasks, struct process *process, const struct mapping *next)
-{
-	size_t first = process_search(process, next->start), last = first, n = 0;
-	struct mapping *all = process->mappings, pieces[3];
-
-	while (last < process->n_mappings && all[last].start < next->end)
-		last++;
-
-	if (first < last && all[first].start < next->start) {
-		pieces[n] = all[first];
-		pieces[n++].end = next->start;
-	}
-	if (next->what)
-		pieces[n++] = *next;
-	if (first < last && all[last - 1].end > next->end) {
-		pieces[n] = all[last - 1];
-		pieces[n].offset += next->end - pieces[n].start;
-		pieces[n++].start = next->end;
-	}
-
-	for (size_t i = 0; i < n; i++)
-		pieces[i].what->refs++;
-	for (size_t i = first; i < last; i++)
-		mapped_unref(all[i].what);
-
-	memmove(all + first + n, all + last, (process->n_mappings - last) * sizeof(*all));
-	memcpy(all + first, pieces, n * sizeof(*all));
-	process->n_mappings += n - (last - first);
-	tasks->n_mappings += n - (last - first);
-	process->version = ++tasks->serial;
-}
-
-static struct mapped *mapped_new(struct tasks *tasks, const struct map_record *map)
-{
-	const struct text *path = text_pool_get(&tasks->texts, map->path, strlen(map->path));
-	struct mapped *what = path ? malloc(sizeof(*what)) : NULL;
-
-	if (what)
-		*what = (struct mapped){
-			.refs = 1,
-			.prot = map->prot,
-			.has_offsets = map->path[0] != '[' || streq(map->path, "[vdso]"),
-			.path = text_ref(path),
-			.id = map->id,
-		};
-	return what;
+	return process ? span_tree_find(&process->mappings, sizeof(struct mapping), address) : NULL;
 }
 
 static int tasks_apply_map(struct tasks *tasks, const struct map_record *map)
 {
-	CLEANUP(mapped_unrefp) struct mapped *what = NULL;
 	struct process *process = tasks_process(tasks, map->pid);
-	bool full;
 
 	if (map->start >= map->end || (!process && map_is_unmapping(map)))
 		return 0;
@@ -370,33 +305,8 @@ static int tasks_apply_map(struct tasks *tasks, const struct map_record *map)
 			return -ENOMEM;
 		process = leader->process;
 	}
-	if (process_reserve(process, process->n_mappings + 2) < 0) {
-		process_unmap_all(tasks, process);
-		return -ENOMEM;
-	}
-
-	full = process->n_mappings >= PROCESS_MAPPINGS_MAX ||
-	       tasks->n_mappings >= TASKS_MAPPINGS_MAX;
-	if (full) {
-		/* A hole that split a mapping would add one, so it takes the part below with it. */
-		const struct mapping *around = process_find(process, map->start);
-
-		process_splice(tasks, process,
-			       &(struct mapping){ .start = around ? around->start : map->start,
-						  .end = map->end });
-		return 0;
-	}
-
-	if (map_is_unmapping(map)) {
-		process_splice(tasks, process, &(struct mapping){ map->start, map->end });
-		return 0;
-	}
-
-	what = mapped_new(tasks, map);
-	process_splice(tasks, process,
-		       &(struct mapping){ map->start, map->end, map->offset, what,
-					  what ? what->path : NULL });
-	return what ? 0 : -ENOMEM;
+	process->version = tasks_clock();
+	return mappings_apply(&process->mappings, &tasks->texts, map);
 }
 
 int tasks_apply(struct tasks *tasks, struct record *record)
@@ -405,6 +315,7 @@ int tasks_apply(struct tasks *tasks, struct record *record)
 		return 0;
 
 	text_pool_sweep(&tasks->texts);
+	tasks_unmap_dead(tasks, record->type == RECORD_TASK ? record->task.time : record->map.time);
 	if (record->type == RECORD_TASK)
 		return tasks_apply_task(tasks, &record->task);
 	return tasks_apply_map(tasks, &record->map);
@@ -500,53 +411,12 @@ void tasks_expect(struct tasks *tasks, uint32_t tid)
 	if ((thread = tasks_thread(tasks, expected[0])))
 		prefetch(thread, offsetof(struct thread, in_process));
 	if ((thread = tasks_thread(tasks, expected[1]))) {
-		prefetch(thread->process, sizeof(struct process));
+		prefetch(thread->process, offsetof(struct process, threads));
 		prefetch(thread->comm, sizeof(struct text) + 2 * TEXT_PADDING);
 	}
 	if ((thread = tasks_thread(tasks, expected[2])))
-		prefetch(thread->process->mappings, 8 * sizeof(struct mapping));
+		prefetch(thread->process->mappings.root, 8 * sizeof(struct mapping));
 
 	memmove(expected + 1, expected, sizeof(tasks->expected) - sizeof(*expected));
 	expected[0] = tid;
-}
-
-struct map_record mapping_to_record(const struct process *process, const struct mapping *mapping)
-{
-	return (struct map_record){
-		.pid = process->pid,
-		.prot = mapping->what->prot,
-		.start = mapping->start,
-		.end = mapping->end,
-		.offset = mapping->offset,
-		.path = mapping->path->str,
-		.id = mapping->what->id,
-	};
-}
-
-void process_describe(const struct process *process, struct sink *sink)
-{
-	struct record record;
-
-	list_for_each(struct thread, thread, &process->threads, in_process) {
-		if (process->pid == KERNEL_PID)
-			break;
-		record.type = RECORD_TASK;
-		record.task = (struct task_record){
-			.change = TASK_PRESENT,
-			.pid = process->pid,
-			.tid = thread->tid,
-			.comm = thread->comm ? thread->comm->str : NULL,
-			.cgroup = thread->cgroup ? thread->cgroup->path->str : "",
-		};
-		sink->put(sink, &record);
-		record.task.change = TASK_EXIT;
-		if (thread->exited)
-			sink->put(sink, &record);
-	}
-
-	for (size_t i = 0; i < process->n_mappings; i++) {
-		record.type = RECORD_MAP;
-		record.map = mapping_to_record(process, &process->mappings[i]);
-		sink->put(sink, &record);
-	}
 }

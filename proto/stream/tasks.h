@@ -5,39 +5,24 @@
 #include "base/list.h"
 #include "base/prefetch.h"
 #include "record/cgroup_names.h"
-#include "record/record.h"
+#include "stream/mappings.h"
 
-/* Past these, new mappings are not kept, and their samples have no `dso`. */
-#define PROCESS_MAPPINGS_MAX (256 * KIB)
-#define TASKS_MAPPINGS_MAX (2 * MIB)
+#define MANY_MAPPINGS 256 /* fewer take next to no time and memory */
 
 /* How the reason of a `notice` begins after which the table may lack mappings. */
 #define REASON_MAPS_LOST "records of tasks and mappings were lost"
-
-/* What one map record mapped. The pieces of a mapping, and forked copies, share it. */
-struct mapped {
-	uint32_t refs;
-	uint32_t prot;
-	bool has_offsets; /* an offset into it means something */
-	struct text *path;
-	struct file_id id;
-};
-
-struct mapping {
-	uint64_t start, end, offset;
-	struct mapped *what;
-	const struct text *path; /* what->path, a cache miss nearer */
-};
 
 struct process {
 	uint32_t pid;
 	uint32_t alive; /* threads that have not exited */
 	uint64_t serial; /* tells processes with one pid apart; never 0 */
-	uint64_t version; /* changes with the mappings */
+	uint64_t version; /* changes with the mappings; both are readings of tasks_clock() */
 	uint64_t announced; /* the id of an announcer that has told of it; it saves a lookup */
+	struct span_tree mappings;
 	struct list threads;
-	struct mapping *mappings; /* sorted, disjoint */
-	size_t n_mappings, capacity;
+	uint32_t ppid, ptid; /* whose mappings it began with; 0 if unknown, or after an exec */
+	uint64_t died; /* when, while it is on the list of the dead */
+	struct list in_dead;
 };
 
 struct thread {
@@ -59,11 +44,15 @@ struct tasks {
 	uint64_t cgroup_fields; /* those of FIELDS_CGROUP that tasks_name() adds; all at first */
 	struct text *kernel_dso;
 	struct list exited;
-	size_t n_exited, n_mappings;
-	uint64_t serial;
+	size_t n_exited;
+	struct list dead; /* processes without a living thread that still have many mappings */
+	struct span_usage *usage; /* of the processes that have been given no other */
 	struct thread *recent;
 	uint32_t expected[3]; /* the last tids given to tasks_expect(), the newest first */
 };
+
+/* A number that grows with every call. */
+uint64_t tasks_clock(void);
 
 struct tasks *tasks_new(void);
 struct tasks *tasks_free(struct tasks *tasks);
@@ -93,8 +82,7 @@ static inline struct thread *tasks_thread(const struct tasks *tasks, uint32_t ti
 
 /* Where tasks_name() has looked. Only for prefetching: what was there may be gone. */
 struct tasks_trail {
-	const void *slot, *thread, *process, *comm;
-	const struct mapping *mappings;
+	const void *slot, *thread, *process, *comm, *mappings;
 };
 
 static inline void tasks_note_trail(const struct tasks *tasks, struct tasks_trail *trail)
@@ -104,7 +92,7 @@ static inline void tasks_note_trail(const struct tasks *tasks, struct tasks_trai
 	if (thread)
 		*trail = (struct tasks_trail){
 			&tasks->threads.slots[table_home(&tasks->threads, thread->tid)], thread,
-			thread->process, thread->comm, thread->process->mappings
+			thread->process, thread->comm, thread->process->mappings.root
 		};
 }
 
@@ -112,7 +100,7 @@ static ALWAYS_INLINE void tasks_prefetch_trail(const struct tasks_trail *trail)
 {
 	prefetch(trail->slot, 1);
 	prefetch(trail->thread, offsetof(struct thread, in_process));
-	prefetch(trail->process, sizeof(struct process));
+	prefetch(trail->process, offsetof(struct process, threads));
 	prefetch(trail->comm, sizeof(struct text) + 2 * TEXT_PADDING);
 	prefetch(trail->mappings, 8 * sizeof(struct mapping));
 }
@@ -120,16 +108,21 @@ static ALWAYS_INLINE void tasks_prefetch_trail(const struct tasks_trail *trail)
 /* About how many bytes it takes. */
 static inline size_t tasks_memory(const struct tasks *tasks)
 {
-	return tasks->n_mappings * (sizeof(struct mapping) + sizeof(struct mapped)) +
-	       tasks->threads.count * (sizeof(struct thread) + sizeof(struct process)) +
-	       tasks->texts.bytes;
+	return tasks->usage->bytes +
+	       tasks->threads.count * (sizeof(struct thread) + sizeof(struct process));
 }
 
 /* The mapping that holds @address, or NULL. @process may be NULL. */
 const struct mapping *process_find(const struct process *process, uint64_t address);
 /* That mapping, or else the first one above @address; or NULL. */
 const struct mapping *process_next(const struct process *process, uint64_t address);
-/* The record borrows the path of @mapping. */
-struct map_record mapping_to_record(const struct process *process, const struct mapping *mapping);
-/* Sends the records from which another table learns @process. */
-void process_describe(const struct process *process, struct sink *sink);
+
+/* The last mapping that starts below @address, or NULL. */
+static inline const struct mapping *process_before(const struct process *process, uint64_t address)
+{
+	return span_tree_before(&process->mappings, address);
+}
+
+/* Gives @process a copy of @mappings, which stem from the thread @ptid of @ppid. */
+void process_share(struct process *process, const struct span_tree *mappings, uint32_t ppid,
+		   uint32_t ptid);

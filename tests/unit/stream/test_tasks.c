@@ -114,7 +114,6 @@ static void a_mapping_replaces_what_it_overlaps(void **state)
 				 offset + i - start);
 		for (uint32_t i = 0; i < PAGES; i++)
 			assert_named(tasks, 1, 1, (i + end) % PAGES, model[(i + end) % PAGES].s);
-		assert_int_equal(tasks->n_mappings, tasks_process(tasks, 1)->n_mappings);
 	}
 }
 
@@ -132,21 +131,45 @@ static void the_dead_are_forgotten(void **state)
 	}
 	assert_in_range(tasks->processes.count, 2, 1000);
 	assert_in_range(tasks->texts.texts.count, 2, 5000);
-	assert_int_equal(tasks->n_mappings, tasks->processes.count);
 	assert_named(tasks, 19999, 19999, 1, "19999 /a+0");
 }
 
-static void past_the_limit_a_name_is_absent_and_never_wrong(void **state)
+static void map_many(struct tasks *tasks, uint32_t pid, uint64_t n)
+{
+	apply(tasks, TASK(PRESENT, pid, pid, .comm = "big"));
+	for (uint64_t i = n; i; i--)
+		apply(tasks, MAP(pid, 4 * i, 4 * i + 4, 0, "/old"));
+}
+
+static void forks_share_their_mappings(void **state)
 {
 	CLEANUP(tasks_freep) struct tasks *tasks = new_tasks();
-	const uint64_t top = 4 * PROCESS_MAPPINGS_MAX;
+	size_t alone;
 
-	for (uint64_t start = 0; start < top; start += 4)
-		apply(tasks, MAP(1, start, start + 4, 0, "/old"));
-	apply(tasks, MAP(1, top - 3, top - 2, 0, "/new"));
-	assert_named(tasks, 1, 1, top - 3, "- -");
-	assert_named(tasks, 1, 1, 5, "- /old+1");
-	assert_in_range(tasks->n_mappings, 1, PROCESS_MAPPINGS_MAX);
+	map_many(tasks, 1, 300000);
+	alone = tasks_memory(tasks);
+	for (uint32_t pid = 2; pid < 1000; pid++) {
+		apply(tasks, TASK(FORK, pid, pid, 1, 1));
+		apply(tasks, MAP(pid, 400 * pid + 1, 400 * pid + 2, 0, "/new"));
+	}
+	assert_in_range(tasks_memory(tasks), alone, alone + alone / 5);
+	assert_named(tasks, 999, 999, 400 * 999 + 1, "big /new+0");
+	assert_named(tasks, 999, 999, 400 * 999 + 2, "big /old+2");
+	assert_named(tasks, 999, 999, 400 * 998 + 1, "big /old+1");
+	assert_named(tasks, 1, 1, 400 * 999 + 1, "big /old+1");
+}
+
+static void a_dead_process_soon_gives_up_many_mappings(void **state)
+{
+	CLEANUP(tasks_freep) struct tasks *tasks = new_tasks();
+
+	map_many(tasks, 1, 1000);
+	apply(tasks, (struct record){ RECORD_TASK, .task = { TASK_EXIT, NS_PER_S, 1, 1 } });
+	apply(tasks, (struct record){ RECORD_TASK, .task = { TASK_RENAME, 2 * NS_PER_S, 2, 2 } });
+	assert_named(tasks, 1, 1, 5, "big /old+1");
+	apply(tasks, (struct record){ RECORD_TASK, .task = { TASK_RENAME, 4 * NS_PER_S, 2, 2 } });
+	assert_named(tasks, 1, 1, 5, "big -");
+	assert_int_equal(tasks->usage->bytes, 0);
 }
 
 /* A machine with so few ids that they are reused all the time. */
@@ -300,7 +323,8 @@ int main(void)
 		cmocka_unit_test(kernel_and_guest_code_is_not_the_processes),
 		cmocka_unit_test(a_mapping_replaces_what_it_overlaps),
 		cmocka_unit_test(the_dead_are_forgotten),
-		cmocka_unit_test(past_the_limit_a_name_is_absent_and_never_wrong),
+		cmocka_unit_test(forks_share_their_mappings),
+		cmocka_unit_test(a_dead_process_soon_gives_up_many_mappings),
 		cmocka_unit_test(readers_know_a_process_before_its_sample),
 		cmocka_unit_test(a_reader_hears_only_of_what_it_has_samples_of),
 	};

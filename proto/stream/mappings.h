@@ -1,0 +1,41 @@
+/* SPDX-License-Identifier: MIT */
+/* The mappings of one process, as a span_tree of struct mapping. */
+#pragma once
+
+#include "base/span_tree.h"
+#include "record/record.h"
+
+/* What one map record mapped. The pieces of a mapping, and forked copies, share it. */
+struct mapped {
+	uint32_t refs;
+	uint32_t prot;
+	bool has_offsets; /* an offset into it means something */
+	uint32_t bytes; /* that it adds to @usage */
+	struct span_usage *usage;
+	struct text *path;
+	struct file_id id;
+};
+
+struct mapping {
+	uint64_t start, end, offset;
+	struct mapped *what;
+	const struct text *path; /* what->path, a cache miss nearer */
+};
+
+/* About what a mapping takes that no other process shares. */
+#define MAPPING_BYTES (sizeof(struct mapping) + sizeof(struct mapped))
+
+extern const struct span_type mapping_type;
+
+/* After -ENOMEM there is a hole in place of @map. */
+int mappings_apply(struct span_tree *mappings, struct text_pool *paths,
+		   const struct map_record *map);
+/* The record borrows the path of @mapping. */
+struct map_record mapping_to_record(uint32_t pid, const struct mapping *mapping);
+
+/*
+ * One step in turning a copy of @base into @mappings, upwards from *@address, which it advances.
+ * Returns false at the end. @ret gets the map record that it takes; with a NULL path, none.
+ */
+bool mappings_diff_step(const struct span_tree *base, const struct span_tree *mappings,
+			uint64_t *address, struct map_record *ret);
