@@ -7,6 +7,7 @@
 
 #include "core/blocking.h"
 #include "core/privilege.h"
+#include "core/sweeper.h"
 #include "metrics/metrics.h"
 #include "notify.h"
 #include "rpc/server.h"
@@ -139,6 +140,7 @@ int daemon_start(struct daemon *daemon, const struct options *options, struct er
 	if (r < 0)
 		return r;
 
+	sweeper_open();
 	sessions_init(sessions, daemon->config);
 	sessions->accounts.max_descriptors = raise_limit(RLIMIT_NOFILE);
 	grow_descriptor_table(sessions->accounts.max_descriptors);
@@ -213,5 +215,6 @@ void daemon_done(struct daemon *daemon)
 		config_free(daemon->config);
 	}
 	blocking_close();
+	sweeper_close();
 	loop_close();
 }

@@ -6,6 +6,14 @@
 #define PLACED_MAX (16 * KIB)
 #define DESCRIPTION_MAX 2048 /* records; a larger process is kept as a snapshot */
 
+struct unplaced {
+	struct list in_history;
+	struct snapshot *snapshot;
+	struct snapshot_cursor cursor;
+	struct history *history;
+	struct sink sink;
+};
+
 void history_block_unref(struct history_block *block)
 {
 	if (--block->refs)
@@ -221,13 +229,56 @@ static void history_place(struct history *history, const struct map_record *map)
 		table_put(&history->placed, key, history);
 }
 
+static void history_place_code(struct history *history, const struct record *record)
+{
+	if (record->type == RECORD_MAP && (record->map.prot & MAP_EXEC) &&
+	    record->map.path[0] == '/' && history->learns_origins)
+		history_place(history, &record->map);
+}
+
+static void unplaced_put(struct sink *sink, struct record *record)
+{
+	history_place_code(container_of(sink, struct unplaced, sink)->history, record);
+}
+
+static void unplaced_free(struct unplaced *unplaced)
+{
+	list_remove(&unplaced->in_history);
+	snapshot_unref(unplaced->snapshot);
+	free(unplaced);
+}
+
+static void history_place_snapshots(struct job *job)
+{
+	struct history *history = container_of(job, struct history, job);
+	struct unplaced *first = list_first(&history->unplaced, struct unplaced, in_history);
+
+	while (first && job_has_time())
+		if (!snapshot_describe(first->snapshot, &first->cursor, 16, &first->sink))
+			unplaced_free(STEAL(first));
+	if (!list_empty(&history->unplaced))
+		job_continue(job, STEP_MORE);
+}
+
+static void history_place_later(struct history *history, struct snapshot *snapshot)
+{
+	struct unplaced *unplaced = malloc(sizeof(*unplaced));
+
+	*unplaced = (struct unplaced){ .snapshot = snapshot_ref(snapshot),
+				       .history = history,
+				       .sink.put = unplaced_put };
+	list_append(&history->unplaced, &unplaced->in_history);
+	if (!history->job.run)
+		job_init(&history->job, history_place_snapshots);
+	history->job.queue = &history->account->jobs;
+	job_start(&history->job);
+}
+
 static void history_put(struct sink *sink, struct record *record)
 {
 	struct history *history = container_of(sink, struct history, sink);
 
-	if (record->type == RECORD_MAP && (record->map.prot & MAP_EXEC) &&
-	    record->map.path[0] == '/' && history->learns_origins)
-		history_place(history, &record->map);
+	history_place_code(history, record);
 	history_add(history, record,
 		    record->type == RECORD_TASK ? record->task.time : record->map.time);
 }
@@ -245,6 +296,8 @@ static void history_add_process(struct task_announcer *announcer, struct snapsho
 				  &history->sink);
 		return;
 	}
+	if (history->learns_origins)
+		history_place_later(history, snapshot);
 	block = malloc(sizeof(*block));
 	*block = (struct history_block){
 		.refs = 1,
@@ -299,6 +352,9 @@ struct history *history_unref(struct history *history)
 	tasks_free(history->base);
 	free(history->base_config.line);
 	wall_clock_done(&history->clock);
+	list_for_each(struct unplaced, unplaced, &history->unplaced, in_history)
+		unplaced_free(unplaced);
+	job_done(&history->job);
 	origins_done(&history->origins);
 	table_done(&history->placed);
 	text_pool_done(&history->names);
@@ -323,6 +379,7 @@ struct history *history_new(struct account *account, uint64_t keep)
 		.sink.put = history_put,
 	};
 	account->refs++;
+	list_init(&history->unplaced);
 	history->base = tasks_new();
 	return history;
 }

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "access/account.h"
+#include "core/loop.h"
 #include "decode/origins.h"
 #include "delivery/pack.h"
 #include "stream/task_announcer.h"
@@ -52,6 +53,8 @@ struct history {
 	struct origins origins; /* of the code in it, which may outlast its container */
 	struct table placed; /* the files whose origin has been learnt, by a hash */
 	uint64_t placed_since;
+	struct list unplaced; /* snapshots whose origins the job has yet to learn */
+	struct job job;
 	struct task_announcer announcer;
 	struct sink sink;
 	struct packer packer;

@@ -17,11 +17,20 @@ struct shared_buf {
 
 void shared_buf_done(struct shared_buf *shared);
 
+/* Bytes that are made only when the socket is about to take them. */
+struct outbox_source {
+	/* Appends a few. Returns false after the last. */
+	bool (*fill)(struct outbox_source *source, struct buf *out);
+	void (*free)(struct outbox_source *source);
+	uint64_t memory; /* that it keeps in use; not 0 */
+};
+
 struct outbox {
 	int fd; /* borrowed */
 	struct account *account; /* borrowed */
 	struct list queue;
 	uint64_t queued; /* bytes, with what it takes to hold them */
+	uint64_t in_sources; /* their memory, which counts against the account but is not queued */
 	struct event *writable;
 	struct job job;
 	bool blocked; /* the socket is full */
@@ -39,6 +48,8 @@ void outbox_done(struct outbox *outbox);
 int outbox_put_shared(struct outbox *outbox, struct shared_buf *shared);
 /* The same for bytes that must not be left out: without memory, the outbox breaks. */
 void outbox_put(struct outbox *outbox, const struct buf *data);
+/* Takes @source. */
+void outbox_put_source(struct outbox *outbox, struct outbox_source *source);
 /* Writes as much of the queue as the socket takes. */
 void outbox_flush(struct outbox *outbox);
 void outbox_kick(struct outbox *outbox);

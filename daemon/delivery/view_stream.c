@@ -7,6 +7,27 @@
 #define CROWD 8
 #define CROWD_BATCH (5 * VIEW_STREAM_BATCH)
 
+static void view_stream_defer(struct task_announcer *announcer, struct snapshot *snapshot,
+			      uint64_t told)
+{
+	struct view_stream *view = container_of(announcer, struct view_stream, stream.announcer);
+	const struct batch_process process = { view->stream.out.len, view->control_lines.len,
+					       snapshot, told };
+
+	buf_add(&view->processes, &process, sizeof(process));
+	if (!view->processes.failed)
+		snapshot_ref(snapshot);
+}
+
+static void view_stream_drop_processes(struct view_stream *view)
+{
+	const struct batch_process *processes = (const void *)view->processes.data;
+
+	for (size_t i = 0; i < view->processes.len / sizeof(*processes); i++)
+		snapshot_unref(processes[i].snapshot);
+	buf_done(&view->processes);
+}
+
 struct view_stream *view_stream_free(struct view_stream *view)
 {
 	if (!view)
@@ -18,6 +39,7 @@ struct view_stream *view_stream_free(struct view_stream *view)
 	stream_done(&view->stream);
 	buf_done(&view->control_lines);
 	buf_done(&view->frames);
+	view_stream_drop_processes(view);
 	free(view->where);
 	free(view);
 	return NULL;
@@ -32,6 +54,7 @@ int view_stream_new(struct view_stream **ret, const struct view_stream_request *
 	view->batch = VIEW_STREAM_BATCH;
 	list_init(&view->watchers);
 	stream_init(&view->stream, &request->view, eager);
+	view->stream.announcer.defer = view_stream_defer;
 	view->stream.control_lines = &view->control_lines;
 	view->kernel_names = request->symbols ? kernel_names_get() : NULL;
 	view->where = strdup(request->where ?: "");
@@ -63,6 +86,8 @@ static void view_stream_reset(struct view_stream *view)
 	if (view->control_lines.failed || view->control_lines.size > 8 * VIEW_STREAM_BATCH)
 		buf_done(&view->control_lines);
 	stream->out.len = view->control_lines.len = 0;
+	view_stream_drop_processes(view);
+	stream->announcer.failed = false;
 	stream->passed = stream->filtered = 0;
 	view->upstream = (struct balance){ 0 };
 }
@@ -91,17 +116,21 @@ void view_stream_flush(struct view_stream *view)
 	struct batch batch = {
 		.all = { stream->out.data, stream->out.len },
 		.control_lines = { view->control_lines.data, view->control_lines.len },
+		.processes = (const void *)view->processes.data,
+		.n_processes = view->processes.len / sizeof(struct batch_process),
+		.view = &stream->view,
 		.gen = view->gen,
 		.samples = stream->passed,
 		.upstream = view->upstream,
 		.absent_fields = where_absent_fields(stream->view.where, stream->seen),
 	};
-	const bool failed = stream->out.failed || view->control_lines.failed;
+	const bool failed = stream->out.failed || view->control_lines.failed ||
+			    view->processes.failed || stream->announcer.failed;
 	size_t n_watchers = 0;
 
 	if (view->offered)
 		view_stream_count_skipped(view);
-	if (!stream->out.len && !stream->filtered && !failed)
+	if (!stream->out.len && !stream->filtered && !batch.n_processes && !failed)
 		return;
 
 	batch.upstream.produced += stream->filtered;
@@ -176,19 +205,10 @@ void view_stream_join(struct view_stream *view, const struct tasks *tasks, struc
 	view_stream_flush(view);
 	list_append(&view->watchers, &watcher->in_stream);
 	watcher->unreported_gen = view->gen;
+	watcher->joined = announcer_join(announcer);
 	watcher_put(watcher, opening);
-
-	if (announcer->told.count) {
-		CLEANUP(buf_done) struct buf recap = { 0 };
-
-		stream_recap(&view->stream, tasks, &recap);
-		watcher_put(watcher, &recap);
-	} else if (announcer->eager) {
-		table_for_each(slot, &tasks->processes) {
-			announcer_introduce(announcer, tasks, slot->value);
-			view_stream_flush(view);
-		}
-	}
+	announcer_greet(announcer, tasks);
+	view_stream_flush(view);
 }
 
 void view_stream_end(struct view_stream *view, const char *reason, const char *message)

@@ -24,6 +24,7 @@ struct view_stream {
 	struct balance upstream; /* since the last flush, as are the stream's counts */
 	uint64_t *dropped; /* if set, counts what its watchers lose */
 	struct buf control_lines, frames;
+	struct buf processes; /* of struct batch_process, since the last flush */
 
 	/* Kept by view_set.c. */
 	struct account *account; /* of its watchers */
@@ -67,7 +68,7 @@ static inline void view_stream_skip(struct view_stream *view)
 	view->stream.filtered++;
 }
 
-/* Adds @watcher, and gives it @opening and then the tasks and mappings that the others know. */
+/* Adds @watcher, and gives it @opening. It learns of each process before a record needs it. */
 void view_stream_join(struct view_stream *view, const struct tasks *tasks, struct watcher *watcher,
 		      const struct buf *opening);
 /* Flushes, and ends every watcher's stream. */

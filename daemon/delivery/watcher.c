@@ -77,7 +77,7 @@ void watcher_catch_up(struct watcher *watcher)
 
 bool watcher_has_room(const struct watcher *watcher)
 {
-	return watcher->outbox->queued < PACED_QUEUE;
+	return watcher->outbox->queued + watcher->outbox->in_sources < PACED_QUEUE;
 }
 
 void watcher_end(struct watcher *watcher, const char *reason, const char *message)
@@ -96,6 +96,15 @@ void watcher_end(struct watcher *watcher, const char *reason, const char *messag
 	outbox_close(watcher->outbox);
 }
 
+/* The descriptions that wait for it keep tables alive. */
+static bool watcher_holds_too_much(const struct watcher *watcher)
+{
+	const struct outbox *outbox = watcher->outbox;
+
+	return !watcher->paced &&
+	       outbox->in_sources > 2 * outbox->account->all->limits->max_queue_memory + RESERVE;
+}
+
 /* Whether @len bytes that cannot be left out still fit. If not, the stream ends. */
 static bool watcher_has_reserve(struct watcher *watcher, size_t len)
 {
@@ -106,7 +115,7 @@ static bool watcher_has_reserve(struct watcher *watcher, size_t len)
 	if (account_is_full(account) &&
 	    account->queued > 2 * account->all->limits->max_queue_memory)
 		most = watcher_limit(watcher) + FULL_RESERVE;
-	if (!len || watcher->outbox->queued + len <= most)
+	if (!len || (watcher->outbox->queued + len <= most && !watcher_holds_too_much(watcher)))
 		return true;
 	watcher_end(watcher, "overrun",
 		    "the reader fell so far behind that not even tasks and mappings fitted its "
@@ -129,17 +138,47 @@ static void balance_add(struct balance *balance, const struct balance *more)
 		balance->lost[stage] += more->lost[stage];
 }
 
+/* Queues @lines of @batch, and among them the processes that it does not know. Fails as a whole. */
+static int watcher_put_batch(struct watcher *watcher, const struct batch *batch,
+			     struct shared_buf *lines)
+{
+	bool split = false;
+	size_t from = 0;
+
+	for (size_t i = 0; i < batch->n_processes; i++) {
+		const struct batch_process *process = &batch->processes[i];
+		const size_t to =
+			lines == &batch->all ? process->in_all : process->in_control_lines;
+
+		if (watcher->joined < process->told)
+			continue;
+		if (to > from)
+			outbox_put(watcher->outbox,
+				   &(struct buf){ .data = (char *)lines->data + from,
+						  .len = to - from });
+		description_put(watcher->outbox, process->snapshot, batch->view);
+		split = true;
+		from = to;
+	}
+	if (!split)
+		return outbox_put_shared(watcher->outbox, lines);
+	if (lines->len > from)
+		outbox_put(watcher->outbox, &(struct buf){ .data = (char *)lines->data + from,
+							   .len = lines->len - from });
+	return 0;
+}
+
 static bool watcher_takes_all(struct watcher *watcher, struct batch *batch)
 {
 	struct outbox *outbox = watcher->outbox;
 
-	if (!batch->samples)
+	if (!batch->samples || watcher_holds_too_much(watcher))
 		return false;
 	if (outbox->queued && !watcher->paced &&
 	    outbox->queued + batch->all.len > watcher_limit(watcher))
 		return false;
 	watcher_tell_lost(watcher);
-	return outbox_put_shared(outbox, &batch->all) == 0;
+	return watcher_put_batch(watcher, batch, &batch->all) == 0;
 }
 
 void watcher_lose(struct watcher *watcher, uint64_t gen, uint64_t samples)
@@ -170,11 +209,11 @@ uint64_t watcher_offer(struct watcher *watcher, struct batch *batch)
 
 	/* A stream that ends here ends before this batch, which its balance therefore leaves out.
 	 */
-	if (!watcher_has_reserve(watcher, batch->control_lines.len))
+	if (!watcher_has_reserve(watcher, batch->control_lines.len + batch->n_processes))
 		return 0;
 	balance_add(&watcher->balance, &batch->upstream);
 	watcher_lose(watcher, batch->gen, batch->samples);
-	if (outbox_put_shared(watcher->outbox, &batch->control_lines) < 0)
+	if (watcher_put_batch(watcher, batch, &batch->control_lines) < 0)
 		watcher_end(watcher, "error", "dsd ran out of memory");
 	return batch->samples;
 }

@@ -5,12 +5,22 @@
  */
 #pragma once
 
-#include "delivery/outbox.h"
+#include "delivery/description.h"
 #include "stream/balance.h"
+
+/* A process that is to be described at a place in a batch. */
+struct batch_process {
+	size_t in_all, in_control_lines;
+	struct snapshot *snapshot;
+	uint64_t told; /* watchers who joined before this know it; see struct task_announcer */
+};
 
 /* What a view_stream has encoded since its last flush. It is all of one generation. */
 struct batch {
 	struct shared_buf all, control_lines; /* every line; and those that are no samples */
+	const struct batch_process *processes;
+	size_t n_processes;
+	const struct view *view;
 	uint64_t gen, samples;
 	struct balance upstream; /* what was filtered or lost before it */
 	uint64_t absent_fields; /* that the filter reads, and no sample has had so far */
@@ -19,6 +29,7 @@ struct batch {
 struct watcher {
 	struct outbox *outbox;
 	struct list in_stream;
+	uint64_t joined;
 	bool paced; /* its source waits for it, so it loses nothing */
 	bool ended;
 	struct balance balance;

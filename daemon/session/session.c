@@ -164,6 +164,7 @@ const struct spec *session_spec(const struct session *session)
 void sessions_init(struct sessions *sessions, const struct config *config)
 {
 	*sessions = (struct sessions){ .config = config, .accounts.limits = &config->limits };
+	sessions->poller.table_limit = &config->limits.max_queue_memory;
 	list_init(&sessions->all);
 	list_init(&sessions->changes);
 	list_init(&sessions->meters);

@@ -65,6 +65,7 @@ struct sampler_request {
 	bool raw; /* also send the rings' content as RECORD_RAW: together, a DS dump */
 	bool prompt; /* for a tracker: wake up for every record */
 	bool remaps; /* for a tracker: also sample munmap() and mremap(), where that can be done */
+	uint64_t spare_memory; /* for a tracker: what its rings may take to be larger than usual */
 	const char *file; /* for replay */
 	struct plan_stretch stretch; /* by --max-rate */
 };

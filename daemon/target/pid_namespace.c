@@ -7,6 +7,7 @@
 
 #include "access/namespace.h"
 #include "core/loop.h"
+#include "stream/snapshot.h"
 
 struct pid_namespace *pid_namespace_free(struct pid_namespace *ns)
 {
@@ -183,9 +184,26 @@ void pid_namespace_control(struct pid_namespace *ns, struct record *record)
 	tasks_apply(ns->tasks, record);
 }
 
+/* The two tables share the mappings, unless their paths differ. */
+static void pid_namespace_copy(struct pid_namespace *ns, const struct process *outer)
+{
+	CLEANUP(snapshot_unrefp) struct snapshot *snapshot = snapshot_new(outer, NULL, 0);
+	struct process *inner;
+
+	if (!snapshot)
+		return;
+	if (!ns->root)
+		span_tree_clear(&snapshot->mappings);
+	snapshot_describe(snapshot, &(struct snapshot_cursor){ 0 }, SIZE_MAX, &ns->learn);
+	inner = tasks_process(ns->tasks, pid_namespace_known_id(ns, outer->pid));
+	if (inner && !ns->root)
+		process_share(inner, &outer->mappings, inner_id(ns, outer->ppid, outer->ppid),
+			      inner_id(ns, outer->ppid, outer->ptid));
+}
+
 void pid_namespace_begin(struct pid_namespace *ns, const struct tasks *outer)
 {
 	ns->outer = outer;
 	table_for_each(slot, &outer->processes)
-		process_describe(slot->value, &ns->learn);
+		pid_namespace_copy(ns, slot->value);
 }

@@ -11,7 +11,10 @@
 #include "target/owner_check.h"
 #include "target/task_tracker.h"
 
-#define FIRST_PROC_SCAN (50 * NS_PER_MS) /* the rest of a machine's /proc is read afterwards */
+/* How long a start waits for /proc. On a whole machine, anybody's process may be what blocks. */
+#define PROC_SCAN_TIME (10 * NS_PER_S)
+#define WIDE_PATIENCE (300 * NS_PER_MS)
+#define TASKS_PATIENCE (3 * NS_PER_S)
 
 void poller_done(struct poller *poller)
 {
@@ -48,6 +51,7 @@ static int poller_plan_tracker(struct target *target, struct error *err)
 		.host = &target->poller->host,
 		.per_task = target->kind == TARGET_TASKS,
 		.remaps = target->tracking.wants_remaps,
+		.spare_memory = target->tracking.spare_memory,
 		.prompt = target->tracking.prompt,
 	};
 	int r = input_new(&target->next_tracker, target, &perf_tracker, &request, err);
@@ -85,6 +89,7 @@ int poller_open_step(struct target *target, struct cost allowance, struct error 
 	if (!target->tracker) {
 		if (!target->next_tracker) {
 			target->tracking.wants_remaps = poller_affords_remaps(target, allowance);
+			target->tracking.spare_memory = allowance.memory / 16;
 			return poller_plan_tracker(target, err) ?: STEP_MORE;
 		}
 		target->next_tracker->sampler->allowance = allowance;
@@ -95,13 +100,19 @@ int poller_open_step(struct target *target, struct cost allowance, struct error 
 		/* Only now, so that every mapping is either in /proc or in a record. */
 		if (!target->tracking.on_exec)
 			task_tracker_queue(target, target->kind == TARGET_TASKS);
-		target->scan_until =
-			target->kind == TARGET_WIDE ? now_ns() + FIRST_PROC_SCAN : UINT64_MAX;
+		target->scan_until = now_ns() + PROC_SCAN_TIME;
 	}
 
 	task_tracker_work(target, JOB_SLICE);
-	target->ready = !target->tracking.n_queued || now_ns() >= target->scan_until;
-	return target->ready ? 0 : STEP_MORE;
+	if (target->tracking.n_queued &&
+	    (target->kind == TARGET_TASKS || now_ns() < target->scan_until))
+		return STEP_MORE;
+	if (maps_reader_is_busy(&target->maps,
+				target->kind == TARGET_WIDE ? WIDE_PATIENCE : TASKS_PATIENCE,
+				target->scan_until))
+		return STEP_WAIT;
+	target->ready = target->maps.has_listeners = true;
+	return 0;
 }
 
 static void poller_hotplug_failed(struct target *target, const struct error *err)
@@ -247,7 +258,12 @@ struct target *poller_get(struct poller *poller, enum target_kind kind,
 	target = target_new(kind);
 	job_init(&target->drain, poller_drain);
 	job_init(&target->upkeep, poller_upkeep);
+	task_tracker_init(target);
 	target->poller = poller;
+	/* An ordinary user's session ends at its quota, and a file's pids are not this machine's.
+	 */
+	if (kind == TARGET_WIDE || (kind == TARGET_TASKS && !start->owner))
+		target->quota.limit = poller->table_limit;
 	target->numa = &poller->numa;
 	target->ready = kind == TARGET_REPLAY;
 	target->ticked = now_ns();
@@ -258,7 +274,7 @@ struct target *poller_get(struct poller *poller, enum target_kind kind,
 	if (kind != TARGET_TASKS)
 		return target;
 
-	target->drain.queue = target->upkeep.queue = start->jobs;
+	target->drain.queue = target->upkeep.queue = target->maps.job.queue = start->jobs;
 	target->pids = start->pids;
 	target->n_pids = start->n_pids;
 	target->tracking.on_exec = start->on_exec;

@@ -10,6 +10,7 @@ struct poller {
 	struct machine_probe probe;
 	uint64_t surveyed; /* when host.machine was read */
 	struct numa numa;
+	const uint64_t *table_limit; /* see struct table_quota */
 	struct target *wide; /* the one target of all CPU-wide sessions, while there are any */
 };
 

@@ -6,9 +6,9 @@
 #include <sys/stat.h>
 
 #include "base/file.h"
-#include "decode/proc_text.h"
 
-#define MAPS_MAX (32 * MIB)
+#define MAPS_MAX (512 * MIB)
+#define STATUS_MAX MIB
 #define FIRST_PID_NAMESPACE 0xeffffffcU
 
 DEFINE_CLEANUP(DIR, closedir)
@@ -78,19 +78,29 @@ int procfs_read_maps(uint32_t pid, uint32_t tid, struct buf *text)
 	return file_read(AT_FDCWD, path, MAPS_MAX, text);
 }
 
-void procfs_parse_maps(struct buf *text, uint32_t pid, struct sink *sink)
+uint32_t procfs_parent(uint32_t pid)
 {
-	char *rest = NULL;
+	CLEANUP(buf_done) struct buf text = { 0 };
+	const char *line;
+	char path[32];
 
-	if (!*buf_string(text))
-		return;
-	for (char *line = strtok_r(text->data, "\n", &rest); line;
-	     line = strtok_r(NULL, "\n", &rest)) {
-		struct record record = { .type = RECORD_MAP, .map = { .pid = pid } };
+	snprintf(path, sizeof(path), "/proc/%u/status", pid);
+	if (file_read(AT_FDCWD, path, STATUS_MAX, &text) < 0)
+		return 0;
+	line = strstr(buf_string(&text), "\nPPid:");
+	return line ? (uint32_t)strtoul(strchr(line, ':') + 1, NULL, 10) : 0;
+}
 
-		if (maps_parse_line(line, &record.map))
-			sink->put(sink, &record);
-	}
+int procfs_owner(uint32_t pid, uid_t *ret)
+{
+	struct stat st;
+	char path[32];
+
+	snprintf(path, sizeof(path), "/proc/%u", pid);
+	if (stat(path, &st) < 0)
+		return -errno;
+	*ret = st.st_uid;
+	return 0;
 }
 
 bool procfs_sees_all(void)

@@ -19,8 +19,11 @@ int id_list_add(struct id_list *list, uint32_t id);
 int procfs_processes(struct id_list *list);
 int procfs_threads(uint32_t pid, struct id_list *list);
 int procfs_comm(uint32_t pid, uint32_t tid, char comm[static PROCFS_COMM_MAX]);
+/* It may block for any time. */
 int procfs_read_maps(uint32_t pid, uint32_t tid, struct buf *text);
-/* Sends a map record for each line of @text, which it overwrites. */
-void procfs_parse_maps(struct buf *text, uint32_t pid, struct sink *sink);
+/* 0 if it is unknown. */
+uint32_t procfs_parent(uint32_t pid);
+/* Its effective uid. */
+int procfs_owner(uint32_t pid, uid_t *ret);
 /* Whether the daemon is in the first pid namespace, where only the idle task has the pid 0. */
 bool procfs_sees_all(void);

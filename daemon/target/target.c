@@ -30,7 +30,9 @@ void target_free(struct target *target)
 	remaps_done(&target->tracking.remaps);
 	table_done(&target->owner_check.verdicts);
 	table_done(&target->hotplug.folders);
+	maps_reader_done(&target->maps);
 	tasks_free(target->tasks);
+	table_quota_done(&target->quota);
 	free(target->heap);
 	free(target->readers);
 	free(target);

@@ -16,9 +16,11 @@
 #include "source/sampler.h"
 #include "stream/merge.h"
 #include "stream/tasks.h"
+#include "target/maps_reader.h"
 #include "target/numa.h"
 #include "target/profilers.h"
 #include "target/remaps.h"
+#include "target/table_quota.h"
 
 #define TARGET_TICK (100 * NS_PER_MS)
 #define INPUT_MARKS 256 /* further CPUs share them */
@@ -117,8 +119,11 @@ struct target {
 		uint64_t reread, forked; /* when */
 		struct table execing; /* processes that have mapped nothing since their exec */
 		bool wants_remaps; /* its trackers are to sample munmap() and mremap() */
+		uint64_t spare_memory; /* for their rings */
 		struct remaps remaps;
 	} tracking;
+	struct maps_reader maps;
+	struct table_quota quota;
 
 	/* Kept by owner_check.c. */
 	struct owner_check {

@@ -54,22 +54,39 @@ static int task_tracker_read_threads(struct target *target, uint32_t pid, bool r
 	return r < 0 && r != -ENOENT && r != -ESRCH ? r : live;
 }
 
-struct map_reader {
-	struct sink sink;
-	struct target *target;
-};
-
-static void task_tracker_put_map(struct sink *sink, struct record *record)
+/* Announces a record from the kernel or from /proc, as far as the quota allows. */
+static void task_tracker_put(struct target *target, struct record *record)
 {
-	struct target *target = container_of(sink, struct map_reader, sink)->target;
-	const struct map_record *map = &record->map;
-	const struct mapping *known =
-		process_find(tasks_process(target->tasks, map->pid), map->start);
-
-	/* Keep what is known from a record, which may have a build id. /proc has none. */
-	if (!known || known->start != map->start || known->end != map->end ||
-	    known->offset != map->offset || !streq(known->what->path->str, map->path))
+	if (record->type != RECORD_MAP ||
+	    table_quota_admit(&target->quota, target->tasks, &record->map, &target->maps.sink))
 		target_announce(target, record);
+}
+
+static void task_tracker_put_read(struct sink *sink, struct record *record)
+{
+	task_tracker_put(container_of(sink, struct target, maps.sink), record);
+}
+
+static void task_tracker_put_recorded(struct target *target, struct record *record)
+{
+	task_tracker_put(target, record);
+	maps_reader_observe(&target->maps, record);
+}
+
+static bool task_tracker_admits_read(struct maps_reader *reader, uint32_t pid, uint32_t tid)
+{
+	struct target *target = container_of(reader, struct target, maps);
+
+	target->pass++;
+	return owner_check_admits(target, pid, tid);
+}
+
+void task_tracker_init(struct target *target)
+{
+	target->maps = (struct maps_reader){ { task_tracker_put_read },
+					     task_tracker_admits_read,
+					     target->tasks };
+	maps_reader_init(&target->maps);
 }
 
 /* Exit records may have been lost. It lists first, as the last exit frees the process. */
@@ -89,8 +106,6 @@ static void task_tracker_remove_missing(struct target *target, uint32_t pid)
 
 static void task_tracker_read(struct target *target, uint32_t pid)
 {
-	CLEANUP(buf_done) struct buf maps = { 0 };
-	struct map_reader reader = { { task_tracker_put_map }, target };
 	int tid;
 
 	if (!owner_check_admits(target, pid, pid))
@@ -99,13 +114,8 @@ static void task_tracker_read(struct target *target, uint32_t pid)
 	tid = task_tracker_read_threads(target, pid, true);
 	if (target->tracking.lossy)
 		task_tracker_remove_missing(target, pid);
-	if (tid <= 0 || procfs_read_maps(pid, (uint32_t)tid, &maps) < 0)
-		return;
-
-	/* The owner may have lost access to it while we read. */
-	target->pass++;
-	if (owner_check_admits(target, pid, (uint32_t)tid))
-		procfs_parse_maps(&maps, pid, &reader.sink);
+	if (tid > 0)
+		maps_reader_start(&target->maps, pid, (uint32_t)tid);
 }
 
 void task_tracker_add(struct target *target, uint32_t pid)
@@ -148,7 +158,7 @@ int task_tracker_add_target(struct target *target, uint32_t pid, struct error *e
 
 	r = task_tracker_read_threads(target, pid, false);
 	if (r < 0)
-		return error_set(err, r, REASON_FAILED, "cannot list the threads of %u: %s", pid,
+		return error_set(err, r, REASON_FAILED, "cannot list the threads of a process: %s",
 				 strerror(-r));
 	return 0;
 }
@@ -210,6 +220,9 @@ void task_tracker_work(struct target *target, uint64_t ns)
 			task_tracker_queue(target, true);
 	}
 
+	if (target->ready)
+		maps_reader_check(&target->maps);
+
 	/* From the end: the youngest processes are the likeliest to be gone soon. */
 	while (tracking->n_queued && now_ns() - now < ns) {
 		uint32_t pid = tracking->queue[--tracking->n_queued];
@@ -264,21 +277,26 @@ static void task_tracker_take_per_task(struct target *target, struct record *rec
 	}
 	if (!is_task || task->change == TASK_RENAME)
 		task_tracker_add(target, pid);
-	target_announce(target, record);
+	task_tracker_put_recorded(target, record);
 }
+
+struct remap_sink {
+	struct sink sink;
+	struct target *target;
+};
 
 static void task_tracker_put_remap(struct sink *sink, struct record *record)
 {
-	task_tracker_take(container_of(sink, struct map_reader, sink)->target, record);
+	task_tracker_take(container_of(sink, struct remap_sink, sink)->target, record);
 }
 
 void task_tracker_take(struct target *target, struct record *record)
 {
-	struct map_reader reader = { { task_tracker_put_remap }, target };
+	struct remap_sink remapped = { { task_tracker_put_remap }, target };
 
 	if (record->type == RECORD_SAMPLE)
 		remaps_take_sample(&target->tracking.remaps, target->tasks, &record->sample,
-				   &reader.sink);
+				   &remapped.sink);
 	if (record->type == RECORD_LOST)
 		target->tracking.stale = target->tracking.lossy = true;
 	if (record->type != RECORD_TASK && record->type != RECORD_MAP)
@@ -299,5 +317,5 @@ void task_tracker_take(struct target *target, struct record *record)
 		task_tracker_add(target, record->task.ppid);
 	else if (record->task.change == TASK_RENAME)
 		task_tracker_add(target, record->task.pid);
-	target_announce(target, record);
+	task_tracker_put_recorded(target, record);
 }

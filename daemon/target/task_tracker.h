@@ -4,6 +4,7 @@
 
 #include "target/target.h"
 
+void task_tracker_init(struct target *target);
 /* Takes a record of the target's tracker. */
 void task_tracker_take(struct target *target, struct record *record);
 
@@ -11,7 +12,7 @@ void task_tracker_take(struct target *target, struct record *record);
 int task_tracker_add_target(struct target *target, uint32_t pid, struct error *err);
 /* Adds the threads of the target's processes that it does not know yet. */
 int task_tracker_threads(struct target *target, struct error *err);
-/* Reads @pid from /proc now, unless it is known. */
+/* Unless @pid is known, reads its threads from /proc now, and has its mappings read. */
 void task_tracker_add(struct target *target, uint32_t pid);
 /* Notes that a thread is gone, for which no exit record will come. */
 void task_tracker_remove(struct target *target, uint32_t pid, uint32_t tid);

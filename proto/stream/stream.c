@@ -1,13 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "stream/stream.h"
 
-struct recap {
-	struct sink sink;
-	const struct view *view;
-	struct buf *out;
-};
-
-static void view_encode(const struct view *view, const struct record *record, struct buf *out)
+void view_encode(const struct view *view, const struct record *record, struct buf *out)
 {
 	if (record->type == RECORD_TASK && !(view->allowed & HAS(CGROUP))) {
 		struct record cut = { RECORD_TASK, .task = record->task };
@@ -51,18 +45,4 @@ void stream_control(struct stream *stream, const struct tasks *tasks, struct rec
 		announcer_change(&stream->announcer, tasks, record);
 	else
 		stream_encode(&stream->control, record);
-}
-
-static void recap_encode(struct sink *sink, struct record *record)
-{
-	struct recap *recap = container_of(sink, struct recap, sink);
-
-	view_encode(recap->view, record, recap->out);
-}
-
-void stream_recap(const struct stream *stream, const struct tasks *tasks, struct buf *out)
-{
-	struct recap recap = { { recap_encode }, &stream->view, out };
-
-	announcer_recap(&stream->announcer, tasks, &recap.sink);
 }

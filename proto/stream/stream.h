@@ -44,5 +44,5 @@ static inline void stream_sample(struct stream *stream, const struct tasks *task
 
 /* Any other record. @tasks has already applied it. */
 void stream_control(struct stream *stream, const struct tasks *tasks, struct record *record);
-/* Appends to @out the tasks and mappings that a reader needs who joins now. */
-void stream_recap(const struct stream *stream, const struct tasks *tasks, struct buf *out);
+/* Appends what @view allows of a record that is no sample. */
+void view_encode(const struct view *view, const struct record *record, struct buf *out);

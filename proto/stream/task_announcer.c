@@ -133,15 +133,3 @@ void announcer_greet(struct task_announcer *announcer, const struct tasks *tasks
 		announcer_introduce(announcer, tasks, process);
 	}
 }
-
-void announcer_recap(const struct task_announcer *announcer, const struct tasks *tasks,
-		     struct sink *sink)
-{
-	struct task_announcer again = { sink };
-
-	table_for_each(slot, &announcer->told)
-		if (!is_stale(slot->key, slot->value, (void *)tasks))
-			announcer_send(&again, tasks, tasks_process(tasks, (uint32_t)slot->key),
-				       ANCESTORS_MAX);
-	announcer_done(&again);
-}

@@ -45,6 +45,3 @@ void announcer_change(struct task_announcer *announcer, const struct tasks *task
 uint64_t announcer_join(struct task_announcer *announcer);
 /* If it is eager, tells of as many processes ahead of their need as take little time. */
 void announcer_greet(struct task_announcer *announcer, const struct tasks *tasks);
-/* Describes every process announced so far to @sink, for a reader that joins. */
-void announcer_recap(const struct task_announcer *announcer, const struct tasks *tasks,
-		     struct sink *sink);

@@ -266,7 +266,9 @@ static int tasks_apply_task(struct tasks *tasks, struct task_record *task)
 	thread = thread_get(tasks, task->pid, task->tid);
 	if (!thread)
 		return -ENOMEM;
-	thread_revive(tasks, thread);
+	/* The cgroup of a thread can become known after its exit record. */
+	if (task->change != TASK_RENAME)
+		thread_revive(tasks, thread);
 	thread_take_cgroup(tasks, thread, task);
 
 	if (task->change == TASK_FORK)
@@ -306,6 +308,7 @@ static int tasks_apply_map(struct tasks *tasks, const struct map_record *map)
 		process = leader->process;
 	}
 	process->version = tasks_clock();
+	process->n_changes++;
 	return mappings_apply(&process->mappings, &tasks->texts, map);
 }
 

@@ -21,6 +21,7 @@ struct process {
 	struct span_tree mappings;
 	struct list threads;
 	uint32_t ppid, ptid; /* whose mappings it began with; 0 if unknown, or after an exec */
+	uint64_t n_changes; /* map records of its own */
 	uint64_t died; /* when, while it is on the list of the dead */
 	struct list in_dead;
 };

@@ -48,6 +48,7 @@ e2e_tests = [
   'plan',
   'limits',
   'outages',
+  'tables',
   'tally',
   'layers',
   'schemas',

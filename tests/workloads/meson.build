@@ -4,6 +4,7 @@ workloads = [
   'wordcount',
   'contenders',
   'faulter',
+  'mapper',
   'pages',
 ]
 

@@ -407,14 +407,23 @@ static int perf_new(struct sampler **ret, const struct sampler_request *request,
 	return 0;
 }
 
+/* 8 MiB hold a burst of some 60,000 mappings on one CPU, even if the daemon gets no time. */
+static uint64_t tracker_ring_size(const struct sampler_request *request)
+{
+	const struct machine *machine = request->machine;
+
+	if (!request->host->may_lock)
+		return share_per_cpu(machine, MIB, 64 * KIB, 256 * KIB);
+	return share_per_cpu(machine, MIN(request->spare_memory, 64 * MIB),
+			     share_per_cpu(machine, 32 * MIB, 128 * KIB, MIB), 8 * MIB);
+}
+
 static int tracker_new(struct sampler **ret, const struct sampler_request *request,
 		       struct error *err)
 {
 	struct plan *plan = calloc(1, sizeof(*plan));
 	struct plan_event *event = calloc(1 + REMAP_EVENTS, sizeof(*event));
-	const uint64_t size = request->host->may_lock
-				      ? share_per_cpu(request->machine, 32 * MIB, 128 * KIB, MIB)
-				      : share_per_cpu(request->machine, MIB, 64 * KIB, 256 * KIB);
+	const uint64_t size = tracker_ring_size(request);
 
 	plan->events = event;
 	plan->n_events = 1;

@@ -224,69 +224,115 @@ static struct record world_step(struct world *world)
 	return TASK(EXEC, pid, pid, .comm = world->text);
 }
 
-static void read_lines(struct parser *parser, struct tasks *reader, struct buf *lines)
-{
-	for (const char *line = buf_string(lines), *end; (end = strchr(line, '\n'));
-	     line = end + 1) {
-		struct record record;
+/* A reader that takes an announcer's records from when it has joined. */
+struct reader {
+	struct sink sink;
+	struct parser *parser;
+	struct tasks *tasks;
+	uint64_t joined; /* 0 before that */
+	unsigned int earlier_forks;
+};
 
-		assert_int_equal(parser_parse(parser, line, (size_t)(end - line), &record, NULL),
-				 1);
-		apply(reader, record);
+struct readers {
+	struct task_announcer announcer;
+	struct sink all;
+	struct reader at[3];
+};
+
+static void reader_put(struct sink *sink, struct record *record)
+{
+	struct reader *reader = container_of(sink, struct reader, sink);
+	CLEANUP(buf_done) struct buf line = { 0 };
+	struct record parsed;
+
+	encode_control(record, &line);
+	assert_int_equal(parser_parse(reader->parser, line.data, line.len - 1, &parsed, NULL), 1);
+	apply(reader->tasks, parsed);
+	reader->earlier_forks +=
+		parsed.type == RECORD_TASK && parsed.task.change == TASK_FORK && !parsed.task.time;
+}
+
+static void readers_put(struct sink *sink, struct record *record)
+{
+	struct readers *readers = container_of(sink, struct readers, all);
+
+	for (size_t i = 0; i < ARRAY_SIZE(readers->at); i++)
+		if (readers->at[i].joined)
+			reader_put(&readers->at[i].sink, record);
+}
+
+static void readers_defer(struct task_announcer *announcer, struct snapshot *snapshot,
+			  uint64_t told)
+{
+	struct readers *readers = container_of(announcer, struct readers, announcer);
+
+	for (size_t i = 0; i < ARRAY_SIZE(readers->at); i++) {
+		struct snapshot_cursor cursor = { 0 };
+
+		while (readers->at[i].joined > told &&
+		       snapshot_describe(snapshot, &cursor, 3, &readers->at[i].sink))
+			continue;
 	}
 }
 
-static void follow_a_world(struct parser *parser, bool eager)
+/* Returns how many processes were told of as forks after the fact. */
+static unsigned int follow_a_world(struct parser *parser, bool eager, uint64_t n_mappings)
 {
 	CLEANUP(tasks_freep) struct tasks *tasks = new_tasks();
-	CLEANUP(tasks_freep) struct tasks *early = new_tasks();
-	CLEANUP(tasks_freep) struct tasks *late = new_tasks();
-	CLEANUP(stream_done) struct stream stream;
-	CLEANUP(buf_done) struct buf recap = { 0 };
+	struct readers readers = { { &readers.all, readers_defer, eager }, { readers_put } };
 	struct world world = { .pid_of[1] = 1 };
-	const int start = (int)random_below(40), join = start + (int)random_below(60);
+	size_t n_readers = 0;
+	unsigned int forks = 0;
 
-	stream_init(&stream, &VIEW_ALL, eager);
-	apply(tasks, TASK(PRESENT, 1, 1, .comm = "init"));
-	for (int step = 0; step < 200; step++) {
+	map_many(tasks, 1, n_mappings);
+	for (uint64_t step = 1; step <= 200; step++) {
 		struct record record = world_step(&world);
 		uint32_t tid = world_pick(&world), pid = world.pid_of[tid];
-		bool sampled = !random_below(4);
 
-		if (step == join) {
-			stream_recap(&stream, tasks, &recap);
-			read_lines(parser, late, &recap);
+		if (n_readers < ARRAY_SIZE(readers.at) && !random_below(30)) {
+			readers.at[n_readers++] =
+				(struct reader){ { reader_put },
+						 parser,
+						 new_tasks(),
+						 announcer_join(&readers.announcer) };
+			if (random_below(2))
+				announcer_greet(&readers.announcer, tasks);
 		}
+		*(record.type == RECORD_TASK ? &record.task.time : &record.map.time) = step;
+		if (record.type == RECORD_MAP && !random_below(4))
+			record.map.path = PATH_UNMAPPED;
 		assert_int_equal(tasks_apply(tasks, &record), 0);
-		if (step < start)
+		if (n_readers)
+			announcer_change(&readers.announcer, tasks, &record);
+		if (!n_readers || random_below(4))
 			continue;
 
-		stream_control(&stream, tasks, &record);
 		record = sample_of(pid, tid, 0);
-		if (sampled)
-			stream_sample(&stream, tasks, tasks_name(tasks, &record.sample), &record);
-		read_lines(parser, early, &stream.out);
-		if (step >= join)
-			read_lines(parser, late, &stream.out);
-		stream.out.len = 0;
-
-		for (uint64_t ip = 0; sampled && ip < PAGES; ip++) {
+		announcer_sample(&readers.announcer, tasks, tasks_name(tasks, &record.sample));
+		for (uint64_t ip = 0; ip < 2 * PAGES; ip++) {
 			struct name name = name_sample(tasks, sample_of(pid, tid, ip).sample);
 
-			assert_named(early, pid, tid, ip, name.s);
-			if (step >= join)
-				assert_named(late, pid, tid, ip, name.s);
+			for (size_t i = 0; i < n_readers; i++)
+				assert_named(readers.at[i].tasks, pid, tid, ip, name.s);
 		}
 	}
+	for (size_t i = 0; i < n_readers; i++) {
+		forks += readers.at[i].earlier_forks;
+		tasks_free(readers.at[i].tasks);
+	}
+	announcer_done(&readers.announcer);
+	return forks;
 }
 
 static void readers_know_a_process_before_its_sample(void **state)
 {
 	CLEANUP(parser_freep) struct parser *parser = NULL;
+	unsigned int forks = 0;
 
 	assert_int_equal(parser_new(&parser), 0);
 	for (int round = 0; round < 400; round++)
-		follow_a_world(parser, round % 2);
+		forks += follow_a_world(parser, round % 2, round % 4 < 2 ? 0 : MANY_MAPPINGS + 20);
+	assert_in_range(forks, 100, UINT32_MAX);
 }
 
 static void a_reader_hears_only_of_what_it_has_samples_of(void **state)

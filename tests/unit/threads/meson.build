@@ -3,6 +3,8 @@
 # Entries have the form 'name': [sources, dependencies besides proto].
 thread_tests = {
   'blocking': [files('test_blocking.c', '../../../daemon/core/blocking.c'), daemon],
+  'maps_reader': [files('test_maps_reader.c', '../../../daemon/core/blocking.c',
+      '../../../daemon/target/maps_reader.c', '../../../proto/base/buf.c'), daemon],
 }
 
 # It cannot be combined with the other sanitizers.
