@@ -146,6 +146,19 @@ static int recording_take(struct recording *recording, const char *line, size_t 
 	return r;
 }
 
+static bool recording_take_sample(struct recording *recording)
+{
+	struct byte_reader *in = recording->in;
+	const size_t len = parser_take_sample(recording->parser, byte_reader_data(in),
+					      byte_reader_len(in), &recording->record);
+
+	if (len) {
+		byte_reader_consume(in, len);
+		recording->first_line = ++recording->line;
+	}
+	return len;
+}
+
 /* Fills recording->record: 1. Else as recording_line(). */
 static int recording_next(struct recording *recording, bool wait, struct error *err)
 {
@@ -321,7 +334,9 @@ static int recording_step(void *state, struct sink *sink, struct error *err)
 	struct recording *recording = state;
 
 	for (int i = 0; i < FORMAT_STEP; i++) {
-		int r = recording->held ? 1 : recording_next(recording, !i, err);
+		const bool taken = recording->held ||
+				   (!recording->joined.len && recording_take_sample(recording));
+		int r = taken ? 1 : recording_next(recording, !i, err);
 
 		recording->held = false;
 		if (r == -EAGAIN)

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
-/* Numbers to text for the encoder. Each may write up to DIGITS_ROOM bytes, and returns the end. */
+/* Numbers to text and back. Each function may write or read DIGITS_ROOM bytes, and returns the end.
+ */
 #pragma once
 
 #ifdef __SSE2__
@@ -128,4 +129,87 @@ static ALWAYS_INLINE char *put_uint_memo(char *to, uint64_t value, struct digits
 	memcpy(to, &memo->digits, 8);
 	to += memo->len;
 	return value < DECIMAL_WORD ? to : put_decimal_word(to, value - lead * DECIMAL_WORD, false);
+}
+
+/* Reads the up to eight decimal digits at @at, and returns how many there are. */
+static ALWAYS_INLINE unsigned int read_decimal_word(const char *at, uint64_t *ret)
+{
+	uint64_t word, others;
+	unsigned int n;
+
+	memcpy(&word, at, sizeof(word));
+	others = ((word + UINT64_C(0x4646464646464646)) | (word - UINT64_C(0x3030303030303030))) &
+		 UINT64_C(0x8080808080808080);
+	n = others ? (unsigned int)__builtin_ctzll(others) / 8 : 8;
+	word = n ? word << (64 - 8 * n) : 0;
+	word = (word & UINT64_C(0x0f0f0f0f0f0f0f0f)) * (10 << 8 | 1) >> 8;
+	word = (word & UINT64_C(0x00ff00ff00ff00ff)) * (100 << 16 | 1) >> 16;
+	*ret = (word & UINT64_C(0x0000ffff0000ffff)) * (UINT64_C(10000) << 32 | 1) >> 32;
+	return n;
+}
+
+/* Reads a plain number of up to 19 digits. NULL for anything else, such as 1.5 or 1e3. */
+static ALWAYS_INLINE const char *read_uint(const char *at, uint64_t *ret)
+{
+	static const uint32_t powers[] = { 1,	   10,	    100,      1000,	10000,
+					   100000, 1000000, 10000000, 100000000 };
+	const char *first = at;
+	uint64_t value, more;
+
+	if (at[1] == ',') {
+		*ret = (unsigned char)(*at - '0');
+		return *ret < 10 ? at + 1 : NULL;
+	}
+	at += read_decimal_word(at, &value);
+	while (unlikely((unsigned char)(*at - '0') < 10 && at - first < 20)) {
+		const unsigned int n = read_decimal_word(at, &more);
+
+		value = value * powers[n] + more;
+		at += n;
+	}
+	*ret = value;
+	return unlikely((size_t)(at - first) - 1 >= 19 || *at == '.' || (*at | 0x20) == 'e') ? NULL
+											     : at;
+}
+
+/* Reads the up to 16 hex digits in lower case at @at, and returns how many there are. */
+static inline unsigned int read_hex_digits_plain(const char *at, uint64_t *ret)
+{
+	unsigned int n = 0;
+
+	for (*ret = 0;
+	     n < 16 && ((unsigned char)(at[n] - '0') < 10 || (unsigned char)(at[n] - 'a') < 6); n++)
+		*ret = *ret << 4 | (uint64_t)((at[n] & 15) + (at[n] > '9' ? 9 : 0));
+	return n;
+}
+
+static ALWAYS_INLINE unsigned int read_hex_digits(const char *at, uint64_t *ret)
+{
+#ifdef __SSE2__
+	const __m128i text = _mm_loadu_si128((const void *)at);
+	const __m128i digits = _mm_cmplt_epi8(_mm_add_epi8(text, _mm_set1_epi8(128 - '0')),
+					      _mm_set1_epi8(-128 + 10));
+	const __m128i letters = _mm_cmplt_epi8(_mm_add_epi8(text, _mm_set1_epi8(128 - 'a')),
+					       _mm_set1_epi8(-128 + 6));
+	const unsigned int n = (unsigned int)__builtin_ctz(
+		~(unsigned int)_mm_movemask_epi8(_mm_or_si128(digits, letters)));
+	const __m128i nibbles = _mm_add_epi8(_mm_and_si128(text, _mm_set1_epi8(15)),
+					     _mm_and_si128(letters, _mm_set1_epi8(9)));
+	const __m128i bytes = _mm_srli_epi16(_mm_mullo_epi16(nibbles, _mm_set1_epi16(0x1001)), 8);
+	uint64_t word;
+
+	_mm_storel_epi64((void *)&word, _mm_packus_epi16(bytes, bytes));
+	*ret = n ? __builtin_bswap64(word) >> (64 - 4 * n) : 0;
+	return n;
+#else
+	return read_hex_digits_plain(at, ret);
+#endif
+}
+
+/* Reads what put_hex() writes. NULL for anything else. */
+static ALWAYS_INLINE const char *read_hex_string(const char *at, uint64_t *ret)
+{
+	const unsigned int n = read_hex_digits(at + 3, ret);
+
+	return likely(!memcmp(at, "\"0x", 3) && n && at[3 + n] == '"') ? at + 4 + n : NULL;
 }

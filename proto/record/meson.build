@@ -6,6 +6,7 @@ proto_sources += files(
   'mem.c',
   'parse.c',
   'parse_control.c',
+  'parse_quick.c',
   'parse_sample.c',
   'record.c',
   'scan.c',

@@ -25,6 +25,7 @@ struct parser *parser_free(struct parser *parser)
 		return NULL;
 	for (size_t i = 0; i < ARRAY_SIZE(parser->fields); i++) {
 		text_unref(parser->fields[i].text);
+		text_unref(parser->fields[i].earlier);
 		buf_done(&parser->fields[i].array);
 	}
 	text_pool_done(&parser->texts);
@@ -180,9 +181,50 @@ static int parse_any(struct parser *parser, const char *line, size_t len, struct
 	}
 }
 
+#define SAMPLE_START "{\"type\":\"sample\""
+#define BRANCH_START "{\"type\":\"branch\""
+#define START_LEN (sizeof(SAMPLE_START) - 1)
+
+/* Whether @line begins as the encoder begins a sample or a branch. */
+static inline bool begin_sample(struct parser *parser, const char *line, struct record *ret)
+{
+	parser->member = parser->missing = NULL;
+	parser->out_of_memory = false;
+	text_pool_sweep(&parser->texts);
+	if (!memcmp(line, SAMPLE_START, START_LEN))
+		ret->type = RECORD_SAMPLE;
+	else if (!memcmp(line, BRANCH_START, START_LEN))
+		ret->type = RECORD_BRANCH;
+	else
+		return false;
+	return true;
+}
+
+size_t parser_take_sample(struct parser *parser, const char *data, size_t len, struct record *ret)
+{
+	const char *at, *newline;
+
+	len = MIN(len, RECORD_LINE_MAX);
+	if (len < START_LEN + QUICK_PADDING || !begin_sample(parser, data, ret))
+		return 0;
+	at = parse_sample_quickly(parser, data + START_LEN, data + len - QUICK_PADDING,
+				  &ret->sample);
+	if (likely(!memcmp(at, "}\n", 2)))
+		return (size_t)(at + 2 - data);
+
+	newline = memchr(at, '\n', (size_t)(data + len - at));
+	if (!newline || !parser_load(parser, at, (size_t)(newline - at)))
+		return 0;
+	parse_sample(parser, true, &ret->sample);
+	take_end(&parser->scan);
+	return parser->scan.expected || parser->out_of_memory ? 0 : (size_t)(newline + 1 - data);
+}
+
 int parser_parse(struct parser *parser, const char *line, size_t len, struct record *ret,
 		 struct error *err)
 {
+	struct scan *scan = &parser->scan;
+
 	if (len > RECORD_LINE_MAX)
 		return error_set(err, -EMSGSIZE, REASON_INVALID,
 				 "not a record: the line is longer than %d KiB",
@@ -192,17 +234,10 @@ int parser_parse(struct parser *parser, const char *line, size_t len, struct rec
 	if (!parser_load(parser, line, len))
 		return error_oom(err);
 
-	parser->member = parser->missing = NULL;
-	parser->out_of_memory = false;
-	text_pool_sweep(&parser->texts);
-
-	if (scan_literal(&parser->scan, "{\"type\":\"sample\""))
-		ret->type = RECORD_SAMPLE;
-	else if (scan_literal(&parser->scan, "{\"type\":\"branch\""))
-		ret->type = RECORD_BRANCH;
-	else
+	if (!begin_sample(parser, scan->at, ret))
 		return parse_any(parser, line, len, ret, err);
-
+	scan->at += parse_sample_quickly(parser, scan->at + START_LEN, scan->end, &ret->sample) -
+		    scan->at;
 	parse_sample(parser, true, &ret->sample);
 	return parser_finish(parser, true, err);
 }

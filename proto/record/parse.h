@@ -26,3 +26,9 @@ DEFINE_CLEANUP(struct parser, parser_free)
  */
 int parser_parse(struct parser *parser, const char *line, size_t len, struct record *ret,
 		 struct error *err);
+
+/*
+ * The same and quicker, for the first of the lines in @data. Returns its length with the newline.
+ * With 0, leave the line to parser_parse(): it is no sample or branch, is faulty, or ends too late.
+ */
+size_t parser_take_sample(struct parser *parser, const char *data, size_t len, struct record *ret);

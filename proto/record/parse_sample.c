@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Samples and branches, by the field table. Lines that our encoder wrote take the fast path.
- */
+/* Samples and branches, by the field table. */
 #include "base/base64.h"
 #include "record/parse_private.h"
 
@@ -89,17 +88,11 @@ static inline uint64_t take_mem(struct parser *parser)
 {
 	struct scan *scan = &parser->scan;
 	char *start = scan->at;
-	const char *close = memchr(start, '}', MIN((size_t)(scan->end - start), MEM_JSON_MAX));
-	size_t len = close ? (size_t)(close + 1 - start) : 0;
-	struct mem_json *entry;
-	uint64_t tail[2];
+	size_t len;
+	struct mem_json *entry = parser_find_mem(parser, start, scan->end, &len);
 
-	if (len < sizeof(tail))
+	if (!entry)
 		return take_raw(parser);
-
-	/* The digits of `raw` come last. */
-	memcpy(tail, start + len - sizeof(tail), sizeof(tail));
-	entry = &parser->seen.mem[(tail[0] * 31 + tail[1]) * UINT64_C(0x9e3779b97f4a7c15) >> 58];
 	if (entry->len == len && !memcmp(entry->json, start, len)) {
 		scan->at += len;
 		return entry->raw;
@@ -323,7 +316,7 @@ void parse_sample(struct parser *parser, bool opened, struct sample *sample)
 {
 	struct scan *scan = &parser->scan;
 	enum field_id id = FIELD_NONE;
-	uint64_t has = 0;
+	uint64_t has = opened ? sample->has : 0;
 
 	if (!opened && !scan_open(scan, '{'))
 		return;

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "base/util.h"
+#include "record/digits.h"
 
 #define SCAN_PADDING 32 /* zero bytes that must follow the line */
 #define SCAN_DEPTH_MAX 64
@@ -85,14 +85,12 @@ uint64_t scan_hex_slow(struct scan *scan);
 
 static inline uint64_t scan_uint(struct scan *scan)
 {
-	char *p = scan->at;
-	uint64_t value = 0;
+	uint64_t value;
+	const char *end = read_uint(scan->at, &value);
 
-	for (; (unsigned char)(*p - '0') < 10; p++)
-		value = value * 10 + (uint64_t)(*p - '0');
-	if (unlikely((size_t)(p - scan->at) - 1 >= 19 || *p == '.' || (*p | 0x20) == 'e'))
+	if (unlikely(!end))
 		return scan_uint_slow(scan);
-	scan->at = p;
+	scan->at += end - scan->at;
 	return value;
 }
 
@@ -101,16 +99,12 @@ extern const uint8_t scan_hex_digits[256];
 
 static inline uint64_t scan_hex(struct scan *scan)
 {
-	char *first = scan->at + 3, *p = first;
-	uint64_t value = 0;
+	uint64_t value;
+	const char *end = read_hex_string(scan->at, &value);
 
-	if (unlikely(memcmp(scan->at, "\"0x", 3) != 0))
+	if (unlikely(!end))
 		return scan_hex_slow(scan);
-	for (uint64_t digit; (digit = scan_hex_digits[(unsigned char)*p]); p++)
-		value = value << 4 | (digit - 1);
-	if (unlikely((size_t)(p - first) - 1 >= 16 || *p != '"'))
-		return scan_hex_slow(scan);
-	scan->at = p + 1;
+	scan->at += end - scan->at;
 	return value;
 }
 

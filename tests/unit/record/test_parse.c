@@ -2,6 +2,7 @@
 #include "../seeded.h"
 #include "base/json.h"
 #include "random_record.h"
+#include "record/digits.h"
 #include "record/parse.h"
 
 static int shuffle_keys(const void *a, const void *b)
@@ -209,6 +210,71 @@ static void a_damaged_line_harms_no_other(void **state)
 	}
 }
 
+/* The lines end with their allocation, so that a sanitizer sees a read past them. */
+static void a_sample_is_the_same_among_other_lines(void **state)
+{
+	static const char bytes[] = "\0\"\\{}[],:.e09afgAxn \n\xff";
+	CLEANUP(parser_freep) struct parser *parser = NULL, *alone = NULL;
+
+	assert_int_equal(parser_new(&parser), 0);
+	assert_int_equal(parser_new(&alone), 0);
+	for (int round = 0; round < 2000; round++) {
+		CLEANUP(freep) char *line = strdup(encoded(random_sample()));
+		const uint32_t len = (uint32_t)strcspn(line, "\n");
+
+		for (int i = 0; i < 10; i++) {
+			const size_t size = i < 2 ? len + 100 : 1 + random_below(len + 200);
+			CLEANUP(freep) char *lines = memset(malloc(size), '\n', size);
+			CLEANUP(freep) char *quick = NULL;
+			struct record record;
+			size_t taken;
+
+			memcpy(lines, line, MIN(size, len));
+			if (i >= 2)
+				lines[random_below((uint32_t)size)] =
+					bytes[random_below(sizeof(bytes) - 1)];
+			taken = parser_take_sample(parser, lines, size, &record);
+			assert_true(taken || i >= 2);
+			if (!taken)
+				continue;
+			assert_ptr_equal(memchr(lines, '\n', size), lines + taken - 1);
+			quick = strdup(encoded(&record));
+
+			/* After a blank, no part of the line is read the quick way. */
+			memmove(lines + 1, lines, taken - 1);
+			lines[0] = ' ';
+			assert_int_equal(parser_parse(alone, lines, taken, &record, NULL), 1);
+			assert_string_equal(encoded(&record), quick);
+		}
+	}
+}
+
+static void digits_are_read_as_the_c_library_reads_them(void **state)
+{
+	static const char bytes[] =
+		"0123456789012345678901234567890123456789abcdef/:`gF,\x80\xb0\xe1";
+
+	for (int round = 0; round < 50000; round++) {
+		char text[2 * DIGITS_ROOM] = { 0 };
+		uint64_t value, plain;
+		const char *end;
+		size_t n;
+
+		for (uint32_t i = random_below(24); i--;)
+			text[i] = bytes[random_below(round % 2 ? sizeof(bytes) - 1 : 10)];
+		n = MIN(strspn(text, "0123456789abcdef"), 16);
+		assert_int_equal(read_hex_digits(text, &value), n);
+		assert_int_equal(read_hex_digits_plain(text, &plain), n);
+		assert_int_equal(value, plain);
+		assert_int_equal(value, strtoull(memcpy((char[17]){ 0 }, text, n), NULL, 16));
+
+		n = strspn(text, "0123456789");
+		end = read_uint(text, &value);
+		assert_ptr_equal(end, n && n < 20 && text[n] != 'e' ? text + n : NULL);
+		assert_true(!end || value == strtoull(text, NULL, 10));
+	}
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -219,6 +285,8 @@ int main(void)
 		cmocka_unit_test(lines_that_are_no_records_are_skipped_or_explained),
 		cmocka_unit_test(length_and_depth_are_limited),
 		cmocka_unit_test(a_damaged_line_harms_no_other),
+		cmocka_unit_test(a_sample_is_the_same_among_other_lines),
+		cmocka_unit_test(digits_are_read_as_the_c_library_reads_them),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
