@@ -13,7 +13,7 @@ ExclusiveArch: x86_64
 
 BuildRequires: binutils-devel gcc libpfm-devel meson >= 0.61 protobuf-c-compiler python3 scdoc
 BuildRequires: pkgconfig(json-c) pkgconfig(libcap) pkgconfig(libdebuginfod) pkgconfig(libdw)
-BuildRequires: pkgconfig(libevent) pkgconfig(liblzma) pkgconfig(libprotobuf-c)
+BuildRequires: pkgconfig(libdeflate) pkgconfig(libevent) pkgconfig(liblzma) pkgconfig(libprotobuf-c)
 BuildRequires: pkgconfig(libsystemd) pkgconfig(libzstd) pkgconfig(ncursesw) pkgconfig(zlib)
 %if %{with zydis}
 BuildRequires: zydis-devel >= 4

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "symbols/compressed.h"
 
+#include <libdeflate.h>
 #include <lzma.h>
 #include <sys/mman.h>
 #include <zstd.h>
@@ -9,23 +10,45 @@
 
 #define COMPRESS_ZSTD 2 /* ELFCOMPRESS_ZSTD, which glibc names since 2.37 */
 
-/* elfutils reads zstd since 0.189, and only where it was built with it. */
-static int inflate_zstd(struct elf_file *file, Elf_Scn *section, GElf_Shdr *header)
+static bool decompress(uint32_t type, void *to, size_t size, const void *from, size_t len)
+{
+	struct libdeflate_decompressor *zlib;
+	bool whole;
+
+	if (type != ELFCOMPRESS_ZLIB)
+		return type == COMPRESS_ZSTD && ZSTD_decompress(to, size, from, len) == size;
+	zlib = libdeflate_alloc_decompressor();
+	whole = libdeflate_zlib_decompress(zlib, from, len, to, size, NULL) == LIBDEFLATE_SUCCESS;
+	libdeflate_free_decompressor(zlib);
+	return whole;
+}
+
+/* libelf keeps what it has read until the file is closed, but the pages need not stay. */
+static void discard_pages(char *data, size_t size)
+{
+	const size_t page = (size_t)getpagesize(), skip = -(uintptr_t)data % page;
+
+	if (size > skip)
+		madvise(data + skip, (size - skip) / page * page, MADV_DONTNEED);
+}
+
+/* elfutils takes over twice as long for zlib, and reads zstd only in some builds since 0.189. */
+static int inflate_section(struct elf_file *file, Elf_Scn *section, GElf_Shdr *header)
 {
 	const size_t skip = gelf_fsize(file->elf, ELF_T_CHDR, 1, EV_CURRENT);
 	Elf_Data *data = elf_getdata(section, NULL), *raw = elf_rawdata(section, NULL);
 	CLEANUP(freep) char *plain = NULL;
 	GElf_Chdr compression;
 
-	if (!data || !raw || !gelf_getchdr(section, &compression) ||
-	    compression.ch_type != COMPRESS_ZSTD)
+	if (!data || !raw || !gelf_getchdr(section, &compression))
 		return -ENOEXEC;
 	plain = malloc(compression.ch_size + 1);
 	array_grow(&file->inflated, file->n_inflated);
-	if (ZSTD_decompress(plain, compression.ch_size, (char *)data->d_buf + skip,
-			    data->d_size - skip) != compression.ch_size)
+	if (!decompress(compression.ch_type, plain, compression.ch_size, (char *)data->d_buf + skip,
+			data->d_size - skip))
 		return -ENOEXEC;
 
+	discard_pages(data->d_buf, data->d_size);
 	data->d_buf = raw->d_buf = file->inflated[file->n_inflated++] = STEAL(plain);
 	data->d_size = raw->d_size = compression.ch_size;
 	data->d_type = ELF_T_BYTE;
@@ -41,8 +64,8 @@ int elf_file_inflate_dwarf(struct elf_file *file)
 
 	for (Elf_Scn *section = NULL; r == 0 && (section = elf_nextscn(file->elf, section));)
 		if (strstr(elf_file_section_name(file, section, &header), "debug") &&
-		    (header.sh_flags & SHF_COMPRESSED) && elf_compress(section, 0, 0) < 0)
-			r = inflate_zstd(file, section, &header);
+		    (header.sh_flags & SHF_COMPRESSED))
+			r = inflate_section(file, section, &header);
 	return r;
 }
 

@@ -4,6 +4,7 @@ symbols_deps = [
   dependency('libdw'),
   dependency('libelf'),
   dependency('zlib'),
+  dependency('libdeflate'),
   dependency('libzstd'),
   dependency('liblzma'),
   cc.find_library('dl'),

@@ -26,17 +26,18 @@ def program(tmp_path_factory):
     return Program(tmp_path_factory.mktemp("subject") / "subject")
 
 
-def test_dwarf_compressed_with_zstd(tools, program, tmp_path):
+@pytest.mark.parametrize("how, magic", [("zlib", b"\x78\x9c"), ("zstd", b"\x28\xb5\x2f\xfd")])
+def test_compressed_dwarf(tools, program, tmp_path, how, magic):
     expected = everything(tools, program)
-    run("objcopy", "--compress-debug-sections=zstd", program.path, tmp_path / "whole")
+    run("objcopy", f"--compress-debug-sections={how}", program.path, tmp_path / "whole")
     assert everything(tools, program, path=tmp_path / "whole") == expected
 
     stripped, debug = split(program, tmp_path)
-    run("objcopy", "--compress-debug-sections=zstd", debug)
+    run("objcopy", f"--compress-debug-sections={how}", debug)
     assert everything(tools, program, path=stripped) == expected
 
     image = debug.read_bytes()
-    debug.write_bytes(image.replace(b"\x28\xb5\x2f\xfd", b"junk"))
+    debug.write_bytes(image.replace(bytes(7) + magic, bytes(7) + b"?" * len(magic)))
     found, said = names(tools, hot_sample(program, stripped))
     assert found == ("hot", "", "stats+0x8") and "cannot be decompressed" in said
 

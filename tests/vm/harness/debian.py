@@ -18,7 +18,7 @@ from .qemu import GuestError
 BASE_PACKAGES = """
     systemd udev dbus kmod procps adduser dkms gcc gcc-12 make pahole curl jq socat
     libcap2 libdebuginfod1 libdw1 libelf1 libevent-2.1-7 libevent-core-2.1-7 libevent-extra-2.1-7
-    libjson-c5 libncursesw6 libpfm4 libprotobuf-c1 libzstd1 zlib1g
+    libdeflate0 libjson-c5 libncursesw6 libpfm4 libprotobuf-c1 libzstd1 zlib1g
 """.split() + ["libzydis4.0" if host_suite() == "bookworm" else "libzydis4.1"]
 
 # Periodic jobs and login prompts would only take emulated time from the test.
