@@ -21,9 +21,12 @@ struct debuginfo {
 	struct store *store;
 	Dwarf *dwarf;
 	const struct text *dso;
-	struct die_index units, variables;
+	struct span entries; /* where .debug_info is in memory */
+	struct die_index units;
+	struct die_index mentions; /* the units whose bytes have an address as a location */
+	struct die_index variables; /* of the units that cannot be searched for those */
 	bool has_units, has_variables;
-	struct table functions; /* a struct die_index for each unit that has been needed */
+	struct table functions, unit_variables; /* a struct die_index for each needed unit */
 	struct split *split;
 };
 
@@ -63,17 +66,35 @@ static void move_discarded_lines(const struct elf_file *file)
 	}
 }
 
+static struct span entries_in_memory(const struct elf_file *file)
+{
+	GElf_Shdr header;
+	const Elf_Data *data = elf_getdata(elf_file_section(file, ".debug_info", &header), NULL);
+
+	return data && data->d_buf ? (struct span){ (uintptr_t)data->d_buf,
+						    (uintptr_t)data->d_buf + data->d_size }
+				   : (struct span){ 0 };
+}
+
 struct debuginfo *debuginfo_new(struct store *store, const struct wanted *wanted,
 				const struct elf_file *file, Dwarf *dwarf)
 {
 	struct debuginfo *info = malloc(sizeof(*info));
 	struct wanted kept = *wanted;
 
-	*info = (struct debuginfo){ store, dwarf, store_text(store, wanted->path) };
+	*info = (struct debuginfo){ store, dwarf, store_text(store, wanted->path),
+				    entries_in_memory(file) };
 	kept.path = info->dso->str;
 	info->split = split_new(store, &kept, file);
 	move_discarded_lines(file);
 	return info;
+}
+
+static void indexes_done(struct table *indexes)
+{
+	table_for_each(slot, indexes)
+		free(((struct die_index *)slot->value)->at);
+	table_done_free(indexes);
 }
 
 struct debuginfo *debuginfo_free(struct debuginfo *info)
@@ -81,11 +102,11 @@ struct debuginfo *debuginfo_free(struct debuginfo *info)
 	if (!info)
 		return NULL;
 
-	table_for_each(slot, &info->functions)
-		free(((struct die_index *)slot->value)->at);
-	table_done_free(&info->functions);
+	indexes_done(&info->functions);
+	indexes_done(&info->unit_variables);
 	split_free(info->split);
 	free(info->units.at);
+	free(info->mentions.at);
 	free(info->variables.at);
 	free(info);
 	return NULL;
@@ -183,20 +204,27 @@ static Dwarf_Die *find_unit(struct debuginfo *info, uint64_t address)
 	return index_find(&info->units, address);
 }
 
-static const struct die_index *unit_functions(struct debuginfo *info, Dwarf_Die *unit)
+/* What @visit makes of the entries of @unit that have @tag. @indexes keeps it. */
+static const struct die_index *unit_index(struct debuginfo *info, struct table *indexes,
+					  Dwarf_Die *unit, int tag, visit_fn *visit)
 {
-	struct die_index *index = table_get(&info->functions, (uintptr_t)unit->addr);
+	struct die_index *index = table_get(indexes, (uintptr_t)unit->addr);
 	Dwarf_Die entries;
 
 	if (index)
 		return index;
 
 	index = calloc(1, sizeof(*index));
-	table_put(&info->functions, (uintptr_t)unit->addr, index);
+	table_put(indexes, (uintptr_t)unit->addr, index);
 	entries = split_entries(info->split, unit);
-	walk(&entries, DW_TAG_subprogram, index_add_ranges, index, 0, &(Dwarf_Off){ 0 });
+	walk(&entries, tag, visit, index, 0, &(Dwarf_Off){ 0 });
 	index_sort(index);
 	return index;
+}
+
+static const struct die_index *unit_functions(struct debuginfo *info, Dwarf_Die *unit)
+{
+	return unit_index(info, &info->functions, unit, DW_TAG_subprogram, index_add_ranges);
 }
 
 bool debuginfo_function(struct debuginfo *info, uint64_t address, Dwarf_Die *ret)
@@ -343,19 +371,73 @@ static void index_add_variable(struct die_index *index, Dwarf_Die *die)
 	index_add(index, address, address + 1, die);
 }
 
-bool debuginfo_variable(struct debuginfo *info, uint64_t address, struct variable *ret)
+/* Empty for a unit that is elsewhere, as a split one is. */
+static struct span unit_bytes(const struct debuginfo *info, Dwarf_Die *unit)
 {
-	Dwarf_Die unit_die, *die;
+	const uint64_t start = (uintptr_t)unit->addr;
+	Dwarf_Off next;
+
+	if (!span_holds(&info->entries, start) ||
+	    dwarf_nextcu(info->dwarf, dwarf_dieoffset(unit) - dwarf_cuoffset(unit), &next, NULL,
+			 NULL, NULL, NULL) != 0 ||
+	    next > info->entries.end - info->entries.start || info->entries.start + next < start)
+		return (struct span){ 0 };
+	return (struct span){ start, info->entries.start + next };
+}
+
+/*
+ * To walk all entries takes ten times as long as to search their bytes for a length, DW_OP_addr and
+ * an address. What is found by chance only costs a walk of its unit.
+ */
+static bool add_mentions(struct debuginfo *info, Dwarf_Die *unit)
+{
+	const struct span bytes = unit_bytes(info, unit);
+	const uint8_t *at = unit->addr, *end = at + (bytes.end - bytes.start);
+	Dwarf_Die unused;
+	uint8_t size;
+
+	if (!bytes.end || dwarf_hasattr(unit, DW_AT_addr_base) ||
+	    dwarf_hasattr(unit, DW_AT_GNU_addr_base) || !dwarf_diecu(unit, &unused, &size, NULL) ||
+	    size > sizeof(uint64_t))
+		return false;
+	while (end - at > 1 + size && (at = memchr(at, 1 + size, (size_t)(end - at - 1 - size)))) {
+		uint64_t address = 0;
+
+		if (*++at != DW_OP_addr)
+			continue;
+		memcpy(&address, at + 1, size);
+		index_add(&info->mentions, address, address + 1, unit);
+	}
+	return true;
+}
+
+static Dwarf_Die *find_variable(struct debuginfo *info, uint64_t address)
+{
+	const struct die_index *mentions = &info->mentions;
+	Dwarf_Die unit_die, *die = NULL;
 
 	if (!info->has_variables) {
 		for (Dwarf_CU *unit = NULL; debuginfo_next_unit(info, &unit, &unit_die);)
-			walk(&unit_die, DW_TAG_variable, index_add_variable, &info->variables, 0,
-			     &(Dwarf_Off){ 0 });
+			if (!add_mentions(info, &unit_die))
+				walk(&unit_die, DW_TAG_variable, index_add_variable,
+				     &info->variables, 0, &(Dwarf_Off){ 0 });
+		index_sort(&info->mentions);
 		index_sort(&info->variables);
 		info->has_variables = true;
 	}
 
-	die = index_find(&info->variables, address);
+	for (size_t i = spans_rank(mentions->at, mentions->n, sizeof(*mentions->at), address);
+	     !die && i-- && mentions->at[i].span.start == address;)
+		die = index_find(unit_index(info, &info->unit_variables, &mentions->at[i].die,
+					    DW_TAG_variable, index_add_variable),
+				 address);
+	return die ?: index_find(&info->variables, address);
+}
+
+bool debuginfo_variable(struct debuginfo *info, uint64_t address, struct variable *ret)
+{
+	Dwarf_Die *die = find_variable(info, address);
+
 	if (!die)
 		return false;
 	*ret = (struct variable){

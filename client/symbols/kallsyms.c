@@ -18,6 +18,7 @@ struct kallsyms {
 	uint64_t anchor_address; /* and that address */
 	bool tried, anchored; /* the latter if it is still there */
 	FILE *table; /* while there is more to read */
+	char buffer[8 * KIB]; /* for that; stdio would read 1 KiB at a time */
 	struct symbol_list symbols;
 	struct table codes; /* by address */
 };
@@ -120,6 +121,8 @@ static void kallsyms_load(struct kallsyms *kallsyms)
 		return;
 	}
 	kallsyms->table = fopen("/proc/kallsyms", "re");
+	if (kallsyms->table)
+		setvbuf(kallsyms->table, kallsyms->buffer, _IOFBF, sizeof(kallsyms->buffer));
 	read_past(kallsyms, 0);
 	if (!kallsyms->anchored) {
 		kallsyms->symbols.n = 0;
