@@ -52,9 +52,13 @@ static inline void cursor_skip_bytes(struct word_cursor *cursor, uint64_t len)
 	cursor_array(cursor, len / 8 + !!(len % 8), 1);
 }
 
-#define SET(sample, id, member, value) ((sample)->member = (value), (sample)->has |= HAS(id))
-#define SET_UNLESS(sample, id, member, value, none) \
-	((sample)->member = (value), (sample)->has |= (sample)->member != (none) ? HAS(id) : 0)
+/* For the fields of every sample, `has` is a variable: each change in memory would wait for the
+ * last. */
+#define PUT(has, sample, id, member, value) ((sample)->member = (value), (has) |= HAS(id))
+#define PUT_UNLESS(has, sample, id, member, value, none) \
+	((sample)->member = (value), (has) |= (sample)->member != (none) ? HAS(id) : 0)
+#define SET(sample, ...) PUT((sample)->has, sample, __VA_ARGS__)
+#define SET_UNLESS(sample, ...) PUT_UNLESS((sample)->has, sample, __VA_ARGS__)
 
 void perf_scratch_done(struct perf_scratch *scratch)
 {
@@ -86,38 +90,41 @@ static inline bool event_is_atom_store(const struct perf_event_attr *attr)
 	       attr->type >= PERF_TYPE_RAW;
 }
 
-static ALWAYS_INLINE void sample_read_head(struct sample *sample,
-					   const struct perf_event_attr *attr,
-					   struct word_cursor *cursor)
+/* Returns the fields that it has found. */
+static ALWAYS_INLINE uint64_t sample_read_head(struct sample *sample,
+					       const struct perf_event_attr *attr,
+					       struct word_cursor *cursor)
 {
 	const uint64_t type = attr->sample_type;
+	uint64_t has = 0;
 
 	if (type & PERF_SAMPLE_IDENTIFIER)
 		cursor_word(cursor);
 	if (type & PERF_SAMPLE_IP)
-		SET(sample, IP, ip, cursor_word(cursor));
+		PUT(has, sample, IP, ip, cursor_word(cursor));
 	if (type & PERF_SAMPLE_TID) {
 		uint64_t ids = cursor_word(cursor);
 
-		SET_UNLESS(sample, PID, pid, (uint32_t)ids, UINT32_MAX);
-		SET_UNLESS(sample, TID, tid, ids >> 32, UINT32_MAX);
+		PUT_UNLESS(has, sample, PID, pid, (uint32_t)ids, UINT32_MAX);
+		PUT_UNLESS(has, sample, TID, tid, ids >> 32, UINT32_MAX);
 	}
 	if (type & PERF_SAMPLE_TIME)
-		SET(sample, TIME, time, cursor_word(cursor));
+		PUT(has, sample, TIME, time, cursor_word(cursor));
 	if (type & PERF_SAMPLE_ADDR) {
 		sample->addr = cursor_word(cursor);
-		sample->has |= sample->addr || event_is_fault(attr) ? HAS(ADDR) : 0;
+		has |= sample->addr || event_is_fault(attr) ? HAS(ADDR) : 0;
 	}
 	if (type & PERF_SAMPLE_ID)
 		cursor_word(cursor);
 	if (type & PERF_SAMPLE_STREAM_ID)
 		cursor_word(cursor);
 	if (type & PERF_SAMPLE_CPU)
-		SET_UNLESS(sample, CPU, cpu, (uint32_t)cursor_word(cursor), UINT32_MAX);
+		PUT_UNLESS(has, sample, CPU, cpu, (uint32_t)cursor_word(cursor), UINT32_MAX);
 	if (type & PERF_SAMPLE_PERIOD)
-		SET(sample, PERIOD, period, cursor_word(cursor));
+		PUT(has, sample, PERIOD, period, cursor_word(cursor));
 	else if (!attr->freq)
-		SET_UNLESS(sample, PERIOD, period, attr->sample_period, 0);
+		PUT_UNLESS(has, sample, PERIOD, period, attr->sample_period, 0);
+	return has;
 }
 
 static int sample_read_counts(struct sample *sample, const struct perf_layout *layout,
@@ -396,21 +403,23 @@ static ALWAYS_INLINE void sample_read_memory(struct sample *sample,
 					     struct word_cursor *cursor)
 {
 	const uint64_t type = attr->sample_type;
+	uint64_t has = sample->has;
 
 	if (type & PERF_SAMPLE_WEIGHT_STRUCT) {
 		const uint64_t word = cursor_word(cursor);
 
-		SET_UNLESS(sample, LATENCY, latency, (uint32_t)word, 0);
-		SET_UNLESS(sample, INSTR_LATENCY, instr_latency, (uint16_t)(word >> 32), 0);
-		SET_UNLESS(sample, RETIRE_LATENCY, retire_latency, word >> 48, 0);
+		PUT_UNLESS(has, sample, LATENCY, latency, (uint32_t)word, 0);
+		PUT_UNLESS(has, sample, INSTR_LATENCY, instr_latency, (uint16_t)(word >> 32), 0);
+		PUT_UNLESS(has, sample, RETIRE_LATENCY, retire_latency, word >> 48, 0);
 	} else if (type & PERF_SAMPLE_WEIGHT) {
-		SET_UNLESS(sample, LATENCY, latency, cursor_word(cursor), 0);
+		PUT_UNLESS(has, sample, LATENCY, latency, cursor_word(cursor), 0);
 	}
-	if (!(type & PERF_SAMPLE_DATA_SRC))
-		return;
-	SET(sample, MEM, mem, cursor_word(cursor));
-	if (unlikely(event_is_atom_store(attr)))
-		sample->mem = (sample->mem & ~MEM_OP_MASK) | PERF_MEM_OP_STORE;
+	if (type & PERF_SAMPLE_DATA_SRC) {
+		PUT(has, sample, MEM, mem, cursor_word(cursor));
+		if (unlikely(event_is_atom_store(attr)))
+			sample->mem = (sample->mem & ~MEM_OP_MASK) | PERF_MEM_OP_STORE;
+	}
+	sample->has = has;
 }
 
 static void sample_read_tail(struct sample *sample, const struct perf_layout *layout,
@@ -456,13 +465,13 @@ static ALWAYS_INLINE struct word_cursor sample_begin(struct sample *sample,
 	const uint64_t mode = header->misc & PERF_RECORD_MISC_CPUMODE_MASK;
 	const uint64_t *words = (const void *)header;
 	struct word_cursor cursor = { words + 1, words + MAX(header->size / 8, 1) };
+	uint64_t has = mode && mode < MODE_COUNT ? HAS(MODE) : 0;
 
-	sample->has = mode && mode < MODE_COUNT ? HAS(MODE) : 0;
 	sample->mode = mode;
-	SET_UNLESS(sample, EVENT, event, layout->name, NULL);
+	PUT_UNLESS(has, sample, EVENT, event, layout->name, NULL);
 	if (layout->attr.precise_ip && (layout->attr.sample_type & PERF_SAMPLE_IP))
-		SET(sample, EXACT, exact, !!(header->misc & PERF_RECORD_MISC_EXACT_IP));
-	sample_read_head(sample, &layout->attr, &cursor);
+		PUT(has, sample, EXACT, exact, !!(header->misc & PERF_RECORD_MISC_EXACT_IP));
+	sample->has = has | sample_read_head(sample, &layout->attr, &cursor);
 	return cursor;
 }
 
