@@ -86,14 +86,18 @@ def test_the_history_of_the_machine_names_a_container_that_is_gone(guest):
     """The container has a root of its own, and a client in it that sees nothing of this."""
     guest.run("mkdir -p /srv /mnt && mount -t tmpfs none /srv && mkdir /srv/image && "
               "cd /srv/image && mkdir app proc run usr tmp && cp -a /bin /lib /lib64 . && "
-              "mv /usr/local/bin/wordcount app/server")
+              "mv /usr/local/bin/wordcount app/server && cp /bin/sh app/sh")
     guest.run("dsctl start all -a -e page-faults:u -c 16 --keep 10m")
     guest.write("/tmp/enter", """
         mount --bind /srv/image /mnt && cd /mnt && mount -t proc none proc
         mount --rbind /run run && mount --rbind /usr usr
-        exec chroot . sh -ec 'dsctl record -e page-faults:u -c 16 --symbols -- /app/server
-                              dsctl status --json'""")
-    *inside, status = guest.run("unshare -rpfm sh -e /tmp/enter", user=MEMBER).stdout.splitlines()
+        exec chroot . /app/sh -ec 'dsctl record -e page-faults:u -c 16 --symbols -- /app/server
+                              dsctl status --json
+                              until [ -e /run/seen ]; do sleep 0.1; done'""")
+    container = guest.start("unshare -rpfm sh -e /tmp/enter", user=MEMBER)
+    guest.wait_for("dsctl watch all --last 1ms | grep -q '\"folder\":\"/image\"'")
+    guest.run("touch /run/seen")
+    *inside, status = container.wait().stdout.splitlines()
     assert json.loads(status) == {"sessions": []}
     assert {(sample["pid"] < 20, sample["dso"]) for sample in samples("\n".join(inside))
             if sample.get("sym") == "read_chunk"} == {(True, "/app/server")}
