@@ -12,7 +12,7 @@
 #include "ui/units.h"
 
 /* What has been read of a file. */
-struct survey {
+struct file_survey {
 	struct sink sink;
 	struct wall_clock clock;
 	struct window span; /* of its samples; `until` is 0 if there are none */
@@ -20,7 +20,7 @@ struct survey {
 
 struct window_stage {
 	struct input_stage stage;
-	struct survey survey;
+	struct file_survey survey;
 	struct window window;
 	uint64_t latest; /* the clock time of the last sample, for records that have no time */
 	struct json_object *config; /* held back until a sample needs it */
@@ -30,7 +30,7 @@ struct window_stage {
 
 static void survey_put(struct sink *sink, struct record *record)
 {
-	struct survey *survey = container_of(sink, struct survey, sink);
+	struct file_survey *survey = container_of(sink, struct file_survey, sink);
 	uint64_t at;
 
 	if (!record_is_sample(record)) {
@@ -46,7 +46,7 @@ static void survey_put(struct sink *sink, struct record *record)
 static struct window span_of_file(const char *path)
 {
 	CLEANUP(reader_freep) struct reader *reader = NULL;
-	struct survey survey = { .sink.put = survey_put };
+	struct file_survey survey = { .sink.put = survey_put };
 	const int fd = open(streq(path, "-") ? "/dev/stdin" : path, O_RDONLY | O_CLOEXEC);
 	struct error err;
 
