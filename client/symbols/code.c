@@ -452,24 +452,13 @@ const struct typed_access *symbols_sample_access(struct symbols *symbols,
 		       : NULL;
 }
 
-static void fill_text(struct sample *sample, uint64_t field, const struct text **member,
-		      const struct text *text)
-{
-	if (field && text) {
-		*member = text;
-		sample->has |= field;
-	}
-}
-
 void symbols_fill(struct symbols *symbols, const struct process *process, struct sample *sample,
 		  uint64_t fields)
 {
-	const uint64_t of_types = HAS(DATA_TYPE) | HAS(MEMBER), site = sample->has & HAS(SITE);
+	const uint64_t of_types = HAS(DATA_TYPE) | HAS(MEMBER);
 	uint64_t wanted =
 		fields & ~sample->has & ~(sample->has & HAS(ADDR) ? 0 : HAS(OBJECT) | of_types);
 	const struct code *code = NULL;
-	const struct typed_access *access;
-	struct datum datum;
 
 	if (wanted & (HAS(SYM) | HAS(LINE) | HAS(INLINED) | of_types)) {
 		code = sample_code(symbols, process, sample);
@@ -479,19 +468,6 @@ void symbols_fill(struct symbols *symbols, const struct process *process, struct
 		if ((wanted & HAS(INLINED)) && code->n_inlined)
 			fill_inlined(symbols, code, sample);
 	}
-	if (!(wanted & (HAS(OBJECT) | of_types)))
-		return;
-
-	/* `object` is the same with and without --heap. */
-	sample->has &= ~site;
-	datum = symbols_sample_data(symbols, process, sample);
-	sample->has |= site;
-	if (wanted & HAS(OBJECT))
-		fill_text(sample, HAS(OBJECT), &sample->object,
-			  symbols_object_text(symbols, datum));
-	if (code && (wanted & of_types) && sample_may_have_type(sample, code, datum) &&
-	    (access = sample_types_find(&symbols->types, sample, code, datum))) {
-		fill_text(sample, wanted & HAS(DATA_TYPE), &sample->data_type, access->type->name);
-		fill_text(sample, wanted & HAS(MEMBER), &sample->member, access->member);
-	}
+	if (wanted & (HAS(OBJECT) | of_types))
+		symbols_fill_data(symbols, process, sample, code, wanted);
 }

@@ -324,8 +324,8 @@ static NOINLINE struct datum given_datum(struct symbols *symbols, const struct s
 }
 
 /* Whether @sample shows that what is at its address is not what @extent says. */
-static bool sample_corrects(struct symbols *symbols, const struct process *process,
-			    const struct sample *sample, const struct extent *extent)
+static ALWAYS_INLINE bool sample_corrects(struct symbols *symbols, const struct process *process,
+					  const struct sample *sample, const struct extent *extent)
 {
 	const struct object *object = extent->object;
 	const bool may_be_gone = object->kind == OBJECT_FILE || object->kind == OBJECT_ANONYMOUS;
@@ -341,11 +341,15 @@ static bool sample_corrects(struct symbols *symbols, const struct process *proce
 	       remap_contradicts(symbols, process, sample);
 }
 
-static const struct extent *sample_extent(struct symbols *symbols, const struct process *process,
-					  const struct sample *sample)
+static ALWAYS_INLINE const struct extent *
+sample_extent(struct symbols *symbols, const struct process *process, const struct sample *sample)
 {
-	const struct extent *extent = find_extent(symbols, process, sample->addr);
+	const struct extent *extent;
 
+	/* A guest's addresses mean nothing in the host's tables. */
+	if (!(sample->has & HAS(ADDR)) || ((sample->has & HAS(MODE)) && sample->mode > MODE_USER))
+		return &symbols->unknown_extent;
+	extent = find_extent(symbols, process, sample->addr);
 	if (likely(!sample_corrects(symbols, process, sample, extent)))
 		return extent;
 	symbols_forget_extents(symbols);
@@ -367,26 +371,28 @@ static NOINLINE struct datum site_datum(struct symbols *symbols, const struct sa
 					      : (struct datum){ object };
 }
 
-struct datum symbols_sample_data(struct symbols *symbols, const struct process *process,
-				 const struct sample *sample)
+static ALWAYS_INLINE struct datum sample_datum(struct symbols *symbols,
+					       const struct process *process,
+					       const struct sample *sample,
+					       const struct extent *extent)
 {
-	const struct extent unknown = { .object = &symbols->unknown_object }, *extent = &unknown;
-	uint64_t address = sample->has & HAS(ADDR) ? sample->addr : 0;
-	enum object_kind kind;
+	const uint64_t address = sample->has & HAS(ADDR) ? sample->addr : 0;
+	const enum object_kind kind = extent->object->kind;
 
-	if (sample->has & HAS(SITE))
-		return site_datum(symbols, sample);
-	/* A guest's addresses mean nothing in the host's tables. */
-	if ((sample->has & HAS(ADDR)) && (!(sample->has & HAS(MODE)) || sample->mode <= MODE_USER))
-		extent = sample_extent(symbols, process, sample);
 	if (unlikely(extent->object == &symbols->remapped_object))
 		return (struct datum){ remap_object(symbols, process, sample) };
-
-	kind = extent->object->kind;
 	if (unlikely(sample->has & HAS(OBJECT)) && kind != OBJECT_GLOBAL &&
 	    (extent->lacks_file || kind == OBJECT_UNKNOWN))
 		return given_datum(symbols, sample, extent_datum(extent, address));
 	return extent_datum(extent, address);
+}
+
+struct datum symbols_sample_data(struct symbols *symbols, const struct process *process,
+				 const struct sample *sample)
+{
+	if (sample->has & HAS(SITE))
+		return site_datum(symbols, sample);
+	return sample_datum(symbols, process, sample, sample_extent(symbols, process, sample));
 }
 
 #define OFFSET_ROOM (3 + DIGITS_ROOM)
@@ -433,7 +439,7 @@ static NOINLINE void begin_object_text(struct symbols *symbols, const struct tex
 }
 
 /* Nearly every sample has its own, so the text is built in place. A suffix needs no escapes. */
-const struct text *symbols_object_text(struct symbols *symbols, struct datum datum)
+static ALWAYS_INLINE const struct text *object_text(struct symbols *symbols, struct datum datum)
 {
 	const struct text *name = datum.object->name;
 	char *suffix, *json;
@@ -458,4 +464,33 @@ const struct text *symbols_object_text(struct symbols *symbols, struct datum dat
 	text->len = name->len + (uint32_t)len;
 	text->json_len = name->json_len + (uint32_t)len;
 	return text;
+}
+
+static ALWAYS_INLINE void fill_datum(struct symbols *symbols, struct sample *sample,
+				     const struct code *code, uint64_t wanted, struct datum datum)
+{
+	const struct typed_access *access;
+
+	if (wanted & HAS(OBJECT))
+		fill_text(sample, HAS(OBJECT), &sample->object, object_text(symbols, datum));
+	if (code && (wanted & (HAS(DATA_TYPE) | HAS(MEMBER))) &&
+	    sample_may_have_type(sample, code, datum) &&
+	    (access = sample_types_find(&symbols->types, sample, code, datum))) {
+		fill_text(sample, wanted & HAS(DATA_TYPE), &sample->data_type, access->type->name);
+		fill_text(sample, wanted & HAS(MEMBER), &sample->member, access->member);
+	}
+}
+
+void symbols_fill_data(struct symbols *symbols, const struct process *process,
+		       struct sample *sample, const struct code *code, uint64_t wanted)
+{
+	/* `object` is the same with and without --heap, so a `site` does not count. */
+	const struct extent *extent = sample_extent(symbols, process, sample);
+
+	/* The usual case is apart so that its datum stays in registers. */
+	if (likely(extent->object != &symbols->remapped_object && !(sample->has & HAS(OBJECT))))
+		fill_datum(symbols, sample, code, wanted, extent_datum(extent, sample->addr));
+	else
+		fill_datum(symbols, sample, code, wanted,
+			   sample_datum(symbols, process, sample, extent));
 }

@@ -67,6 +67,7 @@ struct symbols {
 	struct function unknown_function;
 	struct code unknown_code;
 	struct object unknown_object, remapped_object, kernel_object;
+	struct extent unknown_extent;
 
 	/* Threads of which a sample without registers tells nothing new; see settled_thread(). */
 	uint64_t settled_threads[SETTLED_CACHE_SIZE];
@@ -172,5 +173,15 @@ bool symbols_may_move_stack(struct symbols *symbols, const struct process *proce
 uint64_t symbols_call_target(struct symbols *symbols, const struct process *process,
 			     uint64_t returns_to);
 
-/* The `object` field for @datum, valid until the next call; or NULL. */
-const struct text *symbols_object_text(struct symbols *symbols, struct datum datum);
+static inline void fill_text(struct sample *sample, uint64_t field, const struct text **member,
+			     const struct text *text)
+{
+	if (field && text) {
+		*member = text;
+		sample->has |= field;
+	}
+}
+
+/* The part of symbols_fill() for data. Types need the sample's @code. */
+void symbols_fill_data(struct symbols *symbols, const struct process *process,
+		       struct sample *sample, const struct code *code, uint64_t wanted);

@@ -52,6 +52,7 @@ int symbols_new(struct symbols **ret, const struct symbols_options *options, str
 	symbols->unknown_function.label = unknown;
 	symbols->unknown_code.function = &symbols->unknown_function;
 	symbols->unknown_object.name = unknown;
+	symbols->unknown_extent.object = &symbols->unknown_object;
 	symbols->remapped_object = (struct object){
 		.name = unknown,
 		.why = "in memory that mremap() moved or grew, of which the input has no record",
