@@ -11,7 +11,9 @@
 #include "target/cgroup.h"
 #include "source/kmod/kmod.h"
 #include "source/perf/perf.h"
+#include "source/perf/cgroup_events.h"
 #include "source/perf/remap_events.h"
+#include "target/cgroup_paths.h"
 
 #define NEEDS_RIGHTS "use the system's dsd, or run this one as root"
 
@@ -119,6 +121,27 @@ static void check_threads(struct json_object *checks, const struct sessions *ses
 		  left.descriptor_limit);
 }
 
+static void check_cgroups(struct json_object *checks, const struct host *host)
+{
+	static const char title[] = "Name cgroups and units";
+	CLEANUP(cgroup_paths_done) struct cgroup_paths paths = { 0 };
+	const char *remedy =
+		host->may_monitor ? "run dsd outside containers, with /sys/kernel/tracing mounted"
+				  : NEEDS_RIGHTS;
+	struct error err;
+
+	if (!cgroup_root())
+		check_add(checks, "cgroups", title, false, "mount cgroup2 at /sys/fs/cgroup",
+			  "cgroup2 is not mounted");
+	else if (cgroup_events_find(host, &err) >= 0)
+		check_add(checks, "cgroups", title, true, NULL, "dsd sees tasks enter cgroups");
+	else if (cgroup_paths_trust_perf(&paths))
+		check_add(checks, "cgroups", title, true, NULL, "only for software events: %s",
+			  err.message);
+	else
+		check_add(checks, "cgroups", title, false, remedy, "%s", err.message);
+}
+
 static void check_event(struct json_object *checks, const struct host *host, const char *id,
 			const char *title, const char *event)
 {
@@ -147,6 +170,7 @@ static struct json_object *checks_new(const struct sessions *sessions, const str
 	check_wide(checks, sessions, peer);
 	check_kernel(checks, host, peer);
 	check_remaps(checks, host);
+	check_cgroups(checks, host);
 	check_event(checks, host, "mem-loads", "Sample loads with their latency", "mem-loads");
 	check_event(checks, host, "mem-stores", "Sample stores", "mem-stores");
 	check_event(checks, host, "precise", "Sample cycles precisely", "cycles:pp");

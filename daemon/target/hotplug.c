@@ -26,18 +26,23 @@ static int read_online(struct cpuset *ret)
 	return cpuset_parse(buf_string(&text), ret, NULL);
 }
 
+uint64_t hotplug_stamp(unsigned int cpu)
+{
+	struct stat st;
+	char path[64];
+
+	snprintf(path, sizeof(path), "/sys/devices/system/cpu/cpu%u/topology", cpu);
+	return stat(path, &st) == 0 ? st.st_ino : 0;
+}
+
 /* The CPUs that may have been offline since the last look, or that were found cut off before. */
 static struct cpuset hotplug_suspects(struct hotplug *hotplug, const struct cpuset *cpus)
 {
 	struct cpuset suspects = hotplug->cut_off;
 
 	cpuset_for_each(cpu, cpus) {
-		struct stat st;
-		char path[64];
-		uint64_t folder;
+		const uint64_t folder = hotplug_stamp(cpu);
 
-		snprintf(path, sizeof(path), "/sys/devices/system/cpu/cpu%u/topology", cpu);
-		folder = stat(path, &st) == 0 ? st.st_ino : 0;
 		if (folder && folder == (uintptr_t)table_get(&hotplug->folders, cpu))
 			continue;
 		cpuset_add(&suspects, cpu);

@@ -7,3 +7,5 @@
 void hotplug_begin(struct target *target, const struct cpuset *online);
 /* Brings target->hotplug up to date. Returns whether a CPU is online that the tracker lacks. */
 bool hotplug_poll(struct target *target, const struct cpuset *present);
+/* It changes whenever @cpu comes back, and is 0 while that is offline. */
+uint64_t hotplug_stamp(unsigned int cpu);

@@ -11,6 +11,7 @@
 
 #include "core/stats.h"
 #include "source/perf/perf.h"
+#include "target/cgroup_tracker.h"
 #include "target/coverage.h"
 #include "target/owner_check.h"
 #include "target/task_tracker.h"
@@ -67,6 +68,8 @@ static inline void merge_put_sample(struct input *input, struct record *record)
 		task_tracker_add(target, (uint32_t)sample->pid);
 		process = tasks_name(target->tasks, sample);
 	}
+	if (unlikely(cgroup_tracker_doubts(input, sample)))
+		cgroup_tracker_correct(input, sample);
 	if (unlikely(sample->has & HAS(PHYS)) && target->kind != TARGET_REPLAY) {
 		int node = numa_node(target->numa, sample->phys);
 
@@ -128,10 +131,10 @@ static inline void merge_look_ahead(const struct target *target, struct merge_re
 	tasks_prefetch_trail(&soon->trail);
 }
 
-/* The time of the next task or mapping, which no run may pass. */
+/* The time of the next task, mapping or move, which no run may pass. */
 static uint64_t merge_fence(const struct target *target, size_t n, uint64_t horizon)
 {
-	uint64_t fence = horizon;
+	uint64_t fence = MIN(horizon, MAX(target->cgroups.due, 1));
 
 	for (size_t i = 0; i < n; i++)
 		if (((struct merge_reader *)target->heap[i].reader)->input->is_tracker)
@@ -173,6 +176,7 @@ static bool merge_until(struct target *target, const struct input *only, uint64_
 	uint64_t fence = 0, looked;
 
 	target->pass++;
+	cgroup_tracker_update(target);
 	list_for_each(struct input, input, &target->inputs, in_target)
 		for (size_t i = 0; (!only || input == only) && i < input->sampler->n_readers; i++) {
 			struct ring_reader *reader = input->sampler->readers[i];
@@ -257,6 +261,7 @@ bool merge_turn(struct target *target)
 	}
 	target->unfinished = finished ? 0 : horizon;
 	target->merged = finished ? horizon : target->merged;
+	cgroup_tracker_advance(target, target->merged);
 	merge_notify(target);
 
 	target->drained = now_ns();
@@ -303,5 +308,6 @@ int merge_add(struct input *input)
 		target->capacity = n;
 	}
 	list_append(&target->inputs, &input->in_target);
+	cgroup_tracker_update(target);
 	return 0;
 }

@@ -4,6 +4,7 @@
 #include "source/perf/perf.h"
 #include "source/perf/remap_events.h"
 #include "target/attach.h"
+#include "target/cgroup_tracker.h"
 #include "target/coverage.h"
 #include "target/hotplug.h"
 #include "target/input.h"
@@ -20,6 +21,7 @@ void poller_done(struct poller *poller)
 {
 	poller->host.machine = machine_free(poller->host.machine);
 	numa_done(&poller->numa);
+	cgroup_log_done(&poller->cgroups);
 }
 
 int poller_survey(struct poller *poller, struct error *err)
@@ -76,6 +78,8 @@ int poller_list_step(struct target *target, struct error *err)
 {
 	if (!target->n_pids)
 		return 0;
+	if (cgroup_tracker_open_step(target, &target->poller->cgroups, &target->poller->host))
+		return STEP_MORE;
 	target->n_pids--;
 	return task_tracker_add_target(target, (uint32_t)*target->pids++, err) ?: STEP_MORE;
 }
@@ -86,6 +90,8 @@ int poller_open_step(struct target *target, struct cost allowance, struct error 
 
 	if (target->ready)
 		return 0;
+	if (cgroup_tracker_open_step(target, &target->poller->cgroups, &target->poller->host))
+		return STEP_MORE;
 	if (!target->tracker) {
 		if (!target->next_tracker) {
 			target->tracking.wants_remaps = poller_affords_remaps(target, allowance);

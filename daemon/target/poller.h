@@ -3,6 +3,7 @@
 #pragma once
 
 #include "pmu/probe.h"
+#include "target/cgroup_log.h"
 #include "target/target.h"
 
 struct poller {
@@ -10,6 +11,7 @@ struct poller {
 	struct machine_probe probe;
 	uint64_t surveyed; /* when host.machine was read */
 	struct numa numa;
+	struct cgroup_log cgroups;
 	const uint64_t *table_limit; /* see struct table_quota */
 	struct target *wide; /* the one target of all CPU-wide sessions, while there are any */
 };

@@ -125,6 +125,22 @@ struct target {
 	struct maps_reader maps;
 	struct table_quota quota;
 
+	/* Kept by cgroup_tracker.c. */
+	struct cgroup_tracker {
+		uint64_t due; /* when the log's next move or birth happens */
+		enum cgroup_method {
+			CGROUPS_UNKNOWN, /* also for a replay, whose file says what is known */
+			CGROUPS_BY_LOG,
+			CGROUPS_BY_SAMPLES,
+		} method;
+		bool is_open;
+		bool in_gap; /* the log lacks entries of this time, so no cgroup is known */
+		struct cgroup_log *log;
+		uint64_t position; /* of the log's first entry that has not been applied */
+		uint64_t scanned; /* from there to here, the log has only exits */
+		struct table asked; /* what was looked for in this drain */
+	} cgroups;
+
 	/* Kept by owner_check.c. */
 	struct owner_check {
 		bool on; /* only the owner's own processes may be seen */

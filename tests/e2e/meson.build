@@ -28,6 +28,7 @@ e2e_tests = [
   'recordings',
   'report',
   'report_sharing',
+  'processes',
   'results_kept',
   'diff',
   'top',

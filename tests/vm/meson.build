@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: MIT
 # Programs that tests copy into a guest: NAME.c becomes tests/vm/NAME in the build folder.
 vm_programs = [
+  'cgroup_workload',
   'module_exerciser',
   'kmod_workload',
   'nested',
@@ -19,6 +20,7 @@ vm_tests = {
   'module_device': ['newest'],
   'live': both_kernels,
   'remaps': ['6.1'],
+  'cgroups': ['6.12'],
   'live_wide': ['6.12'],
   'harness': ['6.12'],
   'access': ['6.12'],

@@ -10,6 +10,7 @@
 #include <sys/ioctl.h>
 
 #include "base/units.h"
+#include "source/perf/cgroup_events.h"
 #include "source/perf/clock.h"
 #include "source/perf/remap_events.h"
 
@@ -387,8 +388,10 @@ static int perf_new(struct sampler **ret, const struct sampler_request *request,
 				 "ask for events that it serves");
 
 	r = plan_new(&plan, request->spec, request->machine, &context, err);
-	if (r >= 0)
-		r = perf_sampler_new(ret, plan, request, size, err);
+	if (r < 0)
+		return r;
+	cgroup_ids_plan(plan, request->host);
+	r = perf_sampler_new(ret, plan, request, size, err);
 	if (r < 0)
 		return r;
 

@@ -11,9 +11,6 @@
 #include "pmu/probe.h"
 #include "source/perf/ring.h"
 
-#define TRACEFS "/sys/kernel/tracing"
-/* Only root may read tracefs, so dsd.service copies the ids here before it drops that right. */
-#define COPIES "/run/dsd"
 #define LINGER (2 * NS_PER_S)
 
 static const char *const names[REMAP_EVENTS] = { EVENT_ENTER_MUNMAP, EVENT_ENTER_MREMAP,
@@ -36,7 +33,7 @@ int remap_events_find(uint64_t ids[static REMAP_EVENTS], struct error *err)
 	for (size_t i = 0; i < REMAP_EVENTS; i++) {
 		int r = read_id(TRACEFS "/events", names[i], &ids[i]);
 
-		if (r < 0 && read_id(COPIES, names[i], &ids[i]) < 0)
+		if (r < 0 && read_id(TRACEFS_COPIES, names[i], &ids[i]) < 0)
 			return error_set(err, r, REASON_UNSUPPORTED, "%s",
 					 r == -ENOENT ? TRACEFS
 						 " has no tracepoints of system calls"

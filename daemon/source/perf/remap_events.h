@@ -4,6 +4,10 @@
 
 #include "pmu/plan.h"
 
+#define TRACEFS "/sys/kernel/tracing"
+/* Only root may read tracefs, so dsd.service copies what dsd needs here at its start. */
+#define TRACEFS_COPIES "/run/dsd"
+
 /* Their samples have these event names, and the call's arguments and result in `regs`. */
 #define EVENT_ENTER_MUNMAP "sys_enter_munmap"
 #define EVENT_ENTER_MREMAP "sys_enter_mremap"

@@ -6,11 +6,12 @@ unit_tests += {'session_timer': [files('test_timer.c'), daemon]}
 unit_tests += {'history_pack': [files('test_pack.c', '../record/random_record.c'), daemon]}
 unit_tests += {'meter_units': [files('test_meter_units.c'),
   [daemon, declare_dependency(link_args: '-Wl,--wrap=cgroup_is_missing')]]}
+unit_tests += {'cgroup_paths': [files('test_cgroup_paths.c'), daemon]}
 unit_tests += {'policy': [files('test_policy.c'), daemon]}
 
 scripted_args = []
 foreach name : ['perf_tracker', 'machine_new_probed', 'procfs_processes', 'hotplug_poll',
-    'peer_identify', 'account_name_step']
+    'peer_identify', 'cgroup_events_find', 'account_name_step']
   scripted_args += '-Wl,--wrap=' + name
 endforeach
 scripted = declare_dependency(sources: files('script.c'), link_args: scripted_args,

@@ -157,6 +157,11 @@ WRAP(int, procfs_processes, void)
 	return 0;
 }
 
+WRAP(int, cgroup_events_find, void)
+{
+	return -EOPNOTSUPP;
+}
+
 WRAP(bool, hotplug_poll, void)
 {
 	const bool returns = script.cpu_returns;
