@@ -119,25 +119,20 @@ def test_a_name_with_quotes_and_control_characters_stays_text(tools):
         assert "\\x07" in text(tools, "processes", "-", "--by", by, "--details", input=data)
 
 
-def test_ten_thousand_units_leave_the_daemons_memory_bounded(start_daemon, scratch):
-    def job(pid, units):
-        path = f"/{'s' * 240}.slice" * 8 + f"/u{pid % units:04}.service"
+def test_transient_units_leave_the_daemons_memory_bounded(start_daemon, scratch):
+    def job(pid):
+        path = f"/{'s' * 240}.slice" * 2 + f"/u{pid}.service"
         return [task("present", pid, "job", path), *loads(1, pid, 5),
                 task("exit", pid, "job", path)]
 
-    for units in 10, 10000:
-        (scratch / str(units)).write_bytes(subject.recording(
-            record for pid in range(1, 10001) for record in job(pid, units)))
-    daemon = start_daemon("".join(f"[session s{units}]\nsource = replay\nfile = {scratch}/{units}\n"
-                                  for units in (10, 10000)))
-    peaks = []
-    for units in 10, 10000:
-        records = rig.parse(daemon.dsctl("watch", f"s{units}", "--where",
-                                         'unit == "u0007.service"').stdout)
-        assert len(rig.of_type(records, "sample")) == 10000 // units
-        peaks.append(pages.resident(daemon))
-    # To keep them all would take 40 MiB.
-    assert pages.is_sanitized(daemon) or peaks[1] - peaks[0] < 20 << 20
+    (scratch / "run").write_bytes(subject.recording(
+        record for pid in range(1, 40001) for record in job(pid)))
+    daemon = start_daemon(f"queue-size = 1M\n[session s]\nsource = replay\nfile = {scratch}/run\n")
+    before = pages.resident(daemon)
+    samples = daemon.dsctl("watch", "s", "--where", 'unit ~ "u3999?.service"').stdout
+    assert samples.count(b'{"type":"sample"') == 10
+    # The caches are full after 10,000 of them. To keep all 40,000 would take 50 MiB.
+    assert pages.is_sanitized(daemon) or pages.resident(daemon) - before < 24 << 20
 
 
 def test_a_command_is_in_the_cgroup_that_proc_names(daemon):
