@@ -14,7 +14,7 @@
 
 #define LINE_BYTES_MIN 40
 #define LINES_PER_STEP 64
-#define LATE NS_PER_S
+#define LATE (2 * NS_PER_S) /* a notice is sent that often, so that new watchers get it too */
 
 struct maps_read {
 	struct blocking call;
@@ -69,7 +69,6 @@ static void maps_reader_drop(struct maps_reader *reader, struct maps_read *read)
 	list_remove(&read->in_reader);
 	blocking_free(&read->call);
 	reader->progress = now_ns();
-	reader->told_late &= reader->reads.count > 0;
 }
 
 void maps_reader_start(struct maps_reader *reader, uint32_t pid, uint32_t tid)
@@ -136,12 +135,12 @@ static void maps_reader_notice(struct maps_reader *reader, uint32_t pid, const c
 	struct error words;
 
 	error_format(&words, REASON_FAILED,
-		     "cannot read the mappings of process %u, so its samples may lack names: %s",
-		     pid, why);
-	reader->sink.put(
-		&reader->sink,
-		&(struct record){ RECORD_STATE, .state = { CONDITION_NOTICE, true, .time = now_ns(),
-							   .reason = words.message } });
+		     "cannot read the mappings of a process, so its samples may lack names: %s",
+		     why);
+	reader->sink.put(&reader->sink,
+			 &(struct record){ RECORD_STATE, .state = { CONDITION_NOTICE, true,
+								    .pid = pid, .time = now_ns(),
+								    .reason = words.message } });
 }
 
 /* What is known from a record may have a build id in place of an inode. /proc has none. */
@@ -302,9 +301,9 @@ bool maps_reader_is_busy(struct maps_reader *reader, uint64_t patience, uint64_t
 
 void maps_reader_check(struct maps_reader *reader)
 {
-	if (!reader->reads.count || reader->told_late || now_ns() - reader->progress < LATE)
+	if (!reader->reads.count || now_ns() - MAX(reader->progress, reader->told) < LATE)
 		return;
-	reader->told_late = true;
+	reader->told = now_ns();
 	table_for_each(slot, &reader->reads)
 		if (((const struct maps_read *)slot->value)->call.running)
 			maps_reader_notice(reader, (uint32_t)slot->key,

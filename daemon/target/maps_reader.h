@@ -21,7 +21,7 @@ struct maps_reader {
 	struct list returned; /* reads whose text is to be gone through */
 	struct list children; /* the same, but they wait for their parent's */
 	uint64_t progress; /* when a read last began or ended */
-	bool told_late;
+	uint64_t told; /* when it last said that one is late */
 };
 
 void maps_reader_init(struct maps_reader *reader);
@@ -36,5 +36,5 @@ void maps_reader_observe(struct maps_reader *reader, const struct record *record
  * waited for while others do within @patience, but not past @deadline.
  */
 bool maps_reader_is_busy(struct maps_reader *reader, uint64_t patience, uint64_t deadline);
-/* Sends a notice if a read takes long. */
+/* Sends a notice now and then, while a read takes long. */
 void maps_reader_check(struct maps_reader *reader);

@@ -37,10 +37,13 @@ static struct span_branch *node_branch(const struct span_node *node, size_t i)
 	return (void *)node_at(node, i);
 }
 
+/* The index of the first element that ends after @address, or node->n. */
 static size_t node_search(const struct span_node *node, uint64_t address)
 {
-	return (size_t)(span_node_search(node, node->size, address) - node->elements) *
-	       sizeof(uint64_t) / node->size;
+	const uint64_t *found = span_node_search(node, node->size, address);
+
+	return (uint32_t)((found - node->elements) * sizeof(*found)) / node->size +
+	       (found[1] <= address);
 }
 
 static size_t node_bytes(const struct span_node *node)

@@ -80,7 +80,7 @@ uint64_t span_tree_shared_until(const struct span_tree *a, const struct span_tre
 void span_trees_free_later(void (*wake)(void));
 bool span_trees_free_some(void);
 
-/* The first of the node's elements that ends after @address; or the place after the last. */
+/* The first of the node's elements that ends after @address; or else its last. */
 static ALWAYS_INLINE const uint64_t *span_node_search(const struct span_node *node, size_t size,
 						      uint64_t address)
 {
@@ -88,9 +88,12 @@ static ALWAYS_INLINE const uint64_t *span_node_search(const struct span_node *no
 	const uint64_t *low = node->elements;
 
 	/* Without a branch on the address, which nothing could predict. */
-	for (size_t n = node->n; n > 1; n -= n / 2)
-		low += low[(n / 2 - 1) * words + 1] <= address ? n / 2 * words : 0;
-	return low + (low[1] <= address ? words : 0);
+	for (size_t n = node->n; n > 1; n -= n / 2) {
+		const uint64_t *upper = low + n / 2 * words;
+
+		low = upper[1 - (ptrdiff_t)words] <= address ? upper : low;
+	}
+	return low;
 }
 
 /* The item that holds @address, or else the first one above it; or NULL. @size is the type's. */
@@ -102,16 +105,14 @@ static ALWAYS_INLINE const void *span_tree_next(const struct span_tree *tree, si
 
 	if (!node)
 		return NULL;
-	while (node->height) {
+	for (unsigned int height = node->height; height; height--) {
 		const struct span_branch *branch =
 			(const void *)span_node_search(node, sizeof(*branch), address);
 
-		if (branch == (const struct span_branch *)(const void *)node->elements + node->n)
-			return NULL;
 		node = branch->node;
 	}
 	item = span_node_search(node, size, address);
-	return item < node->elements + node->n * (size / sizeof(uint64_t)) ? item : NULL;
+	return item[1] > address ? item : NULL;
 }
 
 /* The item that holds @address, or NULL. */

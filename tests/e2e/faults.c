@@ -10,6 +10,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -28,6 +29,7 @@ enum call {
 	CALL_SYNC,
 	CALL_LOST_COUNT,
 	CALL_USER,
+	CALL_MAPS,
 };
 
 static volatile struct plan {
@@ -55,12 +57,19 @@ static bool perf_open_fails(const struct perf_event_attr *attr)
 	       ((attr->read_format & format_lost) && fails(CALL_LOST_COUNT));
 }
 
-/* The look-up of one uid does not fail, but hangs for as long as it is armed. */
-static bool user_hangs(uid_t uid)
+/* For one uid or pid, the call does not fail, but hangs for as long as it is armed. */
+static bool hangs(enum call call, uint64_t id)
 {
-	for (; plan && plan->call == CALL_USER && plan->code == uid; usleep(1000))
+	for (; plan && plan->call == call && plan->code == id; usleep(1000))
 		plan->failed = 1;
 	return false;
+}
+
+static bool open_fails(const char *path)
+{
+	if (!strncmp(path, "/proc/", 6) && strstr(path, "/maps"))
+		hangs(CALL_MAPS, strtoull(path + 6, NULL, 10));
+	return fails(CALL_OPEN);
 }
 
 /* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
@@ -78,12 +87,12 @@ WRAP(syscall, a == SYS_perf_event_open && perf_open_fails((const void *)b), -1)
 WRAP(mmap64, fails(CALL_MMAP), -1)
 WRAP(ioctl, fails(CALL_IOCTL), -1)
 WRAP(open64, fails(CALL_OPEN), -1)
-WRAP(openat64, fails(CALL_OPEN), -1)
+WRAP(openat64, open_fails((const char *)b), -1)
 WRAP(opendir, fails(CALL_OPEN), 0)
 WRAP(event_add, !b && fails(CALL_EVENT_ADD), -1) /* of a descriptor, not a timer */
 WRAP(perf_decode_sample, fails(CALL_DECODE), -errno)
 WRAP(aio_fsync64, fails(CALL_SYNC), -1)
-WRAP(getpwuid_r, user_hangs((uid_t)a), 0)
+WRAP(getpwuid_r, hangs(CALL_USER, (uid_t)a), 0)
 WRAP(renameat, fails(CALL_RENAME), -1)
 
 WRAP(malloc, a >= 65536 && fails(CALL_LARGE_ALLOC), 0)

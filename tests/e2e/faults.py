@@ -16,7 +16,7 @@ import mmap
 import struct
 
 CALLS = ["perf_open", "mmap", "ioctl", "open", "event_add", "decode", "rename", "alloc",
-         "large_alloc", "sync", "lost_count", "user"]
+         "large_alloc", "sync", "lost_count", "user", "maps"]
 FOREVER = 2**63
 
 

@@ -15,6 +15,7 @@ import time
 import live
 import pages
 import rig
+from mapper import Mapper, code_samples
 
 SLACK = 2**20
 USERS = [rig.NOBODY, rig.OTHER, rig.MEMBER]
@@ -65,6 +66,32 @@ class Soak:
             self.touch(user, 10000)
             self.done["samples"] += 10000
 
+    def map_and_fork(self, user):
+        """Watchers join a large process, one after it has forked and one that never reads."""
+        mapper = Mapper(self.daemon, f"code {self.random.choice([300, 3000, 20000])}", "workers 2",
+                        user=user)
+        self.daemon.call("session.start", user, name="large", pid=[mapper.pid, *mapper.workers()],
+                         event="page-faults:u", keep=60)
+        mapper("merged 1000", "forks 10", "workers 5")
+        with self.daemon.stream("session.watch", user, name="large"):
+            late = live.Watcher(self.daemon, "large", user, fields=["ip", "dso"])
+            mapper("wake 2")
+            live.Watcher(self.daemon, "large", user, last=60).finish()
+            records = live.stop(self.daemon, late, "large", user)
+        assert all("dso" in sample for sample in code_samples(records))
+        self.done["samples"] += records[-1]["produced"]
+        mapper.process.kill()
+        with self.daemon.children.pop():
+            pass
+
+    def watch_with_many_views(self, user):
+        watchers = [live.Watcher(self.daemon, "kept", user, where=f"period != {period}")
+                    for period in range(2, 32)]
+        self.touch(user, 200)
+        for watcher in watchers:
+            self.daemon.call("session.stop", user, stream=watcher.connection.result["stream"])
+            self.done["samples"] += watcher.finish()[-1]["produced"]
+
     def read_the_history(self, user):
         with self.daemon.stream("session.watch", user, name="kept", last=0.1) as stream:
             stream.file.read(self.random.choice([100, -1]))
@@ -77,7 +104,8 @@ class Soak:
 
     def step(self):
         action = self.random.choice([self.record, self.kill_a_client, self.watch_and_reprogram,
-                                     self.stall, self.read_the_history, self.be_refused])
+                                     self.stall, self.read_the_history, self.be_refused,
+                                     self.map_and_fork, self.watch_with_many_views])
         action(self.random.choice(USERS))
         self.done["clients"] += 1
         time.sleep(0.05)

@@ -9,35 +9,8 @@ import pytest
 
 import live
 import rig
-
-CODE, DATA, PAGE = 0x200000000000, 0x300000000000, 4096
-COMMON, OWN = "/memfd:common (deleted)", "/memfd:own (deleted)"
-
-
-class Mapper:
-    """mapper("code 10") has the workload do that."""
-
-    def __init__(self, daemon, *commands, user=rig.SELF):
-        self.process = daemon.spawn("mapper", user=user, bufsize=0)
-        self.pid = self.process.pid
-        self("code 0", *commands)
-
-    def __call__(self, *commands):
-        for command in commands:
-            self.process.stdin.write(f"{command}\n".encode())
-            assert self.process.stdout.readline() == b"done\n"
-
-    def workers(self):
-        path = pathlib.Path(f"/proc/{self.pid}/task/{self.pid}/children")
-        return [int(pid) for pid in path.read_text().split()]
-
-
-def is_code(address):
-    return CODE <= int(address, 16) < CODE + 2**32
-
-
-def code_samples(records):
-    return [sample for sample in rig.of_type(records, "sample") if is_code(sample["ip"])]
+from faults import start_faulty
+from mapper import COMMON, DATA, OWN, PAGE, Mapper, code_samples, is_code
 
 
 def follow(records):
@@ -224,3 +197,32 @@ def test_a_user_with_too_many_mappings_loses_only_their_own_names(start_daemon):
     assert names(greedy)[:4000] == [COMMON] * 4000 and names(greedy)[-1] is None
     reason = live.states(records, "notice")[0]["reason"]
     assert f"process {greedy.pid} " in reason and "max-queue-memory" in reason
+
+
+def test_a_process_whose_maps_block_stalls_nobody_else(start_daemon, scratch):
+    daemon, faults = start_faulty(start_daemon, scratch)
+    stuck, other = (Mapper(daemon, "code 2", "workers 1", user=user)
+                    for user in (rig.NOBODY, rig.OTHER))
+    worker, = stuck.workers()
+
+    def names(mapper, user):
+        watcher = live.Watcher(daemon, "s", user)
+        mapper("wake 1")
+        daemon.call("session.stop", user, stream=watcher.connection.result["stream"])
+        return [sample.get("dso") for sample in code_samples(watcher.finish())]
+
+    with daemon.connect(rig.NOBODY) as connection, faults.failing("maps", worker):
+        connection.socket.sendall(rig.protocol.request(
+            "session.start", {"name": "s", "event": "page-faults:u", "pid": worker}).encode())
+        rig.wait_for(lambda: faults.failed, "the read")
+        daemon.call("session.start", rig.OTHER, name="s", event="page-faults:u",
+                    pid=other.workers())
+        assert names(other, rig.OTHER) == [COMMON, OWN]
+
+        rig.protocol.result(rig.parse(connection.file.readline())[0])
+        watcher = live.Watcher(daemon, "s", rig.NOBODY)
+        assert names(stuck, rig.NOBODY) == [None, None]
+        notice, *_ = rig.wait_for(lambda: live.states(watcher.so_far(), "notice"), "the notice")
+        assert notice["pid"] == worker and "/proc has not answered" in notice["reason"]
+    rig.wait_for(lambda: names(stuck, rig.NOBODY) == [COMMON, OWN], "the names")
+    live.stop(daemon, watcher, user=rig.NOBODY)

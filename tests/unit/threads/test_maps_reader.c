@@ -107,7 +107,7 @@ static void files_that_block_hold_up_no_other_user(void **state)
 	assert_true(maps_reader_is_busy(&reader, 3600 * NS_PER_S, UINT64_MAX));
 	assert_false(maps_reader_is_busy(&reader, 0, UINT64_MAX));
 
-	reader.progress -= 2 * NS_PER_S;
+	reader.progress -= 3 * NS_PER_S;
 	maps_reader_check(&reader);
 	assert_contains(notice, "/proc has not answered yet");
 	for (uint32_t pid = 1; pid <= BLOCKING_PER_KEY + 2; pid++) {
