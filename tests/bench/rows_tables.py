@@ -90,7 +90,8 @@ def mappings(bench: Bench) -> Iterator[Figure]:
     def client(verb: Argv) -> Figure:
         small, big = bench.interleave(1, lambda: cost([DSCTL, *verb, paths[1]]).cpu,
                                       lambda: cost([DSCTL, *verb, paths[10]]).cpu)
-        return tenfold(f"... the report or export that grows most, `{verb[0]} {verb[1]}`", small, big)
+        return tenfold(f"... the report or export that grows most, `{verb[0]} {verb[1]}`",
+                       small, big)
 
     with serve(bench) as daemon:
         yield tenfold("the daemon's CPU time for ten times the mappings",
@@ -153,8 +154,8 @@ def late(bench: Bench) -> Iterator[Figure]:
     waits = []
     with serve(bench) as daemon, mapper() as (pid, tell):
         tell("apart", bench.scaled(60_000))
-        for _ in range(bench.rounds or 5):
-            with background(daemon.dsctl("record", *FAULTS, "-p", pid, "--duration", "0.3s")) as job:
+        for _ in range(bench.rounds or 3):
+            with background(daemon.dsctl("record", *FAULTS, "-p", pid, "--duration", "1s")) as job:
                 while job.poll() is None:
                     tell("code", 1)
                     start = time.monotonic()
