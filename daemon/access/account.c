@@ -169,6 +169,11 @@ uint64_t account_spend_samples(struct account *account, uint64_t samples)
 	return (uint64_t)MIN((unsigned __int128)account->samples * NS_PER_S / rate, HOUR);
 }
 
+void account_spend_sending(struct account *account, uint64_t ns)
+{
+	account->view_ns += MIN(ns, left_of(VIEW_DEBT_END / 4, account->view_ns));
+}
+
 /* The users whose views are at their quota share one quota, or a few of them could fill a core. */
 static uint64_t account_view_rate(const struct account *account, uint64_t time)
 {
@@ -183,9 +188,14 @@ static uint64_t account_view_rate(const struct account *account, uint64_t time)
 	return account->all->limits->max_view_time / users;
 }
 
-/* The debt shrinks by the records' time, so a daemon that has been kept waiting can catch up. */
-enum view_credit account_view_credit(struct account *account, uint64_t time)
+/*
+ * The debt shrinks by the records' time, so a daemon that has been kept waiting can catch up. It
+ * does not while the drain is @late: the daemon then has no time to spare.
+ */
+enum view_credit account_view_credit(struct account *account, uint64_t time, bool late)
 {
+	if (late)
+		account->view_since = MAX(account->view_since, time);
 	if (time > account->view_since)
 		pay_off(&account->view_ns, &account->view_since,
 			account->skips_views ? account_view_rate(account, time)

@@ -66,7 +66,9 @@ enum view_credit {
 	VIEWS_END, /* the records that cannot be skipped take too long by themselves */
 };
 
+/* Counts time for sending what views have encoded. That has them skipped, but never ended. */
+void account_spend_sending(struct account *account, uint64_t ns);
 /* What becomes of the user's views, once a drain has come to the records of @time. */
-enum view_credit account_view_credit(struct account *account, uint64_t time);
+enum view_credit account_view_credit(struct account *account, uint64_t time, bool late);
 /* Counts @ns of BTS, and fails once the hour's time is used up. */
 int account_spend_bts(struct account *account, uint64_t ns, struct error *err);

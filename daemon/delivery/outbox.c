@@ -193,6 +193,8 @@ void outbox_flush(struct outbox *outbox)
 static void outbox_run(struct job *job)
 {
 	struct outbox *outbox = container_of(job, struct outbox, job);
+	const bool charged = !outbox->account->unlimited && !outbox_writes_at_once(outbox);
+	const uint64_t start = charged ? clock_ns(CLOCK_THREAD_CPUTIME_ID) : 0;
 	bool room = true;
 
 	while (outbox->queued && room) {
@@ -202,6 +204,8 @@ static void outbox_run(struct job *job)
 		if (!job_has_time())
 			break;
 	}
+	if (charged)
+		account_spend_sending(outbox->account, clock_ns(CLOCK_THREAD_CPUTIME_ID) - start);
 	outbox->blocked = outbox->queued && !room;
 	if (!outbox->blocked)
 		event_del(outbox->writable);

@@ -4,9 +4,10 @@
 /* The CPU clock is a system call, so it is read once for about so much work, or so many records. */
 #define TIMED_WORK (50 * NS_PER_US)
 #define TIMED_RECORDS 64
+#define LATE (32 * NS_PER_MS) /* a drain that is so far behind */
 
 struct stopwatch {
-	struct view_timer *timer;
+	struct view_timer *timer; /* NULL for a flush */
 	struct account *payer; /* for the time since @last, or NULL */
 	uint64_t last, overhead, total;
 };
@@ -29,7 +30,9 @@ static void stopwatch_switch(struct stopwatch *watch, const struct view_stream *
 		return;
 	now = clock_ns(CLOCK_THREAD_CPUTIME_ID);
 	took = now - MIN(watch->last + watch->overhead, now);
-	if (watch->payer) {
+	if (watch->payer && !watch->timer) {
+		account_spend_sending(watch->payer, took);
+	} else if (watch->payer) {
 		/* A rare long step, such as describing a large process, stands for itself alone. */
 		watch->payer->view_ns += took + watch->timer->weight * MIN(took, TIMED_WORK);
 		watch->total += took;
@@ -130,15 +133,29 @@ static void view_set_skip(struct view_set *set, struct view_stream *view)
 	view->told_quota = true;
 }
 
-void view_set_flush(struct view_set *set, uint64_t merged)
+static void view_set_flush_all(struct view_set *set)
 {
+	struct stopwatch watch = set->charges ? stopwatch_start(NULL) : (struct stopwatch){ 0 };
+
+	list_for_each(struct view_stream, view, &set->all, in_session) {
+		if (set->charges)
+			stopwatch_switch(&watch, view);
+		view_stream_flush(view);
+	}
+	stopwatch_switch(&watch, NULL);
+}
+
+void view_set_flush(struct view_set *set, uint64_t merged, uint64_t delay)
+{
+	const uint64_t time = MAX(merged, set->time);
+	const bool late = set->charges && time + delay + LATE < now_ns();
+
+	view_set_flush_all(set);
 	set->charges = false;
 	list_for_each(struct view_stream, view, &set->all, in_session) {
 		const enum view_credit credit =
-			view->charged ? account_view_credit(view->account, MAX(merged, set->time))
-				      : VIEWS_RUN;
+			view->charged ? account_view_credit(view->account, time, late) : VIEWS_RUN;
 
-		view_stream_flush(view);
 		set->charges |= view->charged;
 		if (credit == VIEWS_END) {
 			view_stream_end(view, "overrun",

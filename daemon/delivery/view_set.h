@@ -53,5 +53,8 @@ static inline void view_set_sample(struct view_set *set, const struct tasks *tas
 /* Counts a sample as filtered. */
 void view_set_withhold(struct view_set *set);
 void view_set_control(struct view_set *set, const struct tasks *tasks, struct record *record);
-/* Flushes each view, and decides which are skipped from now on. The drain has reached @merged. */
-void view_set_flush(struct view_set *set, uint64_t merged);
+/*
+ * Flushes each view, and decides which are skipped from now on. The drain has reached @merged, and
+ * records may wait in the rings for @delay.
+ */
+void view_set_flush(struct view_set *set, uint64_t merged, uint64_t delay);

@@ -186,9 +186,12 @@ void fanout_count_missed(struct session *session)
 
 void fanout_flush(struct session *session)
 {
+	const struct target *target = session->target;
+
 	stats.produced += session->balance.produced - session->counted;
 	session->counted = session->balance.produced;
-	view_set_flush(&session->views, session->target ? session->target->merged : 0);
+	view_set_flush(&session->views, target ? target->merged : 0,
+		       target ? MAX(session->listener.delay, target->rest) : 0);
 }
 
 static bool fanout_has_free_view(const struct target *target, const struct account *account)

@@ -27,7 +27,7 @@ struct attach {
 	uint32_t pid; /* of the thread that is opened on in several steps, or 0 */
 	struct id_list doubted; /* threads that were busy when they were opened on */
 	uint64_t drain_to; /* 0 before the drain of this pass */
-	bool listed, found;
+	bool relisted, listed, found;
 	unsigned int passes, quiet;
 	uint64_t began; /* when the first pass was over */
 	uint64_t settle;
@@ -159,13 +159,16 @@ static int attach_list_processes(struct input *input)
 static int attach_begin_pass(struct input *input, struct error *err)
 {
 	struct attach *attach = input->attach;
-	int r = 0;
+	int r;
 
 	/* No record tells of the children of a thread that lacks the tracker, so ask /proc. */
-	if (!attach->drain_to && input->is_tracker)
-		r = task_tracker_threads(input->target, err);
+	if (input->is_tracker && !attach->relisted && task_tracker_relist(input->target) < 0)
+		return error_oom(err);
+	attach->relisted = true;
+	if (input->is_tracker && (r = task_tracker_list_step(input->target, err)))
+		return r;
 	attach->drain_to = attach->drain_to ?: now_ns();
-	r = r ?: merge_step(input->target, attach->drain_to);
+	r = merge_step(input->target, attach->drain_to);
 	if (r)
 		return r;
 
@@ -207,7 +210,7 @@ static int attach_end_pass(struct input *input, struct error *err)
 
 	id_list_done(&attach->ids);
 	attach->next = attach->drain_to = 0;
-	attach->listed = attach->found = false;
+	attach->relisted = attach->listed = attach->found = false;
 	if (now - attach->began < attach->settle && attach_has_doubts(input)) {
 		attach->quiet = 0;
 		return STEP_WAIT;

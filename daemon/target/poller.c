@@ -76,8 +76,10 @@ static bool poller_affords_remaps(const struct target *target, struct cost allow
 
 int poller_list_step(struct target *target, struct error *err)
 {
-	if (!target->n_pids)
-		return 0;
+	const int r = task_tracker_list_step(target, err);
+
+	if (r || !target->n_pids)
+		return r;
 	if (cgroup_tracker_open_step(target, &target->poller->cgroups, &target->poller->host))
 		return STEP_MORE;
 	target->n_pids--;

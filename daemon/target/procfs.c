@@ -55,6 +55,33 @@ int procfs_threads(uint32_t pid, struct id_list *list)
 	return procfs_list(path, list);
 }
 
+int procfs_open_threads(uint32_t pid)
+{
+	char path[32];
+	int fd;
+
+	snprintf(path, sizeof(path), "/proc/%u/task", pid);
+	fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	return fd < 0 ? -errno : fd;
+}
+
+/* readdir() would fetch a thousand at once, which takes milliseconds. */
+int procfs_more_threads(int folder, struct id_list *list)
+{
+	uint64_t room[256];
+	const ssize_t len = getdents64(folder, room, sizeof(room));
+
+	for (ssize_t at = 0; at < len;) {
+		const struct dirent64 *entry = (const void *)((const char *)room + at);
+		const uint32_t id = (uint32_t)strtoul(entry->d_name, NULL, 10);
+
+		if (id && id_list_add(list, id) < 0)
+			return -ENOMEM;
+		at += entry->d_reclen;
+	}
+	return len < 0 ? -errno : 0;
+}
+
 int procfs_comm(uint32_t pid, uint32_t tid, char comm[static PROCFS_COMM_MAX])
 {
 	CLEANUP(closep) int fd = -1;

@@ -18,6 +18,9 @@ int id_list_add(struct id_list *list, uint32_t id);
 /* Both append to @list. */
 int procfs_processes(struct id_list *list);
 int procfs_threads(uint32_t pid, struct id_list *list);
+/* The same for the next few dozen, from a descriptor that the first gives. At the end, none. */
+int procfs_open_threads(uint32_t pid);
+int procfs_more_threads(int folder, struct id_list *list);
 int procfs_comm(uint32_t pid, uint32_t tid, char comm[static PROCFS_COMM_MAX]);
 /* It may block for any time. */
 int procfs_read_maps(uint32_t pid, uint32_t tid, struct buf *text);

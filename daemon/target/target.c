@@ -22,6 +22,13 @@ struct target *target_new(enum target_kind kind)
 	return target;
 }
 
+void thread_scan_done(struct thread_scan *scan)
+{
+	if (scan->pid)
+		close(scan->folder);
+	scan->pid = 0;
+}
+
 void target_free(struct target *target)
 {
 	profilers_done(&target->profilers);
@@ -29,6 +36,9 @@ void target_free(struct target *target)
 	job_done(&target->drain);
 	job_done(&target->upkeep);
 	free(target->tracking.queue);
+	thread_scan_done(&target->tracking.reading);
+	thread_scan_done(&target->tracking.listing);
+	id_list_done(&target->tracking.unlisted);
 	table_done(&target->tracking.execing);
 	remaps_done(&target->tracking.remaps);
 	table_done(&target->owner_check.verdicts);

@@ -18,6 +18,7 @@
 #include "stream/tasks.h"
 #include "target/maps_reader.h"
 #include "target/numa.h"
+#include "target/procfs.h"
 #include "target/profilers.h"
 #include "target/remaps.h"
 #include "target/table_quota.h"
@@ -70,6 +71,15 @@ struct input {
 	} marks[INPUT_MARKS]; /* each CPU's last sample with an address, with subscribers or not */
 };
 
+/* Goes through the threads of one process in /proc, in steps. Zeroed is not under way. */
+struct thread_scan {
+	uint32_t pid;
+	int folder;
+	uint32_t live; /* a thread that has not exited, or 0 */
+};
+
+void thread_scan_done(struct thread_scan *scan);
+
 enum target_kind {
 	TARGET_WIDE,
 	TARGET_TASKS,
@@ -111,6 +121,9 @@ struct target {
 		uint32_t *queue; /* processes to read from /proc */
 		size_t n_queued;
 		bool refresh; /* also those that are known already */
+		struct thread_scan reading; /* of the last in the queue */
+		struct id_list unlisted; /* processes whose threads an attach waits for */
+		struct thread_scan listing; /* of the last of those */
 		bool stale; /* side-band records were lost since /proc was last read */
 		bool lossy; /* ... or ever */
 		bool prompt; /* as in struct target_start */

@@ -28,30 +28,44 @@ void task_tracker_remove(struct target *target, uint32_t pid, uint32_t tid)
 		task_tracker_announce(target, TASK_EXIT, pid, tid, NULL);
 }
 
-/* Returns a live thread of @pid, 0 if there is none, or -errno. */
-static int task_tracker_read_threads(struct target *target, uint32_t pid, bool refresh)
+static int task_tracker_read_thread(struct target *target, struct thread_scan *scan, uint32_t tid,
+				    bool refresh)
+{
+	const struct thread *known = tasks_thread(target->tasks, tid);
+	char comm[PROCFS_COMM_MAX];
+
+	known = known && known->process->pid == scan->pid ? known : NULL;
+	if (known && known->exited)
+		return 0;
+	if (!known || !known->comm || refresh) {
+		if (procfs_comm(scan->pid, tid, comm) < 0)
+			return 0;
+		if (!known || !known->comm || !streq(known->comm->str, comm))
+			task_tracker_announce(target, TASK_PRESENT, scan->pid, tid, comm);
+	}
+	scan->live = scan->live ?: tid;
+	return tasks_thread(target->tasks, tid) ? 0 : -ENOMEM;
+}
+
+/* Adds the next few threads of @pid. A process that is gone has none. */
+static int task_tracker_scan_step(struct target *target, struct thread_scan *scan, uint32_t pid,
+				  bool refresh)
 {
 	CLEANUP(id_list_done) struct id_list tids = { 0 };
-	int live = 0, r = procfs_threads(pid, &tids);
+	int r = 0;
 
-	for (size_t i = 0; i < tids.n; i++) {
-		const struct thread *known = tasks_thread(target->tasks, tids.ids[i]);
-		char comm[PROCFS_COMM_MAX];
-
-		known = known && known->process->pid == pid ? known : NULL;
-		if (known && (known->exited || (known->comm && !refresh))) {
-			live = live || known->exited ? live : (int)known->tid;
-			continue;
-		}
-		if (procfs_comm(pid, tids.ids[i], comm) < 0)
-			continue;
-		if (!known || !known->comm || !streq(known->comm->str, comm))
-			task_tracker_announce(target, TASK_PRESENT, pid, tids.ids[i], comm);
-		if (!tasks_thread(target->tasks, tids.ids[i]))
-			return -ENOMEM;
-		live = live ?: (int)tids.ids[i];
+	if (scan->pid != pid) {
+		thread_scan_done(scan);
+		r = procfs_open_threads(pid);
+		*scan = (struct thread_scan){ r < 0 ? 0 : pid, r };
 	}
-	return r < 0 && r != -ENOENT && r != -ESRCH ? r : live;
+	r = r < 0 ? r : procfs_more_threads(scan->folder, &tids);
+	for (size_t i = 0; r == 0 && i < tids.n; i++)
+		r = task_tracker_read_thread(target, scan, tids.ids[i], refresh);
+	if (r == 0 && tids.n)
+		return STEP_MORE;
+	thread_scan_done(scan);
+	return r == -ENOENT || r == -ESRCH ? 0 : r;
 }
 
 /* Announces a record from the kernel or from /proc, as far as the quota allows. */
@@ -104,22 +118,27 @@ static void task_tracker_remove_missing(struct target *target, uint32_t pid)
 		task_tracker_remove(target, pid, gone.ids[i]);
 }
 
-static void task_tracker_read(struct target *target, uint32_t pid)
+/* Returns whether it has more to read of @pid. */
+static bool task_tracker_read(struct target *target, struct thread_scan *scan, uint32_t pid)
 {
-	int tid;
+	if (!owner_check_admits(target, pid, pid)) {
+		thread_scan_done(scan);
+		return false;
+	}
+	if (task_tracker_scan_step(target, scan, pid, true) > 0)
+		return true;
 
-	if (!owner_check_admits(target, pid, pid))
-		return;
-
-	tid = task_tracker_read_threads(target, pid, true);
 	if (target->tracking.lossy)
 		task_tracker_remove_missing(target, pid);
-	if (tid > 0)
-		maps_reader_start(&target->maps, pid, (uint32_t)tid);
+	if (scan->live && tasks_process(target->tasks, pid))
+		maps_reader_start(&target->maps, pid, scan->live);
+	return false;
 }
 
 void task_tracker_add(struct target *target, uint32_t pid)
 {
+	struct thread_scan scan = { 0 };
+
 	if (tasks_process(target->tasks, pid))
 		return;
 	if (!pid) {
@@ -128,7 +147,8 @@ void task_tracker_add(struct target *target, uint32_t pid)
 		return;
 	}
 
-	task_tracker_read(target, pid);
+	while (task_tracker_read(target, &scan, pid))
+		continue;
 	/* It is gone. Note it as exited, or each of its other records would read /proc again. */
 	if (!tasks_process(target->tasks, pid) && owner_check_admits(target, pid, pid)) {
 		task_tracker_announce(target, TASK_PRESENT, pid, pid, NULL);
@@ -156,11 +176,7 @@ int task_tracker_add_target(struct target *target, uint32_t pid, struct error *e
 			"%u is a thread of process %u; sample that, with --where 'tid == %u'", pid,
 			facts.pid, pid);
 
-	r = task_tracker_read_threads(target, pid, false);
-	if (r < 0)
-		return error_set(err, r, REASON_FAILED, "cannot list the threads of a process: %s",
-				 strerror(-r));
-	return 0;
+	return id_list_add(&target->tracking.unlisted, pid) < 0 ? error_oom(err) : 0;
 }
 
 static int task_tracker_list_known(const struct target *target, struct id_list *pids)
@@ -172,17 +188,30 @@ static int task_tracker_list_known(const struct target *target, struct id_list *
 	return 0;
 }
 
-int task_tracker_threads(struct target *target, struct error *err)
+int task_tracker_relist(struct target *target)
 {
-	CLEANUP(id_list_done) struct id_list pids = { 0 };
-	int r = task_tracker_list_known(target, &pids);
+	return task_tracker_list_known(target, &target->tracking.unlisted);
+}
 
-	for (size_t i = 0; r >= 0 && i < pids.n; i++)
-		r = task_tracker_read_threads(target, pids.ids[i], false);
+int task_tracker_list_step(struct target *target, struct error *err)
+{
+	struct id_list *pids = &target->tracking.unlisted;
+	const uint32_t pid = pids->n ? pids->ids[pids->n - 1] : 0;
+	int r = 0;
+
+	if (!pid)
+		return 0;
+	/* Once there is a tracker, a drain since the last step may have seen the last of it. */
+	if (tasks_process(target->tasks, pid) || !(target->tracker ?: target->next_tracker))
+		r = task_tracker_scan_step(target, &target->tracking.listing, pid, false);
 	if (r < 0)
-		return error_set(err, r, REASON_FAILED, "cannot list the threads to sample: %s",
+		return error_set(err, r, REASON_FAILED, "cannot list the threads of %u: %s", pid,
 				 strerror(-r));
-	return 0;
+	if (r == 0) {
+		thread_scan_done(&target->tracking.listing);
+		pids->n--;
+	}
+	return STEP_MORE;
 }
 
 void task_tracker_queue(struct target *target, bool refresh)
@@ -225,10 +254,12 @@ void task_tracker_work(struct target *target, uint64_t ns)
 
 	/* From the end: the youngest processes are the likeliest to be gone soon. */
 	while (tracking->n_queued && now_ns() - now < ns) {
-		uint32_t pid = tracking->queue[--tracking->n_queued];
+		const uint32_t pid = tracking->queue[tracking->n_queued - 1];
+		const bool wanted = tracking->reading.pid == pid || tracking->refresh ||
+				    !tasks_process(target->tasks, pid);
 
-		if (tracking->refresh || !tasks_process(target->tasks, pid))
-			task_tracker_read(target, pid);
+		tracking->n_queued -=
+			!wanted || !task_tracker_read(target, &tracking->reading, pid);
 	}
 }
 

@@ -5,5 +5,6 @@ executable('allocator', 'allocator.c', dependencies: proto.partial_dependency(in
 executable('pager', 'pager.c', override_options: ['b_sanitize=none'])
 executable('wanderer', 'wanderer.c', c_args: '-fno-omit-frame-pointer',
   override_options: ['b_sanitize=none', 'optimization=0'])
-executable('dsd_synthetic', daemon_main, 'synthetic.c', dependencies: [daemon, machine_trees],
-  link_args: ['-Wl,--wrap=perf_tracker'])
+executable('dsd_synthetic', daemon_main, 'synthetic.c', 'idle_cpus.c',
+  dependencies: [daemon, machine_trees],
+  link_args: ['-Wl,--wrap=read,--wrap=stat64', '-Wl,--wrap=perf_tracker'])

@@ -16,6 +16,7 @@ from typing import Callable, Iterator
 
 import inputs
 import rows_daemon
+import rows_fair
 import rows_files
 import rows_heap
 import rows_live
@@ -31,6 +32,7 @@ ROWS: dict[str, Callable[[Bench], Iterator[Figure]]] = {row.__name__: row for ro
     rows_files.faults, rows_files.memory, rows_files.lbr, rows_files.symbols, rows_files.reports,
     rows_files.zstd, rows_files.types, rows_files.growth,
     rows_daemon.replay, rows_daemon.watchers, rows_daemon.rings,
+    rows_fair.crowd, rows_fair.threads, rows_fair.idle,
     rows_live.overhead, rows_live.cpu, rows_live.latency, rows_live.control, rows_live.startup,
     rows_live.footprint, rows_live.gap, rows_heap.heap, rows_stacks.unwind, rows_stacks.stacks,
     rows_stacks.exports, rows_files.ds)}

@@ -14,7 +14,7 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
-#include "source/perf/perf.h"
+#include "idle_cpus.h"
 #include "source/sources.h"
 #include "tree.h"
 
@@ -185,8 +185,7 @@ static int model_new(struct sampler **ret, const struct sampler_request *request
 	return r;
 }
 
-static int model_open(struct sampler *sampler, const struct sampler_request *request,
-		      struct error *err)
+static int model_map_rings(struct sampler *sampler, struct error *err)
 {
 	struct perf_sampler *perf = perf_of(sampler);
 
@@ -202,7 +201,18 @@ static int model_open(struct sampler *sampler, const struct sampler_request *req
 		perf->n_open_rings++;
 		ring->anchor = ring->ring.reader.fd = eventfd(0, EFD_CLOEXEC);
 	}
-	if (table_put(&perf->shared.events, EVENT_ID, &perf->events[0]) < 0)
+	if (idle_cpus_are_modelled())
+		idle_cpus_add_counters(perf);
+	return 0;
+}
+
+static int model_open(struct sampler *sampler, const struct sampler_request *request,
+		      struct error *err)
+{
+	struct perf_sampler *perf = perf_of(sampler);
+
+	if (model_map_rings(sampler, err) < 0 ||
+	    table_put(&perf->shared.events, EVENT_ID, &perf->events[0]) < 0)
 		return error_oom(err);
 	for (uint32_t task = 0; task < TASKS; task++)
 		announce_task(sampler->sink, task);
@@ -218,12 +228,19 @@ static int model_open(struct sampler *sampler, const struct sampler_request *req
 
 static int model_check(struct sampler *sampler)
 {
+	if (idle_cpus_are_modelled())
+		return perf_source.check(sampler);
 	for (size_t i = 0; i < sampler->n_readers; i++) {
 		struct ring *ring = &perf_of(sampler)->rings[i].ring;
 
 		ring_tell_lost(ring, __atomic_load_n(&cpu_of(ring)->lost, __ATOMIC_RELAXED));
 	}
 	return 0;
+}
+
+static int model_flush(struct sampler *sampler)
+{
+	return perf_source.flush(sampler);
 }
 
 static int model_stop(struct sampler *sampler)
@@ -248,22 +265,34 @@ extern const struct sampler_ops __real_perf_tracker;
 static int tracker_new(struct sampler **ret, const struct sampler_request *request,
 		       struct error *err)
 {
-	return __real_perf_tracker.new(ret, request, err);
+	CLEANUP(machine_freep) struct machine *machine = tree_machine("skylake", SERVER);
+	struct sampler_request modelled = *request;
+
+	modelled.machine = machine;
+	modelled.remaps = false;
+	return __real_perf_tracker.new(ret, &modelled, err);
 }
 
 /* The real machine's tasks are none of the benchmark's business. */
 static int tracker_open(struct sampler *sampler, const struct sampler_request *request,
 			struct error *err)
 {
+	if (idle_cpus_are_modelled())
+		return model_map_rings(sampler, err);
 	sampler->n_readers = 0;
 	return 0;
 }
 
-#define MODEL_OPS .check = model_check, .stop = model_stop, .free = model_free
-
-static const struct sampler_ops model = { "perf", .new = model_new, .open = model_open, MODEL_OPS };
+static const struct sampler_ops model = { "perf",
+					  .new = model_new,
+					  .open = model_open,
+					  .flush = model_flush,
+					  .check = model_check,
+					  .stop = model_stop,
+					  .free = model_free };
 
 const struct sampler_ops *const sources[] = { &model, NULL };
 const struct sampler_ops __wrap_perf_tracker = { "tracker", .new = tracker_new,
-						 .open = tracker_open, MODEL_OPS };
+						 .open = tracker_open, .check = model_check,
+						 .free = perf_free };
 /* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */

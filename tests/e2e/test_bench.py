@@ -11,7 +11,8 @@ import pytest
 import rig
 
 NEED_CAPTURES = ["memory", "lbr", "reports", "zstd"]
-OTHERS = ["faults", "symbols", "types", "growth", "replay", "watchers", "rings", "overhead", "cpu",
+OTHERS = ["faults", "symbols", "types", "growth", "replay", "watchers", "rings",
+          "crowd", "threads", "idle", "overhead", "cpu",
           "latency", "control", "startup", "footprint", "gap", "heap", "unwind", "stacks",
           "exports", "ds"]
 MISSED = 3

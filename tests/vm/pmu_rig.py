@@ -121,6 +121,18 @@ class Machine:
         until(lambda: '"config"' in job.stdout(), "the stream")
         return job
 
+    def counter_reads(self, seconds):
+        """How often the daemon reads a counter in about that time, and the guest's true time.
+
+        A counter gives 40 bytes. All else that it reads is the list of CPUs: 4 bytes in two calls.
+        """
+        look = f"cat /proc/uptime /proc/{self.daemon.pid}/io /proc/uptime"
+        text = self.guest.run(f"{look}; sleep {seconds}; {look}").stdout
+        times = [float(time) for time in re.findall(r"^([\d.]+) ", text, re.M)]
+        size, calls = (int(after) - int(before) for before, after in (
+            re.findall(rf"{name}: (\d+)", text) for name in ("rchar", "syscr")))
+        return round((size - 2 * calls) / 38), times[-1] - times[0]
+
     def report(self, kind, recording):
         path = self.folder / "run.jsonl"
         path.write_text("".join(json.dumps(record) + "\n" for record in recording))

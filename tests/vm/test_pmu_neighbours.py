@@ -1,9 +1,7 @@
 # SPDX-License-Identifier: MIT
 """The packaged config beside other profilers, and sessions that compete for the hardware."""
 
-import re
 import signal
-import time
 
 import protocol
 from pmu_rig import PACKAGED, address_of, on, samples_at, states, until
@@ -121,13 +119,8 @@ def test_a_session_without_a_counter_says_who_holds_it_and_is_not_exact(machine)
 
 @on("icelake")
 def test_the_always_on_session_leaves_idle_cpus_alone(machine):
-    """Each read of a counter interrupts its CPU. A flush at every drain would make 250 a second."""
-    def reads():
-        io = machine.guest.read_text(f"/proc/{machine.daemon.pid}/io")
-        return int(re.search(r"syscr: (\d+)", io)[1])
-
+    """Each read of a counter interrupts its CPU."""
     machine.serve(PACKAGED)
     machine.watch("memory")
-    before, start = reads(), time.monotonic()
-    time.sleep(3)
-    assert (reads() - before) / (time.monotonic() - start) < 50
+    reads, seconds = machine.counter_reads(3)
+    assert 0 < reads <= 2 * (seconds + 1)

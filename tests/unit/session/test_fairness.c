@@ -109,22 +109,22 @@ static void views_within_the_quota_lose_nothing(void **state)
 {
 	struct client *views[6];
 
-	watch_and_sample(views, 2000);
+	watch_and_sample(views, 1000);
 	for (size_t i = 0; i < 6; i++)
-		assert_int_equal(json_get_uint(end_of(views[i]), "filtered"), 2000);
+		assert_int_equal(json_get_uint(end_of(views[i]), "filtered"), 1000);
 }
 
-/* The member's two further views have 100 ms, and 24 to begin with: 1,240 samples. */
+/* The member's two further views have 50 ms, and 24 to begin with: 740 samples. */
 static void past_the_quota_only_that_users_further_views_lose_samples(void **state)
 {
 	struct client *views[6];
 
-	script.config->limits.max_view_time = 100 * NS_PER_MS;
-	watch_and_sample(views, 2000);
+	script.config->limits.max_view_time = 50 * NS_PER_MS;
+	watch_and_sample(views, 1000);
 	for (size_t i = 0; i < 4; i++)
-		assert_int_equal(json_get_uint(end_of(views[i]), "filtered"), 2000);
-	assert_in_range(lost_by(views[4]), 600, 1000);
-	assert_in_range(lost_by(views[5]), 600, 1000);
+		assert_int_equal(json_get_uint(end_of(views[i]), "filtered"), 1000);
+	assert_in_range(lost_by(views[4]), 180, 400);
+	assert_in_range(lost_by(views[5]), 180, 400);
 }
 
 static void the_packaged_limits_serve_1000_threads_on_256_cpus(void **state)
