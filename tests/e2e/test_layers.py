@@ -47,3 +47,11 @@ def test_a_tree_in_order_passes(tmp_path):
 def test_a_fault_is_found(tmp_path, name, text, finding):
     run = lint(tmp_path, {name: text + "\n"})
     assert run.returncode == 1 and finding in run.stdout, run.stdout + run.stderr
+
+
+def test_every_file_of_tests_is_run():
+    lists = "".join(path.read_text() for path in (rig.SOURCE / "tests").rglob("meson.build"))
+    files = [*rig.SOURCE.glob("tests/**/test_*.py"), *rig.SOURCE.glob("tests/**/test_*.c")]
+    assert len(files) > 100
+    assert [path.name for path in files if path.name not in lists
+            and f"'{path.stem.removeprefix('test_')}'" not in lists] == []
