@@ -314,9 +314,8 @@ def test_a_thread_whose_exit_is_told_twice_ends_once(tools):
 
 def test_more_instructions_than_are_cached_are_all_counted(tools):
     answer = report(tools, "code", input=subject.recording(
-        subject.sample(ip=0x1000 + i % 9000, dso="/gone", offset=hex(1 + i % 9000),
-                       latency=1 + i % 3)
-        for i in range(27_000)))
+        subject.sample(ip=0x1000 + i, dso="/gone", offset=hex(1 + i), latency=latency)
+        for i in range(9000) for latency in (1, 2, 3)))
     function, = answer["functions"]
     assert function["samples"] == 27_000 and function["latency"]["median"] == 2
     assert [line["samples"] for line in function["lines"]] == [3] * 9000
