@@ -50,8 +50,11 @@ def test_a_fault_is_found(tmp_path, name, text, finding):
 
 
 def test_every_file_of_tests_is_run():
-    lists = "".join(path.read_text() for path in (rig.SOURCE / "tests").rglob("meson.build"))
+    def is_listed(path):
+        lists = "".join((folder / "meson.build").read_text()
+                        for folder in (path.parent, rig.SOURCE / "tests/emulator"))
+        return path.name in lists or f"'{path.stem.removeprefix('test_')}'" in lists
+
     files = [*rig.SOURCE.glob("tests/**/test_*.py"), *rig.SOURCE.glob("tests/**/test_*.c")]
     assert len(files) > 100
-    assert [path.name for path in files if path.name not in lists
-            and f"'{path.stem.removeprefix('test_')}'" not in lists] == []
+    assert [path.name for path in files if not is_listed(path)] == []
