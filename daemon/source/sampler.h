@@ -51,6 +51,8 @@ struct ring_reader_ops {
 	uint64_t (*step)(struct ring_reader *reader);
 	/* Gives the space of the records that were stepped over back to the producer. */
 	void (*end)(struct ring_reader *reader);
+	/* Optional. Calls expect() for the tasks of its next records, up to the time @until. */
+	void (*look_ahead)(struct ring_reader *reader, uint64_t until);
 };
 
 /* What a source is asked to open. All of it but @host is borrowed for the call. */
@@ -121,6 +123,7 @@ struct sampler {
 	struct sink *sink; /* where flush(), stop() and check() send losses and states */
 	struct cost allowance; /* what it may cost as it attaches */
 	uint64_t horizon; /* the present drain takes the records from before this time */
+	bool expects; /* step() is to call expect() for the task of the next record */
 	bool resumes; /* that drain has begun in an earlier turn, and needs no newer records */
 	uint64_t checking, checked; /* when the check under way (or 0) and the last one began */
 	int cgroup_fd;

@@ -18,6 +18,7 @@
 
 #define BEHIND (16 * NS_PER_MS) /* the age of a backlog that is merged in runs */
 #define RUN (2 * NS_PER_MS)
+#define SWEEP_AHEAD 8 /* rings, whose tasks are prefetched */
 #define STRIDE_MOST 256 /* steps between two looks at the clock, if they are quick */
 #define STRIDE_TIME (JOB_SLICE / 8)
 
@@ -142,68 +143,131 @@ static uint64_t merge_fence(const struct target *target, size_t n, uint64_t hori
 	return fence;
 }
 
-/*
- * To catch up with many rings, it stays on one for a while, where the same task goes on and the
- * heap is spared. That keeps the order of each CPU, and gives up that between CPUs.
- */
-static inline uint64_t merge_run(const struct merge_reader *reader, uint64_t time, uint64_t until,
-				 size_t *steps)
+struct merge_pace {
+	size_t stride, left; /* steps from one look at the clock to the next */
+	uint64_t looked;
+};
+
+static NOINLINE void merge_look_at_clock(struct merge_pace *pace)
 {
-	for (; *steps > 1 && time < until; --*steps) {
-		reader->input->time = time;
-		time = reader->reader->ops->step(reader->reader);
-	}
+	const uint64_t before = pace->looked;
+
+	pace->looked = now_ns();
+	pace->stride = pace->looked - before < STRIDE_TIME ? MIN(2 * pace->stride, STRIDE_MOST)
+							   : MAX(pace->stride / 2, 1);
+	pace->left = job_has_time() ? pace->stride : 0;
+}
+
+/* Takes the record at @time, and returns the time of the next. pace->left is 0 once time is up. */
+static inline uint64_t merge_take(const struct merge_reader *reader, uint64_t time,
+				  struct merge_pace *pace)
+{
+	reader->input->time = time;
+	time = reader->reader->ops->step(reader->reader);
+	if (unlikely(!--pace->left))
+		merge_look_at_clock(pace);
 	return time;
 }
 
-/* How many steps to take before the next look at the clock; 0 if the slice is over. */
-static size_t merge_stride(size_t stride, uint64_t *looked)
+/* Prefetches for the rings that come after @items, each a link further than the one behind it. */
+static inline void merge_sweep_ahead(const struct merge_item *items, size_t n, uint64_t until)
 {
-	const uint64_t before = *looked;
+	const struct merge_item *soon = items + SWEEP_AHEAD;
 
-	if (!job_has_time())
-		return 0;
-	*looked = now_ns();
-	return *looked - before < STRIDE_TIME ? MIN(2 * stride, STRIDE_MOST) : MAX(stride / 2, 1);
+	if (n > SWEEP_AHEAD + 3)
+		prefetch(soon[3].reader, sizeof(void *));
+	if (n > SWEEP_AHEAD + 2)
+		prefetch(((struct merge_reader *)soon[2].reader)->reader, 192);
+	if (n > SWEEP_AHEAD + 1 && soon[1].time < until)
+		prefetch(((struct merge_reader *)soon[1].reader)->reader->next, KIB);
+	if (n > SWEEP_AHEAD && soon->time < until) {
+		struct ring_reader *reader = ((struct merge_reader *)soon->reader)->reader;
+
+		if (reader->ops->look_ahead)
+			reader->ops->look_ahead(reader, until);
+	}
+}
+
+/*
+ * To catch up with many rings, it reads each up to @until in one run, where the same task goes on
+ * and the heap is spared. That keeps the order of each CPU, and gives up that between CPUs.
+ * Returns the new size of the heap.
+ */
+static size_t merge_sweep(struct merge_item *heap, size_t n, uint64_t until, uint64_t horizon,
+			  struct merge_pace *pace)
+{
+	size_t kept = 0;
+
+	for (size_t i = 0; i < n; i++) {
+		struct merge_item item = heap[i];
+		const struct merge_reader *reader = item.reader;
+
+		if (pace->left && item.time < until && reader->input->has_runs) {
+			merge_sweep_ahead(heap + i, n - i, until);
+			reader->input->sampler->expects = false;
+			while (pace->left && item.time < until)
+				item.time = merge_take(reader, item.time, pace);
+			reader->input->sampler->expects = true;
+		}
+		heap[kept] = item;
+		kept += item.time < horizon;
+	}
+	merge_build(heap, kept);
+	return kept;
+}
+
+/* Begins the rings of @only, or with NULL all. Returns how many; *@ret of them are in the heap. */
+static size_t merge_begin(struct target *target, const struct input *only, uint64_t horizon,
+			  size_t *ret)
+{
+	size_t n_readers = 0, n = 0;
+
+	list_for_each(struct input, input, &target->inputs, in_target)
+		for (size_t i = 0; (!only || input == only) && i < input->sampler->n_readers; i++) {
+			struct ring_reader *reader = input->sampler->readers[i];
+
+			input->sampler->horizon = horizon;
+			input->sampler->expects = input->sampler->n_readers >= MANY_READERS;
+			input->sampler->resumes = target->begun && !only;
+			target->readers[n_readers].reader = reader;
+			target->readers[n_readers].input = input;
+			target->heap[n] =
+				(struct merge_item){ reader->ops->begin(reader), n_readers,
+						     &target->readers[n_readers] };
+			n += target->heap[n].time < horizon;
+			n_readers++;
+		}
+	merge_build(target->heap, n);
+	*ret = n;
+	return n_readers;
 }
 
 /* Merges the rings of @only, or with NULL all. Returns whether it got to @horizon. */
 static bool merge_until(struct target *target, const struct input *only, uint64_t horizon)
 {
 	struct merge_item *heap = target->heap;
-	size_t n_readers = 0, n = 0;
-	size_t stride = 8, steps = stride;
-	uint64_t fence = 0, looked;
+	struct merge_pace pace = { 8, 8 };
+	size_t n_readers, n;
+	uint64_t fence;
 
 	target->pass++;
 	cgroup_tracker_update(target);
-	list_for_each(struct input, input, &target->inputs, in_target)
-		for (size_t i = 0; (!only || input == only) && i < input->sampler->n_readers; i++) {
-			struct ring_reader *reader = input->sampler->readers[i];
+	n_readers = merge_begin(target, only, horizon, &n);
+	pace.looked = now_ns();
+	target->in_runs = n >= MANY_READERS && ((target->begun && target->in_runs) ||
+						heap[0].time + BEHIND < pace.looked);
+	fence = target->in_runs ? merge_fence(target, n, horizon) : 0;
 
-			input->sampler->horizon = horizon;
-			input->sampler->resumes = target->begun && !only;
-			target->readers[n_readers].reader = reader;
-			target->readers[n_readers].input = input;
-			heap[n] = (struct merge_item){ reader->ops->begin(reader), n_readers,
-						       &target->readers[n_readers] };
-			n += heap[n].time < horizon;
-			n_readers++;
-		}
-
-	merge_build(heap, n);
-	looked = now_ns();
-	if (n >= MANY_READERS && heap[0].time + BEHIND < looked)
-		fence = merge_fence(target, n, horizon);
-
-	while (n && steps) {
+	while (n && pace.left) {
 		struct merge_reader *first = heap[0].reader;
 		uint64_t time;
 
-		first->input->time = heap[0].time;
-		time = first->reader->ops->step(first->reader);
-		if (fence && first->input->has_runs)
-			time = merge_run(first, time, MIN(fence, heap[0].time + RUN), &steps);
+		/* A sweep visits every ring, which does not pay if a task record is near. */
+		if (first->input->has_runs && heap[0].time + RUN / 8 < fence) {
+			n = merge_sweep(heap, n, MIN(fence, heap[0].time + RUN), horizon, &pace);
+			continue;
+		}
+		time = merge_take(first, heap[0].time, &pace);
 		if (time < horizon)
 			merge_replace(heap, n, 0,
 				      (struct merge_item){ time, heap[0].rank, heap[0].reader });
@@ -213,8 +277,6 @@ static bool merge_until(struct target *target, const struct input *only, uint64_
 			fence = merge_fence(target, n, horizon);
 		if (n >= MANY_READERS)
 			merge_look_ahead(target, first);
-		if (!--steps)
-			steps = stride = merge_stride(stride, &looked);
 	}
 
 	for (size_t i = 0; i < n_readers; i++)

@@ -104,6 +104,7 @@ struct target {
 	uint64_t merged; /* every record from before this time has been passed on */
 	uint64_t unfinished; /* the horizon of a drain that goes on in the next turn, or 0 */
 	bool begun; /* ... and that has read the heads of the rings */
+	bool in_runs; /* ... and has found itself far behind */
 	uint64_t drained; /* when it last worked on one */
 	uint64_t rest; /* the least time between two drains that nobody has asked for */
 

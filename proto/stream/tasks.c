@@ -5,6 +5,7 @@
  */
 #include "stream/tasks.h"
 
+#define EXPECTED_MAPPINGS 12 /* of a process, that are prefetched */
 #define EXITED_MAX 512
 #define DEAD_TIME (2 * NS_PER_S) /* for which a process keeps many mappings after its exit */
 
@@ -399,27 +400,41 @@ const struct process *tasks_name(struct tasks *tasks, struct sample *sample)
 	return process;
 }
 
+static inline const struct thread *expected_thread(const struct tasks *tasks, uint32_t ago)
+{
+	return tasks_thread(
+		tasks, tasks->expected[(tasks->n_expected - ago) % ARRAY_SIZE(tasks->expected)]);
+}
+
+static ALWAYS_INLINE void prefetch_paths(const struct span_node *node)
+{
+	const struct mapping *mappings = (const void *)node->elements;
+
+	for (size_t i = 0; !node->height && i < MIN(node->n, EXPECTED_MAPPINGS); i++)
+		prefetch(mappings[i].path, 129);
+}
+
 /*
- * Naming a thread that has not run lately is a chain of four cache misses. Each call takes the
- * last four threads one link further, so that no load here waits for memory.
+ * Naming a thread that has not run lately is a chain of five cache misses. Each call takes five
+ * threads one link further. Calls come in bursts, so those lie three apart, and no load here waits.
  */
 void tasks_expect(struct tasks *tasks, uint32_t tid)
 {
-	uint32_t *expected = tasks->expected;
 	const struct thread *thread;
 
 	if (!tasks->threads.count)
 		return;
 	prefetch(&tasks->threads.slots[table_home(&tasks->threads, tid)], 1);
-	if ((thread = tasks_thread(tasks, expected[0])))
+	if ((thread = expected_thread(tasks, 3)))
 		prefetch(thread, offsetof(struct thread, in_process));
-	if ((thread = tasks_thread(tasks, expected[1]))) {
+	if ((thread = expected_thread(tasks, 6))) {
 		prefetch(thread->process, offsetof(struct process, threads));
 		prefetch(thread->comm, sizeof(struct text) + 2 * TEXT_PADDING);
 	}
-	if ((thread = tasks_thread(tasks, expected[2])))
-		prefetch(thread->process->mappings.root, 8 * sizeof(struct mapping));
-
-	memmove(expected + 1, expected, sizeof(tasks->expected) - sizeof(*expected));
-	expected[0] = tid;
+	if ((thread = expected_thread(tasks, 9)))
+		prefetch(thread->process->mappings.root,
+			 sizeof(struct span_node) + EXPECTED_MAPPINGS * sizeof(struct mapping));
+	if ((thread = expected_thread(tasks, 12)) && thread->process->mappings.root)
+		prefetch_paths(thread->process->mappings.root);
+	tasks->expected[tasks->n_expected++ % ARRAY_SIZE(tasks->expected)] = tid;
 }

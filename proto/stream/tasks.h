@@ -49,7 +49,7 @@ struct tasks {
 	struct list dead; /* processes without a living thread that still have many mappings */
 	struct span_usage *usage; /* of the processes that have been given no other */
 	struct thread *recent;
-	uint32_t expected[3]; /* the last tids given to tasks_expect(), the newest first */
+	uint32_t expected[16], n_expected; /* a ring of the last tids given to tasks_expect() */
 };
 
 /* A number that grows with every call. */
@@ -66,7 +66,7 @@ DEFINE_CLEANUP(struct tasks, tasks_free)
 int tasks_apply(struct tasks *tasks, struct record *record);
 /* Adds the fields that are BY_TASKS to the sample. Returns its process, if known. */
 const struct process *tasks_name(struct tasks *tasks, struct sample *sample);
-/* A hint, which changes no result: a sample of @tid will be named after those of some others. */
+/* A hint, which changes no result: a sample of @tid will be named after those of a dozen others. */
 void tasks_expect(struct tasks *tasks, uint32_t tid);
 /* Forgets a process and its threads at once. */
 void tasks_forget(struct tasks *tasks, uint32_t pid);

@@ -63,7 +63,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	CLEANUP(freep) struct perf_event_mmap_page *page = calloc(1, getpagesize() + RING_SIZE);
 	CLEANUP(freep) char *aux = calloc(1, AUX_SIZE);
 	CLEANUP(pipeline_done) struct pipeline pipeline;
-	struct ring ring = { .reader.sink = &pipeline.sink, .tail = start };
+	struct ring ring = { .reader.sink = &pipeline.sink, .tail = start, .released = start };
 	const size_t before_end = MIN(len, RING_SIZE - start);
 
 	pipeline_init(&pipeline, start & 8);

@@ -16,6 +16,7 @@
 #include <sys/mman.h>
 
 #define TRAILER_WORDS 3
+#define LOOK_AHEAD 32 /* records */
 #define EXIT_SEARCH 256 /* records */
 
 static inline uint64_t ring_word(const struct ring *ring, size_t word)
@@ -59,8 +60,7 @@ static inline uint64_t ring_peek(struct ring *ring)
 		return ring_break(ring, "a record of impossible size");
 
 	__builtin_prefetch(ring->data + ((ring->tail + 512) & (ring->size - 1)));
-	if (shared->sampler->n_readers >= MANY_READERS &&
-	    ring_word(ring, time_word - 1) != ring->recent_ids)
+	if (shared->sampler->expects && ring_word(ring, time_word - 1) != ring->recent_ids)
 		shared->sampler->callbacks->expect(
 			shared->sampler->sink, (uint32_t)(ring_word(ring, time_word - 1) >> 32));
 	ring->reader.next = header;
@@ -78,7 +78,7 @@ static uint64_t ring_begin(struct ring_reader *reader)
 	if (unlikely(ring->bts) && !ring->shared->sampler->stopped)
 		bts_pause(&ring->trace, ring->cpu);
 	if (ring->shared->sampler->resumes)
-		return ring_peek(ring);
+		return ring->tail == ring->head ? READER_EMPTY : ring->time;
 	/* The AUX head moves only after the record for that data, so it is read first. */
 	if (ring->aux)
 		ring->aux_head = __atomic_load_n(&ring->page->aux_head, __ATOMIC_ACQUIRE);
@@ -89,7 +89,8 @@ static uint64_t ring_begin(struct ring_reader *reader)
 static void ring_end(struct ring_reader *reader)
 {
 	struct ring *ring = container_of(reader, struct ring, reader);
-	uint64_t was = ring->page->data_tail, head;
+	const uint64_t was = ring->released;
+	uint64_t head;
 
 	/* AUX data whose record was lost would fill the area for good, so skip it. */
 	if (ring->aux && ring->tail == ring->head && ring->page->aux_tail < ring->aux_head) {
@@ -98,8 +99,11 @@ static void ring_end(struct ring_reader *reader)
 	}
 	if (unlikely(ring->bts))
 		bts_resume(&ring->shared->bts, &ring->trace, ring->cpu);
-	if (was == ring->tail)
+	/* The header page is a cache miss, which can wait while this drain has more to read. */
+	if (was == ring->tail || (ring->tail != ring->head && ring->tail - was < ring->size / 16 &&
+				  ring->time < ring->shared->sampler->horizon))
 		return;
+	ring->released = ring->tail;
 	__atomic_store_n(&ring->page->data_tail, ring->tail, __ATOMIC_SEQ_CST);
 	head = __atomic_load_n(&ring->page->data_head, __ATOMIC_ACQUIRE);
 	ring->crowded |= head - was >= ring->size / 2;
@@ -373,7 +377,30 @@ bool ring_next_exit(const struct ring *ring, uint32_t *ret_pid, uint32_t *ret_ti
 	return false;
 }
 
-static const struct ring_reader_ops ring_reader_ops = { ring_begin, ring_step, ring_end };
+static void ring_look_ahead(struct ring_reader *reader, uint64_t until)
+{
+	const struct ring *ring = container_of(reader, struct ring, reader);
+	const struct ring_shared *shared = ring->shared;
+	uint64_t last = 0;
+
+	for (size_t word = 0, n = 0; ring->tail + 8 * word < ring->head && n < LOOK_AHEAD; n++) {
+		const uint64_t first = ring_word(ring, word);
+		const uint64_t ids = ring_word(ring, word + shared->time_word - 1);
+		struct perf_event_header header;
+
+		memcpy(&header, &first, sizeof(header));
+		if (header.type != PERF_RECORD_SAMPLE ||
+		    ring_word(ring, word + shared->time_word) + shared->clock_offset >= until)
+			break;
+		if (ids != last)
+			shared->sampler->callbacks->expect(reader->sink, (uint32_t)(ids >> 32));
+		last = ids;
+		word += header.size / 8;
+	}
+}
+
+static const struct ring_reader_ops ring_reader_ops = { ring_begin, ring_step, ring_end,
+							ring_look_ahead };
 
 void ring_init(struct ring *ring, struct ring_shared *shared, void *page, uint64_t size)
 {

@@ -37,6 +37,7 @@ struct ring {
 	struct ring_shared *shared;
 	const char *data;
 	uint64_t size, head, tail;
+	uint64_t released; /* the tail as the kernel knows it */
 	uint64_t time; /* of the record at the tail */
 	uint64_t recent_id, recent_ids; /* of the last record that was taken: event, pid and tid */
 	const struct ring_event *recent_event;
