@@ -29,6 +29,7 @@ struct maps_read {
 	uint64_t serial; /* of its process */
 	struct span_tree newer; /* the ranges that records have told of */
 	bool again; /* records have been lost since it began */
+	bool waited; /* for its parent */
 	bool begun;
 	size_t parsed; /* bytes of the text */
 	uint64_t address; /* where the last line ended */
@@ -230,7 +231,9 @@ static int maps_read_begin(struct maps_read *read, struct process *process)
 		maps_reader_notice(reader, read->pid, strerror(-read->result));
 	if (read->result < 0 || !read->text.len)
 		return 0;
-	if (read->ppid && !reader->has_listeners && table_get(&reader->reads, read->ppid))
+	if (read->ppid && !reader->has_listeners && !read->waited &&
+	    (table_get(&reader->reads, read->ppid) ||
+	     !process_next(tasks_process(reader->tasks, read->ppid), 0)))
 		return STEP_WAIT;
 	/* Its owner may have lost access to it during the read. */
 	if (!reader->admits(reader, read->pid, read->tid))
@@ -292,7 +295,7 @@ bool maps_reader_is_busy(struct maps_reader *reader, uint64_t patience, uint64_t
 
 	list_for_each(struct maps_read, read, &reader->children, in_reader)
 		if (overdue || !table_get(&reader->reads, read->ppid)) {
-			read->ppid = overdue ? 0 : read->ppid;
+			read->waited = true;
 			list_remove(&read->in_reader);
 			maps_read_returned(&read->call);
 		}

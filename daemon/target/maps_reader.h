@@ -32,8 +32,8 @@ void maps_reader_start(struct maps_reader *reader, uint32_t pid, uint32_t tid);
 /* Takes each of the kernel's task and map records, once the table has it. */
 void maps_reader_observe(struct maps_reader *reader, const struct record *record);
 /*
- * Call it until it gives false, before the first listener comes. Reads that have not returned are
- * waited for while others do within @patience, but not past @deadline.
+ * Call it after the last start, until it gives false, before the first listener comes. Reads that
+ * have not returned are waited for while others do within @patience, but not past @deadline.
  */
 bool maps_reader_is_busy(struct maps_reader *reader, uint64_t patience, uint64_t deadline);
 /* Sends a notice now and then, while a read takes long. */

@@ -105,6 +105,15 @@ int procfs_read_maps(uint32_t pid, uint32_t tid, struct buf *text)
 	return file_read(AT_FDCWD, path, MAPS_MAX, text);
 }
 
+bool procfs_is_kernel_thread(uint32_t pid, uint32_t tid)
+{
+	CLEANUP(buf_done) struct buf sizes = { 0 };
+	char path[48];
+
+	snprintf(path, sizeof(path), "/proc/%u/task/%u/statm", pid, tid);
+	return file_read(AT_FDCWD, path, KIB, &sizes) == 0 && startswith(buf_string(&sizes), "0 ");
+}
+
 uint32_t procfs_parent(uint32_t pid)
 {
 	CLEANUP(buf_done) struct buf text = { 0 };

@@ -24,6 +24,8 @@ int procfs_more_threads(int folder, struct id_list *list);
 int procfs_comm(uint32_t pid, uint32_t tid, char comm[static PROCFS_COMM_MAX]);
 /* It may block for any time. */
 int procfs_read_maps(uint32_t pid, uint32_t tid, struct buf *text);
+/* Or one that is exiting: neither has any memory. */
+bool procfs_is_kernel_thread(uint32_t pid, uint32_t tid);
 /* 0 if it is unknown. */
 uint32_t procfs_parent(uint32_t pid);
 /* Its effective uid. */

@@ -130,7 +130,8 @@ static bool task_tracker_read(struct target *target, struct thread_scan *scan, u
 
 	if (target->tracking.lossy)
 		task_tracker_remove_missing(target, pid);
-	if (scan->live && tasks_process(target->tasks, pid))
+	if (scan->live && tasks_process(target->tasks, pid) &&
+	    !procfs_is_kernel_thread(pid, scan->live))
 		maps_reader_start(&target->maps, pid, scan->live);
 	return false;
 }
@@ -224,6 +225,9 @@ void task_tracker_queue(struct target *target, bool refresh)
 		task_tracker_list_known(target, &pids);
 	if (target->kind == TARGET_WIDE)
 		procfs_processes(&pids);
+	/* At a start, parents come first, so that their children can share their tables. */
+	for (size_t i = 0; !refresh && i < pids.n / 2; i++)
+		SWAP(pids.ids[i], pids.ids[pids.n - 1 - i]);
 
 	free(tracking->queue);
 	tracking->queue = pids.ids;
@@ -252,7 +256,7 @@ void task_tracker_work(struct target *target, uint64_t ns)
 	if (target->ready)
 		maps_reader_check(&target->maps);
 
-	/* From the end: the youngest processes are the likeliest to be gone soon. */
+	/* From the end: after a loss, the youngest processes are the likeliest to be gone soon. */
 	while (tracking->n_queued && now_ns() - now < ns) {
 		const uint32_t pid = tracking->queue[tracking->n_queued - 1];
 		const bool wanted = tracking->reading.pid == pid || tracking->refresh ||

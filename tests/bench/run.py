@@ -21,6 +21,7 @@ import rows_files
 import rows_heap
 import rows_live
 import rows_stacks
+import rows_tables
 from bench import Bench, Failed, Unavailable, run
 from figures import Figure, as_markdown, as_text
 
@@ -35,7 +36,8 @@ ROWS: dict[str, Callable[[Bench], Iterator[Figure]]] = {row.__name__: row for ro
     rows_fair.crowd, rows_fair.threads, rows_fair.idle,
     rows_live.overhead, rows_live.cpu, rows_live.latency, rows_live.control, rows_live.startup,
     rows_live.footprint, rows_live.gap, rows_heap.heap, rows_stacks.unwind, rows_stacks.stacks,
-    rows_stacks.exports, rows_files.ds)}
+    rows_stacks.exports, rows_tables.mappings, rows_tables.forks, rows_tables.late,
+    rows_files.ds)}
 
 
 def parse_arguments() -> argparse.Namespace:

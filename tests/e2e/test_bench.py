@@ -14,7 +14,7 @@ NEED_CAPTURES = ["memory", "lbr", "reports", "zstd"]
 OTHERS = ["faults", "symbols", "types", "growth", "replay", "watchers", "rings",
           "crowd", "threads", "idle", "overhead", "cpu",
           "latency", "control", "startup", "footprint", "gap", "heap", "unwind", "stacks",
-          "exports", "ds"]
+          "exports", "mappings", "forks", "late", "ds"]
 MISSED = 3
 
 

@@ -410,7 +410,7 @@ static int perf_new(struct sampler **ret, const struct sampler_request *request,
 	return 0;
 }
 
-/* 8 MiB hold a burst of some 60,000 mappings on one CPU, even if the daemon gets no time. */
+/* A burst of mappings comes on one CPU. 8 MiB hold tens of thousands while the daemon waits. */
 static uint64_t tracker_ring_size(const struct sampler_request *request)
 {
 	const struct machine *machine = request->machine;

@@ -155,10 +155,11 @@ static void a_child_waits_for_its_parent_and_shares_its_table(void **state)
 			add_line(2, 16 * i, 16 * i + 8, i == 600 ? "/own" : "/both");
 	}
 	processes[2].ppid = 1;
-	start(1, 1, true);
 	start(2, 1, false);
 	while (list_empty(&reader.children))
 		assert_int_equal(loop_turn(true), 0);
+	start(1, 1, true);
+	assert_true(maps_reader_is_busy(&reader, 3600 * NS_PER_S, UINT64_MAX));
 	sem_post(&processes[1].gate);
 	while (maps_reader_is_busy(&reader, 3600 * NS_PER_S, UINT64_MAX))
 		assert_int_equal(loop_turn(true), 0);
