@@ -123,4 +123,5 @@ def test_the_always_on_session_leaves_idle_cpus_alone(machine):
     machine.serve(PACKAGED)
     machine.watch("memory")
     reads, seconds = machine.counter_reads(3)
+    print(f"{reads / seconds:.2f} reads a second")
     assert 0 < reads <= 2 * (seconds + 1)
