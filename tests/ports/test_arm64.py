@@ -43,7 +43,8 @@ def arm64(tmp_path_factory):
     build = tmp_path_factory.mktemp("arm64")
     (build / "cross.ini").write_text(CROSS_FILE.format(root=root))
     run("meson", "setup", build, SOURCE, f"--cross-file={build}/cross.ini", "--buildtype=plain",
-        "--fatal-meson-warnings", "-Dtests=false", "-Dzydis=enabled", "-Dwerror=true")
+        "--fatal-meson-warnings", "-Dtests=false", "-Dzydis=enabled", "-Dwerror=true",
+        "-Dc_args=-Wno-unused-variable")  # clang takes a variable with only a cleanup for unused
     run("ninja", "-C", build)
     return lambda program, *args, **options: run("qemu-aarch64", "-L", root, build / program,
                                                  *args, **options)
