@@ -9,6 +9,17 @@
  * - The ring of an offline CPU is written by whoever holds dsd_lock.
  * - A link leaves its CPU in a synchronous call on that CPU, which stops the hardware and points
  *   it away from the link's buffers. After that neither an NMI nor the hardware can reach it.
+ *
+ * The sessions of a CPU share its buffers, which are the largest that any of them asked for. When
+ * one joins or leaves, the driver stops the counters, lets a last record land, drains, programs the
+ * PMU anew, raises the CPU's generation and resumes. Other sessions' counters keep their counts.
+ *
+ * Each drain checks the indices, the record sizes, that the buffers are still ours, and that no
+ * hypervisor but KVM has turned VMX on. If a check fails, the CPU gives its PMU back and its
+ * sessions stay halted there until they are stopped.
+ *
+ * device.c checks arguments, and session.c decides where each session runs. pmu.c pauses, drains
+ * and resumes a CPU, through the register writes of hw.c. drain.c fills the rings.
  */
 #ifndef DSD_H
 #define DSD_H

@@ -2,6 +2,10 @@
 /*
  * The driver's whole state as text: in debugfs on demand, and in the kernel log when a CPU halts.
  * dsd_lock keeps the objects alive. The CPUs are not stopped, so their numbers may be moving.
+ *
+ * In the text, `kvm` says that KVM's tracepoints are hooked. A `pmu` line ends in `guest` or
+ * `throttled` while that CPU does not sample. A `halt` line gives a CPU's last halt, with its
+ * reason (an enum dsd_refusal_code) and the indices at that moment.
  */
 #include "dsd.h"
 

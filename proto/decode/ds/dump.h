@@ -4,6 +4,12 @@
  * elsewhere. It is a run of sections, each a struct ds_section and its content. Every configuration
  * is a part: a DESCRIPTION, then CPU, RING and TOTALS sections, then an END. Around a reprogram the
  * sections of two parts interleave. Readers skip sections, and members, that they do not know.
+ *
+ * Numbers are little-endian. A part decodes to one generation, and one without an END was cut
+ * short. The reader checks its own count of records against the TOTALS. The DESCRIPTION has
+ * `format`, `abi`, `source`, `version`, `kernel`, `cpu`, `hardware`, `tsc_khz`, `time`, `buffer`,
+ * `cpus`, `request`, `events`, `notices`, `pebs` (each event's `name`, `fields` and `regs` mask)
+ * and `bts` (its name).
  */
 #pragma once
 

@@ -1,5 +1,12 @@
 # SPDX-License-Identifier: MIT
-"""The emulated PMU of a running guest: its settings, and what it has produced."""
+"""The emulated PMU of a running guest: its settings, and what it has produced.
+
+tests/emulator/settings.h explains the settings. A breach is a broken rule of the hardware: a buffer
+or DS area that is not writable, a threshold between two records or beyond the buffer, an index or
+address changed while recording, an event on a counter that cannot sample it, a latency threshold
+below 3, or a period below Haswell's minimum. Any breach fails the test, unless take_breaches()
+took it.
+"""
 
 import contextlib
 import json
@@ -63,7 +70,11 @@ class Record(NamedTuple):
 
 @dataclass(frozen=True)
 class Counts:
-    """`counts["pebs"]` sums a key of `cpus`. docs/emulator.md lists the keys."""
+    """`counts["pebs"]` sums a key of `cpus`.
+
+    The keys are pebs, bts and ibs (records, including dropped ones), pebs_dropped, bts_dropped,
+    overflows, collisions, mixed_buffers, pmis, late_pmis, nmis and msr_accesses.
+    """
 
     cpus: list[dict[str, int]]
     events: list[EventCounts]
