@@ -1,5 +1,14 @@
 /* SPDX-License-Identifier: MIT */
-/* The state file: {"format": 1, "sessions": [...]}. */
+/*
+ * The state file:
+ *
+ *	{"format": 1, "sessions": [{"name": "mem", "uid": 1002, "gid": 1002, "access": "group",
+ *		"group": 900, "spec": {"all_cpus": true}, "keep_ns": 30000000000,
+ *		"state": "running"}]}
+ *
+ * `access` is "root", or "group" with the gid that gave it. If that is no longer the daemon's
+ * group, the entry stays in the file and is not started. `spec` is as in the protocol.
+ */
 #pragma once
 
 #include "access/peer.h"
