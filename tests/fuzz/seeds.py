@@ -114,7 +114,7 @@ def side_band(data):
 
 def perfdata():
     rich = (pd.MEMORY | pd.READ | pd.CALLCHAIN | pd.BRANCH_STACK | pd.TRANSACTION | pd.REGS_INTR
-            | pd.PHYS_ADDR | pd.DATA_PAGE_SIZE)
+            | pd.PHYS_ADDR | pd.CGROUP | pd.DATA_PAGE_SIZE)
     for kind, packing in (("rich", 0), ("rich", 81), ("rich", 83), ("old", 0), ("bts", 0)):
         data = pd.PerfData(attr_size=64 if kind == "old" else 128)
         if kind == "bts":
@@ -128,8 +128,9 @@ def perfdata():
             data.event("faults")
             data.group(loads, 2)
             data.build_id("/bin/prog", "ab" * 20)
+            data.side(19, pd.words(5) + pd.padded("/machine.slice/machine-a\\x2db.scope/payload"))
             data.sample(loads, 7, latency=9, stack=[1, 2], lbr=[(1, 2, True, 3)], regs=[4, 5],
-                        counts=[2, 10, 100, 20, 101], tsx=2, phys=4096, page_size=4096)
+                        counts=[2, 10, 100, 20, 101], tsx=2, phys=4096, page_size=4096, cgroup=5)
         side_band(data)
         data.round()
         if packing:
