@@ -141,7 +141,7 @@ static struct span_node *node_own(const struct span_tree *tree, struct span_node
 	}
 	for (size_t i = 0; i < node->n; i++) {
 		if (node->height)
-			node_branch(node, i)->node->refs++;
+			node_branch(old, i)->node->refs++;
 		else if (tree->type->hold)
 			tree->type->hold(node_at(node, i));
 	}

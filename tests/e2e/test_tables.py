@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: MIT
 """Programs with many mappings and many forks keep their names, for every watcher."""
 import json
+import os
 import pathlib
 import shutil
 import subprocess
@@ -44,14 +45,13 @@ def start(daemon, mapper, user=rig.SELF, **spec):
 
 
 def test_a_burst_of_mappings_loses_no_name_while_the_daemon_cannot_run(daemon):
+    if os.geteuid() != 0:
+        pytest.skip("large rings need root")
     mapper = Mapper(daemon)
-    start(daemon, mapper, buffer="16M")
+    start(daemon, mapper, buffer="4M")
     watcher = live.Watcher(daemon, "s", fields=["ip", "dso", "pid"])
-    ring = min(int(line.split()[0].split("-")[1], 16) - int(line.split("-")[0], 16) for line in
-               pathlib.Path(f"/proc/{daemon.process.pid}/maps").read_text().splitlines()
-               if "perf_event" in line)
     # With the tracepoints, a mapping takes up to 400 bytes of one CPU's ring.
-    burst = min(ring // 400, 20_000)
+    burst = min(2**25 // os.sysconf("SC_NPROCESSORS_CONF") // 400, 20_000)
     with live.frozen(daemon):
         mapper(f"code {burst}")
     records = live.stop(daemon, watcher)
@@ -133,20 +133,22 @@ def test_a_large_process_outlasts_its_place_in_the_history(daemon):
     assert follow(rig.wait_for(sampled, "a sample"))[mapper.pid] == true_table(mapper.pid)
 
 
-def test_perf_names_the_samples_of_workers_that_were_forked_earlier(daemon, server, scratch):
+def test_perf_names_the_samples_of_workers_that_were_forked_earlier(daemon, scratch):
     if not shutil.which("perf"):
         pytest.skip("perf is not installed")
-    mapper, _ = server
-    late = live.Watcher(daemon, "s")
-    mapper("code 1", "wake 1")
-    records = live.stop(daemon, late)
+    mapper = Mapper(daemon)
+    start(daemon, mapper, keep=600)
+    mapper("code 300", "workers 3", "wake 1")
+    records = live.Watcher(daemon, "s", last=600).finish()
+    assert any(task["change"] == "fork" and "time" not in task
+               for task in rig.of_type(records, "task"))
     (scratch / "r.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
     daemon.dsctl("export", "perf", "-o", scratch / "perf.data", scratch / "r.jsonl")
     script = subprocess.check_output(["perf", "script", "-f", "-F", "ip,dso", "-i",
                                       scratch / "perf.data"], text=True, stderr=subprocess.DEVNULL)
     names = [line.split(None, 1)[1][1:-1] for line in script.splitlines()
              if is_code(line.split()[0])]
-    assert names == [COMMON] + [COMMON, OWN] * 20
+    assert names == [COMMON] * 300 + [COMMON, OWN] * 3
 
 
 def test_processes_that_were_forked_before_the_session_share_their_tables(daemon):

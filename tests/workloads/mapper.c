@@ -96,7 +96,8 @@ static void add_worker(void)
 	sigemptyset(&wake);
 	sigaddset(&wake, SIGUSR1);
 	sigprocmask(SIG_BLOCK, &wake, NULL);
-	check(n_workers < WORKERS_MAX && (pid = fork()) >= 0, "fork");
+	pid = n_workers < WORKERS_MAX ? fork() : -1;
+	check(pid >= 0, "fork");
 	if (!pid)
 		work(n_workers, &wake);
 	workers[n_workers++] = pid;
