@@ -138,7 +138,7 @@ def test_perf_names_the_samples_of_workers_that_were_forked_earlier(daemon, scra
         pytest.skip("perf is not installed")
     mapper = Mapper(daemon)
     start(daemon, mapper, keep=600)
-    mapper("code 300", "workers 3", "wake 1")
+    mapper("apart 1", "code 300", "workers 3", "wake 1")
     records = live.Watcher(daemon, "s", last=600).finish()
     assert any(task["change"] == "fork" and "time" not in task
                for task in rig.of_type(records, "task"))
