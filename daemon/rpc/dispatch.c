@@ -77,6 +77,20 @@ static enum rpc_code exchange_begin_call(struct exchange *exchange)
 	return 0;
 }
 
+static void exchange_add_reply(struct exchange *exchange, enum rpc_code code)
+{
+	struct call *call = &exchange->call;
+	CLEANUP(json_object_putp) struct json_object *reply = NULL;
+
+	if (!code && !call->result && (call->text.len || call->text.failed)) {
+		message_add_text_result(&exchange->replies, call->request.id, &call->text);
+		return;
+	}
+	reply = code ? message_error(call->request.id, code, &call->err)
+		     : message_result(call->request.id, STEAL(call->result));
+	buf_add_json_value(&exchange->replies, reply);
+}
+
 /* Adds the reply, if one is due. That of a stream has gone out ahead of its records. */
 static void exchange_end_call(struct exchange *exchange, enum rpc_code code)
 {
@@ -89,12 +103,8 @@ static void exchange_end_call(struct exchange *exchange, enum rpc_code code)
 		connections_log_refusal(connection->all, call->peer, request->method, &call->err);
 	if (!connection->watch &&
 	    (request->wants_reply || (code == RPC_INVALID_REQUEST && !exchange->batched))) {
-		CLEANUP(json_object_putp)
-		struct json_object *reply = code ? message_error(request->id, code, &call->err)
-						 : message_result(request->id, STEAL(call->result));
-
 		buf_puts(replies, !exchange->batched ? "" : replies->len ? "," : "[");
-		buf_add_json_value(replies, reply);
+		exchange_add_reply(exchange, code);
 	}
 	call_done(call);
 	exchange->method = NULL;

@@ -68,6 +68,16 @@ struct json_object *message_result(struct json_object *id, struct json_object *r
 	return message_new(id, "result", result);
 }
 
+void message_add_text_result(struct buf *out, struct json_object *id, const struct buf *result)
+{
+	buf_puts(out, "{\"jsonrpc\":\"2.0\",\"id\":");
+	buf_add_json_value(out, id);
+	buf_puts(out, ",\"result\":");
+	buf_add(out, result->data, result->len);
+	buf_puts(out, "}");
+	out->failed |= result->failed;
+}
+
 struct json_object *message_error(struct json_object *id, enum rpc_code code,
 				  const struct error *err)
 {

@@ -18,6 +18,7 @@ void call_done(struct call *call)
 	kernel_names_unref(call->kernel_names);
 	pid_namespace_free(call->pid_ns);
 	json_object_put(call->result);
+	buf_done(&call->text);
 	params_done(&call->params);
 }
 
@@ -304,16 +305,6 @@ static int method_stop(struct call *call, struct error *err)
 	return call_find(call, true, &session, err) ?: call_stop_session(call, session);
 }
 
-/* The array in a result of the form {"sessions": [...]}. */
-static struct json_object *call_list(struct call *call)
-{
-	if (!call->result) {
-		call->result = json_object_new_object();
-		call->list = json_set(call->result, "sessions", json_object_new_array());
-	}
-	return call->list;
-}
-
 static int method_status(struct call *call, struct error *err)
 {
 	struct session *session;
@@ -321,11 +312,14 @@ static int method_status(struct call *call, struct error *err)
 
 	if (!call->params.name)
 		return status_list_step(call->sessions, call->peer, false, &call->cursor,
-					call_list(call));
+					&call->text);
 	r = call_find(call, false, &session, err);
-	if (r == 0)
-		json_append(call_list(call), status_new(session, call->peer));
-	return r;
+	if (r)
+		return r;
+	call->result = json_object_new_object();
+	json_append(json_set(call->result, "sessions", json_object_new_array()),
+		    status_new(session, call->peer));
+	return 0;
 }
 
 static int method_dump(struct call *call, struct error *err)
@@ -334,7 +328,7 @@ static int method_dump(struct call *call, struct error *err)
 		return error_set(err, -EDQUOT, REASON_QUOTA,
 				 "your queues are at their quota; read or close your other "
 				 "connections");
-	return status_list_step(call->sessions, call->peer, true, &call->cursor, call_list(call));
+	return status_list_step(call->sessions, call->peer, true, &call->cursor, &call->text);
 }
 
 static int method_info(struct call *call, struct error *err)

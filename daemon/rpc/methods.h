@@ -25,7 +25,7 @@ struct call {
 	bool sets_spec;
 	struct kernel_names *kernel_names;
 	struct pid_namespace *pid_ns; /* while its pids are looked for */
-	struct json_object *list; /* in the result */
+	struct buf text; /* in place of @result, if that is long and so written in steps */
 	struct status_cursor cursor;
 };
 

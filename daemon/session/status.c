@@ -98,16 +98,16 @@ static void add_history(struct json_object *status, const struct session *sessio
 	json_set_bool(json, "shortened", shortened);
 }
 
-/* The live events of its sampler, or with @tracker of its target's. */
-static struct json_object *dump_events(const struct session *session, bool tracker, bool full)
+/* Appends a part of its sampler's live events, or its tracker's. Returns whether more follow. */
+static bool dump_events(const struct session *session, bool tracker, size_t part, bool full,
+			struct json_object *events)
 {
 	const struct input *input = !tracker	      ? session->input
 				    : session->target ? session->target->tracker
 						      : NULL;
-	struct json_object *events = json_object_new_array();
+	const bool more = input && input->sampler->ops->dump &&
+			  input->sampler->ops->dump(input->sampler, part, events, full);
 
-	if (input && input->sampler->ops->dump)
-		input->sampler->ops->dump(input->sampler, events, full);
 	for (size_t i = 0; session->pid_ns && i < json_length(events); i++) {
 		struct json_object *event = json_object_array_get_idx(events, i);
 		const uint32_t tid = pid_namespace_known_id(session->pid_ns,
@@ -118,7 +118,7 @@ static struct json_object *dump_events(const struct session *session, bool track
 		else
 			json_object_object_del(event, "tid");
 	}
-	return events;
+	return more;
 }
 
 struct json_object *status_new(const struct session *session, const struct peer *peer)
@@ -151,28 +151,96 @@ struct json_object *status_new(const struct session *session, const struct peer 
 	return status;
 }
 
-int status_list_step(struct sessions *sessions, const struct peer *peer, bool dump,
-		     struct status_cursor *cursor, struct json_object *list)
+static void add_element(struct buf *text, struct json_object *json)
 {
+	if (!text->failed && text->data[text->len - 1] != '[')
+		buf_puts(text, ",");
+	buf_add_json_value(text, json);
+}
+
+static void list_session(const struct session *session, const struct peer *peer, const char *notice,
+			 struct buf *text)
+{
+	CLEANUP(json_object_putp) struct json_object *status = status_new(session, peer);
+
+	if (notice)
+		status_add_notice(status, notice);
+	add_element(text, status);
+}
+
+static uint64_t dump_gen(const struct session *session)
+{
+	return session->input ? session->config.gen : 0;
+}
+
+/* Goes on with the counters of a session. A few dozen are always listed in one step. */
+static int dump_session_step(const struct session *session, const struct peer *peer,
+			     struct status_cursor *cursor, struct buf *text)
+{
+	const bool full = peer->level == LEVEL_ROOT || policy_owns(peer, &session->access);
+	struct status_dump *dump = &cursor->dump;
+
+	if (!dump->id) {
+		*dump = (struct status_dump){ session->id, dump_gen(session), text->len };
+		list_session(session, peer, NULL, text);
+		text->len -= !text->failed; /* the closing brace */
+		buf_puts(text, ",\"counters\":[");
+	}
+	do {
+		CLEANUP(json_object_putp) struct json_object *events = json_object_new_array();
+		const bool more = dump_events(session, dump->tracker, dump->part, full, events);
+
+		for (size_t i = 0; i < json_length(events); i++, cursor->counters++)
+			add_element(text, json_object_array_get_idx(events, i));
+		if (!more && dump->tracker) {
+			buf_puts(text, "]}");
+			dump->id = 0;
+			return 0;
+		}
+		if (!more)
+			buf_puts(text, "],\"trackers\":[");
+		dump->tracker |= !more;
+		dump->part = more ? dump->part + 1 : 0;
+	} while (!dump->part || job_has_time());
+	return STEP_MORE;
+}
+
+static void dump_give_up(struct status_cursor *cursor, struct buf *text)
+{
+	text->len = MIN(text->len, cursor->dump.start);
+	cursor->dump.id = 0;
+}
+
+int status_list_step(struct sessions *sessions, const struct peer *peer, bool dump,
+		     struct status_cursor *cursor, struct buf *text)
+{
+	if (!text->len)
+		buf_puts(text, "{\"sessions\":[");
 	sessions_for_each(session, sessions) {
-		const bool full = peer->level == LEVEL_ROOT || policy_owns(peer, &session->access);
-		struct json_object *status;
+		const char *notice = NULL;
 
 		if (session->id <= cursor->id || !session_is_listed(session) ||
 		    !policy_may_watch(peer, &session->access))
 			continue;
+		if (cursor->dump.id == session->id && cursor->dump.gen != dump_gen(session))
+			notice = "its counters changed while they were listed; ask again";
+		if (cursor->dump.id && (notice || cursor->dump.id != session->id))
+			dump_give_up(cursor, text);
+		if (dump && !cursor->dump.id && cursor->counters >= DUMP_COUNTERS_MAX &&
+		    peer->level != LEVEL_ROOT)
+			notice = "its counters are left out of so long a dump";
+
+		if (!dump || notice)
+			list_session(session, peer, notice, text);
+		else if (dump_session_step(session, peer, cursor, text))
+			return STEP_MORE;
 		cursor->id = session->id;
-		status = json_append(list, status_new(session, peer));
-		if (dump && cursor->counters >= DUMP_COUNTERS_MAX && peer->level != LEVEL_ROOT)
-			status_add_notice(status, "its counters are left out of so long a dump");
-		else if (dump)
-			for (int tracker = 0; tracker < 2; tracker++)
-				cursor->counters += json_length(
-					json_set(status, tracker ? "trackers" : "counters",
-						 dump_events(session, tracker, full)));
 		if (!job_has_time())
 			return STEP_MORE;
 	}
+	if (cursor->dump.id)
+		dump_give_up(cursor, text);
+	buf_puts(text, "]}");
 	return 0;
 }
 
@@ -193,13 +261,16 @@ static void log_dump_session(const struct session *session, size_t *lines)
 	CLEANUP(json_object_putp) struct json_object *status = status_new(session, &root);
 
 	log_dump_line(name.s, status);
-	for (int tracker = 0; tracker < 2; tracker++) {
-		CLEANUP(json_object_putp)
-		struct json_object *events = dump_events(session, tracker, true);
+	for (int tracker = 0; tracker < 2; tracker++)
+		for (size_t part = 0, more = true; more && *lines < DUMP_LINES_MAX; part++) {
+			CLEANUP(json_object_putp)
+			struct json_object *events = json_object_new_array();
 
-		for (size_t i = 0; i < json_length(events) && (*lines)++ < DUMP_LINES_MAX; i++)
-			log_dump_line(name.s, json_object_array_get_idx(events, i));
-	}
+			more = dump_events(session, tracker, part, true, events);
+			for (size_t i = 0; i < json_length(events) && (*lines)++ < DUMP_LINES_MAX;
+			     i++)
+				log_dump_line(name.s, json_object_array_get_idx(events, i));
+		}
 }
 
 void status_log_dump(struct sessions *sessions, const char *cause)

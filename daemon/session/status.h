@@ -9,13 +9,22 @@ struct json_object *status_new(const struct session *session, const struct peer 
 
 /* Zeroed is the start of a list. */
 struct status_cursor {
-	uint64_t id;
+	uint64_t id; /* of the last session that is listed */
 	size_t counters;
+	struct status_dump {
+		uint64_t id, gen; /* of the session whose counters are being listed, or 0 */
+		size_t start; /* of that session in the text */
+		size_t part;
+		bool tracker;
+	} dump;
 };
 
-/* Appends the sessions that @peer may watch to @list. With @dump, they have their live counters. */
+/*
+ * Writes {"sessions": [...]}, with those that @peer may watch, to @text. With @dump, they have
+ * their live counters.
+ */
 int status_list_step(struct sessions *sessions, const struct peer *peer, bool dump,
-		     struct status_cursor *cursor, struct json_object *list);
+		     struct status_cursor *cursor, struct buf *text);
 /* Logs @cause and, unless that was done a moment ago, the full dump. */
 void status_log_dump(struct sessions *sessions, const char *cause);
 

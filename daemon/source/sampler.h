@@ -36,7 +36,7 @@ static inline bool host_user_only(const struct host *host)
 struct ring_reader {
 	const struct ring_reader_ops *ops;
 	struct sink *sink; /* set by the sampler's user */
-	const void *next; /* where its next record lies, for prefetching; may stay NULL */
+	const void *next; /* what it will read next, for prefetching; may stay NULL */
 	int fd; /* readable when the ring wants draining; -1 if it has none */
 };
 
@@ -170,8 +170,12 @@ struct sampler_ops {
 	int (*check)(struct sampler *sampler);
 	/* Optional. Stops for good, and flushes. A last drain and check() follow. */
 	int (*stop)(struct sampler *sampler);
-	/* Optional. Appends an object for each live event. Without @full, shows no address. */
-	void (*dump)(const struct sampler *sampler, struct json_object *events, bool full);
+	/*
+	 * Optional. Appends an object for each live event of the numbered @part, which has a few
+	 * dozen. Returns whether another part follows. Without @full, shows no address.
+	 */
+	bool (*dump)(const struct sampler *sampler, size_t part, struct json_object *events,
+		     bool full);
 	/* Optional. Closes one of many descriptors ahead of free(); false once none is left. */
 	bool (*close_one)(struct sampler *sampler);
 	/* Releases the source's part and the object itself, whether it was opened or not. */

@@ -191,12 +191,13 @@ static inline void merge_sweep_ahead(const struct merge_item *items, size_t n, u
 /*
  * To catch up with many rings, it reads each up to @until in one run, where the same task goes on
  * and the heap is spared. That keeps the order of each CPU, and gives up that between CPUs.
- * Returns the new size of the heap.
+ * Returns whether the runs were long enough for that to pay. *@size is that of the heap.
  */
-static size_t merge_sweep(struct merge_item *heap, size_t n, uint64_t until, uint64_t horizon,
-			  struct merge_pace *pace)
+static bool merge_sweep(struct merge_item *heap, size_t *size, uint64_t until, uint64_t horizon,
+			struct merge_pace *pace)
 {
-	size_t kept = 0;
+	const size_t n = *size;
+	size_t kept = 0, runs = 0, records = 0;
 
 	for (size_t i = 0; i < n; i++) {
 		struct merge_item item = heap[i];
@@ -205,7 +206,7 @@ static size_t merge_sweep(struct merge_item *heap, size_t n, uint64_t until, uin
 		if (pace->left && item.time < until && reader->input->has_runs) {
 			merge_sweep_ahead(heap + i, n - i, until);
 			reader->input->sampler->expects = false;
-			while (pace->left && item.time < until)
+			for (runs++; pace->left && item.time < until; records++)
 				item.time = merge_take(reader, item.time, pace);
 			reader->input->sampler->expects = true;
 		}
@@ -213,7 +214,17 @@ static size_t merge_sweep(struct merge_item *heap, size_t n, uint64_t until, uin
 		kept += item.time < horizon;
 	}
 	merge_build(heap, kept);
-	return kept;
+	*size = kept;
+	return records >= 2 * runs;
+}
+
+/* After a sleep, each ring's header page is a miss in the cache and in the TLB. */
+static ALWAYS_INLINE void merge_begin_ahead(struct ring_reader *const *readers, size_t n)
+{
+	if (n > 16)
+		prefetch(readers[16], 256);
+	if (n > 8)
+		prefetch(readers[8]->next, 1);
 }
 
 /* Begins the rings of @only, or with NULL all. Returns how many; *@ret of them are in the heap. */
@@ -226,6 +237,8 @@ static size_t merge_begin(struct target *target, const struct input *only, uint6
 		for (size_t i = 0; (!only || input == only) && i < input->sampler->n_readers; i++) {
 			struct ring_reader *reader = input->sampler->readers[i];
 
+			merge_begin_ahead(input->sampler->readers + i,
+					  input->sampler->n_readers - i);
 			input->sampler->horizon = horizon;
 			input->sampler->expects = input->sampler->n_readers >= MANY_READERS;
 			input->sampler->resumes = target->begun && !only;
@@ -264,7 +277,8 @@ static bool merge_until(struct target *target, const struct input *only, uint64_
 
 		/* A sweep visits every ring, which does not pay if a task record is near. */
 		if (first->input->has_runs && heap[0].time + RUN / 8 < fence) {
-			n = merge_sweep(heap, n, MIN(fence, heap[0].time + RUN), horizon, &pace);
+			if (!merge_sweep(heap, &n, MIN(fence, heap[0].time + RUN), horizon, &pace))
+				fence = 0;
 			continue;
 		}
 		time = merge_take(first, heap[0].time, &pace);

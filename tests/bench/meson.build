@@ -7,4 +7,4 @@ executable('wanderer', 'wanderer.c', c_args: '-fno-omit-frame-pointer',
   override_options: ['b_sanitize=none', 'optimization=0'])
 executable('dsd_synthetic', daemon_main, 'synthetic.c', 'idle_cpus.c',
   dependencies: [daemon, machine_trees],
-  link_args: ['-Wl,--wrap=read,--wrap=stat64', '-Wl,--wrap=perf_tracker'])
+  link_args: ['-Wl,--wrap=read,--wrap=stat64,--wrap=procfs_processes', '-Wl,--wrap=perf_tracker'])

@@ -29,12 +29,13 @@ for _ in range(int(sys.argv[1]) - 1):
 print(flush=True)
 sys.stdin.read()
 """
+# The model cannot be reprogrammed, so its budget is far above its rate.
 ALWAYS_ON = f"""
 [session memory]
 cpus = 0-{CPUS - 1}
 event = mem-loads
 period = {CPUS * 10 ** 9 // 2000}
-max-rate = 2500
+max-rate = 100000
 keep = 30s
 """
 
@@ -169,7 +170,7 @@ def idle(bench: Bench) -> Iterator[Figure]:
     reads.write_bytes(bytes(8 * CPUS))
     with unittest.mock.patch.dict(os.environ, DSD_MODEL_READS=str(reads)), \
             serve(bench, ALWAYS_ON, SYNTHETIC) as daemon:
-        time.sleep(2 * min(bench.size, 1))
+        time.sleep(15 * min(bench.size, 1))  # until the history knows nearly every process
         alone = observe_idle(bench, daemon)
         status = daemon.status("memory")
         assert status["state"] == "running" and status["gen"] == 1, status

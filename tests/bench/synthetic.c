@@ -273,7 +273,13 @@ static int tracker_new(struct sampler **ret, const struct sampler_request *reque
 	return __real_perf_tracker.new(ret, &modelled, err);
 }
 
-/* The real machine's tasks are none of the benchmark's business. */
+/* The real machine's tasks are none of the benchmark's business, nor are its profilers. */
+int __wrap_procfs_processes(void);
+int __wrap_procfs_processes(void)
+{
+	return 0;
+}
+
 static int tracker_open(struct sampler *sampler, const struct sampler_request *request,
 			struct error *err)
 {

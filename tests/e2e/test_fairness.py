@@ -9,6 +9,7 @@ import resource
 import live
 import protocol
 import rig
+import schemas
 from faults import start_faulty
 from live import Faulter
 from rig import MEMBER, NOBODY, OTHER
@@ -95,3 +96,16 @@ def test_set_closes_first_if_the_old_and_the_new_descriptors_do_not_fit(daemon):
     daemon.call("session.set", name="s", stack=True)
     touched = faulter("each 3")
     assert sorted(live.pages(live.stop(daemon, watcher))) == list(touched)
+
+
+def test_a_dump_that_takes_many_steps_is_whole(daemon):
+    faulter = Faulter(daemon, *["thread"] * (600 // os.cpu_count()))
+    for name in "ab":
+        daemon.call("session.start", name=name, event="page-faults", pid=faulter.pid)
+    tids = sorted(map(int, os.listdir(f"/proc/{faulter.pid}/task")))
+    sessions = schemas.check_result("daemon.dump", daemon.call("daemon.dump"))["sessions"]
+    assert [session["name"] for session in sessions] == ["a", "b"]
+    for session in sessions:
+        assert sorted((counter["tid"], counter["cpu"]) for counter in session["counters"]) == [
+            (tid, cpu) for tid in tids for cpu in range(os.cpu_count())]
+        assert len({counter["id"] for counter in session["trackers"]}) == len(session["trackers"])

@@ -180,6 +180,36 @@ static void ask(int fd, const char *request)
 	} while (len < 0 || reply[len - 1] != '\n');
 }
 
+static void *store_and_sleep(void *barrier)
+{
+	for (volatile int i = 0; i < 1000; i++)
+		continue;
+	pthread_barrier_wait(barrier);
+	pause();
+	return NULL;
+}
+
+/* At SIGUSR1, starts @n threads that make 1,000 stores and then sleep. */
+static void crowd(unsigned int n)
+{
+	pthread_barrier_t barrier;
+	sigset_t go;
+	int number;
+
+	sigemptyset(&go);
+	sigaddset(&go, SIGUSR1);
+	sigprocmask(SIG_BLOCK, &go, NULL);
+	dprintf(2, "ready\n");
+	sigwait(&go, &number);
+
+	pthread_barrier_init(&barrier, NULL, n + 1);
+	while (n--)
+		start_thread(store_and_sleep, &barrier);
+	pthread_barrier_wait(&barrier);
+	dprintf(1, "asleep\n");
+	pause();
+}
+
 /* A line is `burst`, `thread` for a burst in a thread that then exits, or a request to dsd. */
 static void script(const char *path)
 {
@@ -221,6 +251,8 @@ int main(int argc, char **argv)
 		sharing(argv[2]);
 	else if (!strcmp(mode, "family"))
 		family();
+	else if (!strcmp(mode, "crowd") && argc == 3)
+		crowd((unsigned int)strtoul(argv[2], NULL, 10));
 	else if (!strcmp(mode, "script"))
 		script(argv[2]);
 	else

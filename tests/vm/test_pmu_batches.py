@@ -6,7 +6,6 @@ import signal
 import pytest
 
 import protocol
-from harness import BUILD
 from pmu_rig import SOCKET, address_of, on, samples_at, states, until
 from protocol import of_type, request
 
@@ -66,13 +65,12 @@ def test_ten_records_arrive_before_a_flush_a_barrier_and_an_exit(machine, target
 @on("icelake")
 def test_300_inherited_threads_add_no_reads_and_each_gives_its_batch(machine):
     """The kernel visits them all in each read of the two counters that they have inherited."""
-    machine.guest.install(BUILD / "tests/workloads/faulter")
-    work = machine.start("mkfifo /tmp/crowd; exec faulter /tmp/crowd.truth 'touch 0' <>/tmp/crowd")
-    until(work.stdout, "the workload")
-    machine.start_session("s", f"-e mem-stores:u -c 7 -p {work.pid}")
+    work = machine.start("accesses crowd 300")
+    until(work.stderr, "the workload")
+    machine.start_session("s", f"-e mem-stores:u -c 100 -p {work.pid}")
     watcher = machine.watch("s", "--fields tid")
-    machine.guest.run("(yes thread | head -300; echo each 20) >/tmp/crowd", "carol")
-    until(lambda: work.stdout().count("\n") == 302, "the threads")
+    work.signal(signal.SIGUSR1)
+    until(work.stdout, "the threads")
 
     reads, seconds = machine.counter_reads(2)
     print(f"{reads / seconds:.0f} reads a second")
@@ -80,7 +78,7 @@ def test_300_inherited_threads_add_no_reads_and_each_gives_its_batch(machine):
     machine.stop_session("s")
     records = protocol.parse(watcher.wait().stdout)
     assert protocol.check_balance(records)["exact"] and records[0]["events"][0]["batched"]
-    assert len({sample["tid"] for sample in of_type(records, "sample")}) == 301
+    assert len({sample["tid"] for sample in of_type(records, "sample")} - {work.pid}) == 300
 
 
 @on("icelake")

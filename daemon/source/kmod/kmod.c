@@ -16,6 +16,8 @@
 
 #include "decode/ds/refusal.h"
 
+#define DUMP_RINGS 16 /* in one part */
+
 struct kmod_reader {
 	struct ring_reader reader;
 	struct ds_cursor cursor;
@@ -483,13 +485,15 @@ static struct json_object *dump_event(const struct plan_event *event, unsigned i
 	return json;
 }
 
-static void kmod_dump(const struct sampler *sampler, struct json_object *events, bool full)
+static bool kmod_dump(const struct sampler *sampler, size_t part, struct json_object *events,
+		      bool full)
 {
 	const struct kmod_sampler *kmod = kmod_of(sampler);
 	const struct kmod_program *program = &kmod->program;
+	const size_t end = MIN((part + 1) * DUMP_RINGS, kmod->n_rings);
 
-	for (const struct kmod_ring *ring = kmod->rings; ring < kmod->rings + kmod->n_rings;
-	     ring++) {
+	for (const struct kmod_ring *ring = kmod->rings + part * DUMP_RINGS;
+	     ring < kmod->rings + end; ring++) {
 		const struct ds_counter *counters = ring->readers[0].cursor.counters;
 
 		for (size_t i = 0; i < program->config.nr_events; i++) {
@@ -504,6 +508,7 @@ static void kmod_dump(const struct sampler *sampler, struct json_object *events,
 		if (program->bts)
 			dump_event(program->bts, ring->cpu, events);
 	}
+	return end < kmod->n_rings;
 }
 
 static int kmod_probe(struct error *err)

@@ -15,6 +15,7 @@
 #include "source/perf/remap_events.h"
 
 #define GROUP_MAX (SPEC_EVENTS_MAX * 2) /* with companions */
+#define DUMP_PART 32
 #define DUMP_MAX 2048 /* counters of one sampler */
 /*
  * A read waits for the counter's CPU, which may have to wake up first, and visits every thread that
@@ -260,11 +261,13 @@ static int perf_stop(struct sampler *sampler)
 	return perf_visit_step(perf, &perf->stopping, perf->n_counters, counter_stop, &time);
 }
 
-static void perf_dump(const struct sampler *sampler, struct json_object *events, bool full)
+static bool perf_dump(const struct sampler *sampler, size_t part, struct json_object *events,
+		      bool full)
 {
 	const struct perf_sampler *perf = perf_of(sampler);
+	const size_t n = MIN(perf->n_counters, DUMP_MAX), end = (part + 1) * DUMP_PART;
 
-	for (size_t i = 0; i < MIN(perf->n_counters, DUMP_MAX); i++) {
+	for (size_t i = part * DUMP_PART; i < MIN(n, end); i++) {
 		const struct counter *counter = &perf->counters[i];
 		const struct plan_event *event = &sampler->plan->events[counter->event];
 		struct json_object *json = json_append(events, json_object_new_object());
@@ -284,6 +287,7 @@ static void perf_dump(const struct sampler *sampler, struct json_object *events,
 		if (i == DUMP_MAX - 1 && perf->n_counters > DUMP_MAX)
 			json_set_uint(json, "more", perf->n_counters - DUMP_MAX);
 	}
+	return end < n;
 }
 
 bool perf_has_hung_up(const struct sampler *sampler)

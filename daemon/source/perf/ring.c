@@ -49,8 +49,10 @@ static inline uint64_t ring_peek(struct ring *ring)
 	size_t words, time_word;
 	uint64_t time;
 
-	if (ring->tail == ring->head)
+	if (ring->tail == ring->head) {
+		ring->reader.next = &ring->page->data_head;
 		return READER_EMPTY;
+	}
 
 	words = header->size / 8;
 	time_word = likely(header->type == PERF_RECORD_SAMPLE) ? shared->time_word
