@@ -8,6 +8,7 @@
  *        accesses sharing false|true|none ROUNDS
  *        accesses family TURNS          tasks that take turns on one CPU, each in a loop of its own
  *        accesses script SOCKET         waits for SIGUSR1, then obeys the lines of stdin
+ *        accesses crowd THREADS         waits for SIGUSR1, then starts threads that store and sleep
  */
 #include <err.h>
 #include <pthread.h>
