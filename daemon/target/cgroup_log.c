@@ -241,14 +241,3 @@ uint64_t cgroup_log_find(const struct cgroup_log *log, uint32_t tid, uint64_t fr
 			found = at;
 	return found;
 }
-
-bool cgroup_log_just_moved(const struct cgroup_log *log, uint32_t tid, uint64_t position,
-			   uint64_t time)
-{
-	uint64_t at = (uintptr_t)table_get(&log->latest, tid);
-
-	while (at >= MAX(position, log->whole_from))
-		at = cgroup_log_at(log, at)->previous;
-	return at >= log->whole_from && cgroup_log_at(log, at)->event.kind == CGROUP_MOVE &&
-	       cgroup_log_at(log, at)->event.time > time;
-}

@@ -46,6 +46,3 @@ static inline const struct cgroup_entry *cgroup_log_at(const struct cgroup_log *
 /* The position of the thread's first entry from @from on, with a kind among the bits of @kinds; or
  * 0. */
 uint64_t cgroup_log_find(const struct cgroup_log *log, uint32_t tid, uint64_t from, uint64_t kinds);
-/* Whether the last that the log has of the thread before @position is a move later than @time. */
-bool cgroup_log_just_moved(const struct cgroup_log *log, uint32_t tid, uint64_t position,
-			   uint64_t time);

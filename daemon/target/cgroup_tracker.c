@@ -48,6 +48,7 @@ void cgroup_tracker_done(struct target *target)
 	if (target->cgroups.log)
 		cgroup_log_unref(target->cgroups.log);
 	table_done(&target->cgroups.asked);
+	text_unref(target->cgroups.left);
 }
 
 static const char *cgroup_of(const struct thread *thread)
@@ -156,7 +157,7 @@ static const char *cgroup_tracker_look_up(struct cgroup_tracker *tracker, uint32
 	if (path)
 		return path;
 
-	/* In this order, so that the log has every move that /proc shows. */
+	/* In this order, so that the log has every finished move that /proc shows. */
 	now = strdup(cgroup_paths_read(paths, tid));
 	cgroup_log_update(tracker->log);
 	cgroup_tracker_set_due(tracker);
@@ -182,6 +183,12 @@ static void cgroup_tracker_apply(struct target *target, const struct cgroup_even
 	const struct thread *moved = tasks_thread(target->tasks, event->tid);
 	struct cgroup_paths *paths = &target->cgroups.log->paths;
 
+	if (moved && event->kind == CGROUP_MOVE) {
+		text_unref(target->cgroups.left);
+		target->cgroups.left = moved->cgroup ? text_ref(moved->cgroup->path) : NULL;
+		target->cgroups.left_pid = moved->process->pid;
+		target->cgroups.left_time = event->time;
+	}
 	if (moved && !moved->exited && event->kind == CGROUP_MOVE)
 		cgroup_tracker_set(target, moved,
 				   cgroup_paths_find(paths, event->id, event->time, event->tid),
@@ -237,10 +244,11 @@ static const char *cgroup_tracker_of_child(struct target *target, const struct t
 	first = cgroup_log_find(log, fork->tid, tracker->position, UINT64_MAX);
 	if (!*inherited || (first && cgroup_log_at(log, first)->event.kind == CGROUP_BIRTH))
 		return cgroup_tracker_look_up(tracker, fork->pid, fork->tid);
-	if (!cgroup_log_just_moved(log, fork->ppid, tracker->position, fork->time - FORK_TIME))
+	if (!tracker->left || tracker->left_pid != fork->ppid ||
+	    fork->time > tracker->left_time + FORK_TIME)
 		return inherited;
 	path = cgroup_tracker_look_up(tracker, fork->pid, fork->tid);
-	return *path ? path : inherited;
+	return streq(path, tracker->left->str) ? path : inherited;
 }
 
 void cgroup_tracker_fill(struct target *target, struct task_record *task)

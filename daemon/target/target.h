@@ -152,6 +152,8 @@ struct target {
 		struct cgroup_log *log;
 		uint64_t position; /* of the log's first entry that has not been applied */
 		uint64_t scanned; /* from there to here, the log has only exits */
+		struct text *left; /* the cgroup that the last move was from; or NULL */
+		uint64_t left_pid, left_time;
 		struct table asked; /* what was looked for in this drain */
 	} cgroups;
 
