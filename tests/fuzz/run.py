@@ -2,8 +2,9 @@
 # SPDX-License-Identifier: MIT
 """Runs fuzz targets side by side, and says what each one got and found.
 
-A long run keeps its corpus, its log and any finding in BUILD/fuzz/TARGET. A short run starts from
-the seeds alone, with a fixed random seed. Both first run the inputs in findings/TARGET.
+A long run gives each target SECONDS of CPU time, and keeps its corpus, its log and any finding in
+BUILD/fuzz/TARGET. A short run starts from the seeds alone, with a fixed random seed. Both first run
+the inputs in findings/TARGET.
 """
 import argparse
 import concurrent.futures
@@ -11,6 +12,7 @@ import os
 import pathlib
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -37,16 +39,30 @@ def prepare(target, folder):
             *([findings] if findings.is_dir() else [])]
 
 
+def stop_after(pid, seconds):
+    """libFuzzer's own limit is by the clock, so a busy machine would fuzz less."""
+    while True:
+        fields = pathlib.Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+        if fields[0] == "Z":
+            return
+        if int(fields[11]) + int(fields[12]) >= seconds * os.sysconf("SC_CLK_TCK"):
+            os.kill(pid, signal.SIGUSR1)
+            return
+        time.sleep(1)
+
+
 def fuzz(target, seconds):
     """Returns whether the target found nothing."""
     folder = BUILD / ("fuzz" if seconds else "fuzz-short") / target
     if not seconds:
         shutil.rmtree(folder, ignore_errors=True)
-    command = prepare(target, folder) + ([f"-max_total_time={seconds}"] if seconds else SHORT)
+    command = prepare(target, folder) + ([] if seconds else SHORT)
     env = {"UBSAN_OPTIONS": "print_stacktrace=1", "ASAN_OPTIONS": "quarantine_size_mb=64",
            **os.environ, "DSD_SOURCE": str(seeds.SOURCE)}
     started = time.monotonic()
     with open(folder / "log", "wb") as log, subprocess.Popen(command, stderr=log, env=env) as child:
+        if seconds:
+            stop_after(child.pid, seconds)
         _, status, usage = os.wait4(child.pid, 0)
 
     text = (folder / "log").read_text(errors="replace")
