@@ -116,3 +116,9 @@ def test_sessions_and_events_complete_from_the_daemon(complete, daemon):
     daemon.call("session.start", name="mine", pid=daemon.spawn("pages", "serve").pid)
     assert complete(f"dsctl --socket {daemon.socket} stop ") == {"mine"}
     assert complete(f"dsctl record --socket={daemon.socket} -e page-") == {"page-faults"}
+
+
+def test_the_manual_stays_short():
+    pages = [rig.SOURCE / "README.md", *rig.SOURCE.glob("docs/*.md")]
+    assert len(pages) > 20
+    assert sum(len(path.read_text().split()) for path in pages) <= 24000
