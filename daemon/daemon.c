@@ -18,6 +18,7 @@
 #define DEFAULT_CONFIG "/etc/dsd/dsd.conf"
 #define DEFAULT_SOCKET "/run/dsd/dsd.sock"
 #define DEFAULT_STATE_DIR "/var/lib/dsd"
+#define CONFIG_KEY BIT(40) /* no user's */
 #define FIRST_DESCRIPTORS 65536
 #define SHUTDOWN_TIME (3 * NS_PER_S) /* for the watchers to take the rest of their streams */
 
@@ -34,15 +35,51 @@ int daemon_load_config(const struct options *options, struct config **ret, struc
 	return 0;
 }
 
+/* The config names a group, and looking that up may block. */
+struct config_read {
+	struct blocking call;
+	struct options options;
+	struct config *config;
+	int result;
+	struct error err;
+};
+
+static void config_read_run(struct blocking *call)
+{
+	struct config_read *read = container_of(call, struct config_read, call);
+
+	read->result = daemon_load_config(&read->options, &read->config, &read->err);
+}
+
+static void config_read_free(struct blocking *call)
+{
+	struct config_read *read = container_of(call, struct config_read, call);
+
+	config_free(read->config);
+	free(read);
+}
+
+static void daemon_begin_reload(struct daemon *daemon)
+{
+	struct config_read *read = malloc(sizeof(*read));
+
+	*read = (struct config_read){ { config_read_run, NULL, config_read_free, CONFIG_KEY },
+				      daemon->options };
+	daemon->reload_asked = false;
+	daemon->reading = &read->call;
+	notify_reloading(daemon->notify);
+	blocking_start(daemon->reading);
+}
+
 static void daemon_reload(struct daemon *daemon)
 {
-	CLEANUP(config_freep) struct config *config = NULL;
-	struct error err;
+	struct config_read *read = container_of(daemon->reading, struct config_read, call);
+	CLEANUP(config_freep) struct config *config = STEAL(read->config);
+	const int r = read->result;
+	struct error err = read->err;
 
-	daemon->reload_asked = false;
-	notify_reloading(daemon->notify);
-	if (daemon_load_config(&daemon->options, &config, &err) < 0 ||
-	    metrics_move(daemon->metrics, config->metrics, &err) < 0) {
+	daemon->reading = blocking_free(daemon->reading);
+	if (r < 0 || metrics_move(daemon->metrics, config->metrics, &err) < 0) {
 		log_line(LOG_ERR, "%s; the old config stays in force", err.message);
 		metrics_note_config(daemon->metrics, false);
 		notify_ready(daemon->notify, err.message);
@@ -104,12 +141,12 @@ static uint64_t raise_limit(int resource)
 	return limit.rlim_cur;
 }
 
-/* In a process with threads, the kernel sleeps for an RCU grace period whenever this table grows.
- */
+/* With threads, the kernel sleeps for an RCU grace period whenever this table grows. */
 static void grow_descriptor_table(uint64_t limit)
 {
-	CLEANUP(closep)
 	int fd = fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, (int)MIN(limit, FIRST_DESCRIPTORS) - 1);
+
+	closep(&fd);
 }
 
 static int daemon_drop_privileges(struct daemon *daemon, struct error *err)
@@ -174,12 +211,12 @@ int daemon_start(struct daemon *daemon, const struct options *options, struct er
 /* Between two turns of the loop: goes on to the next phase, if the present one is over. */
 static void daemon_advance(struct daemon *daemon)
 {
-	do {
-		if (daemon->phase == DAEMON_SERVING && daemon->reload_asked)
-			daemon_reload(daemon);
-		if (daemon->phase < DAEMON_SERVING && !sessions_are_loading(&daemon->sessions))
-			daemon_ready(daemon);
-	} while (daemon->phase == DAEMON_SERVING && daemon->reload_asked);
+	if (daemon->phase == DAEMON_SERVING && daemon->reading && daemon->reading->finished)
+		daemon_reload(daemon);
+	if (daemon->phase < DAEMON_SERVING && !sessions_are_loading(&daemon->sessions))
+		daemon_ready(daemon);
+	if (daemon->phase == DAEMON_SERVING && daemon->reload_asked && !daemon->reading)
+		daemon_begin_reload(daemon);
 
 	if (daemon->phase == DAEMON_STOPPING && list_empty(&daemon->sessions.all)) {
 		connections_shut_down(&daemon->connections);
@@ -214,6 +251,7 @@ void daemon_done(struct daemon *daemon)
 		event_drop(daemon->deadline);
 		config_free(daemon->config);
 	}
+	daemon->reading = blocking_free(daemon->reading);
 	blocking_close();
 	sweeper_close();
 	loop_close();

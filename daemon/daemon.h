@@ -28,6 +28,7 @@ struct daemon {
 		DAEMON_DONE,
 	} phase;
 	bool reload_asked;
+	struct blocking *reading; /* the config, for a reload */
 };
 
 /* Reads the config as the daemon would. */

@@ -132,9 +132,10 @@ def threads(bench: Bench) -> Iterator[Figure]:
         assert workload.stdout and workload.stdout.readline()
         rounds, = bench.interleave(5, one_round)
         member.call("session.start", name="own", event="page-faults", pid=workload.pid)
-        info = member.call("daemon.info")
-    each = info["usage"]["descriptors"] // ((count + 1) * os.sysconf("SC_NPROCESSORS_CONF"))
-    quota = info["quotas"]["descriptors"]
+        quota = member.call("daemon.info")["quotas"]["descriptors"]
+        counters = member.call("daemon.dump")["sessions"][0]["counters"]
+    # One more is for task records. Those for remaps are opened only where there is room.
+    each = len({counter["event"] for counter in counters}) + 1
     yield waited(f"during `start`, `set` and `stop` on {count:,} threads", rounds)
     yield Figure(f"... threads that `max-descriptors` allows on {CPUS} CPUs",
                  [quota // (each * CPUS) - 1], "", ("at least", 1000),

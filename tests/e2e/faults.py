@@ -8,7 +8,7 @@
 
 Only the calls of dsd's own code fail, except that "alloc" reaches into its libraries. Arm it
 while the daemon has nothing else to do, or expect its timers to take some of the failures.
-"user" takes a uid for its code, and makes the look-up of that user hang.
+"user" takes a uid for its code, and makes the look-up of that user hang; 0, of any group too.
 """
 
 import contextlib

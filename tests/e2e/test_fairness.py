@@ -5,6 +5,7 @@ import os
 import pwd
 import re
 import resource
+import signal
 
 import live
 import protocol
@@ -50,6 +51,16 @@ def test_a_user_whose_look_up_hangs_keeps_nobody_else_waiting(start_daemon, scra
         assert protocol.result(rig.parse(connection.file.readline())[0])["owner"] == "65534"
         assert owners() == {"65534", "64901"}
     rig.wait_for(lambda: pwd.getpwuid(NOBODY.uid).pw_name in owners(), "the late answer")
+
+
+def test_a_reload_whose_group_look_up_hangs_keeps_nobody_waiting(start_daemon, scratch):
+    daemon, faults = start_faulty(start_daemon, scratch)
+    daemon.config.write_text("[daemon]\ngroup = root\n")
+    with faults.failing("user", 0):
+        daemon.process.send_signal(signal.SIGHUP)
+        rig.wait_for(lambda: faults.failed, "the look-up")
+        assert daemon.call("daemon.info")["group"] == str(rig.GROUP)
+    rig.wait_for(lambda: daemon.call("daemon.info")["group"] == "root", "the reload")
 
 
 def thread_limit(daemon):

@@ -2,6 +2,8 @@
 # These run under ThreadSanitizer, and each is built from only the sources that its threads touch.
 # Entries have the form 'name': [sources, dependencies besides proto].
 thread_tests = {
+  'account_name': [files('test_account_name.c', '../../../daemon/core/blocking.c',
+      '../../../daemon/access/account.c', '../../../daemon/access/account_name.c'), daemon],
   'blocking': [files('test_blocking.c', '../../../daemon/core/blocking.c'), daemon],
   'maps_reader': [files('test_maps_reader.c', '../../../daemon/core/blocking.c',
       '../../../daemon/target/maps_reader.c', '../../../proto/base/buf.c'), daemon],
