@@ -169,23 +169,28 @@ static inline uint64_t merge_take(const struct merge_reader *reader, uint64_t ti
 	return time;
 }
 
-/* Prefetches for the rings that come after @items, each a link further than the one behind it. */
-static inline void merge_sweep_ahead(const struct merge_item *items, size_t n, uint64_t until)
+/* The reader of heap[@i], if that is in the heap and has records from before @until. */
+static inline struct ring_reader *merge_due(const struct merge_item *heap, size_t n, size_t i,
+					    uint64_t until)
 {
-	const struct merge_item *soon = items + SWEEP_AHEAD;
+	return i < n && heap[i].time < until ? ((struct merge_reader *)heap[i].reader)->reader
+					     : NULL;
+}
 
-	if (n > SWEEP_AHEAD + 3)
-		prefetch(soon[3].reader, sizeof(void *));
-	if (n > SWEEP_AHEAD + 2)
-		prefetch(((struct merge_reader *)soon[2].reader)->reader, 192);
-	if (n > SWEEP_AHEAD + 1 && soon[1].time < until)
-		prefetch(((struct merge_reader *)soon[1].reader)->reader->next, KIB);
-	if (n > SWEEP_AHEAD && soon->time < until) {
-		struct ring_reader *reader = ((struct merge_reader *)soon->reader)->reader;
+/* Prefetches for the four rings from heap[@i] on, each a link further than the one behind it. */
+static ALWAYS_INLINE void merge_sweep_ahead(const struct merge_item *heap, size_t n, size_t i,
+					    uint64_t until)
+{
+	struct ring_reader *reader;
 
-		if (reader->ops->look_ahead)
-			reader->ops->look_ahead(reader, until);
-	}
+	if (i + 3 < n)
+		prefetch(heap[i + 3].reader, sizeof(struct merge_reader));
+	if ((reader = merge_due(heap, n, i + 2, until)))
+		prefetch(reader, 256);
+	if ((reader = merge_due(heap, n, i + 1, until)))
+		prefetch(reader->next, KIB + KIB / 2);
+	if ((reader = merge_due(heap, n, i, until)) && reader->ops->look_ahead)
+		reader->ops->look_ahead(reader, until);
 }
 
 /*
@@ -199,12 +204,15 @@ static bool merge_sweep(struct merge_item *heap, size_t *size, uint64_t until, u
 	const size_t n = *size;
 	size_t kept = 0, runs = 0, records = 0;
 
+	for (size_t i = 0; i < SWEEP_AHEAD; i++)
+		merge_sweep_ahead(heap, n, i, until);
 	for (size_t i = 0; i < n; i++) {
 		struct merge_item item = heap[i];
 		const struct merge_reader *reader = item.reader;
 
+		if (pace->left)
+			merge_sweep_ahead(heap, n, i + SWEEP_AHEAD, until);
 		if (pace->left && item.time < until && reader->input->has_runs) {
-			merge_sweep_ahead(heap + i, n - i, until);
 			reader->input->sampler->expects = false;
 			for (runs++; pace->left && item.time < until; records++)
 				item.time = merge_take(reader, item.time, pace);
@@ -237,8 +245,9 @@ static size_t merge_begin(struct target *target, const struct input *only, uint6
 		for (size_t i = 0; (!only || input == only) && i < input->sampler->n_readers; i++) {
 			struct ring_reader *reader = input->sampler->readers[i];
 
-			merge_begin_ahead(input->sampler->readers + i,
-					  input->sampler->n_readers - i);
+			if (!target->begun)
+				merge_begin_ahead(input->sampler->readers + i,
+						  input->sampler->n_readers - i);
 			input->sampler->horizon = horizon;
 			input->sampler->expects = input->sampler->n_readers >= MANY_READERS;
 			input->sampler->resumes = target->begun && !only;
