@@ -104,7 +104,8 @@ def test_an_install_works_without_its_source(fetch, tools, scratch):
                              "echo $LD_PRELOAD")
         assert f"{prefix}/lib/dsd/libdsd-heap.so\n".encode() in sites.stderr
         assert b'"site":' in sites.stdout
-        orders = ("-e", "page-faults", "--", scratch / "orders")
+        # With MALLOC_PERTURB_, calloc() itself would take the faults.
+        orders = ("-e", "page-faults", "--", "env", "-u", "MALLOC_PERTURB_", scratch / "orders")
         data = daemon.dsctl("report", "data", "--heap", *orders).stdout
         assert re.search(rb"struct order.*orders\.c:\d+|orders\.c:\d+.*struct order", data), data
         stacks = daemon.dsctl("export", "folded", "-o", "-", "-g", *orders).stdout

@@ -24,6 +24,8 @@ def record_orders(folder):
     """A perf.data of the example, which leaves all names and callers for dsctl to find."""
     if os.geteuid():
         pytest.skip("perf needs root for stack dumps on some kernels")
-    run("perf", "record", "-qNd", "-e", "page-faults:u", "-c", "37", "--call-graph", "dwarf",
+    # With MALLOC_PERTURB_, calloc() itself would take the faults.
+    run("env", "-u", "MALLOC_PERTURB_",
+        "perf", "record", "-qNd", "-e", "page-faults:u", "-c", "37", "--call-graph", "dwarf",
         "-m", "16M", "-o", folder / "perf.data", BUILD / "examples/orders")
     return folder / "perf.data"
