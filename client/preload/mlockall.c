@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: MIT
 /*
- * The kernel refuses mlockall() if all mappings together exceed RLIMIT_MEMLOCK, as the log alone
- * usually does. If the program's own would have fitted, they are locked one by one.
+ * mlockall() would bring the whole log into RAM, or fail because the log exceeds RLIMIT_MEMLOCK.
+ * So the program's own mappings are locked one by one, if it could have locked them without the
+ * log.
  */
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -50,14 +51,15 @@ EXPORT int mlockall(int flags)
 	const void *log = writer_log();
 	const int saved = errno;
 
-	if (!syscall(SYS_mlockall, flags))
-		return 0;
-	if (errno != ENOMEM || !log)
-		return -1;
-	if (!fits_without_log() || !lock_all_but(log, flags)) {
-		errno = ENOMEM;
-		return -1;
-	}
+	if (!log || !(flags & MCL_CURRENT))
+		return (int)syscall(SYS_mlockall, flags);
+	/* With MCL_ONFAULT, the kernel checks the flags and the rights but touches no page. */
+	if (!syscall(SYS_mlockall, flags | MCL_ONFAULT))
+		syscall(SYS_munlock, log, sizeof(struct heap_log));
+	else if (errno != ENOMEM || !fits_without_log())
+		return (int)syscall(SYS_mlockall, flags); /* to fail with the same errno */
+	if (!lock_all_but(log, flags))
+		return (int)syscall(SYS_mlockall, flags);
 	if (flags & MCL_FUTURE)
 		syscall(SYS_mlockall, flags & ~MCL_CURRENT);
 	errno = saved;

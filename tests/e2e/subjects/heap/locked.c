@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Prints what mlockall() does with too little room and with enough. */
+/* Prints what mlockall() does with too little room and with enough, and at last the size in RAM. */
 #include <errno.h>
 #include <stdio.h>
 #include <sys/mman.h>
@@ -20,6 +20,7 @@ static int is_resident(void *page)
 int main(void)
 {
 	struct rlimit limit;
+	long pages;
 
 	getrlimit(RLIMIT_MEMLOCK, &limit);
 	for (limit.rlim_cur = 1 << 20; limit.rlim_cur <= 8 << 20; limit.rlim_cur *= 8) {
@@ -34,5 +35,7 @@ int main(void)
 		printf("%d %d %d %d\n", r, errno, is_resident(untouched + 32 * PAGE),
 		       is_resident(later));
 	}
+	fscanf(fopen("/proc/self/statm", "r"), "%*d %ld", &pages);
+	printf("%s\n", pages * PAGE < 64 << 20 ? "small" : "large");
 	return 0;
 }
