@@ -255,12 +255,23 @@ static void tell_loss(const struct telling *telling, bool broke_off)
 				  advise(telling, loss_texts[stage].remedy).s);
 	if (balance->inexact && !broke_off)
 		limit_add(list, "loss", "Samples may have been lost, and their number is unknown.");
-	if (balance->filtered)
+}
+
+static void tell_filtered(const struct limits *limits, bool selected, struct json_object *list)
+{
+	const struct balance *balance = &limits->balance;
+	const uint64_t own = MIN(json_get_uint(limits->end, "heap_filtered"), balance->filtered);
+
+	if (balance->filtered > own)
 		limit_add(list, "filtered",
-			  "%" PRIu64 " of %" PRIu64
-			  " samples were left out on purpose: by a filter, "
-			  "in a gap, as a process ended, or as dsd's own.",
-			  balance->filtered, balance->produced);
+			  "%" PRIu64 " of %" PRIu64 " samples were left out on purpose%s.",
+			  balance->filtered - own, balance->produced - own,
+			  selected ? ", as by --where, --since or --until"
+				   : ": by a filter, in a gap, or as a process ended");
+	if (own)
+		limit_add(list, "filtered",
+			  "%" PRIu64 " sample%s of --heap's own accesses %s left out.", own,
+			  plural(own), own == 1 ? "was" : "were");
 }
 
 static void tell_outages(const struct telling *telling)
@@ -373,6 +384,7 @@ void limits_to_json(const struct limits *limits, const struct identities *identi
 		    json_has(limits->header, "window");
 	tell_source(limits, list);
 	tell_loss(&telling, tell_end(limits, list));
+	tell_filtered(limits, filtered, list);
 	tell_outages(&telling);
 	if (limits->notices) {
 		json_object_object_foreach(limits->notices, text, value) {

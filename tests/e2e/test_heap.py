@@ -269,13 +269,31 @@ def test_a_child_of_a_user_who_cannot_read_the_library_is_not_given_it(daemon, b
     assert run.stdout == b"- -\n" and b"ld.so" not in run.stderr
 
 
-def test_the_log_does_not_count_against_locked_memory(daemon, build):
+@pytest.mark.parametrize("user", [rig.NOBODY, rig.SELF], ids=["limited", "self"])
+def test_the_log_does_not_count_against_locked_memory(daemon, build, user):
     if 0 <= resource.getrlimit(resource.RLIMIT_MEMLOCK)[1] < 8 << 20:
         pytest.skip("the limit of locked memory is below Linux's default of 8 MiB")
-    for heap in "--heap=no", "--heap":
-        run = daemon.dsctl("record", *FAULTS, heap, "-o", daemon.folder / "out", "--",
-                           build("locked.c"), user=rig.NOBODY)
-        assert run.stdout.decode().splitlines() == [f"-1 {errno.ENOMEM} 0 0", "0 0 1 1"]
+    plain, preloaded = (
+        daemon.dsctl("record", *FAULTS, heap, "-o", daemon.folder / f"locked-{user.uid}", "--",
+                     build("locked.c"), user=user).stdout.decode().splitlines()
+        for heap in ("--heap=no", "--heap"))
+    assert preloaded == plain and plain[1:] == ["0 0 1 1", "small"]
+    assert user.uid == 0 or plain[0] == f"-1 {errno.ENOMEM} 0 0"
+
+
+def test_a_report_tells_the_librarys_own_accesses_from_a_filters(daemon, build, scratch):
+    def left_out(*args):
+        return [limit["text"] for limit in report(daemon, scratch / "run", *args)["limits"]
+                if limit["kind"] == "filtered"]
+
+    daemon.dsctl("record", *FAULTS, "--heap", "-o", scratch / "run", "--", build("lives.c"), "once")
+    end = rig.parse((scratch / "run").read_bytes())[-1]
+    own = f"{end['heap_filtered']} samples of --heap's own accesses were left out."
+    assert 0 < end["heap_filtered"] <= end["filtered"] and left_out()[-1] == own
+    rest = end["produced"] - end["heap_filtered"]
+    assert left_out("--where", "addr == 1") == [
+        f"{rest} of {rest} samples were left out on purpose, as by --where, --since or --until.",
+        own]
 
 
 def test_a_program_with_address_sanitizer_runs(daemon, build):
@@ -295,6 +313,7 @@ def test_a_notice_says_where_it_cannot_apply(daemon, build, scratch):
     assert "has no allocation sites: it is static" in told("env", static, "once")
     assert "no 64-bit program for this system's glibc" in told(build("starts.c", "-m32"))
     assert "a new environment" in told("env", "-i", plain, "once")
+    assert "ulimit -v" in told("sh", "-c", f"ulimit -v 200000; exec {plain} once")
     assert "its own malloc" in told(build("lives.c", str(SOURCES / "own_malloc.c")), "once")
     assert "is a Go program" in told(subject.Program.of_go(scratch / "go").path, input=b"",
                                      check=False)

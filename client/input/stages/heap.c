@@ -283,7 +283,8 @@ static int tell_if_unlogged(struct heap_stage *heap, uint32_t pid, struct execut
 	return notify(
 		heap, err,
 		"%s has no allocation sites: it is static, setuid, 32-bit or for another libc, or "
-		"was started with a new environment, root, user or pid namespace",
+		"was started under ulimit -v or with a new environment, root, user or pid "
+		"namespace",
 		owned->comm);
 }
 
@@ -351,6 +352,8 @@ static int take_end(struct heap_stage *heap, struct record *end, struct error *e
 	balance.delivered -= dropped;
 	balance.filtered += dropped;
 	balance_to_json(&balance, end->json);
+	if (dropped)
+		json_set_uint(end->json, "heap_filtered", dropped);
 	refresh(heap);
 	r = tell_news(heap, err);
 	if (r >= 0 && heap->withheld && !heap->told_loss && !heap->told_damage)
