@@ -37,6 +37,13 @@ static int parse_date(const char *s, uint64_t *ret)
 
 	if (rest && (*rest == 'T' || *rest == ' '))
 		rest = read_time(rest + 1, &tm, &fraction);
+	/* Reports print the local zone's name, which also tells apart the hour that DST repeats. */
+	tzset();
+	for (int dst = 0; dst < 2 && rest && *rest == ' ' && isalpha((unsigned char)rest[1]); dst++)
+		if (streq(rest + 1, tzname[dst])) {
+			tm.tm_isdst = streq(tzname[0], tzname[1]) ? -1 : dst;
+			rest = "";
+		}
 	zoned = rest && *rest;
 	if (zoned)
 		rest = strptime(rest, " %z", &tm) ?: strptime(rest, " UTC", &tm);
@@ -51,6 +58,35 @@ static int parse_date(const char *s, uint64_t *ret)
 		return -ERANGE;
 	*ret = (uint64_t)seconds * NS_PER_S + fraction;
 	return 0;
+}
+
+/* When the clock shows @time_of_day, @days after the day of @clock_time. */
+static uint64_t on_day(uint64_t time_of_day, uint64_t clock_time, int days)
+{
+	const int seconds = (int)(time_of_day / NS_PER_S);
+	const struct tm day = local_time(clock_time);
+	const time_t at =
+		mktime(&(struct tm){ seconds % 60, seconds / 60 % 60, seconds / 3600,
+				     day.tm_mday + days, day.tm_mon, day.tm_year, .tm_isdst = -1 });
+
+	return (uint64_t)MAX(at, 0) * NS_PER_S + time_of_day % NS_PER_S;
+}
+
+/* The words that journalctl takes. They count from now, also for a file. */
+static bool parse_words(const char *s, uint64_t *ret)
+{
+	const uint64_t now = clock_ns(CLOCK_REALTIME);
+	const char *ago = strstr(s, " ago");
+	CLEANUP(freep) char *amount = ago && !ago[4] ? strndup(s, (size_t)(ago - s)) : NULL;
+	uint64_t ns = 0;
+
+	if (streq(s, "today") || streq(s, "yesterday"))
+		*ret = on_day(0, now, streq(s, "today") ? 0 : -1);
+	else if (streq(s, "now") || (amount && parse_duration(amount, "", &ns, NULL) >= 0))
+		*ret = now - MIN(now - 1, ns);
+	else
+		return false;
+	return true;
 }
 
 int moment_parse(const char *s, const char *what, struct moment *ret, struct error *err)
@@ -73,7 +109,7 @@ int moment_parse(const char *s, const char *what, struct moment *ret, struct err
 		return 0;
 	}
 	ret->kind = MOMENT_DATE;
-	r = parse_date(s, &ret->ns);
+	r = parse_words(s, &ret->ns) ? 0 : parse_date(s, &ret->ns);
 	if (r == -ERANGE)
 		return error_set(err, r, REASON_INVALID,
 				 "%s: there is no '%s' in this time zone, from 1970 to 2116", what,
@@ -84,18 +120,6 @@ int moment_parse(const char *s, const char *what, struct moment *ret, struct err
 			"%s: '%s' is not a time; write it like 03:10, '2026-03-01 03:10:30' or -5m",
 			what, s);
 	return 0;
-}
-
-/* When the clock shows @time_of_day, @days after the day of @clock_time. */
-static uint64_t on_day(uint64_t time_of_day, uint64_t clock_time, int days)
-{
-	const int seconds = (int)(time_of_day / NS_PER_S);
-	const struct tm day = local_time(clock_time);
-	const time_t at =
-		mktime(&(struct tm){ seconds % 60, seconds / 60 % 60, seconds / 3600,
-				     day.tm_mday + days, day.tm_mon, day.tm_year, .tm_isdst = -1 });
-
-	return (uint64_t)MAX(at, 0) * NS_PER_S + time_of_day % NS_PER_S;
 }
 
 /* If it falls into @span on several days, it is the last of them. */

@@ -28,6 +28,16 @@ static const struct unit durations[] = {
 	{ "us", NS_PER_US },
 	{ "\xc2\xb5s", NS_PER_US },
 	{ "ns", 1 },
+	/* These are only read. */
+	{ "d", 86400 * NS_PER_S },
+	{ "day", 86400 * NS_PER_S },
+	{ "days", 86400 * NS_PER_S },
+	{ "hour", 3600 * NS_PER_S },
+	{ "hours", 3600 * NS_PER_S },
+	{ "minute", 60 * NS_PER_S },
+	{ "minutes", 60 * NS_PER_S },
+	{ "second", NS_PER_S },
+	{ "seconds", NS_PER_S },
 	{ NULL, 0 },
 };
 

@@ -7,9 +7,11 @@ import re
 import resource
 import socket
 import subprocess
+import time
 
 import pytest
 
+import exports
 import rig
 import scripted
 from scripted import CONFIG, HEADER, Scripted, end, lines, stream
@@ -55,6 +57,25 @@ def test_bad_usage_exits_2_before_any_daemon_is_needed(tools, scratch, args, mes
     assert (run.returncode, run.stdout) == (2, b"")
     assert run.stderr.startswith(b"dsctl: ") and message in run.stderr.decode()
     assert not os.listdir(scratch)
+
+
+def test_times_are_read_as_journalctl_takes_them_and_as_reports_print_them(tools):
+    header, rest = exports.recording({"time": 1, "pid": 1, "tid": 1}).split(b"\n", 1)
+    data = json.dumps({**json.loads(header), "realtime_offset_ns": "1"}).encode() + b"\n" + rest
+
+    def since(text, zone="UTC"):
+        run = tools.dsctl("decode", "--since", text, input=data, env={**os.environ, "TZ": zone},
+                          check=False)
+        return run.stdout and int(rig.parse(run.stdout)[0]["window"]["since_realtime_ns"]) // 10**9
+
+    for text, back, step in (("now", 0, 1), ("5 minutes ago", 300, 1), ("2d ago", 172800, 1),
+                             ("today", 0, 86400), ("yesterday", 86400, 86400)):
+        before, got, after = int(time.time()), since(text), int(time.time())
+        assert before - before % step <= got + back <= after and got % step == 0, text
+    berlin, repeated = "CET-1CEST,M3.5.0,M10.5.0/3", "2026-10-25 02:30:00"
+    assert since(f"{repeated} CEST", berlin) == since("2026-10-25T00:30Z") > 0
+    assert since(f"{repeated} CET", berlin) == since("2026-10-25T01:30Z")
+    assert not since("2026-01-25 02:30 CEST", berlin) and not since("long ago")
 
 
 def test_every_verb_has_help_and_the_manual_has_the_options(tools):

@@ -28,6 +28,8 @@ static void numbers_are_read_as_typed(void **state)
 		{ parse_duration, "2", 2 * NS_PER_S },
 		{ parse_duration, ".1", 100 * NS_PER_MS },
 		{ parse_duration, "250us", 250 * NS_PER_US },
+		{ parse_duration, "1d", 86400 * NS_PER_S },
+		{ parse_duration, "5 minutes", 300 * NS_PER_S },
 		{ parse_duration, "1.5m", 90 * NS_PER_S },
 		{ parse_duration, "0.000000001", 1 },
 		{ parse_duration, "99999999999999999999h", 0, -ERANGE },
