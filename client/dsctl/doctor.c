@@ -45,7 +45,7 @@ static void check_daemon(struct json_object *checks, struct json_object *info, c
 		json_append(checks, json_object_get(json_object_array_get_idx(theirs, i)));
 }
 
-static int print_checks(struct json_object *checks)
+static void print_checks(struct json_object *checks)
 {
 	CLEANUP(buf_done) struct buf text = {};
 
@@ -60,7 +60,8 @@ static int print_checks(struct json_object *checks)
 		if (remedy)
 			print_wrapped("     -> ", remedy);
 	}
-	return text.failed ? -ENOMEM : 0;
+	putchar('\n');
+	print_wrapped("", emulated_only);
 }
 
 static int run_doctor(const struct args *args, struct error *err)
@@ -77,8 +78,7 @@ static int run_doctor(const struct args *args, struct error *err)
 	checks = json_set(report, "checks", json_object_new_array());
 	json_set_string(json_set(report, "notes", json_object_new_object()), "module",
 			emulated_only);
-	if (dsd_client_new(&client) < 0)
-		return error_oom(err);
+	dsd_client_new(&client);
 
 	if (ask_daemon(client, socket, &info, &why) < 0) {
 		check_no_daemon(checks, &why);
@@ -89,11 +89,9 @@ static int run_doctor(const struct args *args, struct error *err)
 	}
 
 	if (args->json)
-		return print_json(report, err) ?: !info;
-	if (print_checks(checks) < 0)
-		return error_oom(err);
-	putchar('\n');
-	print_wrapped("", emulated_only);
+		print_json(report, err);
+	else
+		print_checks(checks);
 	return !info;
 }
 

@@ -113,11 +113,10 @@ static struct data_type *type_named(struct type_catalog *catalog, const struct t
 
 	if (known && layout && !known->layout)
 		*known = (struct data_type){ name, layout->size, layout, known->is_library };
-	if (known || !name)
+	if (known)
 		return known;
 	known = store_alloc(catalog->store, sizeof(*known));
-	if (!known || table_put(&catalog->by_name, key, known) < 0)
-		return NULL;
+	table_put(&catalog->by_name, key, known);
 	*known = (struct data_type){ name, layout ? layout->size : 0, layout,
 				     is_library(name->str) };
 	return known;
@@ -131,11 +130,9 @@ static const struct data_type *type_of(struct type_catalog *catalog, const struc
 	if (known)
 		return known;
 	layout_name(layout, &name);
-	known = name.failed ? NULL
-			    : type_named(catalog, store_text(catalog->store, buf_string(&name)),
-					 layout);
-	return known && table_put(&catalog->by_layout, (uintptr_t)layout, known) == 0 ? known
-										      : NULL;
+	known = type_named(catalog, store_text(catalog->store, buf_string(&name)), layout);
+	table_put(&catalog->by_layout, (uintptr_t)layout, known);
+	return known;
 }
 
 /* The outermost struct of the program's own; else of a library's; else the scalar. */
@@ -152,7 +149,7 @@ static const struct route_step *first_step(struct type_catalog *catalog,
 		    (outermost && step->member && !step->member->name))
 			continue;
 		type = type_of(catalog, step->layout);
-		if (type && !type->is_library && (!outermost || step < route_end(route)))
+		if (!type->is_library && (!outermost || step < route_end(route)))
 			return step;
 		outermost = outermost ?: step;
 	}
@@ -180,7 +177,7 @@ static const struct text *member_path(struct store *store, const struct route_st
 		else if (step->member->name)
 			buf_printf(&path, "%s%s", path.len ? "." : "", step->member->name->str);
 	}
-	return path.len && !path.failed ? store_text(store, buf_string(&path)) : NULL;
+	return path.len ? store_text(store, buf_string(&path)) : NULL;
 }
 
 static struct typed_access *access_new(struct type_catalog *catalog, uint64_t key,
@@ -188,8 +185,7 @@ static struct typed_access *access_new(struct type_catalog *catalog, uint64_t ke
 {
 	struct typed_access *kept = store_alloc(catalog->store, sizeof(*kept));
 
-	if (!kept || table_put(&catalog->accesses, key, kept) < 0)
-		return NULL;
+	table_put(&catalog->accesses, key, kept);
 	*kept = access;
 	return kept;
 }
@@ -203,8 +199,6 @@ const struct typed_access *type_catalog_access(struct type_catalog *catalog,
 	const struct typed_access *known;
 	uint64_t key = 0;
 
-	if (!type)
-		return NULL;
 	for (const struct route_step *step = first + 1; step <= end; step++) {
 		const struct member *member = step->member;
 		bool is_hidden = !member && !shows_index(step);
@@ -234,8 +228,6 @@ const struct typed_access *type_catalog_given(struct type_catalog *catalog, cons
 	const struct text *path = member ? store_text(catalog->store, member) : NULL;
 	uint64_t key = key_of(known, (uintptr_t)path);
 
-	if (!known)
-		return NULL;
 	return table_get(&catalog->accesses, key)
 		       ?: access_new(catalog, key, (struct typed_access){ known, path });
 }

@@ -14,7 +14,6 @@ struct type_catalog {
 
 void type_catalog_done(struct type_catalog *catalog);
 
-/* Both give NULL when out of memory. */
 const struct typed_access *type_catalog_access(struct type_catalog *catalog,
 					       const struct type_route *route);
 /* For names without a layout, such as those that a sample carries. @member may be NULL. */

@@ -30,8 +30,9 @@ static int decode_part(struct flow *flow, const struct contents *contents, struc
 	if (!bytes)
 		return -ENOEXEC;
 	for (uint64_t at = part.start; at < part.end; at += flow->instructions[flow->n++].length) {
-		if (flow->n == INSTRUCTIONS_MAX || array_grow(&flow->instructions, flow->n) < 0)
-			return -ENOMEM;
+		if (flow->n == INSTRUCTIONS_MAX)
+			return -E2BIG;
+		array_grow(&flow->instructions, flow->n);
 		if (!instruction_decode(&flow->instructions[flow->n], at, bytes + (at - part.start),
 					part.end - at))
 			return -ENOEXEC;
@@ -82,8 +83,8 @@ static size_t table_entry(const struct flow *flow, struct contents *contents, ui
 }
 
 /* Nothing says how long a table is: it ends at the next, or at an entry that leads elsewhere. */
-static int read_table(struct flow *flow, struct contents *contents, struct jump_table *table,
-		      uint64_t limit, size_t width)
+static void read_table(struct flow *flow, struct contents *contents, struct jump_table *table,
+		       uint64_t limit, size_t width)
 {
 	for (size_t i = 0; i < TABLE_ENTRIES_MAX && table->address + i * width < limit; i++) {
 		size_t target = table_entry(flow, contents, table->address, i, width);
@@ -94,12 +95,10 @@ static int read_table(struct flow *flow, struct contents *contents, struct jump_
 			break;
 		if (target == flow->n)
 			continue;
-		if (array_grow(&table->targets, table->n_targets) < 0)
-			return -ENOMEM;
+		array_grow(&table->targets, table->n_targets);
 		table->targets[table->n_targets++] = (uint32_t)target;
 		flow->starts_block[target] = true;
 	}
-	return 0;
 }
 
 /* The address of what @at might use as a jump table, or 0. */
@@ -125,8 +124,7 @@ static int find_tables(struct flow *flow, struct contents *contents)
 
 		if (!address)
 			continue;
-		if (array_grow(&found, n) < 0)
-			return -ENOMEM;
+		array_grow(&found, n);
 		found[n++] = (struct span){ address, address };
 	}
 	spans_sort(found, n, sizeof(*found));
@@ -134,17 +132,15 @@ static int find_tables(struct flow *flow, struct contents *contents)
 	for (size_t i = 0; i < n; i++) {
 		uint64_t limit = i + 1 < n ? found[i + 1].start : UINT64_MAX;
 		struct jump_table *table;
-		int r;
 
-		if (flow->n_tables == TABLES_MAX || array_grow(&flow->tables, flow->n_tables) < 0)
-			return -ENOMEM;
+		if (flow->n_tables == TABLES_MAX)
+			return -E2BIG;
+		array_grow(&flow->tables, flow->n_tables);
 		table = &flow->tables[flow->n_tables++];
 		*table = (struct jump_table){ found[i].start };
-		r = read_table(flow, contents, table, limit, sizeof(int32_t));
-		if (r == 0 && !table->n_targets)
-			r = read_table(flow, contents, table, limit, sizeof(uint64_t));
-		if (r < 0)
-			return r;
+		read_table(flow, contents, table, limit, sizeof(int32_t));
+		if (!table->n_targets)
+			read_table(flow, contents, table, limit, sizeof(uint64_t));
 		flow->n_tables -= !table->n_targets;
 	}
 	return 0;
@@ -158,8 +154,6 @@ int flow_read(struct flow *flow, struct contents *contents, Dwarf_Die *function)
 	if (r < 0)
 		return r;
 	flow->starts_block = calloc(flow->n + 1, sizeof(*flow->starts_block));
-	if (!flow->starts_block)
-		return -ENOMEM;
 
 	flow->starts_block[flow->entry] = true;
 	for (size_t i = 0; i < flow->n; i++) {

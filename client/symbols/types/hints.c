@@ -48,10 +48,11 @@ static void add_hint(struct hint_reader *reader, size_t instruction, struct hint
 {
 	struct hints *hints = reader->hints;
 
-	if (hints->n == HINTS_MAX || array_grow(&hints->at, hints->n) < 0) {
+	if (hints->n == HINTS_MAX) {
 		reader->failed = true;
 		return;
 	}
+	array_grow(&hints->at, hints->n);
 	hint.next = hints->first[instruction];
 	hints->first[instruction] = (uint32_t)hints->n;
 	hints->at[hints->n++] = hint;
@@ -319,8 +320,7 @@ int hints_read(struct hints *hints, struct layouts *layouts, const struct flow *
 	struct hint_reader reader = { hints, layouts, flow, read_frame_base(function) };
 
 	hints->first = calloc(flow->n, sizeof(*hints->first));
-	if (!hints->first || array_grow(&hints->at, 0) < 0)
-		return -ENOMEM;
+	array_grow(&hints->at, 0);
 	hints->n = 1;
 	add_scope(&reader, function, 0);
 	return reader.failed ? -E2BIG : 0;

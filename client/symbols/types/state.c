@@ -24,11 +24,12 @@ const struct value *value_pool_get(struct value_pool *pool, const struct value *
 	if (kept)
 		return memcmp(kept, value, offsetof(struct value, types)) ? &unknown : kept;
 
-	kept = pool->values.count < VALUES_MAX ? store_alloc(&pool->memory, sizeof(*kept)) : NULL;
-	if (!kept || table_put(&pool->values, key, kept) < 0) {
+	if (pool->values.count >= VALUES_MAX) {
 		pool->failed = true;
 		return &unknown;
 	}
+	kept = store_alloc(&pool->memory, sizeof(*kept));
+	table_put(&pool->values, key, kept);
 	return memcpy(kept, value, size);
 }
 

@@ -15,7 +15,7 @@ struct value_pool {
 };
 
 void value_pool_done(struct value_pool *pool);
-/* Never NULL: without memory it sets pool->failed, and gives a value of which nothing is known. */
+/* Never NULL: once full, it sets pool->failed, and gives a value of which nothing is known. */
 const struct value *value_pool_get(struct value_pool *pool, const struct value *value);
 
 /* Eight bytes of the frame. */

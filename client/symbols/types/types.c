@@ -81,8 +81,7 @@ static struct typed_function *function_at(struct binary *binary, uint64_t addres
 	    !(symbol && symtab_is_merged(&binary->symtab, symbol)))
 		function = walk_function(binary, &die);
 	function = function ?: calloc(1, sizeof(*function));
-	if (function && table_put(&binary->typed_functions, (uintptr_t)die.addr, function) < 0)
-		free(STEAL(function));
+	table_put(&binary->typed_functions, (uintptr_t)die.addr, function);
 	return function;
 }
 
@@ -110,16 +109,16 @@ static struct typed_instruction *by_purpose(const struct code *code)
 	const struct text *name = code->function->name;
 	const char *file = code->line ? strrchr(code->line->file->str, '.') : NULL;
 	struct typed_instruction found = { { code->address, code->address + 1 },
-					   .also_pushes = true },
-				 *kept;
+					   .also_pushes = true };
 
 	if (name && !code->line && name->len > 4 && streq(name->str + name->len - 4, "@plt"))
 		found.type_name = "function *";
 	else if (name && file && streq(file, ".S") && !strstr(name->str, "case") &&
 		 (startswith(name->str, "__str") || startswith(name->str, "__stp")))
 		found.type_name = "char";
-	kept = found.type_name ? store_alloc(code->typed->store, sizeof(*kept)) : NULL;
-	return kept ? memcpy(kept, &found, sizeof(*kept)) : NULL;
+	return found.type_name ? memcpy(store_alloc(code->typed->store, sizeof(found)), &found,
+					sizeof(found))
+			       : NULL;
 }
 
 /* The instruction at @code or just before it; or NULL if its type is unknown. */

@@ -44,11 +44,8 @@ static void reach(struct walker *walker, size_t block, const struct walk_state *
 		return;
 	}
 	*known = malloc(sizeof(**known));
-	if (*known)
-		**known = *state;
-	else
-		walker->work_left = 0;
-	walker->pending[block] = *known;
+	**known = *state;
+	walker->pending[block] = true;
 }
 
 static void reach_from_outside(struct walker *walker, size_t block, int64_t sp)
@@ -107,9 +104,10 @@ static void note_access(struct walker *walker, const struct walk_state *state, s
 		found.address = *chosen;
 	else
 		found.type_name = abi_type(&walker->stepper.binary->contents, at, &address);
-	if ((found.address.type || found.type_name) &&
-	    array_grow(&walker->found, walker->n_found) == 0)
-		walker->found[walker->n_found++] = found;
+	if (!found.address.type && !found.type_name)
+		return;
+	array_grow(&walker->found, walker->n_found);
+	walker->found[walker->n_found++] = found;
 }
 
 /* With @last_time the states are final, and what the instructions access is noted. */
@@ -205,8 +203,6 @@ struct typed_function *walk_function(struct binary *binary, Dwarf_Die *function)
 	walker.states = calloc(walker.n_blocks, sizeof(struct walk_state *));
 	walker.pending = calloc(walker.n_blocks, sizeof(*walker.pending));
 	walker.walked = calloc(flow->n, sizeof(*walker.walked));
-	if (!walker.states || !walker.pending || !walker.walked)
-		return NULL;
 
 	walk_all(&walker);
 	if (walker.work_left <= 0 || walker.stepper.pool.failed)
@@ -216,9 +212,8 @@ struct typed_function *walk_function(struct binary *binary, Dwarf_Die *function)
 			walk_block(&walker, i, true);
 
 	result = malloc(sizeof(*result) + walker.n_found * sizeof(*walker.found));
-	if (result)
-		result->n = walker.n_found;
-	if (result && result->n)
+	result->n = walker.n_found;
+	if (result->n)
 		memcpy(result->instructions, walker.found, result->n * sizeof(*walker.found));
 	return result;
 }
