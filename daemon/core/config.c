@@ -242,14 +242,13 @@ static int parse_daemon_key(struct config_parser *parser, const char *key, const
 			 value);
 }
 
-static int set_file(const struct config_parser *parser, const char *value, struct error *err)
+static int set_file(const struct config_parser *parser, const char *value)
 {
 	const char *slash = strrchr(parser->path, '/');
 	int folder = slash && value[0] != '/' ? (int)(slash + 1 - parser->path) : 0;
 
-	return asprintf(&parser->session->file, "%.*s%s", folder, parser->path, value) < 0
-		       ? error_oom(err)
-		       : 0;
+	parser->session->file = strdup_printf("%.*s%s", folder, parser->path, value);
+	return 0;
 }
 
 static int parse_session_key(struct config_parser *parser, const char *key, const char *value,
@@ -263,7 +262,7 @@ static int parse_session_key(struct config_parser *parser, const char *key, cons
 		return mark_seen(seen, 61, key, err)
 			       ?: parse_duration(value, key, &session->keep, err);
 	if (streq(key, "file"))
-		return mark_seen(seen, 62, key, err) ?: set_file(parser, value, err);
+		return mark_seen(seen, 62, key, err) ?: set_file(parser, value);
 	if (streq(key, "wait"))
 		return mark_seen(seen, 63, key, err) ?: parse_bool(value, key, &session->wait, err);
 
@@ -333,8 +332,7 @@ static int begin_section(struct config_parser *parser, const char *kind, const c
 		return error_set(err, -EINVAL, REASON_INVALID, "more than %d sessions; remove some",
 				 SESSIONS_MAX);
 
-	if (array_grow(&config->sessions, config->n_sessions) < 0)
-		return error_oom(err);
+	array_grow(&config->sessions, config->n_sessions);
 	parser->session = &config->sessions[config->n_sessions++];
 	parser->session_seen = 0;
 	*parser->session = (struct session_config){ .wait = true };

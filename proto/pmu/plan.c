@@ -410,11 +410,7 @@ static int plan_build(struct planner *planner, const struct request_list *list, 
 {
 	CLEANUP(freep) struct plan_member *members = calloc(PLAN_EVENTS_MAX, sizeof(*members));
 	const char *regs = planner->spec->regs;
-	int r;
-
-	if (!members)
-		return error_oom(err);
-	r = name_members(members, list, err) ?: choose_cpus(planner, err);
+	int r = name_members(members, list, err) ?: choose_cpus(planner, err);
 	if (!r && regs)
 		r = spec_parse_regs(regs, &planner->regs, err);
 	for (size_t i = 0, n; !r && i < list->n; i += n) {
@@ -437,8 +433,6 @@ static int plan_events(struct plan **ret, const struct planner *setting, const c
 	struct planner planner = *setting;
 	int r = 0;
 
-	if (!list)
-		return error_oom(err);
 	planner.plan = plan;
 	list->n = 0;
 	if (chosen)

@@ -244,12 +244,8 @@ static int spec_set_pid(struct spec *spec, const char *word, struct error *err)
 static int spec_set_pids(struct spec *spec, const char *value, struct error *err)
 {
 	CLEANUP(freep) char *copy = strdup(value);
-	char *rest, *word;
+	char *rest, *word = strtok_r(copy, ", \t\n", &rest);
 	int r;
-
-	if (!copy)
-		return error_oom(err);
-	word = strtok_r(copy, ", \t\n", &rest);
 	do
 		r = spec_set_pid(spec, word ?: "", err);
 	while (!r && (word = strtok_r(NULL, ", \t\n", &rest)));

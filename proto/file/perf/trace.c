@@ -161,7 +161,7 @@ ssize_t trace_read(struct trace *trace, const char *data, size_t len, struct ord
 	batch->len = 0;
 	head = trace_origin(trace, extent, order);
 	buf_add(batch, &head, sizeof(head));
-	while (trace->kind == TRACE_BTS && !batch->failed && len - taken >= BTS_RECORD_SIZE &&
+	while (trace->kind == TRACE_BTS && len - taken >= BTS_RECORD_SIZE &&
 	       batch->len < sizeof(head) + (size_t)BTS_RECORD_SIZE * BRANCHES_MAX) {
 		if (!extent && is_filler(data + taken)) {
 			taken += sizeof(uint64_t);
@@ -172,8 +172,6 @@ ssize_t trace_read(struct trace *trace, const char *data, size_t len, struct ord
 	}
 	if (trace->kind != TRACE_BTS || span - taken < BTS_RECORD_SIZE)
 		taken = len;
-	if (batch->failed)
-		return -ENOMEM;
 
 	if (batch->len > sizeof(head)) {
 		head.header = (struct perf_event_header){ ORDER_BRANCHES, 0, (uint16_t)batch->len };
