@@ -93,24 +93,6 @@ size_t verb_list_options(const struct verb *verb, struct option_use ret[OPTION_U
 	return n;
 }
 
-static int set_duration(uint64_t *ret, const char *name, const char *value, struct error *err)
-{
-	char what[64];
-
-	snprintf(what, sizeof(what), "--%s", name);
-	if (parse_duration(value, what, ret, err) < 0)
-		return -EUSAGE;
-	return *ret ? 0 : error_usage(err, "%s must be more than 0", what);
-}
-
-static int set_moment(struct moment *ret, const char *name, const char *value, struct error *err)
-{
-	char what[64];
-
-	snprintf(what, sizeof(what), "--%s", name);
-	return moment_parse(value, what, ret, err) < 0 ? -EUSAGE : 0;
-}
-
 static int set_heap(struct args *args, const char *value, struct error *err)
 {
 	if (!streq(value, "yes") && !streq(value, "no"))
@@ -124,23 +106,26 @@ static int set_shared(struct args *args, const struct shared_option *shared, con
 {
 	void *member = (char *)args + shared->offset;
 	uint64_t fields;
+	char what[64];
 
 	if (shared->kind == VALUE_SWITCH) {
 		*(bool *)member = true;
 		return 0;
 	}
+	snprintf(what, sizeof(what), "--%s", shared->option.name);
 	if (!*value)
-		return error_usage(err, "--%s is empty; it needs %s", shared->option.name,
-				   shared->option.argument);
-	if (shared->kind == VALUE_DURATION)
-		return set_duration(member, shared->option.name, value, err);
+		return error_usage(err, "%s is empty; it needs %s", what, shared->option.argument);
+	if (shared->kind == VALUE_DURATION) {
+		if (parse_duration(value, what, member, err) < 0)
+			return -EUSAGE;
+		return *(uint64_t *)member ? 0 : error_usage(err, "%s must be more than 0", what);
+	}
 	if (shared->kind == VALUE_MOMENT)
-		return set_moment(member, shared->option.name, value, err);
+		return moment_parse(value, what, member, err) < 0 ? -EUSAGE : 0;
 	if (shared->kind == VALUE_FIELDS && fields_parse(value, &fields, err) < 0)
 		return -EUSAGE;
 	if (shared->takes & (TAKES_FIELDS | TAKES_WHERE) && *(const char **)member)
-		return error_usage(err, "--%s is given twice; join both into one",
-				   shared->option.name);
+		return error_usage(err, "%s is given twice; join both into one", what);
 	*(const char **)member = value;
 	return 0;
 }

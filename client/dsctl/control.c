@@ -71,7 +71,7 @@ static int run_control(const struct args *args, struct error *err)
 	for (size_t i = 0; (args->verb->takes & TAKES_SPEC) && i < json_length(notices); i++)
 		diag("%s", json_object_get_string(json_object_array_get_idx(notices, i)) ?: "");
 	if (args->json)
-		print_json(status, err);
+		print_json(status);
 	else
 		print_outcome(args->verb, status);
 	return 0;

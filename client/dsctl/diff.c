@@ -178,7 +178,7 @@ static void diff_print(struct diff_run *run, const struct args *args)
 			json_set_uint(input, "page_bytes", run->page_bytes[side]);
 	}
 	if (args->json)
-		print_json(run->diff, NULL);
+		print_json(run->diff);
 	else
 		print_text(run->diff);
 }

@@ -89,7 +89,7 @@ static int run_doctor(const struct args *args, struct error *err)
 	}
 
 	if (args->json)
-		print_json(report, err);
+		print_json(report);
 	else
 		print_checks(checks);
 	return !info;

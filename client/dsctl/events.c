@@ -75,8 +75,10 @@ static int run_events(const struct args *args, struct error *err)
 	for (size_t i = json_length(events); word && i--;)
 		if (!event_matches(json_object_array_get_idx(events, i), word))
 			json_object_array_del_idx(events, i, 1);
-	if (args->json)
-		return print_json(result, err);
+	if (args->json) {
+		print_json(result);
+		return 0;
+	}
 	if (word && !json_length(events))
 		return error_set(err, -ENOENT, REASON_NOT_FOUND,
 				 "no event matches '%s'; `dsctl events` lists them all", word);

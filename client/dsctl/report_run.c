@@ -162,7 +162,7 @@ static void print_text(enum report_kind kind, struct json_object *answer, bool d
 	const uint64_t omitted = json_get_uint(answer, "omitted");
 
 	draw_summary(&sheet, answer);
-	draw_tables(&sheet, kind, answer);
+	view_kinds[kind].draw(&sheet, answer);
 	if (omitted)
 		sheet_text(&sheet, LINE_PLAIN, "",
 			   "(%" PRIu64 " more row%s; --limit 0 shows all%s)", omitted,

@@ -139,7 +139,7 @@ static void screen_compose(struct screen *screen)
 		sheets[i]->width = (size_t)MAX(COLS, WIDTH_MIN);
 	}
 	draw_summary(&screen->head, screen->answer);
-	draw_tables(&screen->body, screen->kind, screen->answer);
+	view_kinds[screen->kind].draw(&screen->body, screen->answer);
 	screen_follow(screen);
 	if (screen->helping || screen->opened)
 		sheet_done(&screen->body);

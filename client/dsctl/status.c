@@ -189,7 +189,7 @@ static int run_status(const struct args *args, struct error *err)
 		return r;
 	sessions = json_get(result, "sessions", json_type_array);
 	if (args->json)
-		print_json(result, err);
+		print_json(result);
 	else if (args->n_operands && json_length(sessions) == 1)
 		print_details(json_object_array_get_idx(sessions, 0));
 	else
@@ -240,8 +240,10 @@ static int run_dump(const struct args *args, struct error *err)
 
 	if (r < 0)
 		return r;
-	if (args->json)
-		return print_json(result, err);
+	if (args->json) {
+		print_json(result);
+		return 0;
+	}
 	sessions = json_get(result, "sessions", json_type_array);
 	if (!json_length(sessions))
 		puts("No sessions.");

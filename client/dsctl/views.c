@@ -493,21 +493,13 @@ static void draw_branches(struct sheet *sheet, struct json_object *answer)
 	sheet_table_end(sheet);
 }
 
-static void cell_id(struct sheet *sheet, struct json_object *row, const char *key)
-{
-	if (json_has(row, key))
-		sheet_cell(sheet, "%" PRIu64, json_get_uint(row, key));
-	else
-		sheet_cell(sheet, "%s", "");
-}
-
 static void cells_group(struct sheet *sheet, struct json_object *row)
 {
 	CLEANUP(buf_done) struct buf name = { 0 };
 	struct json_object *home = json_has(row, "pid") ? json_first(row, "cgroups") : NULL;
 
-	cell_id(sheet, row, "pid");
-	cell_id(sheet, row, "tid");
+	sheet_count(sheet, row, "pid");
+	sheet_count(sheet, row, "tid");
 	buf_add_group(&name, row);
 	sheet_cell(sheet, "%s", buf_string(&name));
 	sheet_string(sheet, home, json_has(home, "unit") ? "unit" : "container");
@@ -569,11 +561,6 @@ void draw_summary(struct sheet *sheet, struct json_object *answer)
 		buf_printf(&line, ", %s", date_format_span(window_from_json(answer, "span")).s);
 	sheet_text(sheet, LINE_PLAIN, "", "%s", buf_string(&line));
 	sheet_text(sheet, LINE_STRONG, "", "%s", json_get_string(answer, "summary"));
-}
-
-void draw_tables(struct sheet *sheet, enum report_kind kind, struct json_object *answer)
-{
-	view_kinds[kind].draw(sheet, answer);
 }
 
 void draw_limits(struct sheet *sheet, struct json_object *answer)

@@ -15,9 +15,8 @@ struct view_kind {
 extern const struct view_kind view_kinds[REPORT_KIND_COUNT];
 extern const char *const sort_names[SORT_COUNT];
 
-/* A whole report is these three in this order. */
+/* A whole report is the summary, what its kind draws, and the limits. */
 void draw_summary(struct sheet *sheet, struct json_object *answer);
-void draw_tables(struct sheet *sheet, enum report_kind kind, struct json_object *answer);
 void draw_limits(struct sheet *sheet, struct json_object *answer);
 
 /* The layout in a @row of types, and the order that it proposes. */

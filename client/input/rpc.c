@@ -43,11 +43,10 @@ int rpc_call(const char *socket, const char *method, struct json_object *params,
 	return ret ? json_parse(result, strlen(result), ret, err) : 0;
 }
 
-int print_json(struct json_object *json, struct error *err)
+void print_json(struct json_object *json)
 {
 	CLEANUP(buf_done) struct buf line = {};
 
 	buf_add_json(&line, json);
 	fputs(buf_string(&line), stdout);
-	return 0;
 }

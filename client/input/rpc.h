@@ -18,4 +18,4 @@ int rpc_call(const char *socket, const char *method, struct json_object *params,
 	     struct json_object **ret, struct error *err);
 
 /* Prints @json to stdout as one line. */
-int print_json(struct json_object *json, struct error *err);
+void print_json(struct json_object *json);

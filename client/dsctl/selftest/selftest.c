@@ -323,7 +323,7 @@ static int run_selftest(const struct args *args, struct error *err)
 		json_set_uint(report, verdict_names[i], score.verdicts[i]);
 	json_set_bool(report, "hardware", score.hardware);
 	if (args->json)
-		print_json(report, err);
+		print_json(report);
 	else
 		print_score(&score);
 	return score.verdicts[VERDICT_FAILED] || !score.verdicts[VERDICT_PASSED];
