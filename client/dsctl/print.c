@@ -79,29 +79,6 @@ static int printer_open(struct input_stage *stage, struct error *err)
 	return 1;
 }
 
-static uint64_t fields_from_json(struct json_object *list)
-{
-	uint64_t fields = 0;
-
-	for (size_t i = 0; i < json_length(list); i++) {
-		const char *name = json_object_get_string(json_object_array_get_idx(list, i));
-		int id = name ? field_find(name, strlen(name), NULL) : -ENOENT;
-
-		fields |= id >= 0 ? BIT(id) : 0;
-	}
-	return fields;
-}
-
-static struct json_object *fields_to_json(uint64_t fields)
-{
-	struct json_object *list = json_object_new_array();
-
-	for (int id = 0; id < FIELD_COUNT; id++)
-		if (fields & BIT(id))
-			json_append(list, json_string(sample_fields[id].name));
-	return list;
-}
-
 /* Adds the part of the VIEW that dsctl applies to the one that the input was made with. */
 static void printer_amend_header(struct printer *printer, struct json_object *header)
 {

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "record/fields.h"
 
+#include "base/json.h"
 #include "base/text.h"
 #include "record/record.h"
 
@@ -54,4 +55,27 @@ int fields_parse(const char *list, uint64_t *ret, struct error *err)
 	}
 	*ret = mask;
 	return 0;
+}
+
+uint64_t fields_from_json(struct json_object *list)
+{
+	uint64_t fields = 0;
+
+	for (size_t i = 0; i < json_length(list); i++) {
+		const char *name = json_object_get_string(json_object_array_get_idx(list, i));
+		int id = name ? field_find(name, strlen(name), NULL) : -ENOENT;
+
+		fields |= id >= 0 ? BIT(id) : 0;
+	}
+	return fields;
+}
+
+struct json_object *fields_to_json(uint64_t fields)
+{
+	struct json_object *list = json_object_new_array();
+
+	for (int id = 0; id < FIELD_COUNT; id++)
+		if (fields & BIT(id))
+			json_append(list, json_string(sample_fields[id].name));
+	return list;
 }

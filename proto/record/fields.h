@@ -142,3 +142,6 @@ extern const struct field sample_fields[FIELD_COUNT];
 int field_find(const char *name, size_t len, struct error *err);
 /* A comma-separated list of names to a mask. `type` is accepted, and always there. */
 int fields_parse(const char *list, uint64_t *ret, struct error *err);
+/* As an array of names. A name that this version does not know is skipped. */
+struct json_object *fields_to_json(uint64_t fields);
+uint64_t fields_from_json(struct json_object *list);

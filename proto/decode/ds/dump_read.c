@@ -97,16 +97,10 @@ static bool part_read_event(struct dump_part *part, struct json_object *json,
 			    struct ds_event *event)
 {
 	const char *name = json_get_string(json, "name"), *regs = json_get_string(json, "regs");
-	struct json_object *fields = json_get(json, "fields", json_type_array);
 
 	if (!name || (regs && parse_uint(regs, "regs", &event->regs, NULL) < 0))
 		return false;
-	for (size_t i = 0; i < json_length(fields); i++) {
-		const char *field = json_object_get_string(json_object_array_get_idx(fields, i));
-		int id = field ? field_find(field, strlen(field), NULL) : -ENOENT;
-
-		event->fields |= id >= 0 ? BIT(id) : 0;
-	}
+	event->fields = fields_from_json(json_get(json, "fields", json_type_array));
 	event->name = text_pool_get(&part->names, name, strlen(name));
 	return event->name;
 }

@@ -44,13 +44,10 @@ void ds_dump_put(struct ds_dump_writer *writer, const char *tag, unsigned int cp
 
 static struct json_object *event_to_json(const struct ds_event *event)
 {
-	struct json_object *json = json_object_new_object(), *fields;
+	struct json_object *json = json_object_new_object();
 
 	json_set_string(json, "name", event->name->str);
-	fields = json_set(json, "fields", json_object_new_array());
-	for (size_t id = 0; id < FIELD_COUNT; id++)
-		if (event->fields & BIT(id))
-			json_append(fields, json_string(sample_fields[id].name));
+	json_set(json, "fields", fields_to_json(event->fields));
 	json_set_hex(json, "regs", event->regs);
 	return json;
 }
