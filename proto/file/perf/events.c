@@ -4,26 +4,8 @@
 #include <inttypes.h>
 
 #include "base/json.h"
+#include "pmu/resolve.h"
 #include "spec/access.h"
-
-/* By the kernel's numbers, for files that do not name their events. */
-static const char *const hardware_names[] = {
-	"cycles",
-	"instructions",
-	"cache-references",
-	"cache-misses",
-	"branches",
-	"branch-misses",
-	"bus-cycles",
-	"stalled-cycles-frontend",
-	"stalled-cycles-backend",
-	"ref-cycles",
-};
-
-static const char *const software_names[] = {
-	"cpu-clock",	"task-clock",	"page-faults",	    "context-switches", "cpu-migrations",
-	"minor-faults", "major-faults", "alignment-faults", "emulation-faults", "dummy",
-};
 
 void events_done(struct events *events)
 {
@@ -143,15 +125,17 @@ void event_set_name(struct file_event *event, struct byte_span name)
 	event->given_name = strndup(name.at, MIN(name.len, EVENT_NAME_MAX));
 }
 
-/* Writes the event's name in the syntax of perf's -e. */
+/* For files that do not name their events: writes the name in the syntax of perf's -e. */
 static void attr_spell(const struct perf_event_attr *attr, struct buf *name)
 {
 	const uint64_t config = attr->config;
+	const uint64_t id = attr->type == PERF_TYPE_HARDWARE ? (uint32_t)config : config;
+	const struct generic_event *generic = generic_events;
 
-	if (attr->type == PERF_TYPE_HARDWARE && (uint32_t)config < ARRAY_SIZE(hardware_names))
-		buf_puts(name, hardware_names[(uint32_t)config]);
-	else if (attr->type == PERF_TYPE_SOFTWARE && config < ARRAY_SIZE(software_names))
-		buf_puts(name, software_names[config]);
+	while (generic->name && (generic->type != attr->type || generic->config != id))
+		generic++;
+	if (generic->name && id <= PERF_COUNT_SW_DUMMY)
+		buf_puts(name, generic->name);
 	else if (attr->type == PERF_TYPE_RAW)
 		buf_printf(name, "r%" PRIx64, config);
 	else if (attr->type == PERF_TYPE_BREAKPOINT)
