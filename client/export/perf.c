@@ -7,6 +7,7 @@
 #include "base/json.h"
 #include "ui/diag.h"
 #include "analysis/identities.h"
+#include "decode/perf.h"
 #include "export/perf_file.h"
 #include "filter/view.h"
 
@@ -299,12 +300,9 @@ static int perf_take_sample(struct perf *perf, const struct record *record, stru
 static int perf_take_task(struct perf *perf, const struct task_record *task, struct error *err)
 {
 	const bool forked = task->change == TASK_FORK;
-	const uint32_t ids[] = { task->pid, task->tid };
-	const struct {
-		uint32_t pid, ppid, tid, ptid;
-		uint64_t time;
-	} life = { task->pid, forked ? task->ppid : task->pid, task->tid,
-		   forked ? task->ptid : task->tid, task->time };
+	const struct comm_body ids = { task->pid, task->tid };
+	const struct fork_body life = { task->pid, forked ? task->ppid : task->pid, task->tid,
+					forked ? task->ptid : task->tid, task->time };
 	struct side_record side = { .pid = task->pid,
 				    .tid = task->tid,
 				    .time = task->time,
@@ -321,30 +319,13 @@ static int perf_take_task(struct perf *perf, const struct task_record *task, str
 
 	side.type = PERF_RECORD_COMM;
 	side.misc = task->change == TASK_EXEC ? PERF_RECORD_MISC_COMM_EXEC : 0;
-	side.body = ids;
+	side.body = &ids;
 	side.size = sizeof(ids);
 	side.text = task->comm;
 	return perfdata_tmp_side(&perf->tmp, &side, err);
 }
 
-struct mmap_record {
-	uint32_t pid, tid;
-	uint64_t start, len, offset;
-	/* The rest is MMAP2's. */
-	union {
-		struct {
-			uint32_t major, minor;
-			uint64_t inode, generation;
-		};
-		struct {
-			uint32_t build_id_len;
-			uint8_t build_id[BUILD_ID_MAX];
-		};
-	};
-	uint32_t prot, flags;
-};
-
-static void mmap_add_details(struct side_record *side, struct mmap_record *body,
+static void mmap_add_details(struct side_record *side, struct mmap2_body *body,
 			     const struct map_record *map)
 {
 	side->type = PERF_RECORD_MMAP2;
@@ -369,16 +350,16 @@ static void mmap_add_details(struct side_record *side, struct mmap_record *body,
 static int perf_take_map(struct perf *perf, const struct map_record *map, struct error *err)
 {
 	const bool kernel = map->pid == KERNEL_PID;
-	struct mmap_record body = { map->pid, kernel ? 0 : map->pid, map->start,
-				    map->end - map->start, map->offset };
+	struct mmap2_body body = { { map->pid, kernel ? 0 : map->pid, map->start,
+				     map->end - map->start, map->offset } };
 	struct side_record side = {
 		.type = PERF_RECORD_MMAP,
 		.misc = kernel ? MODE_KERNEL : MODE_USER,
-		.pid = body.pid,
-		.tid = body.tid,
+		.pid = body.map.pid,
+		.tid = body.map.tid,
 		.time = map->time,
 		.body = &body,
-		.size = offsetof(struct mmap_record, major),
+		.size = sizeof(body.map),
 		.text = map->path,
 	};
 

@@ -33,6 +33,36 @@ void perf_scratch_done(struct perf_scratch *scratch);
 	(PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_ID | PERF_SAMPLE_STREAM_ID | \
 	 PERF_SAMPLE_CPU | PERF_SAMPLE_IDENTIFIER)
 
+/* What follows the header of a COMM, a FORK or EXIT, an MMAP and an MMAP2. */
+struct comm_body {
+	uint32_t pid, tid;
+};
+
+struct fork_body {
+	uint32_t pid, ppid, tid, ptid;
+	uint64_t time;
+};
+
+struct mmap_body {
+	uint32_t pid, tid;
+	uint64_t start, len, offset;
+};
+
+struct mmap2_body {
+	struct mmap_body map;
+	union {
+		struct {
+			uint32_t major, minor;
+			uint64_t inode, inode_generation;
+		};
+		struct {
+			uint8_t build_id_len, reserved[3];
+			uint8_t build_id[BUILD_ID_MAX];
+		};
+	};
+	uint32_t prot, flags;
+};
+
 /* Who wrote a record that is no sample. Members that the event does not ask for are 0. */
 struct perf_origin {
 	uint32_t pid, tid, cpu;

@@ -4,35 +4,6 @@
 
 #include "decode/perf.h"
 
-struct comm_body {
-	uint32_t pid, tid;
-};
-
-struct fork_body {
-	uint32_t pid, ppid, tid, ptid;
-	uint64_t time;
-};
-
-struct mmap_body {
-	uint32_t pid, tid;
-	uint64_t start, len, offset;
-};
-
-struct mmap2_body {
-	struct mmap_body map;
-	union {
-		struct {
-			uint32_t major, minor;
-			uint64_t inode, inode_generation;
-		};
-		struct {
-			uint8_t build_id_len, reserved[3];
-			uint8_t build_id[BUILD_ID_MAX];
-		};
-	};
-	uint32_t prot, flags;
-};
-
 int perf_decode_origin(const struct perf_layout *layout, const struct perf_event_header *header,
 		       struct perf_origin *ret)
 {
