@@ -80,34 +80,18 @@ static int write_journal(int priority, const struct audit *audit, const char *me
 	return 0;
 }
 
-PRINTF(3, 0)
-static void log_write(int priority, const struct audit *audit, const char *format, va_list args)
+void log_audit(int priority, const struct audit *audit, const char *format, ...)
 {
 	CLEANUP(buf_done) struct buf message = { 0 };
 	char text[2048];
+	va_list args;
 
+	va_start(args, format);
 	vsnprintf(text, sizeof(text), format, args);
+	va_end(args);
 	buf_add_printable(&message, text);
 	if (journal < 0 || write_journal(priority, audit, buf_string(&message)) < 0)
 		write_stderr(buf_string(&message));
-}
-
-void log_line(int priority, const char *format, ...)
-{
-	va_list args;
-
-	va_start(args, format);
-	log_write(priority, &(struct audit){ 0 }, format, args);
-	va_end(args);
-}
-
-void log_audit(int priority, const struct audit *audit, const char *format, ...)
-{
-	va_list args;
-
-	va_start(args, format);
-	log_write(priority, audit, format, args);
-	va_end(args);
 }
 
 bool log_limit_allows(struct log_limit *limit, uint64_t burst, uint64_t interval)

@@ -22,6 +22,6 @@ struct log_limit {
 };
 
 void log_open(void);
-PRINTF(2, 3) void log_line(int priority, const char *format, ...);
 PRINTF(3, 4) void log_audit(int priority, const struct audit *audit, const char *format, ...);
+#define log_line(priority, ...) log_audit(priority, &(struct audit){ 0 }, __VA_ARGS__)
 bool log_limit_allows(struct log_limit *limit, uint64_t burst, uint64_t interval);
