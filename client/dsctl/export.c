@@ -122,7 +122,7 @@ static int export_run_begin(struct export_run *run, const struct args *args, str
 	r = output_new(&export->output, args->output, err);
 	if (r < 0)
 		return r;
-	if (run->export.format->binary && isatty(output_fd(export->output)))
+	if (run->export.format->binary && isatty(export->output->fd))
 		return error_usage(err, "%s is binary data, and stdout a terminal; give -o FILE",
 				   run->export.format->name);
 

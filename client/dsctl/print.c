@@ -26,7 +26,7 @@ struct printer {
 /* After a failure, a file that has already replaced an earlier one is completed. */
 static void close_output(struct output *output)
 {
-	if (output && output_fd(output) >= 0 && output_is_committed(output))
+	if (output && output->fd >= 0 && output->committed)
 		output_finish(output, NULL);
 	output_free(output);
 }
@@ -53,15 +53,15 @@ static int printer_open(struct input_stage *stage, struct error *err)
 	if (r < 0)
 		return r;
 	if (dump && (streq(dump, args->output ?: "-") ||
-		     (output_is_stdout(printer->dump) && output_is_stdout(printer->output))))
+		     (printer->dump->is_stdout && printer->output->is_stdout)))
 		return error_usage(err, "the stream and the DS dump need different files");
 	options->raw = dump;
-	if (!output_is_stdout(printer->output) && !(dump && output_is_stdout(printer->dump)))
+	if (!printer->output->is_stdout && !(dump && printer->dump->is_stdout))
 		options->command_io = COMMAND_IO_INHERIT;
 	/* A pipe that holds several writes spares both ends most of their sleeps. */
 	if (options->file)
-		(void)fcntl(output_fd(printer->output), F_SETPIPE_SZ, (int)PIPE_SIZE);
-	printer->hangup.fd = output_fd(printer->output);
+		(void)fcntl(printer->output->fd, F_SETPIPE_SZ, (int)PIPE_SIZE);
+	printer->hangup.fd = printer->output->fd;
 	stage->wake = &printer->hangup;
 
 	/* --symfs, --heap, and a name in --fields or --where, imply --symbols. */
@@ -136,7 +136,7 @@ static int printer_end(struct printer *printer, struct record *end, struct error
 	if (r < 0)
 		return r;
 	warn_of_symbols(pipeline->symbols);
-	if (!pipeline->reader && !output_is_stdout(printer->output))
+	if (!pipeline->reader && !printer->output->is_stdout)
 		diag("wrote %" PRIu64 " sample%s to %s", samples, samples == 1 ? "" : "s",
 		     printer->args->output);
 	return 0;

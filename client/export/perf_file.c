@@ -198,7 +198,7 @@ int perf_file_write(struct export *export, struct perfdata_tmp *tmp, struct erro
 {
 	CLEANUP(features_done) struct feature_sections features = { 0 };
 	struct stat file;
-	bool piped = !fstat(output_fd(export->output), &file) &&
+	bool piped = !fstat(export->output->fd, &file) &&
 		     (S_ISFIFO(file.st_mode) || S_ISSOCK(file.st_mode));
 	uint64_t end = 0;
 	int r = perfdata_tmp_rewind(tmp, err);

@@ -12,18 +12,6 @@
 #define LINKS_MAX 40
 #define FILE_MODE 0600 /* samples hold addresses and registers */
 
-struct output {
-	int fd;
-	const char *name; /* for messages */
-	char *path; /* the file to replace, past any symbolic links */
-	char *temporary; /* the new file's name until it is committed */
-	bool unnamed; /* the new file has no name yet, so nothing is left if dsctl is killed */
-	bool overwrite; /* the earlier file itself is open, and not yet emptied */
-	bool committed, is_stdout;
-	ZSTD_CCtx *zstd;
-	char packed[128 * KIB];
-};
-
 static int output_error(const struct output *output, int code, struct error *err)
 {
 	bool full = code == -ENOSPC || code == -EDQUOT || code == -EFBIG;
@@ -260,19 +248,4 @@ int output_finish(struct output *output, struct error *err)
 	if (close(STEAL_FD(output->fd)) < 0)
 		return output_error(output, -errno, err);
 	return output_rename(output, err);
-}
-
-bool output_is_committed(const struct output *output)
-{
-	return output->committed;
-}
-
-bool output_is_stdout(const struct output *output)
-{
-	return output->is_stdout;
-}
-
-int output_fd(const struct output *output)
-{
-	return output->fd;
 }

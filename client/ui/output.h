@@ -6,9 +6,22 @@
  */
 #pragma once
 
+#include <zstd.h>
+
 #include "base/error.h"
 
-struct output;
+struct output {
+	int fd; /* to poll for a reader that left */
+	bool committed;
+	bool is_stdout; /* the data goes where stdout goes, under whatever name */
+	const char *name; /* for messages */
+	char *path; /* the file to replace, past any symbolic links */
+	char *temporary; /* the new file's name until it is committed */
+	bool unnamed; /* the new file has no name yet, so nothing is left if dsctl is killed */
+	bool overwrite; /* the earlier file itself is open, and not yet emptied */
+	ZSTD_CCtx *zstd;
+	char packed[128 * KIB];
+};
 
 /* @path NULL or "-" is stdout. A file gets mode 0600. Fails now if it cannot be written. */
 int output_new(struct output **ret, const char *path, struct error *err);
@@ -24,9 +37,3 @@ int output_flush(struct output *output, struct error *err);
 int output_commit(struct output *output, struct error *err);
 /* Completes, commits and closes. Also call it for a stream that broke off. */
 int output_finish(struct output *output, struct error *err);
-
-bool output_is_committed(const struct output *output);
-/* Whether the data goes where stdout goes, under whatever name. */
-bool output_is_stdout(const struct output *output);
-/* To poll for a reader that left. */
-int output_fd(const struct output *output);
