@@ -154,7 +154,7 @@ static NOINLINE int printer_take_control(struct printer *printer, struct record 
 		return output_write(printer->dump, record->raw.data, record->raw.len, err)
 			       ?: output_commit(printer->dump, err);
 	if (record->type == RECORD_HEADER) {
-		printer->announces = pipeline->reader && !reader_is_recording(pipeline->reader);
+		printer->announces = pipeline->reader && !pipeline->reader->facts.recorded;
 		printer_amend_header(printer, record->json);
 	}
 	if (printer->announces)

@@ -82,7 +82,7 @@ static int top_poll(struct input_stage *stage, struct error *err)
 	const struct reader *reader = stage->pipeline->reader;
 	int r = 0;
 
-	if ((!reader || reader_is_pipe(reader)) && now_ns() >= stage->due) {
+	if ((!reader || !reader->in.total) && now_ns() >= stage->due) {
 		r = top_print(top, err);
 		stage->due = now_ns() + top->interval;
 	}

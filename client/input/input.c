@@ -210,8 +210,8 @@ static int input_step(struct input *input, struct error *err)
 		return input_step_live(input, err);
 	if (!input->begun)
 		input_put(&input->sink,
-			  &(struct record){ RECORD_HEADER, .json = reader_header(reader) });
-	if (input->stopping && !reader_is_pipe(reader))
+			  &(struct record){ RECORD_HEADER, .json = reader->facts.header });
+	if (input->stopping && reader->in.total)
 		return error_interrupted(err);
 	return reader_step(reader, &input->sink, err);
 }

@@ -24,12 +24,12 @@ static struct replay *replay_of(const struct sampler *sampler)
 
 struct json_object *replay_header(const struct sampler *sampler)
 {
-	return reader_header(replay_of(sampler)->reader);
+	return replay_of(sampler)->reader->facts.header;
 }
 
 uint64_t replay_kernel_start(const struct sampler *sampler)
 {
-	return reader_kernel_start(replay_of(sampler)->reader);
+	return replay_of(sampler)->reader->facts.kernel_start;
 }
 
 void replay_allow_step(struct sampler *sampler)

@@ -12,7 +12,7 @@
 struct format_facts {
 	/* Begins as a header of source "replay". The format adds to it, or replaces it. */
 	struct json_object *header;
-	uint64_t kernel_start; /* begins as 2^63 */
+	uint64_t kernel_start; /* on the machine that was sampled; begins as 2^63 */
 	bool recorded; /* the records come from a stream, so they are named and announced */
 };
 

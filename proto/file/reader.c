@@ -4,7 +4,6 @@
 #include <stdarg.h>
 
 #include "base/json.h"
-#include "file/format.h"
 
 static const struct format *const formats[] = {
 	&format_perf,
@@ -24,16 +23,6 @@ static const struct {
 	{ "\xfe\xff", "is UTF-16 text; convert it with `iconv -f utf-16 -t utf-8`" },
 	{ "2ELIFREP", "is the perf.data of a big-endian machine; use `perf script` on it" },
 	{ "PERFFILE", "is a perf.data from before Linux 3.3; use `perf script` on it" },
-};
-
-struct reader {
-	char *name;
-	struct byte_reader in;
-	struct format_facts facts;
-	const struct format *format;
-	void *state;
-	int status; /* of the last step; 0 and errors are final */
-	struct error fault;
 };
 
 void format_note(struct format_facts *facts, const char *format, ...)
@@ -140,32 +129,6 @@ struct reader *reader_free(struct reader *reader)
 	free(reader->name);
 	free(reader);
 	return NULL;
-}
-
-struct json_object *reader_header(const struct reader *reader)
-{
-	return reader->facts.header;
-}
-
-uint64_t reader_kernel_start(const struct reader *reader)
-{
-	return reader->facts.kernel_start;
-}
-
-bool reader_is_recording(const struct reader *reader)
-{
-	return reader->facts.recorded;
-}
-
-void reader_progress(const struct reader *reader, uint64_t *ret_done, uint64_t *ret_total)
-{
-	*ret_done = reader->in.taken;
-	*ret_total = reader->in.total;
-}
-
-bool reader_is_pipe(const struct reader *reader)
-{
-	return !reader->in.total;
 }
 
 int reader_step(struct reader *reader, struct sink *sink, struct error *err)

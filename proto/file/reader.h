@@ -2,10 +2,17 @@
 /* Reads a perf.data (file or pipe), a DS dump or a recording, and gives its records in order. */
 #pragma once
 
-#include "record/record.h"
-#include "file/byte_reader.h"
+#include "file/format.h"
 
-struct reader;
+struct reader {
+	char *name;
+	struct byte_reader in; /* without a `total` it is a pipe, and a step may have to wait */
+	struct format_facts facts;
+	const struct format *format;
+	void *state;
+	int status; /* of the last step; 0 and errors are final */
+	struct error fault;
+};
 
 /*
  * Takes @fd, which need not be seekable, also on failure. @name is for messages. @waiter is called
@@ -21,17 +28,6 @@ static inline int reader_new(struct reader **ret, int fd, const char *name, stru
 
 struct reader *reader_free(struct reader *reader);
 DEFINE_CLEANUP(struct reader, reader_free)
-
-/* The input's `header` record; borrowed. A recording's own, else one with source "replay". */
-struct json_object *reader_header(const struct reader *reader);
-/* Where kernel addresses begin on the machine that was sampled. */
-uint64_t reader_kernel_start(const struct reader *reader);
-/* Whether the input is a stream of ours, whose samples are named and whose tasks are announced. */
-bool reader_is_recording(const struct reader *reader);
-/* Bytes of input used so far, and its size (0 if unknown). */
-void reader_progress(const struct reader *reader, uint64_t *ret_done, uint64_t *ret_total);
-/* Whether a step may have to wait for the input's writer. */
-bool reader_is_pipe(const struct reader *reader);
 
 /*
  * Sends the next records to @sink, at most about a thousand: config first, then sample, branch,

@@ -34,7 +34,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	pipeline_init(&pipeline, false);
 	if (r >= 0) {
 		pipeline.sink.put(&pipeline.sink,
-				  &(struct record){ RECORD_HEADER, .json = reader_header(reader) });
+				  &(struct record){ RECORD_HEADER, .json = reader->facts.header });
 		do
 			r = reader_step(reader, &pipeline.sink, &err);
 		while (r > 0 && pipeline.records < RECORDS_MAX);

@@ -64,7 +64,7 @@ static NOINLINE void unwind_control(struct unwind_stage *unwind, const struct re
 	if (record->type == RECORD_HEADER)
 		unwind->checks_chains =
 			pipeline->reader
-				? !reader_is_recording(pipeline->reader)
+				? !pipeline->reader->facts.recorded
 				: !streq(json_get_string(record->json, "source") ?: "", "replay");
 	if (!pipeline->options.symbols)
 		symbols_observe_files(pipeline->symbols, record);

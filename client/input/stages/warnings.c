@@ -239,7 +239,8 @@ static int warnings_show_progress(struct input_stage *stage, struct error *err)
 		return 0;
 	warnings->progress_due = now_ns() + PROGRESS_EVERY_NS;
 	warnings->progress_shown = true;
-	reader_progress(stage->pipeline->reader, &done, &total);
+	done = stage->pipeline->reader->in.taken;
+	total = stage->pipeline->reader->in.total;
 	fprintf(stderr, "\rdsctl: reading, %" PRIu64 "%s\033[K",
 		total ? done * 100 / total : done / MIB, total ? "%" : " MiB");
 	return 0;

@@ -58,7 +58,7 @@ static void steps_are_small_and_the_end_is_final(void **state)
 	CLEANUP(closep) int fd = -1;
 	CLEANUP(reader_freep) struct reader *reader = open_capture(BIT(63), SAMPLES, &fd);
 	struct tally tally = { { tally_put } };
-	uint64_t done, total;
+	uint64_t total;
 	int r;
 
 	do {
@@ -70,8 +70,8 @@ static void steps_are_small_and_the_end_is_final(void **state)
 	assert_int_equal(r, 0);
 	assert_int_equal(reader_step(reader, &tally.sink, NULL), 0);
 	assert_int_equal(tally.samples, SAMPLES);
-	reader_progress(reader, &done, &total);
-	assert_int_equal(done, total);
+	total = reader->in.total;
+	assert_int_equal(reader->in.taken, total);
 }
 
 static void kernel_addresses_begin_lower_on_32_bit_machines(void **state)
@@ -87,7 +87,7 @@ static void kernel_addresses_begin_lower_on_32_bit_machines(void **state)
 		CLEANUP(closep) int fd = -1;
 		CLEANUP(reader_freep) struct reader *reader = open_capture(cases[i][0], 1, &fd);
 
-		assert_int_equal(reader_kernel_start(reader), cases[i][1]);
+		assert_int_equal(reader->facts.kernel_start, cases[i][1]);
 	}
 }
 
@@ -98,12 +98,12 @@ static void expect_after_change(bool refill, int code, const char *why)
 	CLEANUP(reader_freep) struct reader *reader = open_capture(BIT(63), SAMPLES, &fd);
 	struct tally tally = { { tally_put } };
 	struct error err;
-	uint64_t done, total;
+	uint64_t total;
 	int r;
 
 	while (!tally.samples)
 		assert_int_equal(reader_step(reader, &tally.sink, &err), 1);
-	reader_progress(reader, &done, &total);
+	total = reader->in.total;
 	assert_int_equal(ftruncate(fd, (off_t)total / 2), 0);
 	assert_int_equal(refill ? ftruncate(fd, (off_t)total) : 0, 0);
 
