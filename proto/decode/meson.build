@@ -1,7 +1,6 @@
 # SPDX-License-Identifier: MIT
 proto_sources += files(
   'ds/cursor.c',
-  'ds/dump_read.c',
   'ds/dump_write.c',
   'ds/memory.c',
   'ds/pebs.c',

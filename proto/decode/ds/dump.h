@@ -49,21 +49,3 @@ void ds_dump_begin(struct ds_dump_writer *writer, struct json_object *descriptio
  */
 void ds_dump_put(struct ds_dump_writer *writer, const char *tag, unsigned int cpu, const void *data,
 		 size_t len, struct sink *sink);
-
-struct ds_dump_input {
-	/* Fills @to. Returns fewer than @len bytes only at the end, or -errno with @err set. */
-	ssize_t (*read)(struct ds_dump_input *input, void *to, size_t len, struct error *err);
-	const char *name; /* for messages */
-};
-
-struct ds_dump;
-
-/* Reads the first description. Borrows @input. */
-int ds_dump_new(struct ds_dump **ret, struct ds_dump_input *input, struct error *err);
-struct ds_dump *ds_dump_free(struct ds_dump *dump);
-DEFINE_CLEANUP(struct ds_dump, ds_dump_free)
-
-/* A `header` record; borrowed. Its source is the one that was dumped: kmod or model. */
-struct json_object *ds_dump_header(const struct ds_dump *dump);
-/* As reader_step(). Each part is one generation. */
-int ds_dump_step(struct ds_dump *dump, struct sink *sink, struct error *err);

@@ -1,7 +1,9 @@
 // SPDX-License-Identifier: MIT
 /* Frames, written from the ABI header, through a dump and the cursor to JSON lines. */
 #include "cpus.h"
+#include "base/file.h"
 #include "decode/ds/dump.h"
+#include "file/format.h"
 #include "record/encode.h"
 
 struct fixture {
@@ -10,8 +12,6 @@ struct fixture {
 	struct buf ring, file, lines;
 	struct sink to_file, to_lines;
 	struct encoder encoder;
-	struct ds_dump_input input;
-	size_t at;
 	struct error err;
 };
 
@@ -33,16 +33,6 @@ static void put_line(struct sink *sink, struct record *record)
 		encode_control(record, &f->lines);
 }
 
-static ssize_t read_file(struct ds_dump_input *input, void *to, size_t len, struct error *err)
-{
-	struct fixture *f = container_of(input, struct fixture, input);
-
-	len = MIN(len, f->file.len - f->at);
-	memcpy(to, f->file.data + f->at, len);
-	f->at += len;
-	return (ssize_t)len;
-}
-
 static int setup(void **state)
 {
 	struct fixture *f = *state = calloc(1, sizeof(*f));
@@ -53,7 +43,6 @@ static int setup(void **state)
 	f->session.bts_name = text_pool_get(&f->names, "bts", 3);
 	f->to_file.put = put_file;
 	f->to_lines.put = put_line;
-	f->input = (struct ds_dump_input){ read_file, "x.ds" };
 	return 0;
 }
 
@@ -136,16 +125,24 @@ static void end_part(struct fixture *f, struct ds_dump_writer *writer, uint64_t 
 
 static int read_all(struct fixture *f)
 {
-	CLEANUP(ds_dump_freep) struct ds_dump *dump = NULL;
+	CLEANUP(byte_reader_done) struct byte_reader in = { .fd = -1 };
+	const int fd = file_open_temporary("/tmp");
+	struct format_facts facts = { 0 };
+	void *dump;
 	int r;
 
-	f->at = f->lines.len = 0;
-	r = ds_dump_new(&dump, &f->input, &f->err);
+	f->lines.len = 0;
+	assert_int_equal(file_write_all(fd, f->file.data, f->file.len), 0);
+	assert_int_equal(lseek(fd, 0, SEEK_SET), 0);
+	assert_int_equal(byte_reader_init(&in, fd, "x.ds", (struct byte_waiter){ 0 }, NULL), 0);
+	r = format_dump.open(&dump, &in, &facts, &f->err);
 	if (r < 0)
 		return r;
-	assert_non_null(json_get_string(ds_dump_header(dump), "source"));
-	while ((r = ds_dump_step(dump, &f->to_lines, &f->err)) > 0)
+	assert_non_null(json_get_string(facts.header, "source"));
+	json_object_put(facts.header);
+	while ((r = format_dump.step(dump, &f->to_lines, &f->err)) > 0)
 		continue;
+	format_dump.free(dump);
 	return r;
 }
 
