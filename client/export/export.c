@@ -14,7 +14,7 @@ void export_done(struct export *export)
 	if (export->state)
 		export->format->done(export->state);
 	free(export->state);
-	build_ids_done(&export->build_ids);
+	table_done_free(&export->build_ids);
 	json_object_put(export->header);
 	json_object_put(export->end);
 	wall_clock_done(&export->clock);
@@ -73,8 +73,9 @@ int export_take(struct export *export, const struct tasks *tasks, const struct p
 		export->header = json_object_get(record->json);
 	else if (record->type == RECORD_END && !export->end)
 		export->end = json_object_get(record->json);
-	else if (record->type == RECORD_MAP)
-		build_ids_add(&export->build_ids, &record->map);
+	else if (record->type == RECORD_MAP && record->map.id.build_id_len)
+		build_ids_add(&export->build_ids, record->map.path, strlen(record->map.path),
+			      &record->map.id, record->map.pid == KERNEL_PID);
 	else if (record->type == RECORD_LOST)
 		balance_add_lost(&export->losses, &record->lost);
 	if (record_is_json(record))

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "ui/output.h"
-#include "export/build_ids.h"
+#include "file/build_ids.h"
 #include "stream/balance.h"
 #include "stream/wall_clock.h"
 #include "symbols/symbols.h"
@@ -28,7 +28,7 @@ struct export
 	struct output *output;
 
 	void *state; /* the format's */
-	struct build_ids build_ids;
+	struct table build_ids; /* of struct build_id */
 	struct json_object *header, *end;
 	struct wall_clock clock;
 	struct balance losses; /* as the `lost` records have told them */

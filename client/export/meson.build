@@ -1,7 +1,6 @@
 # SPDX-License-Identifier: MIT
 dsctl_deps += [dependency('libprotobuf-c'), dependency('zlib')]
 dsctl_sources += files(
-  'build_ids.c',
   'export.c',
   'flame.c',
   'folded.c',

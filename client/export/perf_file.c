@@ -67,8 +67,7 @@ static void add_attr(struct buf *out, const struct perfdata_tmp_event *event)
 
 static void add_build_id(struct buf *out, const struct build_id *known)
 {
-	const char *path =
-		streq(known->path->str, "[kernel]") ? PERF_KERNEL_PATH : known->path->str;
+	const char *path = streq(known->path, "[kernel]") ? PERF_KERNEL_PATH : known->path;
 	uint8_t id[BUILD_ID_ROOM] = { [BUILD_ID_MAX] = known->id.build_id_len };
 
 	memcpy(id, known->id.build_id, known->id.build_id_len);
@@ -109,7 +108,7 @@ static void features_fill(struct feature_sections *features, struct export *expo
 	struct buf *events = features_add(features, FEATURE_EVENT_NAMES);
 
 	features_add_machine(features, export->header);
-	table_for_each(slot, &export->build_ids.by_path)
+	table_for_each(slot, &export->build_ids)
 		if (((struct build_id *)slot->value)->id.build_id_len)
 			add_build_id(features_add(features, FEATURE_BUILD_ID), slot->value);
 

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: MIT
 proto_deps += dependency('libzstd')
 proto_sources += files(
+  'build_ids.c',
   'byte_reader.c',
   'dump.c',
   'perf/cgroups.c',

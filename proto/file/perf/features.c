@@ -3,12 +3,6 @@
 
 #include "base/json.h"
 
-struct listed_build_id {
-	uint8_t len; /* 0 if the path has had several */
-	uint8_t bytes[BUILD_ID_MAX];
-	char path[];
-};
-
 void features_done(struct features *features)
 {
 	buf_done(&features->event_names);
@@ -24,31 +18,6 @@ bool feature_is_read(uint64_t feature)
 			      BIT(FEATURE_CLOCK);
 
 	return feature < 64 && (read & BIT(feature));
-}
-
-static int features_keep_build_id(struct features *features, struct byte_span path, const char *id,
-				  uint8_t len)
-{
-	const uint64_t key = hash_bytes(path.at, path.len);
-	struct listed_build_id *known = table_get(&features->build_ids, key);
-
-	if (known) {
-		if (known->len != len || memcmp(known->bytes, id, len) != 0)
-			known->len = 0;
-		return 0;
-	}
-	if (features->build_ids.count >= BUILD_IDS_MAX)
-		return 0;
-
-	known = calloc(1, sizeof(*known) + path.len + 1);
-	if (!known || table_put(&features->build_ids, key, known) < 0) {
-		free(known);
-		return -ENOMEM;
-	}
-	known->len = len;
-	memcpy(known->bytes, id, len);
-	memcpy(known->path, path.at, path.len);
-	return 0;
 }
 
 /* Before perf 5.11 an id had no length: an MD5 or xxHash id was padded with zeros. */
@@ -69,18 +38,20 @@ int features_add_build_ids(struct features *features, struct byte_span records)
 	while (records.len >= sizeof(struct perf_event_header)) {
 		const struct perf_event_header header = header_at(records.at);
 		const unsigned int mode = header.misc & PERF_RECORD_MISC_CPUMODE_MASK;
-		struct byte_span path = bytes_take(&records, header.size), id;
+		struct byte_span path = bytes_take(&records, header.size), bytes;
+		struct file_id id = { 0 };
 
 		bytes_take(&path, sizeof(header) + sizeof(uint32_t));
-		id = bytes_take(&path, BUILD_ID_ROOM);
+		bytes = bytes_take(&path, BUILD_ID_ROOM);
 		if (path.overrun) {
 			features->damaged = true;
 			break;
 		}
-		path.len = strnlen(path.at, path.len);
+		id.build_id_len = build_id_len(bytes.at, header.misc);
+		memcpy(id.build_id, bytes.at, id.build_id_len);
 		if (mode != MODE_GUEST_KERNEL && mode != MODE_GUEST_USER &&
-		    features_keep_build_id(features, path, id.at,
-					   build_id_len(id.at, header.misc)) < 0)
+		    build_ids_add(&features->build_ids, path.at, strnlen(path.at, path.len), &id,
+				  mode == MODE_KERNEL) < 0)
 			return -ENOMEM;
 	}
 	return 0;
@@ -88,12 +59,11 @@ int features_add_build_ids(struct features *features, struct byte_span records)
 
 void features_find_build_id(const struct features *features, const char *path, struct file_id *id)
 {
-	const struct listed_build_id *known =
-		table_get(&features->build_ids, hash_bytes(path, strlen(path)));
+	const struct file_id *known = build_ids_find(&features->build_ids, path);
 
-	if (!id->build_id_len && known && streq(known->path, path)) {
-		id->build_id_len = known->len;
-		memcpy(id->build_id, known->bytes, known->len);
+	if (!id->build_id_len && known) {
+		id->build_id_len = known->build_id_len;
+		memcpy(id->build_id, known->build_id, known->build_id_len);
 	}
 }
 

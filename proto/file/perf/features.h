@@ -2,17 +2,17 @@
 /* What a perf.data says besides its records: the machine, the events' names, the build ids. */
 #pragma once
 
+#include "file/build_ids.h"
 #include "file/format.h"
 #include "file/perf/events.h"
 
 #define FEATURE_SIZE_MAX (64 * MIB)
-#define BUILD_IDS_MAX (256 * KIB)
 
 /* Zeroed is empty. */
 struct features {
 	char kernel[128], arch[32], cpu_name[128], cpuid[128];
 	struct buf event_names, groups; /* kept whole, since in a pipe they precede the events */
-	struct table build_ids; /* by the hash of the path */
+	struct table build_ids; /* of struct build_id */
 	struct perf_clock_data clock; /* zeroed if the file has none */
 	bool is_folder; /* the samples are in other files */
 	bool damaged;
