@@ -21,14 +21,6 @@
 #define GRACE_NS (2 * NS_PER_S) /* from SIGTERM to SIGKILL, and from that to giving up */
 #define SWEEP_MS 20
 
-struct command {
-	char **argv, **environment;
-	pid_t keeper, pid;
-	int keeper_fd; /* to the keeper, which sends the command's pid */
-	int exec_fd; /* to the command: a byte lets it exec, and an errno comes back */
-	int status;
-};
-
 struct keeper {
 	pid_t child; /* 0 once it is reaped */
 	int status;
@@ -249,11 +241,6 @@ struct command *command_free(struct command *command)
 	return NULL;
 }
 
-pid_t command_pid(const struct command *command)
-{
-	return command->pid;
-}
-
 int command_release(struct command *command, struct error *err)
 {
 	CLEANUP(closep) int exec_fd = STEAL_FD(command->exec_fd);
@@ -271,11 +258,6 @@ int command_release(struct command *command, struct error *err)
 				: "not found in PATH; for a program here, write ./ before it");
 	return error_set(err, -ECOMMAND_CANNOT_RUN, REASON_FAILED, "cannot run %s: %s",
 			 command->argv[0], strerror(code));
-}
-
-int command_fd(const struct command *command)
-{
-	return command->keeper_fd;
 }
 
 int command_end(struct command *command)

@@ -12,7 +12,14 @@ enum command_io {
 	COMMAND_IO_NULL, /* stdin, stdout and stderr are /dev/null */
 };
 
-struct command;
+struct command {
+	char **argv, **environment;
+	pid_t keeper, pid;
+	int keeper_fd; /* to the keeper, which sends the pid; then readable once the command exits
+			*/
+	int exec_fd; /* to the command: a byte lets it exec, and an errno comes back */
+	int status;
+};
 
 /*
  * Forks, so call it before opening what must close when dsctl closes it. Borrows @argv. The command
@@ -24,11 +31,8 @@ int command_new(struct command **ret, char **argv, char **environment, enum comm
 struct command *command_free(struct command *command);
 DEFINE_CLEANUP(struct command, command_free)
 
-pid_t command_pid(const struct command *command);
 /* Lets it exec, and waits for that. Fails with -ECOMMAND_NOT_FOUND or -ECOMMAND_CANNOT_RUN. */
 int command_release(struct command *command, struct error *err);
-/* Readable once the command has exited. */
-int command_fd(const struct command *command);
 /*
  * If the command still runs, ends it and all its descendants. Returns its status as a shell reports
  * it, or 0 if it died of that.

@@ -41,7 +41,7 @@ static struct json_object *request_to_json(const struct input_options *options,
 	else
 		spec_to_json(&options->spec, params);
 	if (command)
-		json_set_int(params, "command", command_pid(command));
+		json_set_int(params, "command", command->pid);
 	json_set_string(params, "fields", options->fields);
 	json_set_string(params, "where", options->where);
 	if (options->duration)
@@ -82,7 +82,7 @@ static int live_begin(struct live *live, const struct input_options *options, st
 static int live_resolve_in_command(struct live *live, struct exec_stop *stop, struct spec *spec,
 				   const char *symfs, struct error *err)
 {
-	pid_t pid = command_pid(live->command);
+	pid_t pid = live->command->pid;
 	struct breakpoint_scope scope = { &pid, 1, symfs, .at_start = true, .program_only = true };
 	char number[16];
 	int r = exec_stop_attach(stop, pid, err) ?: command_release(live->command, err) ?: exec_stop_await_exec(stop, err);
@@ -215,7 +215,7 @@ int live_set(struct live *live, const struct spec *change, struct error *err)
 static bool live_await_command(const struct live *live, int milliseconds)
 {
 	struct pollfd fds[] = {
-		{ command_fd(live->command), POLLIN },
+		{ live->command->keeper_fd, POLLIN },
 		{ milliseconds < 0 ? interrupt_fd() : -1, POLLIN },
 	};
 

@@ -82,3 +82,6 @@ static inline bool fault_is_truncation(int fault)
 bool end_is_failure(struct json_object *end);
 /* Says on stderr which files gave no names, and why. */
 void warn_of_symbols(struct symbols *symbols);
+
+/* Passes on a `notice` about the command line, which it takes. Even `decode` prints these. */
+int stage_pass_notice(struct input_stage *stage, struct json_object *notice, struct error *err);

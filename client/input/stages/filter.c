@@ -2,7 +2,6 @@
 /* Applies --where to a file, and to a live stream if it reads names or stacks. */
 #include "filter/view.h"
 #include "input/stage.h"
-#include "ui/diag.h"
 
 struct filter_stage {
 	struct input_stage stage;
@@ -28,18 +27,11 @@ static int filter_open(struct input_stage *stage, struct error *err)
 static int filter_tell_absent(struct filter_stage *filter, struct error *err)
 {
 	const uint64_t absent = where_absent_fields(filter->stage.pipeline->where, filter->seen);
-	CLEANUP(json_object_putp) struct json_object *notice = NULL;
-	struct record record;
 
 	if (!absent || filter->told)
 		return 0;
 	filter->told = true;
-	notice = absent_fields_notice(absent);
-	/* `decode` keeps quiet about its input, but this is about its command line. */
-	if (filter->stage.pipeline->options.quiet)
-		diag("%s", json_get_string(notice, "reason") ?: "");
-	record_set_json(&record, RECORD_STATE, notice);
-	return stage_pass(&filter->stage, NULL, &record, err);
+	return stage_pass_notice(&filter->stage, absent_fields_notice(absent), err);
 }
 
 static int filter_end(struct filter_stage *filter, struct record *end, struct error *err)

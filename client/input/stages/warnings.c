@@ -260,6 +260,17 @@ const struct input_stage stage_warnings = {
 	.done = warnings_done,
 };
 
+int stage_pass_notice(struct input_stage *stage, struct json_object *notice, struct error *err)
+{
+	CLEANUP(json_object_putp) struct json_object *taken = notice;
+	struct record record;
+
+	if (stage->pipeline->options.quiet)
+		diag("%s", json_get_string(taken, "reason") ?: "");
+	record_set_json(&record, RECORD_STATE, taken);
+	return stage_pass(stage, NULL, &record, err);
+}
+
 void warn_of_symbols(struct symbols *symbols)
 {
 	size_t n = 0, told = 0, stripped = 0;

@@ -162,9 +162,7 @@ static int window_tell_missing(struct window_stage *stage, struct json_object *e
 	const uint64_t held = window_overlap(asked, span);
 	const uint64_t missing = asked.until - asked.since - held;
 	const bool dated = stage->survey.clock.known;
-	CLEANUP(json_object_putp) struct json_object *notice = NULL;
 	CLEANUP(buf_done) struct buf text = { 0 };
-	struct record record;
 
 	if (!missing || !span.until)
 		return 0;
@@ -181,12 +179,8 @@ static int window_tell_missing(struct window_stage *stage, struct json_object *e
 		   dated ? date_format_span(span).s : round_duration(span.until - span.since).s);
 
 	json_set_uint(end, "missing_ns", missing);
-	/* `decode` keeps quiet about its input, but this is about its command line. */
-	if (stage->stage.pipeline->options.quiet)
-		diag("%s", buf_string(&text));
-	notice = record_state_new("notice", true, 0, buf_string(&text));
-	record_set_json(&record, RECORD_STATE, notice);
-	return stage_pass(&stage->stage, NULL, &record, err);
+	return stage_pass_notice(&stage->stage,
+				 record_state_new("notice", true, 0, buf_string(&text)), err);
 }
 
 /* Samples outside the window count as filtered, and losses outside it not at all. */
