@@ -113,19 +113,6 @@ static void read_latencies(const struct meter_reading *reading)
 	}
 }
 
-static void read_load_latencies(const struct meter_reading *reading)
-{
-	if (!reading->meter->times_misses_only)
-		read_latencies(reading);
-}
-
-/* A family of their own, since their quantiles would pass for those of all loads. */
-static void read_miss_latencies(const struct meter_reading *reading)
-{
-	if (reading->meter->times_misses_only)
-		read_latencies(reading);
-}
-
 static void read_unit_events(const struct meter_reading *reading)
 {
 	struct meter *meter = reading->meter;
@@ -179,18 +166,6 @@ static void read_unit_latencies(const struct meter_reading *reading)
 							    unit->latencies, unit->cycles });
 }
 
-static void read_unit_load_latencies(const struct meter_reading *reading)
-{
-	if (!reading->meter->times_misses_only)
-		read_unit_latencies(reading);
-}
-
-static void read_unit_miss_latencies(const struct meter_reading *reading)
-{
-	if (reading->meter->times_misses_only)
-		read_unit_latencies(reading);
-}
-
 static void read_unsampled(const struct meter_reading *reading)
 {
 	const struct meter *meter = reading->meter;
@@ -238,6 +213,12 @@ static const struct family {
 	bool weighted;
 	const char *name, *help;
 	void (*read)(const struct meter_reading *reading);
+	/* Misses have families of their own, since their quantiles would pass for all loads'. */
+	enum {
+		ANY_METER,
+		IF_LOADS_TIMED,
+		IF_MISSES_TIMED
+	} only;
 } families[] = {
 	{ METRIC_GAUGE, false, "dsd_session_state", "1 for the state that a session is in, else 0.",
 	  read_state },
@@ -260,15 +241,15 @@ static const struct family {
 	BOTH_WAYS("dsd_branch", "Branches with a known prediction", read_branches),
 	BOTH_WAYS("dsd_mispredict", "Mispredicted branches", read_mispredicts),
 	{ METRIC_HISTOGRAM, false, "dsd_load_latency_cycles", "Latency of loads, as sampled.",
-	  read_load_latencies },
+	  read_latencies, IF_LOADS_TIMED },
 	{ METRIC_HISTOGRAM, true, "dsd_load_latency_weighted_cycles",
-	  "Latency of loads, weighted by period.", read_load_latencies },
+	  "Latency of loads, weighted by period.", read_latencies, IF_LOADS_TIMED },
 	{ METRIC_HISTOGRAM, false, "dsd_miss_latency_cycles",
-	  "Latency of loads that missed L1, where hits have none, as sampled.",
-	  read_miss_latencies },
+	  "Latency of loads that missed L1, where hits have none, as sampled.", read_latencies,
+	  IF_MISSES_TIMED },
 	{ METRIC_HISTOGRAM, true, "dsd_miss_latency_weighted_cycles",
 	  "Latency of loads that missed L1, where hits have none, weighted by period.",
-	  read_miss_latencies },
+	  read_latencies, IF_MISSES_TIMED },
 	{ METRIC_COUNTER, true, "dsd_unit_memory_weighted",
 	  "Memory accesses by unit, weighted by period.", read_unit_accesses },
 	{ METRIC_COUNTER, true, "dsd_unit_remote_weighted",
@@ -277,10 +258,10 @@ static const struct family {
 	  "Accesses to a line that another core had modified, by unit, weighted by period.",
 	  read_unit_hitm },
 	{ METRIC_HISTOGRAM, true, "dsd_unit_load_latency_weighted_cycles",
-	  "Latency of loads by unit, weighted by period.", read_unit_load_latencies },
+	  "Latency of loads by unit, weighted by period.", read_unit_latencies, IF_LOADS_TIMED },
 	{ METRIC_HISTOGRAM, true, "dsd_unit_miss_latency_weighted_cycles",
 	  "Latency of loads that missed L1, where hits have none, by unit, weighted by period.",
-	  read_unit_miss_latencies },
+	  read_unit_latencies, IF_MISSES_TIMED },
 };
 
 int readings_write_step(struct page *page, const struct list *meters,
@@ -294,7 +275,10 @@ int readings_write_step(struct page *page, const struct list *meters,
 		list_for_each(struct meter, meter, meters, in_meters) {
 			if (meter->id <= cursor->meter)
 				continue;
-			family->read(&(struct meter_reading){ page, meter, family->weighted });
+			if (family->only !=
+			    (meter->times_misses_only ? IF_LOADS_TIMED : IF_MISSES_TIMED))
+				family->read(
+					&(struct meter_reading){ page, meter, family->weighted });
 			cursor->meter = meter->id;
 			if (!job_has_time())
 				return STEP_MORE;
