@@ -276,7 +276,7 @@ TARGETS = {
     "ring": ("ring", ring, {"//anon", "[heap]", " (deleted)"}),
     "pebs": ("pebs", pebs, set()),
     "bts": ("bts", bts, set()),
-    "dump": ("reader", dump, JSON | RECORD | words_in("decode_ds_dump_read")),
+    "dump": ("reader", dump, JSON | RECORD | words_in("file_dump")),
     "recording": ("reader", recording, JSON | RECORD | words_in("file_recording")),
     "unwind": ("unwind", unwind, set()),
     "saved": ("saved", saved, JSON | SPEC | words_in("session_saved_format")),
