@@ -181,7 +181,10 @@ const struct text *symbols_site(struct symbols *symbols, const struct process *p
 
 		if (mapping && streq(basename(mapping->path->str), HEAP_LIBRARY))
 			continue;
-		/* Code of which nothing is known may be the site. */
+		/* Code of which nothing is known may be the site. Data here is from another time.
+		 */
+		if (mapping && !mapping_is_code(mapping))
+			return NULL;
 		choice = choice_at(symbols, process, frames[i]);
 		if (!choice)
 			return NULL;

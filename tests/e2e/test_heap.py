@@ -296,6 +296,14 @@ def test_a_report_tells_the_librarys_own_accesses_from_a_filters(daemon, build, 
         own]
 
 
+def test_a_new_librarys_calls_are_not_looked_up_in_the_file_that_was_there(daemon, build, scratch):
+    """dsctl reads the log ahead of the stream, which tells of the library only later."""
+    (scratch / "notes").write_text("no program")
+    run = daemon.dsctl("record", *FAULTS, "--heap", "--", build("replaces.c"),
+                       build("replaces.c", "-shared", "-fPIC"), scratch / "notes")
+    assert b"notes" not in run.stderr
+
+
 def test_a_program_with_address_sanitizer_runs(daemon, build):
     program = build("lives.c", "-fsanitize=address")
     found = touches(record(daemon, "env", "ASAN_OPTIONS=detect_leaks=0", program, "once"))
