@@ -2,6 +2,7 @@
 #include "delivery/playback.h"
 
 #include "core/loop.h"
+#include "stream/window_losses.h"
 
 #define RECORDS_PER_STEP 256
 
@@ -13,6 +14,7 @@ struct playback {
 	size_t n_blocks, next;
 	uint64_t since;
 	struct window window;
+	struct window_losses losses;
 	struct wall_clock clock;
 	struct kept_config config; /* the one in force, until it is sent */
 	struct tasks *tasks;
@@ -63,10 +65,16 @@ static void playback_send_config(struct playback *playback)
 	free(STEAL(playback->config.line));
 }
 
+static enum window_side playback_side(const struct playback *playback, uint64_t time)
+{
+	return time < playback->since
+		       ? WINDOW_BEFORE
+		       : window_side(playback->window, wall_clock_at(&playback->clock, time));
+}
+
 static bool playback_wants(const struct playback *playback, uint64_t time)
 {
-	return time >= playback->since &&
-	       window_holds(playback->window, wall_clock_at(&playback->clock, time));
+	return playback_side(playback, time) == WINDOW_WITHIN;
 }
 
 static bool playback_wants_state(struct playback *playback, struct record *record, uint64_t time)
@@ -100,8 +108,11 @@ static void playback_take(struct playback *playback, struct record *record, uint
 		playback_take_config(playback, &record->config, time);
 	} else if (record_is_sample(record)) {
 		struct sample *sample = &record->sample;
+		const enum window_side side =
+			playback_side(playback, sample->has & HAS(TIME) ? sample->time : time);
 
-		if (!playback_wants(playback, sample->has & HAS(TIME) ? sample->time : time))
+		window_losses_sample(&playback->losses, sample, side);
+		if (side != WINDOW_WITHIN)
 			return;
 		playback_send_config(playback);
 		view_stream_sample(playback->stream, playback->tasks,
@@ -113,6 +124,8 @@ static void playback_take(struct playback *playback, struct record *record, uint
 						: playback_wants(playback, time)) {
 		playback_send_config(playback);
 		view_stream_control(playback->stream, playback->tasks, record);
+	} else if (record->type == RECORD_LOST) {
+		window_losses_drop(&playback->losses, &record->lost, playback_side(playback, time));
 	}
 }
 
@@ -131,10 +144,22 @@ static int playback_step(struct playback *playback)
 	block = playback->blocks[playback->next++];
 	if (block->snapshot)
 		r = snapshot_restore(block->snapshot, playback->tasks);
-	else if (block->has_controls || block->last_time >= playback->since)
+	else if (block->has_controls || block->last_time >= playback->since ||
+		 playback->losses.n_open)
 		r = history_block_open(block, &playback->reader);
 	history_block_unref(block);
 	return r ?: STEP_MORE;
+}
+
+static void playback_finish(struct playback *playback)
+{
+	struct record lost;
+
+	if (!playback->stream->gen)
+		playback_send_config(playback);
+	if (window_losses_end(&playback->losses, playback->stream->gen, &lost))
+		view_stream_control(playback->stream, playback->tasks, &lost);
+	view_stream_end(playback->stream, "finished", NULL);
 }
 
 static void playback_run(struct job *job)
@@ -152,9 +177,7 @@ static void playback_run(struct job *job)
 	if (playback->failed || r < 0) {
 		view_stream_end(playback->stream, "error", "dsd ran out of memory");
 	} else if (!r) {
-		if (!playback->stream->gen)
-			playback_send_config(playback);
-		view_stream_end(playback->stream, "finished", NULL);
+		playback_finish(playback);
 	} else {
 		view_stream_flush(playback->stream);
 		playback_kick(playback);

@@ -7,4 +7,5 @@ proto_sources += files(
   'task_announcer.c',
   'tasks.c',
   'wall_clock.c',
+  'window_losses.c',
 )

@@ -109,6 +109,45 @@ def test_only_the_losses_pauses_and_configs_of_the_window_count(tools, scratch):
     assert [state["duration_ns"] for state in rig.of_type(records, "state")] == [60 * S]
 
 
+@pytest.mark.parametrize("dated_loss", [False, True])
+@pytest.mark.parametrize("since, until, exact", [
+    ("23:50", "23:51", True), ("23:53", "23:55", False), ("23:59", "00:05", True)])
+def test_a_loss_that_is_told_outside_the_window_may_reach_into_it(tools, scratch, dated_loss, since,
+                                                                  until, exact):
+    """CPU 0 loses all between the minutes 1 and 8, while CPU 1 goes on."""
+    def on(cpu, *numbers):
+        return [{**sample, "cpu": cpu} for sample in minutes(*numbers)]
+
+    lost = {"type": "lost", "gen": 1, "cpu": 0, "stage": "kernel", "count": 7}
+    middle = [*on(1, 2, 4, 6), {**lost, "time": S + 60 * S * 8}] if dated_loss else \
+        [lost, *on(1, 2, 4, 6)]
+    data = dated(*on(0, 0, 1), *middle, *on(0, 8, 9))
+    records = rig.parse(decode(tools, scratch, data, "--since", since, "--until", until).stdout)
+    schemas.check_records(records)
+    end = rig.check_balance(records)
+    assert (end["exact"], end["lost"]["kernel"]) == (exact, 0)
+    assert len(rig.of_type(records, "lost")) == (not exact)
+
+
+def test_a_window_of_a_history_within_a_loss_is_not_exact(daemon):
+    faulter = Faulter(daemon)
+    os.sched_setaffinity(faulter.pid, [min(os.sched_getaffinity(0))])
+    daemon.dsctl("start", "s", "-p", faulter.pid, "-e", "page-faults", "-c", "1", "--buffer", "16K",
+                 "--keep", "10m")
+    with live.frozen(daemon):
+        faulter("touch 2000")
+        time.sleep(0.02)  # the offset between the clocks is exact to 10 ms
+        since = time.time()
+        time.sleep(0.02)
+        faulter("touch 10")
+    daemon.dsctl("flush", "s")
+    faulter("touch 10")
+    records = rig.parse(daemon.dsctl("watch", "s", "--since", f"@{since:.3f}").stdout)
+    end = rig.check_balance(records)
+    assert len(live.pages(records)) == 10
+    assert not end["exact"] or end["lost"]["kernel"] >= 10
+
+
 @pytest.mark.parametrize("args, status, message", [
     ("--since 03:10", 1, "does not say at what clock time"),
     ("--until 2026-03-01", 1, "does not say at what clock time"),

@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 
 #include "input/stage.h"
+#include "stream/window_losses.h"
 #include "ui/diag.h"
 #include "ui/interrupt.h"
 #include "ui/units.h"
@@ -25,7 +26,9 @@ struct window_stage {
 	uint64_t latest; /* the clock time of the last sample, for records that have no time */
 	struct json_object *config; /* held back until a sample needs it */
 	bool has_config;
+	uint64_t gen; /* of the last config that went on */
 	struct balance outside;
+	struct window_losses losses;
 };
 
 static void survey_put(struct sink *sink, struct record *record)
@@ -183,6 +186,16 @@ static int window_tell_missing(struct window_stage *stage, struct json_object *e
 				 record_state_new("notice", true, 0, buf_string(&text)), err);
 }
 
+static int window_tell_loss(struct window_stage *stage, struct json_object *end, struct error *err)
+{
+	struct record lost;
+
+	if (!window_losses_end(&stage->losses, stage->gen, &lost))
+		return 0;
+	json_set_bool(end, "exact", false);
+	return stage_pass(&stage->stage, NULL, &lost, err);
+}
+
 /* Samples outside the window count as filtered, and losses outside it not at all. */
 static void window_amend_balance(const struct window_stage *stage, struct json_object *end)
 {
@@ -206,6 +219,7 @@ static int window_pass_config(struct window_stage *stage, struct error *err)
 	struct record record;
 
 	record_set_json(&record, RECORD_CONFIG, config);
+	stage->gen = json_get_uint(config, "gen");
 	return stage_pass(&stage->stage, NULL, &record, err);
 }
 
@@ -221,6 +235,7 @@ static int window_take_sample(struct window_stage *stage, const struct sample *s
 	if (!stage->window.until)
 		r = window_choose(stage, stage->survey.span, err);
 	stage->latest = wall_clock_at(&stage->survey.clock, sample->time);
+	window_losses_sample(&stage->losses, sample, window_side(stage->window, stage->latest));
 	if (!window_holds(stage->window, stage->latest)) {
 		stage->outside.filtered++;
 		return r;
@@ -228,11 +243,11 @@ static int window_take_sample(struct window_stage *stage, const struct sample *s
 	return r ?: (stage->config ? window_pass_config(stage, err) : 0) ?: 1;
 }
 
-static bool window_holds_time(const struct window_stage *stage, uint64_t time)
+static enum window_side window_side_of(const struct window_stage *stage, uint64_t time)
 {
 	const uint64_t at = time ? wall_clock_at(&stage->survey.clock, time) : stage->latest;
 
-	return !stage->window.until || window_holds(stage->window, at);
+	return stage->window.until ? window_side(stage->window, at) : WINDOW_WITHIN;
 }
 
 static bool window_keeps_state(const struct window_stage *stage, struct record *record)
@@ -255,15 +270,20 @@ static bool window_keeps(struct window_stage *stage, struct record *record)
 {
 	if (record->type == RECORD_STATE)
 		return window_keeps_state(stage, record);
-	if (record->type == RECORD_LOST && !window_holds_time(stage, record->lost.time)) {
+	if (record->type == RECORD_LOST &&
+	    window_side_of(stage, record->lost.time) != WINDOW_WITHIN) {
+		window_losses_drop(&stage->losses, &record->lost,
+				   window_side_of(stage, record->lost.time));
 		balance_add_lost(&stage->outside, &record->lost);
 		return false;
 	}
 	if (record->type != RECORD_CONFIG)
 		return true;
 	json_object_put(STEAL(stage->config));
-	if (stage->has_config && !window_holds_time(stage, record->config.time))
+	if (stage->has_config && window_side_of(stage, record->config.time) != WINDOW_WITHIN)
 		stage->config = json_object_get(record->json);
+	else
+		stage->gen = record->config.gen;
 	stage->has_config = true;
 	return !stage->config;
 }
@@ -281,7 +301,7 @@ static int window_take(struct input_stage *base, const struct process *process,
 		r = window_begin(stage, record->json, err) ?: 1;
 	} else if (record->type == RECORD_END) {
 		window_amend_balance(stage, record->json);
-		r = window_tell_missing(stage, record->json, err) ?: 1;
+		r = window_tell_loss(stage, record->json, err) ?: window_tell_missing(stage, record->json, err) ?: 1;
 	} else if (base->pipeline->reader) {
 		r = window_keeps(stage, record);
 	}
