@@ -3,7 +3,12 @@
 
 #include <zstd.h>
 
+#include "target/procfs.h"
+
 #define PLACED_MAX (16 * KIB)
+/* A user's mounts are gone through at 10 MB a second, after the first 4 MB. */
+#define MOUNTS_NS_PER_BYTE 100
+#define MOUNTS_BURST (400 * NS_PER_MS)
 #define DESCRIPTION_MAX 2048 /* records; a larger process is kept as a snapshot */
 
 struct unplaced {
@@ -213,6 +218,24 @@ static void history_add(struct history *history, const struct record *record, ui
 	history->capped = history->since;
 }
 
+/* Users choose how many mounts and files they have, and this runs within everybody's drain. */
+static bool history_learn_origin(struct history *history, const struct map_record *map)
+{
+	const uint64_t now = now_ns();
+	uid_t uid = (uid_t)-1;
+	uint64_t paid;
+	bool learnt;
+
+	procfs_owner(map->pid, &uid);
+	paid = MAX((uintptr_t)table_get(&history->mounts_paid, uid), now);
+	if (paid > now + MOUNTS_BURST)
+		return false;
+	learnt = origins_learn(&history->origins, map->pid, map->path);
+	paid += history->origins.mounts.len * MOUNTS_NS_PER_BYTE;
+	table_put(&history->mounts_paid, uid, (void *)(uintptr_t)paid);
+	return learnt;
+}
+
 /* Each file is looked at again after a while, since the copy that was seen first may be gone. */
 static void history_place(struct history *history, const struct map_record *map)
 {
@@ -222,10 +245,10 @@ static void history_place(struct history *history, const struct map_record *map)
 	if (history->latest - history->placed_since > 60 * NS_PER_S ||
 	    history->placed.count > PLACED_MAX) {
 		table_done(&history->placed);
+		table_done(&history->mounts_paid);
 		history->placed_since = history->latest;
 	}
-	if (!table_get(&history->placed, key) &&
-	    origins_learn(&history->origins, map->pid, map->path))
+	if (!table_get(&history->placed, key) && history_learn_origin(history, map))
 		table_put(&history->placed, key, history);
 }
 
@@ -357,6 +380,7 @@ struct history *history_unref(struct history *history)
 	job_done(&history->job);
 	origins_done(&history->origins);
 	table_done(&history->placed);
+	table_done(&history->mounts_paid);
 	text_pool_done(&history->names);
 	announcer_done(&history->announcer);
 	free(history_take_recent(history).data);

@@ -53,6 +53,7 @@ struct history {
 	struct origins origins; /* of the code in it, which may outlast its container */
 	struct table placed; /* the files whose origin has been learnt, by a hash */
 	uint64_t placed_since;
+	struct table mounts_paid; /* by uid: when the reading of their mounts is paid for */
 	struct list unplaced; /* snapshots whose origins the job has yet to learn */
 	struct job job;
 	struct task_announcer announcer;

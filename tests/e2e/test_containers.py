@@ -7,6 +7,7 @@ import pathlib
 import re
 import shutil
 import subprocess
+import time
 
 import pytest
 
@@ -197,3 +198,39 @@ def test_a_file_is_also_found_in_another_container_of_the_image(daemon, scratch)
     with start("echo; read _") as second:
         second.stdout.readline()
         assert named() == 8192
+
+
+MANY_MOUNTS = """
+import ctypes, mmap, os, sys
+deep = os.path.join("/mnt", *["x" * 250] * 15).encode()
+mount = ctypes.CDLL(None).mount
+assert mount(b"none", b"/mnt", b"tmpfs", 0, None) == 0
+os.makedirs(deep)
+for _ in range(300):
+    assert mount(b"none", deep, b"tmpfs", 0, None) == 0
+print(flush=True)
+sys.stdin.readline()
+for _ in range(2000):
+    with open(os.memfd_create("code"), "wb") as file:
+        file.truncate(4096)
+        mmap.mmap(file.fileno(), 4096, prot=mmap.PROT_READ | mmap.PROT_EXEC).read(1)
+print(flush=True)
+sys.stdin.readline()
+"""
+
+
+def test_a_megabyte_of_mounts_is_not_read_for_each_mapping(daemon):
+    def bytes_read():
+        return int(pathlib.Path(f"/proc/{daemon.process.pid}/io").read_text().split()[1])
+
+    box = Container(daemon, rig.NOBODY)
+    program = box.spawn("/usr/bin/python3", "-c", MANY_MOUNTS)
+    assert program.stdout.readline()
+    pid = int(pathlib.Path(f"/proc/{program.pid}/task/{program.pid}/children").read_text())
+    daemon.dsctl("start", "s", *FAULTS, "-p", pid, "--keep", "1m")
+    before, began = bytes_read(), time.monotonic()
+    program.stdin.write(b"\n")
+    assert program.stdout.readline()
+    daemon.dsctl("flush", "s")
+    # 4 MB at once and 10 MB a second; a read may take twice the megabyte that is the limit.
+    assert 0 < bytes_read() - before < 10e6 * (1 + time.monotonic() - began)
