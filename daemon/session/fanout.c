@@ -249,36 +249,36 @@ static void fanout_control(struct listener *listener, struct record *record)
 }
 
 /* Once, before the first record that has such an id. */
-static void fanout_tell_stand_ins(struct session *session, uint32_t before)
+static void fanout_tell_stand_ins(struct session *session)
 {
 	static const char reason[] = "ids from 4194304 up stand for tasks that ended before dsd "
 				     "could read their ids in your pid namespace";
 
-	if (unlikely(!before && session->pid_ns->stand_ins))
-		fanout_state(session, &(struct state_record){ CONDITION_NOTICE, true,
-							      .time = now_ns(), .reason = reason });
+	if (likely(!session->pid_ns->stand_ins) || session->pid_ns->told_stand_ins)
+		return;
+	session->pid_ns->told_stand_ins = true;
+	fanout_state(session, &(struct state_record){ CONDITION_NOTICE, true, .time = now_ns(),
+						      .reason = reason });
 }
 
 static void fanout_inner_sample(struct listener *listener, const struct process *process,
 				struct record *record, uint64_t time)
 {
 	struct session *session = session_of(listener);
-	const uint32_t stand_ins = session->pid_ns->stand_ins;
 	struct record inner = *record;
 
 	process = pid_namespace_sample(session->pid_ns, &inner.sample);
-	fanout_tell_stand_ins(session, stand_ins);
+	fanout_tell_stand_ins(session);
 	fanout_sample(listener, process, &inner, time);
 }
 
 static void fanout_inner_control(struct listener *listener, struct record *record)
 {
 	struct session *session = session_of(listener);
-	const uint32_t stand_ins = session->pid_ns->stand_ins;
 	struct record inner = *record;
 
 	pid_namespace_control(session->pid_ns, &inner);
-	fanout_tell_stand_ins(session, stand_ins);
+	fanout_tell_stand_ins(session);
 	fanout_put(session, &inner);
 }
 

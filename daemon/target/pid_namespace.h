@@ -31,6 +31,7 @@ struct pid_namespace {
 	struct tasks *tasks;
 	struct table ids; /* outer to inner */
 	uint32_t stand_ins;
+	bool told_stand_ins; /* for its session */
 	struct sink learn;
 };
 
