@@ -15,9 +15,10 @@
 #define STACK_SIZE MIB
 #define CLOSE_WAIT_MS 200
 
-/* The calls of one key. It exists while any of them runs. */
+/* The calls of one key. It exists while any of them runs or holds results. */
 struct blocking_queue {
 	unsigned int running;
+	size_t held;
 	struct list waiting;
 };
 
@@ -79,16 +80,22 @@ static struct blocking *blocking_take_returned(void)
 	return call;
 }
 
+static void blocking_advance(struct blocking_queue *queue, uint64_t key)
+{
+	while (!list_empty(&queue->waiting) && queue->running < BLOCKING_PER_KEY &&
+	       queue->held < BLOCKING_HELD_MAX)
+		blocking_launch(queue, list_first(&queue->waiting, struct blocking, in_queue));
+	if (!queue->running && !queue->held)
+		free(table_remove(&queues, key));
+}
+
 static void blocking_finish(struct blocking *call)
 {
 	struct blocking_queue *queue = table_get(&queues, call->key);
-	struct blocking *next = list_first(&queue->waiting, struct blocking, in_queue);
 
 	queue->running--;
-	if (next)
-		blocking_launch(queue, next);
-	else if (!queue->running)
-		free(table_remove(&queues, call->key));
+	queue->held += call->abandoned ? 0 : call->held;
+	blocking_advance(queue, call->key);
 
 	call->running = false;
 	call->finished = true;
@@ -129,8 +136,14 @@ void blocking_start(struct blocking *call)
 	}
 	call->finished = call->abandoned = false;
 	list_append(&queue->waiting, &call->in_queue);
-	if (queue->running < BLOCKING_PER_KEY)
-		blocking_launch(queue, call);
+	blocking_advance(queue, call->key);
+}
+
+bool blocking_is_held_up(const struct blocking *call)
+{
+	const struct blocking_queue *queue = table_get(&queues, call->key);
+
+	return !call->running && !call->finished && queue->held >= BLOCKING_HELD_MAX;
 }
 
 struct blocking *blocking_free(struct blocking *call)
@@ -138,7 +151,13 @@ struct blocking *blocking_free(struct blocking *call)
 	if (call && call->running) {
 		call->abandoned = true;
 	} else if (call) {
+		struct blocking_queue *queue = table_get(&queues, call->key);
+
 		list_remove(&call->in_queue);
+		if (call->held) {
+			queue->held -= call->held;
+			blocking_advance(queue, call->key);
+		}
 		call->free(call);
 	}
 	return NULL;

@@ -43,6 +43,7 @@ static void maps_read_run(struct blocking *call)
 	struct maps_read *read = container_of(call, struct maps_read, call);
 
 	read->result = procfs_read_maps(read->pid, read->tid, &read->text);
+	call->held = read->text.len;
 	if (read->text.len >= MANY_MAPPINGS * LINE_BYTES_MIN)
 		read->ppid = procfs_parent(read->pid);
 }
@@ -293,12 +294,15 @@ bool maps_reader_is_busy(struct maps_reader *reader, uint64_t patience, uint64_t
 {
 	const bool overdue = now_ns() >= MIN(reader->progress + patience, deadline);
 
-	list_for_each(struct maps_read, read, &reader->children, in_reader)
-		if (overdue || !table_get(&reader->reads, read->ppid)) {
+	list_for_each(struct maps_read, read, &reader->children, in_reader) {
+		const struct maps_read *parent = table_get(&reader->reads, read->ppid);
+
+		if (overdue || !parent || blocking_is_held_up(&parent->call)) {
 			read->waited = true;
 			list_remove(&read->in_reader);
 			maps_read_returned(&read->call);
 		}
+	}
 	return !list_empty(&reader->returned) || (reader->reads.count && !overdue);
 }
 

@@ -81,6 +81,32 @@ static void calls_wait_only_for_their_own_key(void **state)
 	assert_int_equal(n_done, BLOCKING_PER_KEY + 2);
 }
 
+static void hold_much(struct blocking *call)
+{
+	call->held = BLOCKING_HELD_MAX;
+}
+
+static void free_nothing(struct blocking *call)
+{
+}
+
+static void calls_wait_until_large_results_are_freed(void **state)
+{
+	struct blocking large = { hold_much, NULL, free_nothing, 1 };
+	struct blocking *next;
+
+	blocking_start(&large);
+	while (!large.finished)
+		assert_int_equal(loop_turn(true), 0);
+	next = square_start(1, 3, NULL);
+	square_start(2, 4, NULL);
+	run_until_freed(1);
+	assert_true(blocking_is_held_up(next));
+
+	blocking_free(&large);
+	run_until_freed(2);
+}
+
 static void a_call_that_is_given_up_is_freed_when_it_returns(void **state)
 {
 	struct blocking *calls[BLOCKING_PER_KEY + 1];
@@ -136,6 +162,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		TEST(every_call_is_done_once),
 		TEST(calls_wait_only_for_their_own_key),
+		TEST(calls_wait_until_large_results_are_freed),
 		TEST(a_call_that_is_given_up_is_freed_when_it_returns),
 		TEST(closing_does_not_wait_for_a_call_that_blocks),
 	};
