@@ -9,6 +9,8 @@
 #include "base/file.h"
 
 #define STATUS_MAX MIB /* it lists up to 65,536 groups */
+#define FIRST_PID_NAMESPACE 0xeffffffcU
+#define FIRST_CGROUP_NAMESPACE 0xeffffffbU
 
 int task_open(uint32_t pid, uint32_t tid, struct buf *ret_status, uid_t *ret_owner)
 {
@@ -70,4 +72,14 @@ int namespace_is_within(int task, const char *kind, ino_t wanted)
 		fd = parent;
 	}
 	return -errno;
+}
+
+bool namespace_sees_all_pids(void)
+{
+	return namespace_of(AT_FDCWD, "/proc/self/ns/pid") == FIRST_PID_NAMESPACE;
+}
+
+bool namespace_sees_all_cgroups(void)
+{
+	return namespace_of(AT_FDCWD, "/proc/self/ns/cgroup") == FIRST_CGROUP_NAMESPACE;
 }

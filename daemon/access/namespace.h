@@ -20,3 +20,8 @@ uint32_t status_id(const char *status, const char *key, unsigned int depth);
 ino_t namespace_of(int task, const char *kind);
 /* 1 if that is the namespace @wanted or below it, 0 if not, or -errno. */
 int namespace_is_within(int task, const char *kind, ino_t wanted);
+
+/* Whether the daemon is in the machine's first pid namespace, where it sees every task. */
+bool namespace_sees_all_pids(void);
+/* The same for cgroups. */
+bool namespace_sees_all_cgroups(void);

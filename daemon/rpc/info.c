@@ -131,15 +131,15 @@ static void check_cgroups(struct json_object *checks, const struct host *host)
 	struct error err;
 
 	if (!cgroup_root())
-		check_add(checks, "cgroups", title, false, "mount cgroup2 at /sys/fs/cgroup",
+		check_add(checks, "units", title, false, "mount cgroup2 at /sys/fs/cgroup",
 			  "cgroup2 is not mounted");
 	else if (cgroup_events_find(host, &err) >= 0)
-		check_add(checks, "cgroups", title, true, NULL, "dsd sees tasks enter cgroups");
+		check_add(checks, "units", title, true, NULL, "dsd sees tasks enter cgroups");
 	else if (cgroup_paths_trust_perf(&paths))
-		check_add(checks, "cgroups", title, true, NULL, "only for software events: %s",
+		check_add(checks, "units", title, true, NULL, "only for software events: %s",
 			  err.message);
 	else
-		check_add(checks, "cgroups", title, false, remedy, "%s", err.message);
+		check_add(checks, "units", title, false, remedy, "%s", err.message);
 }
 
 static void check_event(struct json_object *checks, const struct host *host, const char *id,

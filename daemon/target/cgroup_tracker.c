@@ -8,17 +8,19 @@
  * is where it exits, or where /proc has it now, unless the log has a move before that.
  *
  * By samples, where the tracepoints cannot be had. Each sample has the id of its cgroup, which
- * corrects the table before the sample is passed on.
+ * corrects the table before the sample is passed on. A thread may have moved since its last
+ * sample, so its other records have no cgroup.
  *
  * Where neither tells, the cgroup is unknown.
  */
 #include "target/cgroup_tracker.h"
 
+#include "access/namespace.h"
 #include "target/cgroup_log.h"
-#include "target/procfs.h"
 
 /* A fork's record is written after its cgroup is fixed. A move of the parent can come between. */
 #define FORK_TIME (100 * NS_PER_MS)
+#define THREADS_AT_A_MOVE 32 /* that are looked up at once; the others at their next sample */
 
 int cgroup_tracker_open_step(struct target *target, struct cgroup_log *log, const struct host *host)
 {
@@ -150,7 +152,7 @@ static const char *cgroup_tracker_look_up(struct cgroup_tracker *tracker, uint32
 	const char *path;
 
 	if (!tid)
-		return procfs_sees_all() ? "/" : "";
+		return namespace_sees_all_pids() ? "/" : "";
 	if (tracker->method != CGROUPS_BY_LOG)
 		return cgroup_paths_read(paths, tid);
 	path = cgroup_tracker_look_ahead(tracker, pid, tid);
@@ -182,6 +184,7 @@ static void cgroup_tracker_apply(struct target *target, const struct cgroup_even
 	const struct process *process = tasks_process(target->tasks, event->tid);
 	const struct thread *moved = tasks_thread(target->tasks, event->tid);
 	struct cgroup_paths *paths = &target->cgroups.log->paths;
+	size_t n = 0;
 
 	if (moved && event->kind == CGROUP_MOVE) {
 		text_unref(target->cgroups.left);
@@ -195,10 +198,16 @@ static void cgroup_tracker_apply(struct target *target, const struct cgroup_even
 				   event->time);
 	if (moved && !moved->exited && event->kind == CGROUP_BIRTH)
 		cgroup_tracker_renew(target, moved, event->time);
-	if (process && event->kind == CGROUP_MOVE)
-		list_for_each(struct thread, thread, &process->threads, in_process)
-			if (thread != moved && !thread->exited)
-				cgroup_tracker_renew(target, thread, event->time);
+	if (!process || event->kind != CGROUP_MOVE)
+		return;
+	list_for_each(struct thread, thread, &process->threads, in_process) {
+		if (thread == moved || thread->exited)
+			continue;
+		if (n++ < THREADS_AT_A_MOVE)
+			cgroup_tracker_renew(target, thread, event->time);
+		else
+			cgroup_tracker_set(target, thread, "", event->time);
+	}
 }
 
 void cgroup_tracker_advance(struct target *target, uint64_t time)
@@ -239,8 +248,6 @@ static const char *cgroup_tracker_of_child(struct target *target, const struct t
 	const struct cgroup_log *log = tracker->log;
 	uint64_t first;
 
-	if (tracker->method != CGROUPS_BY_LOG)
-		return inherited;
 	first = cgroup_log_find(log, fork->tid, tracker->position, UINT64_MAX);
 	if (!*inherited || (first && cgroup_log_at(log, first)->event.kind == CGROUP_BIRTH))
 		return cgroup_tracker_look_up(tracker, fork->pid, fork->tid);
@@ -251,12 +258,16 @@ static const char *cgroup_tracker_of_child(struct target *target, const struct t
 	return streq(path, tracker->left->str) ? path : inherited;
 }
 
-void cgroup_tracker_fill(struct target *target, struct task_record *task)
+static void cgroup_tracker_fill(struct target *target, struct task_record *task)
 {
 	const struct thread *known;
 
 	if (task->cgroup || target->cgroups.method == CGROUPS_UNKNOWN)
 		return;
+	if (target->cgroups.method == CGROUPS_BY_SAMPLES && task->change != TASK_PRESENT) {
+		task->cgroup = "";
+		return;
+	}
 	if (task->time)
 		cgroup_tracker_advance(target, task->time);
 
@@ -267,6 +278,13 @@ void cgroup_tracker_fill(struct target *target, struct task_record *task)
 		 (!known || !known->cgroup || known->process->pid != task->pid ||
 		  (known->exited && task->change == TASK_PRESENT)))
 		task->cgroup = cgroup_tracker_look_up(&target->cgroups, task->pid, task->tid);
+}
+
+void cgroup_tracker_announce(struct target *target, struct record *record)
+{
+	if (record->type == RECORD_TASK)
+		cgroup_tracker_fill(target, &record->task);
+	target_announce(target, record);
 }
 
 /* What cannot be found is looked for once in a drain, not for every sample. */

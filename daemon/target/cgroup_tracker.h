@@ -13,8 +13,8 @@ void cgroup_tracker_done(struct target *target);
 void cgroup_tracker_update(struct target *target);
 /* Announces the moves from before @time. */
 void cgroup_tracker_advance(struct target *target, uint64_t time);
-/* Gives a task record the cgroup that its thread has from then on. Call before it is applied. */
-void cgroup_tracker_fill(struct target *target, struct task_record *task);
+/* As target_announce(), but a task record first gets the cgroup of its thread from then on. */
+void cgroup_tracker_announce(struct target *target, struct record *record);
 
 /* Whether a sample, which tasks_name() has just named, needs cgroup_tracker_correct(). */
 static inline bool cgroup_tracker_doubts(const struct input *input, const struct sample *sample)

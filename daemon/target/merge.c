@@ -96,7 +96,7 @@ void merge_put(struct sink *sink, struct record *record)
 			input->marks[record->sample.cpu % INPUT_MARKS] =
 				(struct input_mark){ input->time, record->sample.addr };
 	} else if (record->type == RECORD_TASK || record->type == RECORD_MAP) {
-		target_announce(input->target, record);
+		cgroup_tracker_announce(input->target, record);
 	} else {
 		list_for_each(struct listener, listener, &input->subscribers, in_input)
 			listener->ops->control(listener, record);

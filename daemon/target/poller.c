@@ -305,6 +305,7 @@ struct target *poller_release(struct target *target, struct list *closing)
 	input_release(target->old_tracker, closing);
 	list_for_each(struct input, input, &target->closing, in_target)
 		list_append(closing, &input->in_target);
+	cgroup_tracker_done(target);
 	target_free(target);
 	return NULL;
 }

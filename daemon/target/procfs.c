@@ -5,11 +5,10 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
+#include "access/namespace.h"
 #include "base/file.h"
 
-#define MAPS_MAX (512 * MIB)
-#define STATUS_MAX MIB
-#define FIRST_PID_NAMESPACE 0xeffffffcU
+#define MAPS_MAX (128 * MIB)
 
 DEFINE_CLEANUP(DIR, closedir)
 
@@ -116,15 +115,10 @@ bool procfs_is_kernel_thread(uint32_t pid, uint32_t tid)
 
 uint32_t procfs_parent(uint32_t pid)
 {
-	CLEANUP(buf_done) struct buf text = { 0 };
-	const char *line;
-	char path[32];
+	CLEANUP(buf_done) struct buf status = { 0 };
+	CLEANUP(closep) int task = task_open(pid, pid, &status, NULL);
 
-	snprintf(path, sizeof(path), "/proc/%u/status", pid);
-	if (file_read(AT_FDCWD, path, STATUS_MAX, &text) < 0)
-		return 0;
-	line = strstr(buf_string(&text), "\nPPid:");
-	return line ? (uint32_t)strtoul(strchr(line, ':') + 1, NULL, 10) : 0;
+	return task < 0 ? 0 : status_id(buf_string(&status), "\nPPid:", 0);
 }
 
 int procfs_owner(uint32_t pid, uid_t *ret)
@@ -137,11 +131,4 @@ int procfs_owner(uint32_t pid, uid_t *ret)
 		return -errno;
 	*ret = st.st_uid;
 	return 0;
-}
-
-bool procfs_sees_all(void)
-{
-	struct stat st;
-
-	return stat("/proc/self/ns/pid", &st) == 0 && st.st_ino == FIRST_PID_NAMESPACE;
 }

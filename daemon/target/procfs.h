@@ -30,5 +30,3 @@ bool procfs_is_kernel_thread(uint32_t pid, uint32_t tid);
 uint32_t procfs_parent(uint32_t pid);
 /* Its effective uid. */
 int procfs_owner(uint32_t pid, uid_t *ret);
-/* Whether the daemon is in the first pid namespace, where only the idle task has the pid 0. */
-bool procfs_sees_all(void);

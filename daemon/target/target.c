@@ -1,8 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 #include "target/target.h"
 
-#include "target/cgroup_tracker.h"
-
 static void target_wake(int fd, short what, void *target)
 {
 	job_start(&((struct target *)target)->drain);
@@ -44,7 +42,6 @@ void target_free(struct target *target)
 	table_done(&target->owner_check.verdicts);
 	table_done(&target->hotplug.folders);
 	maps_reader_done(&target->maps);
-	cgroup_tracker_done(target);
 	tasks_free(target->tasks);
 	table_quota_done(&target->quota);
 	free(target->heap);
@@ -59,8 +56,6 @@ void target_kick(struct target *target)
 
 void target_announce(struct target *target, struct record *record)
 {
-	if (record->type == RECORD_TASK)
-		cgroup_tracker_fill(target, &record->task);
 	if (tasks_apply(target->tasks, record) < 0)
 		target->tracking.stale = target->tracking.lossy = true;
 	if (record->type == RECORD_MAP && target->kind == TARGET_WIDE)

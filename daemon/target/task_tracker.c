@@ -3,7 +3,9 @@
 
 #include <signal.h>
 
+#include "access/namespace.h"
 #include "access/ptrace_access.h"
+#include "target/cgroup_tracker.h"
 #include "target/owner_check.h"
 #include "target/procfs.h"
 
@@ -17,7 +19,7 @@ static void task_tracker_announce(struct target *target, enum task_change change
 		.task = { .change = change, .pid = pid, .tid = tid, .comm = comm },
 	};
 
-	target_announce(target, &record);
+	cgroup_tracker_announce(target, &record);
 }
 
 void task_tracker_remove(struct target *target, uint32_t pid, uint32_t tid)
@@ -73,7 +75,7 @@ static void task_tracker_put(struct target *target, struct record *record)
 {
 	if (record->type != RECORD_MAP ||
 	    table_quota_admit(&target->quota, target->tasks, &record->map, &target->maps.sink))
-		target_announce(target, record);
+		cgroup_tracker_announce(target, record);
 }
 
 static void task_tracker_put_read(struct sink *sink, struct record *record)
@@ -144,7 +146,7 @@ void task_tracker_add(struct target *target, uint32_t pid)
 		return;
 	if (!pid) {
 		task_tracker_announce(target, TASK_PRESENT, 0, 0,
-				      procfs_sees_all() ? "swapper" : NULL);
+				      namespace_sees_all_pids() ? "swapper" : NULL);
 		return;
 	}
 

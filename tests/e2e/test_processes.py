@@ -137,13 +137,19 @@ def test_transient_units_leave_the_daemons_memory_bounded(start_daemon, scratch)
 
 def test_a_command_is_in_the_cgroup_that_proc_names(daemon):
     own = re.search("^0::(.*)", pathlib.Path("/proc/self/cgroup").read_text(), re.MULTILINE)
-    checks = {each["id"]: each for each in daemon.call("daemon.info")["checks"]}
-    if not own or not checks["cgroups"]["ok"]:
+    listed = daemon.call("daemon.info")["checks"]
+    checks = {each["id"]: each for each in listed}
+    assert len(checks) == len(listed)
+    if not own or not checks["units"]["ok"]:
         pytest.skip("dsd cannot tell cgroups on this machine")
     records = rig.parse(daemon.dsctl("record", "-e", "page-faults:u", "--fields", "cgroup", "--",
                                      "sh", "-c", "/bin/true; /bin/true").stdout)
-    named = rig.of_type(records, "sample") + rig.of_type(records, "task")
-    assert len(named) > 10 and {each.get("cgroup") for each in named} == {own[1]}
+    samples = rig.of_type(records, "sample")
+    assert len(samples) > 10 and {each.get("cgroup") for each in samples} == {own[1]}
+    # Without the tracepoints, nothing tells where a task is between its samples.
+    by_samples = "software events" in json.dumps(checks["units"])
+    assert {task.get("cgroup") for task in rig.of_type(records, "task")
+            if task["change"] in ("fork", "exec", "exit")} == {None if by_samples else own[1]}
 
 
 def test_a_perf_data_follows_the_id_of_each_sample(tools):

@@ -5,15 +5,13 @@
 #include <linux/sched.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 
+#include "access/namespace.h"
 #include "base/file.h"
 #include "pmu/probe.h"
 #include "source/perf/remap_events.h"
 #include "source/perf/ring.h"
 
-#define FIRST_PID_NAMESPACE 0xeffffffcU
-#define FIRST_CGROUP_NAMESPACE 0xeffffffbU
 #define TRACED_PATH_MAX 1023 /* the kernel cuts a path to this length */
 #define RECORD_MAX (2 * KIB)
 
@@ -77,20 +75,12 @@ static int tracepoint_read(struct tracepoint *tracepoint, const char *folder)
 	return tracepoint->id ? 0 : -ENOENT;
 }
 
-static bool is_in_namespace(const char *path, ino_t inode)
-{
-	struct stat st;
-
-	return stat(path, &st) == 0 && st.st_ino == inode;
-}
-
 static const char *find_obstacle(const struct host *host)
 {
 	if (!host->may_monitor)
 		return "dsd has no privileges";
 	/* The tracepoints give pids and paths as the first namespaces see them. */
-	if (!is_in_namespace("/proc/self/ns/pid", FIRST_PID_NAMESPACE) ||
-	    !is_in_namespace("/proc/self/ns/cgroup", FIRST_CGROUP_NAMESPACE))
+	if (!namespace_sees_all_pids() || !namespace_sees_all_cgroups())
 		return "dsd runs in a container";
 	for (size_t i = 0; i < CGROUP_EVENT_KINDS; i++) {
 		const int r = tracepoint_read(&tracepoints[i], TRACEFS "/events");
