@@ -203,6 +203,8 @@ static void draw_object_types(struct sheet *sheet, struct json_object *row)
 
 static void cells_object(struct sheet *sheet, struct json_object *row)
 {
+	struct json_object *thread = json_first(row, "threads");
+
 	cell_path(sheet, row, "object");
 	if (json_has(row, "levels"))
 		sheet_string(sheet, json_first(row, "levels"), "level");
@@ -210,12 +212,25 @@ static void cells_object(struct sheet *sheet, struct json_object *row)
 		sheet_cell(sheet, "%s", "");
 	cell_size(sheet, row, "size");
 	cell_code(sheet, json_first(row, "code"));
+	if (json_has(row, "pid") && json_has(thread, "tid"))
+		sheet_cell(sheet, "%s/%" PRIu64, json_get_string(thread, "comm") ?: "",
+			   json_get_uint(thread, "tid"));
 	draw_object_types(sheet, row);
 }
 
+#define OBJECT_TITLES COST_TITLES "~OBJECT|LEVEL|>SIZE|~TOUCHED BY"
+
+/* Every process has a [heap] and a [stack], so among several a thread tells whose it is. */
 static void draw_data(struct sheet *sheet, struct json_object *answer)
 {
-	draw_events(sheet, answer, "objects", COST_TITLES "~OBJECT|LEVEL|>SIZE|~TOUCHED BY",
+	const uint64_t first =
+		json_get_uint(json_first(json_first(answer, "objects"), "threads"), "pid");
+	bool several = false;
+
+	for (size_t i = 1; i < list_length(answer, "objects"); i++)
+		several |= json_get_uint(json_first(list_at(answer, "objects", i), "threads"),
+					 "pid") != first;
+	draw_events(sheet, answer, "objects", several ? OBJECT_TITLES "|~THREAD" : OBJECT_TITLES,
 		    cells_object);
 }
 

@@ -9,6 +9,7 @@ import subprocess
 
 import pytest
 
+import live
 import perfdata as pd
 import reports
 import rig
@@ -324,6 +325,26 @@ def test_more_instructions_than_are_cached_are_all_counted(tools):
 def test_the_default_event_is_told_once(daemon):
     run = daemon.dsctl("report", "data", "--", "true")
     assert (run.stdout + run.stderr).count(b"no event was given") == 1
+
+
+def test_whoever_reads_a_session_is_not_told_to_choose_its_event(daemon):
+    daemon.dsctl("start", "s", "-p", live.Faulter(daemon).pid, "--keep", "1m")
+    run = daemon.dsctl("report", "data", "--session", "s", "--last", "1m")
+    assert b"-e chooses" not in run.stdout + run.stderr
+
+
+def test_data_of_several_processes_says_whose_it_is(tools):
+    def shown(*pids):
+        data = pd.PerfData()
+        loads = data.event("mem-loads", pd.MEMORY, type=pd.TYPE_RAW, config=0x1cd, period=100)
+        for pid in pids:
+            data.comm(pid, f"server{pid}", execed=True)
+            data.mmap(pid, 0x10000000, 4 << 20, prot="rw-p")
+            data.sample(loads, pid=pid, tid=pid, addr=0x10000000)
+        return text(tools, "data", input=data.pipe())
+
+    assert re.findall(r"\[anon.* (server\S+)\n", shown(10, 11)) == ["server10/10", "server11/11"]
+    assert "server" not in shown(10)
 
 
 def test_every_report_ends_with_its_limits(tools):

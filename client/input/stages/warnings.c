@@ -83,7 +83,11 @@ static void tell_notices(struct warnings *warnings, struct json_object *json)
 	for (size_t i = 0; i < json_length(notices); i++) {
 		const char *text = json_object_get_string(json_object_array_get_idx(notices, i));
 
-		if (text && warnings_first_time(warnings, text))
+		/* Whoever reads a named session has not chosen its event, and cannot. */
+		if (text &&
+		    !(warnings->stage.pipeline->options.session &&
+		      startswith(text, "no event was given")) &&
+		    warnings_first_time(warnings, text))
 			diag("%s", text);
 	}
 }
