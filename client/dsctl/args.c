@@ -162,8 +162,10 @@ static int refuse_option(const struct arg_parser *p, const char *dashes, const c
 
 	for (size_t i = 0; name[0] && name[1] && i < p->n_uses; i++)
 		suggestion_offer(&near, p->uses[i].option.name);
-	/* --help is suggested only for a near miss; the messages below are more use. */
-	if (near.best && (near.distance < 2 || !streq(near.best, "help")))
+	/* --help and --version are suggested only for a near miss; the messages below are more use.
+	 */
+	if (near.best &&
+	    (near.distance < 2 || !(streq(near.best, "help") || streq(near.best, "version"))))
 		return error_usage(err, "unknown option %s%s; did you mean --%s?", dashes, name,
 				   near.best);
 	if (!verb)
@@ -245,14 +247,16 @@ static int args_check(const struct args *args, struct error *err)
 	if (args->last && args->duration)
 		return error_usage(err,
 				   "--last reads the past and --duration the future; give one");
+	if (args->last && (args->since.kind || args->until.kind))
+		return error_usage(
+			err,
+			"--last T is short for --since -T; give --last, or --since and --until");
 	if ((args->since.kind || args->until.kind) &&
-	    (args->last || args->duration || args->command || args->spec.given))
+	    (args->duration || args->command || args->spec.given))
 		return error_usage(
 			err,
 			"--since and --until select from a history or a file, so %s cannot apply",
-			args->last	 ? "--last"
-			: args->duration ? "--duration"
-					 : "a SPEC or a command");
+			args->duration ? "--duration" : "a SPEC or a command");
 	return spec_check(&args->spec, err) < 0 ? -EUSAGE : 0;
 }
 

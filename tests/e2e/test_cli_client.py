@@ -49,6 +49,8 @@ def ask(tools, scratch):
     ("watch a b", "unexpected argument 'b'"),
     ("watch a -e cycles", "no option -e"),
     ("watch a --last 1 --duration 1", "give one"),
+    ("watch a --last 1 --since -1m", "--last T is short for --since -T"),
+    ("diff data --session a", "diff has no option --session"),
     ("start a --keep long", "--keep"),
     ("set a", "nothing to change"),
 ])
