@@ -121,7 +121,8 @@ static void check_threads(struct json_object *checks, const struct sessions *ses
 		  left.descriptor_limit);
 }
 
-static void check_cgroups(struct json_object *checks, const struct host *host)
+static void check_cgroups(struct json_object *checks, const struct host *host,
+			  const struct peer *peer)
 {
 	static const char title[] = "Name cgroups and units";
 	CLEANUP(cgroup_paths_done) struct cgroup_paths paths = { 0 };
@@ -130,7 +131,10 @@ static void check_cgroups(struct json_object *checks, const struct host *host)
 				  : NEEDS_RIGHTS;
 	struct error err;
 
-	if (!cgroup_root())
+	if (peer_is_confined(peer))
+		check_add(checks, "units", title, false, "run dsctl outside the container",
+			  "they are not shown inside a container");
+	else if (!cgroup_root())
 		check_add(checks, "units", title, false, "mount cgroup2 at /sys/fs/cgroup",
 			  "cgroup2 is not mounted");
 	else if (cgroup_events_find(host, &err) >= 0)
@@ -170,7 +174,7 @@ static struct json_object *checks_new(const struct sessions *sessions, const str
 	check_wide(checks, sessions, peer);
 	check_kernel(checks, host, peer);
 	check_remaps(checks, host);
-	check_cgroups(checks, host);
+	check_cgroups(checks, host, peer);
 	check_event(checks, host, "mem-loads", "Sample loads with their latency", "mem-loads");
 	check_event(checks, host, "mem-stores", "Sample stores", "mem-stores");
 	check_event(checks, host, "precise", "Sample cycles precisely", "cycles:pp");

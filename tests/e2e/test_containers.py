@@ -48,6 +48,12 @@ def test_a_command_is_recorded_under_its_own_pid(daemon):
     assert not {"cgroup", "unit", "container"} & set().union(*records)
 
 
+def test_doctor_says_why_a_container_is_told_no_cgroups(daemon):
+    checks = json.loads(Container(daemon, rig.NOBODY).dsctl("doctor", "--json").stdout)["checks"]
+    (check,) = (check for check in checks if check["id"] == "units")
+    assert not check["ok"] and "outside the container" in check["remedy"]
+
+
 def test_a_task_that_is_gone_before_its_pid_is_read_gets_an_id_that_no_other_has(daemon):
     box = Container(daemon, rig.NOBODY)
     shell = box.spawn("sh", "-c", "echo $$; read _; /bin/true; /bin/true; echo; read _")
