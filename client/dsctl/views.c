@@ -212,7 +212,7 @@ static void cells_object(struct sheet *sheet, struct json_object *row)
 		sheet_cell(sheet, "%s", "");
 	cell_size(sheet, row, "size");
 	cell_code(sheet, json_first(row, "code"));
-	if (json_has(row, "pid") && json_has(thread, "tid"))
+	if (startswith(json_get_string(row, "object") ?: "", "[") && json_has(thread, "tid"))
 		sheet_cell(sheet, "%s/%" PRIu64, json_get_string(thread, "comm") ?: "",
 			   json_get_uint(thread, "tid"));
 	draw_object_types(sheet, row);
