@@ -69,6 +69,13 @@ def test_a_file_is_cut_to_the_window(tools, scratch, args, first, last, missing)
     assert (b"from 2026-02-28 23:50:00 to 2026-03-01 00:19:00 CET" in run.stderr) == bool(missing)
 
 
+def test_a_window_with_one_end_is_told_as_it_was_given(tools, scratch):
+    for option, told in (("--since=03:10", "begins at 2026-03-01 03:10:00"),
+                         ("--until=23:00", "ends at 2026-02-28 23:00:00")):
+        run = decode(tools, scratch, dated(*minutes(0, 5)), option)
+        assert f"missing: it {told}" in run.stderr.decode()
+
+
 def test_a_time_of_day_is_found_in_a_long_file_and_across_the_change_to_summer_time(tools, scratch):
     data = dated(*minutes(*range(0, 1200, 60)), start=at("2026-03-29T00:00:00+01:00"))
     assert taken(decode(tools, scratch, data, "--since", "19:00")) == [1080, 1140]

@@ -173,7 +173,13 @@ static int window_tell_missing(struct window_stage *stage, struct json_object *e
 		buf_printf(&text, "%s of the window is missing: ", round_duration(missing).s);
 	else
 		buf_puts(&text, "all of the window is missing: ");
-	if (dated)
+	if (dated && !held && window.until == UINT64_MAX)
+		buf_printf(&text, "it begins %s, and ",
+			   date_format_span((struct window){ asked.since, asked.since }).s);
+	else if (dated && !held && !window.since)
+		buf_printf(&text, "it ends %s, and ",
+			   date_format_span((struct window){ asked.until, asked.until }).s);
+	else if (dated)
 		buf_printf(&text, "it is %s, and ", date_format_span(asked).s);
 	buf_printf(&text, "the %s %s%s",
 		   stage->stage.pipeline->reader ? "file has samples"
