@@ -15,6 +15,8 @@ import pytest
 
 from harness import SERIES, SOURCE, Kernel, derived_root
 from harness.host import which
+from prometheus import relayed
+from protocol import wait_for
 
 # DKMS takes minutes in a guest, so it builds beforehand. dsd itself then goes again.
 # Nothing can be built for the kernel 9.9.
@@ -36,6 +38,7 @@ CONFIG = "/etc/dsd/dsd.conf"
 WATCHDOG = "/proc/sys/kernel/nmi_watchdog"
 SCRAPE = "curl -sf http://127.0.0.1:10737/metrics"
 BUSY = "while :; do /bin/true; done"
+CONTAINER = "0123456789abcdef" * 4
 CAP_SYS_ADMIN = 21
 UNSIGNED = "module verification failed"  # DKMS signs with a key that this kernel does not know
 
@@ -66,8 +69,8 @@ def image(kernel, packages, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def guest(boot_shared, image):
-    guest = boot_shared(**image)
+def guest(boot_shared, image, build):
+    guest = boot_shared(**image, programs=[build / "tests/workloads/faulter"])
     guest.allow_log(UNSIGNED)
     return guest
 
@@ -106,6 +109,21 @@ def watch_busy_machine(guest, options):
 def sessions(guest):
     reply = json.loads(guest.run("dsctl status --json").stdout)
     return {session["name"]: session for session in reply["sessions"]}
+
+
+def wait_for_session(guest, name, **wanted):
+    wait_for(lambda: wanted.items() <= sessions(guest).get(name, {}).items(), str(wanted),
+             pause=0.1, timeout=180)
+
+
+def series(guest, name, **labels):
+    """The values of a metric, by container if there is one, or else by unit."""
+    found = {}
+    for has, value in re.findall(rf"(?m)^{name}{{(.*)}} (\S+)$", guest.run(SCRAPE).stdout):
+        has = json.loads("{" + re.sub(r'(\w+)=("(?:[^"\\]|\\.)*")', r'"\1":\2', has) + "}")
+        if labels.items() <= has.items():
+            found[has.get("container", has.get("unit"))] = float(value)
+    return found
 
 
 def kill_and_await_return(guest):
@@ -155,6 +173,15 @@ def test_a_member_watches_the_system_and_metrics_count(guest):
                      guest.run(SCRAPE, user="bob").stdout)
 
 
+def test_without_pebs_the_packaged_session_says_who_faults_and_on_what(guest):
+    guest.run("systemd-run --wait --unit db faulter /tmp/db 'touch 5000'")
+    done = guest.run("dsctl report data --session memory --last 1m "
+                     """--where 'unit == "db.service"'""", "carol")
+    assert "so dsd samples page-faults" in done.stderr
+    assert re.search(r"(?m)^\[anon:0x200000000000\] has .* of page-faults", done.stdout)
+    assert series(guest, "dsd_unit_event_weighted_total", event="page-faults")["db.service"] > 0
+
+
 def test_kernel_functions_have_names_and_cgroups_can_be_sampled(guest):
     guest.run("dsctl start clock -G system.slice -e cpu-clock:k -c 10000000", user="carol")
     stream = watch_busy_machine(guest, "clock --symbols")
@@ -185,6 +212,60 @@ def test_reload(guest):
     wait_for_status(guest, "Sessions: 3 running")
     assert 'session="second"' in guest.run("curl -sf http://127.0.0.1:10738/metrics").stdout
     assert show(guest, "MainPID") == pid
+    guest.write(CONFIG, packaged)
+
+
+def reload(guest, sections):
+    guest.write(CONFIG, "[daemon]\nmetrics = 127.0.0.1:10737\n" + sections)
+    guest.run("systemctl reload dsd")
+
+
+def test_a_restarted_service_goes_on_counting(guest):
+    def faults():
+        guest.run("dsctl flush db")
+        return series(guest, "dsd_unit_event_weighted_total", session="db")["db.service"]
+
+    packaged = guest.read_text(CONFIG)
+    reload(guest, "[session db]\ncgroup = system.slice/db.service\nevent = page-faults\n")
+    wait_for_session(guest, "db", state="waiting")
+    guest.run("mkfifo /tmp/db.in")
+    guest.run(["systemd-run", "--unit=db", "sh", "-c",
+               "exec faulter /tmp/db <>/tmp/db.in >>/tmp/db.out"])
+    counts = []
+    for gen in 1, 2:
+        wait_for_session(guest, "db", gen=gen)
+        guest.run("echo touch 1000 >/tmp/db.in")
+        guest.wait_for(f"[ $(grep -c 1000 /tmp/db.out) = {gen} ]")
+        counts.append(faults())
+        guest.run(f"systemctl {'restart' if gen == 1 else 'stop'} db")
+    # The rest are the faults of starting the program.
+    assert 1000 <= counts[0] < 2000 and 1000 <= counts[1] - counts[0] < 2000
+    wait_for_session(guest, "db", state="waiting")
+    assert series(guest, "dsd_session_unsampled_seconds_total", session="db", cause="waiting")[None]
+    guest.write(CONFIG, packaged)
+
+
+def test_only_names_that_root_chose_are_labels(guest):
+    def work_in(cgroup):
+        return ["sh", "-ec", 'mkdir -p "$0"; echo $$ >"$0/cgroup.procs"; '
+                "exec faulter /tmp/truth-$$ 'touch 100' </dev/null", f"/sys/fs/cgroup/{cgroup}"]
+
+    packaged = guest.read_text(CONFIG)
+    reload(guest, "[session all]\nall-cpus = yes\nevent = page-faults:u\nperiod = 10\n")
+    wait_for_session(guest, "all", state="running")
+    guest.run(work_in('lxc.payload.a"\t\\'))
+    guest.run(work_in("user.slice/user-1000.slice/secret.scope"))
+    guest.run(["systemd-run", "--wait", "--unit=ci", "--uid=alice", "-pDelegate=yes"] + [
+        word.replace("$", "$$") for word in work_in("system.slice/ci.service/lxc.payload.secret")])
+    guest.run(["sh", "-ec", "cd /sys/fs/cgroup; mkdir lent.slice; chown -R alice lent.slice; "
+               'echo $$ >lent.slice/cgroup.procs; exec setpriv --reuid alice "$@"', "sh",
+               *work_in("lent.slice/secret.service")])
+    guest.run("dsctl pause all")
+
+    units = series(guest, "dsd_unit_event_weighted_total", session="all")
+    assert {'a"\\x09\\', "user.slice", "ci.service", "none"} <= set(units)
+    assert "secret" not in guest.run(SCRAPE).stdout
+    assert sum(units.values()) == series(guest, "dsd_event_weighted_total", session="all")[None]
     guest.write(CONFIG, packaged)
 
 
@@ -249,6 +330,80 @@ def test_purge(guest):
     purge(guest, "dsd-dkms dsd libdsd-dev libdsd0")
 
 
+@pytest.fixture(scope="module")
+def pmu_guest(boot_shared, image, build):
+    """A second guest, with a PMU and a default boot."""
+    guest = boot_shared(**image, pmu="icelake", watchdog=True, programs=[
+        "perf", build / "tests/vm/kmod_workload", build / "tests/vm/accesses"])
+    guest.allow_log(f"{UNSIGNED}|no longer affine|set affinity")
+    guest.run("dpkg -i /srv/dsd.deb", timeout=600)
+    return guest
+
+
+@pytest.fixture
+def always_on(pmu_guest):
+    """That guest at 03:10, with dsd on the packaged config."""
+    pmu_guest.run("date -s 03:10 && systemctl start dsd", timeout=300)
+    yield pmu_guest
+    pmu_guest.run("systemctl stop dsd.socket dsd", timeout=300)
+
+
+def test_which_service_has_the_slow_loads_and_on_what(always_on, tmp_path):
+    """db chases pointers in RAM. web and a container make twice and once as many loads, in L1."""
+    guest, loads, latency = always_on, 6000000, "dsd_unit_load_latency_weighted_cycles"
+    work = {"db.service": (8 << 20, loads), "web.service": (4096, 2 * loads),
+            f"docker-{CONTAINER}.scope": (4096, loads)}
+
+    def run(unit, arguments):
+        how = "--scope" if unit.endswith(".scope") else "--wait"
+        guest.run(f"systemd-run {how} --unit {unit} accesses {arguments}", timeout=300)
+
+    with relayed(tmp_path) as (prometheus, relay):
+        def ask(query):
+            return {labels.get("container", labels.get("unit")): value
+                    for labels, value in prometheus.query(query)}
+
+        def scrape(after):
+            page = guest.run(f"dsctl {after} memory >&2 && {SCRAPE}", timeout=300).stdout
+            relay(page)
+            cpu = re.search(r"(?m)^process_cpu_seconds_total (.*)", page)[1]
+            prometheus.wait_for(f"process_cpu_seconds_total == {cpu}")
+
+        # rate() needs an earlier value.
+        run("db.service", "chase 4096 1000000")
+        scrape(after="flush")
+        for unit, (size, count) in work.items():
+            run(unit, f"chase {size} {count}")
+        guest.run("date -s 03:15:01")
+        guest.wait_for("dsctl watch memory --last 15m --where 'pid == 1' | grep -q clock-step",
+                       timeout=300)
+        run("db.service", "mixed 1000000")
+        scrape(after="pause")
+
+        # The test's own commands run in vm-agent.service.
+        slowest = ask(f'topk(1, rate({latency}_sum{{unit!="vm-agent.service"}}[1h]))')
+        means = ask(f"{latency}_sum / {latency}_count")
+        events = ask("dsd_unit_event_weighted_total")
+        total = ask("dsd_event_weighted_total")[None]
+
+    rows = guest.run("dsctl report processes --by unit --json --session memory --last 15m", "carol",
+                     timeout=300).stdout
+    estimates = {row.get("unit"): row["estimate"] for row in json.loads(rows)["processes"]}
+    db = """--session memory --where 'unit == "db.service"'"""
+    within = guest.run(f"dsctl report data {db} --since 03:10 --until 03:15", "carol", timeout=300)
+    later = guest.run(f"dsctl report data {db} --since 03:15", "carol", timeout=300)
+
+    assert list(slowest) == ["db.service"]
+    assert means["db.service"] > 4 * max(means["web.service"], means[CONTAINER])
+    assert sum(events.values()) == total
+    # Starting a unit takes loads too, and a step of max-rate leaves a gap.
+    least = 0.9 if sessions(guest)["memory"]["gen"] == 1 else 0.2
+    for (unit, (_, count)), label in zip(work.items(), ["db.service", "web.service", CONTAINER]):
+        assert least * count < events[label] == estimates[unit] < count + 3 * loads, unit
+    assert re.search(r"(?m)^chased has ", within.stdout)
+    assert " loaded " in later.stdout and " loaded " not in within.stdout
+
+
 def perf_record(guest):
     """The PEBS records that stock perf has the PMU make of a short loop, or its complaint."""
     guest.pmu.reset()
@@ -272,17 +427,14 @@ def assert_the_module_samples(guest):
     assert "busy" in perf_record(guest)
 
 
-def test_the_module_lives_with_perf_and_the_watchdog(boot, image, build):
-    """A second guest, with a PMU and a default boot."""
-    guest = boot(**image, pmu="icelake", watchdog=True,
-                 programs=["perf", build / "tests/vm/kmod_workload"])
-    guest.allow_log(f"{UNSIGNED}|no longer affine|set affinity")
+def test_the_module_lives_with_perf_and_the_watchdog(pmu_guest):
+    guest = pmu_guest
     assert watchdog_counts(guest) and (alone := perf_record(guest)) >= 99
 
     # Linux's PEBS stays on CPU 0: after hotplug it can misread its records (docs/emulator.md).
     guest.run("mkdir -p /run/systemd/system/dsd.service.d")
     guest.write("/run/systemd/system/dsd.service.d/cpu.conf", "[Service]\nCPUAffinity=0\n")
-    guest.run("dpkg -i /srv/dsd.deb", timeout=600)
+    guest.run("systemctl daemon-reload", timeout=300)
     guest.write(CONFIG, "[daemon]\nmetrics = 127.0.0.1:10737\n"
                 "[session memory]\nevent = mem-loads:u\nall-cpus = yes\nperiod = 1009\n")
     guest.run("systemctl start dsd-kmod", timeout=300)
