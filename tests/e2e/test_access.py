@@ -75,7 +75,7 @@ RECORD_FIELDS = {
     "map": "type time pid start end offset from prot path build_id device inode mtime",
     "lost": "type gen time cpu stage count possible",
     "state": "type time state active reason duration_ns cpu pid tid realtime_offset_ns",
-    "end": "type reason message produced delivered filtered lost exact missing_ns",
+    "end": "type reason message produced delivered filtered lost exact missing_ns heap_filtered",
     # Only dsctl writes these, from the user's own files.
     "frame": "type pid address dso file_address sym label start size line inlined",
     "raw": "type data",  # a DS dump: only root can ask for it
