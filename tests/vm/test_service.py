@@ -298,16 +298,19 @@ def test_an_idle_daemon_sleeps(guest):
     def switches():
         return int(re.search(r"(?m)^voluntary_ctxt_switches:\s+(\d+)", guest.read_text(status))[1])
 
+    def stays_asleep():
+        before = switches()
+        time.sleep(2)
+        return switches() == before
+
     guest.write(CONFIG, "[daemon]\nmetrics = 127.0.0.1:10737\n")
     guest.run("systemctl reload dsd")
     wait_for_status(guest, "No sessions")
     pid = show(guest, "MainPID")
     status = f"/proc/{pid}/status"
     guest.wait_for(f"grep -q '^232 ' /proc/{pid}/syscall")  # epoll_wait
-    began, before = time.monotonic(), switches()
-    time.sleep(2)
-    # One for the watchdog, and one if its notice has to wait for PID 1.
-    assert switches() - before <= 2 * (1 + (time.monotonic() - began) // 30)
+    # It still has the last session's tracepoints to close, and the watchdog wakes it every 30 s.
+    wait_for(stays_asleep, "two seconds without a wakeup", timeout=120)
     assert show(guest, "WatchdogUSec") == "1min"
 
 
