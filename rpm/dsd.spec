@@ -4,7 +4,7 @@
 %bcond_without zydis
 
 Name: dsd
-Version: 0.1.0
+Version: 0.2.0
 Release: 1%{?dist}
 Summary: Daemon and client for Intel PEBS and BTS sampling
 License: MIT
