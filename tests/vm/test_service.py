@@ -13,6 +13,7 @@ import time
 
 import pytest
 
+import manual
 from harness import SERIES, SOURCE, Kernel, derived_root
 from harness.host import which
 from prometheus import relayed
@@ -180,6 +181,18 @@ def test_without_pebs_the_packaged_session_says_who_faults_and_on_what(guest):
     assert "so dsd samples page-faults" in done.stderr
     assert re.search(r"(?m)^\[anon:0x200000000000\] has .* of page-faults", done.stdout)
     assert series(guest, "dsd_unit_event_weighted_total", event="page-faults")["db.service"] > 0
+
+
+def test_the_readmes_commands_answer_without_pebs(guest):
+    guest.run("systemd-run --wait --unit readme faulter /tmp/readme 'touch 20000'")
+    block = next(block for block in manual.blocks("README.md", "sh") if "systemctl" in block)
+    _, doctor, units, data, metrics = (
+        guest.run(line.removeprefix("sudo "), "root" if line.startswith("sudo") else "carol",
+                  timeout=300).stdout for line in block.splitlines())
+    assert re.search(r"(?m)^yes +Sample the whole system", doctor)
+    assert re.search(r"(?m)^\S+ has [\d.]+% of page-faults", units) and "readme.service" in units
+    assert re.search(r" has\s+[\d.]+%\s+of\s+page-faults", data) and "0x200000000000" in data
+    assert 'unit="readme.service"' in metrics
 
 
 def test_kernel_functions_have_names_and_cgroups_can_be_sampled(guest):
