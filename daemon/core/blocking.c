@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* A call has a thread to itself. The threads share only the list of returned calls with the loop.
- */
+/* Each call has its own thread, which shares only the list of returned calls with the loop. */
 #include "core/blocking.h"
 
 #include <poll.h>
@@ -82,9 +81,11 @@ static struct blocking *blocking_take_returned(void)
 
 static void blocking_advance(struct blocking_queue *queue, uint64_t key)
 {
-	while (!list_empty(&queue->waiting) && queue->running < BLOCKING_PER_KEY &&
-	       queue->held < BLOCKING_HELD_MAX)
-		blocking_launch(queue, list_first(&queue->waiting, struct blocking, in_queue));
+	list_for_each(struct blocking, call, &queue->waiting, in_queue) {
+		if (queue->running >= BLOCKING_PER_KEY || queue->held >= BLOCKING_HELD_MAX)
+			break;
+		blocking_launch(queue, call);
+	}
 	if (!queue->running && !queue->held)
 		free(table_remove(&queues, key));
 }
