@@ -33,7 +33,7 @@ struct order {
 };
 
 struct stats {
-	long received;
+	_Alignas(64) long received;
 	_Alignas(64) long sent;
 };
 #endif

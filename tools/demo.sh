@@ -79,7 +79,10 @@ demo_step() {
 
 # shellcheck disable=SC2016
 demo_run() {
-	local summary='NR > 1 && !/^After:/ { if (!NF) done = 1; if (!done) print }'
+	# A report's conclusion follows the lines that describe its input, whose date may wrap.
+	local summary='!NF { done = 1 }
+		NR > 1 && !/^After:/ && /[a-z][a-z][a-z]/ { begun = 1 }
+		begun && !done'
 
 	demo_begin "$1"
 	cd "$demo_folder" || exit

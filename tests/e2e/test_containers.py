@@ -65,7 +65,8 @@ def test_a_task_that_is_gone_before_its_pid_is_read_gets_an_id_that_no_other_has
     run = box.dsctl("watch", "s", "--last", "1m")
     records = parsed(run)
 
-    assert ids(records) == {pid, STAND_INS, STAND_INS + 1} and b"ids from 4194304" in run.stderr
+    # The history tells of the shell only if it took a fault of its own.
+    assert ids(records) - {pid} == {STAND_INS, STAND_INS + 1} and b"ids from 4194304" in run.stderr
     assert {sample["pid"] for sample in rig.of_type(records, "sample")
             if sample.get("dso", "").endswith("/true")} == {STAND_INS, STAND_INS + 1}
 

@@ -18,9 +18,9 @@ def steps(page: str) -> list[tuple[str, str]]:
 
 def _plain(text: str) -> str:
     """Without addresses, counts and times, which vary. Line numbers stay."""
-    text = re.sub(r", (?:at|from) \d{4}-\d\d-\d\d .*", ", DATE", text)
-    text = re.sub(r"0x[0-9a-f]+|(?:(?<=\":)|(?<![:\w]))\d[\d.]*(?:[nuµm]?s\b)?", "N", text)
-    return " ".join(text.split())
+    text = " ".join(text.split())
+    text = re.sub(r", (?:at|from) [\d-]{10} [\d:]+(?: to(?: [\d-]{10})? [\d:]+)? \S+", "", text)
+    return re.sub(r"0x[0-9a-f]+|(?:(?<=\":)|(?<![:\w]))\d[\d.]*(?:[nuµm]?s\b)?", "N", text)
 
 
 def check_output(printed: str, shown: str) -> None:

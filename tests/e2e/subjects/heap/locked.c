@@ -2,6 +2,8 @@
 /* Prints what mlockall() does with too little room and with enough, and at last the size in RAM. */
 #include <errno.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 
@@ -20,6 +22,7 @@ static int is_resident(void *page)
 int main(void)
 {
 	struct rlimit limit;
+	char statm[128];
 	long pages;
 
 	getrlimit(RLIMIT_MEMLOCK, &limit);
@@ -35,7 +38,9 @@ int main(void)
 		printf("%d %d %d %d\n", r, errno, is_resident(untouched + 32 * PAGE),
 		       is_resident(later));
 	}
-	fscanf(fopen("/proc/self/statm", "r"), "%*d %ld", &pages);
+	if (!fgets(statm, sizeof(statm), fopen("/proc/self/statm", "r")))
+		return 1;
+	pages = strtol(strchr(statm, ' '), NULL, 10);
 	printf("%s\n", pages * PAGE < 64 << 20 ? "small" : "large");
 	return 0;
 }

@@ -10,6 +10,8 @@
 
 void *volatile kept;
 
+void allocate(void);
+
 void allocate(void)
 {
 	kept = malloc(100);
