@@ -22,11 +22,20 @@ struct plan_needs contention_needs(const struct sampler *sampler)
 	return needs;
 }
 
+/* An ending session also closes the inputs of its target, which hold no counters. */
+static bool is_closing_counters(const struct session *session)
+{
+	list_for_each(struct input, input, &session->closing, in_target)
+		if (sampler_is_scarce(input->sampler))
+			return true;
+	return false;
+}
+
 /* Why @other's events, running or planned, cannot run beside those with @needs; or NULL. */
 static const char *find_conflict(const struct plan_needs *needs, const struct session *other)
 {
 	const struct plan_needs next = contention_needs(other->next ? other->next->sampler : NULL);
-	const bool holds = other->sampler || !list_empty(&other->closing);
+	const bool holds = other->sampler || is_closing_counters(other);
 
 	return (holds ? plan_needs_conflict(needs, &other->needs) : NULL)
 		       ?: plan_needs_conflict(needs, &next);
@@ -141,7 +150,7 @@ bool contention_must_wait(const struct session *session)
 		if (other->needs.batching_optional)
 			target_kick(other->target);
 		if (contention_gives_way(other) && why_in_the_way(other, session) &&
-		    (other->sampler || other->next || !list_empty(&other->closing))) {
+		    (other->sampler || other->next || is_closing_counters(other))) {
 			target_kick(other->target);
 			wait = true;
 		}
