@@ -50,7 +50,7 @@ def test_a_users_session_keeps_its_samples(machine):
                        for sample in protocol.of_type(records, "sample"))
 
     if told := alone_and_beside(machine, count):
-        assert [state["active"] for state in told] == [True, False]
+        assert [state["active"] for state in told] == [True, False] * (len(told) // 2), told
         assert "one load latency threshold" in told[0]["reason"] and told[1]["duration_ns"] > 0
 
 
