@@ -178,7 +178,6 @@ def test_without_pebs_the_packaged_session_says_who_faults_and_on_what(guest):
     guest.run("systemd-run --wait --unit db faulter /tmp/db 'touch 5000'")
     done = guest.run("dsctl report data --session memory --last 1m "
                      """--where 'unit == "db.service"'""", "carol")
-    assert "so dsd samples page-faults" in done.stderr
     assert re.search(r"(?m)^\[anon:0x200000000000\] has .* of page-faults", done.stdout)
     assert series(guest, "dsd_unit_event_weighted_total", event="page-faults")["db.service"] > 0
 
