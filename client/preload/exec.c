@@ -14,7 +14,9 @@
 
 /* They are looked up at the start, since dlsym() takes a lock that a fork may have left taken. */
 #define HOOKS(X)        \
+	X(execv)        \
 	X(execve)       \
+	X(execvp)       \
 	X(execvpe)      \
 	X(execveat)     \
 	X(fexecve)      \
@@ -38,6 +40,11 @@ void exec_start(void)
 #define X(name) next.name = dlsym(RTLD_NEXT, #name);
 	HOOKS(X)
 #undef X
+	/* Before glibc 2.36, dlsym() gives the old versions, which run any text as a script. */
+	if (next.posix_spawn == dlvsym(RTLD_NEXT, "posix_spawn", "GLIBC_2.2.5"))
+		next.posix_spawn = dlvsym(RTLD_NEXT, "posix_spawn", "GLIBC_2.15");
+	if (next.posix_spawnp == dlvsym(RTLD_NEXT, "posix_spawnp", "GLIBC_2.2.5"))
+		next.posix_spawnp = dlvsym(RTLD_NEXT, "posix_spawnp", "GLIBC_2.15");
 	own_path = dladdr(&next, &own) ? own.dli_fname : HEAP_LIBRARY;
 }
 
@@ -50,6 +57,7 @@ static bool names_library(const char *variable)
 static size_t words_to_copy(const char *path, bool search, char *const *variables)
 {
 	const int saved = errno;
+	const size_t room = search ? program_room(path) : 0;
 	const struct heap_log *log;
 	size_t n = 0, text = 0;
 
@@ -59,7 +67,7 @@ static size_t words_to_copy(const char *path, bool search, char *const *variable
 		text += names_library(variables[n]) ? strlen(variables[n]) + 1 : 0;
 	/* Another root or user may not reach the library. */
 	if (text && log && !access(own_path, R_OK) &&
-	    !program_obstacle(search ? program_find(path, alloca(PATH_MAX)) : path, log->linker))
+	    !program_obstacle(search ? program_find(path, alloca(room), room) : path, log->linker))
 		text = 0;
 	errno = saved;
 	return text ? n + 2 + text / sizeof(char *) : 0;
@@ -139,18 +147,21 @@ EXPORT int fexecve(int fd, char *const argv[], char *const envp[])
 	return next.fexecve(fd, argv, envp);
 }
 
+/* Where nothing changes, the call stays the same, since another preloaded library may hook it. */
 EXPORT int execv(const char *path, char *const argv[])
 {
-	return execve(path, argv, environ);
+	return words_to_copy(path, false, environ) ? execve(path, argv, environ)
+						   : next.execv(path, argv);
 }
 
 EXPORT int execvp(const char *file, char *const argv[])
 {
-	return execvpe(file, argv, environ);
+	return words_to_copy(file, true, environ) ? execvpe(file, argv, environ)
+						  : next.execvp(file, argv);
 }
 
-static int exec_list(__typeof__(execve) *run, const char *path, const char *first, va_list args,
-		     bool has_environment)
+/* Without @run, the environment follows the arguments. */
+static int exec_list(__typeof__(execv) *run, const char *path, const char *first, va_list args)
 {
 	size_t n = 1;
 	va_list counted;
@@ -163,24 +174,24 @@ static int exec_list(__typeof__(execve) *run, const char *path, const char *firs
 	argv = alloca(n * sizeof(*argv));
 	for (size_t i = 0; i < n; i++)
 		argv[i] = i ? va_arg(args, char *) : (char *)first;
-	return run(path, argv, has_environment ? va_arg(args, char **) : environ);
+	return run ? run(path, argv) : execve(path, argv, va_arg(args, char **));
 }
 
-#define LISTED(name, run, has_environment)                              \
-	EXPORT int name(const char *path, const char *first, ...)       \
-	{                                                               \
-		va_list args;                                           \
-		int r;                                                  \
-                                                                        \
-		va_start(args, first);                                  \
-		r = exec_list(run, path, first, args, has_environment); \
-		va_end(args);                                           \
-		return r;                                               \
+#define LISTED(name, run)                                         \
+	EXPORT int name(const char *path, const char *first, ...) \
+	{                                                         \
+		va_list args;                                     \
+		int r;                                            \
+                                                                  \
+		va_start(args, first);                            \
+		r = exec_list(run, path, first, args);            \
+		va_end(args);                                     \
+		return r;                                         \
 	}
 
-LISTED(execl, execve, false)
-LISTED(execle, execve, true)
-LISTED(execlp, execvpe, false)
+LISTED(execl, execv)
+LISTED(execle, NULL)
+LISTED(execlp, execvp)
 
 #define SPAWN(name, search)                                                                      \
 	EXPORT int name(pid_t *pid, const char *path, const posix_spawn_file_actions_t *actions, \

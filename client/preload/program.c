@@ -9,18 +9,35 @@
 
 #define SCRIPT_DEPTH_MAX 4
 #define HEAD_BYTES 256 /* as much of a script as the kernel reads */
+#define SHELL_LINE "#!/bin/sh"
 #define GO_NOTE "\4\0\0\0Go\0" /* its type and name */
 #define FOREIGN "is no 64-bit program for this system's glibc"
 
-const char *program_find(const char *name, char room[PATH_MAX])
+static const char *search_path(void)
+{
+	return getenv("PATH") ?: "/bin:/usr/bin";
+}
+
+size_t program_room(const char *name)
+{
+	return MIN(strlen(search_path()) + strlen(name) + 2, PATH_MAX);
+}
+
+const char *program_find(const char *name, char *room, size_t size)
 {
 	if (strchr(name, '/'))
 		return name;
-	for (const char *folder = getenv("PATH") ?: "/bin:/usr/bin", *end;; folder = end + 1) {
-		end = strchrnul(folder, ':');
-		snprintf(room, PATH_MAX, "%.*s%s%s", (int)(end - folder), folder,
-			 end > folder ? "/" : "", name);
-		if (!access(room, X_OK) || !*end)
+	for (const char *folder = search_path(), *end;; folder = end + 1) {
+		const size_t len = strcspn(folder, ":");
+		struct stat status;
+
+		end = folder + len;
+		*room = '\0';
+		if (len + strlen(name) + 2 <= size)
+			memcpy(stpcpy(mempcpy(room, folder, len), len ? "/" : ""), name,
+			       strlen(name) + 1);
+		if (!*end ||
+		    (!access(room, X_OK) && !stat(room, &status) && S_ISREG(status.st_mode)))
 			return room;
 	}
 }
@@ -84,6 +101,10 @@ const char *program_obstacle(const char *path, struct file_identity linker)
 							   : elf_obstacle(fd, linker);
 		read_at(fd, 0, line, HEAD_BYTES);
 		syscall(SYS_close, fd);
+		/* execvp() gives text without #! to the shell. */
+		if (!startswith(line, "#!") && !startswith(line, ELFMAG) &&
+		    (strchr(line, '\n') || strlen(line) == HEAD_BYTES))
+			memcpy(line, SHELL_LINE, sizeof(SHELL_LINE));
 		if (!startswith(line, "#!"))
 			return obstacle;
 		path = line + 2 + strspn(line + 2, " \t");

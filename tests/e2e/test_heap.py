@@ -245,6 +245,26 @@ def test_a_child_keeps_the_users_own_preloads_and_a_script_is_its_interpreter(
         assert (lines, errors) == ([f"libm.so.6:{rest}"] * 13, [])
 
 
+def test_a_child_is_found_as_execvp_finds_it(daemon, scratch):
+    """Past a folder of its name; and a script without #! is run by the shell."""
+    (scratch / "first/script").mkdir(parents=True)
+    (scratch / "script").write_text('echo "${DSD_HEAP:+log}"\n')
+    (scratch / "script").chmod(0o755)
+    assert started(daemon, "env", f"PATH={scratch}/first:{scratch}", "script") == (["log"], [])
+
+
+def test_execvp_takes_little_stack(daemon, build):
+    (used,), _ = started(daemon, "env", "PATH=/usr/bin:/bin", build("execs.c"), "no-such-program")
+    assert 0 < int(used) < 4096
+
+
+def test_another_preloaded_library_keeps_its_execvp(daemon, build):
+    shim = build("execs.c", "-DSHIM", "-shared", "-fPIC")
+    lines, _ = started(daemon, "sh", "-c",
+                       f"LD_PRELOAD=$LD_PRELOAD:{shim} exec {build('execs.c')} true")
+    assert lines[:2] == ["shim", "shim"]
+
+
 def test_a_child_in_a_chroot_is_not_given_the_library(daemon, build, scratch):
     if os.geteuid():
         pytest.skip("chroot needs root")

@@ -88,7 +88,8 @@ int heap_launch_init(struct heap_launch *launch, const char *name, bool use_tsc,
 	else if (is_limited(RLIMIT_AS) || is_limited(RLIMIT_FSIZE))
 		launch->obstacle = "runs under ulimit -v or -f, which leaves no room for the log";
 	else
-		launch->obstacle = program_obstacle(program_find(name, program), own_linker());
+		launch->obstacle = program_obstacle(program_find(name, program, sizeof(program)),
+						    own_linker());
 	if (launch->obstacle)
 		return 0;
 
