@@ -5,6 +5,10 @@ thread_tests = {
   'account_name': [files('test_account_name.c', '../../../daemon/core/blocking.c',
       '../../../daemon/access/account.c', '../../../daemon/access/account_name.c'), daemon],
   'blocking': [files('test_blocking.c', '../../../daemon/core/blocking.c'), daemon],
+  'linger': [files('test_linger.c', '../../../daemon/source/perf/remap_events.c'),
+    [daemon, declare_dependency(link_args: '-Wl,--wrap=perf_event_open,--wrap=close')]],
+  'read_ahead': [files('test_read_ahead.c', '../../../client/input/read_ahead.c',
+      '../../../client/symbols/held.c'), symbols],
   'maps_reader': [files('test_maps_reader.c', '../../../daemon/core/blocking.c',
       '../../../daemon/target/maps_reader.c', '../../../proto/base/buf.c'), daemon],
 }
