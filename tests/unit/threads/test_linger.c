@@ -28,8 +28,8 @@ int __wrap_close(int fd)
 
 static void many_calls_share_the_events_and_a_thread_closes_them(void **state)
 {
-	static struct plan_event events[1 + REMAP_EVENTS];
-	const struct plan plan = { events, ARRAY_SIZE(events) };
+	CLEANUP(freep) struct plan_event *events = calloc(1 + REMAP_EVENTS, sizeof(*events));
+	const struct plan plan = { events, 1 + REMAP_EVENTS };
 
 	for (int i = 0; i < 20; i++) {
 		remap_events_linger(&plan);
