@@ -211,6 +211,10 @@ const struct typed_access *type_catalog_access(struct type_catalog *catalog,
 		access.has_unknown_index |= is_hidden;
 		key = key * 2 + is_hidden;
 	}
+	/* The DWARF contradicts itself: the member does not lie inside its struct. */
+	if (first->layout->n_members && !first->layout->is_open &&
+	    access.offset + access.size > first->layout->size)
+		return NULL;
 
 	key = key_of(type, access.offset << 24 ^ key << 6 ^ (uint64_t)(end - first));
 	known = table_get(&catalog->accesses, key);
