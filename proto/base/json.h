@@ -44,6 +44,14 @@ bool json_has(struct json_object *object, const char *key);
 /* 0 for anything but an array. */
 size_t json_length(struct json_object *array);
 
+/* Declares @item, for each element of @array, which may be NULL. */
+#define json_for_each(item, array)                                                            \
+	for (struct json_object * item, *item##_all = (array); item##_all; item##_all = NULL) \
+		for (size_t item##_index = 0;                                                 \
+		     item##_index < json_length(item##_all) &&                                \
+		     (item = json_object_array_get_idx(item##_all, item##_index), true);      \
+		     item##_index++)
+
 /*
  * Parses exactly one value, strictly. JSON's null gives a NULL *@ret. Invalid UTF-8 is kept, half a
  * surrogate pair becomes U+FFFD, and an integer beyond 64 bits becomes the nearest within them.

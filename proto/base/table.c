@@ -50,6 +50,15 @@ int table_put(struct table *table, uint64_t key, void *value)
 	return 0;
 }
 
+void *table_ensure(struct table *table, uint64_t key, size_t size)
+{
+	void *value = table_get(table, key);
+
+	if (!value && (value = calloc(1, size)) && table_put(table, key, value) < 0)
+		free(STEAL(value));
+	return value;
+}
+
 void *table_remove(struct table *table, uint64_t key)
 {
 	void *value = table_get(table, key);
@@ -99,4 +108,9 @@ uint64_t hash_bytes(const void *data, size_t len)
 		if (len <= sizeof(word))
 			return hash;
 	}
+}
+
+uint64_t hash_pair(uint64_t a, uint64_t b)
+{
+	return hash_bytes((uint64_t[]){ a, b }, 2 * sizeof(uint64_t));
 }

@@ -36,6 +36,8 @@ static inline void *table_get(const struct table *table, uint64_t key)
 
 /* Adds or replaces; replacing cannot fail. */
 int table_put(struct table *table, uint64_t key, void *value);
+/* The value of @key. If there is none, that becomes @size zeroed bytes from calloc(). */
+void *table_ensure(struct table *table, uint64_t key, size_t size);
 /* Returns the value that was there, or NULL. */
 void *table_remove(struct table *table, uint64_t key);
 /* Removes every entry for which @drop returns true. It may see a kept entry twice. */
@@ -50,3 +52,4 @@ void table_prune(struct table *table, bool (*drop)(uint64_t key, void *value, vo
 		} else
 
 uint64_t hash_bytes(const void *data, size_t len);
+uint64_t hash_pair(uint64_t a, uint64_t b);
