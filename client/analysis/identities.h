@@ -72,6 +72,7 @@ struct hit {
 	uint64_t weight; /* its period: the events that it stands for */
 	double wait; /* that times its latency; 0 without one */
 	bool is_branch;
+	bool inclusive; /* it will be asked what each function on its stack costs */
 	bool untimed; /* it hit L1, and the CPU times only misses */
 };
 

@@ -99,7 +99,8 @@ void paths_add(struct paths *paths, const struct hit *hit, const struct tally *l
 		key++;
 	path = path ?: paths_keep(paths, current, key);
 	tally_add(&path->all, hit);
-	tally_add(&path->pending, hit);
+	if (hit->inclusive)
+		tally_add(&path->pending, hit);
 	if (path == current) {
 		paths->unlisted++;
 		path_settle(paths, path);

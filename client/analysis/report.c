@@ -16,6 +16,7 @@ struct report {
 	struct json_object *config; /* the current one */
 	uint64_t kinds; /* BIT(kind) of those that are gathered */
 	void *states[REPORT_KIND_COUNT]; /* NULL for the others */
+	bool inclusive;
 	uint64_t samples, inexact;
 	uint64_t withheld; /* samples of kernel code that came without any address */
 	uint64_t first_time, last_time;
@@ -27,6 +28,7 @@ struct report *report_new(struct symbols *symbols, uint64_t kinds)
 	struct report *report = calloc(1, sizeof(*report));
 
 	report->symbols = symbols;
+	report->inclusive = kinds & GATHER_INCLUSIVE;
 	/* An order for a struct is proposed from the false sharing in it. */
 	if (kinds & BIT(REPORT_TYPES))
 		kinds |= BIT(REPORT_SHARING);
@@ -105,7 +107,8 @@ void report_take(struct report *report, const struct process *process, const str
 		struct hit hit = { .sample = &record->sample,
 				   .process = process,
 				   .symbols = report->symbols,
-				   .is_branch = record->type == RECORD_BRANCH };
+				   .is_branch = record->type == RECORD_BRANCH,
+				   .inclusive = report->inclusive };
 
 		report_take_sample(report, &hit);
 		return;

@@ -64,6 +64,9 @@ struct report_query {
 
 struct report;
 
+/* Among the kinds to gather: a query will have `inclusive`, which costs time for every frame. */
+#define GATHER_INCLUSIVE BIT(63)
+
 /* @kinds has BIT(kind) of those to gather. @symbols is borrowed. */
 struct report *report_new(struct symbols *symbols, uint64_t kinds);
 struct report *report_free(struct report *report);

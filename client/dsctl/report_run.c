@@ -114,6 +114,8 @@ int report_run_begin(struct report_run *run, struct input_options *options, uint
 	options->symbols = true;
 	options->heap_by_default = kinds & (BIT(REPORT_DATA) | BIT(REPORT_TYPES) |
 					    BIT(REPORT_SHARING) | BIT(REPORT_PAGES));
+	if (run->query.inclusive)
+		kinds |= GATHER_INCLUSIVE;
 	r = input_new(&run->input, options, &run->stage, err);
 	if (r >= 0)
 		run->report = report_new(run->stage.pipeline->symbols, kinds);
