@@ -371,8 +371,7 @@ static void index_add_variable(struct die_index *index, Dwarf_Die *die)
 	index_add(index, address, address + 1, die);
 }
 
-/* Empty for a unit that is elsewhere, as a split one is. */
-static struct span unit_bytes(const struct debuginfo *info, Dwarf_Die *unit)
+struct span debuginfo_unit_bytes(const struct debuginfo *info, Dwarf_Die *unit)
 {
 	const uint64_t start = (uintptr_t)unit->addr;
 	Dwarf_Off next;
@@ -391,7 +390,7 @@ static struct span unit_bytes(const struct debuginfo *info, Dwarf_Die *unit)
  */
 static bool add_mentions(struct debuginfo *info, Dwarf_Die *unit)
 {
-	const struct span bytes = unit_bytes(info, unit);
+	const struct span bytes = debuginfo_unit_bytes(info, unit);
 	const uint8_t *at = unit->addr, *end = at + (bytes.end - bytes.start);
 	Dwarf_Die unused;
 	uint8_t size;

@@ -30,3 +30,6 @@ size_t debuginfo_frames(struct debuginfo *info, uint64_t address, Dwarf_Die *ret
 /* Steps through the units, from *@unit = NULL. Of a split unit, *@ret is the part with the entries.
  */
 bool debuginfo_next_unit(struct debuginfo *info, Dwarf_CU **unit, Dwarf_Die *ret);
+/* Where the entries of @unit are in memory. Empty for a unit that is elsewhere, as a split one is.
+ */
+struct span debuginfo_unit_bytes(const struct debuginfo *info, Dwarf_Die *unit);

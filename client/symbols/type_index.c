@@ -124,8 +124,25 @@ static void add_thread_variable(struct type_index *index, Dwarf_Die *die)
 		(struct thread_variable){ { offset, offset + 1 }, *die };
 }
 
-static void add_definitions(struct type_index *index, Dwarf_Die *parent,
-			    const struct name_scope *scope, int depth, Dwarf_Off *seen)
+/* Whether @unit may hold such a location. To search its bytes is much quicker than to walk it. */
+static bool may_have_thread_variable(const struct type_index *index, Dwarf_Die *unit)
+{
+	static const uint8_t operations[] = { DW_OP_form_tls_address, DW_OP_GNU_push_tls_address };
+	const struct span bytes = debuginfo_unit_bytes(index->info, unit);
+	const uint8_t *start = unit->addr, *end = start + (bytes.end - bytes.start);
+
+	for (size_t i = 0; i < ARRAY_SIZE(operations); i++)
+		for (const uint8_t *at = start;
+		     (at = memchr(at, operations[i], (size_t)(end - at))); at++)
+			if (at - start >= 10 && ((at[-6] == 6 && at[-5] == DW_OP_const4u) ||
+						 (at[-10] == 10 && at[-9] == DW_OP_const8u)))
+				return true;
+	return !bytes.end;
+}
+
+/* Indexes the definitions below @parent or, with @variables, the thread-local variables. */
+static void add_entries(struct type_index *index, bool variables, Dwarf_Die *parent,
+			const struct name_scope *scope, int depth, Dwarf_Off *seen)
 {
 	const bool is_flat = !depth && die_is_c(parent);
 
@@ -133,7 +150,7 @@ static void add_definitions(struct type_index *index, Dwarf_Die *parent,
 		struct name_scope inner = { 0 };
 		int tag = dwarf_tag(&die);
 
-		if (tag == DW_TAG_variable)
+		if (variables && tag == DW_TAG_variable)
 			add_thread_variable(index, &die);
 		if (!may_hold_types(&die, tag))
 			continue;
@@ -142,35 +159,38 @@ static void add_definitions(struct type_index *index, Dwarf_Die *parent,
 			dwarf_hasattr(&die, DW_AT_specification) ? scope_of(index, die) : scope;
 		if (inner.name)
 			inner.hash = name_hash(inner.outer, inner.name);
-		if (inner.name && tag != DW_TAG_namespace)
+		if (!variables && inner.name && tag != DW_TAG_namespace)
 			add_definition(index, &die, inner.hash);
 		if (!is_flat)
-			add_definitions(index, &die, inner.name ? &inner : scope, depth + 1, seen);
+			add_entries(index, variables, &die, inner.name ? &inner : scope, depth + 1,
+				    seen);
 	}
 }
 
-static void index_definitions(struct type_index *index)
+static void index_units(struct type_index *index, bool variables)
 {
 	Dwarf *shared = index->shared;
 	Dwarf_CU *unit = NULL;
 	Dwarf_Die die;
 
-	index->has_definitions = true;
 	while (debuginfo_next_unit(index->info, &unit, &die))
-		add_definitions(index, &die, NULL, 0, &(Dwarf_Off){ 0 });
+		if (!variables || may_have_thread_variable(index, &die))
+			add_entries(index, variables, &die, NULL, 0, &(Dwarf_Off){ 0 });
 	for (unit = NULL; shared && !dwarf_get_units(shared, unit, &unit, NULL, NULL, &die, NULL);)
 		if (die.addr)
-			add_definitions(index, &die, NULL, 0, &(Dwarf_Off){ 0 });
-	spans_sort(index->thread_variables, index->n_thread_variables,
-		   sizeof(*index->thread_variables));
+			add_entries(index, variables, &die, NULL, 0, &(Dwarf_Off){ 0 });
 }
 
 const struct thread_variable *type_index_thread_variable(struct type_index *index, uint64_t offset)
 {
 	size_t rank;
 
-	if (!index->has_definitions)
-		index_definitions(index);
+	if (!index->has_thread_variables) {
+		index_units(index, true);
+		spans_sort(index->thread_variables, index->n_thread_variables,
+			   sizeof(*index->thread_variables));
+		index->has_thread_variables = true;
+	}
 	rank = spans_rank(index->thread_variables, index->n_thread_variables,
 			  sizeof(*index->thread_variables), offset);
 	return rank ? &index->thread_variables[rank - 1] : NULL;
@@ -184,7 +204,8 @@ bool type_index_define(struct type_index *index, Dwarf_Die *type)
 	if (!name)
 		return false;
 	if (!index->has_definitions)
-		index_definitions(index);
+		index_units(index, false);
+	index->has_definitions = true;
 	definition = table_get(&index->definitions, name_hash(scope_of(index, *type), name));
 	if (!definition || definition->ambiguous)
 		return false;

@@ -19,7 +19,7 @@ struct type_index {
 	struct table definitions; /* by a hash of the qualified name */
 	struct thread_variable *thread_variables; /* sorted */
 	size_t n_thread_variables;
-	bool has_definitions; /* and the thread's variables */
+	bool has_definitions, has_thread_variables;
 };
 
 void type_index_done(struct type_index *index);
