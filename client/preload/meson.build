@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: MIT
 preload_program_source = files('program.c')
-preload_sources = preload_program_source + files(
+preload_cfi_source = files('cfi.c')
+preload_sources = preload_program_source + preload_cfi_source + files(
   'exec.c', 'hooks.c', 'mlockall.c', 'operators.c', 'unwind.c', 'writer.c')
 preload_c_args = ['-fno-plt', '-fno-stack-protector', '-fno-builtin-malloc', '-fno-sanitize=all']
 # A program is to load no library for this one's sake, and to see none of libgcc's names in it.

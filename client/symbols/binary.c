@@ -108,12 +108,16 @@ static bool attach_shared_dwarf(struct binary *binary, const struct wanted *want
 static void read_dwarf(struct binary *binary, const struct wanted *wanted)
 {
 	struct elf_file *file = has_dwarf(&binary->file) ? &binary->file : &binary->debug;
+	GElf_Shdr header;
+	Elf_Scn *frames = elf_file_section(file, ".debug_frame", &header)
+				  ?: elf_file_section(file, ".zdebug_frame", &header);
 
-	if (binary->store->only_unwinds &&
-	    !elf_file_section(file, ".debug_frame", &(GElf_Shdr){ 0 }))
+	if (binary->store->only_unwinds && !frames)
 		return;
 	if (has_dwarf(file))
 		binary->dwarf = open_dwarf(binary, file);
+	if (binary->dwarf)
+		frame_list_read(&binary->debug_frames, file->elf, frames, true);
 	if (binary->dwarf && attach_shared_dwarf(binary, wanted))
 		binary->info = debuginfo_new(binary->store, wanted, file, binary->dwarf);
 	binary->layouts.index =
@@ -162,8 +166,6 @@ struct binary *binary_new(struct store *store, const struct wanted *wanted, stru
 			      "its headers or its symbol table are corrupt; install it again");
 	read_dwarf(binary, wanted);
 	read_go_table(binary);
-	if (section_data(elf_file_section(&binary->file, ".eh_frame", &(GElf_Shdr){ 0 })))
-		binary->cfi = dwarf_getcfi_elf(binary->file.elf);
 
 	elf_file_detach(&binary->file);
 	elf_file_detach(&binary->debug);
@@ -177,7 +179,7 @@ struct binary *binary_free(struct binary *binary)
 		return NULL;
 
 	debuginfo_free(binary->info);
-	dwarf_cfi_end(binary->cfi);
+	free(binary->debug_frames.ranges.at);
 	table_done(&binary->rules);
 	dwarf_end(binary->dwarf);
 	dwarf_end(binary->shared_dwarf);

@@ -38,7 +38,7 @@ struct binary {
 	Dwarf *dwarf, *shared_dwarf;
 	struct debuginfo *info; /* NULL without DWARF */
 	const struct go_table *go; /* of a Go program */
-	Dwarf_CFI *cfi; /* .eh_frame; or NULL */
+	struct frame_list debug_frames; /* of .debug_frame */
 	struct table rules; /* struct frame_rule by address */
 	struct table codes; /* by address */
 	struct layouts layouts;

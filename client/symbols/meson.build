@@ -15,7 +15,7 @@ symbols_deps = [
   zydis,
 ]
 
-symbols_sources = files(
+symbols_sources = preload_cfi_source + files(
   'binary.c',
   'breakpoint.c',
   'code.c',

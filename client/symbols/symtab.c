@@ -2,9 +2,6 @@
 #include "symbols/symtab.h"
 
 #include <ctype.h>
-#include <ctype.h>
-#include <dwarf.h>
-#include <elfutils/libdw.h>
 
 #include "symbols/plt.h"
 
@@ -73,84 +70,23 @@ static int add_table(struct symtab *symtab, const struct elf_file *file, uint32_
 	return 1;
 }
 
-/* 0 for an encoding without a fixed size. */
-static size_t encoded_size(uint8_t encoding, size_t pointer_size)
+void frame_list_read(struct frame_list *list, Elf *elf, Elf_Scn *scn, bool is_debug)
 {
-	switch (encoding & 0x0f) {
-	case DW_EH_PE_absptr:
-		return pointer_size;
-	case DW_EH_PE_udata4:
-	case DW_EH_PE_sdata4:
-		return 4;
-	case DW_EH_PE_udata8:
-	case DW_EH_PE_sdata8:
-		return 8;
-	default:
-		return 0;
-	}
-}
-
-/* How the entries that refer to @cie encode their addresses. */
-static uint8_t cie_encoding(const Dwarf_CIE *cie, size_t pointer_size)
-{
-	size_t at = 0;
-
-	if (cie->augmentation[0] != 'z')
-		return cie->augmentation[0] ? DW_EH_PE_omit : DW_EH_PE_absptr;
-
-	for (const char *letter = cie->augmentation + 1; *letter; letter++) {
-		if (at >= cie->augmentation_data_size)
-			return DW_EH_PE_omit;
-		if (*letter == 'R')
-			return cie->augmentation_data[at];
-		if (*letter == 'P')
-			at += 1 + encoded_size(cie->augmentation_data[at], pointer_size);
-		else if (*letter == 'L')
-			at++;
-	}
-	return DW_EH_PE_absptr;
-}
-
-static void add_frame(struct symtab *symtab, const Dwarf_FDE *fde, uint64_t fde_address,
-		      uint8_t encoding, size_t pointer_size)
-{
-	size_t size = encoded_size(encoding, pointer_size);
-	uint64_t start = 0, length = 0;
-
-	if (!size || fde->end - fde->start < (ptrdiff_t)(2 * size))
-		return;
-	memcpy(&start, fde->start, size);
-	memcpy(&length, fde->start + size, size);
-	if ((encoding & 0x0f) == DW_EH_PE_sdata4)
-		start = (uint64_t)(int64_t)(int32_t)start;
-
-	if ((encoding & 0xf0) == DW_EH_PE_pcrel)
-		start += fde_address;
-	else if (encoding & 0xf0)
-		return;
-	symbol_list_add(&symtab->frames, &(struct symbol){ .span = { start, start + length } });
-}
-
-/* Stripping leaves .eh_frame, which has one entry for each function. */
-static void add_frames(struct symtab *symtab, const struct elf_file *file)
-{
-	const unsigned char *ident = (const unsigned char *)elf_getident(file->elf, NULL);
-	size_t pointer_size = gelf_getclass(file->elf) == ELFCLASS32 ? 4 : 8;
+	const Elf_Data *data = section_data(scn);
+	struct symbol_list *ranges = &list->ranges;
+	struct cfi_entry entry;
 	GElf_Shdr header;
-	Elf_Data *data = section_data(elf_file_section(file, ".eh_frame", &header));
-	Dwarf_CFI_Entry entry, cie;
-	Dwarf_Off next, unused;
 
-	for (Dwarf_Off at = 0; data && dwarf_next_cfi(ident, data, true, at, &next, &entry) == 0;
-	     at = next) {
-		if (dwarf_cfi_cie_p(&entry) || entry.fde.CIE_pointer >= data->d_size ||
-		    dwarf_next_cfi(ident, data, true, entry.fde.CIE_pointer, &unused, &cie) != 0 ||
-		    !dwarf_cfi_cie_p(&cie))
-			continue;
-		add_frame(symtab, &entry.fde,
-			  header.sh_addr + (uint64_t)(entry.fde.start - (uint8_t *)data->d_buf),
-			  cie_encoding(&cie.cie, pointer_size), pointer_size);
-	}
+	if (!data || !gelf_getshdr(scn, &header))
+		return;
+	list->section = (struct cfi_section){ data->d_buf, data->d_size, header.sh_addr,
+					      gelf_getclass(elf) == ELFCLASS32 ? 4 : 8, is_debug };
+	for (size_t at = 0, next = 0; at < data->d_size; at = next)
+		if (cfi_entry_read(&entry, &list->section, &next))
+			symbol_list_add(ranges,
+					&(struct symbol){ { entry.start, entry.start + entry.size },
+							  .entry = (uint32_t)at });
+	spans_sort(ranges->at, ranges->n, sizeof(*ranges->at));
 }
 
 /* Among aliases this prefers what perf does, so that both tools show one name. */
@@ -214,14 +150,15 @@ int symtab_load(struct symtab *symtab, const struct elf_file *binary, const stru
 		r = add_table(symtab, binary, SHT_SYMTAB);
 	if (r == 0 || debug->omits_exports)
 		r = add_table(symtab, binary, SHT_DYNSYM);
-	add_frames(symtab, binary);
+	/* Stripping leaves .eh_frame, which has one entry for each function. */
+	frame_list_read(&symtab->frames, binary->elf,
+			elf_file_section(binary, ".eh_frame", &(GElf_Shdr){ 0 }), false);
 
 	symbol_list_sort(&symtab->functions);
 	symbol_list_sort(&symtab->globals);
 	settle_functions(&symtab->functions);
 	plt_add_stubs(symtab, binary);
 	symbol_list_sort(&symtab->stubs);
-	spans_sort(symtab->frames.at, symtab->frames.n, sizeof(struct symbol));
 	return MIN(r, 0);
 }
 
@@ -230,12 +167,19 @@ void symtab_done(struct symtab *symtab)
 	free(symtab->functions.at);
 	free(symtab->globals.at);
 	free(symtab->stubs.at);
-	free(symtab->frames.at);
+	free(symtab->frames.ranges.at);
 }
 
 static struct symbol *list_find(const struct symbol_list *list, uint64_t address)
 {
 	return spans_find(list->at, list->n, sizeof(*list->at), address);
+}
+
+bool frame_list_find(const struct frame_list *list, uint64_t address, struct cfi_entry *ret)
+{
+	const struct symbol *range = list_find(&list->ranges, address);
+
+	return range && cfi_entry_read(ret, &list->section, &(size_t){ range->entry });
 }
 
 struct symbol *symtab_function(const struct symtab *symtab, uint64_t address)
@@ -247,7 +191,7 @@ struct symbol *symtab_function(const struct symtab *symtab, uint64_t address)
 		return symbol;
 
 	/* A function that begins after a label is not that label's. */
-	frame = list_find(&symtab->frames, address);
+	frame = list_find(&symtab->frames.ranges, address);
 	return frame && (!symbol || frame->span.start > symbol->span.start) ? frame : symbol;
 }
 

@@ -2,6 +2,7 @@
 /* The functions and globals of one file, by address. */
 #pragma once
 
+#include "preload/cfi.h"
 #include "symbols/elf_file.h"
 #include "symbols/store.h"
 
@@ -10,6 +11,7 @@ struct symbol {
 	const char *name; /* mangled, and the file's own memory; NULL for a stripped function */
 	const void *shown; /* its struct function or struct global, once it has been looked up */
 	uint32_t order; /* in the file's table */
+	uint32_t entry; /* in a frame_list: its offset in the section */
 	uint8_t binding;
 	bool sizeless; /* the span ends where the next symbol or the section does */
 	bool indirect; /* it only chooses the function that callers get */
@@ -25,10 +27,20 @@ struct symbol_list {
 void symbol_list_add(struct symbol_list *list, const struct symbol *symbol);
 void symbol_list_sort(struct symbol_list *list);
 
+/* The ranges of code that have call-frame information. */
+struct frame_list {
+	struct cfi_section section;
+	struct symbol_list ranges;
+};
+
+/* @scn is .debug_frame if @is_debug, else .eh_frame; or NULL. */
+void frame_list_read(struct frame_list *list, Elf *elf, Elf_Scn *scn, bool is_debug);
+bool frame_list_find(const struct frame_list *list, uint64_t address, struct cfi_entry *ret);
+
 struct symtab {
 	struct symbol_list functions, globals; /* of aliases, the best known comes last */
 	struct symbol_list stubs; /* of the PLT */
-	struct symbol_list frames; /* the ranges that have unwind information */
+	struct frame_list frames; /* of .eh_frame */
 	bool complete; /* it has local symbols too, not only what the file exports */
 };
 

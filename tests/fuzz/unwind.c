@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Registers, a stack, and then an .eh_frame for the code that the stack is walked through. */
+/* Registers, a stack, and then an .eh_frame or .debug_frame for the code that is walked through. */
 #include <elf.h>
 
 #include "fuzz.h"
@@ -19,7 +19,7 @@ struct tiny_elf {
 
 struct fuzzed_rules {
 	struct rule_source source;
-	Dwarf_CFI *cfi;
+	struct frame_list frames;
 	uint8_t word;
 };
 
@@ -68,7 +68,7 @@ static const struct frame_rule *find_rule(struct rule_source *source, uint64_t a
 				     .kind = address & 0x40 ? FRAME_GO : FRAME_BARE,
 				     .word = rules->word,
 				     .keeps_frame = address & 1 };
-	frame_rule_read(rule, rules->cfi, address);
+	frame_rule_read(rule, &rules->frames, address);
 	return rule;
 }
 
@@ -94,14 +94,14 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	elf_version(EV_CURRENT);
 	elf = elf_memory((char *)file, sizeof(*file) + input.size);
 	CHECK(elf);
-	rules.cfi = dwarf_getcfi_elf(elf);
+	frame_list_read(&rules.frames, elf, elf_getscn(elf, 2), bp & 2);
 
 	walk.frames = frames;
 	stack_walk(&walk, CODE_START + ip);
 	CHECK(walk.n >= 1 && frames[0] == CODE_START + (uint64_t)ip);
 	for (size_t i = 1; i < walk.n; i++)
 		CHECK(is_code(frames[i] - 1) || is_code(frames[i] - 2));
-	dwarf_cfi_end(rules.cfi);
+	free(rules.frames.ranges.at);
 	elf_end(elf);
 	return 0;
 }

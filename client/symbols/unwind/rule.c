@@ -1,13 +1,11 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * libdw gives every rule as a DWARF expression. Each is evaluated once, with the registers left as
- * unknowns. The instruction's address is known by then, which settles the expression of a PLT.
+ * Each rule is evaluated once, with the registers left as unknowns. The instruction's address is
+ * known by then, which settles the expression of a PLT.
  */
 #include "symbols/unwind/rule.h"
 
 #include <dwarf.h>
-
-#include "arch/arch.h"
 
 #define TERMS_MAX 8
 #define BASE_CONSTANT (BASE_UNKNOWN + 1)
@@ -76,48 +74,64 @@ static bool load(struct evaluation *state)
 	return state->terms[state->n - 1].base != BASE_CONSTANT;
 }
 
-static bool execute(struct evaluation *state, const Dwarf_Op *op)
+static bool execute(struct evaluation *state, struct cfi_bytes *code)
 {
-	switch (op->atom) {
+	const uint8_t op = (uint8_t)cfi_read_fixed(code, 1, false);
+	uint64_t number;
+
+	switch (op) {
 	case DW_OP_lit0 ... DW_OP_lit31:
-		return push(state, BASE_CONSTANT, (uint64_t)op->atom - DW_OP_lit0);
-	case DW_OP_const1u ... DW_OP_consts:
-		return push(state, BASE_CONSTANT, op->number);
+		return push(state, BASE_CONSTANT, (uint64_t)op - DW_OP_lit0);
+	case DW_OP_const1u ... DW_OP_const8s: /* each size unsigned, and then signed */
+		return push(state, BASE_CONSTANT,
+			    cfi_read_fixed(code, 1u << (op - DW_OP_const1u) / 2, op & 1));
+	case DW_OP_constu:
+	case DW_OP_consts:
+		return push(state, BASE_CONSTANT, cfi_read_leb(code, op == DW_OP_consts));
 	case DW_OP_breg0 ... DW_OP_breg31:
-		return push_register(state, (uint64_t)op->atom - DW_OP_breg0, op->number);
 	case DW_OP_bregx:
-		return push_register(state, op->number, op->number2);
-	case DW_OP_regx:
-		return push_register(state, op->number, 0);
-	case DW_OP_call_frame_cfa:
-		return push(state, BASE_CFA, 0);
+		number = op == DW_OP_bregx ? cfi_read_leb(code, false) : (uint64_t)op - DW_OP_breg0;
+		return push_register(state, number, cfi_read_leb(code, true));
 	case DW_OP_plus_uconst:
-		return push(state, BASE_CONSTANT, op->number) && operate(state, DW_OP_plus);
+		return push(state, BASE_CONSTANT, cfi_read_leb(code, false)) &&
+		       operate(state, DW_OP_plus);
 	case DW_OP_plus:
 	case DW_OP_and:
 	case DW_OP_ge:
 	case DW_OP_shl:
-		return operate(state, op->atom);
+		return operate(state, op);
 	case DW_OP_deref:
 		return load(state);
 	default:
-		return op->atom == DW_OP_stack_value;
+		return false;
 	}
 }
 
-/* With @locates, the expression gives the address of the value, unless its end says otherwise. */
-static struct frame_place evaluate(struct evaluation *state, const Dwarf_Op *ops, size_t n,
-				   bool locates)
+static bool execute_rule(struct evaluation *state, const struct cfi_rule *rule)
+{
+	struct cfi_bytes code = { rule->expression };
+
+	if (rule->how == CFI_REGISTER)
+		return push_register(state, rule->reg, rule->offset);
+	if (rule->how != CFI_EXPRESSION)
+		return rule->how == CFI_CFA && push(state, BASE_CFA, rule->offset);
+	push(state, BASE_CFA, 0);
+	for (code.end = code.at + rule->expression_size; code.at < code.end;)
+		if (!execute(state, &code))
+			return false;
+	return !code.failed;
+}
+
+/* An undefined register counts as unchanged. For ip, both mean that there is no caller. */
+static struct frame_place evaluate(struct evaluation *state, const struct cfi_rule *rule)
 {
 	const struct frame_place unknown = { .base = BASE_UNKNOWN };
 	const struct cfi_term *top;
 
+	if (rule->how == CFI_SAME || rule->how == CFI_UNDEFINED)
+		return (struct frame_place){ .base = BASE_UNCHANGED };
 	state->n = 0;
-	for (size_t i = 0; i < n; i++)
-		if (!execute(state, &ops[i]))
-			return unknown;
-	if (!state->n || (locates && ops[n - 1].atom != DW_OP_stack_value &&
-			  ops[n - 1].atom != DW_OP_regx && !load(state)))
+	if (!execute_rule(state, rule) || (rule->loads && !load(state)))
 		return unknown;
 
 	top = &state->terms[state->n - 1];
@@ -126,17 +140,6 @@ static struct frame_place evaluate(struct evaluation *state, const Dwarf_Op *ops
 		return unknown;
 	return (struct frame_place){ (int32_t)top->offset, (int16_t)top->addend, top->base,
 				     top->loads };
-}
-
-/* An undefined register counts as unchanged, since libdw 0.188 has bx undefined by default. */
-static struct frame_place read_register(struct evaluation *state, Dwarf_Frame *frame, int number)
-{
-	Dwarf_Op room[3], *ops;
-	size_t n;
-
-	if (dwarf_frame_register(frame, number, room, &ops, &n) != 0)
-		return (struct frame_place){ .base = BASE_UNKNOWN };
-	return n ? evaluate(state, ops, n, true) : (struct frame_place){ .base = BASE_UNCHANGED };
 }
 
 static bool keeps_frame(const struct frame_rule *rule)
@@ -149,33 +152,27 @@ static bool keeps_frame(const struct frame_rule *rule)
 	return bp->base == BASE_BP && bp->loads && !bp->offset;
 }
 
-bool frame_rule_read(struct frame_rule *rule, Dwarf_CFI *cfi, uint64_t address)
+bool frame_rule_read(struct frame_rule *rule, const struct frame_list *frames, uint64_t address)
 {
 	struct evaluation state = { arch_dwarf_regs(rule->word), address };
-	Dwarf_Frame *frame;
-	bool is_signal = false;
-	Dwarf_Op *ops;
-	int ip_number;
-	size_t n;
+	struct cfi_entry entry;
+	struct cfi_row row;
+	bool is_whole;
 
-	if (!cfi || dwarf_cfi_addrframe(cfi, address, &frame) != 0)
+	if (!frame_list_find(frames, address, &entry))
 		return false;
-	ip_number = dwarf_frame_info(frame, NULL, NULL, &is_signal);
-	rule->cfa = evaluate(&state, NULL, 0, false);
-	if (dwarf_frame_cfa(frame, &ops, &n) == 0)
-		rule->cfa = evaluate(&state, ops, n, false);
-	rule->ip = read_register(&state, frame, state.regs->ip);
-	rule->saved[BASE_BX] = read_register(&state, frame, state.regs->bx);
-	rule->saved[BASE_BP] = read_register(&state, frame, state.regs->bp);
-	free(frame);
+	is_whole = cfi_row_find(&row, &frames->section, &entry, address);
+	rule->cfa = evaluate(&state, &row.cfa);
+	rule->ip = evaluate(&state, &row.ip);
+	rule->saved[BASE_BX] = evaluate(&state, &row.bx);
+	rule->saved[BASE_BP] = evaluate(&state, &row.bp);
 
-	if (ip_number != state.regs->ip || rule->cfa.base > BASE_SP ||
-	    rule->ip.base == BASE_UNKNOWN)
+	if (!is_whole || rule->cfa.base > BASE_SP || rule->ip.base == BASE_UNKNOWN)
 		rule->kind = FRAME_UNUSABLE;
 	else if (rule->ip.base == BASE_UNCHANGED)
 		rule->kind = FRAME_OUTERMOST;
 	else
-		rule->kind = is_signal ? FRAME_SIGNAL : FRAME_CALL;
+		rule->kind = entry.is_signal ? FRAME_SIGNAL : FRAME_CALL;
 	rule->keeps_frame = rule->kind == FRAME_CALL && keeps_frame(rule);
 	return true;
 }

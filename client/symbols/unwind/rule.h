@@ -2,9 +2,7 @@
 /* How to get from an instruction's frame to its caller's: call-frame information, made simple. */
 #pragma once
 
-#include <elfutils/libdw.h>
-
-#include "base/util.h"
+#include "symbols/symtab.h"
 
 /* What a place is relative to. The first three are the registers that are followed. */
 enum frame_base {
@@ -43,5 +41,5 @@ struct frame_rule {
 	bool keeps_frame; /* bp points to the caller's bp, and the return address follows */
 };
 
-/* Sets all but rule->function and rule->word. False if @cfi, which may be NULL, lacks @address. */
-bool frame_rule_read(struct frame_rule *rule, Dwarf_CFI *cfi, uint64_t address);
+/* Sets all but rule->function and rule->word. False if @frames lacks @address. */
+bool frame_rule_read(struct frame_rule *rule, const struct frame_list *frames, uint64_t address);

@@ -42,8 +42,8 @@ static void read_rule(struct binary *binary, uint64_t address, struct frame_rule
 		rule->kind = go_switches_stacks(binary->go, address) ? FRAME_UNUSABLE : FRAME_GO;
 		rule->cfa = (struct frame_place){ (int32_t)size + rule->word, 0, BASE_SP };
 		rule->keeps_frame = size;
-	} else if (!frame_rule_read(rule, binary->cfi, address) &&
-		   !frame_rule_read(rule, dwarf_getcfi(binary->dwarf), address)) {
+	} else if (!frame_rule_read(rule, &binary->symtab.frames, address) &&
+		   !frame_rule_read(rule, &binary->debug_frames, address)) {
 		rule->kind = header.e_entry && address - header.e_entry < ENTRY_CODE_BYTES &&
 					     strstr(binary->path->str, "/ld-")
 				     ? FRAME_OUTERMOST
