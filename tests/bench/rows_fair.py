@@ -15,7 +15,7 @@ from typing import Callable, ContextManager, Iterator
 from bench import Bench, Unavailable, need_sampling
 from daemon import SYNTHETIC, Daemon, background, serve
 from figures import Figure, middle, nothing_lost, number, percentile_99
-from protocol import Connection
+from protocol import Connection, wait_for
 from rows_live import pager
 
 MEMBER = 64902  # a uid, and the gid of the daemon's group
@@ -171,6 +171,7 @@ def idle(bench: Bench) -> Iterator[Figure]:
     reads.write_bytes(bytes(8 * CPUS))
     with unittest.mock.patch.dict(os.environ, DSD_MODEL_READS=str(reads)), \
             serve(bench, ALWAYS_ON, SYNTHETIC) as daemon:
+        wait_for(lambda: daemon.status("memory")["state"] == "running", "the session")
         time.sleep(15 * min(bench.size, 1))  # until the history knows nearly every process
         alone = observe_idle(bench, daemon)
         status = daemon.status("memory")

@@ -129,10 +129,11 @@ def late(bench: Bench) -> Iterator[Figure]:
 
     def watch() -> tuple[float, int, float]:
         wait_for(lambda: watchers() == 1, "the first watcher")
+        path.unlink(missing_ok=True)
         before = daemon.cpu()
         with background(daemon.dsctl("watch", "server", "-o", path),
                         stderr=subprocess.DEVNULL) as watcher:
-            wait_for(lambda: watchers() == 2, "the second watcher")
+            wait_for(path.exists, "the second watcher")  # only then does it catch signals
             tell("wake", 1)
             watcher.terminate()
             finish(watcher)
@@ -151,12 +152,12 @@ def late(bench: Bench) -> Iterator[Figure]:
     yield Figure("... samples without a name, in all rounds",
                  [sum(unnamed for _, unnamed, _ in rounds)], "", ("at most", 0))
 
-    waits = []
+    waits: list[float] = []
     with serve(bench) as daemon, mapper() as (pid, tell):
         tell("apart", bench.scaled(60_000))
         for _ in range(bench.rounds or 3):
             with background(daemon.dsctl("record", *FAULTS, "-p", pid, "--duration", "1s")) as job:
-                while job.poll() is None:
+                while not waits or job.poll() is None:
                     tell("code", 1)
                     start = time.monotonic()
                     daemon.call("session.status")
