@@ -58,9 +58,7 @@ static void check_events(struct json_object *checks, struct json_object *events,
 	const char *reason = NULL;
 	char id[64], title[64];
 
-	for (size_t i = 0; i < json_length(events); i++) {
-		struct json_object *event = json_object_array_get_idx(events, i);
-
+	json_for_each(event, events) {
 		if (!streq(json_get_string(event, "kind") ?: "", kind))
 			continue;
 		if (!json_get_bool(event, "available"))

@@ -49,7 +49,6 @@ static int run_control(const struct args *args, struct error *err)
 	CLEANUP(json_object_putp) struct json_object *params = json_object_new_object();
 	CLEANUP(json_object_putp) struct json_object *status = NULL;
 	const char *keep = args->verb == &verb_start ? args->own[OPTION_KEEP] : NULL;
-	struct json_object *notices;
 	char method[32];
 	uint64_t ns;
 	int r;
@@ -67,9 +66,9 @@ static int run_control(const struct args *args, struct error *err)
 	if (r < 0)
 		return r;
 
-	notices = json_get(status, "notices", json_type_array);
-	for (size_t i = 0; (args->verb->takes & TAKES_SPEC) && i < json_length(notices); i++)
-		diag("%s", json_object_get_string(json_object_array_get_idx(notices, i)) ?: "");
+	if (args->verb->takes & TAKES_SPEC)
+		json_for_each(notice, json_get(status, "notices", json_type_array))
+			diag("%s", json_object_get_string(notice) ?: "");
 	if (args->json)
 		print_json(status);
 	else

@@ -57,8 +57,8 @@ static size_t list_columns(struct json_object *list, const char **keys, struct b
 {
 	size_t n = 0;
 
-	for (size_t i = 0; i < json_length(list); i++) {
-		json_object_object_foreach(json_object_array_get_idx(list, i), key, value) {
+	json_for_each(entry, list) {
+		json_object_object_foreach(entry, key, value) {
 			size_t known = 0;
 
 			while (known < n && !streq(keys[known], key))
@@ -81,11 +81,10 @@ static void draw_list(struct sheet *sheet, const char *name, struct json_object 
 	sheet_space(sheet);
 	sheet_text(sheet, LINE_PLAIN, "", "%s:", name);
 	sheet_table(sheet, buf_string(&text));
-	for (size_t i = 0; i < json_length(list); i++) {
+	json_for_each(entry, list) {
 		sheet_row(sheet, NULL);
 		for (size_t k = 0; k < n; k++) {
-			struct json_object *value =
-				json_object_object_get(json_object_array_get_idx(list, i), keys[k]);
+			struct json_object *value = json_object_object_get(entry, keys[k]);
 			const bool is_path = streq(keys[k], "dso") || streq(keys[k], "line");
 
 			text.len = 0;
@@ -102,17 +101,14 @@ static void draw_paths(struct sheet *sheet, struct json_object *paths)
 {
 	sheet_space(sheet);
 	sheet_text(sheet, LINE_PLAIN, "", "hottest paths:");
-	for (size_t i = 0; i < json_length(paths); i++) {
-		struct json_object *path = json_object_array_get_idx(paths, i);
-		struct json_object *stack = json_get(path, "stack", json_type_array);
+	json_for_each(path, paths) {
 		CLEANUP(buf_done) struct buf text = { 0 };
 		const char *last = NULL;
 		char lead[32];
 
 		/* A function that calls itself is shown once. */
-		for (size_t k = 0; k < json_length(stack); k++) {
-			const char *name =
-				json_object_get_string(json_object_array_get_idx(stack, k)) ?: "";
+		json_for_each(frame, json_get(path, "stack", json_type_array)) {
+			const char *name = json_object_get_string(frame) ?: "";
 
 			if (!last || !streq(name, last))
 				buf_printf(&text, "%s%s", last ? " < " : "", name);
@@ -147,9 +143,7 @@ static void draw_part(struct sheet *sheet, struct json_object *json)
 
 void draw_details(struct sheet *sheet, struct json_object *row)
 {
-	struct json_object *offsets = json_get(row, "offsets", json_type_array);
-
 	draw_part(sheet, row);
-	for (size_t i = 0; i < json_length(offsets); i++)
-		draw_part(sheet, json_object_array_get_idx(offsets, i));
+	json_for_each(offset, json_get(row, "offsets", json_type_array))
+		draw_part(sheet, offset);
 }

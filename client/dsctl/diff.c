@@ -137,15 +137,12 @@ static void draw_input(struct sheet *sheet, struct json_object *diff, enum side 
 static void print_text(struct json_object *diff)
 {
 	CLEANUP(sheet_done) struct sheet sheet = { SHEET_WIDTH };
-	struct json_object *totals = json_get(diff, "totals", json_type_array);
-	struct json_object *rows = json_get(diff, "rows", json_type_array);
 	const uint64_t omitted = json_get_uint(diff, "omitted");
 
 	draw_input(&sheet, diff, BEFORE);
 	draw_input(&sheet, diff, AFTER);
 	sheet_text(&sheet, LINE_STRONG, "", "%s", json_get_string(diff, "summary"));
-	for (size_t i = 0, next = 0; i < json_length(totals); i++) {
-		struct json_object *total = json_object_array_get_idx(totals, i);
+	json_for_each(total, json_get(diff, "totals", json_type_array)) {
 		const char *event = json_get_string(total, "event");
 
 		sheet_space(&sheet);
@@ -153,11 +150,9 @@ static void print_text(struct json_object *diff)
 			   json_has(total, "wait_verdict") ? "; WAIT: their summed latency" : "");
 		sheet_table(&sheet, ">BEFORE|>AFTER|>CHANGE|VERDICT|>WAIT|VERDICT|GATE|~NAME");
 		draw_row(&sheet, total);
-		for (;
-		     next < json_length(rows) &&
-		     streq(json_get_string(json_object_array_get_idx(rows, next), "event"), event);
-		     next++)
-			draw_row(&sheet, json_object_array_get_idx(rows, next));
+		json_for_each(row, json_get(diff, "rows", json_type_array))
+			if (streq(json_get_string(row, "event"), event))
+				draw_row(&sheet, row);
 		sheet_table_end(&sheet);
 	}
 	if (omitted)

@@ -35,22 +35,20 @@ static void check_no_daemon(struct json_object *checks, const struct error *why)
 
 static void check_daemon(struct json_object *checks, struct json_object *info, const char *socket)
 {
-	struct json_object *theirs = json_get(info, "checks", json_type_array);
 	const char *cpu = json_get_string(json_get(info, "cpu", json_type_object), "name");
 
 	check_add(checks, "daemon", "Daemon", true, NULL, "dsd %s answers at %s, on %s",
 		  json_get_string(info, "version") ?: "", socket, cpu ?: "an unknown CPU");
 	checks_add_client(checks, info);
-	for (size_t i = 0; i < json_length(theirs); i++)
-		json_append(checks, json_object_get(json_object_array_get_idx(theirs, i)));
+	json_for_each(check, json_get(info, "checks", json_type_array))
+		json_append(checks, json_object_get(check));
 }
 
 static void print_checks(struct json_object *checks)
 {
 	CLEANUP(buf_done) struct buf text = {};
 
-	for (size_t i = 0; i < json_length(checks); i++) {
-		struct json_object *check = json_object_array_get_idx(checks, i);
+	json_for_each(check, checks) {
 		const char *remedy = json_get_string(check, "remedy");
 
 		text.len = 0;

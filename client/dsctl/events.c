@@ -15,22 +15,17 @@ static void print_available(struct json_object *events)
 	CLEANUP(sheet_done) struct sheet sheet = { SHEET_ANY_WIDTH };
 
 	sheet_table(&sheet, "EVENT|KIND|DESCRIPTION");
-	for (size_t i = 0; i < json_length(events); i++) {
-		struct json_object *event = json_object_array_get_idx(events, i);
-
+	json_for_each(event, events)
 		if (json_get_bool(event, "available"))
 			SHEET_ROW(&sheet, json_get_string(event, "name") ?: "-",
 				  json_get_string(event, "kind") ?: "-",
 				  json_get_string(event, "description") ?: "");
-	}
 	sheet_print(&sheet);
 }
 
-/* Why the @i-th event cannot be had; NULL if it can. */
-static const char *refusal_at(struct json_object *events, size_t i)
+/* Why @event cannot be had; NULL if it can. */
+static const char *refusal_of(struct json_object *event)
 {
-	struct json_object *event = json_object_array_get_idx(events, i);
-
 	return json_get_bool(event, "available") ? NULL : json_get_string(event, "reason") ?: "";
 }
 
@@ -39,17 +34,16 @@ static void print_unavailable(struct json_object *events)
 {
 	CLEANUP(buf_done) struct buf names = {};
 
-	for (size_t i = 0; i < json_length(events); i++) {
-		const char *reason = refusal_at(events, i);
+	json_for_each(first, events) {
+		const char *reason = refusal_of(first);
 
+		if (!reason)
+			continue;
 		names.len = 0;
-		for (size_t k = 0; reason && k < json_length(events); k++) {
-			struct json_object *event = json_object_array_get_idx(events, k);
-			const char *other = refusal_at(events, k);
-
-			if (!other || !streq(other, reason))
+		json_for_each(event, events) {
+			if (!refusal_of(event) || !streq(refusal_of(event), reason))
 				continue;
-			if (k < i)
+			if (!names.len && event != first)
 				break;
 			buf_printf(&names, "%s%s", names.len ? ", " : "",
 				   json_get_string(event, "name") ?: "-");

@@ -8,14 +8,9 @@ enum {
 
 static bool event_is_available(struct json_object *offer, const char *name)
 {
-	struct json_object *events = json_get(offer, "events", json_type_array);
-
-	for (size_t i = 0; i < json_length(events); i++) {
-		struct json_object *event = json_object_array_get_idx(events, i);
-
+	json_for_each(event, json_get(offer, "events", json_type_array))
 		if (streq(json_get_string(event, "name") ?: "", name))
 			return json_get_bool(event, "available");
-	}
 	return false;
 }
 

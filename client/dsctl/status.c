@@ -51,12 +51,10 @@ static void add_event(struct buf *out, struct json_object *event, bool detailed)
 
 static const char *describe_events(struct buf *out, struct json_object *status)
 {
-	struct json_object *events = json_get(status, "events", json_type_array);
-
 	out->len = 0;
-	for (size_t i = 0; i < json_length(events); i++) {
-		buf_puts(out, i ? ", " : "");
-		add_event(out, json_object_array_get_idx(events, i), false);
+	json_for_each(event, json_get(status, "events", json_type_array)) {
+		buf_puts(out, out->len ? ", " : "");
+		add_event(out, event, false);
 	}
 	return out->len ? buf_string(out) : "-";
 }
@@ -80,8 +78,7 @@ static void print_table(struct json_object *sessions)
 		return;
 	}
 	sheet_table(&sheet, "NAME|STATE|SOURCE|>WATCHERS|>PRODUCED|>LOST|TARGET|EVENTS");
-	for (size_t i = 0; i < json_length(sessions); i++) {
-		struct json_object *status = json_object_array_get_idx(sessions, i);
+	json_for_each(status, sessions) {
 		struct balance balance = balance_from_json(status);
 		char lost[24] = "-";
 
@@ -136,8 +133,6 @@ static void add_history(struct buf *out, struct json_object *history)
 
 static void print_details(struct json_object *status)
 {
-	struct json_object *events = json_get(status, "events", json_type_array);
-	struct json_object *notices = json_get(status, "notices", json_type_array);
 	CLEANUP(sheet_done) struct sheet sheet = { SHEET_ANY_WIDTH };
 	CLEANUP(buf_done) struct buf text = {};
 
@@ -152,8 +147,8 @@ static void print_details(struct json_object *status)
 	buf_printf(&text, "%s%s", text_of(status, "source"),
 		   json_get_bool(status, "shared") ? ", shared with other sessions" : "");
 	add_row(&sheet, "Source:", &text);
-	for (size_t i = 0; i < json_length(events); i++) {
-		add_event(&text, json_object_array_get_idx(events, i), true);
+	json_for_each(event, json_get(status, "events", json_type_array)) {
+		add_event(&text, event, true);
 		add_row(&sheet, "Event:", &text);
 	}
 	buf_puts(&text, text_of(status, "gen"));
@@ -169,8 +164,8 @@ static void print_details(struct json_object *status)
 	add_row(&sheet, "Unsampled:", &text);
 	add_history(&text, json_get(status, "history", json_type_object));
 	add_row(&sheet, "History:", &text);
-	for (size_t i = 0; i < json_length(notices); i++) {
-		buf_add_members(&text, json_object_array_get_idx(notices, i));
+	json_for_each(notice, json_get(status, "notices", json_type_array)) {
+		buf_add_members(&text, notice);
 		add_row(&sheet, "Notice:", &text);
 	}
 	sheet_print(&sheet);
@@ -219,13 +214,11 @@ static void print_counters(struct json_object *counters)
 		return;
 	}
 	sheet_table(&sheet, "EVENT|>ID|>GROUP|>CPU|>TID|CGROUP|ATTRIBUTES");
-	for (size_t i = 0; i < json_length(counters); i++) {
+	json_for_each(counter, counters) {
 		sheet_row(&sheet, NULL);
 		for (size_t k = 0; k < ARRAY_SIZE(keys); k++) {
 			text.len = 0;
-			buf_add_members(&text,
-					json_object_object_get(
-						json_object_array_get_idx(counters, i), keys[k]));
+			buf_add_members(&text, json_object_object_get(counter, keys[k]));
 			sheet_cell(&sheet, "%s", buf_string(&text));
 		}
 	}
@@ -247,10 +240,8 @@ static int run_dump(const struct args *args, struct error *err)
 	sessions = json_get(result, "sessions", json_type_array);
 	if (!json_length(sessions))
 		puts("No sessions.");
-	for (size_t i = 0; i < json_length(sessions); i++) {
-		struct json_object *status = json_object_array_get_idx(sessions, i);
-
-		if (i)
+	json_for_each(status, sessions) {
+		if (status != json_object_array_get_idx(sessions, 0))
 			putchar('\n');
 		status_print_line(status);
 		if (json_has(status, "owner"))

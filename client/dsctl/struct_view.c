@@ -26,12 +26,11 @@ static void draw_parts(struct sheet *sheet, struct json_object *parts)
 	uint64_t next_line = 0;
 	double hottest = 0;
 
-	for (size_t i = 0; i < json_length(parts); i++)
-		hottest = MAX(hottest, json_get_cost(json_object_array_get_idx(parts, i)));
+	json_for_each(part, parts)
+		hottest = MAX(hottest, json_get_cost(part));
 
 	sheet_table(sheet, ">LINE|>OFFSET|>SIZE|~MEMBER|~TYPE|>SHARE|>WAIT|HEAT|ALIGN");
-	for (size_t i = 0; i < json_length(parts); i++) {
-		struct json_object *part = json_object_array_get_idx(parts, i);
+	json_for_each(part, parts) {
 		const double heat = json_get_cost(part);
 
 		sheet_row(sheet, NULL);
@@ -56,8 +55,8 @@ static void draw_parts(struct sheet *sheet, struct json_object *parts)
 
 static bool asks_for_alignment(struct json_object *order)
 {
-	for (size_t i = 0; i < json_length(order); i++)
-		if (json_has(json_object_array_get_idx(order, i), "align"))
+	json_for_each(part, order)
+		if (json_has(part, "align"))
 			return true;
 	return false;
 }

@@ -88,11 +88,10 @@ static void cell_first(struct sheet *sheet, struct json_object *row, const char 
 /* Only then do estimates say more than counts of samples, and get a column. */
 static bool period_varied(struct json_object *answer)
 {
-	bool varied = false;
-
-	for (size_t i = 0; i < list_length(answer, "events"); i++)
-		varied |= json_has(list_at(answer, "events", i), "period_varied");
-	return varied;
+	json_for_each(event, json_get(answer, "events", json_type_array))
+		if (json_has(event, "period_varied"))
+			return true;
+	return false;
 }
 
 static void cells_share(struct sheet *sheet, struct json_object *answer, struct json_object *row)
@@ -136,9 +135,7 @@ static void draw_events(struct sheet *sheet, struct json_object *answer, const c
 {
 	const char *event = NULL;
 
-	for (size_t i = 0; i < list_length(answer, key); i++) {
-		struct json_object *row = list_at(answer, key, i);
-
+	json_for_each(row, json_get(answer, key, json_type_array)) {
 		if (!event || !streq(event, json_get_string(row, "event"))) {
 			event = json_get_string(row, "event");
 			sheet_table_end(sheet);
@@ -227,9 +224,8 @@ static void draw_data(struct sheet *sheet, struct json_object *answer)
 		json_get_uint(json_first(json_first(answer, "objects"), "threads"), "pid");
 	bool several = false;
 
-	for (size_t i = 1; i < list_length(answer, "objects"); i++)
-		several |= json_get_uint(json_first(list_at(answer, "objects", i), "threads"),
-					 "pid") != first;
+	json_for_each(row, json_get(answer, "objects", json_type_array))
+		several |= json_get_uint(json_first(row, "threads"), "pid") != first;
 	draw_events(sheet, answer, "objects", several ? OBJECT_TITLES "|~THREAD" : OBJECT_TITLES,
 		    cells_object);
 }
@@ -380,8 +376,7 @@ static void draw_sharing(struct sheet *sheet, struct json_object *answer)
 {
 	sheet_space(sheet);
 	sheet_table(sheet, "LINE|VERDICT|>SHARE|>HITM|>WRITES|~DATA|~THREADS|~CODE");
-	for (size_t i = 0; i < list_length(answer, "lines"); i++) {
-		struct json_object *line = list_at(answer, "lines", i);
+	json_for_each(line, json_get(answer, "lines", json_type_array)) {
 		const size_t n = list_length(line, "offsets");
 		const uint64_t shown = offsets_to_show(line);
 
@@ -448,9 +443,7 @@ static void draw_places(struct sheet *sheet, struct json_object *answer, const c
 {
 	sheet_space(sheet);
 	sheet_table(sheet, titles);
-	for (size_t i = 0; i < list_length(answer, key); i++) {
-		struct json_object *row = list_at(answer, key, i);
-
+	json_for_each(row, json_get(answer, key, json_type_array)) {
 		sheet_row(sheet, row);
 		cells_share(sheet, answer, row);
 		sheet_string(sheet, row, "addr");
@@ -492,9 +485,7 @@ static void draw_branches(struct sheet *sheet, struct json_object *answer)
 {
 	sheet_space(sheet);
 	sheet_table(sheet, ">SHARE|>COUNT|>ESTIMATE|>MISPREDICTED|>CYCLES|~FROM|~TO");
-	for (size_t i = 0; i < list_length(answer, "edges"); i++) {
-		struct json_object *edge = list_at(answer, "edges", i);
-
+	json_for_each(edge, json_get(answer, "edges", json_type_array)) {
 		sheet_row(sheet, edge);
 		cells_share(sheet, answer, edge);
 		sheet_percent(sheet, edge, "mispredicted_share");
@@ -556,9 +547,7 @@ void draw_summary(struct sheet *sheet, struct json_object *answer)
 	const char *joint = " of ";
 
 	buf_printf(&line, "%" PRIu64 " sample%s", samples, plural(samples));
-	for (size_t i = 0; i < list_length(answer, "events"); i++) {
-		struct json_object *event = list_at(answer, "events", i);
-
+	json_for_each(event, json_get(answer, "events", json_type_array)) {
 		if (samples && !json_get_uint(event, "samples"))
 			continue;
 		buf_printf(&line, "%s%s", joint, json_get_string(event, "name"));

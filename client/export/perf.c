@@ -84,7 +84,6 @@ static void attr_set_access(struct perf_event_attr *attr, const char *access)
 static struct perf_event_attr perf_describe(const struct perf *perf, const char *name,
 					    bool branches)
 {
-	struct json_object *events = json_get(perf->config, "events", json_type_array);
 	struct perf_event_attr attr = {
 		.exclude_callchain_user = 1, /* the user frames are not the kernel's work */
 		.type = branches ? PERF_TYPE_HARDWARE : PERF_TYPE_RAW,
@@ -98,9 +97,7 @@ static struct perf_event_attr perf_describe(const struct perf *perf, const char 
 		return attr;
 
 	attr_recognise(&attr, name);
-	for (size_t i = 0; i < json_length(events); i++) {
-		struct json_object *event = json_object_array_get_idx(events, i);
-
+	json_for_each(event, json_get(perf->config, "events", json_type_array)) {
 		if (!streq(json_get_string(event, "name") ?: "", name))
 			continue;
 		attr.freq = json_has(event, "frequency");

@@ -267,15 +267,10 @@ static double answer_lacking(struct json_object *answer)
 static uint64_t answer_misnamed(struct json_object *answer, const char *path,
 				struct json_object *other)
 {
-	struct json_object *limits = json_get(answer, "limits", json_type_array);
 	uint64_t samples = 0;
 
-	for (size_t i = 0; i < json_length(limits); i++) {
-		struct json_object *causes =
-			json_get(json_object_array_get_idx(limits, i), "causes", json_type_array);
-
-		for (size_t k = 0; k < json_length(causes); k++) {
-			struct json_object *cause = json_object_array_get_idx(causes, k);
+	json_for_each(limit, json_get(answer, "limits", json_type_array))
+		json_for_each(cause, json_get(limit, "causes", json_type_array)) {
 			const char *own = json_get_string(cause, "path");
 
 			/* A file that has no names in either run is the same row in both. */
@@ -283,7 +278,6 @@ static uint64_t answer_misnamed(struct json_object *answer, const char *path,
 			    (path ? streq(own, path) : !answer_misnamed(other, own, NULL)))
 				samples += json_get_uint(cause, "samples");
 		}
-	}
 	return samples;
 }
 
@@ -407,10 +401,8 @@ static void diff_summarize(const struct diff *diff, struct json_object *json)
 
 static bool answer_has_limit(struct json_object *answer, const char *text)
 {
-	struct json_object *limits = json_get(answer, "limits", json_type_array);
-
-	for (size_t i = 0; i < json_length(limits); i++)
-		if (streq(json_get_string(json_object_array_get_idx(limits, i), "text"), text))
+	json_for_each(limit, json_get(answer, "limits", json_type_array))
+		if (streq(json_get_string(limit, "text"), text))
 			return true;
 	return false;
 }
@@ -419,25 +411,22 @@ static bool answer_has_limit(struct json_object *answer, const char *text)
 static void diff_add_limits(const struct diff *diff, struct json_object *const answers[SIDE_COUNT],
 			    struct json_object *list)
 {
-	for (enum side side = 0; side < SIDE_COUNT; side++) {
-		struct json_object *limits = json_get(answers[side], "limits", json_type_array);
-
-		for (size_t i = 0; i < json_length(limits); i++) {
-			struct json_object *limit = json_object_array_get_idx(limits, i);
+	for (enum side side = 0; side < SIDE_COUNT; side++)
+		json_for_each(limit, json_get(answers[side], "limits", json_type_array)) {
 			const char *kind = json_get_string(limit, "kind");
 			const char *text = json_get_string(limit, "text");
 			const bool both = answer_has_limit(answers[!side], text);
+			struct json_object *added;
 
 			if (streq(kind, "method") || (both && side == AFTER))
 				continue;
-			limit = limit_add(list, kind, "%s: %s",
+			added = limit_add(list, kind, "%s: %s",
 					  both		   ? "Both"
 					  : side == BEFORE ? "Before"
 							   : "After",
 					  text);
-			json_set_string(limit, "input", both ? "both" : side_names[side]);
+			json_set_string(added, "input", both ? "both" : side_names[side]);
 		}
-	}
 	for (size_t i = 0; i < diff->rows.n_events; i++) {
 		const struct diff_event *event = diff->rows.events[i];
 
@@ -465,8 +454,8 @@ static int answer_check(const struct diff *diff, struct json_object *answer, enu
 
 	for (size_t i = 0; i < diff->rows.n_events; i++)
 		answered |= diff->rows.events[i]->total.sides[side].samples > 0;
-	for (size_t i = 0; i < json_length(events); i++)
-		if (!json_has(json_object_array_get_idx(events, i), "estimate"))
+	json_for_each(event, events)
+		if (!json_has(event, "estimate"))
 			return error_set(err, -ENODATA, REASON_FAILED,
 					 "samples of %s have no period, so there are no totals to "
 					 "compare; record with `event` and `period` in --fields",

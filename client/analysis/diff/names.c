@@ -10,8 +10,8 @@
 /* Adds the programs among all "dso" members in @json as keys of @found. */
 static void programs_collect(struct json_object *json, struct json_object *found)
 {
-	for (size_t i = 0; i < json_length(json); i++)
-		programs_collect(json_object_array_get_idx(json, i), found);
+	json_for_each(item, json)
+		programs_collect(item, found);
 	if (!json_object_is_type(json, json_type_object))
 		return;
 	json_object_object_foreach(json, key, value) {

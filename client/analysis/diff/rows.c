@@ -181,9 +181,7 @@ static void reader_take(const struct side_reader *reader, struct json_object *ro
 	}
 	/* Anonymous mappings differ only in their addresses, so they go by the code that uses them.
 	 */
-	for (size_t i = 0; i < json_length(code); i++) {
-		struct json_object *site = json_object_array_get_idx(code, i);
-
+	json_for_each(site, code) {
 		name.len = len;
 		buf_puts(&name, " in ");
 		name_add(&name, site, "function", &reader->rows->programs);
@@ -194,10 +192,7 @@ static void reader_take(const struct side_reader *reader, struct json_object *ro
 /* An event that was sampled and has no row is compared too: a fix may leave nothing of it. */
 static void reader_events(const struct side_reader *reader, struct json_object *answer)
 {
-	struct json_object *events = json_get(answer, "events", json_type_array);
-
-	for (size_t i = 0; i < json_length(events); i++) {
-		struct json_object *json = json_object_array_get_idx(events, i);
+	json_for_each(json, json_get(answer, "events", json_type_array)) {
 		struct diff_event *event = rows_event(
 			reader->rows, reader->kind->event ?: json_get_string(json, "name"));
 		const uint64_t samples = json_get_uint(json, "samples");
@@ -225,8 +220,7 @@ void diff_rows_match(struct diff_rows *rows, enum report_kind kind,
 			json_get(answers[side], reader.kind->list, json_type_array);
 
 		reader_events(&reader, answers[side]);
-		for (size_t i = 0; i < json_length(list); i++) {
-			struct json_object *row = json_object_array_get_idx(list, i);
+		json_for_each(row, list) {
 			struct json_object *nested =
 				reader.kind->nested
 					? json_get(row, reader.kind->nested, json_type_array)
@@ -234,8 +228,8 @@ void diff_rows_match(struct diff_rows *rows, enum report_kind kind,
 
 			if (!json_length(nested))
 				reader_take(&reader, row, row);
-			for (size_t k = 0; k < json_length(nested); k++)
-				reader_take(&reader, row, json_object_array_get_idx(nested, k));
+			json_for_each(entry, nested)
+				reader_take(&reader, row, entry);
 		}
 	}
 }

@@ -200,7 +200,6 @@ static const char *member(struct json_object *json, const char *key)
 static void print_machine(struct json_object *info)
 {
 	struct json_object *cpu = json_get(info, "cpu", json_type_object);
-	struct json_object *checks = json_get(info, "checks", json_type_array);
 
 	print_line("dsd %s on Linux %s, access %s", member(info, "version"), member(info, "kernel"),
 		   member(info, "access"));
@@ -208,18 +207,13 @@ static void print_machine(struct json_object *info)
 		   (unsigned int)json_get_uint(cpu, "family"),
 		   (unsigned int)json_get_uint(cpu, "model"),
 		   (unsigned int)json_get_uint(cpu, "stepping"));
-	for (size_t i = 0; i < json_length(checks); i++) {
-		struct json_object *check = json_object_array_get_idx(checks, i);
-
+	json_for_each(check, json_get(info, "checks", json_type_array))
 		if (strstr(member(check, "id"), "kmod"))
 			print_wrapped("module: ", member(check, "detail"));
-	}
 }
 
 static void print_result(struct json_object *result)
 {
-	struct json_object *checks = json_get(result, "checks", json_type_array);
-	struct json_object *notices = json_get(result, "notices", json_type_array);
 	const char *second = json_get_string(result, "second_event");
 
 	print_line("%s", "");
@@ -228,15 +222,12 @@ static void print_result(struct json_object *result)
 		   member(result, "verdict"));
 	if (json_has(result, "reason"))
 		print_wrapped("  ", member(result, "reason"));
-	for (size_t i = 0; i < json_length(checks); i++) {
-		struct json_object *check = json_object_array_get_idx(checks, i);
-
+	json_for_each(check, json_get(result, "checks", json_type_array)) {
 		print_line("  %-8s %-14s %s", member(check, "verdict"), member(check, "check"),
 			   member(check, "detail"));
 	}
-	for (size_t i = 0; i < json_length(notices); i++)
-		print_wrapped("  note: ",
-			      json_object_get_string(json_object_array_get_idx(notices, i)));
+	json_for_each(notice, json_get(result, "notices", json_type_array))
+		print_wrapped("  note: ", json_object_get_string(notice));
 	fflush(stdout);
 }
 

@@ -28,8 +28,7 @@ void sample_types_configure(struct sample_types *types, struct json_object *conf
 	struct json_object *events = json_get(config, "events", json_type_array);
 
 	types->recent_event = text_unref(types->recent_event);
-	for (size_t i = 0; i < json_length(events); i++) {
-		struct json_object *event = json_object_array_get_idx(events, i);
+	json_for_each(event, events) {
 		const char *name = json_get_string(event, "name") ?: "";
 		bool is_breakpoint = json_has(event, "breakpoint") || startswith(name, "mem:");
 
