@@ -22,14 +22,6 @@ static void read_segments(struct binary *binary)
 			};
 }
 
-static bool has_dwarf(const struct elf_file *file)
-{
-	GElf_Shdr header;
-
-	return elf_file_section(file, ".debug_info", &header) ||
-	       elf_file_section(file, ".zdebug_info", &header);
-}
-
 /*
  * From 0.191 on, libdw finds the path behind the descriptor, and later opens PATH.dwp unchecked,
  * even if it is a FIFO. So once the sections are read, it begins again on one that has no path.
@@ -107,14 +99,13 @@ static bool attach_shared_dwarf(struct binary *binary, const struct wanted *want
 
 static void read_dwarf(struct binary *binary, const struct wanted *wanted)
 {
-	struct elf_file *file = has_dwarf(&binary->file) ? &binary->file : &binary->debug;
-	GElf_Shdr header;
-	Elf_Scn *frames = elf_file_section(file, ".debug_frame", &header)
-				  ?: elf_file_section(file, ".zdebug_frame", &header);
+	struct elf_file *file =
+		elf_file_dwarf(&binary->file, ".debug_info") ? &binary->file : &binary->debug;
+	Elf_Scn *frames = elf_file_dwarf(file, ".debug_frame");
 
 	if (binary->store->only_unwinds && !frames)
 		return;
-	if (has_dwarf(file))
+	if (elf_file_dwarf(file, ".debug_info"))
 		binary->dwarf = open_dwarf(binary, file);
 	if (binary->dwarf)
 		frame_list_read(&binary->debug_frames, file->elf, frames, true);
@@ -129,11 +120,10 @@ static void read_dwarf(struct binary *binary, const struct wanted *wanted)
 /* Finds what stripping took out: in a debug file, or failing that in MiniDebugInfo. */
 static void find_debug(struct binary *binary, const struct wanted *wanted)
 {
-	GElf_Shdr header;
-	const bool has_symbols = elf_file_table(&binary->file, SHT_SYMTAB, &header);
+	const bool has_symbols = elf_file_table(&binary->file, SHT_SYMTAB, NULL);
 	int r;
 
-	if ((has_symbols && has_dwarf(&binary->file)) ||
+	if ((has_symbols && elf_file_dwarf(&binary->file, ".debug_info")) ||
 	    locate_debug(binary->store, wanted, &binary->file, &binary->debug) || has_symbols)
 		return;
 	r = elf_file_open_minidebug(&binary->debug, &binary->file);

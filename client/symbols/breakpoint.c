@@ -302,8 +302,7 @@ static int not_found(const struct program *program, struct breakpoint_request *r
 	struct suggestion near = { .word = request->name };
 	const char *kind = request->executes ? "function" : "global variable";
 	const struct symbol_list *list;
-	GElf_Shdr header;
-	const bool is_go = exe && elf_file_section(&exe->file, ".go.buildinfo", &header);
+	const bool is_go = exe && elf_file_section(&exe->file, ".go.buildinfo", NULL);
 
 	request_cut(request,
 		    MIN(name_limit(request), strcspn(request->target, is_go ? "[" : ".[")));

@@ -89,8 +89,7 @@ static int inflate_xz(const Elf_Data *data, int fd)
 
 int elf_file_open_minidebug(struct elf_file *ret, const struct elf_file *file)
 {
-	GElf_Shdr header;
-	const Elf_Data *data = section_data(elf_file_section(file, ".gnu_debugdata", &header));
+	const Elf_Data *data = section_data(elf_file_section(file, ".gnu_debugdata", NULL));
 	CLEANUP(closep) int fd = -1;
 	int r;
 

@@ -41,10 +41,7 @@ static void move_discarded_lines(const struct elf_file *file)
 {
 	const uint8_t size = gelf_getclass(file->elf) == ELFCLASS32 ? 4 : 8;
 	const uint8_t set_zero[3 + 8] = { 0, size + 1, DW_LNE_set_address };
-	GElf_Shdr header;
-	Elf_Data *data = elf_getdata(elf_file_section(file, ".debug_line", &header)
-					     ?: elf_file_section(file, ".zdebug_line", &header),
-				     NULL);
+	Elf_Data *data = elf_getdata(elf_file_dwarf(file, ".debug_line"), NULL);
 	uint8_t *unit = data ? data->d_buf : NULL;
 
 	/* A unit has its length, its version, since DWARF 5 two sizes, and its header's length. */
@@ -68,8 +65,7 @@ static void move_discarded_lines(const struct elf_file *file)
 
 static struct span entries_in_memory(const struct elf_file *file)
 {
-	GElf_Shdr header;
-	const Elf_Data *data = elf_getdata(elf_file_section(file, ".debug_info", &header), NULL);
+	const Elf_Data *data = elf_getdata(elf_file_section(file, ".debug_info", NULL), NULL);
 
 	return data && data->d_buf ? (struct span){ (uintptr_t)data->d_buf,
 						    (uintptr_t)data->d_buf + data->d_size }

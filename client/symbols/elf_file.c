@@ -212,13 +212,22 @@ const char *elf_file_section_name(const struct elf_file *file, Elf_Scn *scn, GEl
 Elf_Scn *elf_file_section(const struct elf_file *file, const char *name, GElf_Shdr *ret_header)
 {
 	for (Elf_Scn *scn = NULL; file->elf && (scn = elf_nextscn(file->elf, scn));)
-		if (streq(elf_file_section_name(file, scn, ret_header), name))
+		if (streq(elf_file_section_name(file, scn, ret_header ?: &(GElf_Shdr){ 0 }), name))
 			return scn;
 	return NULL;
 }
 
+Elf_Scn *elf_file_dwarf(const struct elf_file *file, const char *name)
+{
+	char packed[32];
+
+	snprintf(packed, sizeof(packed), ".z%s", name + 1);
+	return elf_file_section(file, name, NULL) ?: elf_file_section(file, packed, NULL);
+}
+
 Elf_Scn *elf_file_table(const struct elf_file *file, uint32_t type, GElf_Shdr *ret_header)
 {
+	ret_header = ret_header ?: &(GElf_Shdr){ 0 };
 	for (Elf_Scn *scn = NULL; file->elf && (scn = elf_nextscn(file->elf, scn));)
 		if (gelf_getshdr(scn, ret_header) && ret_header->sh_type == type)
 			return scn;

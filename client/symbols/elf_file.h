@@ -41,9 +41,11 @@ void elf_file_close(struct elf_file *file);
 
 /* "" for a section without contents. */
 const char *elf_file_section_name(const struct elf_file *file, Elf_Scn *scn, GElf_Shdr *ret_header);
-/* The first section with contents that has this name or type; or NULL. */
+/* The first section with contents that has this name or type; or NULL. @ret_header may be NULL. */
 Elf_Scn *elf_file_section(const struct elf_file *file, const char *name, GElf_Shdr *ret_header);
 Elf_Scn *elf_file_table(const struct elf_file *file, uint32_t type, GElf_Shdr *ret_header);
+/* The section @name, which begins with .debug, or else its compressed form .zdebug; or NULL. */
+Elf_Scn *elf_file_dwarf(const struct elf_file *file, const char *name);
 /* The contents of @section, which may be NULL; NULL if they are unreadable or too large. */
 Elf_Data *section_data(Elf_Scn *section);
 /* Whether the DWARF string tables end with a NUL. Call it once libdw has inflated them. */

@@ -89,12 +89,11 @@ static const char *string_at(struct bytes bytes, uint64_t offset)
 static struct bytes read_section(const struct elf_file *file, Elf_Scn *section, uint64_t address)
 {
 	Elf_Data *data = section_data(section), *relocations;
-	GElf_Shdr header;
 	GElf_Rela entry;
 
 	if (!data)
 		return (struct bytes){ 0 };
-	relocations = section_data(elf_file_table(file, SHT_RELA, &header));
+	relocations = section_data(elf_file_table(file, SHT_RELA, NULL));
 	for (int i = 0; relocations && gelf_getrela(relocations, i, &entry); i++)
 		if (GELF_R_TYPE(entry.r_info) == R_X86_64_RELATIVE && data->d_size >= 8 &&
 		    entry.r_offset - address <= data->d_size - 8)
@@ -166,9 +165,8 @@ struct go_table *go_table_new(struct store *store, const struct elf_file *file,
 	struct bytes table, words, module;
 	struct go_table *go;
 	uint64_t address = 0;
-	GElf_Shdr header;
 
-	if (!elf_file_section(file, ".go.buildinfo", &header))
+	if (!elf_file_section(file, ".go.buildinfo", NULL))
 		return NULL;
 	table = find_header(file, word, &address);
 	words = bytes_from(table, 8);

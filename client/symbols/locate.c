@@ -423,11 +423,9 @@ static bool has_crc(const struct elf_file *file, uint32_t expected)
 static bool is_debug_file(void *context, struct elf_file *file)
 {
 	struct search *search = context;
-	GElf_Shdr header;
 
-	if (!elf_file_section(file, ".debug_info", &header) &&
-	    !elf_file_section(file, ".zdebug_info", &header) &&
-	    (search->needs_dwarf || !elf_file_table(file, SHT_SYMTAB, &header)))
+	if (!elf_file_dwarf(file, ".debug_info") &&
+	    (search->needs_dwarf || !elf_file_table(file, SHT_SYMTAB, NULL)))
 		return false;
 	return search->id.build_id_len ? has_build_id(search, file) : has_crc(file, search->crc);
 }
@@ -463,15 +461,14 @@ bool locate_debug(struct store *store, const struct wanted *wanted, const struct
 {
 	const char *link = NULL;
 	struct search search;
-	GElf_Shdr header;
 
 	search_init(&search, store, wanted, ret);
 	search_add_process(&search);
 	search.id = binary->id;
 	search.accepts = is_debug_file;
-	search.needs_dwarf = elf_file_table(binary, SHT_SYMTAB, &header) &&
-			     !elf_file_section(binary, ".debug_info", &header);
-	if (section_data(elf_file_section(binary, ".gnu_debuglink", &header)))
+	search.needs_dwarf = elf_file_table(binary, SHT_SYMTAB, NULL) &&
+			     !elf_file_section(binary, ".debug_info", NULL);
+	if (section_data(elf_file_section(binary, ".gnu_debuglink", NULL)))
 		link = dwelf_elf_gnu_debuglink(binary->elf, &search.crc);
 
 	if (search_indexes(&search, ".debug", "debug") || (link && search_link(&search, link)) ||

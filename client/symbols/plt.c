@@ -31,8 +31,8 @@ static bool read_relocation(Elf_Data *data, int i, GElf_Rela *ret)
 /* JUMP_SLOT and GLOB_DAT have the same numbers on i386. */
 static void read_slots(struct plt *plt, const char *section)
 {
-	GElf_Shdr header, names;
-	Elf_Data *data = section_data(elf_file_section(plt->file, section, &header));
+	GElf_Shdr names;
+	Elf_Data *data = section_data(elf_file_section(plt->file, section, NULL));
 	Elf_Data *symbols = section_data(elf_file_table(plt->file, SHT_DYNSYM, &names));
 	GElf_Rela entry;
 	GElf_Sym symbol;

@@ -99,7 +99,6 @@ static bool copy_file(struct copy *copy, struct elf_file *file)
 {
 	char head[sizeof(Elf64_Ehdr) + (N_PARTS + 1) * NAME_ROOM] = { 0 };
 	const Elf_Data *index;
-	GElf_Shdr header;
 
 	for (size_t i = 0; i < N_PARTS; i++)
 		snprintf(head + sizeof(Elf64_Ehdr) + (i + 1) * NAME_ROOM, NAME_ROOM, "%s",
@@ -112,7 +111,7 @@ static bool copy_file(struct copy *copy, struct elf_file *file)
 		if (!copy_part(copy, file, i))
 			return false;
 
-	index = section_data(elf_file_section(file, ".debug_cu_index", &header));
+	index = section_data(elf_file_section(file, ".debug_cu_index", NULL));
 	if (index) {
 		copy->index = memcpy(malloc(index->d_size + 1), index->d_buf, index->d_size);
 		copy->n_index = index->d_size / sizeof(uint32_t);
@@ -233,9 +232,7 @@ static bool split_accepts(void *context, struct elf_file *file)
 /* Has libdw link @unit to the file @fd, while its string table reads as that file's path. */
 static void link_unit(const struct split *split, Dwarf_Die *unit, const char *name, int fd)
 {
-	GElf_Shdr header;
-	Elf_Scn *section = elf_file_section(split->file, ".debug_str", &header)
-				   ?: elf_file_section(split->file, ".zdebug_str", &header);
+	Elf_Scn *section = elf_file_dwarf(split->file, ".debug_str");
 	Elf_Data *data = elf_getdata(section, NULL), *raw = elf_rawdata(section, NULL);
 	const size_t offset = data ? (uintptr_t)name - (uintptr_t)data->d_buf : 0;
 	CLEANUP(freep) char *strings = NULL;
