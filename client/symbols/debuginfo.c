@@ -146,29 +146,20 @@ static bool is_scope(int tag, bool in_c)
 	       tag == DW_TAG_union_type || tag == DW_TAG_enumeration_type;
 }
 
-/*
- * Visits what lies below @parent and has @tag. *@seen only moves forward, so that a forged sibling
- * link cannot make the walk repeat itself.
- */
+/* Visits what lies below @parent and has @tag. @seen is as for die_next_child(). */
 static void walk(Dwarf_Die *parent, int tag, visit_fn *visit, struct die_index *index, int depth,
 		 Dwarf_Off *seen)
 {
 	const bool in_c = !depth && die_is_c(parent);
-	Dwarf_Die die;
 
-	if (depth == DEPTH_MAX || dwarf_child(parent, &die) != 0)
-		return;
-	do {
+	for (Dwarf_Die die = { 0 }; depth < DEPTH_MAX && die_next_child(parent, &die, seen);) {
 		int found = dwarf_tag(&die);
 
-		if (dwarf_dieoffset(&die) <= *seen)
-			return;
-		*seen = dwarf_dieoffset(&die);
 		if (found == tag)
 			visit(index, &die);
 		if (is_scope(found, in_c))
 			walk(&die, tag, visit, index, depth + 1, seen);
-	} while (dwarf_siblingof(&die, &die) == 0);
+	}
 }
 
 static bool next_unit(struct debuginfo *info, Dwarf_CU **unit, Dwarf_Die *ret)
@@ -216,21 +207,6 @@ static const struct die_index *unit_index(struct debuginfo *info, struct table *
 	walk(&entries, tag, visit, index, 0, &(Dwarf_Off){ 0 });
 	index_sort(index);
 	return index;
-}
-
-static const struct die_index *unit_functions(struct debuginfo *info, Dwarf_Die *unit)
-{
-	return unit_index(info, &info->functions, unit, DW_TAG_subprogram, index_add_ranges);
-}
-
-bool debuginfo_function(struct debuginfo *info, uint64_t address, Dwarf_Die *ret)
-{
-	Dwarf_Die *unit = find_unit(info, address);
-	const Dwarf_Die *function = unit ? index_find(unit_functions(info, unit), address) : NULL;
-
-	if (function)
-		*ret = *function;
-	return function;
 }
 
 static const char *die_string(Dwarf_Die *die, unsigned int name)
@@ -282,63 +258,51 @@ static const struct function *inlined_function(struct debuginfo *info, Dwarf_Die
 		      : NULL;
 }
 
-/* Moves @scope to its block or inlined call that holds @address. */
-static bool descend(Dwarf_Die *scope, uint64_t address)
-{
-	Dwarf_Die die;
-
-	if (dwarf_child(scope, &die) != 0)
-		return false;
-	do {
-		int tag = dwarf_tag(&die);
-
-		if ((tag == DW_TAG_inlined_subroutine || tag == DW_TAG_lexical_block) &&
-		    dwarf_haspc(&die, address) == 1) {
-			*scope = die;
-			return true;
-		}
-	} while (dwarf_siblingof(&die, &die) == 0);
-	return false;
-}
-
-static void add_inlined(struct debuginfo *info, Dwarf_Die scope, struct code *code)
-{
-	struct inlined_frame frames[DEPTH_MAX], *first = frames + DEPTH_MAX;
-
-	for (int depth = 0; depth < DEPTH_MAX && descend(&scope, code->address); depth++)
-		if (dwarf_tag(&scope) == DW_TAG_inlined_subroutine)
-			*--first = (struct inlined_frame){
-				inlined_function(info, &scope),
-				die_line(info, &scope, DW_AT_call_file, DW_AT_call_line),
-			};
-	store_inlined(info->store, code, first, (size_t)(frames + DEPTH_MAX - first));
-}
-
 size_t debuginfo_frames(struct debuginfo *info, uint64_t address, Dwarf_Die *ret, size_t room)
 {
-	Dwarf_Die scope;
+	Dwarf_Die *unit = find_unit(info, address), *function, scope, die = { 0 };
+	Dwarf_Off seen = 0;
 	size_t n = 0;
 
-	if (!debuginfo_function(info, address, &scope))
+	function = unit ? index_find(unit_index(info, &info->functions, unit, DW_TAG_subprogram,
+						index_add_ranges),
+				     address)
+			: NULL;
+	if (!function)
 		return 0;
-	ret[n++] = scope;
-	for (int depth = 0; depth < DEPTH_MAX && n < room && descend(&scope, address); depth++)
-		if (dwarf_tag(&scope) == DW_TAG_inlined_subroutine)
-			ret[n++] = scope;
+	ret[n++] = scope = *function;
+	for (int depth = 0; depth < DEPTH_MAX && n < room && die_next_child(&scope, &die, &seen);) {
+		const int tag = dwarf_tag(&die);
+
+		if ((tag != DW_TAG_inlined_subroutine && tag != DW_TAG_lexical_block) ||
+		    dwarf_haspc(&die, address) != 1)
+			continue;
+		if (tag == DW_TAG_inlined_subroutine)
+			ret[n++] = die;
+		scope = die;
+		die.addr = NULL;
+		depth++;
+	}
 	return n;
 }
 
 void debuginfo_describe(struct debuginfo *info, struct code *code)
 {
-	Dwarf_Die *unit = find_unit(info, code->address), function;
+	Dwarf_Die *unit = find_unit(info, code->address), calls[1 + DEPTH_MAX];
 	Dwarf_Line *row = unit ? dwarf_getsrc_die(unit, code->address) : NULL;
+	struct inlined_frame frames[DEPTH_MAX];
+	size_t n = 0;
 	int number;
 
 	if (row && dwarf_lineno(row, &number) == 0)
 		code->line =
 			make_line(info, unit, dwarf_linesrc(row, NULL, NULL), (uint64_t)number);
-	if (debuginfo_function(info, code->address, &function))
-		add_inlined(info, function, code);
+	for (size_t i = debuginfo_frames(info, code->address, calls, ARRAY_SIZE(calls)); i-- > 1;)
+		frames[n++] = (struct inlined_frame){
+			inlined_function(info, &calls[i]),
+			die_line(info, &calls[i], DW_AT_call_file, DW_AT_call_line),
+		};
+	store_inlined(info->store, code, frames, n);
 }
 
 /* libdw keeps every expression that it parses, and refuses Go's, so a plain address is read here.

@@ -23,9 +23,7 @@ struct debuginfo *debuginfo_free(struct debuginfo *info);
 void debuginfo_describe(struct debuginfo *info, struct code *code);
 /* Finds the static variable that begins at @address. */
 bool debuginfo_variable(struct debuginfo *info, uint64_t address, struct variable *ret);
-/* Finds the function that holds @address. */
-bool debuginfo_function(struct debuginfo *info, uint64_t address, Dwarf_Die *ret);
-/* That function and the calls inlined at @address, outermost first. Returns their number. */
+/* The function that holds @address, then the calls inlined there. Returns how many fit @room. */
 size_t debuginfo_frames(struct debuginfo *info, uint64_t address, Dwarf_Die *ret, size_t room);
 /* Steps through the units, from *@unit = NULL. Of a split unit, *@ret is the part with the entries.
  */

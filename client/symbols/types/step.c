@@ -263,7 +263,7 @@ static bool find_callee(struct binary *binary, uint64_t address, const struct la
 		return false;
 	if (*result || !symbol || symbol->plt || symbol->span.start != address ||
 	    symtab_is_merged(&binary->symtab, symbol) ||
-	    !debuginfo_function(binary->info, address, &callee))
+	    !debuginfo_frames(binary->info, address, &callee, 1))
 		return true;
 	*result = layout_of(&binary->layouts, &callee);
 	return !dwarf_hasattr_integrate(&callee, DW_AT_noreturn);

@@ -70,7 +70,7 @@ static struct typed_function *function_at(struct binary *binary, uint64_t addres
 	struct typed_function *function;
 	Dwarf_Die die;
 
-	if (!debuginfo_function(binary->info, address, &die))
+	if (!debuginfo_frames(binary->info, address, &die, 1))
 		return NULL;
 	function = table_get(&binary->typed_functions, (uintptr_t)die.addr);
 	if (function)
