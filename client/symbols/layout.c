@@ -8,11 +8,6 @@
 #define SIZE_MAX_BITS 40
 #define NAME_HASHED_MAX (4 * KIB)
 
-struct builder {
-	struct layouts *layouts;
-	int depth;
-};
-
 struct member_list {
 	struct member *at;
 	size_t n;
@@ -20,8 +15,6 @@ struct member_list {
 };
 
 static const struct layout opaque = { .alignment = 1 };
-
-static const struct layout *build(struct builder *builder, Dwarf_Die *die);
 
 void layouts_done(struct layouts *layouts)
 {
@@ -41,14 +34,14 @@ static uint64_t mix_name(uint64_t hash, Dwarf_Die *die)
 	return mix(hash, hash_bytes(name, strnlen(name, NAME_HASHED_MAX)));
 }
 
-static const struct layout *keep(struct builder *builder, struct layout layout)
+static const struct layout *keep(struct layouts *layouts, struct layout layout)
 {
-	struct layout *kept = store_alloc(builder->layouts->index.store, sizeof(*kept));
+	struct layout *kept = store_alloc(layouts->index.store, sizeof(*kept));
 
 	if (layout.size >> SIZE_MAX_BITS)
 		return &opaque;
 	*kept = layout;
-	kept->owner = builder->layouts;
+	kept->owner = layouts;
 	kept->id = mix(mix(layout.id, layout.size), layout.kind);
 	return kept;
 }
@@ -110,9 +103,9 @@ static struct layout array_of(const struct layout *element, uint64_t size)
 				.element = element };
 }
 
-static const struct layout *build_array(struct builder *builder, Dwarf_Die *type)
+static const struct layout *build_array(struct layouts *layouts, Dwarf_Die *type)
 {
-	const struct layout *layout = build(builder, type);
+	const struct layout *layout = layout_of(layouts, type);
 	uint64_t counts[RANK_MAX], size;
 	size_t rank = 0;
 	Dwarf_Die die;
@@ -128,7 +121,7 @@ static const struct layout *build_array(struct builder *builder, Dwarf_Die *type
 	while (rank--) {
 		if (!layout->size || __builtin_mul_overflow(layout->size, counts[rank], &size))
 			return &opaque;
-		layout = keep(builder, array_of(layout, size));
+		layout = keep(layouts, array_of(layout, size));
 	}
 	return layout;
 }
@@ -169,15 +162,6 @@ static bool is_identifier(const struct text *name)
 	       !memcmp(name->json + 1, name->str, name->len);
 }
 
-static int add_member(struct member_list *list, struct member member)
-{
-	if (list->n == MEMBERS_MAX)
-		return -E2BIG;
-	array_grow(&list->at, list->n);
-	list->at[list->n++] = member;
-	return 0;
-}
-
 static uint64_t used_size(const struct layout *record)
 {
 	uint64_t end = 0;
@@ -187,18 +171,18 @@ static uint64_t used_size(const struct layout *record)
 	return end;
 }
 
-static int read_member(struct builder *builder, Dwarf_Die *die, struct member_list *list)
+static void read_member(struct layouts *layouts, Dwarf_Die *die, struct member_list *list)
 {
 	struct member member = { .is_base = dwarf_tag(die) == DW_TAG_inheritance };
 	const char *name = member.is_base ? NULL : dwarf_diename(die);
 	Dwarf_Word offset, bits;
 
-	member.name = name ? store_text(builder->layouts->index.store, name) : NULL;
-	member.layout = build(builder, die);
+	member.name = name ? store_text(layouts->index.store, name) : NULL;
+	member.layout = layout_of(layouts, die);
 	if (!member_offset(die, &offset) || offset >> SIZE_MAX_BITS ||
 	    (name && !is_identifier(member.name)) || member.layout->kind == LAYOUT_OPAQUE) {
 		list->is_partial = true;
-		return 0;
+		return;
 	}
 
 	member.alignment = alignment_of(die, member.layout->alignment);
@@ -214,32 +198,30 @@ static int read_member(struct builder *builder, Dwarf_Die *die, struct member_li
 	if (member.layout->kind == LAYOUT_RECORD
 		    ? !member.layout->n_members && !member.layout->is_partial
 		    : !name)
-		return 0;
+		return;
 	if (member.span.start >= member.span.end && !member.layout->is_open)
-		return 0;
-	return add_member(list, member);
+		return;
+	array_grow(&list->at, list->n);
+	list->at[list->n++] = member;
 }
 
 /* A Rust enum has a variant part, whose variants each have one member. */
-static int read_members(struct builder *builder, Dwarf_Die *parent, struct member_list *list,
-			int nesting, Dwarf_Off *seen)
+static void read_members(struct layouts *layouts, Dwarf_Die *parent, struct member_list *list,
+			 int nesting, Dwarf_Off *seen)
 {
-	int r = 0;
-
-	for (Dwarf_Die die = { 0 }; r == 0 && die_next_child(parent, &die, seen);) {
+	for (Dwarf_Die die = { 0 }; list->n <= MEMBERS_MAX && die_next_child(parent, &die, seen);) {
 		int tag = dwarf_tag(&die);
 
 		if ((tag == DW_TAG_variant_part || tag == DW_TAG_variant) && nesting < 2)
-			r = read_members(builder, &die, list, nesting + 1, seen);
+			read_members(layouts, &die, list, nesting + 1, seen);
 		else if ((tag == DW_TAG_member || tag == DW_TAG_inheritance) &&
 			 !dwarf_hasattr(&die, DW_AT_declaration))
-			r = read_member(builder, &die, list);
+			read_member(layouts, &die, list);
 	}
-	return r;
 }
 
 /* libstdc++ keeps the elements of its lists, trees and tables in bytes. This finds their type. */
-static const struct layout *stored_element(struct builder *builder, Dwarf_Die *type)
+static const struct layout *stored_element(struct layouts *layouts, Dwarf_Die *type)
 {
 	const char *name = dwarf_diename(type) ?: "";
 	Dwarf_Off seen = 0;
@@ -248,7 +230,7 @@ static const struct layout *stored_element(struct builder *builder, Dwarf_Die *t
 		return NULL;
 	for (Dwarf_Die die = { 0 }; die_next_child(type, &die, &seen);)
 		if (dwarf_tag(&die) == DW_TAG_template_type_parameter)
-			return build(builder, &die);
+			return layout_of(layouts, &die);
 	return NULL;
 }
 
@@ -256,7 +238,7 @@ static const struct layout *stored_element(struct builder *builder, Dwarf_Die *t
  * Only a record's last member can be longer than declared. Older C gives it one element. Elsewhere
  * an array without elements only marks a place.
  */
-static void settle_open_members(struct builder *builder, struct member_list *list)
+static void settle_open_members(struct layouts *layouts, struct member_list *list)
 {
 	size_t kept = 0;
 
@@ -268,8 +250,7 @@ static void settle_open_members(struct builder *builder, struct member_list *lis
 		copy.is_open = is_last && (copy.is_open || (member.span.start && copy.element &&
 							    copy.size == copy.element->size));
 		if (copy.is_open != member.layout->is_open) {
-			struct layout *changed =
-				store_alloc(builder->layouts->index.store, sizeof(copy));
+			struct layout *changed = store_alloc(layouts->index.store, sizeof(copy));
 
 			member.layout = memcpy(changed, &copy, sizeof(copy));
 		}
@@ -279,27 +260,27 @@ static void settle_open_members(struct builder *builder, struct member_list *lis
 	list->n = kept;
 }
 
-static const struct layout *build_record(struct builder *builder, struct layout layout)
+static const struct layout *build_record(struct layouts *layouts, struct layout layout)
 {
-	const struct layout *stored = stored_element(builder, &layout.die);
+	const struct layout *stored = stored_element(layouts, &layout.die);
 	struct member_list list = { 0 };
-	struct member *kept = NULL;
+	struct member *kept;
 	uint64_t used = 0;
-	int r;
 
 	if (stored && stored->size == layout.size)
 		return stored;
 
-	r = read_members(builder, &layout.die, &list, 0, &(Dwarf_Off){ 0 });
+	read_members(layouts, &layout.die, &list, 0, &(Dwarf_Off){ 0 });
+	if (list.n > MEMBERS_MAX)
+		list = (struct member_list){ list.at, .is_partial = true };
 	spans_sort(list.at, list.n, sizeof(*list.at));
-	settle_open_members(builder, &list);
-	if (r == 0 && list.n)
-		kept = store_alloc(builder->layouts->index.store, list.n * sizeof(*kept));
+	settle_open_members(layouts, &list);
+	kept = store_alloc(layouts->index.store, list.n * sizeof(*kept));
 
 	layout.kind = LAYOUT_RECORD;
 	layout.alignment = 1;
-	layout.is_partial = list.is_partial || (list.n && !kept);
-	for (size_t i = 0; kept && i < list.n; i++) {
+	layout.is_partial = list.is_partial;
+	for (size_t i = 0; i < list.n; i++) {
 		const struct member *member = &list.at[i];
 
 		if (member->span.end > layout.size) {
@@ -321,12 +302,12 @@ static const struct layout *build_record(struct builder *builder, struct layout 
 		return &opaque;
 	layout.members = kept;
 	layout.alignment = alignment_of(&layout.die, layout.alignment);
-	return keep(builder, layout);
+	return keep(layouts, layout);
 }
 
 /* The target is only named here, since building it would draw in all that can be reached from it.
  */
-static const struct layout *build_pointer(struct builder *builder, struct layout layout, int tag)
+static const struct layout *build_pointer(struct layouts *layouts, struct layout layout, int tag)
 {
 	Dwarf_Die target = layout.die, alias = { 0 };
 
@@ -338,16 +319,16 @@ static const struct layout *build_pointer(struct builder *builder, struct layout
 	}
 	layout.kind = LAYOUT_POINTER;
 	layout.is_reference = tag != DW_TAG_pointer_type;
-	return keep(builder, layout);
+	return keep(layouts, layout);
 }
 
-static const struct layout *build_type(struct builder *builder, Dwarf_Die *type, Dwarf_Die *alias)
+static const struct layout *build_type(struct layouts *layouts, Dwarf_Die *type, Dwarf_Die *alias)
 {
 	struct layout layout = { .kind = LAYOUT_SCALAR, .die = *type };
 	int tag = dwarf_tag(type);
 
 	if (tag == DW_TAG_array_type)
-		return build_array(builder, type);
+		return build_array(layouts, type);
 	if (tag == DW_TAG_subroutine_type)
 		layout.kind = LAYOUT_FUNCTION;
 	else if (dwarf_aggregate_size(type, &layout.size) != 0)
@@ -358,16 +339,15 @@ static const struct layout *build_type(struct builder *builder, Dwarf_Die *type,
 	layout.id = mix_name(0, layout.alias.addr ? alias : type);
 	layout.alignment = (uint32_t)MAX(MIN(layout.size & -layout.size, 16), 1);
 	if (tag_is_record(tag))
-		return build_record(builder, layout);
+		return build_record(layouts, layout);
 	if (tag == DW_TAG_pointer_type || tag == DW_TAG_reference_type ||
 	    tag == DW_TAG_rvalue_reference_type)
-		return build_pointer(builder, layout, tag);
-	return keep(builder, layout);
+		return build_pointer(layouts, layout, tag);
+	return keep(layouts, layout);
 }
 
-static const struct layout *build(struct builder *builder, Dwarf_Die *die)
+const struct layout *layout_of(struct layouts *layouts, Dwarf_Die *die)
 {
-	struct layouts *layouts = builder->layouts;
 	Dwarf_Die type = *die, alias = { 0 };
 	const struct layout *layout;
 
@@ -379,20 +359,15 @@ static const struct layout *build(struct builder *builder, Dwarf_Die *die)
 
 	/* A type is opaque while it is being built, so a forged one cannot contain itself. */
 	layout = table_get(&layouts->known, (uintptr_t)type.addr);
-	if (layout || builder->depth == LAYOUT_DEPTH_MAX)
+	if (layout || layouts->depth == LAYOUT_DEPTH_MAX)
 		return layout ?: &opaque;
 	table_put(&layouts->known, (uintptr_t)type.addr, (void *)&opaque);
 
-	builder->depth++;
-	layout = build_type(builder, &type, &alias);
-	builder->depth--;
+	layouts->depth++;
+	layout = build_type(layouts, &type, &alias);
+	layouts->depth--;
 	table_put(&layouts->known, (uintptr_t)type.addr, (void *)layout);
 	return layout;
-}
-
-const struct layout *layout_of(struct layouts *layouts, Dwarf_Die *die)
-{
-	return build(&(struct builder){ layouts }, die);
 }
 
 const struct layout *layout_target(const struct layout *layout)

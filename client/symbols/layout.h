@@ -46,6 +46,7 @@ struct layout {
 struct layouts {
 	struct type_index index;
 	struct table known;
+	int depth; /* of the type that is being built */
 };
 
 void layouts_done(struct layouts *layouts);
