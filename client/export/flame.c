@@ -47,13 +47,7 @@ static void add_weights(double *to, const double *weights)
 
 static double *flame_totals(struct flame *flame, const struct text *event)
 {
-	double *totals = table_get(&flame->totals, (uintptr_t)event);
-
-	if (!totals) {
-		totals = calloc(WEIGHT_COUNT, sizeof(*totals));
-		table_put(&flame->totals, (uintptr_t)event, totals);
-	}
-	return totals;
+	return table_ensure(&flame->totals, (uintptr_t)event, WEIGHT_COUNT * sizeof(double));
 }
 
 static size_t flame_depth(const struct flame *flame)

@@ -137,10 +137,8 @@ void heat_add(struct heat *heat, const struct hit *hit, struct datum datum)
 				(double)hit->weight };
 	key = (uintptr_t)datum.object | datum.has_offset;
 
-	band = table_get(&heat->by_object, key);
-	if (!band) {
-		band = malloc(sizeof(*band));
-		table_put(&heat->by_object, key, band);
+	band = table_ensure(&heat->by_object, key, sizeof(*band));
+	if (!band->samples) {
 		*band = (struct band){
 			.object = datum.object,
 			.by_offset = datum.has_offset,
@@ -151,7 +149,7 @@ void heat_add(struct heat *heat, const struct hit *hit, struct datum datum)
 		array_grow(&heat->bands, heat->n_bands);
 		heat->bands[heat->n_bands++] = band;
 	}
-	return band_add(band, point);
+	band_add(band, point);
 }
 
 static int compare_bands(const void *left, const void *right)

@@ -12,8 +12,7 @@ static const uint8_t *read_code(struct symbols *symbols, const struct process *p
 				const struct mapping *mapping, const struct binary *binary,
 				uint64_t offset)
 {
-	const uint64_t place[] = { (uintptr_t)binary, offset / BLOCK_BYTES };
-	const uint64_t key = hash_bytes(place, sizeof(place));
+	const uint64_t key = hash_pair((uintptr_t)binary, offset / BLOCK_BYTES);
 	const size_t size = BLOCK_BYTES + ZYDIS_MAX_INSTRUCTION_LENGTH;
 	CLEANUP(elf_file_close) struct elf_file file = { 0 };
 	uint8_t *block = table_get(&symbols->code_blocks, key);
@@ -83,7 +82,7 @@ unsigned int symbols_access(struct symbols *symbols, const struct process *proce
 	if (!binary)
 		return 0;
 	offset = sample->ip - mapping->start + mapping->offset;
-	key = hash_bytes((uint64_t[]){ (uintptr_t)binary, offset }, 2 * sizeof(uint64_t));
+	key = hash_pair((uintptr_t)binary, offset);
 	access = (uintptr_t)table_get(&symbols->accesses, key);
 	if (!access) {
 		access = ACCESS_DECODED |

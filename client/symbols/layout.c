@@ -22,16 +22,11 @@ void layouts_done(struct layouts *layouts)
 	table_done(&layouts->known);
 }
 
-static uint64_t mix(uint64_t hash, uint64_t more)
-{
-	return hash_bytes((uint64_t[]){ hash, more }, 2 * sizeof(uint64_t));
-}
-
 static uint64_t mix_name(uint64_t hash, Dwarf_Die *die)
 {
 	const char *name = (die->addr ? dwarf_diename(die) : NULL) ?: "";
 
-	return mix(hash, hash_bytes(name, strnlen(name, NAME_HASHED_MAX)));
+	return hash_pair(hash, hash_bytes(name, strnlen(name, NAME_HASHED_MAX)));
 }
 
 static const struct layout *keep(struct layouts *layouts, struct layout layout)
@@ -42,7 +37,7 @@ static const struct layout *keep(struct layouts *layouts, struct layout layout)
 		return &opaque;
 	*kept = layout;
 	kept->owner = layouts;
-	kept->id = mix(mix(layout.id, layout.size), layout.kind);
+	kept->id = hash_pair(hash_pair(layout.id, layout.size), layout.kind);
 	return kept;
 }
 
@@ -292,10 +287,10 @@ static const struct layout *build_record(struct layouts *layouts, struct layout 
 		kept[layout.n_members++] = *member;
 		layout.is_open |= member->layout->is_open;
 		layout.alignment = MAX(layout.alignment, member->alignment);
-		layout.id = mix(layout.id, member->span.start);
+		layout.id = hash_pair(layout.id, member->span.start);
 		if (member->name)
-			layout.id =
-				mix(layout.id, hash_bytes(member->name->str, member->name->len));
+			layout.id = hash_pair(layout.id,
+					      hash_bytes(member->name->str, member->name->len));
 	}
 	free(list.at);
 	if (layout.has_overlaps && layout.n_members > OVERLAPPING_MAX)

@@ -129,8 +129,7 @@ const struct source_line *store_line(struct store *store, const struct text *fil
 const struct function *store_function(struct store *store, const struct text *dso,
 				      const struct text *name)
 {
-	const struct text *texts[] = { dso, name };
-	uint64_t key = hash_bytes(texts, sizeof(texts));
+	uint64_t key = hash_pair((uintptr_t)dso, (uintptr_t)name);
 	struct function *function = table_get(&store->functions, key);
 
 	if (function || !name)

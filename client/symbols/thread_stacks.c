@@ -32,13 +32,7 @@ struct thread_stack {
 
 static struct thread_stack *thread_get(struct space *space, uint32_t tid)
 {
-	struct thread_stack *thread = table_get(&space->threads, tid);
-
-	if (thread)
-		return thread;
-	thread = calloc(1, sizeof(*thread));
-	table_put(&space->threads, tid, thread);
-	return thread;
+	return table_ensure(&space->threads, tid, sizeof(struct thread_stack));
 }
 
 /* The region that ends where @region begins, or NULL. */

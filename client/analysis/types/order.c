@@ -56,8 +56,8 @@ void struct_parts_init(struct struct_parts *parts, const struct layout *layout)
 		if (!last || (member->span.start >= last->offset + last->size &&
 			      !(member->is_bit_field && member[-1].is_bit_field))) {
 			last = &parts->at[parts->n++];
-			*last = (struct struct_part){ member, .offset = member->span.start,
-						      .alignment = 1 };
+			*last = (struct struct_part){ member->span.start, .alignment = 1,
+						      .first = member };
 		}
 		last->n_members++;
 		last->size = MAX(last->size, member->span.end - last->offset);
@@ -75,19 +75,11 @@ void struct_parts_done(struct struct_parts *parts)
 
 struct struct_part *struct_part_at(const struct struct_parts *parts, uint64_t offset)
 {
-	size_t low = 0, high = parts->n;
-	struct struct_part *part;
+	const size_t rank = spans_rank(parts->at, parts->n, sizeof(*parts->at), offset);
+	struct struct_part *part = rank ? &parts->at[rank - 1] : NULL;
 
-	while (high - low > 1) {
-		size_t middle = low + (high - low) / 2;
-
-		*(parts->at[middle].offset <= offset ? &low : &high) = middle;
-	}
-	part = &parts->at[low];
-	return parts->n && offset >= part->offset &&
-			       (offset - part->offset < part->size || part->first->layout->is_open)
-		       ? part
-		       : NULL;
+	return part && (offset - part->offset < part->size || part->first->layout->is_open) ? part
+											    : NULL;
 }
 
 void struct_parts_heat(struct struct_parts *parts, uint64_t offset, uint64_t size)

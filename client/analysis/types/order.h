@@ -11,9 +11,9 @@
 
 /* A direct member; or several that share bytes, such as bit fields. */
 struct struct_part {
+	uint64_t offset, size, alignment; /* the offset comes first, for spans_rank() */
 	const struct member *first;
 	size_t n_members;
-	uint64_t offset, size, alignment;
 	bool is_fixed; /* a base class or the pointer to the virtual functions, which come first */
 
 	bool is_hot;

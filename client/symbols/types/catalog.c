@@ -8,8 +8,8 @@
 void type_catalog_done(struct type_catalog *catalog)
 {
 	table_done(&catalog->by_layout);
-	table_done(&catalog->by_name);
-	table_done(&catalog->accesses);
+	table_done_free(&catalog->by_name);
+	table_done_free(&catalog->accesses);
 }
 
 static const char *keyword(Dwarf_Die *die)
@@ -100,25 +100,16 @@ static bool is_library(const char *name)
 	return false;
 }
 
-static uint64_t key_of(const void *pointer, uint64_t number)
-{
-	return hash_bytes((uint64_t[]){ (uintptr_t)pointer, number }, 2 * sizeof(uint64_t));
-}
-
 static struct data_type *type_named(struct type_catalog *catalog, const struct text *name,
 				    const struct layout *layout)
 {
-	uint64_t key = key_of(name, layout && layout->kind == LAYOUT_RECORD ? layout->id : 0);
-	struct data_type *known = table_get(&catalog->by_name, key);
+	uint64_t key = hash_pair((uintptr_t)name,
+				 layout && layout->kind == LAYOUT_RECORD ? layout->id : 0);
+	struct data_type *known = table_ensure(&catalog->by_name, key, sizeof(*known));
 
-	if (known && layout && !known->layout)
-		*known = (struct data_type){ name, layout->size, layout, known->is_library };
-	if (known)
-		return known;
-	known = store_alloc(catalog->store, sizeof(*known));
-	table_put(&catalog->by_name, key, known);
-	*known = (struct data_type){ name, layout ? layout->size : 0, layout,
-				     is_library(name->str) };
+	if (!known->name || (layout && !known->layout))
+		*known = (struct data_type){ name, layout ? layout->size : 0, layout,
+					     is_library(name->str) };
 	return known;
 }
 
@@ -180,23 +171,13 @@ static const struct text *member_path(struct store *store, const struct route_st
 	return path.len ? store_text(store, buf_string(&path)) : NULL;
 }
 
-static struct typed_access *access_new(struct type_catalog *catalog, uint64_t key,
-				       struct typed_access access)
-{
-	struct typed_access *kept = store_alloc(catalog->store, sizeof(*kept));
-
-	table_put(&catalog->accesses, key, kept);
-	*kept = access;
-	return kept;
-}
-
 const struct typed_access *type_catalog_access(struct type_catalog *catalog,
 					       const struct type_route *route)
 {
 	const struct route_step *first = first_step(catalog, route), *end = route_end(route);
 	const struct data_type *type = type_of(catalog, first->layout);
-	struct typed_access access = { .size = end->layout->size };
-	const struct typed_access *known;
+	struct typed_access access = { type, .size = end->layout->size };
+	struct typed_access *known;
 	uint64_t key = 0;
 
 	for (const struct route_step *step = first + 1; step <= end; step++) {
@@ -216,13 +197,13 @@ const struct typed_access *type_catalog_access(struct type_catalog *catalog,
 	    access.offset + access.size > first->layout->size)
 		return NULL;
 
-	key = key_of(type, access.offset << 24 ^ key << 6 ^ (uint64_t)(end - first));
-	known = table_get(&catalog->accesses, key);
-	if (known)
-		return known;
-	access.type = type;
-	access.member = member_path(catalog->store, first, end);
-	return access_new(catalog, key, access);
+	key = hash_pair((uintptr_t)type, access.offset << 24 ^ key << 6 ^ (uint64_t)(end - first));
+	known = table_ensure(&catalog->accesses, key, sizeof(*known));
+	if (!known->type) {
+		*known = access;
+		known->member = member_path(catalog->store, first, end);
+	}
+	return known;
 }
 
 const struct typed_access *type_catalog_given(struct type_catalog *catalog, const char *type,
@@ -230,8 +211,9 @@ const struct typed_access *type_catalog_given(struct type_catalog *catalog, cons
 {
 	const struct data_type *known = type_named(catalog, store_text(catalog->store, type), NULL);
 	const struct text *path = member ? store_text(catalog->store, member) : NULL;
-	uint64_t key = key_of(known, (uintptr_t)path);
+	const uint64_t key = hash_pair((uintptr_t)known, (uintptr_t)path);
+	struct typed_access *access = table_ensure(&catalog->accesses, key, sizeof(*access));
 
-	return table_get(&catalog->accesses, key)
-		       ?: access_new(catalog, key, (struct typed_access){ known, path });
+	*access = (struct typed_access){ known, path };
+	return access;
 }

@@ -14,7 +14,7 @@ void value_pool_done(struct value_pool *pool)
 const struct value *value_pool_get(struct value_pool *pool, const struct value *value)
 {
 	size_t size = value_bytes(value);
-	struct value *kept;
+	const struct value *kept;
 	uint64_t key;
 
 	if (!memcmp(value, &unknown, size))
@@ -28,9 +28,7 @@ const struct value *value_pool_get(struct value_pool *pool, const struct value *
 		pool->failed = true;
 		return &unknown;
 	}
-	kept = store_alloc(&pool->memory, sizeof(*kept));
-	table_put(&pool->values, key, kept);
-	return memcpy(kept, value, size);
+	return memcpy(store_put(&pool->memory, &pool->values, key, sizeof(*kept)), value, size);
 }
 
 struct value state_load(const struct walk_state *state, int64_t offset)
