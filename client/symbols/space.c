@@ -38,12 +38,6 @@ struct anonymous_object {
 	struct span first; /* its origin before mremap() moved it */
 };
 
-enum splice {
-	SPLICE_HOLE,
-	SPLICE_MERGED, /* anonymous memory, of which the known regions may be part */
-	SPLICE_ALONE, /* one allocation */
-};
-
 bool path_is_anonymous(const char *path)
 {
 	return startswith(path, "[anon") || startswith(path, "/dev/zero") ||
@@ -235,21 +229,16 @@ static void space_merge(struct space *space, struct span span, uint8_t prot)
 		span_tree_put(&space->runs, &(struct region_run){ span, prot });
 }
 
-static void space_splice(struct space *space, struct span span, enum splice how, uint8_t prot)
+static void space_clear(struct space *space, struct span span)
 {
-	if (how == SPLICE_MERGED) {
-		space_merge(space, span, prot);
-		return;
-	}
 	span_tree_cut(&space->runs, span.start, span.end);
 	span_tree_cut(&space->regions, span.start, span.end);
-	if (how == SPLICE_ALONE)
-		space_add(space, span, prot);
 }
 
 struct region *space_carve(struct space *space, struct span span, uint8_t prot)
 {
-	space_splice(space, span, SPLICE_ALONE, prot);
+	space_clear(space, span);
+	space_add(space, span, prot);
 	return space_edit(space, span.start);
 }
 
@@ -324,7 +313,7 @@ static void observe_unmap(struct space *space, struct span span)
 		space_edit(space, span.start)->origin =
 			span.start == rest.start ? (struct span){ span.end, rest.end }
 						 : (struct span){ rest.start, span.start };
-	space_splice(space, span, SPLICE_HOLE, 0);
+	space_clear(space, span);
 }
 
 /*
@@ -350,7 +339,7 @@ static void trim_arena(struct space *space, uint64_t start)
 void space_observe_map(struct space *space, const struct map_record *map)
 {
 	struct span span = { map->start, map->end };
-	enum splice how = path_is_anonymous(map->path) ? SPLICE_MERGED : SPLICE_HOLE;
+	const uint8_t prot = map->prot & PROT_BITS;
 
 	if (span.start >= span.end)
 		return;
@@ -367,18 +356,21 @@ void space_observe_map(struct space *space, const struct map_record *map)
 		grow(&space->known.stack, space->stack, span);
 	} else if (streq(map->path, "[heap]")) {
 		observe_heap(space, span);
-	} else if (map->from && how == SPLICE_MERGED) {
+	} else if (map->from && path_is_anonymous(map->path)) {
 		area_place(space, area_take(space, map->from), span);
-		how = SPLICE_ALONE;
+		space_carve(space, span, prot);
+		return;
 	} else if (is_first_brk(space, map)) {
 		/* Without randomization it has merged with the .bss. */
 		span.start = MAX(span.start, space->known.program_end);
 		observe_heap(space, span);
-		how = SPLICE_HOLE;
-	} else if (how == SPLICE_MERGED && (map->prot & PROT_BITS) == PROT_DATA) {
-		trim_arena(space, span.start);
+	} else if (path_is_anonymous(map->path)) {
+		if (prot == PROT_DATA)
+			trim_arena(space, span.start);
+		space_merge(space, span, prot);
+		return;
 	}
-	space_splice(space, span, how, map->prot & PROT_BITS);
+	space_clear(space, span);
 }
 
 static const struct object *first_stack(struct space *space)
