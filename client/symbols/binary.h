@@ -47,7 +47,7 @@ struct binary {
 	struct global bss;
 };
 
-/* Takes @file, reads all that lookups will need, and keeps no descriptor. NULL without memory. */
+/* Takes @file, reads all that lookups will need, and keeps no descriptor. */
 struct binary *binary_new(struct store *store, const struct wanted *wanted, struct elf_file *file);
 struct binary *binary_free(struct binary *binary);
 

@@ -79,7 +79,6 @@ static void jit_forget(struct jit *jit)
 	store_done(&jit->entries);
 	table_done(&jit->pages);
 	jit->entries = (struct store){ 0 };
-	jit->pages = (struct table){ 0 };
 	jit->n_links = jit->offset = 0;
 	jit->in_long_line = false;
 }

@@ -99,7 +99,6 @@ static bool take_pointer(struct space *space, uint32_t tid, struct thread_stack 
 	struct object *area = region && region_may_be_stack(space, region)
 				      ? space_area(space, region->origin)
 				      : NULL;
-	const struct text *name;
 
 	thread->pointer = pointer;
 	if (!area || area == thread->object)
@@ -121,16 +120,13 @@ static bool take_pointer(struct space *space, uint32_t tid, struct thread_stack 
 		region = stack_region(space, region, pointer);
 	}
 
-	name = store_printf(space->store, "[stack:%u]", tid);
-	area = region ? space_area(space, region->origin) : NULL;
-	if (area) {
-		area->kind = OBJECT_STACK;
-		area->name = name;
-		area->tid = tid;
-		area->group = &space->store->thread_stacks;
-		thread->object = area;
-		thread->span = region->origin;
-	}
+	area = space_area(space, region->origin);
+	area->kind = OBJECT_STACK;
+	area->name = store_printf(space->store, "[stack:%u]", tid);
+	area->tid = tid;
+	area->group = &space->store->thread_stacks;
+	thread->object = area;
+	thread->span = region->origin;
 	return true;
 }
 
@@ -161,9 +157,8 @@ void thread_stacks_observe_task(struct space *space, const struct task_record *t
 		return;
 
 	thread = thread_get(space, task->tid);
-	if (thread)
-		thread->early_samples = EARLY_SAMPLES;
-	if (thread && space->n_fresh_stacks == 1)
+	thread->early_samples = EARLY_SAMPLES;
+	if (space->n_fresh_stacks == 1)
 		thread->made_at_birth = space->fresh_stack;
 	space->n_fresh_stacks -= space->n_fresh_stacks > 0;
 	space->fresh_stack = (struct span){ 0 };

@@ -43,10 +43,8 @@ struct program_names program_names_find(struct json_object *before, struct json_
 {
 	CLEANUP(json_object_putp) struct json_object *first = json_object_new_object();
 	CLEANUP(json_object_putp) struct json_object *second = json_object_new_object();
-	struct program_names names = { 0 };
+	struct program_names names;
 
-	if (!first || !second)
-		return names;
 	programs_collect(before, first);
 	programs_collect(after, second);
 	names = (struct program_names){ program_only_in(first, second),

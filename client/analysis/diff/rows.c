@@ -121,11 +121,10 @@ static void reader_add(const struct side_reader *reader, struct diff_event *even
 		       struct json_object *json)
 {
 	const struct diff_sums sums = sums_read(reader->kind, json);
-	struct diff_row *row = sums.samples ? rows_get(reader->rows, event, name) : NULL;
 
-	if (!row)
+	if (!sums.samples)
 		return;
-	sums_add(&row->sides[reader->side], &sums);
+	sums_add(&rows_get(reader->rows, event, name)->sides[reader->side], &sums);
 	sums_add(&event->total.sides[reader->side], &sums);
 }
 

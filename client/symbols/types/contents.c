@@ -61,10 +61,10 @@ const uint8_t *contents_at(const struct contents *contents, uint64_t address, ui
 
 static void index_relocations(struct contents *contents)
 {
-	Elf_Data *relocations = STEAL(contents->relocations);
+	Elf_Data *relocations = STEAL(contents->relocations); /* NULL after the first time */
 	GElf_Rela entry;
 
-	for (int i = 0; gelf_getrela(relocations, i, &entry); i++) {
+	for (int i = 0; relocations && gelf_getrela(relocations, i, &entry); i++) {
 		const uint64_t type = GELF_R_TYPE(entry.r_info);
 		const int number = (int)GELF_R_SYM(entry.r_info);
 		struct table *table = &contents->pointers;
@@ -82,15 +82,14 @@ static void index_relocations(struct contents *contents)
 			table = &contents->thread_offsets;
 			value -= contents->thread_block_size;
 		}
-		if (value && table_put(table, entry.r_offset, (void *)value) < 0)
-			return;
+		if (value)
+			table_put(table, entry.r_offset, (void *)value);
 	}
 }
 
 int64_t contents_thread_offset(struct contents *contents, uint64_t address)
 {
-	if (contents->relocations)
-		index_relocations(contents);
+	index_relocations(contents);
 	return (intptr_t)table_get(&contents->thread_offsets, address);
 }
 
@@ -103,7 +102,6 @@ uint64_t contents_pointer(struct contents *contents, uint64_t address)
 		memcpy(&target, bytes, sizeof(target));
 		return target;
 	}
-	if (contents->relocations)
-		index_relocations(contents);
+	index_relocations(contents);
 	return (uintptr_t)table_get(&contents->pointers, address);
 }
