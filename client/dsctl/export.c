@@ -19,7 +19,6 @@ struct export_run {
 static void export_run_done(struct export_run *run)
 {
 	export_done(&run->export);
-	series_done(&run->series);
 	input_free(run->input);
 	output_free(run->export.output);
 }
@@ -29,6 +28,7 @@ static int export_run_open(struct input_stage *stage, struct error *err)
 	struct export *export = &container_of(stage, struct export_run, stage)->export;
 
 	export->symbols = stage->pipeline->symbols;
+	export->tasks = stage->pipeline->tasks;
 	return export_begin(export, err) ?: 1;
 }
 
@@ -36,10 +36,9 @@ static int export_run_take(struct input_stage *stage, const struct process *proc
 			   struct record *record, struct error *err)
 {
 	struct export_run *run = container_of(stage, struct export_run, stage);
-	const struct tasks *tasks = stage->pipeline->tasks;
 
-	return run->series.folder ? series_take(&run->series, tasks, process, record, err)
-				  : export_take(&run->export, tasks, process, record, err);
+	return run->series.folder ? series_take(&run->series, process, record, err)
+				  : export_take(&run->export, process, record, err);
 }
 
 /* A live profile does not wait for the first sample of the next. */

@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include "export/export.h"
 
-#include "analysis/analysis.h"
-
 #define DRAIN_SIZE (256 * KIB)
 
 const struct export_format *const export_formats[] = {
@@ -14,8 +12,10 @@ void export_done(struct export *export)
 	if (export->state)
 		export->format->done(export->state);
 	free(export->state);
+	stacks_done(&export->stacks);
 	table_done_free(&export->build_ids);
 	json_object_put(export->header);
+	json_object_put(export->config);
 	json_object_put(export->end);
 	wall_clock_done(&export->clock);
 	buf_done(&export->out);
@@ -23,17 +23,22 @@ void export_done(struct export *export)
 
 int export_begin(struct export *export, struct error *err)
 {
-	export->state = calloc(1, export->format->size);
-	return export->format->begin ? export->format->begin(export->state, export, err) : 0;
+	export->stacks.by_data = export->format->by_data;
+	if (export->format->by_data)
+		symbols_want_types(export->symbols);
+	export->state = export->format->size ? calloc(1, export->format->size) : NULL;
+	return export->state ? export->format->begin(export, err) : 0;
 }
 
-int export_begin_again(struct export *export, struct error *err)
+void export_begin_again(struct export *export)
 {
-	export->format->done(export->state);
-	free(export->state);
+	stacks_done(&export->stacks);
+	export->stacks = (struct stacks){ export->format->by_data };
+	if (export->config)
+		identities_take(&export->stacks.identities,
+				&(struct record){ RECORD_CONFIG, .json = export->config });
 	export->losses = (struct balance){ 0 };
 	export->samples = export->first_time = export->last_time = 0;
-	return export_begin(export, err);
 }
 
 void append_weight(struct json_object *array, double weight)
@@ -64,8 +69,8 @@ static void export_count(struct export *export, const struct sample *sample)
 	export->last_time = MAX(export->last_time, sample->time);
 }
 
-int export_take(struct export *export, const struct tasks *tasks, const struct process *process,
-		const struct record *record, struct error *err)
+int export_take(struct export *export, const struct process *process, const struct record *record,
+		struct error *err)
 {
 	if (record_is_sample(record))
 		export_count(export, &record->sample);
@@ -80,12 +85,19 @@ int export_take(struct export *export, const struct tasks *tasks, const struct p
 		balance_add_lost(&export->losses, &record->lost);
 	if (record_is_json(record))
 		wall_clock_take(&export->clock, record);
-	return export->format->take(export->state, export, tasks, process, record, err);
+	if (record->type == RECORD_CONFIG) {
+		json_object_put(export->config);
+		export->config = json_object_get(record->json);
+		identities_take(&export->stacks.identities, record);
+	}
+	if (record_is_sample(record) && !export->format->nameless)
+		stacks_add(&export->stacks, export->symbols, process, record);
+	return export->state ? export->format->take(export, process, record, err) : 0;
 }
 
 int export_finish(struct export *export, struct error *err)
 {
-	int r = export->format->write(export->state, export, err) ?: export_flush(export, err);
+	int r = export->format->write(export, err) ?: export_flush(export, err);
 
 	return r < 0 ? r : output_finish(export->output, err);
 }

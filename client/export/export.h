@@ -3,18 +3,10 @@
 #pragma once
 
 #include "ui/output.h"
+#include "export/stacks.h"
 #include "file/build_ids.h"
 #include "stream/balance.h"
 #include "stream/wall_clock.h"
-#include "symbols/symbols.h"
-
-/* What a stack counts. */
-enum weight {
-	WEIGHT_SAMPLES,
-	WEIGHT_PERIOD,
-	WEIGHT_LATENCY, /* times the period */
-	WEIGHT_COUNT,
-};
 
 /* What every format has to work with. It is up to date when the format gets a record. */
 struct export
@@ -25,11 +17,13 @@ struct export
 	enum weight weight;
 	bool filtered; /* by --where */
 	struct symbols *symbols;
+	const struct tasks *tasks;
 	struct output *output;
 
 	void *state; /* the format's */
+	struct stacks stacks; /* of a nameless format, only their identities */
 	struct table build_ids; /* of struct build_id */
-	struct json_object *header, *end;
+	struct json_object *header, *config, *end;
 	struct wall_clock clock;
 	struct balance losses; /* as the `lost` records have told them */
 	uint64_t samples; /* and branches */
@@ -41,13 +35,15 @@ struct export_format {
 	const char *name;
 	bool binary; /* not for a terminal */
 	bool nameless; /* it needs no symbols */
+	bool by_data; /* its stacks also tell data apart */
+	int (*write)(struct export *export, struct error *err);
+
+	/* For a format that needs more than the stacks; else 0 and NULL. */
 	size_t size; /* of its state, which starts zeroed */
-	/* May be NULL. */
-	int (*begin)(void *state, struct export *export, struct error *err);
+	int (*begin)(struct export *export, struct error *err);
 	/* After a failure it gets no more records. */
-	int (*take)(void *state, struct export *export, const struct tasks *tasks,
-		    const struct process *process, const struct record *record, struct error *err);
-	int (*write)(void *state, struct export *export, struct error *err);
+	int (*take)(struct export *export, const struct process *process,
+		    const struct record *record, struct error *err);
 	void (*done)(void *state);
 };
 
@@ -56,11 +52,11 @@ extern const struct export_format export_pprof, export_folded, export_perf, expo
 extern const struct export_format *const export_formats[];
 
 int export_begin(struct export *export, struct error *err);
-/* After export_finish(): forgets the samples, for another file of the same input. */
-int export_begin_again(struct export *export, struct error *err);
+/* After export_finish() of a format without state: forgets the samples, for another file. */
+void export_begin_again(struct export *export);
 /* Takes every record, after symbols_observe() unless the format is nameless. */
-int export_take(struct export *export, const struct tasks *tasks, const struct process *process,
-		const struct record *record, struct error *err);
+int export_take(struct export *export, const struct process *process, const struct record *record,
+		struct error *err);
 /* Writes the file, and finishes the output. */
 int export_finish(struct export *export, struct error *err);
 void export_done(struct export *export);

@@ -6,7 +6,7 @@
  */
 #include "export/flame.h"
 
-#include "base/json.h"
+#include "export/export.h"
 #include "export/stack_names.h"
 
 /* A node stays if it has this share of its event's estimate or latency. That bounds the page. */

@@ -2,42 +2,19 @@
 /* Folded stacks: "thread;outer;inner COUNT", sorted. Stacks that read the same are one line. */
 #include <inttypes.h>
 
+#include "export/export.h"
 #include "export/stack_names.h"
-
-struct folded {
-	struct stacks stacks;
-	struct stack_names names;
-	struct buf name;
-};
-
-static void folded_done(void *state)
-{
-	struct folded *folded = state;
-
-	buf_done(&folded->name);
-	stack_names_done(&folded->names);
-	stacks_done(&folded->stacks);
-}
-
-static int folded_take(void *state, struct export *export, const struct tasks *tasks,
-		       const struct process *process, const struct record *record,
-		       struct error *err)
-{
-	stacks_add(&((struct folded *)state)->stacks, export->symbols, process, record);
-	return 0;
-}
 
 /* The format has no way to quote its separator. */
 static const struct text *folded_spell(struct stack_names *names, const struct text *name)
 {
-	struct buf *spelled = &container_of(names, struct folded, names)->name;
+	CLEANUP(buf_done) struct buf spelled = { 0 };
 
-	spelled->len = 0;
-	buf_add_printable(spelled, name && *name->str ? name->str : "[unknown]");
-	for (size_t i = 0; i < spelled->len; i++)
-		if (spelled->data[i] == ';')
-			spelled->data[i] = ':';
-	return text_pool_get(&names->stacks->texts, spelled->data, spelled->len);
+	buf_add_printable(&spelled, name && *name->str ? name->str : "[unknown]");
+	for (size_t i = 0; i < spelled.len; i++)
+		if (spelled.data[i] == ';')
+			spelled.data[i] = ':';
+	return text_pool_get(&names->stacks->texts, spelled.data, spelled.len);
 }
 
 /* As strcmp() would order the whole lines. */
@@ -68,11 +45,11 @@ static void add_line(struct buf *out, const struct stack_names *names, const str
 	buf_printf(out, "%" PRIu64 "\n", weight_to_uint(weight));
 }
 
-static int folded_write(void *state, struct export *export, struct error *err)
+static int folded_write(struct export *export, struct error *err)
 {
-	struct folded *folded = state;
-	struct stacks *stacks = &folded->stacks;
-	struct stack_names *names = &folded->names;
+	struct stacks *stacks = &export->stacks;
+	CLEANUP(stack_names_done)
+	struct stack_names names = { stacks, stacks->n_events > 1, folded_spell, folded_compare };
 	double weight = 0;
 	int r = 0;
 
@@ -80,16 +57,15 @@ static int folded_write(void *state, struct export *export, struct error *err)
 		return error_set(err, -ENODATA, REASON_FAILED,
 				 "no sample has a latency; leave out --weight to count events");
 
-	*names = (struct stack_names){ stacks, stacks->n_events > 1, folded_spell, folded_compare };
-	stack_names_sort(names);
+	stack_names_sort(&names);
 	for (size_t i = 0; i < stacks->n && r >= 0; i++) {
-		const struct stack *stack = names->sorted[i];
+		const struct stack *stack = names.sorted[i];
 
 		weight += stack->weights[export->weight];
 		if (!weight ||
-		    (i + 1 < stacks->n && !stack_names_compare(names, stack, names->sorted[i + 1])))
+		    (i + 1 < stacks->n && !stack_names_compare(&names, stack, names.sorted[i + 1])))
 			continue;
-		add_line(&export->out, names, stack, weight);
+		add_line(&export->out, &names, stack, weight);
 		weight = 0;
 		r = export_drain(export, err);
 	}
@@ -98,8 +74,5 @@ static int folded_write(void *state, struct export *export, struct error *err)
 
 const struct export_format export_folded = {
 	.name = "folded",
-	.size = sizeof(struct folded),
-	.take = folded_take,
 	.write = folded_write,
-	.done = folded_done,
 };

@@ -22,16 +22,15 @@ static const char page_js[] = {
 };
 
 struct html {
-	struct stacks stacks;
 	struct heat heat;
 	struct latencies latencies;
 	struct report *report;
 	struct unnamed unnamed; /* of all samples, where the report counts those of its rows */
 };
 
-static int html_begin(void *state, struct export *export, struct error *err)
+static int html_begin(struct export *export, struct error *err)
 {
-	struct html *html = state;
+	struct html *html = export->state;
 
 	html->report = report_new(export->symbols, BIT(REPORT_SHARING) | BIT(REPORT_TYPES));
 	return 0;
@@ -41,7 +40,6 @@ static void html_done(void *state)
 {
 	struct html *html = state;
 
-	stacks_done(&html->stacks);
 	heat_done(&html->heat);
 	latencies_done(&html->latencies);
 	report_free(html->report);
@@ -60,19 +58,18 @@ static void html_take_access(struct html *html, const struct hit *hit)
 	heat_add(&html->heat, hit, datum);
 }
 
-static int html_take(void *state, struct export *export, const struct tasks *tasks,
-		     const struct process *process, const struct record *record, struct error *err)
+static int html_take(struct export *export, const struct process *process,
+		     const struct record *record, struct error *err)
 {
-	struct html *html = state;
+	struct html *html = export->state;
 
-	stacks_add(&html->stacks, export->symbols, process, record);
 	report_take(html->report, process, record);
 	if (record->type == RECORD_SAMPLE)
-		html_take_access(html, &html->stacks.hit);
+		html_take_access(html, &export->stacks.hit);
 	return 0;
 }
 
-static struct json_object *html_data(struct html *html, const struct export *export)
+static struct json_object *html_data(struct html *html, struct export *export)
 {
 	const struct report_query query = { .rows = SHARING_LINES,
 					    .unnamed = &html->unnamed,
@@ -80,11 +77,11 @@ static struct json_object *html_data(struct html *html, const struct export *exp
 	const struct report_query types = { .rows = TYPES_SHOWN, .details = TYPE_DETAILS_SHOWN };
 	struct json_object *json = json_object_new_object();
 
-	stacks_for_each(stack, &html->stacks) {
+	stacks_for_each(stack, &export->stacks) {
 		size_t depth;
 
 		unnamed_add_code(&html->unnamed,
-				 stack_frames(&html->stacks, stack, &depth)[0]->function,
+				 stack_frames(&export->stacks, stack, &depth)[0]->function,
 				 weight_to_uint(stack->weights[WEIGHT_SAMPLES]),
 				 stack->weights[WEIGHT_PERIOD]);
 	}
@@ -99,7 +96,7 @@ static struct json_object *html_data(struct html *html, const struct export *exp
 				date_format_span(wall_clock_span(&export->clock, export->first_time,
 								 export->last_time))
 					.s);
-	json_set(json, "flame", flame_to_json(&html->stacks));
+	json_set(json, "flame", flame_to_json(&export->stacks));
 	json_set(json, "heat", heat_to_json(&html->heat));
 	json_set(json, "latencies", latencies_to_json(&html->latencies));
 	json_set(json, "types", report_to_json(html->report, REPORT_TYPES, &types));
@@ -121,9 +118,9 @@ static void add_script_json(struct buf *out, struct json_object *json)
 	buf_puts(out, rest);
 }
 
-static int html_write(void *state, struct export *export, struct error *err)
+static int html_write(struct export *export, struct error *err)
 {
-	CLEANUP(json_object_putp) struct json_object *data = html_data(state, export);
+	CLEANUP(json_object_putp) struct json_object *data = html_data(export->state, export);
 	struct buf *out = &export->out;
 
 	buf_printf(out, "%s<style>\n%s</style>\n", page_html, page_css);

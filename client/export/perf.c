@@ -6,7 +6,6 @@
 
 #include "base/json.h"
 #include "ui/diag.h"
-#include "analysis/identities.h"
 #include "decode/perf.h"
 #include "export/perf_file.h"
 #include "filter/view.h"
@@ -23,8 +22,7 @@
 
 struct perf {
 	struct perfdata_tmp tmp;
-	struct json_object *config;
-	struct identities identities; /* to know the periods */
+	struct export *export;
 	size_t recent; /* the event of the last sample */
 	uint64_t fields, cut; /* all that samples had; how many were too long */
 
@@ -32,18 +30,17 @@ struct perf {
 	uint64_t parts, *at, words[PERFDATA_TMP_RECORD_WORDS];
 };
 
-static int perf_begin(void *state, struct export *export, struct error *err)
+static int perf_begin(struct export *export, struct error *err)
 {
-	return perfdata_tmp_open(&((struct perf *)state)->tmp, err);
+	struct perf *perf = export->state;
+
+	perf->export = export;
+	return perfdata_tmp_open(&perf->tmp, err);
 }
 
 static void perf_done(void *state)
 {
-	struct perf *perf = state;
-
-	perfdata_tmp_done(&perf->tmp);
-	json_object_put(perf->config);
-	identities_done(&perf->identities);
+	perfdata_tmp_done(&((struct perf *)state)->tmp);
 }
 
 /* perf resolves a fault's address only if the event's type says that it is a fault. */
@@ -97,7 +94,7 @@ static struct perf_event_attr perf_describe(const struct perf *perf, const char 
 		return attr;
 
 	attr_recognise(&attr, name);
-	json_for_each(event, json_get(perf->config, "events", json_type_array)) {
+	json_for_each(event, json_get(perf->export->config, "events", json_type_array)) {
 		if (!streq(json_get_string(event, "name") ?: "", name))
 			continue;
 		attr.freq = json_has(event, "frequency");
@@ -239,7 +236,7 @@ static void perf_fill_period(struct perf *perf, struct sample *sample)
 {
 	struct hit hit = { sample };
 
-	identities_weigh(&perf->identities, &hit);
+	identities_weigh(&perf->export->stacks.identities, &hit);
 	sample->period = hit.weight;
 	sample->has |= hit.event->period ? HAS(PERIOD) : 0;
 }
@@ -406,10 +403,10 @@ static int perf_take_lost(struct perf *perf, const struct lost_record *lost, str
 	return lost->count ? perfdata_tmp_side(&perf->tmp, &side, err) : 0;
 }
 
-static int perf_take(void *state, struct export *export, const struct tasks *tasks,
-		     const struct process *process, const struct record *record, struct error *err)
+static int perf_take(struct export *export, const struct process *process,
+		     const struct record *record, struct error *err)
 {
-	struct perf *perf = state;
+	struct perf *perf = export->state;
 
 	switch (record->type) {
 	case RECORD_SAMPLE:
@@ -418,26 +415,22 @@ static int perf_take(void *state, struct export *export, const struct tasks *tas
 	case RECORD_TASK:
 		if (record->task.change == TASK_FORK && !record->task.time &&
 		    record->task.pid == record->task.tid)
-			return perf_take_earlier_fork(perf, tasks_process(tasks, record->task.pid),
-						      record->task, err);
+			return perf_take_earlier_fork(
+				perf, tasks_process(export->tasks, record->task.pid), record->task,
+				err);
 		return perf_take_task(perf, &record->task, err);
 	case RECORD_MAP:
 		return perf_take_map(perf, &record->map, err);
 	case RECORD_LOST:
 		return perf_take_lost(perf, &record->lost, err);
-	case RECORD_CONFIG:
-		json_object_put(perf->config);
-		perf->config = json_object_get(record->json);
-		identities_take(&perf->identities, record);
-		return 0;
 	default:
 		return 0;
 	}
 }
 
-static int perf_write(void *state, struct export *export, struct error *err)
+static int perf_write(struct export *export, struct error *err)
 {
-	struct perf *perf = state;
+	struct perf *perf = export->state;
 	int r = perf->tmp.n_events ? 0 : perf_add_event(perf, "samples", false, err);
 
 	for (enum field_id id = 0; id < FIELD_COUNT; id++)

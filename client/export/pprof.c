@@ -11,7 +11,7 @@
 
 #include "base/json.h"
 #include "export/pprof.pb-c.h"
-#include "export/stacks.h"
+#include "export/export.h"
 #include "stream/balance.h"
 
 struct pprof_mapping {
@@ -20,36 +20,18 @@ struct pprof_mapping {
 };
 
 struct pprof {
-	struct stacks stacks;
 	struct export *export;
+	struct stacks *stacks;
 	z_stream gzip;
 	struct buf packed, valid, ids, values;
 
 	/* Each leads to an id, or to an index plus 1. */
 	struct table strings, functions, locations, mapping_ids;
-	struct text_pool texts;
 	struct pprof_mapping *mappings;
 };
 
-static int pprof_begin(void *state, struct export *export, struct error *err)
+static void pprof_done(struct pprof *pprof)
 {
-	const int gzip_window = 16 + MAX_WBITS;
-	struct pprof *pprof = state;
-
-	pprof->export = export;
-	pprof->stacks.by_data = true;
-	symbols_want_types(export->symbols);
-	if (deflateInit2(&pprof->gzip, Z_DEFAULT_COMPRESSION, Z_DEFLATED, gzip_window, 8,
-			 Z_DEFAULT_STRATEGY) != Z_OK)
-		return error_oom(err);
-	return 0;
-}
-
-static void pprof_done(void *state)
-{
-	struct pprof *pprof = state;
-
-	stacks_done(&pprof->stacks);
 	deflateEnd(&pprof->gzip);
 	buf_done(&pprof->packed);
 	buf_done(&pprof->valid);
@@ -59,15 +41,7 @@ static void pprof_done(void *state)
 	table_done(&pprof->functions);
 	table_done(&pprof->locations);
 	table_done(&pprof->mapping_ids);
-	text_pool_done(&pprof->texts);
 	free(pprof->mappings);
-}
-
-static int pprof_take(void *state, struct export *export, const struct tasks *tasks,
-		      const struct process *process, const struct record *record, struct error *err)
-{
-	stacks_add(&((struct pprof *)state)->stacks, export->symbols, process, record);
-	return 0;
 }
 
 #define MESSAGE(type, name, ...) \
@@ -114,7 +88,7 @@ static bool pprof_number(struct table *table, uint64_t key, uint64_t *ret)
 
 static int64_t pprof_string(struct pprof *pprof, const char *s)
 {
-	const struct text *text = text_pool_get(&pprof->texts, s, strlen(s));
+	const struct text *text = text_pool_get(&pprof->stacks->texts, s, strlen(s));
 	uint64_t id;
 
 	if (pprof_number(&pprof->strings, (uintptr_t)text, &id)) {
@@ -129,7 +103,7 @@ static int64_t pprof_string(struct pprof *pprof, const char *s)
 static uint64_t pprof_function(struct pprof *pprof, const struct function *function,
 			       const struct source_line *line)
 {
-	int64_t name = pprof_string(pprof, stacks_name(&pprof->stacks, function)->str);
+	int64_t name = pprof_string(pprof, stacks_name(pprof->stacks, function)->str);
 	int64_t file = pprof_string(pprof, line ? line->file->str : "");
 	uint64_t id;
 
@@ -197,9 +171,9 @@ static struct cgroup_parts parts_of(const struct text *cgroup)
 /* The values are in the order of pprof_put_kinds(). */
 static void pprof_put_stack(struct pprof *pprof, const struct stack *stack)
 {
-	const struct stack_labels *known = stack_labels(&pprof->stacks, stack);
+	const struct stack_labels *known = stack_labels(pprof->stacks, stack);
 	const struct typed_access *access = known->access;
-	const struct stacks *stacks = &pprof->stacks;
+	const struct stacks *stacks = pprof->stacks;
 	const struct cgroup_parts cgroup = parts_of(known->cgroup);
 	const char *const texts[][2] = {
 		{ "event", known->event ? known->event->str : NULL },
@@ -217,7 +191,7 @@ static void pprof_put_stack(struct pprof *pprof, const struct stack *stack)
 	};
 	Pprof__Label labels[ARRAY_SIZE(texts)], *list[ARRAY_SIZE(texts)];
 	size_t n_labels = 0, depth;
-	const struct code *const *frames = stack_frames(&pprof->stacks, stack, &depth);
+	const struct code *const *frames = stack_frames(pprof->stacks, stack, &depth);
 
 	pprof->ids.len = pprof->values.len = 0;
 	for (size_t i = 0; i < depth; i++)
@@ -270,7 +244,7 @@ static const struct text *busiest_event(const struct stacks *stacks)
  */
 static void pprof_put_kinds(struct pprof *pprof)
 {
-	const struct stacks *stacks = &pprof->stacks;
+	const struct stacks *stacks = pprof->stacks;
 	const struct text *busiest = busiest_event(stacks);
 	Pprof__Kind samples = pprof_put_kind(pprof, "samples", "count"), chosen = samples;
 	const bool single = stacks->n_events == 1;
@@ -351,14 +325,19 @@ static void pprof_put_facts(struct pprof *pprof)
 	pprof_put_comment(pprof, comment);
 }
 
-static int pprof_write(void *state, struct export *export, struct error *err)
+static int pprof_write(struct export *export, struct error *err)
 {
-	struct pprof *pprof = state;
+	const int gzip_window = 16 + MAX_WBITS;
+	CLEANUP(pprof_done) struct pprof state = { export, &export->stacks };
+	struct pprof *pprof = &state;
 	int r;
 
+	if (deflateInit2(&pprof->gzip, Z_DEFAULT_COMPRESSION, Z_DEFLATED, gzip_window, 8,
+			 Z_DEFAULT_STRATEGY) != Z_OK)
+		return error_oom(err);
 	pprof_string(pprof, "");
 	pprof_put_kinds(pprof);
-	stacks_for_each(stack, &pprof->stacks) {
+	stacks_for_each(stack, pprof->stacks) {
 		pprof_put_stack(pprof, stack);
 		if (pprof->packed.len >= 64 * KIB &&
 		    (r = pprof_compress(pprof, Z_NO_FLUSH, err)) < 0)
@@ -372,9 +351,6 @@ static int pprof_write(void *state, struct export *export, struct error *err)
 const struct export_format export_pprof = {
 	.name = "pprof",
 	.binary = true,
-	.size = sizeof(struct pprof),
-	.begin = pprof_begin,
-	.take = pprof_take,
+	.by_data = true,
 	.write = pprof_write,
-	.done = pprof_done,
 };

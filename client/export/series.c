@@ -5,8 +5,6 @@
 #include <inttypes.h>
 #include <sys/stat.h>
 
-#include "base/json.h"
-
 #define LATE_NS NS_PER_S /* how long a live sample may be under way */
 
 int series_check_folder(const struct series *series, struct error *err)
@@ -45,7 +43,6 @@ int series_write(struct series *series, struct error *err)
 {
 	struct export *export = series->export;
 	CLEANUP(freep) char *path = NULL;
-	struct record config;
 	int r;
 
 	series->files++;
@@ -58,11 +55,8 @@ int series_write(struct series *series, struct error *err)
 	path = series_path(series);
 	r = output_new(&export->output, path, err) ?: export_finish(export, err);
 	export->output = output_free(export->output);
-	r = r ?: export_begin_again(export, err);
-	if (r < 0 || !series->config)
-		return r;
-	record_set_json(&config, RECORD_CONFIG, series->config);
-	return export_take(export, NULL, NULL, &config, err);
+	export_begin_again(export);
+	return r;
 }
 
 /* Sees that the file for @time is open. */
@@ -96,8 +90,8 @@ static int series_end(struct series *series, struct error *err)
 	return series_write(series, err);
 }
 
-int series_take(struct series *series, const struct tasks *tasks, const struct process *process,
-		const struct record *record, struct error *err)
+int series_take(struct series *series, const struct process *process, const struct record *record,
+		struct error *err)
 {
 	int r = 0;
 
@@ -110,14 +104,5 @@ int series_take(struct series *series, const struct tasks *tasks, const struct p
 		r = series_reach(series, record->lost.time, err);
 	else if (record->type == RECORD_END)
 		return series_end(series, err);
-	if (record->type == RECORD_CONFIG) {
-		json_object_put(series->config);
-		series->config = json_object_get(record->json);
-	}
-	return r ?: export_take(series->export, tasks, process, record, err);
-}
-
-void series_done(struct series *series)
-{
-	json_object_put(series->config);
+	return r ?: export_take(series->export, process, record, err);
 }

@@ -13,7 +13,6 @@ struct series {
 	const char *folder;
 	uint64_t every;
 
-	struct json_object *config; /* the one in force */
 	bool open; /* a file is being gathered, */
 	uint64_t start, end; /* for these times; else they are the last file's */
 	uint64_t due; /* on now_ns()'s clock: when a live input has sent all of that time; or 0 */
@@ -23,8 +22,7 @@ struct series {
 /* Makes the folder if need be, and fails now if it cannot be written to. */
 int series_check_folder(const struct series *series, struct error *err);
 /* As export_take(). The end record writes the last file. */
-int series_take(struct series *series, const struct tasks *tasks, const struct process *process,
-		const struct record *record, struct error *err);
+int series_take(struct series *series, const struct process *process, const struct record *record,
+		struct error *err);
 /* Writes the file that is being gathered. */
 int series_write(struct series *series, struct error *err);
-void series_done(struct series *series);

@@ -210,10 +210,6 @@ void stacks_add(struct stacks *stacks, struct symbols *symbols, const struct pro
 	struct stack *stack;
 	size_t depth = 1;
 
-	if (record->type == RECORD_CONFIG)
-		identities_take(&stacks->identities, record);
-	if (!record_is_sample(record))
-		return;
 	*hit = (struct hit){ sample, process, .symbols = symbols,
 			     .is_branch = record->type == RECORD_BRANCH };
 	identities_weigh(&stacks->identities, hit);

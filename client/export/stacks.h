@@ -2,8 +2,15 @@
 /* Sums samples by call stack. A distinct stack takes about 50 bytes, and 1 to 3 for each frame. */
 #pragma once
 
-#include "export/export.h"
 #include "analysis/analysis.h"
+
+/* What a stack counts. */
+enum weight {
+	WEIGHT_SAMPLES,
+	WEIGHT_PERIOD,
+	WEIGHT_LATENCY, /* times the period */
+	WEIGHT_COUNT,
+};
 
 /* What tells stacks apart besides their frames. Unknown members are NULL. */
 struct stack_labels {
@@ -49,7 +56,7 @@ struct stacks {
 };
 
 void stacks_done(struct stacks *stacks);
-/* Ignores what is no sample or branch. A branch counts for its source. */
+/* Takes a sample or a branch. A branch counts for its source. */
 void stacks_add(struct stacks *stacks, struct symbols *symbols, const struct process *process,
 		const struct record *record);
 
