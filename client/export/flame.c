@@ -23,9 +23,9 @@ struct node {
 struct flame {
 	struct stack_names names;
 	struct table totals; /* each event's weights, by its name */
-	struct buf open; /* struct node, outermost first */
+	struct node *open; /* outermost first */
 	struct node *kept;
-	size_t n_kept, n_nodes;
+	size_t n_open, n_kept, n_nodes;
 	struct table node_places, name_places; /* in the JSON, plus 1 */
 };
 
@@ -33,7 +33,7 @@ static void flame_done(struct flame *flame)
 {
 	stack_names_done(&flame->names);
 	table_done_free(&flame->totals);
-	buf_done(&flame->open);
+	free(flame->open);
 	free(flame->kept);
 	table_done(&flame->node_places);
 	table_done(&flame->name_places);
@@ -50,22 +50,12 @@ static double *flame_totals(struct flame *flame, const struct text *event)
 	return table_ensure(&flame->totals, (uintptr_t)event, WEIGHT_COUNT * sizeof(double));
 }
 
-static size_t flame_depth(const struct flame *flame)
-{
-	return flame->open.len / sizeof(struct node);
-}
-
-static struct node *flame_node(const struct flame *flame, size_t depth)
-{
-	return (struct node *)(void *)flame->open.data + depth;
-}
-
 /* Ends the open nodes from @depth on. */
 static void flame_close(struct flame *flame, size_t depth)
 {
-	while (flame_depth(flame) > depth) {
-		struct node *node = flame_node(flame, flame_depth(flame) - 1);
-		const double *totals = flame_totals(flame, flame_node(flame, 0)->name);
+	while (flame->n_open > depth) {
+		struct node *node = &flame->open[--flame->n_open];
+		const double *totals = flame_totals(flame, flame->open[0].name);
 
 		if (node->depth) {
 			add_weights(node[-1].weights, node->weights);
@@ -76,7 +66,6 @@ static void flame_close(struct flame *flame, size_t depth)
 			array_grow(&flame->kept, flame->n_kept);
 			flame->kept[flame->n_kept++] = *node;
 		}
-		flame->open.len -= sizeof(*node);
 	}
 }
 
@@ -89,14 +78,15 @@ static void flame_add(struct flame *flame, const struct stack *stack)
 	do {
 		const struct text *name = name_cursor_next(&cursor, &flame->names);
 
-		if (depth < flame_depth(flame) && flame_node(flame, depth)->name != name)
+		if (depth < flame->n_open && flame->open[depth].name != name)
 			flame_close(flame, depth);
-		if (depth == flame_depth(flame))
-			buf_add(&flame->open,
-				&(struct node){ name, stack, depth, ++flame->n_nodes,
-						depth ? flame_node(flame, depth - 1)->id : 0 },
-				sizeof(struct node));
-		leaf = flame_node(flame, depth++);
+		if (depth == flame->n_open) {
+			array_grow(&flame->open, depth);
+			flame->open[flame->n_open++] =
+				(struct node){ name, stack, depth, ++flame->n_nodes,
+					       depth ? flame->open[depth - 1].id : 0 };
+		}
+		leaf = &flame->open[depth++];
 	} while (!name_cursor_ended(&cursor));
 	add_weights(leaf->weights, stack->weights);
 	leaf->first = MIN(leaf->first, stack);

@@ -12,7 +12,7 @@
 #include "base/json.h"
 #include "export/pprof.pb-c.h"
 #include "export/export.h"
-#include "stream/balance.h"
+#include "symbols/elf_file.h"
 
 struct pprof_mapping {
 	const struct text *dso;
@@ -271,12 +271,9 @@ static void pprof_put_mapping(struct pprof *pprof, size_t index)
 {
 	const struct pprof_mapping *mapping = &pprof->mappings[index];
 	const struct file_id *id = build_ids_find(&pprof->export->build_ids, mapping->dso->str);
-	int64_t path = pprof_string(pprof, mapping->dso->str), build_id;
-	char hex[2 * BUILD_ID_MAX + 1] = "";
+	int64_t path = pprof_string(pprof, mapping->dso->str);
+	int64_t build_id = pprof_string(pprof, id ? build_id_format(id).s : "");
 
-	for (size_t i = 0; id && i < id->build_id_len; i++)
-		snprintf(hex + 2 * i, 3, "%02x", id->build_id[i]);
-	build_id = pprof_string(pprof, hex);
 	PUT_ONE(pprof, mappings, Mapping,
 		&MESSAGE(Mapping, mapping, .id = index + 1, .limit = UINT64_MAX, .path = path,
 			 .build_id = build_id, .with_functions = true,
@@ -297,13 +294,6 @@ static void pprof_put_mappings(struct pprof *pprof)
 	}
 }
 
-static void pprof_put_comment(struct pprof *pprof, const char *comment)
-{
-	int64_t index = pprof_string(pprof, comment);
-
-	PUT(pprof, .n_comments = 1, .comments = &index);
-}
-
 static void pprof_put_facts(struct pprof *pprof)
 {
 	const struct export *export = pprof->export;
@@ -322,7 +312,7 @@ static void pprof_put_facts(struct pprof *pprof)
 		 "dsd: source %s; %" PRIu64 " samples, %s%s%" PRIu64 " lost",
 		 json_get_string(export->header, "source") ?: "unknown", export->samples, filtered,
 		 balance.inexact ? "at least " : "", balance_lost(&balance));
-	pprof_put_comment(pprof, comment);
+	PUT(pprof, .n_comments = 1, .comments = (int64_t[]){ pprof_string(pprof, comment) });
 }
 
 static int pprof_write(struct export *export, struct error *err)
