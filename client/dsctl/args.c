@@ -35,28 +35,28 @@ static const struct shared_option {
 } shared_options[] = {
 	SHARED(TAKES_FIELDS, FIELDS, fields, "fields", 0, "LIST",
 	       "Print only these fields of a sample; see `dsctl help fields`"),
-	SHARED(TAKES_WHERE, TEXT, where, "where", 0, "EXPR",
+	SHARED(TAKES_WHERE, TEXT, input.where, "where", 0, "EXPR",
 	       "Keep only the samples that match, as in 'latency > 200 and cpu == 3'"),
 	SHARED(TAKES_SYMBOLS, SWITCH, symbols, "symbols", 0, NULL,
 	       "Add the names of functions, source lines and data"),
-	SHARED(TAKES_COMMAND, HEAP, heap, "heap", 0, NULL,
+	SHARED(TAKES_COMMAND, HEAP, input.heap, "heap", 0, NULL,
 	       "Name the sites that allocated the command's objects; --heap=no does not"),
-	SHARED(TAKES_SYMFS, TEXT, symfs, "symfs", 0, "DIR",
+	SHARED(TAKES_SYMFS, TEXT, input.symfs, "symfs", 0, "DIR",
 	       "Also look for programs and debug files anywhere under DIR"),
-	SHARED(TAKES_SESSION, TEXT, session, "session", 0, "NAME", "Read a running session"),
-	SHARED(TAKES_LAST, DURATION, last, "last", 0, "T",
+	SHARED(TAKES_SESSION, TEXT, input.session, "session", 0, "NAME", "Read a running session"),
+	SHARED(TAKES_LAST, DURATION, input.last, "last", 0, "T",
 	       "Read the last T of the session's history, and exit"),
-	SHARED(TAKES_WINDOW, MOMENT, since, "since", 0, "TIME",
+	SHARED(TAKES_WINDOW, MOMENT, input.since, "since", 0, "TIME",
 	       "Read a history or a file from 03:10, '2026-03-01 03:10' or -5m on"),
-	SHARED(TAKES_WINDOW, MOMENT, until, "until", 0, "TIME", "Read it only up to TIME"),
-	SHARED(TAKES_DURATION, DURATION, duration, "duration", 0, "T",
+	SHARED(TAKES_WINDOW, MOMENT, input.until, "until", 0, "TIME", "Read it only up to TIME"),
+	SHARED(TAKES_DURATION, DURATION, input.duration, "duration", 0, "T",
 	       "Stop after T, such as 500ms or 10s"),
 	SHARED(TAKES_OUTPUT, TEXT, output, "output", 'o', "FILE",
 	       "Write to FILE; compressed if its name ends in .zst"),
-	SHARED(TAKES_FAIL_ON_LOSS, SWITCH, fail_on_loss, "fail-on-loss", 0, NULL,
+	SHARED(TAKES_FAIL_ON_LOSS, SWITCH, input.fail_on_loss, "fail-on-loss", 0, NULL,
 	       "Exit 1 if any sample was or may have been lost"),
 	SHARED(TAKES_JSON, SWITCH, json, "json", 0, NULL, "Print JSON, for programs"),
-	SHARED(0, TEXT, socket, "socket", 0, "PATH",
+	SHARED(0, TEXT, input.socket, "socket", 0, "PATH",
 	       "The daemon's socket (default: $DSD_SOCKET, else /run/dsd/dsd.sock)"),
 	SHARED(0, SWITCH, help, "help", 'h', NULL, "Show this help"),
 	SHARED(0, SWITCH, version, "version", 0, NULL, "Show the version"),
@@ -97,7 +97,7 @@ static int set_heap(struct args *args, const char *value, struct error *err)
 {
 	if (!streq(value, "yes") && !streq(value, "no"))
 		return error_usage(err, "--heap: '%s' is not yes or no", value);
-	args->heap = streq(value, "yes") ? HEAP_YES : HEAP_NO;
+	args->input.heap = streq(value, "yes") ? HEAP_YES : HEAP_NO;
 	return 0;
 }
 
@@ -143,7 +143,8 @@ static int take_option(struct arg_parser *p, const struct option_use *use, const
 		value = *p->next++;
 	}
 	if (use->table == OPTION_SPEC)
-		return spec_set(&p->args->spec, use->index, value ?: "yes", err) < 0 ? -EUSAGE : 0;
+		return spec_set(&p->args->input.spec, use->index, value ?: "yes", err) < 0 ? -EUSAGE
+											   : 0;
 	if (use->table == OPTION_SHARED && shared_options[use->index].kind == VALUE_HEAP)
 		return set_heap(p->args, value ?: "yes", err);
 	if (!option->argument && value)
@@ -224,7 +225,7 @@ static int take_operand(struct arg_parser *p, const char *word, struct error *er
 	if (args->n_operands < verb->max_operands)
 		args->operands[args->n_operands++] = word;
 	else if (verb->takes & TAKES_COMMAND)
-		args->command = p->next - 1;
+		args->input.command = p->next - 1;
 	else
 		return error_usage(err, "unexpected argument '%s'; usage: dsctl %s %s", word,
 				   verb->name, verb->usage);
@@ -233,6 +234,7 @@ static int take_operand(struct arg_parser *p, const char *word, struct error *er
 
 static int args_check(const struct args *args, struct error *err)
 {
+	const struct input_options *input = &args->input;
 	const struct verb *verb = args->verb;
 
 	if (!verb || args->help || args->version)
@@ -240,24 +242,24 @@ static int args_check(const struct args *args, struct error *err)
 	if (args->n_operands < verb->min_operands)
 		return error_usage(err, "an argument is missing; usage: dsctl %s %s", verb->name,
 				   verb->usage);
-	if (args->command && !*args->command)
+	if (input->command && !*input->command)
 		return error_usage(err, "no command follows `--`");
 	if (args->json && !(verb->takes & TAKES_JSON))
 		return error_usage(err, "%s has no option --json", verb->name);
-	if (args->last && args->duration)
+	if (input->last && input->duration)
 		return error_usage(err,
 				   "--last reads the past and --duration the future; give one");
-	if (args->last && (args->since.kind || args->until.kind))
+	if (input->last && (input->since.kind || input->until.kind))
 		return error_usage(
 			err,
 			"--last T is short for --since -T; give --last, or --since and --until");
-	if ((args->since.kind || args->until.kind) &&
-	    (args->duration || args->command || args->spec.given))
+	if ((input->since.kind || input->until.kind) &&
+	    (input->duration || input->command || input->spec.given))
 		return error_usage(
 			err,
 			"--since and --until select from a history or a file, so %s cannot apply",
-			args->duration ? "--duration" : "a SPEC or a command");
-	return spec_check(&args->spec, err) < 0 ? -EUSAGE : 0;
+			input->duration ? "--duration" : "a SPEC or a command");
+	return spec_check(&input->spec, err) < 0 ? -EUSAGE : 0;
 }
 
 int args_parse(struct args *args, char **argv, struct error *err)
@@ -266,8 +268,9 @@ int args_parse(struct args *args, char **argv, struct error *err)
 	bool options_ended = false;
 	int r = 0;
 
+	args->input.command_io = COMMAND_IO_STDERR;
 	p.n_uses = verb_list_options(NULL, p.uses);
-	while (r >= 0 && *p.next && !args->command) {
+	while (r >= 0 && *p.next && !args->input.command) {
 		const char *word = *p.next++;
 
 		if (options_ended || word[0] != '-' || !word[1])
@@ -277,36 +280,11 @@ int args_parse(struct args *args, char **argv, struct error *err)
 		else if (word[2])
 			r = take_long(&p, word + 2, err);
 		else if (args->verb && (args->verb->takes & TAKES_COMMAND))
-			args->command = p.next;
+			args->input.command = p.next;
 		else
 			options_ended = true;
 	}
 	return r < 0 ? r : args_check(args, err);
-}
-
-void args_done(struct args *args)
-{
-	spec_done(&args->spec);
-}
-
-struct input_options args_to_input(const struct args *args, const char *file)
-{
-	return (struct input_options){
-		.socket = args->socket,
-		.file = file,
-		.session = args->session,
-		.spec = args->spec,
-		.command = args->command,
-		.command_io = COMMAND_IO_STDERR,
-		.heap = args->heap,
-		.duration = args->duration,
-		.last = args->last,
-		.since = args->since,
-		.until = args->until,
-		.where = args->where,
-		.symfs = args->symfs,
-		.fail_on_loss = args->fail_on_loss,
-	};
 }
 
 static int stat_or_fstat(const char *path, int standard_fd, struct stat *ret)
@@ -329,26 +307,28 @@ int args_check_output(const struct args *args, const char *file, struct error *e
 int args_choose_input(const struct args *args, const char *file, struct input_options *ret,
 		      struct error *err)
 {
-	bool records = args->command || args->spec.given;
+	const struct input_options *input = &args->input;
+	bool records = input->command || input->spec.given;
 
-	if (file && (records || args->session))
+	if (file && (records || input->session))
 		return error_usage(err,
 				   "'%s' is read as a file, so %s cannot apply; give one of them",
-				   file, args->session ? "--session" : "a SPEC or a command");
-	if (args->session && records)
+				   file, input->session ? "--session" : "a SPEC or a command");
+	if (input->session && records)
 		return error_usage(err, "--session reads what is running, so a SPEC or a command "
 					"cannot apply; `dsctl set` changes a session");
-	if (args->last && !args->session)
+	if (input->last && !input->session)
 		return error_usage(err, "--last needs --session NAME");
-	if (!file && !records && !args->session) {
+	if (!file && !records && !input->session) {
 		if (isatty(STDIN_FILENO))
 			return error_usage(err, "nothing to read; give a FILE, --session NAME or "
 						"`-- COMMAND`");
 		file = "-";
 	}
-	if (file && args->duration)
+	if (file && input->duration)
 		return error_usage(err, "--duration is for live input; in a file, select with "
 					"--since and --until");
-	*ret = args_to_input(args, file);
+	*ret = *input;
+	ret->file = file;
 	return args_check_output(args, file, err);
 }

@@ -55,14 +55,14 @@ static int run_control(const struct args *args, struct error *err)
 
 	if (keep && parse_duration(keep, "--keep", &ns, err) < 0)
 		return -EUSAGE;
-	if (args->verb == &verb_set && !args->spec.given)
+	if (args->verb == &verb_set && !args->input.spec.given)
 		return error_usage(err, "nothing to change; give part of a SPEC, such as -c 1000");
 
 	snprintf(method, sizeof(method), "session.%s", args->verb->name);
 	json_set_string(params, "name", args->operands[0]);
 	json_set_string(params, "keep", keep);
-	r = add_spec(&args->spec, params, err)
-		    ?: rpc_call(args->socket, method, params, &status, err);
+	r = add_spec(&args->input.spec, params, err)
+		    ?: rpc_call(args->input.socket, method, params, &status, err);
 	if (r < 0)
 		return r;
 

@@ -3,11 +3,12 @@
 
 static int run_decode(const struct args *args, struct error *err)
 {
-	struct input_options options = args_to_input(args, args->operands[0] ?: "-");
+	struct input_options options = args->input;
 
 	if (!args->n_operands && isatty(STDIN_FILENO))
 		return error_usage(err, "name a file, or pipe one in; usage: dsctl decode %s",
 				   args->verb->usage);
+	options.file = args->operands[0] ?: "-";
 	options.quiet = true;
 	return args_check_output(args, options.file, err) ?: print_input(args, &options, NULL, err);
 }

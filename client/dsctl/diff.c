@@ -69,13 +69,14 @@ static int diff_read(struct diff_run *run, const struct args *args, enum side si
 {
 	CLEANUP(report_run_done) struct report_run input = { 0 };
 	CLEANUP(json_object_putp) struct json_object *pages = NULL;
-	struct input_options options = args_to_input(args, args->operands[1 + side]);
+	struct input_options options = args->input;
 	const struct report_query query = { .by = run->by,
 					    .for_diff = true,
-					    .filtered = args->where };
+					    .filtered = args->input.where };
 	const enum report_kind source = diff_rows_source(run->kind);
 	int r;
 
+	options.file = args->operands[1 + side];
 	options.quiet = true; /* the limits tell of notices and loss, once for both inputs */
 	r = report_run_begin(&input, &options, BIT(run->kind) | BIT(source), err)
 		    ?: input_run(input.input, err);

@@ -67,7 +67,7 @@ static int run_doctor(const struct args *args, struct error *err)
 	CLEANUP(json_object_putp) struct json_object *report = json_object_new_object();
 	CLEANUP(json_object_putp) struct json_object *info = NULL;
 	CLEANUP(dsd_client_freep) struct dsd_client *client = NULL;
-	const char *socket = args->socket ?: dsd_default_socket();
+	const char *socket = args->input.socket ?: dsd_default_socket();
 	struct json_object *checks;
 	struct error why;
 

@@ -61,7 +61,7 @@ static int run_events(const struct args *args, struct error *err)
 	CLEANUP(json_object_putp) struct json_object *result = NULL;
 	const char *word = args->operands[0];
 	struct json_object *events;
-	int r = rpc_call(args->socket, "daemon.events", NULL, &result, err);
+	int r = rpc_call(args->input.socket, "daemon.events", NULL, &result, err);
 
 	if (r < 0)
 		return r;

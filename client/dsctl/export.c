@@ -112,7 +112,7 @@ static int export_run_begin(struct export_run *run, const struct args *args, str
 	options.symbols = !run->export.format->nameless;
 	options.heap_by_default = run->export.format == &export_html;
 	options.progress = true;
-	export->filtered = args->where;
+	export->filtered = args->input.where;
 	export->title = input_title(&options);
 
 	if (args->own[OPTION_EVERY])
@@ -140,7 +140,8 @@ static int run_export(const struct args *args, struct error *err)
 	if (r < 0)
 		return r;
 	if (!run.export.samples && !run.series.samples)
-		diag("there are no samples to export%s", args->where ? " that pass --where" : "");
+		diag("there are no samples to export%s",
+		     args->input.where ? " that pass --where" : "");
 	warn_of_symbols(run.export.symbols);
 	return input_exit_status(run.input);
 }

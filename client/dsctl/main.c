@@ -60,32 +60,29 @@ static void fill_standard_fds(void)
 	closep(&fd);
 }
 
-static int dispatch(char **argv, struct error *err)
+static int dispatch(const struct args *args, struct error *err)
 {
-	CLEANUP(args_done) struct args args = {};
-	int r = args_parse(&args, argv, err);
-
-	if (r < 0)
-		return r;
-	if (args.help)
-		verb_print_help(args.verb);
-	else if (args.version)
+	if (args->help)
+		verb_print_help(args->verb);
+	else if (args->version)
 		puts("dsctl " DSD_VERSION);
 	else
-		return (args.verb ?: &verb_status)->run(&args, err);
+		return (args->verb ?: &verb_status)->run(args, err);
 	return 0;
 }
 
 int main(int argc, char **argv)
 {
 	struct error err = {};
+	struct args args = {};
 	int r;
 
 	fill_standard_fds();
 	survive_signal(SIGPIPE);
 	survive_signal(SIGXFSZ);
 
-	r = dispatch(argv, &err);
+	r = args_parse(&args, argv, &err) ?: dispatch(&args, &err);
+	spec_done(&args.input.spec);
 	if (r >= 0 && (fflush(stdout) || ferror(stdout)) && errno != EPIPE)
 		r = error_set(&err, -EIO, REASON_FAILED, "cannot write to stdout: %s",
 			      strerror(errno));

@@ -68,7 +68,7 @@ static int printer_open(struct input_stage *stage, struct error *err)
 	stream_init(&printer->stream, &VIEW_ALL, true);
 	if (args->fields && fields_parse(args->fields, &printer->stream.view.fields, err) < 0)
 		return -EUSAGE;
-	if (args->fields || args->symbols || args->symfs || args->heap == HEAP_YES ||
+	if (args->fields || args->symbols || args->input.symfs || args->input.heap == HEAP_YES ||
 	    (where && (where_fields(where) & FIELDS_SYMBOLIC)))
 		options->names = printer->stream.view.fields & FIELDS_SYMBOLIC;
 	options->heap_by_default =
@@ -84,7 +84,7 @@ static void printer_amend_header(struct printer *printer, struct json_object *he
 {
 	const struct input_options *options = &printer->stage.pipeline->options;
 	/* What is still in the options has been applied by the daemon. */
-	const char *where = options->where ? NULL : printer->args->where;
+	const char *where = options->where ? NULL : printer->args->input.where;
 	const bool selects = printer->args->fields && (options->file || !options->fields);
 	struct json_object *view = json_get(header, "view", json_type_object);
 	struct json_object *listed = json_get(view, "fields", json_type_array);

@@ -8,7 +8,7 @@ enum {
 
 static int run_record(const struct args *args, struct error *err)
 {
-	struct input_options options = args_to_input(args, NULL);
+	struct input_options options = args->input;
 
 	return print_input(args, &options, args->own[OPTION_DS_DUMP], err);
 }
@@ -35,7 +35,7 @@ const struct verb verb_record = {
 
 static int run_watch(const struct args *args, struct error *err)
 {
-	struct input_options options = args_to_input(args, NULL);
+	struct input_options options = args->input;
 
 	options.session = args->operands[0];
 	return print_input(args, &options, NULL, err);

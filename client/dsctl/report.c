@@ -69,9 +69,9 @@ static int report_read(struct report_run *run, const struct args *args, enum rep
 
 	if (r < 0)
 		return r;
-	spec_copy(&spec, &args->spec);
+	spec_copy(&spec, &args->input.spec);
 	if (!options.file && !options.session)
-		r = choose_events(&spec, kind, args->socket, err);
+		r = choose_events(&spec, kind, args->input.socket, err);
 	if (r < 0)
 		return r;
 	options.spec = spec;

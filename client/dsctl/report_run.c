@@ -93,7 +93,7 @@ int report_run_read_options(struct report_run *run, const struct args *args, enu
 		.rows = rows,
 		.by_line = by && streq(by, "line"),
 		.inclusive = args->own[OPTION_INCLUSIVE],
-		.filtered = args->where,
+		.filtered = args->input.where,
 	};
 	return sort ? read_sort(sort, kind, &run->query.sort, err) : 0;
 }

@@ -179,7 +179,7 @@ static int run_status(const struct args *args, struct error *err)
 	int r;
 
 	json_set_string(params, "name", args->operands[0]);
-	r = rpc_call(args->socket, "session.status", params, &result, err);
+	r = rpc_call(args->input.socket, "session.status", params, &result, err);
 	if (r < 0)
 		return r;
 	sessions = json_get(result, "sessions", json_type_array);
@@ -229,7 +229,7 @@ static int run_dump(const struct args *args, struct error *err)
 {
 	CLEANUP(json_object_putp) struct json_object *result = NULL;
 	struct json_object *sessions;
-	int r = rpc_call(args->socket, "daemon.dump", NULL, &result, err);
+	int r = rpc_call(args->input.socket, "daemon.dump", NULL, &result, err);
 
 	if (r < 0)
 		return r;

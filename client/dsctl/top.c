@@ -50,13 +50,13 @@ static int top_choose_input(struct input_options *ret, const struct args *given,
 	struct args args = *given;
 	struct stat status;
 
-	if (operand && !args.session && !streq(operand, "-") &&
+	if (operand && !args.input.session && !streq(operand, "-") &&
 	    (stat(operand, &status) < 0 || S_ISDIR(status.st_mode)))
-		args.session = STEAL(operand);
-	if (!operand && !args.session && !args.command && !args.spec.n_pids &&
-	    !spec_is_wide(&args.spec)) {
-		args.spec.all_cpus = true;
-		args.spec.given |= BIT(SPEC_ALL_CPUS);
+		args.input.session = STEAL(operand);
+	if (!operand && !args.input.session && !args.input.command && !args.input.spec.n_pids &&
+	    !spec_is_wide(&args.input.spec)) {
+		args.input.spec.all_cpus = true;
+		args.input.spec.given |= BIT(SPEC_ALL_CPUS);
 	}
 	return args_choose_input(&args, operand, ret, err);
 }

@@ -62,19 +62,13 @@ struct verb_option {
 /* A parsed command line. What was not given is 0 or NULL. The strings are argv's. */
 struct args {
 	const struct verb *verb;
-	const char *socket;
-	struct spec spec;
+	struct input_options input; /* the shared options that are the input's; without a file */
 	const char *fields; /* fields_parse() accepts it */
-	const char *where;
-	const char *session, *output, *symfs;
-	uint64_t duration, last; /* ns */
-	struct moment since, until;
-	enum heap_option heap;
-	bool symbols, json, fail_on_loss, help, version;
+	const char *output;
+	bool symbols, json, help, version;
 	const char *own[VERB_OPTIONS_MAX]; /* by index in verb->options; "" for a switch */
 	const char *operands[VERB_OPERANDS_MAX];
 	size_t n_operands;
-	char **command; /* ends with NULL */
 };
 
 struct verb {
@@ -121,15 +115,13 @@ struct option_use {
 /* Lists the options of @verb, or those that stand before a verb for NULL. Returns how many. */
 size_t verb_list_options(const struct verb *verb, struct option_use ret[OPTION_USES_MAX]);
 
-/* Fills a zeroed @args. Without a verb, args->verb is NULL. Errors are usage errors. */
+/* Fills a zeroed @args, whose SPEC the caller frees. args->verb may stay NULL. Errors are of usage.
+ */
 int args_parse(struct args *args, char **argv, struct error *err);
-void args_done(struct args *args);
 
-/* The shared options as the input's, which borrow from @args. @file may be NULL. */
-struct input_options args_to_input(const struct args *args, const char *file);
 /*
- * The same for a verb with TAKES_INPUT, whose command line must name one input. With none, it is
- * stdin unless that is a terminal. Errors are usage errors.
+ * args->input for a verb with TAKES_INPUT, whose command line must name one input. With none, it is
+ * stdin unless that is a terminal. @file may be NULL. Errors are usage errors.
  */
 int args_choose_input(const struct args *args, const char *file, struct input_options *ret,
 		      struct error *err);

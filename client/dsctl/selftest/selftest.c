@@ -247,7 +247,7 @@ static void try_source(const struct args *args, const char *source, struct json_
 		if ((!trial->hardware || (trial->expects & EXPECT_IBS)) && streq(source, "kmod"))
 			continue;
 		result = json_object_new_object();
-		verdict = try(trial, args->socket, source, result);
+		verdict = try(trial, args->input.socket, source, result);
 		if (interrupt_requested())
 			return;
 		json_set_string(result, "verdict", verdict_names[verdict]);
@@ -290,7 +290,7 @@ static int run_selftest(const struct args *args, struct error *err)
 	if (!ARCH_IS_X86)
 		return error_set(err, -EOPNOTSUPP, REASON_UNSUPPORTED,
 				 "the workloads of the self-test are for x86-64; run it there");
-	r = rpc_call(args->socket, "daemon.info", NULL, &info, err);
+	r = rpc_call(args->input.socket, "daemon.info", NULL, &info, err);
 	if (r < 0)
 		return r;
 
