@@ -35,33 +35,28 @@ static int choose_for_sharing(struct spec *spec, const char *socket, struct erro
 		"mem:stats.rx:w -e mem:stats.tx:w -- COMMAND`");
 }
 
-/* Stores show which members are hot as well as loads do, and where there is false sharing. */
-static int choose_loads_and_stores(struct spec *spec, const char *socket, struct error *err)
-{
-	int r = choose_for_sharing(spec, socket, err);
-
-	return r == -EOPNOTSUPP ? 0 : r;
-}
-
 /* Completes a SPEC that names no event, or refuses it before the command runs. */
 static int choose_events(struct spec *spec, enum report_kind kind, const char *socket,
 			 struct error *err)
 {
+	int r;
+
 	if (spec->n_events)
 		return 0;
-	if (kind == REPORT_TYPES)
-		return choose_loads_and_stores(spec, socket, err);
 	if (kind == REPORT_BRANCHES)
 		return spec_set(spec, SPEC_LBR, "yes", err);
-	return kind == REPORT_SHARING ? choose_for_sharing(spec, socket, err) : 0;
+	/* Stores show which members are hot as well as loads do, and where there is false sharing.
+	 */
+	r = kind == REPORT_SHARING || kind == REPORT_TYPES ? choose_for_sharing(spec, socket, err)
+							   : 0;
+	return kind == REPORT_TYPES && r == -EOPNOTSUPP ? 0 : r;
 }
 
 static void say_nothing(const char *line, void *context)
 {
 }
 
-static int report_read(struct report_run *run, const struct args *args, enum report_kind kind,
-		       struct error *err)
+static int report_read(struct report_run *run, const struct args *args, struct error *err)
 {
 	CLEANUP(spec_done) struct spec spec = { 0 };
 	struct input_options options;
@@ -71,14 +66,15 @@ static int report_read(struct report_run *run, const struct args *args, enum rep
 		return r;
 	spec_copy(&spec, &args->input.spec);
 	if (!options.file && !options.session)
-		r = choose_events(&spec, kind, args->input.socket, err);
+		r = choose_events(&spec, run->kind, args->input.socket, err);
 	if (r < 0)
 		return r;
 	options.spec = spec;
 	options.progress = true;
 
-	r = report_run_begin(run, &options, BIT(kind), err);
-	if (r < 0 && kind == REPORT_BRANCHES && !options.file && err->reason == REASON_UNSUPPORTED)
+	r = report_run_begin(run, &options, BIT(run->kind), err);
+	if (r < 0 && run->kind == REPORT_BRANCHES && !options.file &&
+	    err->reason == REASON_UNSUPPORTED)
 		return error_set(
 			err, r, err->reason,
 			"%s. Without branch records, `dsctl report code -e cpu-clock -g -- "
@@ -100,15 +96,14 @@ static int report_read(struct report_run *run, const struct args *args, enum rep
 
 static int run_report(const struct args *args, struct error *err)
 {
-	CLEANUP(report_run_done) struct report_run run = { 0 };
-	enum report_kind kind = REPORT_MEM;
-	int r = report_run_find_kind(args->operands[0], &kind, err);
+	CLEANUP(report_run_done) struct report_run run = { .json = args->json };
+	int r = report_run_find_kind(args->operands[0], &run.kind, err);
 
-	r = r ?: report_run_read_options(&run, args, kind, err);
-	r = r ?: report_read(&run, args, kind, err);
+	r = r ?: report_run_read_options(&run, args, err);
+	r = r ?: report_read(&run, args, err);
 	if (r < 0)
 		return r;
-	report_run_print(&run, kind, args->json, args->own[OPTION_DETAILS]);
+	report_run_print(&run, args->own[OPTION_DETAILS]);
 	return input_exit_status(run.input);
 }
 

@@ -73,9 +73,9 @@ static int read_sort(const char *name, enum report_kind kind, enum report_sort *
 			   buf_string(&choices));
 }
 
-int report_run_read_options(struct report_run *run, const struct args *args, enum report_kind kind,
-			    struct error *err)
+int report_run_read_options(struct report_run *run, const struct args *args, struct error *err)
 {
+	const enum report_kind kind = run->kind;
 	const char *by = args->own[OPTION_BY], *sort = args->own[OPTION_SORT];
 	enum report_group group = GROUP_PROCESS;
 	uint64_t rows = 0;
@@ -187,8 +187,11 @@ static void drop_default_event(struct json_object *answer)
 			json_object_array_del_idx(limits, i, 1);
 }
 
-void report_run_print(struct report_run *run, enum report_kind kind, bool json, bool details)
+void report_run_print(struct report_run *run, bool details)
 {
+	const enum report_kind kind =
+		run->kind < REPORT_KIND_COUNT ? run->kind : report_best_kind(run->report);
+	const bool json = run->json;
 	CLEANUP(json_object_putp) struct json_object *answer = NULL;
 	struct json_line line = { { json_line_write } };
 	struct report_query query = run->query;

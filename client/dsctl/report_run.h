@@ -26,9 +26,12 @@ enum {
 			       "Count for each function all that it calls; needs -g" }
 /* clang-format on */
 
-/* Start zeroed. */
+/* Start zeroed, but for the options. */
 struct report_run {
 	struct input_stage stage;
+	enum report_kind kind; /* REPORT_KIND_COUNT for whichever suits the samples */
+	bool json;
+	uint64_t interval; /* between the updates of `top` */
 	struct input *input;
 	struct report *report;
 	struct screen *screen; /* while `top` shows one */
@@ -39,14 +42,13 @@ struct report_run {
 
 void report_run_done(struct report_run *run);
 
-/* Errors of these three are usage errors. @kind may be REPORT_KIND_COUNT, for any. */
+/* Errors of these three are usage errors. */
 int report_run_find_kind(const char *name, enum report_kind *ret, struct error *err);
 int report_run_find_group(const char *name, enum report_group *ret, struct error *err);
-int report_run_read_options(struct report_run *run, const struct args *args, enum report_kind kind,
-			    struct error *err);
+int report_run_read_options(struct report_run *run, const struct args *args, struct error *err);
 
 /* Opens run->input, whose records input_run() then gives to the reports in @kinds. */
 int report_run_begin(struct report_run *run, struct input_options *options, uint64_t kinds,
 		     struct error *err);
 /* Writes the report so far to stdout, as text or as one line of JSON. */
-void report_run_print(struct report_run *run, enum report_kind kind, bool json, bool details);
+void report_run_print(struct report_run *run, bool details);

@@ -37,9 +37,8 @@ struct screen {
 	FILE *keyboard; /* if that is not stdin */
 	SCREEN *terminal;
 	struct pollfd keys;
-	uint64_t interval; /* of painting */
 
-	enum report_kind kind;
+	enum report_kind kind; /* that is shown; the run's, once the user has chosen one */
 	struct json_object *answer;
 	struct json_object *opened; /* the row that is shown in full, as last seen; or NULL */
 	struct sheet head, body, foot;
@@ -49,7 +48,7 @@ struct screen {
 
 	char message[1024];
 	uint64_t message_until;
-	bool kind_chosen, helping, held, ended, leaving;
+	bool helping, held, ended, leaving;
 	bool stale; /* the answer must be made anew, even if the screen is held */
 };
 
@@ -226,7 +225,7 @@ static void screen_update(struct screen *screen, bool due)
 	if (screen->stale || (due && !screen->held)) {
 		struct report_query query = screen->run->query;
 
-		if (!screen->kind_chosen)
+		if (screen->run->kind == REPORT_KIND_COUNT)
 			screen->kind = report_best_kind(screen->run->report);
 		if (!screen->run->limited)
 			query.rows = screen->kind == REPORT_PAGES ? PAGES_ROWS_MAX : ROWS_MAX;
@@ -258,7 +257,7 @@ static void screen_reset(struct screen *screen)
 static void screen_switch(struct screen *screen, int kind)
 {
 	screen->kind = (enum report_kind)((kind + REPORT_KIND_COUNT) % REPORT_KIND_COUNT);
-	screen->kind_chosen = true;
+	screen->run->kind = screen->kind;
 	if (!(view_kinds[screen->kind].sorts & BIT(screen->run->query.sort)))
 		screen->run->query.sort = SORT_COST;
 	screen_reset(screen);
@@ -294,7 +293,7 @@ static void screen_open_row(struct screen *screen)
 		return;
 	screen->opened = json_object_get(row);
 	screen->chosen = json_object_get_userdata(row);
-	screen->kind_chosen = true;
+	screen->run->kind = screen->kind;
 	screen->scroll = 0;
 }
 
@@ -412,7 +411,7 @@ static int screen_poll(struct input_stage *stage, struct error *err)
 
 	if (screen->stale || now_ns() >= stage->due) {
 		screen_update(screen, !screen->ended);
-		stage->due = now_ns() + screen->interval;
+		stage->due = now_ns() + screen->run->interval;
 	}
 	screen->leaving =
 		interrupt_requested() || (screen->keys.revents & (POLLHUP | POLLERR | POLLNVAL));
@@ -465,15 +464,10 @@ static int screen_open(struct screen *screen, struct error *err)
 	return 0;
 }
 
-int screen_run(struct report_run *run, enum report_kind kind, uint64_t interval_ns,
-	       struct error *err)
+int screen_run(struct report_run *run, struct error *err)
 {
 	CLEANUP(screen_done)
-	struct screen screen = { .run = run,
-				 .interval = interval_ns,
-				 .kind = kind,
-				 .kind_chosen = kind < REPORT_KIND_COUNT,
-				 .stale = true };
+	struct screen screen = { .run = run, .kind = run->kind, .stale = true };
 	int r = screen_open(&screen, err);
 
 	if (r < 0)

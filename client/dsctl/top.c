@@ -12,19 +12,7 @@ enum {
 	OPTION_INTERVAL,
 };
 
-struct top {
-	struct report_run run;
-	enum report_kind kind; /* REPORT_KIND_COUNT for whichever suits the samples */
-	uint64_t interval;
-	bool json;
-};
-
-static void top_done(struct top *top)
-{
-	report_run_done(&top->run);
-}
-
-static int top_read_options(struct top *top, const struct args *args, struct error *err)
+static int top_read_options(struct report_run *top, const struct args *args, struct error *err)
 {
 	const char *interval = args->own[OPTION_INTERVAL], *by = args->own[OPTION_BY];
 
@@ -35,10 +23,10 @@ static int top_read_options(struct top *top, const struct args *args, struct err
 		return -EUSAGE;
 	if (top->interval < INTERVAL_MIN_NS || top->interval > INTERVAL_MAX_NS)
 		return error_usage(err, "--interval: %s is not from 10ms to 1h", interval);
-	if (report_run_read_options(&top->run, args, top->kind, err) < 0)
+	if (report_run_read_options(top, args, err) < 0)
 		return -EUSAGE;
 	if (top->kind == REPORT_KIND_COUNT && by &&
-	    report_run_find_group(by, &top->run.query.by, &(struct error){ 0 }) >= 0)
+	    report_run_find_group(by, &top->query.by, &(struct error){ 0 }) >= 0)
 		top->kind = REPORT_PROCESSES;
 	return 0;
 }
@@ -61,12 +49,9 @@ static int top_choose_input(struct input_options *ret, const struct args *given,
 	return args_choose_input(&args, operand, ret, err);
 }
 
-static int top_print(struct top *top, struct error *err)
+static int top_print(struct report_run *top, struct error *err)
 {
-	const enum report_kind kind =
-		top->kind < REPORT_KIND_COUNT ? top->kind : report_best_kind(top->run.report);
-
-	report_run_print(&top->run, kind, top->json, false);
+	report_run_print(top, false);
 	if (!top->json)
 		putchar('\n');
 	if (fflush(stdout) || ferror(stdout))
@@ -78,7 +63,7 @@ static int top_print(struct top *top, struct error *err)
 /* Prints the report so far after each interval, while a live input or a pipe lasts. */
 static int top_poll(struct input_stage *stage, struct error *err)
 {
-	struct top *top = container_of(stage, struct top, run.stage);
+	struct report_run *top = container_of(stage, struct report_run, stage);
 	const struct reader *reader = stage->pipeline->reader;
 	int r = 0;
 
@@ -91,8 +76,10 @@ static int top_poll(struct input_stage *stage, struct error *err)
 
 static int run_top(const struct args *args, struct error *err)
 {
-	CLEANUP(top_done)
-	struct top top = { .kind = REPORT_KIND_COUNT, .interval = NS_PER_S, .json = args->json };
+	CLEANUP(report_run_done)
+	struct report_run top = { .kind = REPORT_KIND_COUNT,
+				  .interval = NS_PER_S,
+				  .json = args->json };
 	const bool on_screen =
 		!args->json && isatty(STDOUT_FILENO) && !streq(getenv("TERM") ?: "dumb", "dumb");
 	struct input_options options;
@@ -104,26 +91,26 @@ static int run_top(const struct args *args, struct error *err)
 	if (on_screen)
 		options.command_io = COMMAND_IO_NULL;
 	/* Unlike `report --json`, this prints again and again. */
-	if (args->json && !top.run.limited)
-		top.run.query.rows = top.run.query.details = 20;
+	if (args->json && !top.limited)
+		top.query.rows = top.query.details = 20;
 	if (!on_screen)
 		kinds = top.kind < REPORT_KIND_COUNT
 				? BIT(top.kind)
 				: BIT(REPORT_DATA) | BIT(REPORT_CODE) | BIT(REPORT_BRANCHES);
-	r = report_run_begin(&top.run, &options, kinds, err);
+	r = report_run_begin(&top, &options, kinds, err);
 	if (r < 0)
 		return r;
 
-	r = on_screen ? screen_run(&top.run, top.kind, top.interval, err) : -ENOTTY;
+	r = on_screen ? screen_run(&top, err) : -ENOTTY;
 	if (r == -ENOTTY) {
-		top.run.stage.poll = top_poll;
-		top.run.stage.due = now_ns() + top.interval;
-		r = input_run(top.run.input, err) ?: top_print(&top, err);
+		top.stage.poll = top_poll;
+		top.stage.due = now_ns() + top.interval;
+		r = input_run(top.input, err) ?: top_print(&top, err);
 	} else if (r >= 0 && !options.file) {
-		input_stop(top.run.input);
-		r = input_run(top.run.input, err);
+		input_stop(top.input);
+		r = input_run(top.input, err);
 	}
-	return r < 0 ? r : input_exit_status(top.run.input);
+	return r < 0 ? r : input_exit_status(top.input);
 }
 
 const struct verb verb_top = {
