@@ -6,6 +6,7 @@
 #include <inttypes.h>
 #include <stdarg.h>
 
+#include "base/json.h"
 #include "record/mem.h"
 #include "dsctl/selftest/trial.h"
 
@@ -101,31 +102,39 @@ void trial_count(struct trial_counts *counts, const struct record *record)
 		count_sample(counts, &record->sample);
 }
 
+struct findings {
+	const struct trial_counts *counts;
+	struct json_object *checks;
+	const char *suffix;
+	bool failed;
+};
+
 PRINTF(4, 5)
-static struct trial_check *find(struct trial_check *finding, const char *check, bool passed,
-				const char *format, ...)
+static void find(struct findings *findings, const char *check, bool passed, const char *format, ...)
 {
+	struct json_object *json = json_append(findings->checks, json_object_new_object());
+	char name[32], detail[160];
 	va_list args;
 
-	finding->check = check;
-	finding->verdict = passed ? VERDICT_PASSED : VERDICT_FAILED;
+	snprintf(name, sizeof(name), "%s%s", check, findings->suffix);
 	va_start(args, format);
-	vsnprintf(finding->detail, sizeof(finding->detail), format, args);
+	vsnprintf(detail, sizeof(detail), format, args);
 	va_end(args);
-	return finding + 1;
+	json_set_string(json, "check", name);
+	json_set_string(json, "verdict", passed ? "passed" : "failed");
+	json_set_string(json, "detail", detail);
+	findings->failed |= !passed;
 }
 
-static struct trial_check *find_share(struct trial_check *finding,
-				      const struct trial_counts *counts, const char *check,
-				      uint64_t right, unsigned int percent, const char *what)
+static void find_share(struct findings *findings, const char *check, uint64_t right,
+		       unsigned int percent, const char *what)
 {
-	return find(finding, check, right * 100 >= counts->in_loop * percent,
-		    "%" PRIu64 " of %" PRIu64 " %s; %u%% must", right, counts->in_loop, what,
-		    percent);
+	find(findings, check, right * 100 >= findings->counts->in_loop * percent,
+	     "%" PRIu64 " of %" PRIu64 " %s; %u%% must", right, findings->counts->in_loop, what,
+	     percent);
 }
 
-static struct trial_check *find_count(struct trial_check *finding,
-				      const struct trial_counts *counts)
+static void find_count(struct findings *findings, const struct trial_counts *counts)
 {
 	const struct trial *trial = counts->trial;
 	/* The last round's jump is not taken. */
@@ -134,48 +143,46 @@ static struct trial_check *find_count(struct trial_check *finding,
 	const uint64_t slack = trial->period > 1 ? expected * COUNT_SLACK_PERCENT / 100 : 0;
 	const uint64_t most = counts->in_loop + balance_lost(&counts->balance);
 
-	return find(finding, "count",
-		    counts->in_loop <= expected + slack && most + slack >= expected,
-		    "%" PRIu64 "; expected %" PRIu64 ", give or take %" PRIu64, counts->in_loop,
-		    expected, slack);
+	find(findings, "count", counts->in_loop <= expected + slack && most + slack >= expected,
+	     "%" PRIu64 "; expected %" PRIu64 ", give or take %" PRIu64, counts->in_loop, expected,
+	     slack);
 }
 
-static struct trial_check *find_answers(struct trial_check *next, const struct trial_counts *counts)
+static void find_answers(struct findings *findings, const struct trial_counts *counts)
 {
 	const uint64_t expects = counts->trial->expects;
 	const unsigned int percent = expects & EXPECT_FAR ? FAR_PERCENT : NEAR_PERCENT;
 
-	next = find_share(next, counts, "instruction", counts->at_culprit, PROMISED_PERCENT,
-			  expects & EXPECT_JUMP ? "are the loop's jump" : "name the right one");
+	find_share(findings, "instruction", counts->at_culprit, PROMISED_PERCENT,
+		   expects & EXPECT_JUMP ? "are the loop's jump" : "name the right one");
 	if (expects & EXPECT_ADDRESS)
-		next = find_share(next, counts, "address", counts->right_address, PROMISED_PERCENT,
-				  "are addresses that it used");
+		find_share(findings, "address", counts->right_address, PROMISED_PERCENT,
+			   "are addresses that it used");
 	if (expects & (EXPECT_NEAR | EXPECT_FAR | EXPECT_STORE))
-		next = find_share(next, counts, "level", counts->right_level, percent,
-				  expects & EXPECT_FAR ? "miss every cache" : "hit L1");
+		find_share(findings, "level", counts->right_level, percent,
+			   expects & EXPECT_FAR ? "miss every cache" : "hit L1");
 	if (expects & (EXPECT_NEAR | EXPECT_FAR))
-		next = find_share(next, counts, "latency", counts->right_latency, percent,
-				  expects & EXPECT_FAR	 ? "take 60 cycles or more"
-				  : expects & EXPECT_IBS ? "have none, being hits"
-							 : "take 30 cycles or fewer");
-	return expects & EXPECT_COUNT ? find_count(next, counts) : next;
+		find_share(findings, "latency", counts->right_latency, percent,
+			   expects & EXPECT_FAR	  ? "take 60 cycles or more"
+			   : expects & EXPECT_IBS ? "have none, being hits"
+						  : "take 30 cycles or fewer");
+	if (expects & EXPECT_COUNT)
+		find_count(findings, counts);
 }
 
-size_t trial_judge(const struct trial_counts *counts, struct trial_check ret[TRIAL_CHECKS_MAX])
+bool trial_judge(const struct trial_counts *counts, struct json_object *checks, const char *suffix)
 {
 	const struct balance *balance = &counts->balance;
-	struct trial_check *next = ret;
+	struct findings findings = { counts, checks, suffix };
 
-	next = find(next, "samples", counts->in_loop && !counts->strangers,
-		    "%" PRIu64 " in the loop, %" PRIu64 " elsewhere, %" PRIu64
-		    " of other processes",
-		    counts->in_loop, counts->all - counts->in_loop, counts->strangers);
-	next = find(next, "books", balance_holds(balance) && balance->delivered == counts->all,
-		    "%" PRIu64 " produced, %" PRIu64 " delivered, %" PRIu64 " lost%s",
-		    balance->produced, balance->delivered, balance_lost(balance),
-		    balance->inexact ? ", and possibly more" : "");
-	if (!counts->in_loop)
-		return (size_t)(next - ret);
-
-	return (size_t)(find_answers(next, counts) - ret);
+	find(&findings, "samples", counts->in_loop && !counts->strangers,
+	     "%" PRIu64 " in the loop, %" PRIu64 " elsewhere, %" PRIu64 " of other processes",
+	     counts->in_loop, counts->all - counts->in_loop, counts->strangers);
+	find(&findings, "books", balance_holds(balance) && balance->delivered == counts->all,
+	     "%" PRIu64 " produced, %" PRIu64 " delivered, %" PRIu64 " lost%s", balance->produced,
+	     balance->delivered, balance_lost(balance),
+	     balance->inexact ? ", and possibly more" : "");
+	if (counts->in_loop)
+		find_answers(&findings, counts);
+	return !findings.failed;
 }

@@ -20,6 +20,13 @@
 
 #define TRIAL_LIMIT (120 * NS_PER_S)
 
+enum verdict {
+	VERDICT_PASSED,
+	VERDICT_FAILED,
+	VERDICT_SKIPPED,
+	VERDICT_COUNT,
+};
+
 static const char *const source_names[] = { "kmod", "perf" };
 static const char *const verdict_names[VERDICT_COUNT] = { "passed", "failed", "skipped" };
 
@@ -136,27 +143,6 @@ static void keep_notice(const char *line, void *notices)
 	json_append(notices, json_string(startswith(line, "dsctl: ") ?: line));
 }
 
-/* Returns whether none has failed. */
-static bool add_checks(struct json_object *list, const struct trial_counts *counts,
-		       const char *suffix)
-{
-	struct trial_check findings[TRIAL_CHECKS_MAX];
-	const size_t n = trial_judge(counts, findings);
-	bool passed = true;
-
-	for (size_t i = 0; i < n; i++) {
-		struct json_object *check = json_append(list, json_object_new_object());
-		char name[32];
-
-		snprintf(name, sizeof(name), "%s%s", findings[i].check, suffix);
-		json_set_string(check, "check", name);
-		json_set_string(check, "verdict", verdict_names[findings[i].verdict]);
-		json_set_string(check, "detail", findings[i].detail);
-		passed &= findings[i].verdict != VERDICT_FAILED;
-	}
-	return passed;
-}
-
 /* A session that is refused for a reason is skipped; one that breaks has failed. */
 static enum verdict try(const struct trial *trial, const char *socket, const char *source,
 			struct json_object *result)
@@ -181,10 +167,10 @@ static enum verdict try(const struct trial *trial, const char *socket, const cha
 
 	if (r >= 0) {
 		struct json_object *checks = json_set(result, "checks", json_object_new_array());
-		bool passed = add_checks(checks, &first.counts, "");
+		bool passed = trial_judge(&first.counts, checks, "");
 
 		if (trial->beside)
-			passed &= add_checks(checks, &second.counts, "-2");
+			passed &= trial_judge(&second.counts, checks, "-2");
 		return passed ? VERDICT_PASSED : VERDICT_FAILED;
 	}
 	json_set_string(result, "reason", err.message);

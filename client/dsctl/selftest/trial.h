@@ -56,20 +56,5 @@ struct trial_counts {
 
 void trial_count(struct trial_counts *counts, const struct record *record);
 
-enum verdict {
-	VERDICT_PASSED,
-	VERDICT_FAILED,
-	VERDICT_SKIPPED,
-	VERDICT_COUNT,
-};
-
-struct trial_check {
-	const char *check;
-	enum verdict verdict;
-	char detail[160];
-};
-
-#define TRIAL_CHECKS_MAX 8
-
-/* Returns how many findings there are. */
-size_t trial_judge(const struct trial_counts *counts, struct trial_check ret[TRIAL_CHECKS_MAX]);
+/* Appends the checks, named with @suffix, to the array @checks. Returns whether all passed. */
+bool trial_judge(const struct trial_counts *counts, struct json_object *checks, const char *suffix);

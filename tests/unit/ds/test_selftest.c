@@ -50,16 +50,16 @@ static void assert_failures(const struct trial *trial, const struct record *reco
 	CLEANUP(json_object_putp)
 	struct json_object *end = balance_end(&(struct balance){ n, n }, "exited", NULL);
 	CLEANUP(buf_done) struct buf failed = {};
-	struct trial_check findings[TRIAL_CHECKS_MAX];
-	size_t n_findings;
+	CLEANUP(json_object_putp) struct json_object *checks = json_object_new_array();
 
 	while (n--)
 		trial_count(&counts, record);
 	trial_count(&counts, &(struct record){ RECORD_END, .json = end });
-	n_findings = trial_judge(&counts, findings);
-	for (size_t i = 0; i < n_findings; i++)
-		if (findings[i].verdict != VERDICT_PASSED)
-			buf_printf(&failed, "%s%s", failed.len ? " " : "", findings[i].check);
+	assert_int_equal(trial_judge(&counts, checks, ""), !*failures);
+	json_for_each(check, checks)
+		if (!streq(json_get_string(check, "verdict"), "passed"))
+			buf_printf(&failed, "%s%s", failed.len ? " " : "",
+				   json_get_string(check, "check"));
 	assert_string_equal(buf_string(&failed), failures);
 }
 
