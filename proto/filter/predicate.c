@@ -17,22 +17,24 @@
 			.field = FIELD_##id, .part = PART_##which, .value = __VA_ARGS__ \
 		}                                                                       \
 	}
+#define MEM_MEMBER(name, value) \
+	MEMBER(MEM, #name, MEM, value, .offset = offsetof(struct mem_source, name))
 
 /* Registers, TSX flags and counts have their names elsewhere. */
 static const struct {
 	const char *name;
 	struct where_test test;
 } members[] = {
-	MEMBER(MEM, "op", MEM_OP, WORDS(mem_op_names)),
-	MEMBER(MEM, "level", MEM_LEVEL, WORDS(mem_level_names)),
-	MEMBER(MEM, "hit", MEM_HIT, VALUE_BOOL),
-	MEMBER(MEM, "remote", MEM_REMOTE, VALUE_BOOL),
-	MEMBER(MEM, "hops", MEM_HOPS, WORDS(mem_hops_names)),
-	MEMBER(MEM, "region", MEM_REGION, WORDS(mem_region_names)),
-	MEMBER(MEM, "snoop", MEM_SNOOP, WORDS(mem_snoop_names)),
-	MEMBER(MEM, "tlb", MEM_TLB, WORDS(mem_tlb_names)),
-	MEMBER(MEM, "locked", MEM_LOCKED, VALUE_BOOL),
-	MEMBER(MEM, "blocked", MEM_BLOCKED, WORDS(mem_blocked_names)),
+	MEM_MEMBER(op, WORDS(mem_op_names)),
+	MEM_MEMBER(level, WORDS(mem_level_names)),
+	MEM_MEMBER(hit, VALUE_BOOL),
+	MEM_MEMBER(remote, VALUE_BOOL),
+	MEM_MEMBER(hops, WORDS(mem_hops_names)),
+	MEM_MEMBER(region, WORDS(mem_region_names)),
+	MEM_MEMBER(snoop, WORDS(mem_snoop_names)),
+	MEM_MEMBER(tlb, WORDS(mem_tlb_names)),
+	MEM_MEMBER(locked, VALUE_BOOL),
+	MEM_MEMBER(blocked, WORDS(mem_blocked_names)),
 	MEMBER(MEM, "raw", WHOLE, NUMBER(0, UINT64_MAX)),
 	MEMBER(TSX, "code", TSX_CODE, NUMBER(1, UINT32_MAX)),
 	MEMBER(TSX, "raw", WHOLE, NUMBER(0, UINT64_MAX)),

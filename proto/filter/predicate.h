@@ -27,16 +27,7 @@ enum where_value {
 enum where_part {
 	PART_WHOLE,
 	PART_TYPE, /* of the record; it has no field */
-	PART_MEM_OP,
-	PART_MEM_LEVEL,
-	PART_MEM_HIT,
-	PART_MEM_REMOTE,
-	PART_MEM_HOPS,
-	PART_MEM_REGION,
-	PART_MEM_SNOOP,
-	PART_MEM_TLB,
-	PART_MEM_LOCKED,
-	PART_MEM_BLOCKED,
+	PART_MEM, /* a member of struct mem_source */
 	PART_TSX_FLAG,
 	PART_TSX_CODE,
 	PART_REG,
@@ -51,6 +42,7 @@ struct where_test {
 	enum field_id field;
 	enum where_part part;
 	unsigned int bit; /* of a register or a TSX flag */
+	size_t offset; /* in struct mem_source */
 	struct text *event; /* of a count */
 
 	enum where_value value;

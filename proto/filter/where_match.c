@@ -43,32 +43,13 @@ static bool match_text(const struct where_test *test, const struct text *text)
 
 static bool match_mem(const struct where_test *test, uint64_t raw)
 {
-	struct mem_source mem = mem_describe(raw);
+	const struct mem_source mem = mem_describe(raw);
+	const void *member = (const char *)&mem + test->offset;
 
-	switch (test->part) {
-	case PART_MEM_OP:
-		return match_word(test, mem.op);
-	case PART_MEM_LEVEL:
-		return match_word(test, mem.level);
-	case PART_MEM_HIT:
-		return match_flag(test, mem.hit);
-	case PART_MEM_REMOTE:
-		return match_flag(test, mem.remote);
-	case PART_MEM_HOPS:
-		return match_word(test, mem.hops);
-	case PART_MEM_REGION:
-		return match_word(test, mem.region);
-	case PART_MEM_SNOOP:
-		return match_word(test, mem.snoop);
-	case PART_MEM_TLB:
-		return match_word(test, mem.tlb);
-	case PART_MEM_LOCKED:
-		return match_flag(test, mem.locked);
-	case PART_MEM_BLOCKED:
-		return match_word(test, mem.blocked);
-	default:
+	if (test->part == PART_WHOLE)
 		return match_number(test, raw);
-	}
+	return test->value == VALUE_WORD ? match_word(test, *(const char *const *)member)
+					 : match_flag(test, *(const int *)member);
 }
 
 static bool match_tsx(const struct where_test *test, uint64_t raw)

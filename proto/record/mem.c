@@ -58,7 +58,7 @@ static void describe_level(uint64_t raw, struct mem_source *mem)
 	unsigned int number = raw >> 33 & 15;
 
 	mem->hit = hit_or_miss(flags);
-	mem->remote = raw & BIT(37);
+	mem->remote = !!(raw & BIT(37));
 	if (old) {
 		unsigned int first = (unsigned int)__builtin_ctz(old);
 

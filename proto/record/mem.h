@@ -10,7 +10,7 @@ struct mem_source {
 	/* L0, L1, LFB, L2, L2-MHB, L3, L4, MSC, cache, RAM, PMEM, CXL, IO, uncached */
 	const char *level;
 	int hit; /* 0: it missed that level, and where it was served is unknown */
-	bool remote; /* on another NUMA node */
+	int remote; /* on another NUMA node */
 	const char *hops; /* core, node, socket, board */
 	const char *region; /* local-shared, other-private, mmio, memory0, ... */
 	const char *snoop; /* none, hit, miss, hitm, forward, peer */
