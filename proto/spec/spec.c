@@ -466,7 +466,7 @@ static struct json_object *spec_value_json(const struct spec *spec, enum spec_ke
 	if (slots[key].type == VALUE_NUMBER)
 		return json_object_new_uint64(SLOT(uint64_t, spec, key));
 	if (slots[key].type == VALUE_TEXT)
-		return json_string(SLOT(char *, spec, key) ?: "none");
+		return json_string(SLOT(char *, spec, key) ?: key == SPEC_REGS ? "none" : "");
 
 	list = json_object_new_array();
 	for (size_t i = 0; key == SPEC_EVENT && i < spec->n_events; i++)
@@ -527,26 +527,15 @@ void spec_update(struct spec *spec, const struct spec *change)
 	spec->given |= change->given;
 }
 
-static bool spec_key_equal(const struct spec *a, const struct spec *b, enum spec_key key)
-{
-	if (slots[key].type == VALUE_SWITCH)
-		return SLOT(bool, a, key) == SLOT(bool, b, key);
-	if (slots[key].type == VALUE_NUMBER)
-		return SLOT(uint64_t, a, key) == SLOT(uint64_t, b, key);
-	if (slots[key].type == VALUE_TEXT)
-		return streq(SLOT(char *, a, key) ?: "", SLOT(char *, b, key) ?: "");
-	return true;
-}
-
 bool spec_equal(const struct spec *a, const struct spec *b)
 {
-	if (a->n_events != b->n_events || a->source != b->source)
-		return false;
-	for (size_t i = 0; i < a->n_events; i++)
-		if (!streq(a->events[i], b->events[i]))
-			return false;
-	for (enum spec_key key = 0; key < SPEC_KEY_COUNT; key++)
-		if (!spec_key_equal(a, b, key))
-			return false;
-	return spec_same_pids(a, b);
+	bool equal = a->stack_dump == b->stack_dump; /* which JSON shows only with `stack` */
+
+	for (enum spec_key key = 0; equal && key < SPEC_KEY_COUNT; key++) {
+		CLEANUP(json_object_putp) struct json_object *one = spec_value_json(a, key);
+		CLEANUP(json_object_putp) struct json_object *other = spec_value_json(b, key);
+
+		equal = json_object_equal(one, other);
+	}
+	return equal;
 }
