@@ -45,8 +45,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
 		CHECK(len <= bytes.size - at && len % 8 == 0);
 		alone = bytes_copy(&one);
-		CHECK(!(pebs_record_owners(layout.format, alone, setup.regs).counters &
-			~setup.regs));
+		pebs_record_is_of(layout.format, alone, BIT(setup.regs % PEBS_COUNTERS));
 		pebs_record_tsc(layout.format, alone, &record.sample.time);
 		pebs_decode(&layout, alone, &scratch, &record.sample);
 		CHECK(!(record.sample.has & ~(setup.fields | HAS(IP) | HAS(EXACT) | HAS(MODE))));

@@ -118,7 +118,7 @@ static inline uint64_t cursor_next_sample(struct ds_cursor *cursor)
 	if (unlikely(!cursor->record_size))
 		return cursor_fail(cursor,
 				   "a PEBS record's size does not fit its groups or its frame");
-	if (unlikely(!pebs_record_owners(format, cursor->record, counter->bit).counters))
+	if (unlikely(!pebs_record_is_of(format, cursor->record, counter->bit)))
 		return cursor_fail(cursor, "a PEBS record is not of its event's counter");
 	if (!pebs_record_tsc(format, cursor->record, &tsc))
 		tsc = FRAME(cursor, records)->end_tsc;

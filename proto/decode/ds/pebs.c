@@ -167,22 +167,16 @@ size_t pebs_record_size(unsigned int format, const void *data, size_t len)
 	return n * 8 == size ? size : 0;
 }
 
-struct pebs_owners pebs_record_owners(unsigned int format, const void *data, uint64_t enabled)
+bool pebs_record_is_of(unsigned int format, const void *data, uint64_t bit)
 {
 	const uint64_t *words = data;
-	uint64_t counters;
 
-	if (format == 0)
-		return (struct pebs_owners){ enabled & 1 };
 	if (format == PEBS_ARCHITECTURAL)
-		return (struct pebs_owners){ words[ARCH_COUNTERS] & enabled };
-	counters = words[format < FORMAT_ADAPTIVE ? FIXED_STATUS : BASIC_COUNTERS] & enabled;
+		return words[ARCH_COUNTERS] & bit;
 	if (format >= 3)
-		return (struct pebs_owners){ counters };
-	/* A copy of the global status, which can be empty, and can show other overflows too. */
-	if (!(enabled & (enabled - 1)))
-		return (struct pebs_owners){ enabled };
-	return (struct pebs_owners){ counters, counters & (counters - 1) };
+		return words[format < FORMAT_ADAPTIVE ? FIXED_STATUS : BASIC_COUNTERS] & bit;
+	/* Format 0 has one counter. The next two copy the global status, which can be empty. */
+	return format || bit == 1;
 }
 
 static inline void decode_memory(const struct pebs_layout *layout, const uint64_t *group,

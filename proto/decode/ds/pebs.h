@@ -55,13 +55,8 @@ static inline bool pebs_record_tsc(unsigned int format, const void *data, uint64
 	return format >= 3;
 }
 
-struct pebs_owners {
-	uint64_t counters; /* none, if the record cannot be attributed */
-	bool collision; /* it is of one of several, and a lost sample for each of them */
-};
-
-/* Whom a record serves, of the counters that are @enabled for PEBS. */
-struct pebs_owners pebs_record_owners(unsigned int format, const void *data, uint64_t enabled);
+/* Whether a record can be of the counter with the @bit in the global status. */
+bool pebs_record_is_of(unsigned int format, const void *data, uint64_t bit);
 
 /* Adds ip, exact, mode and the layout's fields to @sample, which borrows from @scratch. */
 void pebs_decode(const struct pebs_layout *layout, const void *data, struct pebs_scratch *scratch,

@@ -288,7 +288,8 @@ static void test_architectural_pebs(void **state)
 	assert_general_regs(&sample);
 	assert_true(pebs_record_tsc(15, record, &tsc));
 	assert_int_equal(tsc, 123456789);
-	assert_int_equal(pebs_record_owners(15, record, 0x10000000a).counters, 0x100000008);
+	assert_true(pebs_record_is_of(15, record, BIT(32)) && pebs_record_is_of(15, record, 0x8));
+	assert_false(pebs_record_is_of(15, record, 0x2));
 
 	record[0] = 0x8000000000000040;
 	record[0x28 / 8] = 9; /* not marked as valid */
@@ -366,30 +367,23 @@ static void test_tsx(void **state)
 	assert_int_equal(decode(HASWELL, 0x04c8, fixed, 192).tsx, 0x5);
 }
 
-static void assert_owners(unsigned int format, uint64_t field, uint64_t enabled, uint64_t counters,
-			  bool collision)
+static bool is_of(unsigned int format, uint64_t field, uint64_t bit)
 {
 	uint64_t record[25] = {};
-	struct pebs_owners owners;
 
 	record[format < 4 ? 0x90 / 8 : 16 / 8] = field;
-	owners = pebs_record_owners(format, record, enabled);
-	assert_int_equal(owners.counters, counters);
-	assert_int_equal(owners.collision, collision);
+	return pebs_record_is_of(format, record, bit);
 }
 
-static void test_owners_and_collisions(void **state)
+static void test_the_counter_of_a_record(void **state)
 {
-	assert_owners(0, 0x2, 0x1, 0x1, false);
-	for (unsigned int format = 1; format <= 2; format++) {
-		assert_owners(format, 0x4000000200000009, 0xa, 0x8, false);
-		assert_owners(format, 0xb, 0xa, 0xa, true);
-		assert_owners(format, 0, 0x8, 0x8, false);
-		assert_owners(format, 0, 0xa, 0, false);
-	}
+	assert_true(is_of(0, 0x2, 0x1));
+	assert_false(is_of(0, 0x2, 0x2));
+	for (unsigned int format = 1; format <= 2; format++)
+		assert_true(is_of(format, 0x4000000200000009, 0x8) && is_of(format, 0, 0x8));
 	for (unsigned int format = 3; format <= 6; format++) {
-		assert_owners(format, 0x10000000b, 0x10000000a, 0x10000000a, false);
-		assert_owners(format, 0, 0x8, 0, false);
+		assert_true(is_of(format, 0x10000000b, 0x8) && is_of(format, 0x10000000b, BIT(32)));
+		assert_false(is_of(format, 0x10000000b, 0x4) || is_of(format, 0, 0x8));
 	}
 }
 
@@ -407,7 +401,7 @@ int main(void)
 		cmocka_unit_test(test_each_record_is_sized_from_its_own_header),
 		cmocka_unit_test(test_impossible_headers),
 		cmocka_unit_test(test_tsx),
-		cmocka_unit_test(test_owners_and_collisions),
+		cmocka_unit_test(test_the_counter_of_a_record),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
