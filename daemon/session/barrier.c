@@ -23,24 +23,21 @@ static void barrier_write_config(struct session *session, enum cause cause)
 	const struct sampler *sampler = session->sampler;
 	CLEANUP(json_object_putp) struct json_object *json = record_json_new(RECORD_CONFIG);
 	CLEANUP(buf_done) struct buf cpus = { 0 };
-	struct config_record config = { session->config.gen + 1, session->from,
-					session->from - session->stopped, session->stopped };
+	struct record record;
 
-	json_set_uint(json, "gen", config.gen);
-	json_set_uint(json, "time", config.time);
-	if (config.has_gap)
-		json_set_uint(json, "gap_ns", config.gap);
+	json_set_uint(json, "gen", session->config.gen + 1);
+	json_set_uint(json, "time", session->from);
+	if (session->stopped)
+		json_set_uint(json, "gap_ns", session->from - session->stopped);
 	json_set_string(json, "cause", cause_names[cause]);
-	config.events = json_set(json, "events", plan_events_json(sampler->plan));
+	json_set(json, "events", plan_events_json(sampler->plan));
 	json_set_string(json, "source", sampler->source);
 	cpuset_format(&sampler->cpus, &cpus);
 	json_set_text(json, "cpus", &cpus);
-	if (sampler->plan->n_notices)
-		config.notices = json_set(json, "notices", json_object_new_array());
 	for (size_t i = 0; i < sampler->plan->n_notices; i++)
-		json_append(config.notices, json_string(sampler->plan->notices[i]));
-
-	fanout_put(session, &(struct record){ RECORD_CONFIG, .json = json, .config = config });
+		json_add_notice(json, "%s", sampler->plan->notices[i]);
+	record_set_json(&record, RECORD_CONFIG, json);
+	fanout_put(session, &record);
 	fanout_flush(session);
 }
 

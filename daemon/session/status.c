@@ -14,27 +14,10 @@
 
 static const char *const kind_names[SESSION_KIND_COUNT] = { "record", "named", "config" };
 
-static void copy_member(struct json_object *to, struct json_object *from, const char *key)
-{
-	struct json_object *value = json_object_object_get(from, key);
-
-	if (value)
-		json_set(to, key, json_object_get(value));
-}
-
-void status_add_notice(struct json_object *json, const char *notice)
-{
-	struct json_object *notices = json_get(json, "notices", json_type_array);
-
-	json_append(notices ?: json_set(json, "notices", json_object_new_array()),
-		    json_string(notice));
-}
-
 static void copy_notices(struct json_object *to, struct json_object *notices)
 {
-	for (size_t i = 0; i < json_length(notices); i++)
-		status_add_notice(to, json_object_get_string(json_object_array_get_idx(notices, i))
-					      ?: "");
+	json_for_each(notice, notices)
+		json_add_notice(to, "%s", json_object_get_string(notice) ?: "");
 }
 
 static void add_config(struct json_object *json, const struct config_record *config)
@@ -142,7 +125,7 @@ struct json_object *status_new(const struct session *session, const struct peer 
 		json_set_uint(status, "gap_ns", session->config.gap);
 	add_config(status, &session->config);
 	if (unsaved)
-		status_add_notice(status, unsaved);
+		json_add_notice(status, "%s", unsaved);
 	spec_to_json(&session->spec, json_set(status, "spec", json_object_new_object()));
 	add_target(status, session);
 	add_balance(status, session);
@@ -164,7 +147,7 @@ static void list_session(const struct session *session, const struct peer *peer,
 	CLEANUP(json_object_putp) struct json_object *status = status_new(session, peer);
 
 	if (notice)
-		status_add_notice(status, notice);
+		json_add_notice(status, "%s", notice);
 	add_element(text, status);
 }
 
@@ -325,14 +308,14 @@ static void add_file_facts(struct json_object *header, const struct session *ses
 	const char *origin = json_get_string(file, "source");
 
 	json_set_string(header, "source", "replay");
-	copy_member(header, file, "clock");
-	copy_member(header, file, "realtime_offset_ns");
-	copy_member(header, file, "cpu");
-	copy_member(header, file, "kernel");
-	copy_member(header, file, "events");
+	json_copy(header, file, "clock", json_type_string);
+	json_copy(header, file, "realtime_offset_ns", json_type_string);
+	json_copy(header, file, "cpu", json_type_object);
+	json_copy(header, file, "kernel", json_type_string);
+	json_copy(header, file, "events", json_type_array);
 	copy_notices(header, json_get(file, "notices", json_type_array));
 	if (origin && streq(origin, "model"))
-		status_add_notice(header, "the file holds modelled data, not a real CPU's");
+		json_add_notice(header, "the file holds modelled data, not a real CPU's");
 }
 
 struct json_object *status_header(const struct session *session, const struct peer *peer,
@@ -358,15 +341,11 @@ struct json_object *status_header(const struct session *session, const struct pe
 
 	if (!session_is_replay(session) &&
 	    peer->pid_ns != (session->pid_ns ? session->pid_ns->inode : 0))
-		status_add_notice(
-			header,
-			session->pid_ns
-				? "the pids are those of the owner's pid namespace, not of yours"
-				: "the pids are those of dsd's pid namespace, not of yours");
+		json_add_notice(header, "the pids are those of %s pid namespace, not of yours",
+				session->pid_ns ? "the owner's" : "dsd's");
 
 	if (request->symbols && !kallsyms_are_readable())
-		status_add_notice(header,
-				  "kernel code has no names, since /proc/kallsyms shows dsd "
-				  "no addresses; see `dsctl doctor`");
+		json_add_notice(header, "kernel code has no names, since /proc/kallsyms shows dsd "
+					"no addresses; see `dsctl doctor`");
 	return header;
 }

@@ -30,6 +30,5 @@ void status_log_dump(struct sessions *sessions, const char *cause);
 
 struct json_object *status_header(const struct session *session, const struct peer *peer,
 				  const struct view_stream_request *request);
-void status_add_notice(struct json_object *json, const char *notice);
 /* Sets `cpu` and `kernel`. */
 void status_add_machine(struct json_object *json, const struct machine *machine);

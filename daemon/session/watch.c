@@ -152,20 +152,15 @@ static int watch_begin_history(struct watch *watch, struct session *session,
 	if (by_clock)
 		window_to_json(window, header, "window");
 	if (shortened)
-		status_add_notice(header, "the memory cap has shortened the history; use a longer "
-					  "period, or have history-size raised");
+		json_add_notice(header, "the memory cap has shortened the history; use a longer "
+					"period, or have history-size raised");
 	else if (request->last > session->history->keep)
-		status_add_notice(header, "the session keeps less than was asked for");
+		json_add_notice(header, "the session keeps less than was asked for");
 	if (session->target && session->state != STATE_RUNNING &&
 	    (session->state_since < now - held ||
-	     wall_clock_at(&session->history->clock, session->state_since) < window.since)) {
-		struct error words;
-
-		error_format(&words, REASON_FAILED,
-			     "the session was in the state '%s' all that time: %s",
-			     session_state_names[session->state], session->reason ?: "");
-		status_add_notice(header, words.message);
-	}
+	     wall_clock_at(&session->history->clock, session->state_since) < window.since))
+		json_add_notice(header, "the session was in the state '%s' all that time: %s",
+				session_state_names[session->state], session->reason ?: "");
 	add_json(opening, header);
 	playback_start(watch->playback, &watch->watcher, opening);
 	return 0;

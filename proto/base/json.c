@@ -80,6 +80,15 @@ void json_set_bool(struct json_object *object, const char *key, bool value)
 	json_set(object, key, json_object_new_boolean(value));
 }
 
+void json_copy(struct json_object *to, struct json_object *from, const char *key,
+	       enum json_type type)
+{
+	struct json_object *value = json_get(from, key, type);
+
+	if (value)
+		json_set(to, key, json_object_get(value));
+}
+
 uint64_t json_failures(void)
 {
 	return failures;

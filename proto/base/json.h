@@ -30,6 +30,9 @@ void json_set_hex(struct json_object *object, const char *key, uint64_t value);
 /* As a decimal string, for numbers beyond the 2^53 that jq and JavaScript keep. */
 void json_set_long(struct json_object *object, const char *key, int64_t value);
 void json_set_bool(struct json_object *object, const char *key, bool value);
+/* Shares the member @key of @from, if that has one of @type. */
+void json_copy(struct json_object *to, struct json_object *from, const char *key,
+	       enum json_type type);
 /* How many values the setters have dropped for lack of memory. */
 uint64_t json_failures(void);
 

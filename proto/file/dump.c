@@ -303,15 +303,6 @@ static int dump_next_section(struct ds_dump *dump, struct error *err)
 	return r < 0 ? r : got < section.size ? dump_cut_short(dump, err) : 1;
 }
 
-static void json_copy(struct json_object *to, struct json_object *from, const char *key,
-		      enum json_type type)
-{
-	struct json_object *value = json_get(from, key, type);
-
-	if (value)
-		json_set(to, key, json_object_get(value));
-}
-
 static void dump_stamp(struct sink *sink, struct record *record)
 {
 	struct ds_dump *dump = container_of(sink, struct ds_dump, stamper);

@@ -32,8 +32,6 @@ struct format {
 
 extern const struct format format_dump, format_perf, format_recording;
 
-/* Adds a sentence to the header's `notices`. */
-PRINTF(2, 3) void format_note(struct format_facts *facts, const char *format, ...);
 /* Sends a `notice` state. @time 0 is absent. */
 PRINTF(3, 4) void format_notice(struct sink *sink, uint64_t time, const char *format, ...);
 /* A new `config` record whose `events` are empty. */

@@ -25,19 +25,6 @@ static const struct {
 	{ "PERFFILE", "is a perf.data from before Linux 3.3; use `perf script` on it" },
 };
 
-void format_note(struct format_facts *facts, const char *format, ...)
-{
-	struct json_object *notices = json_get(facts->header, "notices", json_type_array);
-	char text[512];
-	va_list args;
-
-	va_start(args, format);
-	vsnprintf(text, sizeof(text), format, args);
-	va_end(args);
-	json_append(notices ?: json_set(facts->header, "notices", json_object_new_array()),
-		    json_string(text));
-}
-
 void format_notice(struct sink *sink, uint64_t time, const char *format, ...)
 {
 	char text[512];

@@ -208,8 +208,9 @@ static int recording_begin(struct recording *recording, struct format_facts *fac
 	if (recording->record.type != RECORD_HEADER) {
 		recording->held = true;
 		json_set_string(facts->header, "clock", "unknown");
-		format_note(facts, "The input has no header, so it is an excerpt: what was lost "
-				   "or left out of it is unknown.");
+		json_add_notice(facts->header,
+				"The input has no header, so it is an excerpt: what was lost "
+				"or left out of it is unknown.");
 		return 0;
 	}
 

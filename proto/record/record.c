@@ -67,6 +67,19 @@ struct json_object *state_to_json(const struct state_record *state)
 	return json;
 }
 
+void json_add_notice(struct json_object *json, const char *format, ...)
+{
+	struct json_object *notices = json_get(json, "notices", json_type_array);
+	CLEANUP(freep) char *text = NULL;
+	va_list args;
+
+	va_start(args, format);
+	text = strdup_vprintf(format, args);
+	va_end(args);
+	json_append(notices ?: json_set(json, "notices", json_object_new_array()),
+		    text ? json_string(text) : NULL);
+}
+
 static struct state_record state_from_json(struct json_object *json)
 {
 	struct state_record state = {

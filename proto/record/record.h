@@ -277,6 +277,8 @@ struct json_object *record_json_new(enum record_type type);
 struct json_object *record_state_new(const char *state, bool active, uint64_t time,
 				     const char *reason);
 struct json_object *state_to_json(const struct state_record *state);
+/* Adds a sentence to the `notices` of a header, a config or a status. */
+PRINTF(2, 3) void json_add_notice(struct json_object *json, const char *format, ...);
 /* Makes @record one of @type that borrows @json, and reads the members of a config or state. */
 void record_set_json(struct record *record, enum record_type type, struct json_object *json);
 /* Hands @json to @sink as a record of @type, and releases it. */

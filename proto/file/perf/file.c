@@ -139,14 +139,17 @@ static void perf_file_describe(struct perf_file *file)
 		 json_object_get(json_get(file->config, "events", json_type_array)));
 
 	if (file->tail_cut || file->unfinished || file->features.damaged)
-		format_note(facts, "The file's description of the machine, the events and the "
-				   "build ids is missing or damaged.");
+		json_add_notice(facts->header,
+				"The file's description of the machine, the events and the "
+				"build ids is missing or damaged.");
 	if (unnamed)
-		format_note(facts, "The file does not name all its events, so names were made "
-				   "from their attributes.");
+		json_add_notice(facts->header,
+				"The file does not name all its events, so names were made "
+				"from their attributes.");
 	if (foreign_regs)
-		format_note(facts, "The registers of %s are left out: dsd names only those of x86.",
-			    file->features.arch);
+		json_add_notice(facts->header,
+				"The registers of %s are left out: dsd names only those of x86.",
+				file->features.arch);
 }
 
 static int perf_file_open(void **ret, struct byte_reader *in, struct format_facts *facts,
