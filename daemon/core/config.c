@@ -124,12 +124,6 @@ const struct session_config *config_session(const struct config *config, const c
 	return NULL;
 }
 
-static void replace(char **to, const char *value)
-{
-	free(*to);
-	*to = strdup(value);
-}
-
 int config_set_metrics(struct config *config, const char *value, struct error *err)
 {
 	const char *colon = strrchr(value, ':');
@@ -145,7 +139,7 @@ int config_set_metrics(struct config *config, const char *value, struct error *e
 				 "metrics: '%.80s' is no address; write HOST:PORT, such as "
 				 "127.0.0.1:10737, or off",
 				 value);
-	replace(&config->metrics, value);
+	string_replace(&config->metrics, value);
 	return 0;
 }
 
@@ -161,7 +155,7 @@ static int config_set_group(struct config *config, const char *value, struct err
 		return error_set(err, -EINVAL, REASON_INVALID,
 				 "there is no group '%.80s'; create it, or give a gid", value);
 	config->gid = (gid_t)gid;
-	replace(&config->group, value);
+	string_replace(&config->group, value);
 	return 0;
 }
 
@@ -336,7 +330,7 @@ static int begin_section(struct config_parser *parser, const char *kind, const c
 	parser->session = &config->sessions[config->n_sessions++];
 	parser->session_seen = 0;
 	*parser->session = (struct session_config){ .wait = true };
-	replace(&parser->session->name, name);
+	string_replace(&parser->session->name, name);
 	return 0;
 }
 

@@ -96,8 +96,7 @@ static struct meter_unit *meter_units_named(struct meter_units *units, struct un
 		found = meter_units_add(units, name, container);
 		units->n_named++;
 	}
-	free(found->cgroup);
-	found->cgroup = strdup(buf_string(&labels->cgroup));
+	string_replace(&found->cgroup, buf_string(&labels->cgroup));
 	return found;
 }
 

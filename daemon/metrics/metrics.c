@@ -121,8 +121,7 @@ int metrics_move(struct metrics *metrics, const char *address, struct error *err
 		r = metrics_open_in_place(metrics, address, err);
 	if (r < 0)
 		return r;
-	free(metrics->address);
-	metrics->address = strdup(address);
+	string_replace(&metrics->address, address);
 	log_line(LOG_INFO, "serving http://%s/metrics", endpoint_address(metrics->endpoint));
 	return 0;
 }

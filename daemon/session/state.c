@@ -73,8 +73,7 @@ void session_enter(struct session *session, enum session_state state, const char
 		fanout_state(session, &record);
 	}
 
-	free(session->reason);
-	session->reason = reason ? strdup(reason) : NULL;
+	string_replace(&session->reason, reason);
 	session->state = state;
 	session->state_since = time;
 	if (session_state_record(session, &record))

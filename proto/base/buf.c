@@ -77,6 +77,14 @@ const char *buf_string(struct buf *buf)
 	return buf->data;
 }
 
+void string_replace(char **slot, const char *s)
+{
+	char *copy = s ? strdup(s) : NULL;
+
+	free(*slot);
+	*slot = copy;
+}
+
 char *strdup_vprintf(const char *format, va_list args)
 {
 	char *s;

@@ -34,6 +34,8 @@ void buf_consume(struct buf *buf, size_t len);
 /* The content as a C string, valid until the next change. Never NULL. */
 const char *buf_string(struct buf *buf);
 
+/* Frees *@slot, and puts a copy of @s there, which may be NULL. */
+void string_replace(char **slot, const char *s);
 /* Like strdup() of what printf() would print. */
 PRINTF(1, 2) char *strdup_printf(const char *format, ...);
 PRINTF(1, 0) char *strdup_vprintf(const char *format, va_list args);

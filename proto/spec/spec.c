@@ -101,14 +101,6 @@ void spec_done(struct spec *spec)
 	*spec = (struct spec){ 0 };
 }
 
-static void text_replace(char **slot, const char *value)
-{
-	char *copy = value ? strdup(value) : NULL;
-
-	free(*slot);
-	*slot = copy;
-}
-
 static void spec_add_event(struct spec *spec, const char *event)
 {
 	array_grow(&spec->events, spec->n_events);
@@ -128,7 +120,7 @@ static void spec_take(struct spec *spec, const struct spec *from, enum spec_key 
 	} else if (slots[key].type == VALUE_NUMBER) {
 		SLOT(uint64_t, spec, key) = SLOT(uint64_t, from, key);
 	} else if (slots[key].type == VALUE_TEXT) {
-		text_replace(&SLOT(char *, spec, key), SLOT(char *, from, key));
+		string_replace(&SLOT(char *, spec, key), SLOT(char *, from, key));
 	} else if (key == SPEC_EVENT) {
 		spec_clear_events(spec);
 		for (size_t i = 0; i < from->n_events; i++)
@@ -340,7 +332,7 @@ static int spec_set_text(struct spec *spec, enum spec_key key, const char *value
 	if (value && !*value)
 		return invalid(err, "%s: the value is empty; give one, or leave the option out",
 			       spec_options[key].name);
-	text_replace(&SLOT(char *, spec, key), value);
+	string_replace(&SLOT(char *, spec, key), value);
 	return 0;
 }
 
