@@ -128,13 +128,10 @@ int blocking_open(struct error *err)
 
 void blocking_start(struct blocking *call)
 {
-	struct blocking_queue *queue = table_get(&queues, call->key);
+	struct blocking_queue *queue = table_ensure(&queues, call->key, sizeof(*queue));
 
-	if (!queue) {
-		queue = calloc(1, sizeof(*queue));
+	if (!queue->waiting.next)
 		list_init(&queue->waiting);
-		table_put(&queues, call->key, queue);
-	}
 	call->finished = call->abandoned = false;
 	list_append(&queue->waiting, &call->in_queue);
 	blocking_advance(queue, call->key);

@@ -165,8 +165,7 @@ void sessions_load_saved(struct sessions *sessions)
 {
 	CLEANUP(json_object_putp) struct json_object *entries = saved_read(sessions->saved);
 
-	for (size_t i = 0; i < json_length(entries); i++) {
-		struct json_object *json = json_object_array_get_idx(entries, i);
+	json_for_each(json, entries) {
 		struct saved_session entry;
 		struct error err;
 

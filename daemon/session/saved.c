@@ -107,8 +107,8 @@ static struct json_object *saved_to_json(const struct saved *saved)
 		if (is_saved_kind(session) && session->state != STATE_ENDED && session->state_since)
 			json_append(list, saved_session_to_json(&entry));
 	}
-	for (size_t i = 0; i < json_length(saved->dormant); i++)
-		json_append(list, json_object_get(json_object_array_get_idx(saved->dormant, i)));
+	json_for_each(entry, saved->dormant)
+		json_append(list, json_object_get(entry));
 	return json;
 }
 

@@ -91,8 +91,7 @@ static bool dump_events(const struct session *session, bool tracker, size_t part
 	const bool more = input && input->sampler->ops->dump &&
 			  input->sampler->ops->dump(input->sampler, part, events, full);
 
-	for (size_t i = 0; session->pid_ns && i < json_length(events); i++) {
-		struct json_object *event = json_object_array_get_idx(events, i);
+	json_for_each(event, session->pid_ns ? events : NULL) {
 		const uint32_t tid = pid_namespace_known_id(session->pid_ns,
 							    (uint32_t)json_get_uint(event, "tid"));
 
@@ -250,9 +249,9 @@ static void log_dump_session(const struct session *session, size_t *lines)
 			struct json_object *events = json_object_new_array();
 
 			more = dump_events(session, tracker, part, true, events);
-			for (size_t i = 0; i < json_length(events) && (*lines)++ < DUMP_LINES_MAX;
-			     i++)
-				log_dump_line(name.s, json_object_array_get_idx(events, i));
+			json_for_each(event, events)
+				if ((*lines)++ < DUMP_LINES_MAX)
+					log_dump_line(name.s, event);
 		}
 }
 

@@ -172,17 +172,14 @@ void origins_to_header(const struct origins *origins, struct json_object *header
 
 void origins_from_header(struct origins *origins, struct json_object *header)
 {
-	struct json_object *list = json_get(header, "origins", json_type_array);
 	struct json_object *history = json_get(header, "history", json_type_object);
 
 	json_get_long(json_get(history, "holds", json_type_object), "since_realtime_ns",
 		      &origins->since);
-	for (size_t i = 0; i < json_length(list); i++) {
-		struct json_object *origin = json_object_array_get_idx(list, i);
+	json_for_each(origin, json_get(header, "origins", json_type_array))
 
 		origins_add(origins, json_get_string(origin, "at"),
 			    json_get_string(origin, "device"), json_get_string(origin, "folder"));
-	}
 }
 
 bool origins_search(const struct origins *origins, const char *path,

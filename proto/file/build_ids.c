@@ -15,11 +15,9 @@ int build_ids_add(struct table *ids, const char *path, size_t len, const struct 
 	if (known || ids->count >= BUILD_IDS_MAX)
 		return 0;
 
-	known = calloc(1, sizeof(*known) + len + 1);
-	if (!known || table_put(ids, key, known) < 0) {
-		free(known);
+	known = table_ensure(ids, key, sizeof(*known) + len + 1);
+	if (!known)
 		return -ENOMEM;
-	}
 	known->kernel = kernel;
 	known->id = *id;
 	memcpy(known->path, path, len);

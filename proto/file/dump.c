@@ -157,16 +157,14 @@ static int dump_add_part(struct ds_dump *dump, const struct ds_section *section,
 static int dump_take_cpu(struct ds_dump *dump, struct dump_part *part, uint32_t cpu,
 			 struct error *err)
 {
-	struct dump_ring *ring = table_get(&part->rings, cpu);
+	struct dump_ring *ring;
 
 	if (dump->content.len < sizeof(ring->cpu) || cpu >= CPUSET_MAX)
 		return dump_damaged(dump, "a CPU section is impossible", err);
-	if (!ring) {
-		ring = calloc(1, sizeof(*ring));
-		if (table_put(&part->rings, cpu, ring) < 0) {
-			free(ring);
-			return error_oom(err);
-		}
+	ring = table_ensure(&part->rings, cpu, sizeof(*ring));
+	if (!ring)
+		return error_oom(err);
+	if (!ring->cursor.session) {
 		dump->held += sizeof(*ring);
 		list_init(&ring->in_ready);
 		ring->cursor = (struct ds_cursor){

@@ -47,8 +47,8 @@ void plan_offer_events(const struct machine *machine, const struct plan_context 
 
 static bool is_listed(struct json_object *list, const char *name)
 {
-	for (size_t i = 0; i < json_length(list); i++)
-		if (streq(json_get_string(json_object_array_get_idx(list, i), "name") ?: "", name))
+	json_for_each(event, list)
+		if (streq(json_get_string(event, "name") ?: "", name))
 			return true;
 	return false;
 }

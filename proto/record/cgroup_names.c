@@ -124,19 +124,12 @@ struct cgroup_names *cgroup_pool_get(struct cgroup_pool *pool, struct text_pool 
 				     const char *path)
 {
 	CLEANUP(text_unrefp) struct text *text = hold_text(texts, path);
-	struct cgroup_names *names = text ? table_get(&pool->names, (uintptr_t)text) : NULL;
+	struct cgroup_names *names =
+		text ? table_ensure(&pool->names, (uintptr_t)text, sizeof(*names)) : NULL;
 	struct cgroup_parts parts;
 
-	if (names)
-		names->refs++;
-	if (names || !text)
+	if (!names || names->refs++)
 		return names;
-
-	names = malloc(sizeof(*names));
-	if (!names || table_put(&pool->names, (uintptr_t)text, names) < 0) {
-		free(names);
-		return NULL;
-	}
 	cgroup_parts_find(path, &parts);
 	*names = (struct cgroup_names){
 		.path = STEAL(text),

@@ -61,8 +61,8 @@ uint64_t fields_from_json(struct json_object *list)
 {
 	uint64_t fields = 0;
 
-	for (size_t i = 0; i < json_length(list); i++) {
-		const char *name = json_object_get_string(json_object_array_get_idx(list, i));
+	json_for_each(item, list) {
+		const char *name = json_object_get_string(item);
 		int id = name ? field_find(name, strlen(name), NULL) : -ENOENT;
 
 		fields |= id >= 0 ? BIT(id) : 0;

@@ -105,16 +105,10 @@ struct tasks *tasks_free(struct tasks *tasks)
 
 static struct process *process_get(struct tasks *tasks, uint32_t pid)
 {
-	struct process *process = tasks_process(tasks, pid);
+	struct process *process = table_ensure(&tasks->processes, pid, sizeof(*process));
 
-	if (process)
+	if (!process || process->serial)
 		return process;
-
-	process = calloc(1, sizeof(*process));
-	if (!process || table_put(&tasks->processes, pid, process) < 0) {
-		free(process);
-		return NULL;
-	}
 	process->pid = pid;
 	process->serial = process->version = tasks_clock();
 	process->mappings = (struct span_tree){ .type = &mapping_type, .usage = tasks->usage };
@@ -137,9 +131,8 @@ static struct thread *thread_get(struct tasks *tasks, uint32_t pid, uint32_t tid
 	if (!process)
 		return NULL;
 
-	thread = calloc(1, sizeof(*thread));
-	if (!thread || table_put(&tasks->threads, tid, thread) < 0) {
-		free(thread);
+	thread = table_ensure(&tasks->threads, tid, sizeof(*thread));
+	if (!thread) {
 		if (list_empty(&process->threads))
 			process_free(tasks, process);
 		return NULL;

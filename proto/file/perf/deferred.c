@@ -26,11 +26,9 @@ int deferred_keep(struct table *stacks, struct order *order, const char *record)
 	if (size < sizeof(*copy) || word_at(record, 2) > (size - sizeof(*copy)) / 8 ||
 	    table_get(stacks, word_at(record, 1)))
 		return 0;
-	copy = malloc(size);
-	if (!copy || table_put(stacks, word_at(record, 1), copy) < 0) {
-		free(copy);
+	copy = table_ensure(stacks, word_at(record, 1), size);
+	if (!copy)
 		return -ENOMEM;
-	}
 	memcpy(copy, record, size);
 	order->held += size + ENTRY_COST;
 	return 0;
