@@ -1,27 +1,28 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * The file is replaced by a rename, so it is always whole. Its content is synced before the rename
- * and its folder after, so it survives a power cut. That can take seconds, so aio_fsync() does it
+ * and its folder after, so it survives a power cut. That can take seconds, so a thread does it
  * while the loop goes on.
  */
 #include "session/saved.h"
 
-#include <aio.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 
 #include "base/file.h"
+#include "core/blocking.h"
 #include "session/private.h"
 #include "session/saved_format.h"
 
 #define FILE_NAME "sessions.json"
 #define NEW_NAME "sessions.json.new"
 #define RETRY (5 * NS_PER_S)
-#define POLL NS_PER_MS
+#define SAVED_KEY BIT(41) /* no user's */
 
 struct saved {
+	struct blocking call; /* writes @text, and sets @result */
 	struct sessions *sessions;
 	char *folder;
 	int fd;
@@ -29,27 +30,27 @@ struct saved {
 	bool on;
 	struct json_object *dormant; /* entries that were not restored, and are kept all the same */
 	struct event *timer;
-	struct buf text; /* that is to be written next */
-	int new_fd;
-	struct aiocb sync;
-	bool syncing;
+	struct buf text, next;
+	int result;
 	struct error trouble; /* empty if all is well */
 };
 
-struct saved *saved_free(struct saved *saved)
+static void saved_release(struct blocking *call)
 {
-	if (!saved)
-		return NULL;
-	while (saved->syncing && aio_error(&saved->sync) == EINPROGRESS)
-		aio_suspend(&(const struct aiocb *){ &saved->sync }, 1, NULL);
-	closep(&saved->new_fd);
+	struct saved *saved = container_of(call, struct saved, call);
+
 	closep(&saved->fd);
 	buf_done(&saved->text);
+	buf_done(&saved->next);
 	json_object_put(saved->dormant);
 	event_drop(saved->timer);
 	free(saved->folder);
 	free(saved);
-	return NULL;
+}
+
+void saved_free(struct saved *saved)
+{
+	blocking_free(saved ? &saved->call : NULL);
 }
 
 DEFINE_CLEANUP(struct saved, saved_free)
@@ -112,54 +113,40 @@ static struct json_object *saved_to_json(const struct saved *saved)
 	return json;
 }
 
-static int saved_sync(struct saved *saved, int fd)
+static int replace_file(int folder, const struct buf *text)
 {
-	saved->sync = (struct aiocb){ .aio_fildes = fd, .aio_sigevent.sigev_notify = SIGEV_NONE };
-	saved->syncing = aio_fsync(O_SYNC, &saved->sync) == 0;
-	return saved->syncing ? STEP_WAIT : -errno;
-}
+	CLEANUP(closep)
+	int fd = openat(folder, NEW_NAME, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC,
+			0600);
 
-static int saved_write(struct saved *saved)
-{
-	CLEANUP(buf_done) struct buf text = saved->text;
-
-	saved->text = (struct buf){ 0 };
-	if (text.failed)
-		return -ENOMEM;
-	saved->new_fd = openat(saved->fd, NEW_NAME,
-			       O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600);
-	if (saved->new_fd < 0)
+	if (fd < 0 || file_write_all(fd, text->data, text->len) < 0 || fsync(fd) < 0 ||
+	    close(STEAL_FD(fd)) < 0 || renameat(folder, NEW_NAME, folder, FILE_NAME) < 0)
 		return -errno;
-	return file_write_all(saved->new_fd, text.data, text.len)
-		       ?: saved_sync(saved, saved->new_fd);
-}
-
-static int saved_step(struct saved *saved)
-{
-	int r;
-
-	if (!saved->syncing)
-		return saved_write(saved);
-	r = aio_error(&saved->sync);
-	if (r == EINPROGRESS)
-		return STEP_WAIT;
-
-	saved->syncing = false;
-	aio_return(&saved->sync);
 	/* Some file systems cannot sync a folder. */
-	if (saved->new_fd < 0)
-		return r == EINVAL ? 0 : -r;
-	if (r)
-		return -r;
-	if (close(STEAL_FD(saved->new_fd)) < 0 ||
-	    renameat(saved->fd, NEW_NAME, saved->fd, FILE_NAME) < 0)
-		return -errno;
-	return saved_sync(saved, saved->fd);
+	return fsync(folder) < 0 && errno != EINVAL ? -errno : 0;
+}
+
+static void saved_write(struct blocking *call)
+{
+	struct saved *saved = container_of(call, struct saved, call);
+
+	saved->result = saved->text.failed ? -ENOMEM : replace_file(saved->fd, &saved->text);
+	if (saved->result < 0)
+		unlinkat(saved->fd, NEW_NAME, 0);
+	buf_done(&saved->text);
 }
 
 bool saved_is_busy(const struct saved *saved)
 {
-	return saved->syncing || saved->text.len || saved->text.failed;
+	return saved->call.running || saved->next.len || saved->next.failed;
+}
+
+static void saved_write_next(struct saved *saved)
+{
+	if (saved->call.running || !saved_is_busy(saved))
+		return;
+	SWAP(saved->text, saved->next);
+	blocking_start(&saved->call);
 }
 
 static void saved_begin(struct saved *saved)
@@ -169,37 +156,33 @@ static void saved_begin(struct saved *saved)
 	if (!saved->writable || !saved->on)
 		return;
 	json = saved_to_json(saved);
-	buf_done(&saved->text);
-	buf_add_json(&saved->text, json);
-	timer_arm(saved->timer, 0);
+	buf_done(&saved->next);
+	buf_add_json(&saved->next, json);
+	saved_write_next(saved);
 }
 
-static void saved_wake(int fd, short what, void *context)
+static void saved_written(struct blocking *call)
 {
-	struct saved *saved = context;
-	int r;
+	struct saved *saved = container_of(call, struct saved, call);
 
-	if (!saved_is_busy(saved)) {
-		saved_begin(saved);
-		return;
-	}
-
-	r = saved_step(saved);
-	if (r < 0) {
-		closep(&saved->new_fd);
-		unlinkat(saved->fd, NEW_NAME, 0);
-		saved_fail(saved, "write to", r);
-	} else if (r == 0) {
+	if (saved->result < 0) {
+		saved_fail(saved, "write to", saved->result);
+		timer_arm(saved->timer, RETRY);
+	} else {
 		saved->trouble.message[0] = '\0';
 	}
-	if (r < 0 || saved_is_busy(saved))
-		timer_arm(saved->timer, saved_is_busy(saved) ? POLL : RETRY);
+	saved_write_next(saved);
+}
+
+static void saved_retry(int fd, short what, void *saved)
+{
+	if (saved_state_trouble(saved))
+		saved_begin(saved);
 }
 
 void saved_follow_sessions(struct saved *saved, bool on)
 {
-	if (saved_state_trouble(saved))
-		saved_begin(saved);
+	saved_retry(-1, 0, saved);
 	saved->on = on;
 }
 
@@ -268,9 +251,12 @@ int saved_new(struct saved **ret, struct sessions *sessions, const char *folder,
 {
 	CLEANUP(saved_freep) struct saved *saved = calloc(1, sizeof(*saved));
 
-	*saved = (struct saved){ sessions, strdup(folder ?: ""), -1, .new_fd = -1 };
+	*saved = (struct saved){ { saved_write, saved_written, saved_release, SAVED_KEY },
+				 sessions,
+				 strdup(folder ?: ""),
+				 -1 };
 	saved->dormant = json_object_new_array();
-	saved->timer = timer_new(saved_wake, saved);
+	saved->timer = timer_new(saved_retry, saved);
 
 	if (!folder)
 		error_format(&saved->trouble, REASON_FAILED,

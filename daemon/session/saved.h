@@ -6,7 +6,7 @@
 
 /* With a NULL @folder nothing is saved. Fails only if another daemon uses the folder. */
 int saved_new(struct saved **ret, struct sessions *sessions, const char *folder, struct error *err);
-struct saved *saved_free(struct saved *saved);
+void saved_free(struct saved *saved);
 
 /* The file's entries, or NULL. A file that cannot be read whole is set aside, not overwritten. */
 struct json_object *saved_read(struct saved *saved);

@@ -91,7 +91,7 @@ WRAP(openat64, open_fails((const char *)b), -1)
 WRAP(opendir, fails(CALL_OPEN), 0)
 WRAP(event_add, !b && fails(CALL_EVENT_ADD), -1) /* of a descriptor, not a timer */
 WRAP(perf_decode_sample, fails(CALL_DECODE), -errno)
-WRAP(aio_fsync64, fails(CALL_SYNC), -1)
+WRAP(fsync, fails(CALL_SYNC), -1)
 WRAP(getpwuid_r, hangs(CALL_USER, (uid_t)a), 0)
 WRAP(getgrnam, hangs(CALL_USER, 0), 0)
 WRAP(renameat, fails(CALL_RENAME), -1)
