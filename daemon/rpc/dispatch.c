@@ -73,6 +73,8 @@ static enum rpc_code exchange_begin_call(struct exchange *exchange)
 				 method->name);
 	if (params_parse(&call->params, request->params, method->takes, err) < 0)
 		return code_of(err);
+	call->params.view.peer = call->peer;
+	call->params.view.owner = !call->params.name;
 	exchange->method = method;
 	return 0;
 }

@@ -19,7 +19,7 @@ void call_done(struct call *call)
 	pid_namespace_free(call->pid_ns);
 	json_object_put(call->result);
 	buf_done(&call->text);
-	params_done(&call->params);
+	spec_done(&call->params.spec);
 }
 
 /* If the call has given it a spec, also logs what the session samples now. */
@@ -92,21 +92,9 @@ static int call_change_named(struct call *call, const char *action,
 	return call_find(call, true, &session, err) ?: call_change(call, session, action, request);
 }
 
-static struct watch_request call_view(const struct call *call)
-{
-	const struct params *params = &call->params;
-
-	return (struct watch_request){ call->peer,    params->fields,
-				       params->where, params->symbols,
-				       params->raw,   params->duration,
-				       params->last,  params->since,
-				       params->until, .owner = !params->name };
-}
-
 static int then_begin_stream(struct call *call, struct session *session, struct error *err)
 {
 	struct connection *connection = call->connection;
-	const struct watch_request request = call_view(call);
 	struct json_object *result = json_object_new_object();
 	CLEANUP(json_object_putp)
 	struct json_object *reply = message_result(call->request.id, result);
@@ -117,8 +105,9 @@ static int then_begin_stream(struct call *call, struct session *session, struct 
 	json_set_string(result, "session", session_name_for(session, call->peer).s);
 	json_set_uint(result, "stream", connection->stream);
 	buf_add_json(&opening, reply);
-	r = watch_new(&connection->watch, session, &request, &connection->outbox, &opening, err);
-	if (r < 0 && request.owner)
+	r = watch_new(&connection->watch, session, &call->params.view, &connection->outbox,
+		      &opening, err);
+	if (r < 0 && call->params.view.owner)
 		change_discard(session);
 	return r;
 }
@@ -126,7 +115,7 @@ static int then_begin_stream(struct call *call, struct session *session, struct 
 /* A stream must not begin before the names of kernel functions are read. */
 static int call_wait_for_names(struct call *call, struct error *err)
 {
-	if (!call->params.symbols || call->peer->level == LEVEL_USER)
+	if (!call->params.view.symbols || call->peer->level == LEVEL_USER)
 		return 0;
 	call->kernel_names = call->kernel_names ?: kernel_names_get();
 	return kernel_names_wait(call->kernel_names, err);
@@ -153,10 +142,10 @@ static int call_start(struct call *call, enum session_kind kind, const char *act
 		      struct error *err)
 {
 	const struct params *params = &call->params;
-	struct session_request request = { kind,	  params->name, call->peer,
-					   &params->spec, params->keep, (pid_t)params->command,
-					   params->raw };
-	const struct watch_request view = call_view(call);
+	struct session_request request = {
+		kind,	      params->name,	      call->peer,      &params->spec,
+		params->keep, (pid_t)params->command, params->view.raw
+	};
 	struct session *session;
 	int r = account_name_step(call->connection->account) ?: call_find_pids(call, err);
 
@@ -166,7 +155,7 @@ static int call_start(struct call *call, enum session_kind kind, const char *act
 	r = session_new(&session, call->sessions, &request, err);
 	if (r)
 		return r;
-	r = watch_check(session, &view, err);
+	r = watch_check(session, &call->params.view, err);
 	if (r < 0) {
 		change_discard(session);
 		return r;
@@ -177,7 +166,7 @@ static int call_start(struct call *call, enum session_kind kind, const char *act
 
 static int method_record(struct call *call, struct error *err)
 {
-	if (call->params.raw && call->peer->level != LEVEL_ROOT)
+	if (call->params.view.raw && call->peer->level != LEVEL_ROOT)
 		return error_set(
 			err, -EACCES, REASON_DENIED,
 			"a DS dump holds kernel addresses and everyone's registers, so it is "
@@ -199,9 +188,8 @@ static int method_start(struct call *call, struct error *err)
 
 static int method_watch(struct call *call, struct error *err)
 {
-	const struct watch_request view = call_view(call);
 	struct session *session;
-	int r = call_find(call, false, &session, err) ?: watch_check(session, &view, err) ?: call_wait_for_names(call, err);
+	int r = call_find(call, false, &session, err) ?: watch_check(session, &call->params.view, err) ?: call_wait_for_names(call, err);
 
 	if (r)
 		return r;

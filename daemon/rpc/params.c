@@ -7,11 +7,6 @@
 
 #define DURATION_MAX (3650 * 86400 * NS_PER_S)
 
-void params_done(struct params *params)
-{
-	spec_done(&params->spec);
-}
-
 static int wrong_type(const char *key, const char *expected, struct error *err)
 {
 	return error_set(err, -EINVAL, REASON_INVALID, "`%s` must be %s", key, expected);
@@ -97,16 +92,16 @@ static const struct param {
 	size_t offset;
 } known[] = {
 	{ "name", TAKES_NAME, read_string, offsetof(struct params, name) },
-	{ "fields", TAKES_VIEW, read_fields, offsetof(struct params, fields) },
-	{ "where", TAKES_VIEW, read_string, offsetof(struct params, where) },
-	{ "symbols", TAKES_VIEW, read_bool, offsetof(struct params, symbols) },
-	{ "duration", TAKES_VIEW, read_duration, offsetof(struct params, duration) },
+	{ "fields", TAKES_VIEW, read_fields, offsetof(struct params, view.fields) },
+	{ "where", TAKES_VIEW, read_string, offsetof(struct params, view.where) },
+	{ "symbols", TAKES_VIEW, read_bool, offsetof(struct params, view.symbols) },
+	{ "duration", TAKES_VIEW, read_duration, offsetof(struct params, view.duration) },
 	{ "command", TAKES_COMMAND, read_id, offsetof(struct params, command) },
-	{ "raw", TAKES_COMMAND, read_bool, offsetof(struct params, raw) },
+	{ "raw", TAKES_COMMAND, read_bool, offsetof(struct params, view.raw) },
 	{ "keep", TAKES_KEEP, read_duration, offsetof(struct params, keep) },
-	{ "last", TAKES_LAST, read_duration, offsetof(struct params, last) },
-	{ "since", TAKES_LAST, read_clock_time, offsetof(struct params, since) },
-	{ "until", TAKES_LAST, read_clock_time, offsetof(struct params, until) },
+	{ "last", TAKES_LAST, read_duration, offsetof(struct params, view.last) },
+	{ "since", TAKES_LAST, read_clock_time, offsetof(struct params, view.since) },
+	{ "until", TAKES_LAST, read_clock_time, offsetof(struct params, view.until) },
 	{ "stream", TAKES_STREAM, read_id, offsetof(struct params, stream) },
 };
 
@@ -145,7 +140,7 @@ static int params_set(struct params *params, const char *key, struct json_object
 int params_parse(struct params *ret, struct json_object *json, unsigned int takes,
 		 struct error *err)
 {
-	*ret = (struct params){ .fields = FIELDS_DEFAULT };
+	*ret = (struct params){ .view.fields = FIELDS_DEFAULT };
 	if (!json)
 		return 0;
 

@@ -2,7 +2,7 @@
 /* The parameters of every method, read and checked in one place. */
 #pragma once
 
-#include "spec/spec.h"
+#include "session/watch.h"
 
 /* What a method takes. */
 enum takes {
@@ -17,13 +17,12 @@ enum takes {
 
 /* The strings are borrowed from the JSON. What was not given is 0 or NULL, but `fields` is all. */
 struct params {
-	const char *name, *where;
+	const char *name;
 	struct spec spec;
-	uint64_t fields, duration, keep, last, since, until, stream, command;
-	bool symbols, raw;
+	struct watch_request view; /* without its peer and owner */
+	uint64_t keep, stream, command;
 };
 
-/* @json may be NULL. params_done() follows also after a failure. */
+/* @json may be NULL. The caller releases ret->spec, also after a failure. */
 int params_parse(struct params *ret, struct json_object *json, unsigned int takes,
 		 struct error *err);
-void params_done(struct params *params);

@@ -78,15 +78,17 @@ void watch_free(struct watch *watch)
 	free(watch);
 }
 
-int watch_check(const struct session *session, const struct watch_request *request,
-		struct error *err)
+int watch_check(const struct session *session, struct watch_request *request, struct error *err)
 {
 	const struct view view = policy_view(request->peer, &session->access);
 	CLEANUP(where_freep) struct where *where = NULL;
+	int r = request->where ? where_parse(&where, request->where, err) : 0;
 
-	if (!request->where)
-		return 0;
-	return where_parse(&where, request->where, err) ?: policy_check_where(&view, where, err);
+	if (!where)
+		return r;
+	if (request->fields == FIELDS_DEFAULT)
+		request->fields |= where_fields(where);
+	return policy_check_where(&view, where, err);
 }
 
 static void add_json(struct buf *lines, struct json_object *json)
@@ -226,17 +228,6 @@ static int watch_begin_live(struct watch *watch, struct session *session,
 	return 0;
 }
 
-/* Without a list of fields, a sample has also those that the filter reads. */
-static uint64_t watch_fields(const struct watch_request *request)
-{
-	CLEANUP(where_freep) struct where *where = NULL;
-
-	if (request->fields == FIELDS_DEFAULT && request->where &&
-	    where_parse(&where, request->where, &(struct error){ 0 }) >= 0)
-		return FIELDS_DEFAULT | where_fields(where);
-	return request->fields;
-}
-
 int watch_new(struct watch **ret, struct session *session, const struct watch_request *request,
 	      struct outbox *outbox, struct buf *opening, struct error *err)
 {
@@ -245,7 +236,7 @@ int watch_new(struct watch **ret, struct session *session, const struct watch_re
 	struct watch *watch = calloc(1, sizeof(*watch));
 	int r;
 
-	view.view.fields = watch_fields(request);
+	view.view.fields = request->fields;
 	view.view.raw = request->raw;
 	view.symbols =
 		request->symbols && (view.view.allowed & HAS(SYM)) && !session_is_replay(session);

@@ -14,9 +14,8 @@ struct watch_request {
 	bool owner; /* the session ends with the stream */
 };
 
-/* Refuses a view that the peer may not have. */
-int watch_check(const struct session *session, const struct watch_request *request,
-		struct error *err);
+/* Refuses a view that the peer may not have. Without a list of fields, adds those of the filter. */
+int watch_check(const struct session *session, struct watch_request *request, struct error *err);
 /*
  * Begins a stream, with the lines in @opening and then the header. Call it when a start or a flush
  * of the session is over, so that it gets exactly the samples from then on.
