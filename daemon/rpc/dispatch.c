@@ -12,7 +12,6 @@ struct exchange {
 	bool batched;
 	size_t next; /* in a batch */
 	struct buf replies;
-	const struct method *method; /* of the call that is under way, or NULL */
 	struct call call;
 };
 
@@ -75,7 +74,7 @@ static enum rpc_code exchange_begin_call(struct exchange *exchange)
 		return code_of(err);
 	call->params.view.peer = call->peer;
 	call->params.view.owner = !call->params.name;
-	exchange->method = method;
+	call->method = method;
 	return 0;
 }
 
@@ -109,7 +108,7 @@ static void exchange_end_call(struct exchange *exchange, enum rpc_code code)
 		exchange_add_reply(exchange, code);
 	}
 	call_done(call);
-	exchange->method = NULL;
+	call->method = NULL;
 }
 
 int exchange_step(struct exchange *exchange)
@@ -117,12 +116,12 @@ int exchange_step(struct exchange *exchange)
 	struct call *call = &exchange->call;
 
 	for (;;) {
-		enum rpc_code code = exchange->method ? 0 : exchange_begin_call(exchange);
+		enum rpc_code code = call->method ? 0 : exchange_begin_call(exchange);
 
 		if (!code && call->waiter.change)
 			return EXCHANGE_WAITS;
 		if (!code && call->r > 0)
-			call->r = exchange->method->run(call, &call->err);
+			call->r = call->method->run(call, &call->err);
 		if (!code && call->r > 0)
 			return call->waiter.change ? EXCHANGE_WAITS : call->r;
 
@@ -143,7 +142,7 @@ struct exchange *exchange_free(struct exchange *exchange)
 {
 	if (!exchange)
 		return NULL;
-	if (exchange->method)
+	if (exchange->call.method)
 		call_done(&exchange->call);
 	json_object_put(exchange->json);
 	buf_done(&exchange->replies);

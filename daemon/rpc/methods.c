@@ -23,8 +23,9 @@ void call_done(struct call *call)
 }
 
 /* If the call has given it a spec, also logs what the session samples now. */
-static void call_audit(const struct call *call, const struct session *session, const char *action)
+static void call_audit(const struct call *call, const struct session *session)
 {
+	const char *action = call->routine ? NULL : call->method->action;
 	CLEANUP(json_object_putp) struct json_object *spec = json_object_new_object();
 	const struct session_name name = session_name_for(session, NULL);
 	const struct audit audit = { action, name.s, .has_client = true, .uid = call->peer->uid,
@@ -33,7 +34,7 @@ static void call_audit(const struct call *call, const struct session *session, c
 
 	if (!action || !log_limit_allows(&call->connection->account->log_limit, 200, 10 * NS_PER_S))
 		return;
-	if (call->sets_spec) {
+	if (call->method->takes & TAKES_SPEC) {
 		spec_to_json(session_spec(session), spec);
 		buf_puts(&text, " ");
 		buf_add_json_value(&text, spec);
@@ -49,17 +50,20 @@ static void call_changed(struct waiter *waiter, struct session *session, int r,
 
 	if (r < 0)
 		call->err = *err;
-	call->r = r ?: call->then(call, session, &call->err);
+	else if (call->then)
+		r = call->then(call, session, &call->err);
+	else
+		call->result = status_new(session, call->peer);
+	call->r = r;
 	if (call->r == 0)
-		call_audit(call, session, call->action);
+		call_audit(call, session);
 	job_start(&call->connection->job);
 }
 
-/* Asks for a change. If it succeeds, call->then follows, and @action is logged. */
-static int call_change(struct call *call, struct session *session, const char *action,
+/* Asks for a change. If it succeeds, call->then follows, and the call is logged. */
+static int call_change(struct call *call, struct session *session,
 		       const struct change_request *request)
 {
-	call->action = action;
 	call->waiter.done = call_changed;
 	change_submit(session, request, &call->waiter);
 	return STEP_WAIT;
@@ -74,22 +78,6 @@ static int call_find(struct call *call, bool change, struct session **ret, struc
 	if (strchr(call->params.name, '/') && account_name_step(call->connection->account))
 		return STEP_WAIT;
 	return session_find(ret, call->sessions, call->peer, call->params.name, change, err);
-}
-
-static int then_give_status(struct call *call, struct session *session, struct error *err)
-{
-	call->result = status_new(session, call->peer);
-	return 0;
-}
-
-/* Changes the session that the call names, and replies with its status. */
-static int call_change_named(struct call *call, const char *action,
-			     const struct change_request *request, struct error *err)
-{
-	struct session *session;
-
-	call->then = then_give_status;
-	return call_find(call, true, &session, err) ?: call_change(call, session, action, request);
 }
 
 static int then_begin_stream(struct call *call, struct session *session, struct error *err)
@@ -138,8 +126,7 @@ static int call_find_pids(struct call *call, struct error *err)
 	return r ?: pid_namespace_find_step(call->pid_ns, err);
 }
 
-static int call_start(struct call *call, enum session_kind kind, const char *action,
-		      struct error *err)
+static int call_start(struct call *call, enum session_kind kind, struct error *err)
 {
 	const struct params *params = &call->params;
 	struct session_request request = {
@@ -160,8 +147,7 @@ static int call_start(struct call *call, enum session_kind kind, const char *act
 		change_discard(session);
 		return r;
 	}
-	call->sets_spec = true;
-	return call_change(call, session, action, &(struct change_request){ CHANGE_START });
+	return call_change(call, session, &(struct change_request){ CHANGE_START });
 }
 
 static int method_record(struct call *call, struct error *err)
@@ -172,7 +158,7 @@ static int method_record(struct call *call, struct error *err)
 			"a DS dump holds kernel addresses and everyone's registers, so it is "
 			"for root only");
 	call->then = then_begin_stream;
-	return call_wait_for_names(call, err) ?: call_start(call, SESSION_RECORD, "record", err);
+	return call_wait_for_names(call, err) ?: call_start(call, SESSION_RECORD, err);
 }
 
 static int method_start(struct call *call, struct error *err)
@@ -181,9 +167,8 @@ static int method_start(struct call *call, struct error *err)
 		return error_set(err, -EINVAL, REASON_INVALID, "`name` is missing; choose one");
 	if (call->params.keep > KEEP_MAX)
 		return error_set(err, -EINVAL, REASON_INVALID, "`keep` is at most 24h");
-	call->then = then_give_status;
 	return session_check_name(call->sessions, call->peer, call->params.name, err)
-		       ?: call_start(call, SESSION_NAMED, "start", err);
+		       ?: call_start(call, SESSION_NAMED, err);
 }
 
 static int method_watch(struct call *call, struct error *err)
@@ -194,9 +179,8 @@ static int method_watch(struct call *call, struct error *err)
 	if (r)
 		return r;
 	call->then = then_begin_stream;
-	return call_change(call, session,
-			   policy_owns(call->peer, session_ownership(session)) ? NULL : "watch",
-			   &(struct change_request){ CHANGE_FLUSH });
+	call->routine = policy_owns(call->peer, session_ownership(session));
+	return call_change(call, session, &(struct change_request){ CHANGE_FLUSH });
 }
 
 static int method_set(struct call *call, struct error *err)
@@ -208,30 +192,17 @@ static int method_set(struct call *call, struct error *err)
 	if (r == 0 && !spec->given)
 		return error_set(err, -EINVAL, REASON_INVALID,
 				 "nothing to change; give a period, events or another option");
-	call->then = then_give_status;
-	call->sets_spec = true;
 	return r ?: spec_check(spec, err)
-		 ?: call_change(call, session, "set", &(struct change_request){ CHANGE_SET, CAUSE_SET, spec, .partial = true });
+		 ?: call_change(call, session, &(struct change_request){ CHANGE_SET, CAUSE_SET, spec, .partial = true });
 }
 
-static int method_flush(struct call *call, struct error *err)
+/* Makes the method's change to the session that the call names. */
+static int method_change(struct call *call, struct error *err)
 {
-	return call_change_named(call, NULL,
-				 &(struct change_request){ CHANGE_FLUSH, .needs_live = true }, err);
-}
+	struct session *session;
 
-static int method_pause(struct call *call, struct error *err)
-{
-	const struct change_request request = { CHANGE_SUSPEND, .state = STATE_PAUSED,
-						.message = "by request" };
-
-	return call_change_named(call, "pause", &request, err);
-}
-
-static int method_resume(struct call *call, struct error *err)
-{
-	return call_change_named(call, "resume",
-				 &(struct change_request){ CHANGE_START, CAUSE_RESUME }, err);
+	return call_find(call, true, &session, err)
+		       ?: call_change(call, session, &call->method->change);
 }
 
 static int call_stop_session(struct call *call, struct session *session)
@@ -239,8 +210,7 @@ static int call_stop_session(struct call *call, struct session *session)
 	const struct change_request request = { CHANGE_END, .reason = "stopped",
 						.frees = !session_ownership(session)->configured };
 
-	call->then = then_give_status;
-	return call_change(call, session, "stop", &request);
+	return call_change(call, session, &request);
 }
 
 static struct watch *call_find_stream(const struct call *call)
@@ -279,7 +249,8 @@ static int call_stop_stream(struct call *call, struct error *err)
 	if (watch->owner)
 		return call_stop_session(call, session);
 	call->then = then_end_stream;
-	return call_change(call, session, NULL, &(struct change_request){ CHANGE_FLUSH });
+	call->routine = true;
+	return call_change(call, session, &(struct change_request){ CHANGE_FLUSH });
 }
 
 static int method_stop(struct call *call, struct error *err)
@@ -345,15 +316,18 @@ static int method_discover(struct call *call, struct error *err)
 	return json_parse(openrpc_document(), strlen(openrpc_document()), &call->result, err);
 }
 
+/* clang-format off */
 const struct method methods[] = {
-	{ "session.record", method_record, TAKES_SPEC | TAKES_VIEW | TAKES_COMMAND },
-	{ "session.start", method_start, TAKES_NAME | TAKES_SPEC | TAKES_KEEP },
-	{ "session.watch", method_watch, TAKES_NAME | TAKES_VIEW | TAKES_LAST },
-	{ "session.set", method_set, TAKES_NAME | TAKES_SPEC },
-	{ "session.flush", method_flush, TAKES_NAME },
-	{ "session.pause", method_pause, TAKES_NAME },
-	{ "session.resume", method_resume, TAKES_NAME },
-	{ "session.stop", method_stop, TAKES_NAME | TAKES_STREAM },
+	{ "session.record", method_record, TAKES_SPEC | TAKES_VIEW | TAKES_COMMAND, "record" },
+	{ "session.start", method_start, TAKES_NAME | TAKES_SPEC | TAKES_KEEP, "start" },
+	{ "session.watch", method_watch, TAKES_NAME | TAKES_VIEW | TAKES_LAST, "watch" },
+	{ "session.set", method_set, TAKES_NAME | TAKES_SPEC, "set" },
+	{ "session.flush", method_change, TAKES_NAME, NULL,
+	  { CHANGE_FLUSH, .needs_live = true } },
+	{ "session.pause", method_change, TAKES_NAME, "pause",
+	  { CHANGE_SUSPEND, .state = STATE_PAUSED, .message = "by request" } },
+	{ "session.resume", method_change, TAKES_NAME, "resume", { CHANGE_START, CAUSE_RESUME } },
+	{ "session.stop", method_stop, TAKES_NAME | TAKES_STREAM, "stop" },
 	{ "session.status", method_status, TAKES_NAME },
 	{ "daemon.info", method_info, 0 },
 	{ "daemon.events", method_events, 0 },
@@ -361,3 +335,4 @@ const struct method methods[] = {
 	{ "rpc.discover", method_discover, 0 },
 	{ 0 },
 };
+/* clang-format on */
