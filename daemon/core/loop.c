@@ -119,7 +119,7 @@ struct event *event_drop(struct event *event)
 	return NULL;
 }
 
-static void job_wake(int fd, short what, void *job)
+void job_wake(int fd, short what, void *job)
 {
 	job_start(job);
 }

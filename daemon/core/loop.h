@@ -60,6 +60,8 @@ void job_init(struct job *job, void (*run)(struct job *job));
 void job_done(struct job *job);
 /* Has it run in this turn, if there is time left. */
 void job_start(struct job *job);
+/* The same as the callback of an event. */
+void job_wake(int fd, short what, void *job);
 /* Has it run in a later turn, as its last step has asked with STEP_MORE or STEP_WAIT. */
 void job_continue(struct job *job, int step);
 /* Whether the job that is running may take another step. */

@@ -16,7 +16,7 @@ static const struct {
 };
 
 static uint64_t kept_bits;
-static const char *kept_names[ARRAY_SIZE(useful) + 1];
+const char *privilege_names[ARRAY_SIZE(useful) + 1];
 
 static void cap_freep(cap_t *caps)
 {
@@ -37,11 +37,6 @@ bool privilege_has(int capability)
 	return kept_bits & BIT(capability);
 }
 
-const char *const *privilege_names(void)
-{
-	return kept_names;
-}
-
 int privilege_drop(bool needs_admin, struct error *err)
 {
 	CLEANUP(cap_freep) cap_t held = cap_get_proc();
@@ -55,7 +50,7 @@ int privilege_drop(bool needs_admin, struct error *err)
 		cap_set_flag(kept, CAP_PERMITTED, 1, &useful[i].value, CAP_SET);
 		cap_set_flag(kept, CAP_EFFECTIVE, 1, &useful[i].value, CAP_SET);
 		kept_bits |= BIT(useful[i].value);
-		kept_names[n++] = useful[i].name;
+		privilege_names[n++] = useful[i].name;
 	}
 
 	/* This takes CAP_SETPCAP. Without that, no_new_privs still keeps them from returning. */

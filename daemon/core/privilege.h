@@ -10,4 +10,4 @@
 int privilege_drop(bool needs_admin, struct error *err);
 bool privilege_has(int capability);
 /* The names of those that it has kept, then NULL. */
-const char *const *privilege_names(void);
+extern const char *privilege_names[];

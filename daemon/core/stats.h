@@ -38,7 +38,7 @@ extern const char *const unsampled_names[UNSAMPLED_COUNT];
 /* Bucket i counts what took at most duration_bound(i) and more than the one before. */
 struct durations {
 	uint64_t buckets[DURATION_BUCKETS + 1];
-	uint64_t count, sum_ns;
+	uint64_t sum_ns;
 };
 
 /* From 4 µs to about a second. */
@@ -54,7 +54,6 @@ static inline void durations_add(struct durations *durations, uint64_t ns)
 	while (bucket < DURATION_BUCKETS && ns > duration_bound(bucket))
 		bucket++;
 	durations->buckets[bucket]++;
-	durations->count++;
 	durations->sum_ns += ns;
 }
 

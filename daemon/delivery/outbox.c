@@ -92,7 +92,7 @@ static void outbox_break(struct outbox *outbox)
 {
 	outbox->broken = true;
 	outbox_clear(outbox);
-	outbox_kick(outbox);
+	job_start(&outbox->job);
 }
 
 /* How many bytes the socket took. */
@@ -187,7 +187,7 @@ void outbox_flush(struct outbox *outbox)
 	while (outbox_has_bytes(outbox) && outbox_send_queued(outbox))
 		continue;
 	if (!outbox_has_bytes(outbox))
-		outbox_kick(outbox);
+		job_start(&outbox->job);
 }
 
 static void outbox_run(struct job *job)
@@ -216,20 +216,10 @@ static void outbox_run(struct job *job)
 	outbox->progress(outbox);
 }
 
-static void outbox_wake(int fd, short what, void *outbox)
-{
-	outbox_kick(outbox);
-}
-
-void outbox_kick(struct outbox *outbox)
-{
-	job_start(&outbox->job);
-}
-
 static int outbox_queue(struct outbox *outbox, struct shared_buf *shared, size_t written)
 {
 	if (!outbox->blocked)
-		outbox_kick(outbox);
+		job_start(&outbox->job);
 	return outbox_insert(outbox, &outbox->queue, shared, written);
 }
 
@@ -243,7 +233,7 @@ void outbox_put_source(struct outbox *outbox, struct outbox_source *source)
 	if (outbox->broken)
 		outbox_pop(outbox, piece);
 	else if (!outbox->blocked)
-		outbox_kick(outbox);
+		job_start(&outbox->job);
 }
 
 int outbox_put_shared(struct outbox *outbox, struct shared_buf *shared)
@@ -272,7 +262,7 @@ void outbox_put(struct outbox *outbox, const struct buf *data)
 void outbox_close(struct outbox *outbox)
 {
 	outbox->closing = true;
-	outbox_kick(outbox);
+	job_start(&outbox->job);
 }
 
 void outbox_init(struct outbox *outbox, int fd, struct account *account,
@@ -283,7 +273,7 @@ void outbox_init(struct outbox *outbox, int fd, struct account *account,
 	job_init(&outbox->job, outbox_run);
 	outbox->job.queue = &account->jobs;
 	outbox->writable =
-		event_new(loop_base(), fd, EV_WRITE | EV_ET | EV_PERSIST, outbox_wake, outbox);
+		event_new(loop_base(), fd, EV_WRITE | EV_ET | EV_PERSIST, job_wake, &outbox->job);
 }
 
 void outbox_done(struct outbox *outbox)

@@ -36,7 +36,7 @@ struct outbox {
 	bool blocked; /* the socket is full */
 	bool closing; /* nothing more will be put in */
 	bool broken; /* the reader is gone, or memory was short */
-	/* From the event loop, when the queue has shrunk or after outbox_kick(). */
+	/* From the event loop, when the queue has shrunk, or it is closing or broken. */
 	void (*progress)(struct outbox *outbox);
 };
 
@@ -52,6 +52,5 @@ void outbox_put(struct outbox *outbox, const struct buf *data);
 void outbox_put_source(struct outbox *outbox, struct outbox_source *source);
 /* Writes as much of the queue as the socket takes. */
 void outbox_flush(struct outbox *outbox);
-void outbox_kick(struct outbox *outbox);
 /* Has the connection closed once the queue is written. */
 void outbox_close(struct outbox *outbox);

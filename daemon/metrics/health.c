@@ -35,7 +35,7 @@ static void write_info(struct page *page, const struct health_facts *facts)
 
 	page_family(page, METRIC_INFO, "The Linux capabilities that dsd has kept.",
 		    "dsd_privilege");
-	for (const char *const *name = privilege_names(); *name; name++)
+	for (const char *const *name = privilege_names; *name; name++)
 		page_count(page, LABELS("capability", *name), 1);
 
 	page_family(page, METRIC_GAUGE, "0 if the last reload was refused, else 1.",

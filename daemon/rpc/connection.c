@@ -189,11 +189,6 @@ static void connection_run(struct job *job)
 		job_continue(job, r);
 }
 
-static void connection_wake(int fd, short what, void *connection)
-{
-	job_start(&((struct connection *)connection)->job);
-}
-
 static void connection_progress(struct outbox *outbox)
 {
 	struct connection *connection = container_of(outbox, struct connection, outbox);
@@ -212,7 +207,7 @@ static int connection_identify(const struct connections *all, int fd, struct pee
 	const struct config *config = all->sessions->config;
 
 	/* A daemon without capabilities trusts its own user, who could do all that it can. */
-	return peer_identify(ret, fd, config->gid, !*privilege_names(), err)
+	return peer_identify(ret, fd, config->gid, !*privilege_names, err)
 		       ?: policy_check_connect(config, ret, err);
 }
 
@@ -240,7 +235,7 @@ static int connection_admit(struct connections *all, int fd, struct peer *peer, 
 	connection->job.queue = &account->jobs;
 	outbox_init(&connection->outbox, fd, account, connection_progress);
 	connection->readable =
-		event_watch(fd, EV_READ | EV_ET | EV_PERSIST, connection_wake, connection);
+		event_watch(fd, EV_READ | EV_ET | EV_PERSIST, job_wake, &connection->job);
 	if (!connection->readable) {
 		connection_free(connection);
 		return error_oom(err);

@@ -108,8 +108,9 @@ static void check_remaps(struct json_object *checks, const struct host *host)
 static void check_threads(struct json_object *checks, const struct sessions *sessions,
 			  const struct account *account)
 {
-	const struct cost left = account_allowance(account, sessions_usage(sessions, account).cost,
-						   sessions_usage(sessions, NULL).cost);
+	const struct cost left =
+		account_allowance(account, session_usage(sessions, account, NULL).cost,
+				  session_usage(sessions, NULL, NULL).cost);
 	const uint64_t cpus = cpuset_count(&sessions->poller.host.machine->present);
 	/* On each CPU, the event and the task records take one for the ring and one for a thread.
 	 */
@@ -195,11 +196,11 @@ struct json_object *info_new(const struct sessions *sessions, const struct peer 
 			     const struct account *account)
 {
 	struct json_object *info = json_object_new_object(), *used, *capabilities;
-	const struct usage usage = sessions_usage(sessions, account);
+	const struct usage usage = session_usage(sessions, account, NULL);
 
 	json_set_string(info, "version", DSD_VERSION);
 	capabilities = json_set(info, "capabilities", json_object_new_array());
-	for (const char *const *name = privilege_names(); *name; name++)
+	for (const char *const *name = privilege_names; *name; name++)
 		json_append(capabilities, json_string(*name));
 	status_add_machine(info, sessions->poller.host.machine);
 	json_set_int(info, "paranoid", sessions->poller.host.machine->paranoid);

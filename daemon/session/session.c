@@ -205,11 +205,6 @@ void sessions_count(const struct sessions *sessions, uint64_t ret[STATE_COUNT])
 		ret[session->state] += session_is_listed(session);
 }
 
-struct usage sessions_usage(const struct sessions *sessions, const struct account *account)
-{
-	return session_usage(sessions, account, NULL);
-}
-
 uint64_t sessions_unsampled_ns(const struct sessions *sessions, enum unsampled cause)
 {
 	uint64_t ns = stats.unsampled_ns[cause];

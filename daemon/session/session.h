@@ -38,6 +38,5 @@ void sessions_settle(struct sessions *sessions);
 void sessions_done(struct sessions *sessions);
 
 void sessions_count(const struct sessions *sessions, uint64_t ret[STATE_COUNT]);
-struct usage sessions_usage(const struct sessions *sessions, const struct account *account);
 /* The time without sampling, summed over all sessions, with that of the states they are in now. */
 uint64_t sessions_unsampled_ns(const struct sessions *sessions, enum unsampled cause);

@@ -48,6 +48,10 @@ struct usage {
 	struct cost cost;
 };
 
+/* Of @account's sessions, or with NULL of all that have limits, but for what @except replaces. */
+struct usage session_usage(const struct sessions *sessions, const struct account *account,
+			   const struct session *except);
+
 enum change_kind {
 	CHANGE_START, /* its first generation, or the next after it was suspended */
 	CHANGE_SET, /* reprograms it, all or nothing */

@@ -14,9 +14,6 @@ uint64_t session_idle_ns(const struct session *session, enum unsampled cause);
 /* Refuses a session that has ended or never began, with the reason. */
 int session_check_live(const struct session *session, struct error *err);
 
-/* Of @account's sessions, or with NULL of all that have limits, but for what @except replaces. */
-struct usage session_usage(const struct sessions *sessions, const struct account *account,
-			   const struct session *except);
 /* What its next sampler may cost. */
 struct cost session_allowance(const struct session *session);
 
