@@ -8,22 +8,12 @@
 #include "target/cgroup.h"
 #include "target/input.h"
 
-static const char *const source_names[] = { "auto", "kmod", "perf", "replay" };
-
-static bool has_pinned(const struct plan *plan)
-{
-	for (size_t i = 0; i < plan->n_events; i++)
-		if (plan->events[i].attr.pinned)
-			return true;
-	return false;
-}
-
 int acquire_check(const struct sampler *sampler, const struct session *session, struct error *err)
 {
 	if (sampler->health == SAMPLER_OK || sampler->health == SAMPLER_FINISHED)
 		return 0;
 	*err = sampler->fault;
-	if (sampler->health == SAMPLER_ERROR && sampler->plan && has_pinned(sampler->plan))
+	if (sampler->health == SAMPLER_ERROR && sampler->plan && plan_needs(sampler->plan).pinned)
 		contention_name_holders(session, err);
 	return -EIO;
 }
@@ -128,7 +118,7 @@ static const struct sampler_ops *acquire_source(struct acquire *acquire)
 		return &replay_source;
 	for (; (source = sources[acquire->source]); acquire->source++)
 		if (wanted != SOURCE_AUTO
-			    ? streq(source->name, source_names[wanted])
+			    ? streq(source->name, spec_source_names[wanted])
 			    : !sources[acquire->source + 1] || source->probe(NULL) != -ENOENT)
 			break;
 	return source;
@@ -155,7 +145,7 @@ static int acquire_plan(struct acquire *acquire, struct session *session, struct
 	if (!source)
 		return error_set(err, -EOPNOTSUPP, REASON_UNSUPPORTED,
 				 "this dsd has no source '%s'; use --source auto",
-				 source_names[acquire->spec->source]);
+				 spec_source_names[acquire->spec->source]);
 	session->beside_batched = request.beside_batched;
 	r = source->probe ? source->probe(err) : 0;
 	if (r >= 0)
@@ -211,7 +201,7 @@ static int acquire_open_step(struct acquire *acquire, struct session *session, s
 		return r;
 
 	input->shareable = input_could_be_shared(input);
-	if (sampler->per_task && has_pinned(sampler->plan))
+	if (sampler->per_task && plan_needs(sampler->plan).pinned)
 		sampler_notice(sampler,
 			       "a pinned event that gets no counter shows as an error only on the "
 			       "threads that were there when it was opened, and only while they "

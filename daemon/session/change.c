@@ -155,12 +155,17 @@ void change_submit(struct session *session, const struct change_request *request
 	}
 }
 
+void change_end(struct session *session, const char *reason)
+{
+	change_submit(session,
+		      &(struct change_request){ CHANGE_END, .reason = reason, .frees = true },
+		      NULL);
+}
+
 void change_discard(struct session *session)
 {
 	session->discarded = true;
-	change_submit(session,
-		      &(struct change_request){ CHANGE_END, .reason = "stopped", .frees = true },
-		      NULL);
+	change_end(session, "stopped");
 }
 
 void waiter_cancel(struct waiter *waiter)

@@ -110,16 +110,14 @@ void fanout_count_unsampled(struct session *session, enum unsampled cause, uint6
 
 static void fanout_keep_config(struct session *session, struct record *record)
 {
-	json_object_put(session->config.events);
-	json_object_put(session->config.notices);
+	json_object_put(session->config_json);
+	session->config_json = json_object_get(record->json);
 	session->config_line.len = 0;
 	encode_control(record, &session->config_line);
 
 	session->config = record->config;
 	session->config.line = buf_string(&session->config_line);
 	session->config.source = session->sampler->source;
-	json_object_get(session->config.events);
-	json_object_get(session->config.notices);
 	record->config.line = session->config.line;
 	if (session->meter)
 		session->meter->source = session->sampler->source;

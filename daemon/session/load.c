@@ -59,19 +59,12 @@ static bool needs_restart(const struct session *session, const struct session_co
 	return !session->target || !spec_same_pids(&old->spec, &section->spec);
 }
 
-static void load_adopt(struct session *session)
+static void load_changed(struct waiter *waiter, struct session *session, int r,
+			 const struct error *err)
 {
 	const struct session_config *section =
 		config_session(session->sessions->config, session->name);
 
-	session_keep(session, section->keep);
-	session_config_done(&session->configured);
-	session_config_copy(&session->configured, section);
-}
-
-static void load_changed(struct waiter *waiter, struct session *session, int r,
-			 const struct error *err)
-{
 	if (r < 0) {
 		session_log(session, LOG_ERR, "error", "runs on as it was: %s", err->message);
 		error_format(&session->sessions->load_error, err->reason,
@@ -79,7 +72,9 @@ static void load_changed(struct waiter *waiter, struct session *session, int r,
 		return;
 	}
 	session_log(session, LOG_INFO, "set", "is reprogrammed from the config");
-	load_adopt(session);
+	session_keep(session, section->keep);
+	session_config_done(&session->configured);
+	session_config_copy(&session->configured, section);
 }
 
 static void load_change(struct session *session, const struct session_config *section)

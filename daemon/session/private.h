@@ -56,7 +56,8 @@ struct session {
 	uint64_t from, until; /* the sampler's samples that are its own */
 	uint64_t stopped; /* when it last left a sampler */
 	uint64_t flushed; /* when the last flush that is over began */
-	struct config_record config; /* the last one; it holds a reference to the arrays */
+	struct config_record config; /* the last one; it borrows from the next two */
+	struct json_object *config_json;
 	struct buf config_line;
 	struct plan_needs needs; /* of its sampler, or of the one that it would open */
 	bool short_of_counters, starved; /* this generation has missed some time; all of late */

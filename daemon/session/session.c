@@ -176,10 +176,7 @@ void sessions_shut_down(struct sessions *sessions)
 		saved_follow_sessions(sessions->saved, false);
 	sessions->stopping = true;
 	sessions_for_each(session, sessions)
-		change_submit(
-			session,
-			&(struct change_request){ CHANGE_END, .reason = "shutdown", .frees = true },
-			NULL);
+		change_end(session, "shutdown");
 }
 
 void sessions_settle(struct sessions *sessions)

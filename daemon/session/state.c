@@ -177,8 +177,7 @@ void session_free(struct session *session)
 	history_unref(session->history);
 	pid_namespace_free(session->pid_ns);
 	account_unref(session->account);
-	json_object_put(session->config.events);
-	json_object_put(session->config.notices);
+	json_object_put(session->config_json);
 	buf_done(&session->config_line);
 	session_config_done(&session->configured);
 	spec_done(&session->spec);

@@ -287,18 +287,14 @@ void status_add_machine(struct json_object *json, const struct machine *machine)
 static void add_view(struct json_object *header, const struct view_stream_request *request)
 {
 	const bool selects = (request->view.fields & FIELDS_DEFAULT) != FIELDS_DEFAULT;
-	struct json_object *view, *fields;
+	struct json_object *view;
 
 	if (!selects && !request->where)
 		return;
 	view = json_set(header, "view", json_object_new_object());
 	json_set_string(view, "where", request->where);
-	if (!selects)
-		return;
-	fields = json_set(view, "fields", json_object_new_array());
-	for (enum field_id id = 0; id < FIELD_COUNT; id++)
-		if (request->view.fields & BIT(id))
-			json_append(fields, json_string(sample_fields[id].name));
+	if (selects)
+		json_set(view, "fields", fields_to_json(request->view.fields));
 }
 
 static void add_file_facts(struct json_object *header, const struct session *session)

@@ -7,13 +7,6 @@
 #include "session/state.h"
 #include "session/status.h"
 
-static void watch_end_session(struct session *session, const char *reason)
-{
-	change_submit(session,
-		      &(struct change_request){ CHANGE_END, .reason = reason, .frees = true },
-		      NULL);
-}
-
 static void watch_flushed(struct waiter *waiter, struct session *session, int r,
 			  const struct error *err)
 {
@@ -26,7 +19,7 @@ static void watch_expire(int fd, short what, void *context)
 
 	watch->flush.done = watch_flushed;
 	if (watch->session && watch->owner)
-		watch_end_session(watch->session, "duration");
+		change_end(watch->session, "duration");
 	else if (watch->session)
 		change_submit(watch->session, &(struct change_request){ CHANGE_FLUSH },
 			      &watch->flush);
@@ -49,7 +42,7 @@ static void watch_detach(struct watch *watch)
 			view_stream_free(stream);
 	fanout_pace(session);
 	if (watch->owner)
-		watch_end_session(session, "stopped");
+		change_end(session, "stopped");
 	else if (session_is_replay(session) && session->target)
 		target_kick(session->target);
 }
@@ -91,12 +84,6 @@ int watch_check(const struct session *session, struct watch_request *request, st
 	return policy_check_where(&view, where, err);
 }
 
-static void add_json(struct buf *lines, struct json_object *json)
-{
-	buf_add_json(lines, json);
-	json_object_put(json);
-}
-
 /* Without PERF_FORMAT_LOST, any stream may lack its last samples. */
 static bool loss_is_uncounted(const struct session *session)
 {
@@ -111,7 +98,8 @@ static int watch_begin_history(struct watch *watch, struct session *session,
 {
 	const struct window window = { request->since, request->until ?: UINT64_MAX };
 	const bool by_clock = request->since || request->until;
-	struct json_object *header, *facts;
+	CLEANUP(json_object_putp) struct json_object *header = NULL;
+	struct json_object *facts;
 	struct window holds;
 	uint64_t now, held;
 	bool shortened;
@@ -163,7 +151,7 @@ static int watch_begin_history(struct watch *watch, struct session *session,
 	     wall_clock_at(&session->history->clock, session->state_since) < window.since))
 		json_add_notice(header, "the session was in the state '%s' all that time: %s",
 				session_state_names[session->state], session->reason ?: "");
-	add_json(opening, header);
+	buf_add_json(opening, header);
 	playback_start(watch->playback, &watch->watcher, opening);
 	return 0;
 }
@@ -171,21 +159,21 @@ static int watch_begin_history(struct watch *watch, struct session *session,
 /* The config and the states that began before the watcher came, and are not over. */
 static void watch_add_present(const struct session *session, struct buf *lines)
 {
-	struct state_record state;
+	struct record record = { RECORD_STATE, .json = NULL };
 
 	buf_puts(lines, session->config.line ?: "");
-	if (session_state_record(session, &state))
-		add_json(lines, state_to_json(&state));
+	if (session_state_record(session, &record.state))
+		encode_control(&record, lines);
 	if (loss_is_uncounted(session))
 		encode_control(&(struct record){ RECORD_LOST, .lost = { .gen = session->config.gen,
 									.cpu = -1,
 									.stage = STAGE_KERNEL } },
 			       lines);
 	table_for_each(slot, &session->offline) {
-		state = (struct state_record){ CONDITION_CPU_OFFLINE, true, .has_cpu = true,
-					       .cpu = (uint32_t)slot->key,
-					       .time = (uintptr_t)slot->value };
-		add_json(lines, state_to_json(&state));
+		record.state = (struct state_record){ CONDITION_CPU_OFFLINE, true, .has_cpu = true,
+						      .cpu = (uint32_t)slot->key,
+						      .time = (uintptr_t)slot->value };
+		encode_control(&record, lines);
 	}
 }
 
@@ -196,6 +184,7 @@ static int watch_begin_live(struct watch *watch, struct session *session,
 {
 	struct account *account = watch->watcher.outbox->account;
 	struct view_stream *stream = view_set_find(&session->views, account, view);
+	CLEANUP(json_object_putp) struct json_object *header = NULL;
 	int r = session_check_live(session, err);
 
 	if (r >= 0 && !stream)
@@ -213,7 +202,8 @@ static int watch_begin_live(struct watch *watch, struct session *session,
 		timer_arm(watch->timer, request->duration);
 	}
 
-	add_json(opening, status_header(session, request->peer, view));
+	header = status_header(session, request->peer, view);
+	buf_add_json(opening, header);
 	watch_add_present(session, opening);
 	if (!stream->account)
 		view_set_add(&session->views, stream, account);

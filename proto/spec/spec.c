@@ -46,7 +46,7 @@ const struct spec_option spec_options[SPEC_KEY_COUNT] = {
 };
 /* clang-format on */
 
-static const char *const source_names[] = {
+const char *const spec_source_names[SOURCE_REPLAY + 1] = {
 	[SOURCE_AUTO] = "auto",
 	[SOURCE_KMOD] = "kmod",
 	[SOURCE_PERF] = "perf",
@@ -338,8 +338,8 @@ static int spec_set_text(struct spec *spec, enum spec_key key, const char *value
 
 static int spec_set_source(struct spec *spec, const char *value, struct error *err)
 {
-	for (size_t i = 0; i < ARRAY_SIZE(source_names); i++) {
-		if (!strcasecmp(value, source_names[i])) {
+	for (size_t i = 0; i < ARRAY_SIZE(spec_source_names); i++) {
+		if (!strcasecmp(value, spec_source_names[i])) {
 			spec->source = (enum spec_source)i;
 			return 0;
 		}
@@ -448,7 +448,7 @@ static struct json_object *spec_value_json(const struct spec *spec, enum spec_ke
 		return json_string(!spec->stack ? "no" : spec->stack_dump ? dwarf : "fp");
 	}
 	if (key == SPEC_SOURCE)
-		return json_string(source_names[spec->source]);
+		return json_string(spec_source_names[spec->source]);
 	if (key == SPEC_MAX_DELAY)
 		return json_string(format_duration(spec->max_delay).s);
 	if (key == SPEC_FREQUENCY && spec->frequency == SPEC_FREQUENCY_MAX)

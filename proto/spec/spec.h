@@ -51,6 +51,7 @@ enum spec_source {
 	SOURCE_PERF,
 	SOURCE_REPLAY,
 };
+extern const char *const spec_source_names[SOURCE_REPLAY + 1];
 
 /* Zeroed is empty. A member that is 0 or NULL takes its default. */
 struct spec {
