@@ -30,7 +30,6 @@ struct visit {
 };
 
 struct endpoint {
-	struct list in_process;
 	struct evhttp *http;
 	struct evconnlistener *listener; /* owned by `http` */
 	endpoint_handler *handler;
@@ -44,10 +43,9 @@ struct endpoint {
 };
 
 /* The callback for a failed accept() gets libevent's context and none of ours. */
-static struct list endpoints = { &endpoints, &endpoints };
+static struct endpoint *newest; /* an older one is freed before the loop has a turn */
 
 DEFINE_CLEANUP(struct addrinfo, freeaddrinfo)
-DEFINE_CLEANUP(struct endpoint, endpoint_free)
 
 static void visit_received(struct evbuffer *input, const struct evbuffer_cb_info *change,
 			   void *context)
@@ -68,7 +66,7 @@ static void visit_closed(struct evhttp_connection *connection, void *context)
 	/* libevent leaves it to us to free a request that it has cut off from its connection. */
 	if (visit->scrape.request && !evhttp_request_get_connection(visit->scrape.request))
 		evhttp_request_free(visit->scrape.request);
-	page_done(&visit->scrape.page);
+	buf_done(&visit->scrape.page.text);
 	job_done(&visit->job);
 	event_drop(visit->deadline);
 	list_remove(&visit->in_endpoint);
@@ -99,7 +97,7 @@ static void visit_answer(struct job *job)
 		return;
 	}
 	visit->scrape.request = NULL;
-	page_done(&visit->scrape.page);
+	buf_done(&visit->scrape.page.text);
 }
 
 static void visit_begin(struct endpoint *endpoint, struct evhttp_connection *connection)
@@ -160,9 +158,7 @@ static struct bufferevent *endpoint_arrive(struct event_base *base, void *contex
 static void endpoint_accept_failed(struct evconnlistener *listener, void *http)
 {
 	evconnlistener_disable(listener);
-	list_for_each(struct endpoint, endpoint, &endpoints, in_process)
-		if (endpoint->listener == listener)
-			timer_arm(endpoint->admit, RETRY_TIME);
+	timer_arm(newest->admit, RETRY_TIME);
 }
 
 static void endpoint_serve(struct evhttp_request *request, void *context)
@@ -249,20 +245,6 @@ const char *endpoint_address(const struct endpoint *endpoint)
 	return endpoint->address;
 }
 
-static int endpoint_listen(struct endpoint *endpoint, const char *address, struct error *err)
-{
-	const int fd = open_socket(address, err);
-
-	if (fd < 0)
-		return fd;
-	endpoint_name(endpoint, fd);
-	endpoint->listener = evconnlistener_new(
-		loop_base(), NULL, NULL, LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC, 0, fd);
-	evhttp_bind_listener(endpoint->http, endpoint->listener);
-	evconnlistener_set_error_cb(endpoint->listener, endpoint_accept_failed);
-	return 0;
-}
-
 struct endpoint *endpoint_free(struct endpoint *endpoint)
 {
 	if (!endpoint)
@@ -272,7 +254,6 @@ struct endpoint *endpoint_free(struct endpoint *endpoint)
 		visit_end(-1, 0, visit);
 	evhttp_free(endpoint->http);
 	event_drop(endpoint->admit);
-	list_remove(&endpoint->in_process);
 	free(endpoint);
 	return NULL;
 }
@@ -280,12 +261,16 @@ struct endpoint *endpoint_free(struct endpoint *endpoint)
 int endpoint_new(struct endpoint **ret, const char *address, endpoint_handler *handler,
 		 void *context, struct error *err)
 {
-	CLEANUP(endpoint_freep) struct endpoint *endpoint = calloc(1, sizeof(*endpoint));
-	int r;
+	const int fd = open_socket(address, err);
+	struct endpoint *endpoint;
+
+	if (fd < 0)
+		return fd;
+	*ret = newest = endpoint = calloc(1, sizeof(*endpoint));
+	endpoint_name(endpoint, fd);
 
 	endpoint->handler = handler;
 	endpoint->context = context;
-	list_append(&endpoints, &endpoint->in_process);
 	list_init(&endpoint->visits);
 	endpoint->admit = timer_new(endpoint_admit, endpoint);
 	endpoint->http = evhttp_new(loop_base());
@@ -296,9 +281,9 @@ int endpoint_new(struct endpoint **ret, const char *address, endpoint_handler *h
 	evhttp_set_bevcb(endpoint->http, endpoint_arrive, endpoint);
 	evhttp_set_gencb(endpoint->http, endpoint_serve, endpoint);
 
-	r = endpoint_listen(endpoint, address, err);
-	if (r < 0)
-		return r;
-	*ret = STEAL(endpoint);
+	endpoint->listener = evconnlistener_new(
+		loop_base(), NULL, NULL, LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC, 0, fd);
+	evhttp_bind_listener(endpoint->http, endpoint->listener);
+	evconnlistener_set_error_cb(endpoint->listener, endpoint_accept_failed);
 	return 0;
 }

@@ -50,24 +50,15 @@ static struct number number_bound(double value)
 	return number;
 }
 
-void page_done(struct page *page)
-{
-	buf_done(&page->text);
-}
-
 const char *page_content_type(const struct page *page)
 {
 	return page->openmetrics ? "application/openmetrics-text; version=1.0.0; charset=utf-8"
 				 : "text/plain; version=0.0.4; charset=utf-8";
 }
 
-void page_family(struct page *page, enum metric_type type, const char *help, const char *name, ...)
+void page_family(struct page *page, enum metric_type type, const char *name, const char *help)
 {
-	va_list args;
-
-	va_start(args, name);
-	vsnprintf(page->name, sizeof(page->name), name, args);
-	va_end(args);
+	page->name = name;
 	page->type = type;
 	page->help = help;
 	page->headless = true;

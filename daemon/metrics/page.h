@@ -16,8 +16,7 @@ struct page {
 	bool openmetrics;
 
 	/* The family that is being written. Its head comes with its first series. */
-	char name[64];
-	const char *help;
+	const char *name, *help;
 	enum metric_type type;
 	bool headless;
 };
@@ -25,12 +24,10 @@ struct page {
 /* Names and values in turn. A label whose value is NULL is left out. */
 #define LABELS(...) ((const char *const[]){ __VA_ARGS__, NULL })
 
-void page_done(struct page *page);
 const char *page_content_type(const struct page *page);
 
 /* Begins a family. Its name has no _total or _info. */
-PRINTF(4, 5)
-void page_family(struct page *page, enum metric_type type, const char *help, const char *name, ...);
+void page_family(struct page *page, enum metric_type type, const char *name, const char *help);
 
 /* Each adds to the current family. @labels may be NULL. */
 void page_count(struct page *page, const char *const *labels, uint64_t value);

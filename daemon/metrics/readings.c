@@ -271,7 +271,7 @@ int readings_write_step(struct page *page, const struct list *meters,
 		const struct family *family = &families[cursor->family];
 
 		if (!cursor->meter)
-			page_family(page, family->type, family->help, "%s", family->name);
+			page_family(page, family->type, family->name, family->help);
 		list_for_each(struct meter, meter, meters, in_meters) {
 			if (meter->id <= cursor->meter)
 				continue;
