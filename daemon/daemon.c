@@ -8,8 +8,6 @@
 #include "core/blocking.h"
 #include "core/privilege.h"
 #include "core/sweeper.h"
-#include "metrics/metrics.h"
-#include "notify.h"
 #include "rpc/server.h"
 #include "session/load.h"
 #include "session/saved.h"
@@ -67,7 +65,7 @@ static void daemon_begin_reload(struct daemon *daemon)
 				      daemon->options };
 	daemon->reload_asked = false;
 	daemon->reading = &read->call;
-	notify_reloading(daemon->notify);
+	notify_reloading();
 	blocking_start(daemon->reading);
 }
 
@@ -79,10 +77,10 @@ static void daemon_reload(struct daemon *daemon)
 	struct error err = read->err;
 
 	daemon->reading = blocking_free(daemon->reading);
-	if (r < 0 || metrics_move(daemon->metrics, config->metrics, &err) < 0) {
+	if (r < 0 || metrics_move(&daemon->metrics, config->metrics, &err) < 0) {
 		log_line(LOG_ERR, "%s; the old config stays in force", err.message);
-		metrics_note_config(daemon->metrics, false);
-		notify_ready(daemon->notify, err.message);
+		metrics_note_config(&daemon->metrics, false);
+		notify_ready(&daemon->notify, err.message);
 		return;
 	}
 	SWAP(*daemon->config, *config);
@@ -104,8 +102,8 @@ static void daemon_ready(struct daemon *daemon)
 		log_line(LOG_INFO, "reloaded the config%s",
 			 *trouble ? ", but not all of its sessions" : "");
 	}
-	metrics_note_config(daemon->metrics, !*trouble);
-	notify_ready(daemon->notify, *trouble ? trouble : NULL);
+	metrics_note_config(&daemon->metrics, !*trouble);
+	notify_ready(&daemon->notify, *trouble ? trouble : NULL);
 	daemon->phase = DAEMON_SERVING;
 }
 
@@ -124,7 +122,7 @@ static void daemon_signal(int number, short what, void *context)
 		daemon->phase = DAEMON_DONE;
 	} else {
 		daemon->phase = DAEMON_STOPPING;
-		notify_stopping(daemon->notify);
+		notify_stopping(&daemon->notify);
 		daemon->server = server_free(daemon->server);
 		sessions_shut_down(&daemon->sessions);
 		timer_arm(daemon->deadline, SHUTDOWN_TIME);
@@ -182,8 +180,8 @@ int daemon_start(struct daemon *daemon, const struct options *options, struct er
 	sessions->accounts.max_descriptors = raise_limit(RLIMIT_NOFILE);
 	grow_descriptor_table(sessions->accounts.max_descriptors);
 	connections_init(&daemon->connections, sessions);
-	daemon->metrics = metrics_new(sessions);
-	daemon->notify = notify_new(sessions);
+	daemon->metrics = (struct metrics){ sessions, .facts.started = clock_ns(CLOCK_REALTIME) };
+	notify_init(&daemon->notify, sessions);
 	daemon->deadline = timer_new(daemon_give_up, daemon);
 	for (size_t i = 0; i < ARRAY_SIZE(signals); i++)
 		daemon->signals[i] =
@@ -197,7 +195,7 @@ int daemon_start(struct daemon *daemon, const struct options *options, struct er
 	if (r >= 0)
 		r = saved_new(&sessions->saved, sessions, daemon->options.state_dir, err);
 	if (r >= 0)
-		r = metrics_move(daemon->metrics, daemon->config->metrics, err);
+		r = metrics_move(&daemon->metrics, daemon->config->metrics, err);
 	if (r >= 0)
 		r = daemon_drop_privileges(daemon, err);
 	if (r < 0)
@@ -223,7 +221,7 @@ static void daemon_advance(struct daemon *daemon)
 		if (list_empty(&daemon->connections.all))
 			daemon->phase = DAEMON_DONE;
 	}
-	notify_turn(daemon->notify);
+	notify_turn(&daemon->notify);
 }
 
 int daemon_run(struct daemon *daemon, struct error *err)
@@ -240,12 +238,12 @@ void daemon_done(struct daemon *daemon)
 	daemon->phase = DAEMON_DONE;
 	if (daemon->config) {
 		server_free(daemon->server);
-		metrics_free(daemon->metrics);
+		metrics_done(&daemon->metrics);
 		sessions_shut_down(&daemon->sessions);
 		sessions_settle(&daemon->sessions);
 		connections_done(&daemon->connections);
 		sessions_done(&daemon->sessions);
-		notify_free(daemon->notify);
+		notify_done(&daemon->notify);
 		for (size_t i = 0; i < ARRAY_SIZE(daemon->signals); i++)
 			event_drop(daemon->signals[i]);
 		event_drop(daemon->deadline);

@@ -2,6 +2,8 @@
 /* The daemon: one thread, one event loop, and everything that hangs off it. */
 #pragma once
 
+#include "metrics/metrics.h"
+#include "notify.h"
 #include "rpc/connection.h"
 
 struct options {
@@ -17,8 +19,8 @@ struct daemon {
 	struct sessions sessions;
 	struct connections connections;
 	struct server *server;
-	struct metrics *metrics;
-	struct notify *notify;
+	struct metrics metrics;
+	struct notify notify;
 	struct event *signals[3], *deadline;
 	enum {
 		DAEMON_STARTING,

@@ -10,16 +10,6 @@
 /* So that clients who come and go cannot flood PID 1. */
 #define STATUS_DELAY (250 * NS_PER_MS)
 
-struct notify {
-	const struct sessions *sessions;
-	bool supervised;
-	int spare; /* sd_notify() opens a socket each time, and there may be no other descriptor */
-	struct event *watchdog, *update;
-	uint64_t interval; /* between two pings of the watchdog */
-	uint64_t told[STATE_COUNT]; /* sessions, as of the last status */
-	struct buf trouble;
-};
-
 static void notify_hold_spare(struct notify *notify)
 {
 	notify->spare = notify->supervised ? eventfd(0, EFD_CLOEXEC) : -1;
@@ -81,7 +71,7 @@ void notify_ready(struct notify *notify, const char *trouble)
 }
 
 /* The time is for Type=notify-reload, which systemd has from version 253. */
-void notify_reloading(struct notify *notify)
+void notify_reloading(void)
 {
 	sd_notifyf(0, "RELOADING=1\nMONOTONIC_USEC=%" PRIu64, now_ns() / NS_PER_US);
 }
@@ -92,25 +82,19 @@ void notify_stopping(struct notify *notify)
 	sd_notify(0, "STOPPING=1\nSTATUS=Ending the streams");
 }
 
-struct notify *notify_free(struct notify *notify)
+void notify_done(struct notify *notify)
 {
-	if (!notify)
-		return NULL;
 	event_drop(notify->watchdog);
 	event_drop(notify->update);
 	closep(&notify->spare);
 	buf_done(&notify->trouble);
-	free(notify);
-	return NULL;
 }
 
-struct notify *notify_new(const struct sessions *sessions)
+void notify_init(struct notify *notify, const struct sessions *sessions)
 {
-	struct notify *notify = calloc(1, sizeof(*notify));
 	uint64_t timeout_us;
 
-	notify->sessions = sessions;
-	notify->supervised = getenv("NOTIFY_SOCKET");
+	*notify = (struct notify){ sessions, .supervised = getenv("NOTIFY_SOCKET") };
 	notify_hold_spare(notify);
 	notify->watchdog = timer_new(notify_alive, notify);
 	notify->update = timer_new(notify_update, notify);
@@ -119,5 +103,4 @@ struct notify *notify_new(const struct sessions *sessions)
 		notify->interval = timeout_us / 2 * NS_PER_US;
 		timer_arm(notify->watchdog, notify->interval);
 	}
-	return notify;
 }

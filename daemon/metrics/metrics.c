@@ -5,13 +5,6 @@
 
 #include "metrics/endpoint.h"
 
-struct metrics {
-	struct sessions *sessions;
-	struct endpoint *endpoint;
-	char *address; /* as configured */
-	struct health_facts facts;
-};
-
 /* The highest quality that an Accept header gives to a media range that begins with @type. */
 static double accept_quality(const char *accept, const char *type)
 {
@@ -133,20 +126,8 @@ void metrics_note_config(struct metrics *metrics, bool accepted)
 		health_survey(&metrics->facts, &metrics->sessions->poller.host);
 }
 
-struct metrics *metrics_free(struct metrics *metrics)
+void metrics_done(struct metrics *metrics)
 {
-	if (!metrics)
-		return NULL;
 	endpoint_free(metrics->endpoint);
 	free(metrics->address);
-	free(metrics);
-	return NULL;
-}
-
-struct metrics *metrics_new(struct sessions *sessions)
-{
-	struct metrics *metrics = malloc(sizeof(*metrics));
-
-	*metrics = (struct metrics){ sessions, .facts.started = clock_ns(CLOCK_REALTIME) };
-	return metrics;
 }

@@ -8,13 +8,17 @@
  */
 #pragma once
 
-#include "session/sessions.h"
+#include "metrics/families.h"
 
-struct metrics;
+/* It serves nowhere while only @sessions and @facts.started are set. */
+struct metrics {
+	struct sessions *sessions;
+	struct endpoint *endpoint;
+	char *address; /* as configured */
+	struct health_facts facts;
+};
 
-/* Serves nowhere yet. */
-struct metrics *metrics_new(struct sessions *sessions);
-struct metrics *metrics_free(struct metrics *metrics);
+void metrics_done(struct metrics *metrics);
 
 /* Serves on HOST:PORT from now on, or with NULL nowhere. A failure leaves it where it was. */
 int metrics_move(struct metrics *metrics, const char *address, struct error *err);
