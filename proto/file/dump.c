@@ -48,9 +48,8 @@ struct ds_dump {
 	size_t n_parts, described, held;
 	uint64_t gen;
 	struct sink stamper, *out;
-	bool exhausted; /* no further section can be read; why, if it is no clean end: */
-	int code;
-	struct error error;
+	bool exhausted; /* no further section can be read */
+	int code; /* why, if that is no clean end; the message stays in the reader's error */
 	struct pebs_scratch scratch;
 };
 
@@ -420,7 +419,7 @@ static int dump_retire(struct ds_dump *dump, struct dump_part *done, struct erro
 	dump->described -= part->described;
 	if (!part->ended) {
 		if (!dump->code)
-			dump->code = dump_cut_short(dump, &dump->error);
+			dump->code = dump_cut_short(dump, err);
 		return 1;
 	}
 	table_for_each(slot, &part->rings) {
@@ -448,12 +447,9 @@ static int dump_step(void *state, struct sink *sink, struct error *err)
 	if (part && (part->ended || dump->exhausted))
 		return dump_retire(dump, part, err);
 
-	if (dump->exhausted) {
-		if (dump->code && err)
-			*err = dump->error;
+	if (dump->exhausted)
 		return dump->code;
-	}
-	r = dump_next_section(dump, &dump->error);
+	r = dump_next_section(dump, err);
 	dump->exhausted = r <= 0;
 	dump->code = MIN(r, 0);
 	return 1;

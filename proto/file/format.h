@@ -24,7 +24,7 @@ struct format {
 		    struct error *err);
 	/*
 	 * As reader_step(); not called again after 0 or an error. It returns what it has sent
-	 * before it waits for more input.
+	 * before it waits for more input. Each call gets the same @err, as it was left.
 	 */
 	int (*step)(void *state, struct sink *sink, struct error *err);
 	void (*free)(void *state);

@@ -69,25 +69,21 @@ static const struct text *event_count_name(const struct perf_layout *layout, siz
 	return member ? member->name : NULL;
 }
 
-static int events_refuse(const char **ret_why, const char *why)
-{
-	*ret_why = why;
-	return -EBADMSG;
-}
-
 int events_add(struct events *events, struct byte_span attr, struct byte_span ids,
-	       const char **ret_why)
+	       struct error *err)
 {
 	CLEANUP(freep) struct file_event *fresh = calloc(1, sizeof(*fresh));
 	const struct perf_event_attr *first;
 	struct file_event *event = fresh;
 
 	if (array_grow(&events->all, events->n) < 0)
-		return -ENOMEM;
+		return error_oom(err);
 	if (attr.overrun || attr.len < PERF_ATTR_SIZE_VER0)
-		return events_refuse(ret_why, "an event's attributes are too short");
+		return error_set(err, -EBADMSG, REASON_INVALID,
+				 "an event's attributes are too short");
 	if (events->n >= EVENTS_MAX || events->by_id.count + ids.len / 8 > EVENT_IDS_MAX)
-		return events_refuse(ret_why, "it has more than 4096 events or 2097152 event ids");
+		return error_set(err, -EBADMSG, REASON_INVALID,
+				 "it has more than 4096 events or 2097152 event ids");
 
 	/* Members that an older perf lacks stay 0, and a newer perf's are ignored. */
 	memcpy(&event->layout.attr, attr.at, MIN(attr.len, sizeof(event->layout.attr)));
@@ -100,7 +96,8 @@ int events_add(struct events *events, struct byte_span attr, struct byte_span id
 	if (events->n) {
 		if (!id_word(first->sample_type) ||
 		    id_word(first->sample_type) != id_word(event->layout.attr.sample_type))
-			return events_refuse(ret_why, "its events' samples cannot be told apart");
+			return error_set(err, -EBADMSG, REASON_INVALID,
+					 "its events' samples cannot be told apart");
 		events->id_word = id_word(first->sample_type);
 		events->id_from_end = id_from_end(first);
 	}
@@ -111,7 +108,7 @@ int events_add(struct events *events, struct byte_span attr, struct byte_span id
 		const uint64_t id = bytes_u64(&ids);
 
 		if (table_put(&events->by_id, id, event) < 0)
-			return -ENOMEM;
+			return error_oom(err);
 		events->id_cache[id % EVENT_ID_CACHE] = (struct event_id){ id, event };
 	}
 	return 0;

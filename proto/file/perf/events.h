@@ -36,9 +36,9 @@ struct events {
 };
 
 void events_done(struct events *events);
-/* -EBADMSG with the cause in @ret_why, or -ENOMEM. */
+/* With -EBADMSG, @err has only the cause. */
 int events_add(struct events *events, struct byte_span attr, struct byte_span ids,
-	       const char **ret_why);
+	       struct error *err);
 void event_set_name(struct file_event *event, struct byte_span name);
 /* Fixes the names and layouts of new events, and appends every sampled event to @list. */
 int events_describe(struct events *events, bool x86, bool has_bts, struct json_object *list);

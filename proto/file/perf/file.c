@@ -18,12 +18,9 @@ int perf_file_corrupt(const struct perf_file *file, uint64_t offset, const char 
 int perf_file_add_event(struct perf_file *file, uint64_t offset, struct byte_span attr,
 			struct byte_span ids, struct error *err)
 {
-	const char *why = NULL;
-	int r = events_add(&file->events, attr, ids, &why);
+	const int r = events_add(&file->events, attr, ids, err);
 
-	if (r == -EBADMSG)
-		return perf_file_corrupt(file, offset, why, err);
-	return r < 0 ? error_oom(err) : 0;
+	return r == -EBADMSG ? perf_file_corrupt(file, offset, err->message, err) : r;
 }
 
 static bool perf_file_claims(const char *data, size_t len)
@@ -31,8 +28,10 @@ static bool perf_file_claims(const char *data, size_t len)
 	return !memcmp(data, PERF_MAGIC, len);
 }
 
-static struct perf_file *perf_file_free(struct perf_file *file)
+static void perf_file_free(void *state)
 {
+	struct perf_file *file = state;
+
 	order_done(&file->order);
 	trace_done(&file->trace);
 	features_done(&file->features);
@@ -45,7 +44,6 @@ static struct perf_file *perf_file_free(struct perf_file *file)
 	table_done(&file->throttled);
 	table_done_free(&file->deferred);
 	free(file);
-	return NULL;
 }
 
 DEFINE_CLEANUP(struct perf_file, perf_file_free)
@@ -76,22 +74,18 @@ static int perf_file_configure(struct perf_file *file, struct error *err)
 
 static const char *clock_name(const struct perf_event_attr *attr)
 {
+	static const char *const names[] = {
+		[CLOCK_REALTIME] = "realtime",
+		[CLOCK_MONOTONIC] = "monotonic",
+		[CLOCK_MONOTONIC_RAW] = "monotonic-raw",
+		[CLOCK_BOOTTIME] = "boottime",
+		[CLOCK_TAI] = "tai",
+	};
+	const size_t id = (size_t)attr->clockid;
+
 	if (!attr->use_clockid)
 		return "perf";
-	switch (attr->clockid) {
-	case CLOCK_REALTIME:
-		return "realtime";
-	case CLOCK_MONOTONIC:
-		return "monotonic";
-	case CLOCK_MONOTONIC_RAW:
-		return "monotonic-raw";
-	case CLOCK_BOOTTIME:
-		return "boottime";
-	case CLOCK_TAI:
-		return "tai";
-	default:
-		return "unknown";
-	}
+	return id < ARRAY_SIZE(names) && names[id] ? names[id] : "unknown";
 }
 
 static void clock_to_header(const struct perf_event_attr *attr, const struct perf_clock_data *clock,
@@ -225,14 +219,9 @@ static int perf_file_step(void *state, struct sink *sink, struct error *err)
 	return file->scanned && !file->order.n ? perf_file_finish(file, err) : 1;
 }
 
-static void perf_file_close(void *state)
-{
-	perf_file_free(state);
-}
-
 const struct format format_perf = {
 	perf_file_claims,
 	perf_file_open,
 	perf_file_step,
-	perf_file_close,
+	perf_file_free,
 };

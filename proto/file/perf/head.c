@@ -79,17 +79,14 @@ static int head_read_feature(struct perf_file *file, uint64_t feature, struct pe
 {
 	CLEANUP(buf_done) struct buf room = { 0 };
 	struct byte_span data = { 0 };
-	struct perf_section section;
-	int r;
+	struct perf_section section = { 0 };
+	int r = 0;
 
-	if (!section_is_there(file, entry)) {
-		file->tail_cut = true;
-		return 0;
-	}
-	r = byte_reader_read_at(file->in, entry.offset, &section, sizeof(section), err);
+	if (section_is_there(file, entry))
+		r = byte_reader_read_at(file->in, entry.offset, &section, sizeof(section), err);
 	if (r < 0)
 		return r;
-	if (!section_is_there(file, section)) {
+	if (!section_is_there(file, entry) || !section_is_there(file, section)) {
 		file->tail_cut = true;
 		return 0;
 	}
