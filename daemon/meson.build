@@ -76,6 +76,7 @@ daemon_sources = files(
   'target/cgroup_paths.c',
   'target/cgroup_tracker.c',
   'target/coverage.c',
+  'target/gap.c',
   'target/hotplug.c',
   'target/input.c',
   'target/maps_reader.c',

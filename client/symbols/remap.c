@@ -31,7 +31,8 @@ static bool maps_data(const struct space *space, const struct map_record *map)
 void remap_observe_map(struct space *space, const struct map_record *map)
 {
 	if (map_is_unmapping(map) || map->from) {
-		space->known.sees_remaps |= map->time || !space->forked_earlier;
+		/* One without a time is no call, but a difference that the daemon has found. */
+		space->known.sees_remaps |= map->time != 0;
 	} else if (!space->known.program && map->path[0] == '/') {
 		space->known.program = hash_bytes(map->path, strlen(map->path));
 	} else if (maps_data(space, map)) {

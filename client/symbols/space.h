@@ -19,7 +19,6 @@ struct space {
 	uint64_t serial; /* its process's */
 	struct span_tree regions; /* the anonymous memory */
 	struct span_tree runs; /* see space.c */
-	bool forked_earlier; /* so map records without a time tell how it differs from its parent */
 	struct table areas; /* the objects of allocations, by origin */
 
 	/* See thread_stacks.c. */

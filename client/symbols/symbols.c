@@ -338,7 +338,6 @@ static void observe_task(struct symbols *symbols, const struct tasks *tasks,
 	if (task->change == TASK_FORK && task->pid == task->tid && task->pid != task->ppid) {
 		parent = tasks_process(tasks, task->ppid);
 		observe_fork(symbols, process, parent ? symbols_space(symbols, parent) : NULL);
-		symbols_space(symbols, process)->forked_earlier = !task->time;
 		return;
 	}
 

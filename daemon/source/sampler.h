@@ -40,6 +40,10 @@ struct ring_reader {
 	int fd; /* readable when the ring wants draining; -1 if it has none */
 };
 
+struct task_ids {
+	int32_t pid, tid; /* 0 or less if unknown */
+};
+
 struct ring_reader_ops {
 	/* Both return the next record's CLOCK_MONOTONIC time, or READER_EMPTY. */
 	uint64_t (*begin)(struct ring_reader *reader);
@@ -53,6 +57,8 @@ struct ring_reader_ops {
 	void (*end)(struct ring_reader *reader);
 	/* Optional. Calls expect() for the tasks of its next records, up to the time @until. */
 	void (*look_ahead)(struct ring_reader *reader, uint64_t until);
+	/* Optional. The task of the next record, if that needs its names: a sample, or a fork. */
+	struct task_ids (*peek)(const struct ring_reader *reader);
 };
 
 /* What a source is asked to open. All of it but @host is borrowed for the call. */

@@ -29,6 +29,8 @@ struct maps_read {
 	uint64_t serial; /* of its process */
 	struct span_tree newer; /* the ranges that records have told of */
 	bool again; /* records have been lost since it began */
+	bool compares; /* see maps_reader_compare() */
+	bool awaited, too_slow; /* see maps_reader_awaits() */
 	bool waited; /* for its parent */
 	bool begun;
 	size_t parsed; /* bytes of the text */
@@ -105,6 +107,63 @@ void maps_reader_start(struct maps_reader *reader, uint32_t pid, uint32_t tid)
 	blocking_start(&read->call);
 }
 
+static void maps_reader_remove(struct maps_reader *reader, uint32_t pid, uint64_t start,
+			       uint64_t end)
+{
+	struct process *process = tasks_process(reader->tasks, pid);
+
+	if (!process_next(process, start))
+		return;
+	process->has_holes = true;
+	reader->sink.put(
+		&reader->sink,
+		&(struct record){
+			RECORD_MAP,
+			.map = { .pid = pid, .start = start, .end = end, .path = PATH_UNMAPPED } });
+}
+
+void maps_reader_compare(struct maps_reader *reader, uint32_t pid, uint32_t tid)
+{
+	struct maps_read *read;
+
+	if (tid)
+		maps_reader_start(reader, pid, tid);
+	read = table_get(&reader->reads, pid);
+	if (read)
+		read->compares = read->awaited = true;
+	else
+		maps_reader_remove(reader, pid, 0, KERNEL_START);
+}
+
+bool maps_reader_awaits(struct maps_reader *reader, uint32_t pid)
+{
+	struct maps_read *read = table_get(&reader->reads, pid);
+	const uint64_t asked = reader->asked;
+	uint64_t waited;
+
+	reader->asked = 0;
+	if (!read || !read->awaited)
+		return false;
+	reader->asked = now_ns();
+	waited = (uintptr_t)table_get(&reader->waited, read->call.key) + reader->asked -
+		 (asked ?: reader->asked - 1);
+	if (table_put(&reader->waited, read->call.key, (void *)(uintptr_t)waited) == 0 &&
+	    waited < reader->patience && !read->too_slow)
+		return true;
+
+	reader->asked = 0;
+	read->awaited = false;
+	read->too_slow = true;
+	read->again |= read->begun;
+	maps_reader_remove(reader, pid, 0, KERNEL_START);
+	return false;
+}
+
+void maps_reader_renew_patience(struct maps_reader *reader)
+{
+	table_done(&reader->waited);
+}
+
 void maps_reader_observe(struct maps_reader *reader, const struct record *record)
 {
 	const struct task_record *task = &record->task;
@@ -158,6 +217,18 @@ static bool is_known(const struct process *process, const struct map_record *map
 	       streq(known->path->str, map->path);
 }
 
+/* Anonymous memory grows and merges all the time, which changes no name. */
+static bool contradicts(const struct process *process, const struct map_record *map)
+{
+	for (const struct mapping *known = process_next(process, map->start);
+	     known && known->start < map->end; known = process_next(process, known->end))
+		if ((known->path->str[0] == '/' || map->path[0] == '/') &&
+		    (!streq(known->path->str, map->path) ||
+		     known->start - known->offset != map->start - map->offset))
+			return true;
+	return false;
+}
+
 /* Sends the parts of @whole that no newer record has told of, and that the table lacks. */
 static void maps_read_put(const struct maps_read *read, const struct map_record *whole)
 {
@@ -166,6 +237,7 @@ static void maps_read_put(const struct maps_read *read, const struct map_record 
 	for (uint64_t at = whole->start; at < whole->end;) {
 		const uint64_t *newer = span_tree_next(&read->newer, range_type.size, at);
 		struct record record = { RECORD_MAP, .map = *whole };
+		const struct process *process = tasks_process(reader->tasks, read->pid);
 		struct map_record *map = &record.map;
 
 		map->pid = read->pid;
@@ -173,8 +245,11 @@ static void maps_read_put(const struct maps_read *read, const struct map_record 
 		map->end = newer ? MIN(newer[0], whole->end) : whole->end;
 		map->offset += whole->id.inode ? at - whole->start : 0;
 		at = newer ? newer[1] : whole->end;
-		if (map->start < map->end &&
-		    !is_known(tasks_process(reader->tasks, read->pid), map))
+		if (map->start >= map->end || is_known(process, map))
+			continue;
+		if (read->compares && contradicts(process, map))
+			maps_reader_remove(reader, read->pid, map->start, map->end);
+		else
 			reader->sink.put(&reader->sink, &record);
 	}
 }
@@ -230,8 +305,11 @@ static int maps_read_begin(struct maps_read *read, struct process *process)
 
 	if (read->result == -EFBIG || read->result == -ENOMEM || read->result == -EMFILE)
 		maps_reader_notice(reader, read->pid, strerror(-read->result));
-	if (read->result < 0 || !read->text.len)
+	if (read->result < 0 || !read->text.len) {
+		if (read->compares)
+			maps_reader_remove(reader, read->pid, 0, KERNEL_START);
 		return 0;
+	}
 	if (read->ppid && !reader->has_listeners && !read->waited &&
 	    (table_get(&reader->reads, read->ppid) ||
 	     !process_next(tasks_process(reader->tasks, read->ppid), 0)))
@@ -262,10 +340,12 @@ static int maps_read_step(struct maps_read *read)
 static void maps_reader_finish(struct maps_reader *reader, struct maps_read *read)
 {
 	const uint32_t pid = read->pid, tid = read->tid;
-	const bool again = read->again;
+	const bool again = read->again, awaited = read->awaited;
 
 	maps_reader_drop(reader, read);
-	if (again)
+	if (again && awaited)
+		maps_reader_compare(reader, pid, tid);
+	else if (again)
 		maps_reader_start(reader, pid, tid);
 }
 
@@ -329,5 +409,6 @@ void maps_reader_done(struct maps_reader *reader)
 	table_for_each(slot, &reader->reads)
 		blocking_free(&((struct maps_read *)slot->value)->call);
 	table_done(&reader->reads);
+	table_done(&reader->waited);
 	job_done(&reader->job);
 }

@@ -13,6 +13,7 @@
 #include "source/perf/perf.h"
 #include "target/cgroup_tracker.h"
 #include "target/coverage.h"
+#include "target/gap.h"
 #include "target/owner_check.h"
 #include "target/task_tracker.h"
 
@@ -38,7 +39,8 @@ static NOINLINE void merge_name_exited(const struct target *target, struct sampl
 	uint32_t pid, tid;
 
 	if (target->kind != TARGET_WIDE || !target->tracker || target->tracking.stale ||
-	    !(sample->has & HAS(MODE)) || sample->mode != MODE_USER || !(sample->has & HAS(TIME)) ||
+	    gap_is_open(target) || !(sample->has & HAS(MODE)) || sample->mode != MODE_USER ||
+	    !(sample->has & HAS(TIME)) ||
 	    !perf_next_exit(target->tracker->sampler, (unsigned int)sample->cpu, &pid, &tid) ||
 	    ((sample->has & HAS(PID)) && sample->pid != pid))
 		return;
@@ -273,6 +275,7 @@ static bool merge_until(struct target *target, const struct input *only, uint64_
 	uint64_t fence;
 
 	target->pass++;
+	target->waits = false;
 	cgroup_tracker_update(target);
 	n_readers = merge_begin(target, only, horizon, &n);
 	pace.looked = now_ns();
@@ -284,6 +287,12 @@ static bool merge_until(struct target *target, const struct input *only, uint64_
 		struct merge_reader *first = heap[0].reader;
 		uint64_t time;
 
+		if (unlikely(gap_is_open(target))) {
+			fence = 0;
+			target->waits = gap_holds(target, first->reader, heap[0].time);
+			if (target->waits)
+				break;
+		}
 		/* A sweep visits every ring, which does not pay if a task record is near. */
 		if (first->input->has_runs && heap[0].time + RUN / 8 < fence) {
 			if (!merge_sweep(heap, &n, MIN(fence, heap[0].time + RUN), horizon, &pace))
@@ -304,6 +313,8 @@ static bool merge_until(struct target *target, const struct input *only, uint64_
 
 	for (size_t i = 0; i < n_readers; i++)
 		target->readers[i].reader->ops->end(target->readers[i].reader);
+	if (!n)
+		maps_reader_renew_patience(&target->maps);
 	return !n;
 }
 
@@ -346,6 +357,8 @@ bool merge_turn(struct target *target)
 	}
 	target->unfinished = finished ? 0 : horizon;
 	target->merged = finished ? horizon : target->merged;
+	if (finished)
+		gap_advance(target, horizon);
 	cgroup_tracker_advance(target, target->merged);
 	merge_notify(target);
 
@@ -363,12 +376,14 @@ int merge_step(struct target *target, uint64_t time)
 
 	/* If the drain is finished, it was an older one, or another session holds it back. */
 	target_kick(target);
-	return target->unfinished ? STEP_MORE : STEP_WAIT;
+	return target->unfinished && !target->waits ? STEP_MORE : STEP_WAIT;
 }
 
 int merge_rest_step(struct input *input)
 {
-	return merge_until(input->target, input, READER_EMPTY) ? 0 : STEP_MORE;
+	if (merge_until(input->target, input, READER_EMPTY))
+		return 0;
+	return input->target->waits ? STEP_WAIT : STEP_MORE;
 }
 
 int merge_add(struct input *input)

@@ -12,7 +12,8 @@
 #include "target/owner_check.h"
 #include "target/task_tracker.h"
 
-/* How long a start waits for /proc. On a whole machine, anybody's process may be what blocks. */
+/* How long a start or a drain waits for /proc. On a whole machine, anybody's process may be what
+ * blocks. */
 #define PROC_SCAN_TIME (10 * NS_PER_S)
 #define WIDE_PATIENCE (300 * NS_PER_MS)
 #define TASKS_PATIENCE (3 * NS_PER_S)
@@ -115,9 +116,7 @@ int poller_open_step(struct target *target, struct cost allowance, struct error 
 	if (target->tracking.n_queued &&
 	    (target->kind == TARGET_TASKS || now_ns() < target->scan_until))
 		return STEP_MORE;
-	if (maps_reader_is_busy(&target->maps,
-				target->kind == TARGET_WIDE ? WIDE_PATIENCE : TASKS_PATIENCE,
-				target->scan_until))
+	if (maps_reader_is_busy(&target->maps, target->maps.patience, target->scan_until))
 		return STEP_WAIT;
 	target->ready = target->maps.has_listeners = true;
 	return 0;
@@ -234,7 +233,7 @@ static void poller_drain(struct job *job)
 	uint64_t delay = MIN(TARGET_TICK, profilers_delay(&target->profilers));
 
 	if (!finished)
-		job_continue(job, STEP_MORE);
+		job_continue(job, target->waits ? STEP_WAIT : STEP_MORE);
 	/* An ordinary user's backlog must not put off the tick, which enforces the quotas. */
 	if (!target->ready || (!finished && !(target->owner_check.on && tick)))
 		return;
@@ -267,6 +266,7 @@ struct target *poller_get(struct poller *poller, enum target_kind kind,
 	job_init(&target->drain, poller_drain);
 	job_init(&target->upkeep, poller_upkeep);
 	task_tracker_init(target);
+	target->maps.patience = kind == TARGET_WIDE ? WIDE_PATIENCE : TASKS_PATIENCE;
 	target->poller = poller;
 	/* An ordinary user's session ends at its quota, and a file's pids are not this machine's.
 	 */

@@ -15,6 +15,7 @@ struct target *target_new(enum target_kind kind)
 	list_init(&target->inputs);
 	list_init(&target->closing);
 	list_init(&target->listeners);
+	list_init(&target->gap.names);
 	target->tasks = tasks_new();
 	target->cgroups.due = UINT64_MAX;
 	return target;
@@ -38,6 +39,8 @@ void target_free(struct target *target)
 	thread_scan_done(&target->tracking.listing);
 	id_list_done(&target->tracking.unlisted);
 	table_done(&target->tracking.execing);
+	list_for_each(struct later_name, name, &target->gap.names, in_gap)
+		free(name);
 	remaps_done(&target->tracking.remaps);
 	table_done(&target->owner_check.verdicts);
 	table_done(&target->hotplug.folders);

@@ -8,8 +8,9 @@
  *
  *   target.c        the object                     merge.c    draining the rings in time order
  *   owner_check.c   whose processes may be seen    attach.c   getting events onto running tasks
- *   task_tracker.c  keeping the task table true    input.c    opening and closing a sampler
- *   coverage.c      which threads have the events  poller.c   opening targets, and their timers
+ *   gap.c           names after lost task records  input.c    opening and closing a sampler
+ *   task_tracker.c  keeping the task table true    poller.c   opening targets, and their timers
+ *   coverage.c      which threads have the events
  */
 #pragma once
 
@@ -80,6 +81,14 @@ struct thread_scan {
 
 void thread_scan_done(struct thread_scan *scan);
 
+/* What /proc has called a thread at @time. */
+struct later_name {
+	struct list in_gap;
+	uint64_t time;
+	uint32_t pid, tid;
+	char comm[PROCFS_COMM_MAX];
+};
+
 enum target_kind {
 	TARGET_WIDE,
 	TARGET_TASKS,
@@ -105,6 +114,7 @@ struct target {
 	uint64_t unfinished; /* the horizon of a drain that goes on in the next turn, or 0 */
 	bool begun; /* ... and that has read the heads of the rings */
 	bool in_runs; /* ... and has found itself far behind */
+	bool waits; /* ... and has stopped for a read of /proc */
 	uint64_t drained; /* when it last worked on one */
 	uint64_t rest; /* the least time between two drains that nobody has asked for */
 
@@ -127,10 +137,11 @@ struct target {
 		struct thread_scan listing; /* of the last of those */
 		bool stale; /* side-band records were lost since /proc was last read */
 		bool lossy; /* ... or ever */
+		bool has_holes; /* mappings were removed for a gap since then */
 		bool prompt; /* as in struct target_start */
 		bool on_exec; /* the first process is held before its exec */
 		uint64_t exec_time; /* of the first exec; 0 before it */
-		uint64_t reread, forked; /* when */
+		uint64_t reread, told, forked; /* when */
 		struct table execing; /* processes that have mapped nothing since their exec */
 		bool wants_remaps; /* its trackers are to sample munmap() and mremap() */
 		uint64_t spare_memory; /* for their rings */
@@ -138,6 +149,13 @@ struct target {
 	} tracking;
 	struct maps_reader maps;
 	struct table_quota quota;
+
+	/* Kept by gap.c. */
+	struct gap {
+		uint64_t until; /* records may have been lost up to this time; 0 if it is closed */
+		uint64_t reached; /* by the merge */
+		struct list names; /* that hold from a later time on, in that order */
+	} gap;
 
 	/* Kept by cgroup_tracker.c. */
 	struct cgroup_tracker {

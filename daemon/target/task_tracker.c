@@ -6,6 +6,7 @@
 #include "access/namespace.h"
 #include "access/ptrace_access.h"
 #include "target/cgroup_tracker.h"
+#include "target/gap.h"
 #include "target/owner_check.h"
 #include "target/procfs.h"
 
@@ -39,7 +40,9 @@ static int task_tracker_read_thread(struct target *target, struct thread_scan *s
 	known = known && known->process->pid == scan->pid ? known : NULL;
 	if (known && known->exited)
 		return 0;
-	if (!known || !known->comm || refresh) {
+	if (gap_is_open(target)) {
+		gap_read_thread(target, scan->pid, tid);
+	} else if (!known || !known->comm || refresh) {
 		if (procfs_comm(scan->pid, tid, comm) < 0)
 			return 0;
 		if (!known || !known->comm || !streq(known->comm->str, comm))
@@ -80,13 +83,19 @@ static void task_tracker_put(struct target *target, struct record *record)
 
 static void task_tracker_put_read(struct sink *sink, struct record *record)
 {
-	task_tracker_put(container_of(sink, struct target, maps.sink), record);
+	struct target *target = container_of(sink, struct target, maps.sink);
+
+	target->tracking.has_holes |=
+		gap_is_open(target) && record->type == RECORD_MAP && map_is_unmapping(&record->map);
+	task_tracker_put(target, record);
 }
 
 static void task_tracker_put_recorded(struct target *target, struct record *record)
 {
 	task_tracker_put(target, record);
 	maps_reader_observe(&target->maps, record);
+	if (gap_is_open(target) && record->type == RECORD_TASK)
+		gap_observe(target, &record->task);
 }
 
 static bool task_tracker_admits_read(struct maps_reader *reader, uint32_t pid, uint32_t tid)
@@ -132,8 +141,10 @@ static bool task_tracker_read(struct target *target, struct thread_scan *scan, u
 
 	if (target->tracking.lossy)
 		task_tracker_remove_missing(target, pid);
-	if (scan->live && tasks_process(target->tasks, pid) &&
-	    !procfs_is_kernel_thread(pid, scan->live))
+	if (scan->live && gap_is_open(target))
+		gap_read_mappings(target, pid, scan->live);
+	else if (scan->live && tasks_process(target->tasks, pid) &&
+		 !procfs_is_kernel_thread(pid, scan->live))
 		maps_reader_start(&target->maps, pid, scan->live);
 	return false;
 }
@@ -237,20 +248,32 @@ void task_tracker_queue(struct target *target, bool refresh)
 	tracking->refresh = refresh;
 }
 
-void task_tracker_work(struct target *target, uint64_t ns)
+static void task_tracker_tell_loss(struct target *target)
 {
-	static const char lost[] =
-		REASON_MAPS_LOST ", so names around this time may be missing or out of date";
-	struct task_tracker *tracking = &target->tracking;
-	uint64_t now = now_ns();
+	static const char lost[] = REASON_MAPS_LOST ", so names around this time may be missing";
+	const uint64_t now = now_ns();
 
-	if (tracking->stale && !tracking->n_queued && now - tracking->reread >= REREAD_INTERVAL) {
-		tracking->stale = false;
-		tracking->reread = now;
-		target_announce(
-			target,
+	if (now - target->tracking.told < REREAD_INTERVAL)
+		return;
+	target->tracking.told = now;
+	target_announce(target,
 			&(struct record){ RECORD_STATE, .state = { CONDITION_NOTICE, true,
 								   .time = now, .reason = lost } });
+}
+
+void task_tracker_work(struct target *target, uint64_t ns)
+{
+	struct task_tracker *tracking = &target->tracking;
+	const bool due = tracking->stale || tracking->has_holes;
+	uint64_t now = now_ns();
+
+	if (!due && !tracking->n_queued && !target->maps.reads.count && !target->unfinished)
+		gap_close(target);
+	if (due && !tracking->n_queued && now - tracking->reread >= REREAD_INTERVAL) {
+		if (tracking->stale)
+			task_tracker_tell_loss(target);
+		tracking->stale = tracking->has_holes = false;
+		tracking->reread = now;
 		if (target->kind != TARGET_REPLAY)
 			task_tracker_queue(target, true);
 	}
@@ -336,6 +359,11 @@ void task_tracker_take(struct target *target, struct record *record)
 				   &remapped.sink);
 	if (record->type == RECORD_LOST)
 		target->tracking.stale = target->tracking.lossy = true;
+	/* A ring says this where it was full. The count comes later. */
+	if (record->type == RECORD_LOST && !record->lost.count && target->ready) {
+		task_tracker_tell_loss(target);
+		gap_open(target);
+	}
 	if (record->type != RECORD_TASK && record->type != RECORD_MAP)
 		return;
 

@@ -270,12 +270,14 @@ static int tasks_apply_task(struct tasks *tasks, struct task_record *task)
 	else if (task->change == TASK_EXEC)
 		thread_exec(tasks, thread);
 
-	if (task->comm)
+	if (task->comm && !*task->comm)
+		thread_set_comm(thread, NULL);
+	else if (task->comm)
 		thread_set_comm(thread,
 				text_pool_get(&tasks->texts, task->comm, strlen(task->comm)));
 	else if (thread->comm)
 		task->comm = thread->comm->str;
-	return task->comm && !thread->comm ? -ENOMEM : 0;
+	return task->comm && *task->comm && !thread->comm ? -ENOMEM : 0;
 }
 
 const struct mapping *process_next(const struct process *process, uint64_t address)

@@ -24,6 +24,9 @@ struct process {
 	uint64_t n_changes; /* map records of its own */
 	uint64_t died; /* when, while it is on the list of the dead */
 	struct list in_dead;
+	uint64_t
+		checked; /* for the daemon, after lost records: when its mappings were last right */
+	bool has_holes; /* ... except for those that it has removed, to be sure of that */
 };
 
 struct thread {
@@ -35,6 +38,7 @@ struct thread {
 	struct mapping recent; /* of the last sample, valid at recent_version */
 	uint64_t recent_version;
 	struct list in_process, in_exited;
+	uint64_t checked; /* as in struct process, of its comm */
 };
 
 struct tasks {
@@ -61,7 +65,8 @@ DEFINE_CLEANUP(struct tasks, tasks_free)
 
 /*
  * Learns from a task or map record and ignores the rest. A task record without a comm or a cgroup
- * gets the known one. After -ENOMEM the table knows less, but nothing wrong.
+ * gets the known one, and with an empty one makes it unknown.
+ * After -ENOMEM the table knows less, but nothing wrong.
  */
 int tasks_apply(struct tasks *tasks, struct record *record);
 /* Adds the fields that are BY_TASKS to the sample. Returns its process, if known. */

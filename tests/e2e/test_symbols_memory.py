@@ -52,7 +52,7 @@ def perf_record(program, scratch, *step):
 
 
 def unmapping(start, end):
-    return mapping(start, end, "[unmapped]", prot="---p")
+    return mapping(start, end, "[unmapped]", prot="---p", time=1)
 
 
 @pytest.mark.parametrize("bits", ["-m64", "-m32"])

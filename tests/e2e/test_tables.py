@@ -59,6 +59,43 @@ def test_a_burst_of_mappings_loses_no_name_while_the_daemon_cannot_run(daemon):
     assert not live.states(records, "notice")
 
 
+def test_a_flood_of_mappings_leaves_others_their_names_and_makes_none_wrong(daemon, scratch):
+    flooder, grows, forks, swaps, exits = mappers = [Mapper(daemon, "code 2") for _ in range(5)]
+    for mapper in mappers:
+        os.sched_setaffinity(mapper.pid, {min(os.sched_getaffinity(0))})
+    daemon.call("session.start", name="s", pid=[mapper.pid for mapper in mappers],
+                event="page-faults:u")
+    watcher = live.Watcher(daemon, "s")
+    with live.frozen(daemon):
+        exits("run 1")
+        flooder("flood 100000")  # over 8 MiB of records, so that the rest are lost
+        grows("code 50")
+        forks("workers 1", "wake 1")
+        swaps("swap 1", "run 1")
+        exits("swap 1", "run 1")
+        exits.process.stdin.close()
+        exits.process.wait()
+    daemon.call("session.flush", name="s")
+    worker, = forks.workers()
+    forks("wake 1")
+    swaps("run 1")
+    records = live.stop(daemon, watcher)
+    (scratch / "r.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
+    decoded = rig.parse(daemon.dsctl("decode", scratch / "r.jsonl").stdout)
+
+    def names(stream, pid):
+        return [(sample.get("comm"), sample.get("dso")) for sample in code_samples(stream)
+                if sample["pid"] == pid]
+
+    assert "were lost" in live.states(records, "notice")[0]["reason"]
+    for stream in records, decoded:
+        assert names(stream, grows.pid) == [("mapper", COMMON)] * 50
+        assert names(stream, worker) == [(None, COMMON), (None, OWN),
+                                         ("mapper", COMMON), ("mapper", OWN)]
+        assert names(stream, swaps.pid) == [(None, None), ("swapped", OWN)]
+        assert names(stream, exits.pid) == [("mapper", COMMON), (None, None)]
+
+
 def test_mappings_that_merge_stay_objects_of_their_own(daemon, scratch):
     daemon.dsctl("record", "-e", "page-faults:u", "-c", 1, "-o", scratch / "r.jsonl", "--",
                  daemon.tools["mapper"], "merged", 300, stdin=subprocess.DEVNULL)

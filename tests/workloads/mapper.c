@@ -6,6 +6,9 @@
  *   code N     maps the file `common` N times, and runs the code in each mapping
  *   apart N    makes N anonymous mappings that cannot merge, and reads each
  *   merged N   makes N anonymous mappings that merge into one, and reads each
+ *   flood N    maps one page N times, and never touches it
+ *   swap N     maps the file `own` over the second mapping of code, and takes the name `swapped`
+ *   run N      runs the code in that mapping N times
  *   forks N    makes N children in turn, which run inherited code and their own, and exit
  *   workers N  makes N children that stay, and that each replace one mapping by the file `own`
  *   wake N     has each worker run inherited code and its own, N times
@@ -124,6 +127,13 @@ static void step(const char *command, long number)
 		(void)*(volatile char *)map(DATA + 2 * n_data++ * PAGE, PROT_READ, -1);
 	} else if (!strcmp(command, "merged")) {
 		(void)*(volatile char *)map(DATA - ++n_data * PAGE, PROT_READ | PROT_WRITE, -1);
+	} else if (!strcmp(command, "flood")) {
+		map(DATA, PROT_READ, own);
+	} else if (!strcmp(command, "swap")) {
+		take_over(0);
+		prctl(PR_SET_NAME, "swapped");
+	} else if (!strcmp(command, "run")) {
+		run(CODE + PAGE);
 	} else if (!strcmp(command, "forks")) {
 		fork_briefly(number);
 	} else if (!strcmp(command, "workers")) {

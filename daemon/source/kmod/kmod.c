@@ -146,7 +146,19 @@ static void reader_end(struct ring_reader *base)
 	__atomic_store_n(&ring->header->tail, tail, __ATOMIC_RELEASE);
 }
 
-static const struct ring_reader_ops kmod_reader_ops = { reader_begin, reader_step, reader_end };
+static struct task_ids reader_peek(const struct ring_reader *base)
+{
+	const struct dsd_frame *frame =
+		container_of(base, struct kmod_reader, reader)->cursor.frame;
+	const struct dsd_frame_records *records = (const void *)frame;
+
+	if (frame->type != DSD_FRAME_PEBS && frame->type != DSD_FRAME_BTS)
+		return (struct task_ids){};
+	return (struct task_ids){ records->pid, records->tid };
+}
+
+static const struct ring_reader_ops kmod_reader_ops = { reader_begin, reader_step, reader_end,
+							.peek = reader_peek };
 
 static void kmod_free(struct sampler *sampler)
 {

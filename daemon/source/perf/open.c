@@ -217,6 +217,7 @@ int perf_sampler_new(struct sampler **ret, struct plan *plan, const struct sampl
 	perf->shared.sampler = &perf->sampler;
 	perf->shared.n_events = plan->n_events;
 	perf->shared.perf_clock = plan->perf_clock;
+	perf->shared.is_tracker = plan->events->attr.mmap2;
 	r = perf_sampler_init(perf, request, err);
 	if (r < 0) {
 		perf_free(&perf->sampler);

@@ -18,6 +18,7 @@
 #define TRAILER_WORDS 3
 #define LOOK_AHEAD 32 /* records */
 #define EXIT_SEARCH 256 /* records */
+#define TRACKED_MAX (5 * KIB) /* a mapping with the longest path, after a LOST record */
 
 static inline uint64_t ring_word(const struct ring *ring, size_t word)
 {
@@ -73,6 +74,20 @@ static inline uint64_t ring_peek(struct ring *ring)
 	return ring->time;
 }
 
+/* A LOST record comes only after the gap, when the samples in it may have been passed on. */
+static void ring_note_full(struct ring *ring, uint64_t released, uint64_t head)
+{
+	if (likely(head - released + TRACKED_MAX < ring->size) || !ring->shared->is_tracker)
+		return;
+	ring->full_from = ring->full_from ?: released + ring->size - TRACKED_MAX;
+	ring->full_to = head;
+}
+
+static inline bool ring_is_at_gap(const struct ring *ring)
+{
+	return unlikely(ring->full_from) && ring->tail >= ring->full_from;
+}
+
 static uint64_t ring_begin(struct ring_reader *reader)
 {
 	struct ring *ring = container_of(reader, struct ring, reader);
@@ -85,6 +100,7 @@ static uint64_t ring_begin(struct ring_reader *reader)
 	if (ring->aux)
 		ring->aux_head = __atomic_load_n(&ring->page->aux_head, __ATOMIC_ACQUIRE);
 	ring->head = __atomic_load_n(&ring->page->data_head, __ATOMIC_ACQUIRE);
+	ring_note_full(ring, ring->released, ring->head);
 	return ring_peek(ring);
 }
 
@@ -110,6 +126,12 @@ static void ring_end(struct ring_reader *reader)
 	head = __atomic_load_n(&ring->page->data_head, __ATOMIC_ACQUIRE);
 	ring->crowded |= head - was >= ring->size / 2;
 	ring->overflowed |= head - was + MIN(ring->size / 2, 4 * KIB) >= ring->size;
+	ring_note_full(ring, was, head);
+	/* The gap has lasted until this release. */
+	if (ring_is_at_gap(ring))
+		ring_tell_possible_loss(ring, STAGE_KERNEL);
+	if (unlikely(ring->full_from) && ring->tail >= ring->full_to)
+		ring->full_from = 0;
 }
 
 static void ring_put_lost(struct ring *ring, enum stage stage, uint64_t count)
@@ -355,6 +377,8 @@ static uint64_t ring_step(struct ring_reader *reader)
 		return ring_break(ring, "a record that does not fit its event");
 
 	ring->tail += size;
+	if (ring_is_at_gap(ring))
+		ring_tell_possible_loss(ring, STAGE_KERNEL);
 	return ring_peek(ring);
 }
 
@@ -401,8 +425,21 @@ static void ring_look_ahead(struct ring_reader *reader, uint64_t until)
 	}
 }
 
+static struct task_ids ring_peek_task(const struct ring_reader *reader)
+{
+	const struct ring *ring = container_of(reader, struct ring, reader);
+	const struct perf_event_header *header = ring_header(ring);
+	uint64_t ids = 0;
+
+	if (header->type == PERF_RECORD_SAMPLE && !ring->shared->is_tracker)
+		ids = ring_word(ring, ring->shared->time_word - 1);
+	else if (header->type == PERF_RECORD_FORK || header->type == PERF_RECORD_AUX)
+		ids = ring_word(ring, header->size / 8 - TRAILER_WORDS - ring->has_stream_id);
+	return (struct task_ids){ (int32_t)ids, (int32_t)(ids >> 32) };
+}
+
 static const struct ring_reader_ops ring_reader_ops = { ring_begin, ring_step, ring_end,
-							ring_look_ahead };
+							ring_look_ahead, ring_peek_task };
 
 void ring_init(struct ring *ring, struct ring_shared *shared, void *page, uint64_t size)
 {

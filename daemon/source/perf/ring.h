@@ -25,6 +25,7 @@ struct ring_shared {
 	size_t n_events;
 	size_t time_word; /* of a sample, counting its header; the ids come just before */
 	bool perf_clock;
+	bool is_tracker; /* its rings tell of a possible loss in the place where they were full */
 	uint64_t clock_offset; /* from perf's clock to CLOCK_MONOTONIC */
 	const struct text *bts_name;
 	struct bts_shared bts;
@@ -39,6 +40,7 @@ struct ring {
 	uint64_t size, head, tail;
 	uint64_t released; /* the tail as the kernel knows it */
 	uint64_t time; /* of the record at the tail */
+	uint64_t full_from; /* of a tracker: records may be missing from here to @full_to; or 0 */
 	uint64_t recent_id, recent_ids; /* of the last record that was taken: event, pid and tid */
 	const struct ring_event *recent_event;
 	const struct ring_event *borrower; /* its one event that borrows, or NULL */
@@ -52,6 +54,7 @@ struct ring {
 	const char *aux; /* raw BTS records, or NULL */
 	uint64_t aux_size, aux_head;
 	struct bts_trace trace;
+	uint64_t full_to;
 	uint64_t lost_in_records, lost_told;
 	uint64_t throttled_since, throttled_ns;
 	bool bts; /* of either route: what the kernel counts as one loss is many branches */

@@ -139,6 +139,36 @@ static void records_that_come_during_a_read_count_over_its_text(void **state)
 	assert_string_equal(path_at(3, 0x100), "-");
 }
 
+static void a_drain_waits_for_each_user_only_so_long(void **state)
+{
+	for (uint32_t pid = 1; pid <= 3; pid++) {
+		add_line(pid, 0x100, 0x200, "/new");
+		start(pid, pid < 3 ? 1 : 2, true);
+		observe((struct record){ RECORD_MAP,
+					 .map = { 1, pid, 0, 0x300, 0x400, 0, "/old" } });
+		maps_reader_compare(&reader, pid, pid);
+	}
+	reader.patience = 3600 * NS_PER_S;
+	assert_true(maps_reader_awaits(&reader, 1));
+	reader.asked -= reader.patience;
+	assert_false(maps_reader_awaits(&reader, 1));
+	assert_false(maps_reader_awaits(&reader, 2));
+	assert_true(maps_reader_awaits(&reader, 3));
+	assert_string_equal(path_at(1, 0x300), "-");
+	assert_string_equal(path_at(2, 0x300), "-");
+	assert_string_equal(path_at(3, 0x300), "/old");
+
+	/* A file that has been too slow is not waited for in the next drain either. */
+	maps_reader_renew_patience(&reader);
+	maps_reader_compare(&reader, 1, 1);
+	assert_false(maps_reader_awaits(&reader, 1));
+	for (uint32_t pid = 1; pid <= 3; pid++) {
+		sem_post(&processes[pid].gate);
+		release(pid);
+		assert_string_equal(path_at(pid, 0x100), "/new");
+	}
+}
+
 static void a_process_that_its_owner_may_no_longer_see_stays_unread(void **state)
 {
 	add_line(PIDS - 1, 0x100, 0x200, "/secret");
@@ -206,6 +236,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		TEST(files_that_block_hold_up_no_other_user),
 		TEST(records_that_come_during_a_read_count_over_its_text),
+		TEST(a_drain_waits_for_each_user_only_so_long),
 		TEST(a_process_that_its_owner_may_no_longer_see_stays_unread),
 		TEST(a_child_waits_for_its_parent_and_shares_its_table),
 	};
