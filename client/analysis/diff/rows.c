@@ -38,13 +38,10 @@ enum report_kind diff_rows_source(enum report_kind kind)
 
 void diff_rows_done(struct diff_rows *rows)
 {
-	table_for_each(slot, &rows->by_name)
-		free(((struct diff_row *)slot->value)->name);
+	text_pool_done(&rows->names);
 	table_done_free(&rows->by_name);
-	for (size_t i = 0; i < rows->n_events; i++) {
-		free(rows->events[i]->name);
+	for (size_t i = 0; i < rows->n_events; i++)
 		free(rows->events[i]);
-	}
 	free(rows->events);
 }
 
@@ -59,27 +56,11 @@ static struct diff_event *rows_event(struct diff_rows *rows, const char *given)
 			return rows->events[i];
 
 	array_grow(&rows->events, rows->n_events);
-	event = calloc(1, sizeof(*event));
-	event->name = strdup(buf_string(&name));
-	event->index = rows->n_events;
-	event->total.event = event;
+	event = malloc(sizeof(*event));
+	*event = (struct diff_event){ text_pool_get(&rows->names, buf_string(&name), name.len)->str,
+				      rows->n_events,
+				      { event } };
 	return rows->events[rows->n_events++] = event;
-}
-
-static struct diff_row *rows_get(struct diff_rows *rows, struct diff_event *event, struct buf *name)
-{
-	uint64_t key = hash_bytes(buf_string(name), name->len) + event->index;
-	struct diff_row *row;
-
-	/* What collides takes the next free key. */
-	for (; (row = table_get(&rows->by_name, key)); key++)
-		if (row->event == event && streq(row->name, buf_string(name)))
-			return row;
-
-	row = malloc(sizeof(*row));
-	table_put(&rows->by_name, key, row);
-	*row = (struct diff_row){ event, strdup(buf_string(name)) };
-	return row;
 }
 
 static struct diff_sums sums_read(const struct diff_kind *kind, struct json_object *json)
@@ -121,10 +102,16 @@ static void reader_add(const struct side_reader *reader, struct diff_event *even
 		       struct json_object *json)
 {
 	const struct diff_sums sums = sums_read(reader->kind, json);
+	const struct text *text = text_pool_get(&reader->rows->names, buf_string(name), name->len);
+	struct diff_row *row;
 
 	if (!sums.samples)
 		return;
-	sums_add(&rows_get(reader->rows, event, name)->sides[reader->side], &sums);
+	row = table_ensure(&reader->rows->by_name, hash_pair((uintptr_t)text, event->index),
+			   sizeof(*row));
+	row->event = event;
+	row->name = text->str;
+	sums_add(&row->sides[reader->side], &sums);
 	sums_add(&event->total.sides[reader->side], &sums);
 }
 

@@ -24,12 +24,12 @@ struct diff_sums {
 
 struct diff_row {
 	struct diff_event *event;
-	char *name; /* NULL for the total of the event */
+	const char *name; /* NULL for the total of the event */
 	struct diff_sums sides[SIDE_COUNT];
 };
 
 struct diff_event {
-	char *name;
+	const char *name;
 	size_t index;
 	struct diff_row total;
 	double periods[SIDE_COUNT]; /* the mean; 0 if that run did not sample the event */
@@ -39,6 +39,7 @@ struct diff_event {
 struct diff_rows {
 	struct diff_event **events;
 	size_t n_events;
+	struct text_pool names;
 	struct table by_name; /* the values are the rows */
 	struct program_names programs;
 	/* Samples in all rows; in those of a site; in those of other memory that malloc() may use.
