@@ -14,12 +14,12 @@ static bool drop_heap(uint64_t key, void *value, void *context)
 	return true;
 }
 
-static void remove_heap(struct heap_tracker *tracker, uint32_t pid)
+static void remove_heap(struct heap_tracker *tracker, struct table *table, uint64_t key)
 {
-	struct process_heap *heap = table_remove(&tracker->heaps, pid);
+	struct process_heap *heap = table_remove(table, key);
 
 	if (heap)
-		drop_heap(pid, heap, NULL);
+		drop_heap(key, heap, NULL);
 	tracker->recent = NULL;
 }
 
@@ -117,25 +117,14 @@ static ALWAYS_INLINE struct call_stack *get_stack(struct heap_tracker *tracker,
 	return same ? stack : add_stack(tracker, event, key);
 }
 
-/* Takes @heap. */
-static struct process_heap *put_heap(struct heap_tracker *tracker, struct table *table,
-				     uint64_t key, struct process_heap *heap)
-{
-	struct process_heap *old = table_remove(table, key);
-
-	if (old)
-		drop_heap(key, old, NULL);
-	tracker->recent = NULL;
-	table_put(table, key, heap);
-	return heap;
-}
-
 static NOINLINE struct process_heap *start_heap(struct heap_tracker *tracker,
 						const struct heap_event *event, uint64_t token)
 {
 	struct process_heap *heap = token ? table_remove(&tracker->forks, token) : NULL;
 
-	heap = put_heap(tracker, &tracker->heaps, event->pid, heap ?: calloc(1, sizeof(*heap)));
+	heap = heap ?: calloc(1, sizeof(*heap));
+	remove_heap(tracker, &tracker->heaps, event->pid);
+	table_put(&tracker->heaps, event->pid, heap);
 	*heap = (struct process_heap){ heap->objects, event->image, event->time };
 	return heap;
 }
@@ -167,7 +156,8 @@ static NOINLINE void replay_process(struct heap_tracker *tracker, const struct h
 		return;
 	}
 	parent = heap_of(tracker, event);
-	copy = put_heap(tracker, &tracker->forks, event->size, calloc(1, sizeof(*copy)));
+	remove_heap(tracker, &tracker->forks, event->size);
+	copy = table_ensure(&tracker->forks, event->size, sizeof(*copy));
 	heap_objects_fork(&copy->objects, &parent->objects);
 }
 
@@ -354,7 +344,7 @@ void heap_tracker_exec(struct heap_tracker *tracker, uint32_t pid, uint64_t time
 	heap_tracker_advance(tracker, time);
 	heap = table_get(&tracker->heaps, pid);
 	if (heap && heap->started < time)
-		remove_heap(tracker, pid);
+		remove_heap(tracker, &tracker->heaps, pid);
 }
 
 void heap_tracker_remap(struct heap_tracker *tracker, uint32_t pid, uint64_t time, uint64_t start,
