@@ -298,22 +298,21 @@ static const struct text *global_name(struct store *store, const char *symbol, c
 
 const struct global *binary_global(struct binary *binary, struct symbol *symbol)
 {
-	struct variable variable = { 0 };
-	const struct layout *layout = NULL;
+	const struct source_line *declared = NULL;
 	struct global *global;
+	Dwarf_Die *die;
 
 	if (symbol->shown)
 		return symbol->shown;
 
-	if (binary->info && debuginfo_variable(binary->info, symbol->span.start, &variable))
-		layout = layout_of(&binary->layouts, &variable.die);
+	die = binary->info ? debuginfo_variable(binary->info, symbol->span.start, &declared) : NULL;
 	global = store_alloc(binary->store, sizeof(*global));
-	global->layout = layout;
+	global->layout = die ? layout_of(&binary->layouts, die) : NULL;
 	global->object = (struct object){
 		.kind = OBJECT_GLOBAL,
-		.name = global_name(binary->store, symbol->name, variable.name),
+		.name = global_name(binary->store, symbol->name, die ? dwarf_diename(die) : NULL),
 		.dso = binary->path,
-		.declared = variable.declared,
+		.declared = declared,
 		.start = symbol->span.start,
 		.size = symbol->span.end - symbol->span.start,
 	};

@@ -124,23 +124,6 @@ static void program_done(struct program *program)
 	store_done(&program->store);
 }
 
-/* Whether a line of /proc/PID/maps is code from a file. */
-static bool parse_code_mapping(char *line, pid_t pid, struct loaded *ret)
-{
-	struct map_record map = { 0 };
-
-	if (!maps_parse_line(line, &map) || !(map.prot & MAP_EXEC) || map.path[0] != '/')
-		return false;
-	*ret = (struct loaded){
-		{ .pid = (uint32_t)pid,
-		  .at = { map.start, map.end },
-		  .id = map.id,
-		  .path = map.path },
-		{ map.start, map.end, map.offset },
-	};
-	return true;
-}
-
 static int program_read(struct program *program, const char *symfs, struct error *err)
 {
 	char path[64], exe[PATH_MAX] = "", *rest, *line;
@@ -165,18 +148,19 @@ static int program_read(struct program *program, const char *symfs, struct error
 	program->store.symfs = strdup(symfs ?: "");
 
 	for (rest = (char *)buf_string(&program->maps); *exe && (line = strsep(&rest, "\n"));) {
-		struct loaded file;
-		size_t n = program->n_files;
+		const size_t n = program->n_files;
+		struct map_record map = { 0 };
 
-		if (!parse_code_mapping(line, program->pid, &file) ||
-		    (n && streq(program->files[n - 1].wanted.path, file.wanted.path)))
+		if (!maps_parse_line(line, &map) || !(map.prot & MAP_EXEC) || map.path[0] != '/' ||
+		    (n && streq(program->files[n - 1].wanted.path, map.path)))
 			continue;
 		array_grow(&program->files, n);
-		program->files[program->n_files++] = file;
-		if (streq(file.wanted.path, exe)) {
-			program->files[n] = program->files[0];
-			program->files[0] = file;
-		}
+		program->files[program->n_files++] = (struct loaded){
+			{ map.path, map.id, (uint32_t)program->pid, { map.start, map.end } },
+			{ map.start, map.end, map.offset },
+		};
+		if (streq(map.path, exe))
+			SWAP(program->files[0], program->files[n]);
 	}
 	return 0;
 }

@@ -370,7 +370,8 @@ static bool add_mentions(struct debuginfo *info, Dwarf_Die *unit)
 	return true;
 }
 
-static Dwarf_Die *find_variable(struct debuginfo *info, uint64_t address)
+Dwarf_Die *debuginfo_variable(struct debuginfo *info, uint64_t address,
+			      const struct source_line **ret_declared)
 {
 	const struct die_index *mentions = &info->mentions;
 	Dwarf_Die unit_die, *die = NULL;
@@ -390,19 +391,8 @@ static Dwarf_Die *find_variable(struct debuginfo *info, uint64_t address)
 		die = index_find(unit_index(info, &info->unit_variables, &mentions->at[i].die,
 					    DW_TAG_variable, index_add_variable),
 				 address);
-	return die ?: index_find(&info->variables, address);
-}
-
-bool debuginfo_variable(struct debuginfo *info, uint64_t address, struct variable *ret)
-{
-	Dwarf_Die *die = find_variable(info, address);
-
-	if (!die)
-		return false;
-	*ret = (struct variable){
-		.name = die_string(die, DW_AT_name),
-		.declared = die_line(info, die, DW_AT_decl_file, DW_AT_decl_line),
-		.die = *die,
-	};
-	return true;
+	die = die ?: index_find(&info->variables, address);
+	if (die)
+		*ret_declared = die_line(info, die, DW_AT_decl_file, DW_AT_decl_line);
+	return die;
 }

@@ -8,12 +8,6 @@
 
 struct debuginfo;
 
-struct variable {
-	const char *name; /* or NULL */
-	const struct source_line *declared; /* or NULL */
-	Dwarf_Die die;
-};
-
 /* Borrows @dwarf and its @file, which belong to the binary @wanted. */
 struct debuginfo *debuginfo_new(struct store *store, const struct wanted *wanted,
 				const struct elf_file *file, Dwarf *dwarf);
@@ -21,8 +15,10 @@ struct debuginfo *debuginfo_free(struct debuginfo *info);
 
 /* Sets the line and the inlined frames of code->address, where they are known. */
 void debuginfo_describe(struct debuginfo *info, struct code *code);
-/* Finds the static variable that begins at @address. */
-bool debuginfo_variable(struct debuginfo *info, uint64_t address, struct variable *ret);
+/* The static variable that begins at @address, or NULL. Sets where it is declared, if that is
+ * known. */
+Dwarf_Die *debuginfo_variable(struct debuginfo *info, uint64_t address,
+			      const struct source_line **ret_declared);
 /* The function that holds @address, then the calls inlined there. Returns how many fit @room. */
 size_t debuginfo_frames(struct debuginfo *info, uint64_t address, Dwarf_Die *ret, size_t room);
 /* Steps through the units, from *@unit = NULL. Of a split unit, *@ret is the part with the entries.

@@ -126,43 +126,38 @@ static int check_tables(Elf *elf)
 	return 0;
 }
 
-/* Takes file->fd, also on failure. */
-static int elf_file_begin(struct elf_file *file, struct elf_file *ret)
+int elf_file_adopt(struct elf_file *ret, int fd)
 {
+	struct elf_file file = { .fd = fd };
 	int r;
 
 	elf_version(EV_CURRENT);
-	if (header_is_sane(file->fd))
-		file->elf = elf_begin(file->fd, ELF_C_READ, NULL);
-	r = file->elf && elf_kind(file->elf) == ELF_K_ELF ? check_tables(file->elf) : -ENOEXEC;
+	if (header_is_sane(fd))
+		file.elf = elf_begin(fd, ELF_C_READ, NULL);
+	r = file.elf && elf_kind(file.elf) == ELF_K_ELF ? check_tables(file.elf) : -ENOEXEC;
 	if (r < 0) {
-		elf_end(file->elf);
-		close(file->fd);
+		elf_end(file.elf);
+		close(fd);
 		return r;
 	}
 
-	read_build_id(file);
-	*ret = *file;
+	read_build_id(&file);
+	*ret = file;
 	return 0;
 }
 
 int elf_file_open(struct elf_file *ret, const char *path)
 {
-	struct elf_file file = { 0 };
+	struct stat status;
+	const int fd = open_regular(path, 0, &status), r = fd < 0 ? fd : elf_file_adopt(ret, fd);
 
-	file.fd = open_regular(path, 0, &file.stat);
-	if (file.fd < 0)
-		return file.fd;
-
-	file.id.inode = file.stat.st_ino;
-	file.id.major = major(file.stat.st_dev);
-	file.id.minor = minor(file.stat.st_dev);
-	return elf_file_begin(&file, ret);
-}
-
-int elf_file_adopt(struct elf_file *ret, int fd)
-{
-	return elf_file_begin(&(struct elf_file){ .fd = fd }, ret);
+	if (r < 0)
+		return r;
+	ret->stat = status;
+	ret->id.inode = status.st_ino;
+	ret->id.major = major(status.st_dev);
+	ret->id.minor = minor(status.st_dev);
+	return 0;
 }
 
 int elf_file_open_vdso(struct elf_file *ret)

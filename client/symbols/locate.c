@@ -148,6 +148,15 @@ static bool search_list(struct search *search, const struct symfs_file *file)
 	return false;
 }
 
+/* At @path beneath each root. */
+static bool search_roots(struct search *search, const char *path)
+{
+	for (size_t i = 0; i < search->n_roots; i++)
+		if (search_try(search, "%s%s", search->roots[i], path))
+			return true;
+	return false;
+}
+
 /* The distribution's index by build id, then perf's cache. */
 static bool search_indexes(struct search *search, const char *suffix, const char *cached)
 {
@@ -266,14 +275,6 @@ static bool search_vdso(struct search *search)
 	       search_indexes(search, "", "vdso") || search_symfs(search);
 }
 
-static bool search_paths(struct search *search)
-{
-	for (size_t i = 0; i < search->n_roots; i++)
-		if (search_try(search, "%s%s", search->roots[i], search->path))
-			return true;
-	return false;
-}
-
 static bool search_held(struct search *search)
 {
 	bool found = false;
@@ -382,7 +383,7 @@ bool locate_binary(struct store *store, const struct wanted *wanted, bool report
 	if (wanted->path[0] != '/')
 		return false;
 
-	if (search_paths(&search) || search_held(&search) || search_process(&search) ||
+	if (search_roots(&search, search.path) || search_held(&search) || search_process(&search) ||
 	    search_containers(&search, search.path, false))
 		return true;
 	if (!report)
@@ -495,10 +496,7 @@ bool locate_shared_debug(struct store *store, const struct wanted *wanted, const
 	search.id = *id;
 	search.accepts = has_build_id;
 
-	for (size_t i = 0; link[0] == '/' && i < search.n_roots; i++)
-		if (search_try(&search, "%s%s", search.roots[i], link))
-			return true;
-	return (link[0] != '/' && search_link(&search, link)) ||
+	return (link[0] == '/' ? search_roots(&search, link) : search_link(&search, link)) ||
 	       search_indexes(&search, ".debug", "debug") || search_symfs(&search) ||
 	       search_debuginfod(&search, "debuginfod_find_debuginfo");
 }

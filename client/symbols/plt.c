@@ -131,11 +131,8 @@ void plt_add_stubs(struct symtab *symtab, const struct elf_file *file)
 	symtab->stubs = read_stubs(&plt, ".got.plt");
 	if (plt.i386)
 		other = read_stubs(&plt, ".got");
-	if (other.n > symtab->stubs.n) {
-		free(symtab->stubs.at);
-		symtab->stubs = other;
-	} else {
-		free(other.at);
-	}
+	if (other.n > symtab->stubs.n)
+		SWAP(other, symtab->stubs);
+	free(other.at);
 	table_done(&plt.slots);
 }
