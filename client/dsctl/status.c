@@ -13,7 +13,8 @@ static const char *text_of(struct json_object *json, const char *key)
 	return json_object_get_string(json_object_object_get(json, key)) ?: "-";
 }
 
-void buf_add_members(struct buf *out, struct json_object *json)
+/* The members of an object as `key=value` words, or the elements of an array with commas. */
+static void buf_add_members(struct buf *out, struct json_object *json)
 {
 	size_t start = out->len;
 

@@ -115,8 +115,7 @@ struct option_use {
 /* Lists the options of @verb, or those that stand before a verb for NULL. Returns how many. */
 size_t verb_list_options(const struct verb *verb, struct option_use ret[OPTION_USES_MAX]);
 
-/* Fills a zeroed @args, whose SPEC the caller frees. args->verb may stay NULL. Errors are of usage.
- */
+/* Fills a zeroed @args, whose SPEC the caller frees. The verb may be NULL. Gives usage errors. */
 int args_parse(struct args *args, char **argv, struct error *err);
 
 /*

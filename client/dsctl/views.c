@@ -203,10 +203,7 @@ static void cells_object(struct sheet *sheet, struct json_object *row)
 	struct json_object *thread = json_first(row, "threads");
 
 	cell_path(sheet, row, "object");
-	if (json_has(row, "levels"))
-		sheet_string(sheet, json_first(row, "levels"), "level");
-	else
-		sheet_cell(sheet, "%s", "");
+	sheet_string(sheet, json_first(row, "levels"), "level");
 	cell_size(sheet, row, "size");
 	cell_code(sheet, json_first(row, "code"));
 	if (startswith(json_get_string(row, "object") ?: "", "[") && json_has(thread, "tid"))

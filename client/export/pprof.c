@@ -23,7 +23,7 @@ struct pprof {
 	struct export *export;
 	struct stacks *stacks;
 	z_stream gzip;
-	struct buf packed, valid, ids, values;
+	struct buf packed, valid;
 
 	/* Each leads to an id, or to an index plus 1. */
 	struct table strings, functions, locations, mapping_ids;
@@ -35,8 +35,6 @@ static void pprof_done(struct pprof *pprof)
 	deflateEnd(&pprof->gzip);
 	buf_done(&pprof->packed);
 	buf_done(&pprof->valid);
-	buf_done(&pprof->ids);
-	buf_done(&pprof->values);
 	table_done(&pprof->strings);
 	table_done(&pprof->functions);
 	table_done(&pprof->locations);
@@ -155,11 +153,6 @@ static uint64_t pprof_location(struct pprof *pprof, const struct code *code)
 	return id;
 }
 
-static void add_value(struct buf *values, uint64_t value)
-{
-	buf_add(values, &value, sizeof(value));
-}
-
 static struct cgroup_parts parts_of(const struct text *cgroup)
 {
 	struct cgroup_parts parts;
@@ -190,20 +183,20 @@ static void pprof_put_stack(struct pprof *pprof, const struct stack *stack)
 		{ "member", access && access->member ? access->member->str : NULL },
 	};
 	Pprof__Label labels[ARRAY_SIZE(texts)], *list[ARRAY_SIZE(texts)];
-	size_t n_labels = 0, depth;
+	size_t n_labels = 0, n_values = 0, depth;
 	const struct code *const *frames = stack_frames(pprof->stacks, stack, &depth);
+	CLEANUP(freep) uint64_t *ids = calloc(depth, sizeof(*ids));
+	CLEANUP(freep) uint64_t *values = calloc(2 + stacks->n_events, sizeof(*values));
 
-	pprof->ids.len = pprof->values.len = 0;
 	for (size_t i = 0; i < depth; i++)
-		add_value(&pprof->ids, pprof_location(pprof, frames[i]));
+		ids[i] = pprof_location(pprof, frames[i]);
 
-	add_value(&pprof->values, weight_to_uint(stack->weights[WEIGHT_SAMPLES]));
+	values[n_values++] = weight_to_uint(stack->weights[WEIGHT_SAMPLES]);
 	if (stacks->totals[WEIGHT_LATENCY])
-		add_value(&pprof->values, weight_to_uint(stack->weights[WEIGHT_LATENCY]));
-	for (size_t i = 0; i < stacks->n_events; i++)
-		add_value(&pprof->values, stacks->events[i] == known->event
-						  ? weight_to_uint(stack->weights[WEIGHT_PERIOD])
-						  : 0);
+		values[n_values++] = weight_to_uint(stack->weights[WEIGHT_LATENCY]);
+	for (size_t i = 0; i < stacks->n_events; i++, n_values++)
+		if (stacks->events[i] == known->event)
+			values[n_values] = weight_to_uint(stack->weights[WEIGHT_PERIOD]);
 
 	for (size_t i = 0; i < ARRAY_SIZE(texts); i++) {
 		if (!texts[i][1] || !*texts[i][1])
@@ -214,9 +207,8 @@ static void pprof_put_stack(struct pprof *pprof, const struct stack *stack)
 	}
 
 	PUT_ONE(pprof, samples, Sample,
-		&MESSAGE(Sample, sample, .n_locations = depth, .locations = (void *)pprof->ids.data,
-			 .n_values = pprof->values.len / sizeof(int64_t),
-			 .values = (void *)pprof->values.data, .n_labels = n_labels,
+		&MESSAGE(Sample, sample, .n_locations = depth, .locations = ids,
+			 .n_values = n_values, .values = (int64_t *)values, .n_labels = n_labels,
 			 .labels = list));
 }
 
