@@ -337,7 +337,7 @@ static void area_to_json(const struct pages *pages, const struct page_use *first
 
 static void stream_flush(struct answer *answer, struct buf *text)
 {
-	answer->query->stream->write(answer->query->stream, buf_string(text), text->len);
+	fwrite(text->data, 1, text->len, answer->query->stream);
 	text->len = 0;
 }
 

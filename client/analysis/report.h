@@ -43,11 +43,6 @@ enum report_sort {
 
 struct unnamed;
 
-/* Gets an answer's first members as JSON text, each with a comma, but without the opening brace. */
-struct row_stream {
-	void (*write)(struct row_stream *stream, const char *text, size_t len);
-};
-
 /* Zeroed asks for everything, worst first. */
 struct report_query {
 	enum report_sort sort;
@@ -57,7 +52,9 @@ struct report_query {
 	bool for_diff; /* adds the variances of the rows, and how much the input lacks */
 	bool by_line; /* code: a row for each line, and not for each function */
 	bool inclusive; /* code: a function also counts for all that it calls */
-	struct row_stream *stream; /* takes the lists that may be too long to hold; or NULL */
+	/* Gets the lists that may be too long to hold, as JSON members, each with a comma; or NULL.
+	 */
+	FILE *stream;
 	struct unnamed *unnamed; /* the caller's own count, to be told instead; or NULL */
 	bool filtered; /* the caller applies a filter that the stream does not tell of */
 };

@@ -122,23 +122,9 @@ int report_run_begin(struct report_run *run, struct input_options *options, uint
 	return r;
 }
 
-struct json_line {
-	struct row_stream stream;
-	bool begun;
-};
-
-static void json_line_write(struct row_stream *stream, const char *text, size_t len)
-{
-	struct json_line *line = container_of(stream, struct json_line, stream);
-
-	if (!line->begun)
-		putchar('{');
-	line->begun = true;
-	fwrite(text, 1, len, stdout);
-}
-
+/* The opening brace is out already. */
 static void print_answer(const struct report_run *run, enum report_kind kind,
-			 struct json_object *answer, struct row_stream *stream)
+			 struct json_object *answer)
 {
 	CLEANUP(buf_done) struct buf line = { 0 };
 	struct json_object *list;
@@ -155,7 +141,7 @@ static void print_answer(const struct report_run *run, enum report_kind kind,
 		json_set_string(problem, "why", problems[i].why);
 	}
 	buf_add_json(&line, answer);
-	stream->write(stream, line.data + 1, line.len - 1);
+	fwrite(line.data + 1, 1, line.len - 1, stdout);
 }
 
 static void print_text(enum report_kind kind, struct json_object *answer, bool details)
@@ -193,10 +179,11 @@ void report_run_print(struct report_run *run, bool details)
 		run->kind < REPORT_KIND_COUNT ? run->kind : report_best_kind(run->report);
 	const bool json = run->json;
 	CLEANUP(json_object_putp) struct json_object *answer = NULL;
-	struct json_line line = { { json_line_write } };
 	struct report_query query = run->query;
 
-	query.stream = json ? &line.stream : NULL;
+	query.stream = json ? stdout : NULL;
+	if (json)
+		putchar('{');
 	if (!json && !run->limited)
 		query.rows = view_kinds[kind].rows;
 	if (!json && query.rows)
@@ -205,7 +192,7 @@ void report_run_print(struct report_run *run, bool details)
 	if (!json && run->told_notices)
 		drop_default_event(answer);
 	if (json)
-		print_answer(run, kind, answer, query.stream);
+		print_answer(run, kind, answer);
 	else
 		print_text(kind, answer, details);
 }
