@@ -82,7 +82,7 @@ static int diff_read(struct diff_run *run, const struct args *args, enum side si
 		    ?: input_run(input.input, err);
 	if (r < 0)
 		return r;
-	if (interrupt_requested())
+	if (interrupt.requested)
 		return error_set(err, -EINTR, REASON_FAILED,
 				 "interrupted; a part of a run cannot be compared");
 	run->incomplete |= input_exit_status(input.input) != 0;

@@ -414,7 +414,7 @@ static int screen_poll(struct input_stage *stage, struct error *err)
 		stage->due = now_ns() + screen->run->interval;
 	}
 	screen->leaving =
-		interrupt_requested() || (screen->keys.revents & (POLLHUP | POLLERR | POLLNVAL));
+		interrupt.requested || (screen->keys.revents & (POLLHUP | POLLERR | POLLNVAL));
 	/* A new size of the window comes as a signal, and then as a key. */
 	while (!screen->leaving && (key = getch()) != ERR) {
 		screen_press(screen, key);
@@ -427,7 +427,7 @@ static int screen_poll(struct input_stage *stage, struct error *err)
 static int screen_linger(struct screen *screen, struct error *err)
 {
 	struct input_stage *stage = &screen->run->stage;
-	struct pollfd fds[] = { screen->keys, { interrupt_fd(), POLLIN } };
+	struct pollfd fds[] = { screen->keys, { interrupt.fd, POLLIN } };
 	int r;
 
 	screen->ended = screen->stale = true;

@@ -157,7 +157,7 @@ static int input_wait(struct input *input, int fd)
 {
 	struct pollfd fds[2 + ARRAY_SIZE(stages) + 1] = {
 		{ fd, POLLIN },
-		{ input->stopping ? -1 : interrupt_fd(), POLLIN },
+		{ input->stopping ? -1 : interrupt.fd, POLLIN },
 	};
 
 	do {
@@ -192,9 +192,9 @@ static int input_wait_for_pipe(int fd, void *context, struct error *err)
 {
 	struct input *input = context;
 	struct pollfd readable = { fd, POLLIN };
-	int r = input_wait(input, interrupt_requested() ? -1 : fd);
+	int r = input_wait(input, interrupt.requested ? -1 : fd);
 
-	if (r < 0 || !interrupt_requested())
+	if (r < 0 || !interrupt.requested)
 		return r;
 	input->pipe_deadline = input->pipe_deadline ?: now_ns() + PIPE_GRACE_NS;
 	r = TEMP_FAILURE_RETRY(poll(&readable, 1, ms_until(input->pipe_deadline)));
@@ -205,7 +205,7 @@ static int input_step(struct input *input, struct error *err)
 {
 	struct reader *reader = input->pipeline.reader;
 
-	input->stopping |= interrupt_requested();
+	input->stopping |= interrupt.requested;
 	if (!reader)
 		return input_step_live(input, err);
 	if (!input->begun)

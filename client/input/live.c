@@ -216,7 +216,7 @@ static bool live_await_command(const struct live *live, int milliseconds)
 {
 	struct pollfd fds[] = {
 		{ live->command->keeper_fd, POLLIN },
-		{ milliseconds < 0 ? interrupt_fd() : -1, POLLIN },
+		{ milliseconds < 0 ? interrupt.fd : -1, POLLIN },
 	};
 
 	TEMP_FAILURE_RETRY(poll(fds, ARRAY_SIZE(fds), milliseconds));
@@ -232,8 +232,8 @@ int live_finish(struct live *live, const char *reason)
 	/* A command that may no longer be sampled runs on. */
 	if (!asked && (streq(reason, "exited") || streq(reason, "detached")))
 		live_await_command(live, -1);
-	if (live_await_command(live, interrupt_from_terminal() ? CTRL_C_GRACE_MS : 0) || asked ||
-	    interrupt_requested())
+	if (live_await_command(live, interrupt.from_terminal ? CTRL_C_GRACE_MS : 0) || asked ||
+	    interrupt.requested)
 		return command_end(live->command);
 
 	diag("ending the command, since sampling is over");

@@ -1,5 +1,4 @@
 // SPDX-License-Identifier: MIT
-#include <signal.h>
 #include <sys/eventfd.h>
 
 #include "ui/interrupt.h"
@@ -7,19 +6,18 @@
 /* timeout(1) and service managers send one request as two signals. */
 #define DUPLICATE_NS NS_PER_S
 
-static int wake_fd = -1;
-static volatile sig_atomic_t requested, from_terminal;
+struct interrupt interrupt = { -1 };
 static uint64_t requested_at; /* only the handler uses it, and it never nests */
 
 static void on_signal(int number, siginfo_t *info, void *context)
 {
 	int saved = errno;
 
-	if (!requested) {
+	if (!interrupt.requested) {
 		requested_at = now_ns();
-		from_terminal = info->si_code == SI_KERNEL;
-		requested = true;
-		eventfd_write(wake_fd, 1);
+		interrupt.from_terminal = info->si_code == SI_KERNEL;
+		interrupt.requested = true;
+		eventfd_write(interrupt.fd, 1);
 	} else if (now_ns() - requested_at > DUPLICATE_NS) {
 		signal(number, SIG_DFL);
 		raise(number);
@@ -34,9 +32,9 @@ int interrupt_catch(struct error *err)
 				    .sa_flags = SA_SIGINFO | SA_RESTART };
 	struct sigaction before;
 
-	if (wake_fd < 0)
-		wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-	if (wake_fd < 0)
+	if (interrupt.fd < 0)
+		interrupt.fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	if (interrupt.fd < 0)
 		return error_set(err, -errno, REASON_FAILED, "cannot catch signals: %m");
 
 	sigfillset(&action.sa_mask);
@@ -47,19 +45,4 @@ int interrupt_catch(struct error *err)
 			sigaction(numbers[i], &action, NULL);
 	}
 	return 0;
-}
-
-int interrupt_fd(void)
-{
-	return wake_fd;
-}
-
-bool interrupt_requested(void)
-{
-	return requested;
-}
-
-bool interrupt_from_terminal(void)
-{
-	return from_terminal;
 }

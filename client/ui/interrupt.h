@@ -5,11 +5,14 @@
  */
 #pragma once
 
+#include <signal.h>
+
 #include "base/error.h"
 
+extern struct interrupt {
+	int fd; /* becomes readable at the request and stays so; -1 before interrupt_catch() */
+	volatile sig_atomic_t requested;
+	volatile sig_atomic_t from_terminal; /* so it went to the whole process group */
+} interrupt;
+
 int interrupt_catch(struct error *err);
-/* Becomes readable at the request and stays so; -1 before interrupt_catch(). */
-int interrupt_fd(void);
-bool interrupt_requested(void);
-/* Whether it came from the terminal, and so went to the whole process group. */
-bool interrupt_from_terminal(void);

@@ -226,7 +226,7 @@ struct score {
 static void try_source(const struct args *args, const char *source, struct json_object *results,
 		       struct score *score)
 {
-	for (const struct trial *trial = trials; trial->name && !interrupt_requested(); trial++) {
+	for (const struct trial *trial = trials; trial->name && !interrupt.requested; trial++) {
 		CLEANUP(json_object_putp) struct json_object *result = NULL;
 		enum verdict verdict;
 
@@ -234,7 +234,7 @@ static void try_source(const struct args *args, const char *source, struct json_
 			continue;
 		result = json_object_new_object();
 		verdict = try(trial, args->input.socket, source, result);
-		if (interrupt_requested())
+		if (interrupt.requested)
 			return;
 		json_set_string(result, "verdict", verdict_names[verdict]);
 		score->verdicts[verdict]++;
@@ -293,7 +293,7 @@ static int run_selftest(const struct args *args, struct error *err)
 	for (size_t i = 0; i < ARRAY_SIZE(source_names); i++)
 		if (!only || streq(only, source_names[i]))
 			try_source(args, source_names[i], results, &score);
-	if (interrupt_requested())
+	if (interrupt.requested)
 		return error_set(err, -EINTR, REASON_FAILED, "the self-test was interrupted");
 
 	for (size_t i = 0; i < VERDICT_COUNT; i++)

@@ -56,7 +56,7 @@ static struct window span_of_file(const char *path)
 	if (fd >= 0 && reader_new(&reader, fd, path, &err) >= 0) {
 		survey_put(&survey.sink,
 			   &(struct record){ RECORD_HEADER, .json = reader->facts.header });
-		while (!interrupt_requested() && reader_step(reader, &survey.sink, &err) > 0)
+		while (!interrupt.requested && reader_step(reader, &survey.sink, &err) > 0)
 			;
 	}
 	wall_clock_done(&survey.clock);
