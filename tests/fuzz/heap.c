@@ -13,11 +13,6 @@
 
 static uint64_t now;
 
-static void on_started(struct heap_tracker *tracker, const struct heap_event *event)
-{
-	CHECK(event->kind == HEAP_START);
-}
-
 static void on_previewed(void *context, const struct heap_event *event)
 {
 	CHECK(event->n_frames <= HEAP_FRAMES_MAX);
@@ -88,7 +83,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	CHECK(tracker && log != MAP_FAILED);
 	log->magic = HEAP_LOG_MAGIC;
 	tracker->reader.log = log;
-	tracker->started = on_started;
 	for (now = 0; bytes.size;) {
 		const uint8_t step = bytes_take_one(&bytes) % 10, first = bytes_take_one(&bytes);
 		const uint8_t second = bytes_take_one(&bytes);

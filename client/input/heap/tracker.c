@@ -151,7 +151,7 @@ static NOINLINE void replay_process(struct heap_tracker *tracker, const struct h
 		start_heap(tracker, event, event->size);
 		if (!event->size) {
 			log_reader_abandon(&tracker->reader, event->pid, event->image);
-			tracker->started(tracker, event);
+			tracker->own_malloc |= event->address == HEAP_OWN_MALLOC;
 		}
 		return;
 	}

@@ -41,11 +41,9 @@ struct heap_call {
 	bool is_free;
 };
 
-/* Zeroed, with reader.log and the callback set, it is at the start. */
+/* Zeroed, with reader.log set, it is at the start. */
 struct heap_tracker {
-	/* A program has started, by exec. */
-	void (*started)(struct heap_tracker *tracker, const struct heap_event *event);
-
+	bool own_malloc; /* a program has started that bypasses the library */
 	uint64_t replayed; /* the time that the heaps are at */
 	uint64_t lost; /* events */
 	uint64_t gap_start, gap_end; /* they were lost between these; the start is 0 once passed */

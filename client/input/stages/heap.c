@@ -52,7 +52,7 @@ struct heap_stage {
 	uint64_t own_samples, withheld;
 	struct table executions; /* by pid */
 	size_t n_told;
-	bool own_malloc, told_own_malloc, told_damage, told_loss;
+	bool told_own_malloc, told_damage, told_loss;
 	struct heap_tracker tracker;
 };
 
@@ -112,12 +112,6 @@ static void add_stop(void *context, const struct heap_event *event)
 			     event->frames[frame] ^ event->image);
 }
 
-static void on_started(struct heap_tracker *tracker, const struct heap_event *event)
-{
-	container_of(tracker, struct heap_stage, tracker)->own_malloc |=
-		event->address == HEAP_OWN_MALLOC;
-}
-
 static int heap_open(struct input_stage *stage, struct error *err)
 {
 	struct heap_stage *heap = heap_of_stage(stage);
@@ -139,7 +133,6 @@ static int heap_open(struct input_stage *stage, struct error *err)
 	if (r < 0)
 		return r;
 	heap->tracker.reader.log = heap->launch.log;
-	heap->tracker.started = on_started;
 	options->environment = heap->launch.environment;
 	options->symbols = true;
 	return 1;
@@ -325,7 +318,7 @@ static int tell_news(struct heap_stage *heap, struct error *err)
 {
 	int r = 0;
 
-	if (once(&heap->told_own_malloc, heap->own_malloc))
+	if (once(&heap->told_own_malloc, heap->tracker.own_malloc))
 		r = notify(heap, err,
 			   "a program has its own malloc linked in, so its objects have no "
 			   "allocation sites; link the allocator as a shared library");
