@@ -101,6 +101,8 @@ int events_add(struct events *events, struct byte_span attr, struct byte_span id
 		events->id_word = id_word(first->sample_type);
 		events->id_from_end = id_from_end(first);
 	}
+	events->time_word =
+		!events->n || events->time_word == event->time_word ? event->time_word : 0;
 	events->timed |= event->time_from_end > 0;
 	events->all[events->n++] = STEAL(fresh);
 

@@ -32,6 +32,7 @@ struct events {
 		const struct file_event *event;
 	} id_cache[EVENT_ID_CACHE];
 	uint8_t id_word, id_from_end; /* likewise; 0 if the id is absent or not needed */
+	uint8_t time_word; /* that of every event, which need then not be waited for; or 0 */
 	bool timed; /* the records can be sorted by time */
 };
 
@@ -68,13 +69,14 @@ static inline const struct file_event *events_find(const struct events *events, 
 }
 
 /* The time to sort a record by; 0 if it has none. */
-static inline uint64_t event_time(const struct file_event *event, const void *record,
-				  struct perf_event_header header)
+static inline uint64_t event_time(const struct events *events, const struct file_event *event,
+				  const void *record, struct perf_event_header header)
 {
 	const size_t words = header.size / 8;
-	const size_t word = likely(header.type == PERF_RECORD_SAMPLE)
-				    ? event->time_word
-				    : words - event->time_from_end;
+	const size_t word =
+		likely(header.type == PERF_RECORD_SAMPLE)
+			? (likely(events->time_word) ? events->time_word : event->time_word)
+			: words - event->time_from_end;
 	const uint64_t time = word && word < words ? word_at(record, word) : 0;
 
 	return time == UINT64_MAX ? 0 : time;

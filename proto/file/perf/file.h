@@ -39,7 +39,6 @@ struct perf_file {
 	struct error fault;
 
 	/* Sending. */
-	struct order_taker taker;
 	struct sink *sink;
 	struct json_object *config; /* to be sent */
 	uint64_t gen;

@@ -1,11 +1,13 @@
 // SPDX-License-Identifier: MIT
 #include "file/perf/order.h"
 
+#include "base/prefetch.h"
+
 /* The memory of a run besides its data, including malloc's overhead. */
 #define RUN_COST (sizeof(struct order_run) + 2 * sizeof(struct merge_item) + 32)
 
 #define STREAK_MIN 8
-#define MIXED_BATCH 64
+#define PREFETCH_AHEAD 512
 
 /* A key has the time of a run's next record, then the run's rank, then its slot. */
 #define SLOT_BITS 24
@@ -37,6 +39,7 @@ void order_done(struct order *order)
 	free(order->open);
 	free(order->free_slots);
 	free(order->tree);
+	free(order->spent);
 }
 
 static int order_push(struct order *order, struct merge_item item)
@@ -265,110 +268,90 @@ static ALWAYS_INLINE bool run_advance(const struct order *order, struct order_ru
 				      uint64_t *time)
 {
 	run->at += run_record(run)->size;
+	prefetch((const void *)((uintptr_t)run_record(run) + PREFETCH_AHEAD), 1);
 	if (unlikely(!run_peek(order, run)))
 		return false;
 	if (order->events->timed)
-		*time = event_time(run->event, run_record(run), *run_record(run));
+		*time = event_time(order->events, run->event, run_record(run), *run_record(run));
 	return true;
 }
 
-/* Returns @taken. */
-static int order_close_run(struct order *order, size_t slot, int taken, struct error *err)
+static int order_close_run(struct order *order, size_t slot, struct error *err)
 {
-	if (order->open[slot]->at != order->open[slot]->len)
+	struct order_run *run = order->open[slot];
+
+	if (run->at != run->len)
 		return run_changed(order, err);
 	order_set_key(order, slot, KEY_NONE);
+	order->held -= run->len;
+	free(order->spent);
+	order->spent = STEAL(run->data);
 	run_free(order, STEAL(order->open[slot]));
 	order->free_slots[order->n_free++] = slot;
-	return taken;
+	return 0;
 }
 
 /*
- * These two take the first record, and then up to @max that are before @horizon. They return how
- * many. This one takes them from one run, for as long as that stays the first.
+ * These two take the first record, and then those that are before @horizon, up to @max in all or to
+ * the end of a run. This one takes them from one run, for as long as that stays the first.
  */
-static NOINLINE int order_take_run(struct order *order, unsigned __int128 horizon, int max,
-				   struct order_taker *taker, struct error *err)
+static NOINLINE int order_take_run(struct order *order, unsigned __int128 horizon, size_t max,
+				   struct order_batch *restrict batch, struct error *err)
 {
 	const unsigned __int128 key = order->tree[1], next = order_runner_up(order, key_slot(key));
 	const uint64_t until = (uint64_t)(MIN(horizon, next) >> 64);
 	struct order_run *run = order->open[key_slot(key)];
 	uint64_t time = (uint64_t)(key >> 64);
-	int taken = 0;
 
 	do {
-		const struct ordered record = run_first(run, time);
-		const bool has_more = run_advance(order, run, &time);
-		const int r = taker->take(taker, &record, err);
-
-		if (unlikely(r < 0))
-			return r;
-		taken++;
-		if (unlikely(!has_more))
-			return order_close_run(order, key_slot(key), taken, err);
-	} while (time < until && taken < max);
+		batch->at[batch->n++] = run_first(run, time);
+		if (unlikely(!run_advance(order, run, &time)))
+			return order_close_run(order, key_slot(key), err);
+	} while (time < until && batch->n < max);
 	order_set_key(order, key_slot(key), key_of(time, (uint64_t)key));
-	return taken;
+	return 0;
 }
 
-/* This one takes them from all runs. It finds the next record first, so that the CPU need not wait.
- */
-static NOINLINE int order_take_mixed(struct order *order, unsigned __int128 horizon, int max,
-				     struct order_taker *taker, struct error *err)
+/* This one takes them from all runs. */
+static NOINLINE int order_take_mixed(struct order *order, unsigned __int128 horizon, size_t max,
+				     struct order_batch *restrict batch, struct error *err)
 {
 	unsigned __int128 key = order->tree[1];
-	int taken = 0;
 
 	do {
-		const size_t slot = key_slot(key);
+		struct order_run *run = order->open[key_slot(key)];
 		uint64_t time = (uint64_t)(key >> 64);
-		const struct ordered record = run_first(order->open[slot], time);
-		const bool has_more = run_advance(order, order->open[slot], &time);
-		int r;
 
-		key = order_set_key(order, slot, key_of(time, (uint64_t)key));
-		r = taker->take(taker, &record, err);
-		if (unlikely(r < 0))
-			return r;
-		taken++;
-		if (unlikely(!has_more))
-			return order_close_run(order, slot, taken, err);
-	} while (key < horizon && taken < max);
-	return taken;
+		batch->at[batch->n++] = run_first(run, time);
+		if (unlikely(!run_advance(order, run, &time)))
+			return order_close_run(order, key_slot(key), err);
+		key = order_set_key(order, key_slot(key), key_of(time, (uint64_t)key));
+	} while (key < horizon && batch->n < max);
+	return 0;
 }
 
-/* A run that has given only a few records in a row shows that the runs are mixed for now. */
-static int order_take_open(struct order *order, unsigned __int128 horizon, int max,
-			   struct order_taker *taker, struct error *err)
+int order_take(struct order *order, size_t max, struct order_batch *batch, struct error *err)
 {
-	const bool mixed = order->mixed;
-	const int r = mixed ? order_take_mixed(order, horizon, MIN(max, MIXED_BATCH), taker, err)
-			    : order_take_run(order, horizon, max, taker, err);
+	const unsigned __int128 limit = key_of(order->limit, UINT64_MAX);
+	int r = 0;
 
-	order->mixed = !mixed && r < STREAK_MIN;
-	return r;
-}
-
-int order_take(struct order *order, int max, struct order_taker *taker, struct error *err)
-{
-	for (int taken = 0;;) {
+	for (batch->n = 0; r == 0;) {
 		const unsigned __int128 open = order_first_open(order);
 		const unsigned __int128 waiting = order_first_waiting(order);
-		const unsigned __int128 limit = key_of(order->limit, UINT64_MAX);
-		int r;
+		const unsigned __int128 horizon =
+			order_is_full(order) ? waiting : MIN(waiting, limit);
 
 		order->due &= MIN(open, waiting) < limit;
-		if (taken >= max || !order_has_work(order))
-			return 0;
-
-		if (waiting < open)
+		if (batch->n || !order_has_work(order))
+			break;
+		if (waiting < open) {
 			r = order_open_run(order, err);
-		else
-			r = order_take_open(order,
-					    order_is_full(order) ? waiting : MIN(waiting, limit),
-					    max - taken, taker, err);
-		if (unlikely(r < 0))
-			return r;
-		taken += r;
+			continue;
+		}
+		r = (order->mixed ? order_take_mixed : order_take_run)(
+			order, horizon, MIN(max, ORDER_BATCH), batch, err);
+		/* A run that gives only a few records in a row shows that the runs are mixed. */
+		order->mixed = !order->mixed && batch->n < STREAK_MIN;
 	}
+	return r;
 }

@@ -14,6 +14,7 @@
 #include "stream/merge.h"
 
 #define RUN_SIZE (32 * KIB) /* a run ends with the record that passes this */
+#define ORDER_BATCH 64
 #define ORDER_CACHE (4 * MIB)
 #define ORDER_MEMORY_MAX (48 * MIB)
 
@@ -47,6 +48,7 @@ struct order {
 	unsigned __int128 *tree; /* of keys: the least is at 1, and the slots begin at `width` */
 	size_t width;
 	bool mixed; /* the open runs take turns */
+	char *spent; /* the data of the run that ended the last batch */
 	uint64_t rank;
 	size_t held; /* bytes of memory */
 	uint64_t latest; /* the highest time that was added */
@@ -63,8 +65,9 @@ struct ordered {
 	uint64_t offset;
 };
 
-struct order_taker {
-	int (*take)(struct order_taker *taker, const struct ordered *record, struct error *err);
+struct order_batch {
+	size_t n;
+	struct ordered at[ORDER_BATCH];
 };
 
 void order_done(struct order *order);
@@ -78,8 +81,11 @@ int order_add(struct order *order, const void *data, size_t len, uint64_t first,
 void order_end_round(struct order *order);
 void order_end(struct order *order);
 
-/* Hands over up to @max records that are due. */
-int order_take(struct order *order, int max, struct order_taker *taker, struct error *err);
+/*
+ * Gives the next records that are due, at most @max; or none. They are valid until the next call.
+ * An error lies after the records that come with it.
+ */
+int order_take(struct order *order, size_t max, struct order_batch *batch, struct error *err);
 
 static inline bool order_is_full(const struct order *order)
 {

@@ -162,7 +162,7 @@ static ssize_t scan_run(struct perf_file *file, const struct scan_window *window
 		event = events_find(events, record, header);
 		if (unlikely(!event))
 			break;
-		time = events->timed ? event_time(event, record, header) : 0;
+		time = events->timed ? event_time(events, event, record, header) : 0;
 		if (time < last)
 			break;
 

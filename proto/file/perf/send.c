@@ -177,8 +177,10 @@ static ALWAYS_INLINE int send_sample(struct perf_file *file, const struct ordere
 	if (unlikely(r < 0))
 		return r;
 
-	file->late += next->time && next->time < file->time;
-	file->time = MAX(file->time, next->time);
+	if (likely(next->time >= file->time))
+		file->time = next->time;
+	else
+		file->late += next->time != 0;
 	record.sample.gen = file->gen;
 	record.sample.has |= HAS(GEN);
 	file->sink->put(file->sink, &record);
@@ -189,16 +191,15 @@ static ALWAYS_INLINE int send_sample(struct perf_file *file, const struct ordere
  * A record with a valid size and malformed content is skipped. It is counted, and
  * reported at the end.
  */
-static int send_record(struct order_taker *taker, const struct ordered *next, struct error *err)
+static ALWAYS_INLINE int send_record(struct perf_file *file, const struct ordered *next)
 {
-	struct perf_file *file = container_of(taker, struct perf_file, taker);
 	const bool is_sample = next->header->type == PERF_RECORD_SAMPLE;
 	const int r = likely(is_sample) ? send_sample(file, next) : send_other(file, next);
 
 	if (likely(r >= 0))
 		return 0;
 	if (r == -ENOMEM)
-		return error_oom(err);
+		return r;
 	if (!file->malformed++)
 		file->malformed_offset = next->offset;
 	return 0;
@@ -206,10 +207,18 @@ static int send_record(struct order_taker *taker, const struct ordered *next, st
 
 int perf_file_send(struct perf_file *file, struct error *err)
 {
-	const int max = file->trace.kind == TRACE_BTS ? FORMAT_STEP / BRANCHES_MAX : FORMAT_STEP;
+	size_t left = file->trace.kind == TRACE_BTS ? FORMAT_STEP / BRANCHES_MAX : FORMAT_STEP;
+	struct order_batch batch;
+	int r;
 
-	file->taker.take = send_record;
-	return order_take(&file->order, max, &file->taker, err);
+	do {
+		r = order_take(&file->order, left, &batch, err);
+		for (const struct ordered *next = batch.at; next < batch.at + batch.n; next++)
+			if (send_record(file, next) < 0)
+				return error_oom(err);
+		left -= batch.n;
+	} while (r == 0 && batch.n && left);
+	return r;
 }
 
 void perf_file_send_totals(struct perf_file *file)
