@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Samples. Every word is read through a cursor that yields 0 past the record's end and remembers
- * it, so the layout reads straight down and is judged once. The kernel writes 0 for what an event
- * does not supply; where 0 is no possible value, the field is left absent.
+ * Samples. The words before the lists have fixed places. Every later one is read through a cursor
+ * that yields 0 past the record's end and remembers it, so the layout reads straight down and is
+ * judged once. The kernel writes 0 for what an event does not supply; where 0 is no possible value,
+ * the field is left absent.
  */
 #include "decode/perf.h"
 
@@ -67,7 +68,6 @@ void perf_scratch_done(struct perf_scratch *scratch)
 	buf_done(&scratch->lbr);
 }
 
-/* A fault always has an address, so there 0 is the null pointer. */
 static bool event_is_fault(const struct perf_event_attr *attr)
 {
 	return attr->type == PERF_TYPE_SOFTWARE && (attr->config == PERF_COUNT_SW_PAGE_FAULTS ||
@@ -83,48 +83,39 @@ static bool event_is_precise(const struct perf_event_attr *attr)
 		(attr->type >= PERF_TYPE_MAX && (attr->sample_type & PERF_SAMPLE_DATA_SRC)));
 }
 
-/* Most kernels mark what an E-core's store event samples as a load. */
-static inline bool event_is_atom_store(const struct perf_event_attr *attr)
+/* Gives @part the next word if the event has it. It holds @fields. */
+static uint8_t layout_place(struct perf_layout *layout, uint64_t part, uint64_t fields)
 {
-	return (attr->config & 0xffff) == CODE_ATOM_STORES && attr->precise_ip &&
-	       attr->type >= PERF_TYPE_RAW;
+	if (!(layout->attr.sample_type & part))
+		return 0;
+	layout->has |= fields;
+	return layout->at.lists++;
 }
 
-/* Returns the fields that it has found. */
-static ALWAYS_INLINE uint64_t sample_read_head(struct sample *sample,
-					       const struct perf_event_attr *attr,
-					       struct word_cursor *cursor)
+void perf_layout_prepare(struct perf_layout *layout)
 {
+	const struct perf_event_attr *attr = &layout->attr;
 	const uint64_t type = attr->sample_type;
-	uint64_t has = 0;
 
-	if (type & PERF_SAMPLE_IDENTIFIER)
-		cursor_word(cursor);
-	if (type & PERF_SAMPLE_IP)
-		PUT(has, sample, IP, ip, cursor_word(cursor));
-	if (type & PERF_SAMPLE_TID) {
-		uint64_t ids = cursor_word(cursor);
+	layout->has = HAS(MODE) | (!attr->freq && attr->sample_period ? HAS(PERIOD) : 0) |
+		      (type & PERF_SAMPLE_DATA_SRC ? HAS(MEM) : 0);
+	layout->at.lists = 1;
+	layout_place(layout, PERF_SAMPLE_IDENTIFIER, 0);
+	layout->at.ip =
+		layout_place(layout, PERF_SAMPLE_IP, HAS(IP) | (attr->precise_ip ? HAS(EXACT) : 0));
+	layout->at.ids = layout_place(layout, PERF_SAMPLE_TID, HAS(PID) | HAS(TID));
+	layout->at.time = layout_place(layout, PERF_SAMPLE_TIME, HAS(TIME));
+	layout->at.addr = layout_place(layout, PERF_SAMPLE_ADDR, HAS(ADDR));
+	layout_place(layout, PERF_SAMPLE_ID, 0);
+	layout_place(layout, PERF_SAMPLE_STREAM_ID, 0);
+	layout->at.cpu = layout_place(layout, PERF_SAMPLE_CPU, HAS(CPU));
+	layout->at.period = layout_place(layout, PERF_SAMPLE_PERIOD, HAS(PERIOD));
 
-		PUT_UNLESS(has, sample, PID, pid, (uint32_t)ids, UINT32_MAX);
-		PUT_UNLESS(has, sample, TID, tid, ids >> 32, UINT32_MAX);
-	}
-	if (type & PERF_SAMPLE_TIME)
-		PUT(has, sample, TIME, time, cursor_word(cursor));
-	if (type & PERF_SAMPLE_ADDR) {
-		sample->addr = cursor_word(cursor);
-		has |= sample->addr || event_is_fault(attr) ? HAS(ADDR) : 0;
-	}
-	if (type & PERF_SAMPLE_ID)
-		cursor_word(cursor);
-	if (type & PERF_SAMPLE_STREAM_ID)
-		cursor_word(cursor);
-	if (type & PERF_SAMPLE_CPU)
-		PUT_UNLESS(has, sample, CPU, cpu, (uint32_t)cursor_word(cursor), UINT32_MAX);
-	if (type & PERF_SAMPLE_PERIOD)
-		PUT(has, sample, PERIOD, period, cursor_word(cursor));
-	else if (!attr->freq)
-		PUT_UNLESS(has, sample, PERIOD, period, attr->sample_period, 0);
-	return has;
+	layout->is_fault = event_is_fault(attr);
+	layout->is_atom_store = (attr->config & 0xffff) == CODE_ATOM_STORES && attr->precise_ip &&
+				attr->type >= PERF_TYPE_RAW;
+	layout->is_short = !(type & (SAMPLE_LISTS | SAMPLE_TAIL) & ~(uint64_t)PERF_SAMPLE_CGROUP) &&
+			   !layout->bts;
 }
 
 static int sample_read_counts(struct sample *sample, const struct perf_layout *layout,
@@ -399,10 +390,10 @@ static void sample_set_tsx(struct sample *sample, uint64_t word)
 }
 
 static ALWAYS_INLINE void sample_read_memory(struct sample *sample,
-					     const struct perf_event_attr *attr,
+					     const struct perf_layout *layout,
 					     struct word_cursor *cursor)
 {
-	const uint64_t type = attr->sample_type;
+	const uint64_t type = layout->attr.sample_type;
 	uint64_t has = sample->has;
 
 	if (type & PERF_SAMPLE_WEIGHT_STRUCT) {
@@ -415,8 +406,8 @@ static ALWAYS_INLINE void sample_read_memory(struct sample *sample,
 		PUT_UNLESS(has, sample, LATENCY, latency, cursor_word(cursor), 0);
 	}
 	if (type & PERF_SAMPLE_DATA_SRC) {
-		PUT(has, sample, MEM, mem, cursor_word(cursor));
-		if (unlikely(event_is_atom_store(attr)))
+		sample->mem = cursor_word(cursor);
+		if (unlikely(layout->is_atom_store))
 			sample->mem = (sample->mem & ~MEM_OP_MASK) | PERF_MEM_OP_STORE;
 	}
 	sample->has = has;
@@ -458,63 +449,79 @@ static void sample_to_branch(struct record *record, uint64_t type)
 		SET(sample, TO, to, sample->addr);
 }
 
-static ALWAYS_INLINE struct word_cursor sample_begin(struct sample *sample,
+/* Reads the words before the lists, which must be there. */
+static ALWAYS_INLINE struct word_cursor sample_begin(struct sample *restrict sample,
 						     const struct perf_layout *layout,
 						     const struct perf_event_header *header)
 {
-	const uint64_t mode = header->misc & PERF_RECORD_MISC_CPUMODE_MASK;
 	const uint64_t *words = (const void *)header;
-	struct word_cursor cursor = { words + 1, words + MAX(header->size / 8, 1) };
-	uint64_t has = mode && mode < MODE_COUNT ? HAS(MODE) : 0;
+	uint64_t has = layout->has | HAS(EVENT);
 
-	sample->mode = mode;
-	PUT_UNLESS(has, sample, EVENT, event, layout->name, NULL);
-	if (layout->attr.precise_ip && (layout->attr.sample_type & PERF_SAMPLE_IP))
-		PUT(has, sample, EXACT, exact, !!(header->misc & PERF_RECORD_MISC_EXACT_IP));
-	sample->has = has | sample_read_head(sample, &layout->attr, &cursor);
-	return cursor;
+	sample->event = layout->name;
+	sample->mode = header->misc & PERF_RECORD_MISC_CPUMODE_MASK;
+	sample->exact = !!(header->misc & PERF_RECORD_MISC_EXACT_IP);
+	sample->ip = words[layout->at.ip];
+	sample->pid = (uint32_t)words[layout->at.ids];
+	sample->tid = words[layout->at.ids] >> 32;
+	sample->time = words[layout->at.time];
+	sample->addr = words[layout->at.addr];
+	sample->cpu = (uint32_t)words[layout->at.cpu];
+	sample->period = layout->at.period ? words[layout->at.period] : layout->attr.sample_period;
+
+	/* One test stands for these five, of which hardly any sample needs one. */
+	if (unlikely(!sample->event || sample->mode - 1 >= MODE_COUNT - 1 ||
+		     (sample->pid | sample->tid | sample->cpu) == UINT32_MAX))
+		has &= ~((sample->event ? 0 : HAS(EVENT)) |
+			 (sample->mode - 1 < MODE_COUNT - 1 ? 0 : HAS(MODE)) |
+			 (sample->pid != UINT32_MAX ? 0 : HAS(PID)) |
+			 (sample->tid != UINT32_MAX ? 0 : HAS(TID)) |
+			 (sample->cpu != UINT32_MAX ? 0 : HAS(CPU)));
+	if (!sample->addr && !layout->is_fault)
+		has &= ~HAS(ADDR);
+	sample->has = has;
+	return (struct word_cursor){ words + layout->at.lists, words + header->size / 8 };
 }
 
-static NOINLINE int sample_read_any(struct sample *sample, const struct perf_layout *layout,
+static NOINLINE int sample_read_any(struct record *record, const struct perf_layout *layout,
 				    const struct perf_event_header *header,
 				    struct perf_scratch *scratch)
 {
+	struct sample *sample = &record->sample;
+
 	for (bool lean = false;; lean = true) {
 		struct word_cursor cursor = sample_begin(sample, layout, header);
 
 		if (sample_read_lists(sample, layout, &cursor, scratch, lean) < 0)
 			return -ENOMEM;
-		sample_read_memory(sample, &layout->attr, &cursor);
+		sample_read_memory(sample, layout, &cursor);
 		sample_read_tail(sample, layout, &cursor);
 
 		if (likely(!cursor.overrun))
-			return 0;
+			break;
 		if (lean || !(layout->attr.sample_type & PERF_SAMPLE_BRANCH_STACK))
 			return -EBADMSG;
 	}
+	if (unlikely(layout->bts))
+		sample_to_branch(record, layout->attr.sample_type);
+	return 0;
 }
 
 int perf_decode_sample(const struct perf_layout *layout, const struct perf_event_header *header,
 		       struct perf_scratch *scratch, struct record *restrict ret)
 {
-	const uint64_t type = layout->attr.sample_type;
-	int r;
+	struct word_cursor cursor;
 
 	ret->type = RECORD_SAMPLE;
-	if (likely(!(type & (SAMPLE_LISTS | SAMPLE_TAIL) & ~(uint64_t)PERF_SAMPLE_CGROUP) &&
-		   !layout->bts)) {
-		struct word_cursor cursor = sample_begin(&ret->sample, layout, header);
+	if (unlikely(header->size / 8 < layout->at.lists))
+		return -EBADMSG;
+	if (!layout->is_short)
+		return sample_read_any(ret, layout, header, scratch);
 
-		sample_read_memory(&ret->sample, &layout->attr, &cursor);
-		if (type & PERF_SAMPLE_CGROUP)
-			ret->sample.cgroup_id = cursor_word(&cursor);
-		return unlikely(cursor.overrun) ? -EBADMSG : 0;
-	}
-
-	r = sample_read_any(&ret->sample, layout, header, scratch);
-	if (unlikely(layout->bts) && !r)
-		sample_to_branch(ret, type);
-	return r;
+	cursor = sample_begin(&ret->sample, layout, header);
+	sample_read_memory(&ret->sample, layout, &cursor);
+	if (layout->attr.sample_type & PERF_SAMPLE_CGROUP)
+		ret->sample.cgroup_id = cursor_word(&cursor);
+	return unlikely(cursor.overrun) ? -EBADMSG : 0;
 }
 
 bool bts_decode(const void *data, struct sample *branch)

@@ -15,7 +15,20 @@ struct perf_layout {
 	 */
 	const struct text *(*count_name)(const struct perf_layout *layout, size_t position,
 					 uint64_t id);
+
+	/* The rest follows from `attr`, and perf_layout_prepare() sets it. */
+	uint64_t has; /* the fields that a sample may have in its fixed parts */
+	/* Indices of words in a sample. That of a part which it lacks is 0, for its header. */
+	struct {
+		uint8_t ip, ids, time, addr, cpu, period, lists;
+	} at;
+	bool is_fault; /* it always has an address, so 0 is the null pointer */
+	bool is_atom_store; /* most kernels mark what an E-core's store event samples as a load */
+	bool is_short; /* a sample has no lists, and of the tail at most its cgroup */
 };
+
+/* Call it once `attr` and `bts` are set. */
+void perf_layout_prepare(struct perf_layout *layout);
 
 /* Room for what a record cannot borrow from its input. Zeroed is ready. */
 struct perf_scratch {

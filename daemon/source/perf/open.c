@@ -105,6 +105,7 @@ static int perf_describe_events(struct perf_sampler *perf, struct error *err)
 			.bts = event->output == OUTPUT_BTS_SAMPLES,
 			.count_name = perf_count_name,
 		};
+		perf_layout_prepare(&perf->events[i].layout);
 
 		/* The kernel also counts the missed periods of a timer as lost. */
 		perf->needs_polling |= event->attr.pinned || event->hardware ||

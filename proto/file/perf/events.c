@@ -170,6 +170,7 @@ static int event_settle(struct file_event *event, bool x86, bool has_bts)
 			    (uint32_t)attr->config == PERF_COUNT_HW_BRANCH_INSTRUCTIONS &&
 			    !attr->freq && attr->sample_period == 1 &&
 			    (attr->sample_type & PERF_SAMPLE_ADDR);
+	perf_layout_prepare(&event->layout);
 	return 0;
 }
 

@@ -44,8 +44,11 @@ static const struct perf_event_header *framed(uint32_t type, uint16_t misc,
 
 static int decode(const struct perf_layout *layout, uint16_t misc, const struct draft *draft)
 {
+	struct perf_layout prepared = *layout;
+
+	perf_layout_prepare(&prepared);
 	memset(&record, 0xa5, sizeof(record));
-	return perf_decode_sample(layout, framed(PERF_RECORD_SAMPLE, misc, draft), &scratch,
+	return perf_decode_sample(&prepared, framed(PERF_RECORD_SAMPLE, misc, draft), &scratch,
 				  &record);
 }
 

@@ -83,6 +83,8 @@ static void the_older_route_knows_the_task_only_if_it_follows_one(void **state)
 
 	event.layout.attr.sample_type = PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_IP | PERF_SAMPLE_TID |
 					PERF_SAMPLE_TIME | PERF_SAMPLE_ADDR;
+	perf_layout_prepare(&event.layout);
+	perf_layout_prepare(&event.layout);
 	assert_int_equal(table_put(&rig.shared.events, ID, &event), 0);
 	for (int per_task = 0; per_task < 2; per_task++) {
 		rig.sampler.per_task = per_task;
