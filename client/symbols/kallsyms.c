@@ -1,25 +1,31 @@
 /* SPDX-License-Identifier: MIT */
-/* Modules and BPF programs come and go, so today's table says nothing about their past. */
+/*
+ * The kernel's own lines of /proc/kallsyms, "ADDRESS TYPE NAME", come by address. Few are needed,
+ * so they are searched as text. Modules and BPF programs follow, but they come and go, so today's
+ * table says nothing about their past.
+ */
 #include "symbols/kallsyms.h"
 
 #include <fcntl.h>
 
 #include "base/file.h"
 #include "decode/proc_text.h"
-#include "symbols/symtab.h"
+#include "symbols/elf_file.h"
 
 #define PERF_KERNEL_NAME "[kernel.kallsyms]"
+#define READ_SIZE (8 * KIB)
 
 struct kallsyms {
 	struct store *store;
 	struct file_id id;
 	struct span text;
-	char anchor[32]; /* the symbol whose address perf noted, */
+	char anchor[32]; /* how the line of the symbol ends whose address perf noted, */
 	uint64_t anchor_address; /* and that address */
-	bool tried, anchored; /* the latter if it is still there */
-	FILE *table; /* while there is more to read */
-	char buffer[8 * KIB]; /* for that; stdio would read 1 KiB at a time */
-	struct symbol_list symbols;
+	bool tried;
+	int fd; /* while there is more to read */
+	struct buf lines;
+	size_t whole; /* the length of the whole lines among those */
+	struct table functions; /* by their address */
 	struct table codes; /* by address */
 };
 
@@ -34,10 +40,11 @@ struct kallsyms *kallsyms_new(struct store *store, const struct map_record *map)
 	*kallsyms = (struct kallsyms){
 		.store = store,
 		.id = map->id,
+		.fd = -1,
 		.text = { map->start, map->end },
 		.anchor_address = map->offset ?: map->start,
 	};
-	snprintf(kallsyms->anchor, sizeof(kallsyms->anchor), "%s",
+	snprintf(kallsyms->anchor, sizeof(kallsyms->anchor), " %s\n",
 		 anchor && *anchor ? anchor : "_text");
 	return kallsyms;
 }
@@ -46,9 +53,10 @@ struct kallsyms *kallsyms_free(struct kallsyms *kallsyms)
 {
 	if (!kallsyms)
 		return NULL;
-	fclosep(&kallsyms->table);
+	closep(&kallsyms->fd);
+	buf_done(&kallsyms->lines);
+	table_done(&kallsyms->functions);
 	table_done(&kallsyms->codes);
-	free(kallsyms->symbols.at);
 	free(kallsyms);
 	return NULL;
 }
@@ -63,49 +71,49 @@ static bool is_running_kernel(const struct file_id *id)
 	return build_id_equal(id, &running);
 }
 
-/* Takes a line "ADDRESS TYPE NAME"; they come by address. */
-static void take_line(struct kallsyms *kallsyms, char *text)
+/* Where the line begins that holds the byte @at. */
+static size_t line_start(const struct kallsyms *kallsyms, size_t at)
 {
-	struct symbol_list *list = &kallsyms->symbols;
-	struct symbol *last = list->n ? &list->at[list->n - 1] : NULL;
-	struct kallsyms_line line;
-	uint64_t address;
-	char *name;
+	const char *newline = memrchr(kallsyms->lines.data, '\n', at);
 
-	if (!kallsyms_parse_line(text, &line) || line.module ||
-	    (last && line.address < last->span.start))
-		return;
-	address = line.address;
-	if (streq(line.name, kallsyms->anchor))
-		kallsyms->anchored = address && address == kallsyms->anchor_address;
-	if (last && !last->span.end && address > last->span.start)
-		last->span.end = address;
-	if (!line.is_code)
-		return;
-
-	name = store_alloc(kallsyms->store, line.len + 1);
-	/* Of aliases, perf shows the last. */
-	if (last && address == last->span.start)
-		list->n--;
-	else
-		array_grow(&list->at, list->n);
-	list->at[list->n++] = (struct symbol){ .span.start = address,
-					       .name = memcpy(name, line.name, line.len + 1) };
+	return newline ? (size_t)(newline + 1 - kallsyms->lines.data) : 0;
 }
 
-/* The kernel is slow to write the table, so this reads only to the anchor and past @address. */
-static void read_past(struct kallsyms *kallsyms, uint64_t address)
+static uint64_t line_address(const struct kallsyms *kallsyms, size_t at)
 {
-	const struct symbol_list *list = &kallsyms->symbols;
-	char line[KALLSYMS_LINE_MAX];
+	return strtoull(kallsyms->lines.data + line_start(kallsyms, at), NULL, 16);
+}
 
-	while (kallsyms->table &&
-	       !(kallsyms->anchored && list->n && list->at[list->n - 1].span.start > address)) {
-		if (fgets_unlocked(line, sizeof(line), kallsyms->table))
-			take_line(kallsyms, line);
-		else
-			fclose(STEAL(kallsyms->table));
+/* The kernel is slow to write the table, so it is read only as far as needed. */
+static void read_more(struct kallsyms *kallsyms)
+{
+	struct buf *lines = &kallsyms->lines;
+	char *to = buf_reserve(lines, READ_SIZE);
+	const ssize_t n = TEMP_FAILURE_RETRY(read(kallsyms->fd, to, READ_SIZE));
+	const char *end =
+		n > 0 ? memchr(to, '\t', (size_t)n) : to; /* a module's name follows a tab */
+
+	buf_commit(lines, end ?: to + n);
+	kallsyms->whole = line_start(kallsyms, lines->len);
+	if (end)
+		closep(&kallsyms->fd);
+}
+
+static bool is_anchored(struct kallsyms *kallsyms)
+{
+	while (kallsyms->fd >= 0) {
+		const size_t seen = kallsyms->whole;
+		const char *found;
+
+		read_more(kallsyms);
+		found = memmem(kallsyms->lines.data + seen, kallsyms->whole - seen,
+			       kallsyms->anchor, strlen(kallsyms->anchor));
+		if (found)
+			return kallsyms->anchor_address &&
+			       line_address(kallsyms, (size_t)(found - kallsyms->lines.data)) ==
+				       kallsyms->anchor_address;
 	}
+	return false;
 }
 
 static void kallsyms_load(struct kallsyms *kallsyms)
@@ -120,36 +128,73 @@ static void kallsyms_load(struct kallsyms *kallsyms)
 			      "the machine that made it");
 		return;
 	}
-	kallsyms->table = fopen("/proc/kallsyms", "re");
-	if (kallsyms->table)
-		setvbuf(kallsyms->table, kallsyms->buffer, _IOFBF, sizeof(kallsyms->buffer));
-	read_past(kallsyms, 0);
-	if (!kallsyms->anchored) {
-		kallsyms->symbols.n = 0;
+	kallsyms->fd = open("/proc/kallsyms", O_RDONLY | O_CLOEXEC);
+	if (!is_anchored(kallsyms)) {
+		closep(&kallsyms->fd);
+		kallsyms->whole = 0;
 		store_problem(store, "[kernel]", "unreadable",
 			      "/proc/kallsyms hides its addresses, or they have moved with a "
 			      "reboot; try as root");
 	}
 }
 
+/* The start of the first line above @address; `whole` if there is none. */
+static size_t first_line_above(struct kallsyms *kallsyms, uint64_t address)
+{
+	size_t low = 0, high;
+
+	while (kallsyms->fd >= 0 && line_address(kallsyms, kallsyms->whole - 1) <= address)
+		read_more(kallsyms);
+	for (high = kallsyms->whole; low < high;) {
+		const size_t middle = low + (high - low) / 2;
+
+		if (line_address(kallsyms, middle) <= address)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low;
+}
+
+/* A function ends at the next symbol of any type. Of aliases, perf shows the last. */
+static const struct function *find_function(struct kallsyms *kallsyms, uint64_t address)
+{
+	size_t at = first_line_above(kallsyms, address);
+	const struct function *function;
+	struct span span;
+
+	if (!at || at == kallsyms->whole)
+		return NULL;
+	span = (struct span){ line_address(kallsyms, at - 1), line_address(kallsyms, at) };
+	function = table_get(&kallsyms->functions, span.start);
+	while (!function && at && line_address(kallsyms, at - 1) == span.start) {
+		const size_t end = at;
+		CLEANUP(freep) char *text = NULL;
+		struct kallsyms_line line;
+
+		at = line_start(kallsyms, end - 1);
+		text = strndup(kallsyms->lines.data + at, end - at);
+		if (kallsyms_parse_line(text, &line) && line.is_code) {
+			function = store_symbol(kallsyms->store, "[kernel]", line.name, span);
+			table_put(&kallsyms->functions, span.start, (void *)function);
+		}
+	}
+	return function;
+}
+
 const struct code *kallsyms_code(struct kallsyms *kallsyms, uint64_t address)
 {
 	struct code *code = table_get(&kallsyms->codes, address);
-	struct symbol *symbol;
+	const struct function *function;
 
 	if (code || !span_holds(&kallsyms->text, address))
 		return code;
 	if (!kallsyms->tried)
 		kallsyms_load(kallsyms);
-	read_past(kallsyms, address);
-
-	symbol = spans_find(kallsyms->symbols.at, kallsyms->symbols.n, sizeof(*symbol), address);
-	if (!symbol)
+	function = find_function(kallsyms, address);
+	if (!function)
 		return NULL;
-	if (!symbol->shown)
-		symbol->shown =
-			store_symbol(kallsyms->store, "[kernel]", symbol->name, symbol->span);
 	code = store_put(kallsyms->store, &kallsyms->codes, address, sizeof(*code));
-	*code = (struct code){ .function = symbol->shown, .address = address };
+	*code = (struct code){ .function = function, .address = address };
 	return code;
 }
