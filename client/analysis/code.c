@@ -129,26 +129,16 @@ static NOINLINE struct route *code_add_route(struct code_state *own, struct rout
 	return route;
 }
 
-static void code_take(void *state, const struct hit *hit)
+/* Returns the row of its function. */
+static ALWAYS_INLINE struct tally *code_count(struct code_state *own, const struct hit *hit,
+					      const struct code *code, const struct code *caller)
 {
 	const struct sample *sample = hit->sample;
-	struct code_state *own = state;
-	const struct code *const *frames = NULL;
-	struct route_key key;
+	const struct route_key key = { hit->event, hit->thread, code, caller,
+				       sample->has & HAS(OFFSET) ? sample->offset + 1 : 0 };
+	const size_t slot = *code_slot(own, &key, sample);
 	struct route *route;
-	size_t depth = 0, slot;
 
-	if (hit->is_branch)
-		return;
-	key = (struct route_key){ hit->event, hit->thread, hit_code(hit), NULL,
-				  sample->has & HAS(OFFSET) ? sample->offset + 1 : 0 };
-	if (sample->has & (HAS(STACK) | HAS(KERNEL_STACK))) {
-		own->has_stacks = true;
-		frames = symbols_sample_stack(hit->symbols, hit->process, sample, &depth);
-		key.caller = depth > 1 ? frames[1] : NULL;
-	}
-
-	slot = *code_slot(own, &key, sample);
 	if (likely(slot)) {
 		route = &own->routes[slot - 1];
 		route->samples++;
@@ -161,8 +151,29 @@ static void code_take(void *state, const struct hit *hit)
 	}
 	if (hit_is_timed(hit))
 		tally_time(route->rows[1], hit);
-	if (frames)
-		paths_add(&own->paths, hit, route->rows[0], frames, depth);
+	return route->rows[0];
+}
+
+static NOINLINE void code_take_stack(struct code_state *own, const struct hit *hit)
+{
+	const struct code *code = hit_code(hit);
+	size_t depth;
+	const struct code *const *frames =
+		symbols_sample_stack(hit->symbols, hit->process, hit->sample, &depth);
+
+	own->has_stacks = true;
+	paths_add(&own->paths, hit, code_count(own, hit, code, depth > 1 ? frames[1] : NULL),
+		  frames, depth);
+}
+
+static void code_take(void *state, const struct hit *hit)
+{
+	if (hit->is_branch)
+		return;
+	if (hit->sample->has & (HAS(STACK) | HAS(KERNEL_STACK)))
+		code_take_stack(state, hit);
+	else
+		code_count(state, hit, hit_code(hit), NULL);
 }
 
 static void describe_row(struct answer *answer, const struct tally *row, struct json_object *json)

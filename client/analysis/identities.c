@@ -242,18 +242,15 @@ void data_source_decode(struct data_source *source, uint64_t raw, const struct k
 			  (says(source->mem.level, "L1") || says(source->mem.level, "L0"));
 }
 
-const struct code *hit_code(const struct hit *hit)
+/* A data breakpoint traps after the access, and the next instruction may be of any line. */
+const struct code *hit_code_before_trap(const struct hit *hit)
 {
 	const struct sample *sample = hit->sample;
+	const struct code *code = symbols_caller(hit->symbols, hit->process, sample->ip);
 
-	/* A data breakpoint traps after the access, and the next instruction may be of any line. */
-	if (hit->event->watch && (sample->has & HAS(IP))) {
-		const struct code *code = symbols_caller(hit->symbols, hit->process, sample->ip);
-
-		if (code->function->name || !(sample->has & HAS(SYM)))
-			return code;
-	}
-	return symbols_sample_code(hit->symbols, hit->process, sample);
+	return code->function->name || !(sample->has & HAS(SYM))
+		       ? code
+		       : symbols_sample_code(hit->symbols, hit->process, sample);
 }
 
 const struct code *hit_access(const struct hit *hit)

@@ -110,8 +110,16 @@ static inline const struct data_source *hit_source(const struct hit *hit)
 	return source;
 }
 
+const struct code *hit_code_before_trap(const struct hit *hit);
+
 /* The instruction that caused @hit. */
-const struct code *hit_code(const struct hit *hit);
+static inline const struct code *hit_code(const struct hit *hit)
+{
+	if (unlikely(hit->event->watch && (hit->sample->has & HAS(IP))))
+		return hit_code_before_trap(hit);
+	return symbols_sample_code(hit->symbols, hit->process, hit->sample);
+}
+
 /* The same at the line that the user would look for: not in a system header. */
 const struct code *hit_access(const struct hit *hit);
 /* The type and member that it touches, or NULL. @code and @datum are its own. */

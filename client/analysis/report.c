@@ -88,10 +88,10 @@ static void report_take_sample(struct report *report, struct hit *hit)
 	identities_identify(&report->identities, hit);
 	limits_count(&report->limits, hit);
 	report->samples++;
-	report->inexact += hit_may_skid(hit);
-	report->withheld +=
-		(sample->has & (HAS(MODE) | HAS(IP) | HAS(ADDR) | HAS(OBJECT))) == HAS(MODE) &&
-		sample->mode == MODE_KERNEL;
+	if (unlikely(hit_may_skid(hit)))
+		report->inexact++;
+	if (unlikely(!(sample->has & (HAS(IP) | HAS(ADDR) | HAS(OBJECT)))))
+		report->withheld += (sample->has & HAS(MODE)) && sample->mode == MODE_KERNEL;
 	if (sample->has & HAS(TIME)) {
 		if (!report->last_time || sample->time < report->first_time)
 			report->first_time = sample->time;

@@ -155,8 +155,6 @@ static NOINLINE const struct code *find_code(struct symbols *symbols, const stru
 	const struct code *code = &symbols->unknown_code;
 	bool lasting = true;
 
-	if (cached_code_is(&cache[slot ^ 1], version, address))
-		return cache[slot ^ 1].code;
 	if (is_kernel_address(address))
 		code = frames_find(symbols, NULL, address) ?: kernel_code(symbols, address);
 	else if (process)
@@ -178,24 +176,31 @@ void symbols_forget_kernel_code(struct symbols *symbols, uint64_t address)
 			(struct cached_code){ 0 };
 }
 
-static ALWAYS_INLINE const struct code *code_at(struct symbols *symbols,
-						const struct process *process, uint64_t address)
+/* This has no branch for the kernel, whose samples come in no pattern. */
+static inline uint64_t code_version(const struct process *process, uint64_t address)
 {
-	/* This has no branch for the kernel, whose samples come in no pattern. */
-	const uint64_t version =
-		(process ? process->version : NO_VERSION) | -(uint64_t)is_kernel_address(address);
-	const struct cached_code *cached =
-		&symbols->code_cache[cache_slot(version, address, CODE_CACHE_BITS)];
+	return (process ? process->version : NO_VERSION) | -(uint64_t)is_kernel_address(address);
+}
 
-	return likely(cached_code_is(cached, version, address))
-		       ? cached->code
-		       : find_code(symbols, process, version, address);
+/* NULL if it is in neither of its two slots. */
+static ALWAYS_INLINE const struct code *cached_code(const struct symbols *symbols, uint64_t version,
+						    uint64_t address)
+{
+	const size_t slot = cache_slot(version, address, CODE_CACHE_BITS);
+	const struct cached_code *cache = symbols->code_cache;
+
+	if (likely(cached_code_is(&cache[slot], version, address)))
+		return cache[slot].code;
+	return cached_code_is(&cache[slot ^ 1], version, address) ? cache[slot ^ 1].code : NULL;
 }
 
 const struct code *symbols_code(struct symbols *symbols, const struct process *process,
 				uint64_t address)
 {
-	return code_at(symbols, process, address);
+	const uint64_t version = code_version(process, address);
+
+	return cached_code(symbols, version, address)
+		       ?: find_code(symbols, process, version, address);
 }
 
 static const struct text *own_text(struct symbols *symbols, const struct text *text)
@@ -310,9 +315,10 @@ sample_code(struct symbols *symbols, const struct process *process, const struct
 {
 	if (likely((sample->has & (HAS(MODE) | HAS(IP) | HAS(SYM))) == (HAS(MODE) | HAS(IP)) &&
 		   sample->mode <= MODE_USER)) {
-		const struct code *code = code_at(symbols, process, sample->ip);
+		const struct code *code =
+			cached_code(symbols, code_version(process, sample->ip), sample->ip);
 
-		if (likely(code != &symbols->unknown_code &&
+		if (likely(code && code != &symbols->unknown_code &&
 			   (symbols->kernel_seen || code->function->dso != symbols->kernel_dso)))
 			return code;
 	}
@@ -448,7 +454,7 @@ const struct typed_access *symbols_sample_access(struct symbols *symbols,
 	struct datum datum = symbols_sample_data(symbols, process, sample);
 
 	return sample_may_have_type(sample, code, datum)
-		       ? sample_types_find(&symbols->types, sample, code, datum)
+		       ? sample_types_find(&symbols->types, sample, code, &datum)
 		       : NULL;
 }
 

@@ -281,8 +281,8 @@ static inline const struct extent *find_extent(struct symbols *symbols,
 
 static struct datum extent_datum(const struct extent *extent, uint64_t address)
 {
-	return extent->has_offset ? datum_at(extent->object, address - extent->zero)
-				  : (struct datum){ extent->object };
+	return (struct datum){ extent->object, extent->has_offset ? address - extent->zero : 0,
+			       extent->has_offset };
 }
 
 struct datum symbols_data(struct symbols *symbols, const struct process *process, uint64_t address)
@@ -473,9 +473,12 @@ static ALWAYS_INLINE void fill_datum(struct symbols *symbols, struct sample *sam
 
 	if (wanted & HAS(OBJECT))
 		fill_text(sample, HAS(OBJECT), &sample->object, object_text(symbols, datum));
+	/* A copy of the whole datum would have to wait for the stores of its members. */
 	if (code && (wanted & (HAS(DATA_TYPE) | HAS(MEMBER))) &&
 	    sample_may_have_type(sample, code, datum) &&
-	    (access = sample_types_find(&symbols->types, sample, code, datum))) {
+	    (access = sample_types_find(
+		     &symbols->types, sample, code,
+		     &(struct datum){ datum.object, datum.offset, datum.has_offset }))) {
 		fill_text(sample, wanted & HAS(DATA_TYPE), &sample->data_type, access->type->name);
 		fill_text(sample, wanted & HAS(MEMBER), &sample->member, access->member);
 	}

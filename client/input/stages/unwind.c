@@ -38,8 +38,8 @@ static int unwind_open(struct input_stage *stage, struct error *err)
 	return 1;
 }
 
-static NOINLINE void unwind_sample(struct unwind_stage *unwind, const struct process *process,
-				   struct sample *sample)
+static void unwind_sample(struct unwind_stage *unwind, const struct process *process,
+			  struct sample *sample)
 {
 	if (sample->has & fields_with(NEVER_KEPT)) {
 		unwinder_unwind(unwind->unwinder, process, sample);
@@ -56,7 +56,7 @@ static NOINLINE void unwind_sample(struct unwind_stage *unwind, const struct pro
 		sample->has &= ~HAS(STACK_CUT);
 }
 
-static NOINLINE void unwind_control(struct unwind_stage *unwind, const struct record *record)
+static void unwind_control(struct unwind_stage *unwind, const struct record *record)
 {
 	struct pipeline *pipeline = unwind->stage.pipeline;
 
@@ -70,16 +70,25 @@ static NOINLINE void unwind_control(struct unwind_stage *unwind, const struct re
 		symbols_observe_files(pipeline->symbols, record);
 }
 
-static int unwind_take(struct input_stage *stage, const struct process *process,
-		       struct record *record, struct error *err)
+static NOINLINE int unwind_record(struct input_stage *stage, const struct process *process,
+				  struct record *record, struct error *err)
 {
 	struct unwind_stage *unwind = container_of(stage, struct unwind_stage, stage);
 
-	if (unlikely(!record_is_sample(record)))
-		unwind_control(unwind, record);
-	else if (record->sample.has & FIELDS_UNWOUND)
+	if (record_is_sample(record))
 		unwind_sample(unwind, process, &record->sample);
+	else
+		unwind_control(unwind, record);
 	return stage_pass(stage, process, record, err);
+}
+
+/* A sample without a stack passes with no register saved. */
+static int unwind_take(struct input_stage *stage, const struct process *process,
+		       struct record *record, struct error *err)
+{
+	if (likely(record_is_sample(record) && !(record->sample.has & FIELDS_UNWOUND)))
+		return stage_pass(stage, process, record, err);
+	return unwind_record(stage, process, record, err);
 }
 
 static void unwind_done(struct input_stage *stage)

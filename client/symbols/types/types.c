@@ -157,16 +157,16 @@ static const struct typed_access *name_instruction(struct type_catalog *catalog,
 }
 
 static bool may_be_a_push(const struct typed_instruction *at, const struct sample *sample,
-			  struct datum datum)
+			  const struct datum *datum)
 {
-	return at->also_pushes && (datum.object->kind == OBJECT_STACK ||
+	return at->also_pushes && (datum->object->kind == OBJECT_STACK ||
 				   (at->size && (sample->has & HAS(MEM)) &&
 				    streq(mem_describe(sample->mem).op ?: "", "store")));
 }
 
 static const struct typed_access *by_instruction(struct sample_types *types,
 						 const struct sample *sample,
-						 const struct code *code, struct datum datum)
+						 const struct code *code, const struct datum *datum)
 {
 	const enum ip_place place =
 		code->typed && (sample->has & HAS(ADDR)) ? ip_place(types, sample) : IP_ELSEWHERE;
@@ -204,10 +204,10 @@ static const struct global_type *by_address(struct sample_types *types, const st
 
 const struct typed_access *sample_types_find(struct sample_types *types,
 					     const struct sample *sample, const struct code *code,
-					     struct datum datum)
+					     const struct datum *datum)
 {
-	const struct layout *layout = datum.has_offset ? object_layout(datum.object) : NULL;
-	const struct global_type *global = layout ? by_address(types, layout, datum.offset) : NULL;
+	const struct layout *layout = datum->has_offset ? object_layout(datum->object) : NULL;
+	const struct global_type *global = layout ? by_address(types, layout, datum->offset) : NULL;
 	const struct typed_access *access =
 		global && global->is_final ? NULL : by_instruction(types, sample, code, datum);
 

@@ -33,4 +33,4 @@ size_t code_access_size(const struct code *code);
 /* @code and @datum are @sample's own. NULL if unknown. */
 const struct typed_access *sample_types_find(struct sample_types *types,
 					     const struct sample *sample, const struct code *code,
-					     struct datum datum);
+					     const struct datum *datum);
