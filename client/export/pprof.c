@@ -153,28 +153,21 @@ static uint64_t pprof_location(struct pprof *pprof, const struct code *code)
 	return id;
 }
 
-static struct cgroup_parts parts_of(const struct text *cgroup)
-{
-	struct cgroup_parts parts;
-
-	cgroup_parts_find(cgroup ? cgroup->str : "/", &parts);
-	return parts;
-}
-
 /* The values are in the order of pprof_put_kinds(). */
 static void pprof_put_stack(struct pprof *pprof, const struct stack *stack)
 {
 	const struct stack_labels *known = stack_labels(pprof->stacks, stack);
 	const struct typed_access *access = known->access;
 	const struct stacks *stacks = pprof->stacks;
-	const struct cgroup_parts cgroup = parts_of(known->cgroup);
+	struct cgroup_parts cgroup;
+	char level[64];
 	const char *const texts[][2] = {
 		{ "event", known->event ? known->event->str : NULL },
 		{ "thread", known->comm ? known->comm->str : NULL },
 		{ "cgroup", known->cgroup ? known->cgroup->str : NULL },
 		{ "unit", cgroup.unit },
 		{ "container", cgroup.container },
-		{ "level", known->level },
+		{ "level", level },
 		{ "object", known->object ? known->object->name->str : NULL },
 		{ "site", known->object && known->object->kind == OBJECT_ALLOCATION
 				  ? known->object->name->str
@@ -188,6 +181,10 @@ static void pprof_put_stack(struct pprof *pprof, const struct stack *stack)
 	CLEANUP(freep) uint64_t *ids = calloc(depth, sizeof(*ids));
 	CLEANUP(freep) uint64_t *values = calloc(2 + stacks->n_events, sizeof(*values));
 
+	cgroup_parts_find(known->cgroup ? known->cgroup->str : "/", &cgroup);
+	/* As the reports name it, so that "L1 miss" and "remote RAM" are levels of their own. */
+	snprintf(level, sizeof(level), "%s%s%s", known->remote ? "remote " : "", known->level ?: "",
+		 known->missed ? " miss" : "");
 	for (size_t i = 0; i < depth; i++)
 		ids[i] = pprof_location(pprof, frames[i]);
 

@@ -3,8 +3,6 @@
 
 #include <limits.h>
 
-#include "record/mem.h"
-
 #define NUMBER_BYTES_MAX 10
 
 void stacks_close(struct stacks *stacks)
@@ -18,7 +16,6 @@ void stacks_done(struct stacks *stacks)
 {
 	stacks_close(stacks);
 	table_done(&stacks->known_events);
-	table_done(&stacks->levels);
 	text_pool_done(&stacks->texts);
 	identities_done(&stacks->identities);
 	buf_done(&stacks->frames);
@@ -149,29 +146,12 @@ const struct code *const *stack_frames(struct stacks *stacks, const struct stack
 	return frames + first;
 }
 
-/* The level as the reports name it, so that "L1 miss" and "remote RAM" are levels of their own. */
-static const char *stacks_level(struct stacks *stacks, uint64_t raw)
-{
-	const struct text *name = table_get(&stacks->levels, raw);
-
-	if (!name) {
-		const struct mem_source mem = mem_describe(raw);
-		char text[64] = "";
-
-		if (mem.level)
-			snprintf(text, sizeof(text), "%s%s%s", mem.remote ? "remote " : "",
-				 mem.level, mem.hit ? "" : " miss");
-		name = text_pool_get(&stacks->texts, text, strlen(text));
-		table_put(&stacks->levels, raw, (void *)name);
-	}
-	return name->len ? name->str : NULL;
-}
-
 static void stacks_label(struct stacks *stacks, struct symbols *symbols,
 			 const struct process *process, const struct sample *sample,
 			 struct stack_labels *labels)
 {
 	const struct text *event = stacks->hit.event->name;
+	const struct data_source *source = stacks->by_data ? hit_source(&stacks->hit) : NULL;
 
 	labels->event =
 		(sample->has & HAS(EVENT)) || !streq(event->str, "[unknown]") ? event : NULL;
@@ -180,8 +160,11 @@ static void stacks_label(struct stacks *stacks, struct symbols *symbols,
 	if (stacks->by_data && (sample->has & HAS(CGROUP)))
 		labels->cgroup =
 			text_pool_get(&stacks->texts, sample->cgroup->str, sample->cgroup->len);
-	if (stacks->by_data && (sample->has & HAS(MEM)))
-		labels->level = stacks_level(stacks, sample->mem);
+	if (source && source->mem.level) {
+		labels->level = source->mem.level;
+		labels->remote = source->mem.remote;
+		labels->missed = !source->mem.hit;
+	}
 	if (stacks->by_data && (sample->has & (HAS(ADDR) | HAS(OBJECT)))) {
 		labels->object = symbols_sample_data(symbols, process, sample).object;
 		labels->access = symbols_sample_access(symbols, process, sample);

@@ -16,6 +16,7 @@ enum weight {
 struct stack_labels {
 	const struct text *event, *comm;
 	const char *level; /* this and what follows only with stacks.by_data */
+	uint32_t remote, missed; /* of that level; so wide that there is no padding to hash */
 	const struct text *cgroup;
 	const struct object *object;
 	const struct typed_access *access;
@@ -48,7 +49,6 @@ struct stacks {
 		mask; /* a hash table of offsets in `all`, plus 1; `struct table` is larger */
 	struct table code_parts, label_parts; /* their numbers plus 1 */
 	struct table known_events;
-	struct table levels; /* their names, by data source word */
 	struct text_pool texts;
 	struct identities identities; /* to know the periods and the data breakpoints */
 	struct hit hit; /* of the latest sample, without a thread */
