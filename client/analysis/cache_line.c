@@ -228,13 +228,10 @@ static void add_site(struct buf *out, const char *site, const char *next)
 static int add_objects(struct buf *out, const char *lead, struct json_object *line,
 		       enum verdict verdict)
 {
-	struct json_object *offsets = json_get(line, "offsets", json_type_array);
 	const char *site = NULL;
 	int n = 0, locks = 0;
 
-	for (size_t i = 0; i < json_length(offsets); i++) {
-		struct json_object *offset = json_object_array_get_idx(offsets, i);
-
+	json_for_each(offset, json_get(line, "offsets", json_type_array)) {
 		if (!json_has(offset, "worst") ||
 		    !streq(json_get_string(offset, "verdict") ?: "", verdict_names[verdict]))
 			continue;

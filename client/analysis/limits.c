@@ -90,11 +90,8 @@ static void limits_notice(struct limits *limits, const char *text)
 
 static void limits_notices(struct limits *limits, struct json_object *json)
 {
-	struct json_object *notices = json_get(json, "notices", json_type_array);
-
-	for (size_t i = 0; i < json_length(notices); i++)
-		limits_notice(limits,
-			      json_object_get_string(json_object_array_get_idx(notices, i)));
+	json_for_each(notice, json_get(json, "notices", json_type_array))
+		limits_notice(limits, json_object_get_string(notice));
 }
 
 static void limits_state(struct limits *limits, struct json_object *json)

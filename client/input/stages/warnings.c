@@ -78,10 +78,8 @@ static bool warnings_first_time(struct warnings *warnings, const char *key)
 
 static void tell_notices(struct warnings *warnings, struct json_object *json)
 {
-	struct json_object *notices = json_get(json, "notices", json_type_array);
-
-	for (size_t i = 0; i < json_length(notices); i++) {
-		const char *text = json_object_get_string(json_object_array_get_idx(notices, i));
+	json_for_each(notice, json_get(json, "notices", json_type_array)) {
+		const char *text = json_object_get_string(notice);
 
 		/* Whoever reads a named session has not chosen its event, and cannot. */
 		if (text &&
@@ -167,9 +165,8 @@ static void tell_end(struct json_object *json)
 
 static bool has_bts(struct json_object *events)
 {
-	for (size_t i = 0; i < json_length(events); i++)
-		if (strstr(json_get_string(json_object_array_get_idx(events, i), "name") ?: "",
-			   "bts"))
+	json_for_each(event, events)
+		if (strstr(json_get_string(event, "name") ?: "", "bts"))
 			return true;
 	return false;
 }
