@@ -116,16 +116,13 @@ static int export_run_begin(struct export_run *run, const struct args *args, str
 	export->title = input_title(&options);
 
 	if (args->own[OPTION_EVERY])
-		return export_run_begin_series(run, args, &options, err)
-			       ?: input_new(&run->input, &options, &run->stage, err);
-	r = output_new(&export->output, args->output, err);
-	if (r < 0)
-		return r;
-	if (run->export.format->binary && isatty(export->output->fd))
+		r = export_run_begin_series(run, args, &options, err);
+	else
+		r = output_new(&export->output, args->output, err);
+	if (export->output && export->format->binary && isatty(export->output->fd))
 		return error_usage(err, "%s is binary data, and stdout a terminal; give -o FILE",
-				   run->export.format->name);
-
-	return input_new(&run->input, &options, &run->stage, err);
+				   export->format->name);
+	return r ?: input_new(&run->input, &options, &run->stage, err);
 }
 
 static int run_export(const struct args *args, struct error *err)

@@ -92,17 +92,6 @@ static void flame_add(struct flame *flame, const struct stack *stack)
 	leaf->first = MIN(leaf->first, stack);
 }
 
-static const struct text *flame_spell(struct stack_names *names, const struct text *name)
-{
-	return name;
-}
-
-/* Any order will do that keeps equal names together. */
-static int flame_compare(const struct text *a, bool a_is_last, const struct text *b, bool b_is_last)
-{
-	return (uintptr_t)a < (uintptr_t)b ? -1 : 1;
-}
-
 static int node_compare(const void *left, const void *right)
 {
 	const struct node *a = left, *b = right;
@@ -137,7 +126,7 @@ struct json_object *flame_to_json(struct stacks *stacks)
 	struct json_object *names = json_set(json, "names", json_object_new_array());
 	struct json_object *nodes = json_set(json, "nodes", json_object_new_array());
 	struct json_object *samples = json_set(json, "samples", json_object_new_array());
-	CLEANUP(flame_done) struct flame flame = { { stacks, true, flame_spell, flame_compare } };
+	CLEANUP(flame_done) struct flame flame = { { stacks, true } };
 
 	flame_build(&flame, stacks);
 	for (size_t i = 0; i < flame.n_kept; i++) {

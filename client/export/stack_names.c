@@ -11,7 +11,7 @@ void stack_names_done(struct stack_names *names)
 static void add_name(struct stack_names *names, size_t *n, const struct text *name)
 {
 	array_grow(&names->texts, *n);
-	names->texts[(*n)++] = names->spell(names, name);
+	names->texts[(*n)++] = names->spell ? names->spell(names, name) : name;
 }
 
 static void name_parts(struct stack_names *names)
@@ -57,6 +57,8 @@ int stack_names_compare(const struct stack_names *names, const struct stack *a,
 		const struct text *x = name_cursor_next(&left, names);
 		const struct text *y = name_cursor_next(&right, names);
 
+		if (x != y && !names->compare)
+			return (uintptr_t)x < (uintptr_t)y ? -1 : 1;
 		if (x != y)
 			return names->compare(x, name_cursor_ended(&left), y,
 					      name_cursor_ended(&right));
