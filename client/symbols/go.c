@@ -296,47 +296,41 @@ static void add_inlined(const struct go_table *go, struct bytes function, uint64
 		store_inlined(go->store, code, frames, n);
 }
 
-static bool find_function(const struct go_table *go, uint64_t address, uint64_t *ret)
+/* Gives the function at *@address, and makes that an offset in it. Empty if there is none. */
+static struct bytes find_function(const struct go_table *go, uint64_t *address)
 {
 	uint64_t low = 0, high = go->n_functions;
 
-	if (address < function_start(go, low) || address >= function_start(go, high))
-		return false;
+	if (*address < function_start(go, low) || *address >= function_start(go, high))
+		return (struct bytes){ 0 };
 	while (high - low > 1) {
 		const uint64_t middle = low + (high - low) / 2;
 
-		*(function_start(go, middle) <= address ? &low : &high) = middle;
+		*(function_start(go, middle) <= *address ? &low : &high) = middle;
 	}
-	*ret = low;
-	return true;
+	*address -= function_start(go, low);
+	return function_at(go, low);
 }
 
 bool go_frame_size(const struct go_table *go, uint64_t address, uint32_t *ret)
 {
-	uint64_t i;
+	const struct bytes function = find_function(go, &address);
 
-	if (!find_function(go, address, &i))
-		return false;
-	*ret = value_at(go, u32_at(function_at(go, i), FUNC_FRAME_SIZES),
-			address - function_start(go, i));
+	*ret = value_at(go, u32_at(function, FUNC_FRAME_SIZES), address);
 	return *ret < BIT(30);
 }
 
 bool go_switches_stacks(const struct go_table *go, uint64_t address)
 {
-	uint64_t i;
-
-	return find_function(go, address, &i) &&
-	       (u32_at(function_at(go, i), FUNC_FLAGS + go->since_1_20) &
+	return (u32_at(find_function(go, &address), FUNC_FLAGS + go->since_1_20) &
 		(FLAG_OUTERMOST | FLAG_WRITES_SP)) == FLAG_WRITES_SP;
 }
 
 void go_describe(const struct go_table *go, struct code *code)
 {
-	uint64_t low;
+	uint64_t offset = code->address;
+	const struct bytes function = find_function(go, &offset);
 
-	if (!find_function(go, code->address, &low))
-		return;
-	code->line = line_at(go, function_at(go, low), code->address - function_start(go, low));
-	add_inlined(go, function_at(go, low), code->address - function_start(go, low), code);
+	code->line = line_at(go, function, offset);
+	add_inlined(go, function, offset, code);
 }
