@@ -20,7 +20,7 @@ int perf_file_add_event(struct perf_file *file, uint64_t offset, struct byte_spa
 {
 	const int r = events_add(&file->events, attr, ids, err);
 
-	return r == -EBADMSG ? perf_file_corrupt(file, offset, err->message, err) : r;
+	return r == -EBADMSG && err ? perf_file_corrupt(file, offset, err->message, err) : r;
 }
 
 static bool perf_file_claims(const char *data, size_t len)
