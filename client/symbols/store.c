@@ -202,21 +202,6 @@ static struct span *span_at(const void *array, size_t size, size_t i)
 	return (void *)((char *)array + i * size);
 }
 
-size_t spans_rank(const void *array, size_t n, size_t size, uint64_t address)
-{
-	size_t low = 0, high = n;
-
-	while (low < high) {
-		size_t middle = low + (high - low) / 2;
-
-		if (span_at(array, size, middle)->start <= address)
-			low = middle + 1;
-		else
-			high = middle;
-	}
-	return low;
-}
-
 void *spans_find(const void *array, size_t n, size_t size, uint64_t address)
 {
 	size_t rank = spans_rank(array, n, size, address);

@@ -79,7 +79,5 @@ static inline bool span_equal(struct span a, struct span b)
 
 /* Sorts by start, and the longer first. */
 void spans_sort(void *array, size_t n, size_t size);
-/* How many elements start at or before @address. */
-size_t spans_rank(const void *array, size_t n, size_t size, uint64_t address);
 /* The innermost element that holds @address, or NULL. */
 void *spans_find(const void *array, size_t n, size_t size, uint64_t address);

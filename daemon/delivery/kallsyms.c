@@ -206,20 +206,13 @@ static bool kernel_names_are_stale(struct kernel_names *names)
 static const struct kernel_symbol *kernel_table_find(const struct kernel_table *table,
 						     uint64_t address)
 {
-	size_t low = 0, high = table->n_symbols;
+	const size_t rank =
+		spans_rank(table->symbols, table->n_symbols, sizeof(*table->symbols), address);
 	const struct kernel_symbol *symbol;
 
-	while (low < high) {
-		size_t middle = low + (high - low) / 2;
-
-		if (table->symbols[middle].address <= address)
-			low = middle + 1;
-		else
-			high = middle;
-	}
-	if (!low || low == table->n_symbols)
+	if (!rank || rank == table->n_symbols)
 		return NULL;
-	symbol = &table->symbols[low - 1];
+	symbol = &table->symbols[rank - 1];
 	if (symbol->name == NO_NAME || symbol[1].module != symbol->module ||
 	    symbol[1].address - symbol->address > FUNCTION_MAX)
 		return NULL;

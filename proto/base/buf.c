@@ -118,3 +118,19 @@ int array_grow_bytes(void *array, size_t n, size_t element)
 	memcpy(array, &data, sizeof(data));
 	return 0;
 }
+
+size_t spans_rank(const void *array, size_t n, size_t size, uint64_t start)
+{
+	size_t low = 0, high = n;
+
+	while (low < high) {
+		const size_t middle = low + (high - low) / 2;
+		const uint64_t *element = (const void *)((const char *)array + middle * size);
+
+		if (*element <= start)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low;
+}

@@ -43,3 +43,6 @@ PRINTF(1, 0) char *strdup_vprintf(const char *format, va_list args);
 /* Makes room for one more element in a malloc'ed array that holds @n, and is grown only here. */
 #define array_grow(array, n) array_grow_bytes(array, n, sizeof(**(array)))
 int array_grow_bytes(void *array, size_t n, size_t element);
+
+/* How many elements start at or before @start. They are sorted by their first uint64_t. */
+size_t spans_rank(const void *array, size_t n, size_t size, uint64_t start);

@@ -43,31 +43,16 @@ int wall_clock_take(struct wall_clock *clock, const struct record *record)
 	return 0;
 }
 
-static size_t steps_up_to(const struct wall_clock *clock, uint64_t time)
-{
-	size_t low = 0, high = clock->n_steps;
-
-	while (low < high) {
-		const size_t middle = (low + high) / 2;
-
-		if (clock->steps[middle].time <= time)
-			low = middle + 1;
-		else
-			high = middle;
-	}
-	return low;
-}
-
 int64_t wall_clock_offset(const struct wall_clock *clock, uint64_t time)
 {
-	const size_t n = steps_up_to(clock, time);
+	const size_t n = spans_rank(clock->steps, clock->n_steps, sizeof(*clock->steps), time);
 
 	return n ? clock->steps[n - 1].offset : clock->offset;
 }
 
 void wall_clock_forget(struct wall_clock *clock, uint64_t time)
 {
-	const size_t n = steps_up_to(clock, time);
+	const size_t n = spans_rank(clock->steps, clock->n_steps, sizeof(*clock->steps), time);
 
 	if (!n)
 		return;
