@@ -240,67 +240,47 @@ static int take_test(struct scanner *s)
 	return take_comparison(s, &step->test);
 }
 
-/* A pair of parentheses that is open, or the whole expression. */
-struct where_group {
-	unsigned int first; /* its first step */
-	unsigned int all; /* the first step of its current run of `and` */
-	bool negated;
-};
+static int take_any(struct scanner *s, int depth);
 
-/* Opens groups up to the next test, and takes that. */
-static int take_unit(struct scanner *s, struct where_group *groups, int *depth)
+/* @depth is that of the parentheses around it. */
+static int take_unit(struct scanner *s, int depth)
 {
-	unsigned int first = s->where->n_steps;
+	const unsigned int first = s->where->n_steps;
 	bool negated = false;
 	int r;
 
-	for (;;) {
-		if (take(s, "not") || take(s, "!")) {
-			negated = !negated;
-			continue;
-		}
-		if (!take(s, "("))
-			break;
-		if (*depth == WHERE_DEPTH_MAX)
-			return error_set(s->err, -E2BIG, REASON_INVALID,
-					 "more than %d levels of parentheses; flatten the filter",
-					 WHERE_DEPTH_MAX);
-		groups[++*depth] = (struct where_group){ first, first, negated };
-		negated = false;
-	}
-
-	r = take_test(s);
-	if (r == 0 && negated)
+	while (take(s, "not") || take(s, "!"))
+		negated = !negated;
+	if (!take(s, "("))
+		r = take_test(s);
+	else if (depth == WHERE_DEPTH_MAX)
+		r = error_set(s->err, -E2BIG, REASON_INVALID,
+			      "more than %d levels of parentheses; flatten the filter",
+			      WHERE_DEPTH_MAX);
+	else if ((r = take_any(s, depth + 1)) == 0 && !take(s, ")"))
+		r = expected(s, "'and', 'or' or ')'");
+	if (negated)
 		negate(s->where, first);
 	return r;
 }
 
-static int take_expression(struct scanner *s)
+static int take_any(struct scanner *s, int depth)
 {
-	struct where_group groups[WHERE_DEPTH_MAX + 1] = { 0 };
 	struct where *where = s->where;
-	int depth = 0;
+	unsigned int all = where->n_steps; /* the first step of the current run of `and` */
+	int r;
 
-	for (;;) {
-		int r = take_unit(s, groups, &depth);
-
-		if (r < 0)
-			return r;
-		for (; depth && take(s, ")"); depth--)
-			if (groups[depth].negated)
-				negate(where, groups[depth].first);
-
+	while ((r = take_unit(s, depth)) == 0) {
 		if (take(s, "and") || take(s, "&&")) {
-			redirect(where, groups[depth].all, EXIT_TRUE, where->n_steps);
+			redirect(where, all, EXIT_TRUE, where->n_steps);
 		} else if (take(s, "or") || take(s, "||")) {
-			redirect(where, groups[depth].all, EXIT_FALSE, where->n_steps);
-			groups[depth].all = where->n_steps;
-		} else if (depth) {
-			return expected(s, "'and', 'or' or ')'");
+			redirect(where, all, EXIT_FALSE, where->n_steps);
+			all = where->n_steps;
 		} else {
-			return *s->at ? expected(s, "'and', 'or' or the end") : 0;
+			return !depth && *s->at ? expected(s, "'and', 'or' or the end") : 0;
 		}
 	}
+	return r;
 }
 
 static void scanner_done(struct scanner *s)
@@ -322,7 +302,7 @@ int where_parse(struct where **ret, const char *text, struct error *err)
 				 "where: the filter is longer than %d bytes; shorten it",
 				 WHERE_LENGTH_MAX);
 	s.where = calloc(1, sizeof(*s.where));
-	r = take_expression(&s);
+	r = take_any(&s, 0);
 	if (r == 0) {
 		*ret = STEAL(s.where);
 		return 0;
