@@ -11,7 +11,6 @@
 #include <sys/socket.h>
 
 #include "access/policy.h"
-#include "base/units.h"
 #include "core/privilege.h"
 #include "rpc/dispatch.h"
 #include "session/watch.h"
@@ -80,16 +79,6 @@ static bool connection_read(struct connection *connection)
 	return len > 0;
 }
 
-static void connection_refuse_line(struct connection *connection)
-{
-	struct error err;
-
-	error_format(&err, REASON_INVALID,
-		     "a request is one line of at most %s; this one is longer",
-		     format_size(REQUEST_SIZE_MAX).s);
-	exchange_refuse(connection, RPC_INVALID_REQUEST, &err);
-}
-
 /* Takes the first line of the input, if it is whole. Returns whether it did. */
 static bool connection_take_line(struct connection *connection)
 {
@@ -105,10 +94,8 @@ static bool connection_take_line(struct connection *connection)
 	if (!newline && (!in->len || (!connection->at_end && !too_long)))
 		return false;
 
-	if (!too_long)
+	if (!connection->skipping)
 		connection->exchange = exchange_new(connection, in->data, len);
-	else if (!connection->skipping)
-		connection_refuse_line(connection);
 	connection->skipping = too_long && !newline;
 	connection->scanned = 0;
 	buf_consume(in, len + !!newline);

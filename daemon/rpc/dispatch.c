@@ -2,6 +2,7 @@
 #include "rpc/dispatch.h"
 
 #include "rpc/message.h"
+#include "base/units.h"
 #include "rpc/methods.h"
 
 #define BATCH_REPLY_MAX MIB
@@ -78,20 +79,6 @@ static enum rpc_code exchange_begin_call(struct exchange *exchange)
 	return 0;
 }
 
-static void exchange_add_reply(struct exchange *exchange, enum rpc_code code)
-{
-	struct call *call = &exchange->call;
-	CLEANUP(json_object_putp) struct json_object *reply = NULL;
-
-	if (!code && !call->result && (call->text.len || call->text.failed)) {
-		message_add_text_result(&exchange->replies, call->request.id, &call->text);
-		return;
-	}
-	reply = code ? message_error(call->request.id, code, &call->err)
-		     : message_result(call->request.id, STEAL(call->result));
-	buf_add_json_value(&exchange->replies, reply);
-}
-
 /* Adds the reply, if one is due. That of a stream has gone out ahead of its records. */
 static void exchange_end_call(struct exchange *exchange, enum rpc_code code)
 {
@@ -105,7 +92,12 @@ static void exchange_end_call(struct exchange *exchange, enum rpc_code code)
 	if (!connection->watch &&
 	    (request->wants_reply || (code == RPC_INVALID_REQUEST && !exchange->batched))) {
 		buf_puts(replies, !exchange->batched ? "" : replies->len ? "," : "[");
-		exchange_add_reply(exchange, code);
+		if (code)
+			message_add_error(replies, request->id, code, &call->err);
+		else if (call->result)
+			message_add_result(replies, request->id, STEAL(call->result));
+		else
+			message_add_text_result(replies, request->id, &call->text);
 	}
 	call_done(call);
 	call->method = NULL;
@@ -150,14 +142,17 @@ struct exchange *exchange_free(struct exchange *exchange)
 	return NULL;
 }
 
-void exchange_refuse(struct connection *connection, enum rpc_code code, const struct error *err)
+/* Logs and queues the refusal of a whole line, and returns NULL. */
+static struct exchange *exchange_refuse(struct connection *connection, enum rpc_code code,
+					const struct error *err)
 {
-	CLEANUP(json_object_putp) struct json_object *reply = message_error(NULL, code, err);
 	CLEANUP(buf_done) struct buf line = { 0 };
 
 	connections_log_refusal(connection->all, &connection->peer, NULL, err);
-	buf_add_json(&line, reply);
+	message_add_error(&line, NULL, code, err);
+	buf_puts(&line, "\n");
 	outbox_put(&connection->outbox, &line);
+	return NULL;
 }
 
 struct exchange *exchange_new(struct connection *connection, const char *line, size_t len)
@@ -167,20 +162,24 @@ struct exchange *exchange_new(struct connection *connection, const char *line, s
 	struct error err;
 	bool batched;
 
+	if (len > REQUEST_SIZE_MAX) {
+		error_format(&err, REASON_INVALID,
+			     "a request is one line of at most %s; this one is longer",
+			     format_size(REQUEST_SIZE_MAX).s);
+		return exchange_refuse(connection, RPC_INVALID_REQUEST, &err);
+	}
 	while (len && strchr(" \t\r", line[len - 1]) && line[len - 1])
 		len--;
 	if (!len)
 		return NULL;
-	if (json_parse(line, len, &json, &err) < 0) {
-		exchange_refuse(connection,
-				err.reason == REASON_INVALID ? RPC_PARSE_ERROR : RPC_ERROR, &err);
-		return NULL;
-	}
+	if (json_parse(line, len, &json, &err) < 0)
+		return exchange_refuse(connection,
+				       err.reason == REASON_INVALID ? RPC_PARSE_ERROR : RPC_ERROR,
+				       &err);
 	batched = json_object_is_type(json, json_type_array);
 	if (batched && (!json_length(json) || json_length(json) > BATCH_MAX)) {
 		error_format(&err, REASON_INVALID, "a batch has 1 to %d requests", BATCH_MAX);
-		exchange_refuse(connection, RPC_INVALID_REQUEST, &err);
-		return NULL;
+		return exchange_refuse(connection, RPC_INVALID_REQUEST, &err);
 	}
 
 	exchange = malloc(sizeof(*exchange));

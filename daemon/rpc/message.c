@@ -52,20 +52,20 @@ enum rpc_code request_parse(struct rpc_request *ret, struct json_object *json, s
 	return 0;
 }
 
-static struct json_object *message_new(struct json_object *id, const char *key,
-				       struct json_object *value)
+static void message_add(struct buf *out, struct json_object *id, const char *key,
+			struct json_object *value)
 {
-	struct json_object *message = json_object_new_object();
+	CLEANUP(json_object_putp) struct json_object *message = json_object_new_object();
 
 	json_set_string(message, "jsonrpc", "2.0");
 	json_object_object_add(message, "id", json_object_get(id));
 	json_set(message, key, value);
-	return message;
+	buf_add_json_value(out, message);
 }
 
-struct json_object *message_result(struct json_object *id, struct json_object *result)
+void message_add_result(struct buf *out, struct json_object *id, struct json_object *result)
 {
-	return message_new(id, "result", result);
+	message_add(out, id, "result", result);
 }
 
 void message_add_text_result(struct buf *out, struct json_object *id, const struct buf *result)
@@ -78,8 +78,8 @@ void message_add_text_result(struct buf *out, struct json_object *id, const stru
 	out->failed |= result->failed;
 }
 
-struct json_object *message_error(struct json_object *id, enum rpc_code code,
-				  const struct error *err)
+void message_add_error(struct buf *out, struct json_object *id, enum rpc_code code,
+		       const struct error *err)
 {
 	struct json_object *error = json_object_new_object();
 
@@ -87,5 +87,5 @@ struct json_object *message_error(struct json_object *id, enum rpc_code code,
 	json_set_string(error, "message", err->message);
 	json_set_string(json_set(error, "data", json_object_new_object()), "reason",
 			reason_name(err->reason));
-	return message_new(id, "error", error);
+	message_add(out, id, "error", error);
 }

@@ -26,9 +26,9 @@ struct rpc_request {
 /* Returns 0 or a code. Even then it sets `id` and `wants_reply`, if it has found them. */
 enum rpc_code request_parse(struct rpc_request *ret, struct json_object *json, struct error *err);
 
-/* Appends the reply for a result that is JSON text already. */
+/* Each appends a reply, without a newline. This one is for a result that is JSON text already. */
 void message_add_text_result(struct buf *out, struct json_object *id, const struct buf *result);
-/* Both make a reply. The first takes @result. */
-struct json_object *message_result(struct json_object *id, struct json_object *result);
-struct json_object *message_error(struct json_object *id, enum rpc_code code,
-				  const struct error *err);
+/* Takes @result. */
+void message_add_result(struct buf *out, struct json_object *id, struct json_object *result);
+void message_add_error(struct buf *out, struct json_object *id, enum rpc_code code,
+		       const struct error *err);

@@ -84,15 +84,14 @@ static int then_begin_stream(struct call *call, struct session *session, struct 
 {
 	struct connection *connection = call->connection;
 	struct json_object *result = json_object_new_object();
-	CLEANUP(json_object_putp)
-	struct json_object *reply = message_result(call->request.id, result);
 	CLEANUP(buf_done) struct buf opening = { 0 };
 	int r;
 
 	connection->stream = ++connection->all->last_stream;
 	json_set_string(result, "session", session_name_for(session, call->peer).s);
 	json_set_uint(result, "stream", connection->stream);
-	buf_add_json(&opening, reply);
+	message_add_result(&opening, call->request.id, result);
+	buf_puts(&opening, "\n");
 	r = watch_new(&connection->watch, session, &call->params.view, &connection->outbox,
 		      &opening, err);
 	if (r < 0 && call->params.view.owner)

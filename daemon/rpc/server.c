@@ -62,10 +62,10 @@ DEFINE_CLEANUP(struct server, server_free)
 
 static void server_refuse(struct server *server, int fd, const struct error *err)
 {
-	CLEANUP(json_object_putp) struct json_object *reply = message_error(NULL, RPC_ERROR, err);
 	CLEANUP(buf_done) struct buf line = { 0 };
 
-	buf_add_json(&line, reply);
+	message_add_error(&line, NULL, RPC_ERROR, err);
+	buf_puts(&line, "\n");
 	send(fd, line.data, line.len, MSG_DONTWAIT | MSG_NOSIGNAL);
 	shutdown(fd, SHUT_WR);
 	if (server->n_lingering == LINGER_MAX)
