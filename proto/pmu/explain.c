@@ -146,18 +146,9 @@ static const struct {
 	  "this CPU wants a companion event; write {mem-loads-aux,mem-loads}" },
 	{ EINTR, REASON_FAILED, "the call was interrupted; try again" },
 	{ EAGAIN, REASON_BUSY, "its PMU has no room now; stop another session, then try again" },
+	{ ENOSPC, REASON_BUSY, "no counter is free; stop another session, or give fewer events" },
+	{ 0, REASON_FAILED, "the kernel gave no reason that dsd knows; see dmesg" },
 };
-
-static void explain_plain(int code, struct error *err)
-{
-	for (size_t i = 0; i < ARRAY_SIZE(plain); i++) {
-		if (plain[i].code == -code) {
-			error_format(err, plain[i].reason, "%s", plain[i].text);
-			return;
-		}
-	}
-	because(err, FAILED, "the kernel gave no reason that dsd knows; see dmesg");
-}
 
 int plan_explain(const struct plan_event *event, const struct perf_event_attr *attr,
 		 unsigned int cpu, int code, const struct machine *machine, struct error *err)
@@ -176,9 +167,6 @@ int plan_explain(const struct plan_event *event, const struct perf_event_attr *a
 			"all 4 breakpoint registers are taken, by sessions or a debugger; stop "
 			"one, "
 			"or give fewer breakpoints");
-	} else if (code == -ENOSPC) {
-		because(err, BUSY,
-			"no counter is free; stop another session, or give fewer events");
 	} else if (code == -EINVAL) {
 		explain_invalid(event, attr, machine, err);
 	} else if (code == -EOPNOTSUPP) {
@@ -196,7 +184,11 @@ int plan_explain(const struct plan_event *event, const struct perf_event_attr *a
 							 : machine_why_no_pmu(machine));
 		offer = true;
 	} else {
-		explain_plain(code, err);
+		size_t i = 0;
+
+		while (plain[i].code && plain[i].code != -code)
+			i++;
+		error_format(err, plain[i].reason, "%s", plain[i].text);
 	}
 	error_format(err, err->reason, "cannot open %s on CPU %u (%s): %s", event->name, cpu,
 		     strerror(-code), err->message);

@@ -296,7 +296,6 @@ static int resolve_on_pmu(const struct request *request, const struct machine *m
 			  struct error *err)
 {
 	const struct term *naming = NULL;
-	bool named = name;
 	bool generic;
 	int r;
 
@@ -306,18 +305,17 @@ static int resolve_on_pmu(const struct request *request, const struct machine *m
 		      : startswith(pmu->name, "ibs_")	? KIND_IBS
 		      : pmu->type == PERF_TYPE_SOFTWARE ? KIND_SOFTWARE
 							: KIND_OTHER;
-	for (size_t i = 0; !named && i < request->n_terms; i++) {
+	for (size_t i = 0; !name && i < request->n_terms; i++) {
 		const struct term *term = &request->terms[i];
 
 		if (!term->value && !pmu_list_find(&pmu->formats, term->key)) {
 			naming = term;
 			name = term->key;
-			named = true;
 		}
 	}
-	r = named ? resolve_name(request, machine, name, event, err) : 0;
+	r = name ? resolve_name(request, machine, name, event, err) : 0;
 	generic = event->type != pmu->type;
-	event->raw |= !named && event->kind != KIND_IBS;
+	event->raw |= !name && event->kind != KIND_IBS;
 
 	for (size_t i = 0; !r && i < request->n_terms; i++) {
 		const struct term *term = &request->terms[i];

@@ -19,19 +19,14 @@ static int format_apply(const char *format, uint64_t value, struct resolved *eve
 {
 	size_t len = strcspn(format, ":");
 	int word = config_word(format, len);
-	char *at = (char *)format + len;
+	struct cpuset bits; /* sysfs lists them as it lists CPUs */
 
-	if (word < 0 || !*at)
+	if (word < 0 || !format[len] || cpuset_parse(format + len + 1, &bits, NULL) < 0 ||
+	    cpuset_next(&bits, 64) < CPUSET_MAX)
 		return -EOPNOTSUPP;
-	while (*at) {
-		unsigned long first = strtoul(at + 1, &at, 10);
-		unsigned long last = *at == '-' ? strtoul(at + 1, &at, 10) : first;
-
-		if (last > 63 || (*at && *at != ','))
-			return -EOPNOTSUPP;
-		for (; first <= last; first++, value >>= 1)
-			event->config[word] =
-				(event->config[word] & ~BIT(first)) | (value & 1) << first;
+	cpuset_for_each(bit, &bits) {
+		event->config[word] = (event->config[word] & ~BIT(bit)) | (value & 1) << bit;
+		value >>= 1;
 	}
 	return value ? -ERANGE : 0;
 }

@@ -184,31 +184,26 @@ bool ds_core_is_atom(enum dsd_abi_core core)
 
 static const struct source_dialect *latency_dialect(const struct dsd_cpu_info *cpu, bool store)
 {
+	static const struct source_dialect *const by_core[DSD_ABI_CORE_ARCTIC_WOLF + 1] = {
+		[DSD_ABI_CORE_SANDY_BRIDGE] = &sandy_bridge_loads,
+		[DSD_ABI_CORE_HASWELL] = &sandy_bridge_loads,
+		[DSD_ABI_CORE_LION_COVE] = &lion_cove_accesses,
+		[DSD_ABI_CORE_GRACEMONT] = &gracemont_accesses,
+		[DSD_ABI_CORE_CRESTMONT] = &crestmont_accesses,
+		[DSD_ABI_CORE_SKYMONT] = &crestmont_accesses,
+		[DSD_ABI_CORE_DARKMONT] = &crestmont_accesses,
+		[DSD_ABI_CORE_PANTHER_COVE] = &panther_cove_accesses,
+		[DSD_ABI_CORE_ARCTIC_WOLF] = &arctic_wolf_accesses,
+	};
 	bool xeon = model_is(cpu, "\x55\x6a\x6c\x8f\xcf\xad\xae");
 
-	switch (cpu->core) {
-	case DSD_ABI_CORE_NEHALEM:
+	if (by_core[cpu->core])
+		return by_core[cpu->core];
+	if (cpu->core == DSD_ABI_CORE_NEHALEM)
 		return model_is(cpu, "\x25\x2c\x2f") ? &westmere_loads : &nehalem_loads;
-	case DSD_ABI_CORE_SANDY_BRIDGE:
-	case DSD_ABI_CORE_HASWELL:
-		return &sandy_bridge_loads;
-	case DSD_ABI_CORE_GRACEMONT:
-		return &gracemont_accesses;
-	case DSD_ABI_CORE_CRESTMONT:
-	case DSD_ABI_CORE_SKYMONT:
-	case DSD_ABI_CORE_DARKMONT:
-		return &crestmont_accesses;
-	case DSD_ABI_CORE_PANTHER_COVE:
-		return &panther_cove_accesses;
-	case DSD_ABI_CORE_ARCTIC_WOLF:
-		return &arctic_wolf_accesses;
-	case DSD_ABI_CORE_LION_COVE:
-		return &lion_cove_accesses;
-	default:
-		if (store || cpu->core < DSD_ABI_CORE_GOLDEN_COVE)
-			return xeon ? &server_accesses : &client_accesses;
-		return xeon ? &server_cove_loads : &client_cove_loads;
-	}
+	if (store || cpu->core < DSD_ABI_CORE_GOLDEN_COVE)
+		return xeon ? &server_accesses : &client_accesses;
+	return xeon ? &server_cove_loads : &client_cove_loads;
 }
 
 static struct ds_memory memory_with_latency(const struct dsd_cpu_info *cpu, bool store)
