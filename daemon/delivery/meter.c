@@ -225,7 +225,7 @@ struct meter *meter_get(struct list *meters, const struct config *config, const 
 
 	added = calloc(1, sizeof(*added));
 	added->id = ++last_id;
-	meter_units_init(&added->units);
+	list_init(&added->units.all);
 	snprintf(added->name, sizeof(added->name), "%s", name);
 	list_append(meters, &added->in_meters);
 	if (count >= METERS_MAX && stale)

@@ -10,12 +10,6 @@
 static const char *const shared_names[UNIT_SHARED_COUNT] = { USER_SLICE, "none", "unknown",
 							     "other" };
 
-void meter_units_init(struct meter_units *units)
-{
-	*units = (struct meter_units){ 0 };
-	list_init(&units->all);
-}
-
 static void meter_unit_free(struct meter_unit *unit)
 {
 	list_remove(&unit->in_units);

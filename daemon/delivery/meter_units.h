@@ -38,6 +38,7 @@ enum shared_unit {
 	UNIT_SHARED_COUNT,
 };
 
+/* Zeroed is empty, once the list is set up. */
 struct meter_units {
 	struct list all;
 	size_t n_named;
@@ -48,7 +49,6 @@ struct meter_units {
 	struct table by_cgroup;
 };
 
-void meter_units_init(struct meter_units *units);
 void meter_units_done(struct meter_units *units);
 /* The unit that @sample counts for. With @replayed, its cgroup is not one of this machine. */
 struct meter_unit *meter_units_find(struct meter_units *units, const struct sample *sample,

@@ -216,13 +216,6 @@ static void outbox_run(struct job *job)
 	outbox->progress(outbox);
 }
 
-static int outbox_queue(struct outbox *outbox, struct shared_buf *shared, size_t written)
-{
-	if (!outbox->blocked)
-		job_start(&outbox->job);
-	return outbox_insert(outbox, &outbox->queue, shared, written);
-}
-
 void outbox_put_source(struct outbox *outbox, struct outbox_source *source)
 {
 	struct outbox_piece *piece = malloc(sizeof(*piece));
@@ -243,7 +236,11 @@ int outbox_put_shared(struct outbox *outbox, struct shared_buf *shared)
 	if (!outbox->queued && !outbox->broken && shared->len && outbox_writes_at_once(outbox))
 		written = outbox_send(outbox, &(struct iovec){ (void *)shared->data, shared->len },
 				      1);
-	if (outbox->broken || written == shared->len || outbox_queue(outbox, shared, written) == 0)
+	if (outbox->broken || written == shared->len)
+		return 0;
+	if (!outbox->blocked)
+		job_start(&outbox->job);
+	if (outbox_insert(outbox, &outbox->queue, shared, written) == 0)
 		return 0;
 	if (!written)
 		return -ENOMEM;

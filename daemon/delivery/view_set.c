@@ -99,7 +99,7 @@ void view_set_withhold(struct view_set *set)
 {
 	set->offered++;
 	list_for_each(struct view_stream, view, &set->fed, in_fed)
-		view_stream_skip(view);
+		view->stream.filtered++;
 }
 
 void view_set_control(struct view_set *set, const struct tasks *tasks, struct record *record)

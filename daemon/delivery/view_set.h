@@ -50,7 +50,7 @@ static inline void view_set_sample(struct view_set *set, const struct tasks *tas
 				   record);
 }
 
-/* Counts a sample as filtered. */
+/* Counts a sample as filtered, such as one that was dropped in the gap of a barrier. */
 void view_set_withhold(struct view_set *set);
 void view_set_control(struct view_set *set, const struct tasks *tasks, struct record *record);
 /*

@@ -62,12 +62,6 @@ static inline void view_stream_sample(struct view_stream *view, const struct tas
 /* Any other record but a header or an end. @tasks has applied it. */
 void view_stream_control(struct view_stream *view, const struct tasks *tasks,
 			 struct record *record);
-/* Counts a sample that was dropped in the gap of a barrier. */
-static inline void view_stream_skip(struct view_stream *view)
-{
-	view->stream.filtered++;
-}
-
 /* Adds @watcher, and gives it @opening. It learns of each process before a record needs it. */
 void view_stream_join(struct view_stream *view, const struct tasks *tasks, struct watcher *watcher,
 		      const struct buf *opening);

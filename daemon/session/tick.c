@@ -33,11 +33,13 @@ static void tick_broken(struct session *session, const char *message)
 /* A waiter may call this as its session is being freed, which must then get no new change. */
 static void tick_suspend(struct session *session, enum session_state state, const char *message)
 {
+	const struct change_request request = { CHANGE_SUSPEND, .state = state, .message = message,
+						.since = state == STATE_WAITING ? session->ticked
+										: 0,
+						.by_tick = true };
+
 	if (!session->suspending.change && session->state != STATE_ENDED)
-		change_submit(session,
-			      &(struct change_request){ CHANGE_SUSPEND, .state = state,
-							.message = message, .by_tick = true },
-			      &session->suspending);
+		change_submit(session, &request, &session->suspending);
 }
 
 static void tick_open(struct session *session, enum change_kind kind, enum cause cause,
@@ -297,11 +299,8 @@ static void tick_cgroup_removed(struct session *session)
 		session->spec.cgroup);
 	if (!session_waits_for_cgroup(session))
 		tick_end(session, "cgroup-removed", why.message);
-	else if (!session->suspending.change)
-		change_submit(session,
-			      &(struct change_request){ CHANGE_SUSPEND, .state = STATE_WAITING,
-							.since = session->ticked, .by_tick = true },
-			      &session->suspending);
+	else
+		tick_suspend(session, STATE_WAITING, NULL);
 }
 
 static void tick_periodic(struct session *session, uint64_t now)

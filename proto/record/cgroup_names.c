@@ -120,12 +120,11 @@ static struct text *hold_text(struct text_pool *texts, const char *s)
 	return *s ? text_ref(text_pool_get(texts, s, strlen(s))) : NULL;
 }
 
-struct cgroup_names *cgroup_pool_get(struct cgroup_pool *pool, struct text_pool *texts,
-				     const char *path)
+struct cgroup_names *cgroup_pool_get(struct table *pool, struct text_pool *texts, const char *path)
 {
 	CLEANUP(text_unrefp) struct text *text = hold_text(texts, path);
 	struct cgroup_names *names =
-		text ? table_ensure(&pool->names, (uintptr_t)text, sizeof(*names)) : NULL;
+		text ? table_ensure(pool, (uintptr_t)text, sizeof(*names)) : NULL;
 	struct cgroup_parts parts;
 
 	if (!names || names->refs++)
@@ -142,13 +141,13 @@ struct cgroup_names *cgroup_pool_get(struct cgroup_pool *pool, struct text_pool 
 	return names;
 }
 
-void cgroup_pool_put(struct cgroup_pool *pool, struct cgroup_names *names)
+void cgroup_pool_put(struct table *pool, struct cgroup_names *names)
 {
 	if (!names || --names->refs)
 		return;
-	table_remove(&pool->names, (uintptr_t)names->path);
-	if (!pool->names.count)
-		table_done(&pool->names);
+	table_remove(pool, (uintptr_t)names->path);
+	if (!pool->count)
+		table_done(pool);
 	text_unref(names->path);
 	text_unref(names->unit);
 	text_unref(names->container);

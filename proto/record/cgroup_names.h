@@ -21,13 +21,7 @@ struct cgroup_names {
 	uint64_t id; /* that a sample last gave for it, or 0; only the daemon sets it */
 };
 
-/* The cgroups that somebody holds, by path. Zeroed is empty. */
-struct cgroup_pool {
-	struct table names;
-};
-
-/* Returns a reference, or NULL when out of memory. Equal texts come from @texts. */
-struct cgroup_names *cgroup_pool_get(struct cgroup_pool *pool, struct text_pool *texts,
-				     const char *path);
+/* A reference, or NULL without memory. @pool has all that are held; @texts, their texts. */
+struct cgroup_names *cgroup_pool_get(struct table *pool, struct text_pool *texts, const char *path);
 /* Drops a reference. @names may be NULL. */
-void cgroup_pool_put(struct cgroup_pool *pool, struct cgroup_names *names);
+void cgroup_pool_put(struct table *pool, struct cgroup_names *names);

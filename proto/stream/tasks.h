@@ -45,7 +45,7 @@ struct tasks {
 	struct table threads; /* by tid */
 	struct table processes; /* by pid */
 	struct text_pool texts;
-	struct cgroup_pool cgroups;
+	struct table cgroups; /* see cgroup_pool_get() */
 	uint64_t cgroup_fields; /* those of FIELDS_CGROUP that tasks_name() adds; all at first */
 	struct text *kernel_dso;
 	struct list exited;

@@ -34,8 +34,8 @@ int wall_clock_take(struct wall_clock *clock, const struct record *record)
 
 	if (record->type == RECORD_HEADER)
 		clock->known = json_get_long(record->json, "realtime_offset_ns", &clock->offset);
-	if (!record_is_clock_step(record) || !clock->known ||
-	    (clock->n_steps && step->time < clock->steps[clock->n_steps - 1].time))
+	if (record->type != RECORD_STATE || step->condition != CONDITION_CLOCK_STEP ||
+	    !clock->known || (clock->n_steps && step->time < clock->steps[clock->n_steps - 1].time))
 		return 0;
 	if (array_grow(&clock->steps, clock->n_steps) < 0)
 		return -ENOMEM;

@@ -36,11 +36,6 @@ static inline uint64_t wall_clock_at(const struct wall_clock *clock, uint64_t ti
 	return time + (uint64_t)(clock->n_steps ? wall_clock_offset(clock, time) : clock->offset);
 }
 
-static inline bool record_is_clock_step(const struct record *record)
-{
-	return record->type == RECORD_STATE && record->state.condition == CONDITION_CLOCK_STEP;
-}
-
 /* The clock times from @since up to, and without, @until. */
 struct window {
 	uint64_t since, until;

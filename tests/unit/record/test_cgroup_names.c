@@ -66,7 +66,7 @@ static void paths_name_their_unit_and_container(void **state)
 
 static void a_cgroup_is_shared_and_goes_with_its_last_holder(void **state)
 {
-	struct cgroup_pool pool = { 0 };
+	struct table pool = { 0 };
 	struct text_pool texts = { 0 };
 	struct cgroup_names *kept = cgroup_pool_get(&pool, &texts, "/a.service");
 
@@ -79,12 +79,12 @@ static void a_cgroup_is_shared_and_goes_with_its_last_holder(void **state)
 		cgroup_pool_put(&pool, cgroup_pool_get(&pool, &texts, path));
 		text_pool_sweep(&texts);
 	}
-	assert_int_equal(pool.names.count, 1);
+	assert_int_equal(pool.count, 1);
 	assert_in_range(texts.texts.count, 2, 2000);
 	assert_ptr_equal(cgroup_pool_get(&pool, &texts, "/a.service"), kept);
 	cgroup_pool_put(&pool, kept);
 	cgroup_pool_put(&pool, kept);
-	assert_int_equal(pool.names.count, 0);
+	assert_int_equal(pool.count, 0);
 	text_pool_done(&texts);
 }
 
