@@ -1,5 +1,6 @@
 # SPDX-License-Identifier: MIT
 """Fixtures for the end-to-end tests. The helpers that they hand out are in rig.py."""
+import ctypes
 import pathlib
 import shutil
 import signal
@@ -9,6 +10,10 @@ import pytest
 
 pytest.register_assert_rewrite("protocol")
 import rig  # noqa: E402
+
+# Every program inherits this, so that a page is a fault, and memory grows by small pages.
+PR_SET_THP_DISABLE = 41
+ctypes.CDLL(None).prctl(PR_SET_THP_DISABLE, *map(ctypes.c_ulong, (1, 0, 0, 0)))
 
 
 @pytest.fixture(scope="session")

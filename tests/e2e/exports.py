@@ -43,7 +43,7 @@ def record_faults(tools, path, *args):
     """A perf.data of wordcount, by perf."""
     if reason := rig.cannot_sample():
         pytest.skip(reason)
-    perf("record", *FAULT_SPEC, "-d", "-m", "128", "--no-buildid-cache", "--no-bpf-event",
+    perf("record", *FAULT_SPEC, "-d", *rig.PERF_RING, "--no-buildid-cache", "--no-bpf-event",
          "-o", path, "--", tools["wordcount"], *args)
     return path
 

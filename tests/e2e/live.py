@@ -38,7 +38,19 @@ class Faulter:
         for command in commands:
             self.process.stdin.write(f"{command}\n".encode())
             self.count = int(self.process.stdout.readline())
+        rig.wait_until_asleep(self.pid)
         return range(first, self.count)
+
+    def allow(self, most, least=0):
+        """Busy workers stop after `most` further faults, so that no ring overflows while the daemon
+        waits for a CPU. Returns once they have begun `least` of them."""
+        with self.path.open("r+b", buffering=0) as file:
+            def count():
+                return struct.unpack("Q", os.pread(file.fileno(), 8, 0))[0]
+
+            first = count()
+            os.pwrite(file.fileno(), struct.pack("Q", first + most), 8)
+            rig.wait_for(lambda: count() >= first + least, "faults", pause=0.0002)
 
     def exit(self):
         self.process.stdin.close()

@@ -20,6 +20,7 @@ class Mapper:
         for command in commands:
             self.process.stdin.write(f"{command}\n".encode())
             assert self.process.stdout.readline() == b"done\n"
+        rig.wait_until_asleep(self.pid)
 
     def workers(self):
         path = pathlib.Path(f"/proc/{self.pid}/task/{self.pid}/children")

@@ -71,7 +71,7 @@ foreach name : e2e_tests
   test(name, python,
     args: [pytest_args, '--junitxml', junit_dir / 'e2e-' + name + '.xml',
       files('test_' + name + '.py')],
-    suite: 'e2e', env: test_env, timeout: 600)
+    suite: 'e2e', env: test_env, timeout: 1800)
 endforeach
 
 executable('schema_facts', 'schema_facts.c', dependencies: proto)

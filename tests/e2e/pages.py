@@ -55,7 +55,9 @@ class Server:
 
     def order(self, line):
         self.send(line)
-        return Touch.parse(self.process.stdout.readline())
+        touch = Touch.parse(self.process.stdout.readline())
+        rig.wait_until_asleep(self.pid)
+        return touch
 
     def faults(self):
         """The kernel's own count of its page faults; also right for a zombie."""

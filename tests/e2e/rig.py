@@ -16,6 +16,8 @@ SOURCE = pathlib.Path(__file__).resolve().parents[2]
 BUILD = pathlib.Path(os.environ.get("DSD_BUILD", SOURCE / "build"))
 CAPTURES = pathlib.Path(os.environ.get("DSD_CAPTURES", SOURCE.parent / "shared" / "captures"))
 GROUP = 64900
+# For `perf record`, which loses samples whenever it waits for a CPU with its default of 512 KiB.
+PERF_RING = ("-m", "8M") if os.geteuid() == 0 else ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,6 +52,13 @@ def catches(pid, number):
     """Whether that process has a handler for that signal."""
     mask = pathlib.Path(f"/proc/{pid}/status").read_text().split("SigCgt:")[1].split()[0]
     return bool(int(mask, 16) >> (number - 1) & 1)
+
+
+def wait_until_asleep(pid):
+    """A workload that has answered still runs, and may fault, until it waits for the next order."""
+    stat = pathlib.Path(f"/proc/{pid}/stat")
+    wait_for(lambda: stat.read_bytes().rpartition(b") ")[2][:1] in b"SZ", f"{pid} to sleep",
+             pause=0.0002)
 
 
 def daemon_facts(kind):

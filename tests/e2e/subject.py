@@ -83,6 +83,7 @@ class Waiting:
         daemon.children.append(self.process)
         self.pid = self.process.pid
         assert self.process.stdout.readline() == b"ready\n"
+        rig.wait_until_asleep(self.pid)
 
     def attach(self, *args):
         self.client = self.daemon.spawn("dsctl", *args, user=self.user)

@@ -208,7 +208,11 @@ def test_what_is_for_root_alone(daemon, who):
 
 @pytest.mark.parametrize("who", sorted(EVERYONE - WATCHERS))
 def test_a_stranger_learns_nothing_from_lists_errors_or_streams_of_others(daemon, who):
-    target = live.Faulter(daemon, user=rig.NOBODY)
+    # A pid may happen to equal one of the numbers that everybody is told.
+    public = json.dumps([ask(daemon, who, method) for method in ("daemon.info", "daemon.events")])
+    while re.search(rf"\b{(target := live.Faulter(daemon, user=rig.NOBODY)).pid}\b",
+                    public + " 32000"):
+        pass
     daemon.call("session.start", rig.NOBODY, name=NAME, pid=target.pid, event=live.WORDS)
     with daemon.stream("session.watch", rig.NOBODY, name=NAME) as stream:
         replies = [ask(daemon, who, method) for method in

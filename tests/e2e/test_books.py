@@ -82,6 +82,7 @@ def test_a_watcher_past_its_reserve_ends_with_overrun(start_daemon, tools):
             target.stdin.flush()
             for _ in range(500):
                 target.stdout.readline()
-            if not daemon.call("session.status")["sessions"]:
-                break
+            with daemon.connect() as control:
+                if "error" in control.request("session.flush", name=stream.result["session"]):
+                    break
         assert rig.check_balance(stream.read_all())["reason"] == "overrun"

@@ -121,7 +121,8 @@ def test_a_recording_made_here_reads_as_in_perf(tools, scratch, how):
     path = scratch / "perf.data"
     options = {"file": ["-g", "-o", path], "pipe": ["-o", "-"], "compressed": ["-z", "-o", path]}
     piped = perf("record", "-q", "-N", "--no-bpf-event", "-e", "page-faults:u", "-c", "1", "-d",
-                 "--sample-cpu", *options[how], "--", sys.executable, "-S", "-c", FAULTER)
+                 "--sample-cpu", *rig.PERF_RING, *options[how], "--", sys.executable, "-S", "-c",
+                 FAULTER)
     if how == "pipe":
         path.write_bytes(piped)
     check_against_perf_script(tools, path)

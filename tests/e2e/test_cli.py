@@ -11,6 +11,7 @@ import termios
 
 import pytest
 
+import live
 import rig
 import schemas
 
@@ -22,8 +23,9 @@ import ctypes, mmap, sys
 for line in sys.stdin:
     pages = mmap.mmap(-1, 4096 * int(line))
     pages[::4096] = bytes(int(line))
-    print(ctypes.addressof(ctypes.c_char.from_buffer(pages)), flush=True)
+    start = ctypes.addressof(ctypes.c_char.from_buffer(pages))
     pages.close()
+    print(start, flush=True)
 """
 
 
@@ -39,6 +41,7 @@ class Toucher:
     def touch(self, count):
         self.process.stdin.write(b"%d\n" % count)
         start = int(self.process.stdout.readline())
+        rig.wait_until_asleep(self.pid)
         return {hex(start + 4096 * page) for page in range(count)}
 
 
@@ -167,7 +170,8 @@ def test_ctrl_c_lets_the_command_clean_up(daemon):
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         fcntl.ioctl(0, termios.TIOCSCTTY, 0)
 
-    script = "trap 'sleep 0.1; exit 9' INT; echo ready; while :; do read line; done"
+    # A shell misses a signal that comes just before it blocks in `read`.
+    script = "trap 'sleep 0.1; exit 9' INT; echo ready; while :; do sleep 0.05; done"
     keyboard, terminal = os.openpty()
     client = daemon.spawn("dsctl", "record", *FAULTS, "--", "sh", "-c", script, stdin=terminal,
                           stderr=subprocess.PIPE, start_new_session=True, preexec_fn=take_terminal)
@@ -221,7 +225,7 @@ def test_a_compressed_recording_is_readable_while_it_grows(daemon, scratch, touc
     client = daemon.spawn("dsctl", "record", *FAULTS, "-p", toucher.pid, "-o", path)
     rig.wait_for(path.exists, "the recording")
     pages = toucher.touch(3)
-    rig.wait_for(lambda: max(pages) in so_far(), "the samples")
+    rig.wait_for(lambda: f'"addr":"{max(pages)}"' in so_far(), "the samples")
     client.kill()
     client.wait()
     run = daemon.dsctl("decode", path, check=False)
@@ -233,11 +237,8 @@ def test_fail_on_loss(daemon, toucher):
     client = daemon.spawn("dsctl", "record", *FAULTS, "-p", toucher.pid, "--buffer", "4K",
                           "--fail-on-loss", stderr=subprocess.PIPE)
     records = begun(client)
-    daemon.process.send_signal(signal.SIGSTOP)
-    try:
+    with live.frozen(daemon):
         toucher.touch(5000)
-    finally:
-        daemon.process.send_signal(signal.SIGCONT)
     client.send_signal(signal.SIGINT)
     lost = rig.check_balance(records())["lost"]["kernel"]
     assert lost and client.wait(rig.TIMEOUT) == 1

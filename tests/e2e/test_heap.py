@@ -162,7 +162,13 @@ def test_addresses_that_threads_reuse_are_never_named_wrongly(daemon, build):
 
 
 def test_threads_that_have_ended_give_their_part_of_the_log_back(daemon, build):
-    records = record(daemon, build("lives.c"), "short-threads")
+    run = Stepped(daemon, build("lives.c"), "short-threads")
+    for batch in 1, 2, 3:
+        rig.wait_for(lambda: run.path.exists() and run.path.read_bytes().count(b'"sym":"touch')
+                     >= batch, "the end of the batch", pause=0.05)
+        run.step()
+        assert run.dsctl.stdout.readline() == b"ready\n"
+    records = run.finish()
     assert "full" not in notices(records)
     assert [true == given for true, given in touches(records)] == [True] * 4
 

@@ -12,6 +12,7 @@ import rig
 from live import WORDS, Faulter
 
 FAMILY = ("thread", "thread", "child", "orphan")
+ROOM = 1000  # faults from one change to the next, which a ring of 1M holds
 QUIET = {"max_delay": "10s"}  # no timer drains sooner than the daemon's tick
 
 
@@ -19,6 +20,7 @@ def test_rule_2_no_record_is_decoded_under_another_configuration(daemon):
     """1,000 reprograms of a busy family, each to another period, event or layout."""
     faulter = Faulter(daemon, "thread")
     watcher = live.start(daemon, faulter, regs="r12", buffer="1M")
+    faulter.allow(ROOM)
     faulter("thread", "child", "orphan", "run 100000")
     changes = [{"period": period, "event": event, "stack": stack, "regs": regs}
                for period, event, stack, regs in zip(
@@ -29,6 +31,7 @@ def test_rule_2_no_record_is_decoded_under_another_configuration(daemon):
     with daemon.connect() as control:
         for gen, change in enumerate(changes, 2):
             assert control.call("session.set", name="s", **change)["gen"] == gen
+            faulter.allow(ROOM, least=16)
     faulter("halt")
     gaps = live.status(daemon)["unsampled_ns"]["gap"]
     records = live.stop(daemon, watcher)
@@ -53,10 +56,12 @@ def test_rule_2_no_record_is_decoded_under_another_configuration(daemon):
 def test_threads_that_are_born_during_a_reprogram_are_sampled_once(daemon):
     faulter = Faulter(daemon, "thread", "thread")
     watcher = live.start(daemon, faulter, buffer="1M")
+    faulter.allow(ROOM)
     faulter("churn 30000")
     with daemon.connect() as control:
         for stack in [True, False] * 50:
             control.call("session.set", name="s", stack=stack)
+            faulter.allow(ROOM, least=16)
     faulter("halt")
     truth = faulter.truth()
     live.audit(live.stop(daemon, watcher), truth)
@@ -232,10 +237,12 @@ def test_pause_gives_the_counters_back_and_set_waits_for_resume(daemon):
 def test_a_pause_is_reported_to_the_nanosecond(daemon):
     faulter = Faulter(daemon)
     watcher = live.start(daemon, faulter, buffer="1M")
+    faulter.allow(ROOM)
     faulter(*FAMILY, "run 50000")
     with daemon.connect() as control:
         for method in ["pause", "resume"] * 50:
             control.call(f"session.{method}", name="s")
+            faulter.allow(ROOM, least=16)
     faulter("halt")
     records = live.stop(daemon, watcher)
     live.audit(records, faulter.truth())

@@ -185,7 +185,7 @@ def old_kernel(start_daemon, scratch):
 
 
 def test_without_the_kernels_count_of_losses_no_balance_is_exact(old_kernel):
-    faulter = Faulter(old_kernel)
+    faulter = Faulter(old_kernel, f"cpu {min(os.sched_getaffinity(0))}")
     old_kernel.call("session.start", name="s", event="page-faults", period=1, pid=faulter.pid,
                     buffer=16384, keep="1m")
     watcher = live.Watcher(old_kernel, "s", where=live.OURS)
@@ -196,7 +196,7 @@ def test_without_the_kernels_count_of_losses_no_balance_is_exact(old_kernel):
     with live.frozen(old_kernel):
         faulter("touch 5000")
     old_kernel.call("session.flush", name="s")
-    faulter("touch 1")  # brings the LOST record
+    faulter("touch 1")  # brings the LOST record of its CPU
     records = live.stop(old_kernel, watcher)
 
     end = rig.check_balance(records)

@@ -126,14 +126,16 @@ def test_max_rate_steers_up_under_load_and_back_when_idle(daemon):
     def period():
         return live.status(daemon)["events"][0]["period"]
 
+    faulter.allow(5000)
     faulter("run 50000")
-    rig.wait_for(lambda: period() > 1, "a longer period")
+    rig.wait_for(lambda: live.status(daemon)["gen"] > 1, "a longer period")
     faulter("halt")
     rig.wait_for(lambda: period() == 1, "the first period")
     assert "period" not in live.status(daemon)["spec"]
     records = live.stop(daemon, watcher)
 
     live.audit(records, faulter.truth())
+    assert rig.of_type(records, "config")[1]["events"][0]["period"] > 1
     for config, members in live.generations(records)[1:]:
         assert (config["cause"], config["gap_ns"]) == ("max-rate", 100_000)
         assert {sample["period"] for sample in rig.of_type(members, "sample")} <= \
@@ -141,11 +143,13 @@ def test_max_rate_steers_up_under_load_and_back_when_idle(daemon):
 
 
 def test_max_rate_holds_a_steady_load_to_the_budget(daemon):
-    faulter = Faulter(daemon, "thread", "run 50000")
+    faulter = Faulter(daemon)
     watcher = live.start(daemon, faulter, max_rate=200)
+    began = time.monotonic()
 
     def settled():
-        """A busy machine changes the load, and so may call for more than one step."""
+        """The load follows the clock, not its share of a CPU. A stall may call for more steps."""
+        faulter(f"touch {int((time.monotonic() - began) * 10000) - faulter.count}")
         for config, members in live.generations(watcher.so_far()):
             samples = rig.of_type(members, "sample")
             seconds = (samples[-1]["time"] - config["time"]) / 1e9 if samples else 0
@@ -154,8 +158,7 @@ def test_max_rate_holds_a_steady_load_to_the_budget(daemon):
                     return True
         return False
 
-    rig.wait_for(lambda: len(rig.of_type(watcher.so_far(), "config")) > 1, "a step")
-    rig.wait_for(settled, "a period that gives between half the budget and all of it")
+    rig.wait_for(settled, "a period that gives between half the budget and all of it", pause=0.02)
     live.stop(daemon, watcher)
 
 

@@ -8,9 +8,13 @@ import contextlib
 import os
 
 import live
+import protocol
 import rig
 from live import Faulter
 from rig import NOBODY, OTHER, ROOT
+
+# Too much for 2,000 samples a second, also if the daemon waits for a CPU halfway through it.
+BURST = "touch 7000"
 
 
 def usage(daemon, user=NOBODY):
@@ -115,7 +119,7 @@ def test_sample_rate(start_daemon):
     bystander = live.start(daemon, calm, "calm", NOBODY)
     unlimited = live.start(daemon, faulter, user=ROOT)
     with live.frozen(daemon):
-        faulter("touch 2500")
+        faulter(BURST)
     rig.wait_for(lambda: live.status(daemon, user=NOBODY)["gen"] == 2, "the throttling to pass")
     touched = faulter("touch 10")
     throttled_ns = live.status(daemon, user=NOBODY)["unsampled_ns"]["throttled"]
@@ -135,7 +139,7 @@ def test_a_session_with_a_budget_is_steered_before_it_is_throttled(start_daemon)
     faulter = Faulter(daemon, user=NOBODY)
     watcher = live.start(daemon, faulter, user=NOBODY, max_rate=20)
     with live.frozen(daemon):
-        faulter("touch 2500")
+        faulter(BURST)
 
     def resumed():
         return [config for config in rig.of_type(watcher.so_far(), "config")
@@ -164,7 +168,8 @@ def test_a_backlog_with_many_views_does_not_hold_up_the_daemon(daemon):
         root.call("session.status")
         with live.frozen(daemon):
             faulter("touch 20000")
-        assert root.call("session.status")["sessions"][0]["produced"] < 20000
+            root.socket.sendall(protocol.request("session.status", {}).encode())
+        assert protocol.result(root.read())["sessions"][0]["produced"] < 20000
         flushed = daemon.call("session.flush", NOBODY, name="s")
         assert flushed["produced"] >= 20000 and not flushed["lost"]["kernel"]
 

@@ -58,9 +58,11 @@ def exhaust_quotas(daemon, user):
         refused("session.start", name=f"s{i}", pid=workload.pid, buffer="256K", keep=600)
     streams = []
     while not refused("session.status"):
-        streams.append(daemon.connect(user))
-        streams[-1].request("session.watch", name=f"s{len(streams) % 6}",
-                            where=f"tid != {len(streams) % 10}")
+        stream = daemon.connect(user)
+        # This one is refused if the daemon has yet to see the last one close.
+        if "result" in stream.request("session.watch", name=f"s{len(streams) % 6}",
+                                      where=f"tid != {len(streams) % 10}"):
+            streams.append(stream)
     return workload, streams, named
 
 
@@ -80,7 +82,7 @@ def test_a_crowd_starves_nobody_and_memory_stays_within_the_bound(start_daemon):
 
     def greedy_is_throttled():
         greedy("touch 10000")
-        touched.extend(honest("touch 2000"))
+        touched.extend(honest("touch 200"))  # under the quota, however quick a round is
         return any(status["unsampled_ns"]["throttled"] and status["lost"]["client"]
                    for status in daemon.call("session.status")["sessions"])
 

@@ -143,10 +143,10 @@ def test_a_port_that_is_taken(tools, scratch):
     assert not (scratch / "s").exists()
 
 
-def test_a_reload_moves_the_endpoint_or_changes_nothing(daemon):
-    first = port_of(daemon)
-    with socket.create_server(("127.0.0.1", 0)) as other, connect(first):
-        second = other.getsockname()[1]
+def test_a_reload_moves_the_endpoint_or_changes_nothing(start_daemon):
+    first, second = rig.free_port(), rig.free_port()
+    daemon = start_daemon(f"metrics = 127.0.0.1:{first}\n")
+    with socket.create_server(("127.0.0.1", second)), connect(first):
         reload(daemon, f"127.0.0.1:{second}")
         assert "another program has that port" in daemon.log()
         assert "dsd_config_last_reload_successful 0" in fetch(first)[1]

@@ -55,6 +55,7 @@ def scraped(tools, tmp_path_factory):
             prometheus.wait_for('dsd_reprograms_total > 0 and on () '
                                 'dsd_session_samples_lost_total{session="mixture"} == 6 and on () '
                                 'dsd_event_samples_total{session="units"} == 10')
+            prometheus.stay_at_next_scrape()
             yield daemon, prometheus
     finally:
         daemon.close()

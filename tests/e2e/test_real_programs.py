@@ -21,7 +21,6 @@ FAULTS = "-e", "page-faults:u", "-c", "1"
 
 PYTHON = """
 import ctypes, json, mmap, sys, threading
-ctypes.CDLL(None).prctl(41, 1, 0, 0, 0)  # no huge pages
 grown = []
 for i in range(1500000):
     grown.append(None)
@@ -124,9 +123,9 @@ def real(request, tools):
     (folder / "again").mkdir()
     if work.program:
         (folder / "again/redis-server").symlink_to(work.program)
-    subprocess.run(["perf", "record", "-qNd", *FAULTS, "-o", "../perf.data", *work.argv],
-                   cwd=folder / "again", input=work.input, text=True, capture_output=True,
-                   check=True, timeout=rig.TIMEOUT)
+    subprocess.run(["perf", "record", "-qNd", *FAULTS, *rig.PERF_RING, "-o", "../perf.data",
+                    *work.argv], cwd=folder / "again", input=work.input, text=True,
+                   capture_output=True, check=True, timeout=rig.TIMEOUT)
     return Run(request.param, work.program or work.argv[0], folder, said, pid, maps, records)
 
 
@@ -227,14 +226,9 @@ def test_the_data_report_has_what_the_program_says_of_itself(tools, real):
         size = int(real.said[0])
         assert size >> 21 <= faults[str(real.folder / "test.db")] <= size // PAGE
     elif real.name == "redis":
-        assert anonymous >= int(real.said[0]) // PAGE * 0.85 or huge_pages_are_on()
+        assert anonymous >= int(real.said[0]) // PAGE * 0.85
     else:
-        assert faults["main.slots"] in (199, 200) or huge_pages_are_on()
-
-
-def huge_pages_are_on():
-    setting = pathlib.Path("/sys/kernel/mm/transparent_hugepage/enabled")
-    return setting.exists() and "[always]" in setting.read_text()
+        assert faults["main.slots"] in (199, 200)
 
 
 def test_the_limits_count_the_code_without_a_name(tools, real):

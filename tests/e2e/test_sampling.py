@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+import live
 import pages
 import rig
 import schemas
@@ -37,9 +38,22 @@ def test_200000_pages_arrive_once_each_with_the_right_names(start_daemon, tools,
                 touch.tid, touch.name.decode(), tools["pages"], "user")
             assert touch.began <= sample["time"] <= touch.ended
 
-    times = [sample["time"] for sample in rig.of_type(records, "sample")]
-    assert times == sorted(times)
+    samples = rig.of_type(records, "sample")
+    for cpu in {sample["cpu"] for sample in samples}:
+        times = [sample["time"] for sample in samples if sample["cpu"] == cpu]
+        assert times == sorted(times)
     schemas.check_records(records[:300] + records[-30:])
+
+
+def test_the_rings_are_merged_by_time(daemon):
+    """One thread is on one CPU at a time, so no sample is stamped and then overtaken."""
+    cpus = sorted(os.sched_getaffinity(0))[:2]
+    faulter = live.Faulter(daemon)
+    watcher = live.start(daemon, faulter)
+    with live.frozen(daemon):
+        for cpu in cpus * 20:
+            faulter(f"cpu {cpu}", "touch 500")
+    assert live.pages(live.stop(daemon, watcher)) == list(range(faulter.count))
 
 
 def test_tasks_and_mappings_come_before_the_samples_that_need_them(daemon, tools, scratch):

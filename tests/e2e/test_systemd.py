@@ -2,14 +2,16 @@
 """What can be shown of the service without systemd as PID 1. The rest is in the vm suite."""
 import os
 import pathlib
+import queue
 import re
 import resource
-import select
 import shutil
 import signal
 import socket
 import subprocess
+import threading
 import time
+import types
 
 import pytest
 
@@ -21,15 +23,34 @@ UNITS = [rig.BUILD / "systemd/dsd.service", rig.BUILD / "systemd/dsd-kmod.servic
 
 
 @pytest.fixture
-def manager(scratch):
-    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
-        manager.bind(str(scratch / "notify"))
-        manager.settimeout(rig.TIMEOUT)
-        yield manager
+def datagrams(scratch):
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as datagrams:
+        datagrams.bind(str(scratch / "datagrams"))
+        yield datagrams
 
 
-def notice(manager):
-    return dict(line.split("=", 1) for line in manager.recv(4096).decode().split("\n"))
+@pytest.fixture
+def manager(datagrams):
+    """It reads all the time, as systemd does: sd_notify() blocks once ten notices are unread."""
+    def read():
+        while data := datagrams.recv(4096):
+            manager.notices.put(dict(line.split("=", 1) for line in data.decode().split("\n")))
+
+    manager = types.SimpleNamespace(notices=queue.SimpleQueue(),
+                                    env={"NOTIFY_SOCKET": datagrams.getsockname()})
+    reader = threading.Thread(target=read)
+    reader.start()
+    yield manager
+    datagrams.shutdown(socket.SHUT_RD)
+    reader.join()
+
+
+def notice(manager, key=None):
+    """The next notice, or the next that has that key."""
+    while True:
+        found = manager.notices.get(timeout=rig.TIMEOUT)
+        if not key or key in found:
+            return found
 
 
 def analyze(*args, **options):
@@ -40,7 +61,7 @@ def analyze(*args, **options):
 
 
 def test_readiness_status_reload_and_stop(manager, start_daemon):
-    daemon = start_daemon(env={"NOTIFY_SOCKET": manager.getsockname()})
+    daemon = start_daemon(env=manager.env)
     assert notice(manager) == {"READY": "1", "STATUS": "No sessions"}
     daemon.call("session.start", name="s", pid=daemon.spawn("pages", "serve").pid)
     assert notice(manager) == {"STATUS": "Sessions: 1 running"}
@@ -64,55 +85,54 @@ def test_readiness_status_reload_and_stop(manager, start_daemon):
 
 
 def test_a_section_that_cannot_be_applied_fails_the_reload(manager, start_daemon):
-    daemon = start_daemon(METRICS, env={"NOTIFY_SOCKET": manager.getsockname()})
+    daemon = start_daemon(METRICS, env=manager.env)
     section = f"[session s]\npid = {daemon.spawn('pages', 'serve').pid}\nevent = "
     for event, whole in ("page-faults", 1), ("no-such-event", 0), ("page-faults", 1):
         daemon.configure(METRICS + section + event)
         daemon.process.send_signal(signal.SIGHUP)
-        while "RELOADING" not in notice(manager):
-            pass
+        notice(manager, "RELOADING")
         trouble = "reload failed: session s runs on as it was: event 'no-such-event'"
-        assert (trouble not in notice(manager)["STATUS"]) == whole
+        assert (trouble not in notice(manager, "READY")["STATUS"]) == whole
         assert f"dsd_config_last_reload_successful {whole}" in fetch(port_of(daemon))[1]
 
 
 def test_the_watchdog_is_fed(manager, start_daemon):
-    start_daemon(env={"NOTIFY_SOCKET": manager.getsockname(), "WATCHDOG_USEC": "200000"})
-    assert "READY" in notice(manager)
+    start_daemon(env={**manager.env, "WATCHDOG_USEC": "200000"})
+    notice(manager, "READY")
     assert [notice(manager) for _ in range(3)] == [{"WATCHDOG": "1"}] * 3
-    manager.close()
 
 
 def test_the_watchdog_is_fed_when_no_descriptor_is_left(manager, start_daemon):
-    daemon = start_daemon(env={"NOTIFY_SOCKET": manager.getsockname(), "WATCHDOG_USEC": "100000"})
+    daemon = start_daemon(env={**manager.env, "WATCHDOG_USEC": "100000"})
     pid = daemon.process.pid
     limits = resource.prlimit(pid, resource.RLIMIT_NOFILE)
     resource.prlimit(pid, resource.RLIMIT_NOFILE, (len(os.listdir(f"/proc/{pid}/fd")), limits[1]))
     with daemon.connect() as first, daemon.connect() as second:
         for connection in first, second:
             connection.request("session.status")
-        while select.select([manager], [], [], 0)[0]:
-            notice(manager)
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as marker:
+            marker.sendto(b"FROM_NOW=1", manager.env["NOTIFY_SOCKET"])
+        notice(manager, "FROM_NOW")
         assert [notice(manager) for _ in range(3)] == [{"WATCHDOG": "1"}] * 3
     resource.prlimit(pid, resource.RLIMIT_NOFILE, limits)
-    manager.close()
 
 
-def test_a_journal_that_stalls_holds_nothing_up(manager, daemon):
-    """In a mount namespace of the daemon's own, `manager` stands in for the journal."""
+def test_a_journal_that_stalls_holds_nothing_up(datagrams, daemon):
+    """In a mount namespace of the daemon's own, `datagrams` stands in for the journal."""
     if subprocess.run(["unshare", "--mount", "true"]).returncode:
         pytest.skip("a mount namespace needs CAP_SYS_ADMIN")
     script = ("mount -t tmpfs none /run && mkdir -p /run/systemd/journal && "
               'ln -s "$0" /run/systemd/journal/socket && '
               'JOURNAL_STREAM=$(stat -Lc %d:%i /proc/$$/fd/2) exec "$@"')
+    datagrams.settimeout(rig.TIMEOUT)
     daemon.stop()
-    daemon.argv = ["unshare", "--mount", "sh", "-c", script, manager.getsockname(), *daemon.argv]
+    daemon.argv = ["unshare", "--mount", "sh", "-c", script, datagrams.getsockname(), *daemon.argv]
     daemon.start()
-    assert manager.recv(4096).decode().startswith(
+    assert datagrams.recv(4096).decode().startswith(
         f"MESSAGE=listening on {daemon.socket}\nPRIORITY=6\nSYSLOG_IDENTIFIER=dsd\n")
     daemon.call("session.start", name="s", pid=daemon.spawn("pages", "serve").pid)
     assert {"DSD_ACTION": "start", "DSD_CLIENT_PID": str(os.getpid())}.items() <= dict(
-        line.split("=", 1) for line in manager.recv(4096).decode().splitlines()).items()
+        line.split("=", 1) for line in datagrams.recv(4096).decode().splitlines()).items()
 
     def overflows():
         for period in range(1, 20):
@@ -120,12 +140,12 @@ def test_a_journal_that_stalls_holds_nothing_up(manager, daemon):
         return "set root/s" in daemon.log()
 
     daemon.call("session.pause", name="s")
-    with manager:
+    with datagrams:
         rig.wait_for(overflows, "the log to go to stderr")
 
 
 def test_an_idle_daemon_has_no_timer_and_never_wakes(manager, start_daemon):
-    daemon = start_daemon(METRICS, env={"NOTIFY_SOCKET": manager.getsockname()})
+    daemon = start_daemon(METRICS, env=manager.env)
     daemon.dsctl("record", "-e", "page-faults", "--", "true")
     Page(daemon)
     proc = pathlib.Path(f"/proc/{daemon.process.pid}")

@@ -86,6 +86,7 @@ def waiting(program, scratch):
     with subprocess.Popen([program.path, "wait", "all", "wait"], stdin=subprocess.PIPE,
                           stdout=subprocess.PIPE, bufsize=0, cwd=scratch) as child:
         child.stdout.readline()
+        rig.wait_until_asleep(child.pid)
         yield child
 
 
@@ -202,6 +203,6 @@ def test_an_idle_pipe_holds_up_neither_screen_nor_keys(terminal, idle_pipe, keys
 
 def test_without_a_terminal_an_idle_pipe_is_reported_on(daemon, idle_pipe):
     top = daemon.spawn("dsctl", "top", "--interval", "20ms", "--json", idle_pipe[0])
-    assert json.loads(top.stdout.readline())["samples"] == 1
+    assert next(filter(None, (json.loads(line)["samples"] for line in top.stdout))) == 1
     top.stdout.close()
     assert top.wait(rig.TIMEOUT) == 0

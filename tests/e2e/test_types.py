@@ -135,7 +135,7 @@ def test_a_running_process_and_its_history(daemon, server):
 
 
 def test_a_perf_data(tools, scratch, server):
-    exports.perf("record", *FAULTS, "-d", "-o", scratch / "perf.data", server.path, input=b"\n")
+    exports.perf("record", *FAULTS, "-Nd", "-o", scratch / "perf.data", server.path, input=b"\n")
     assert uses(reports.report(tools, "types", scratch / "perf.data")) == [("uses", WRITES)]
 
 

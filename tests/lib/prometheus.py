@@ -10,6 +10,7 @@ import pathlib
 import subprocess
 import sys
 import threading
+import time
 import urllib.error
 import urllib.parse
 import urllib.request
@@ -52,6 +53,7 @@ class Prometheus:
         (folder / "prometheus.yml").write_text(json.dumps(config))
         self.address = f"127.0.0.1:{protocol.free_port()}"
         self.log = folder / "prometheus.log"
+        self.moment: dict[str, float] = {}
         with open(self.log, "wb") as log:
             self.process = subprocess.Popen(
                 [prometheus_programs() / "prometheus", "--config.file=prometheus.yml",
@@ -68,7 +70,8 @@ class Prometheus:
     def query(self, expression: str) -> Series:
         """Labels and value of each series; none while the server is starting."""
         assert self.process.poll() is None, self.log.read_text()
-        url = f"http://{self.address}/api/v1/query?{urllib.parse.urlencode({'query': expression})}"
+        params = urllib.parse.urlencode({"query": expression, **self.moment})
+        url = f"http://{self.address}/api/v1/query?{params}"
         try:
             with direct.open(url, timeout=protocol.TIMEOUT) as reply:
                 return [(series["metric"], float(series["value"][1]))
@@ -80,7 +83,11 @@ class Prometheus:
         return []
 
     def wait_for(self, expression: str) -> Series:
-        return protocol.wait_for(lambda: self.query(expression), expression)
+        return protocol.wait_for(lambda: self.query(expression), expression, pause=0.05)
+
+    def stay_at_next_scrape(self) -> None:
+        """Later queries see one good scrape. After one that timed out, every series is absent."""
+        (_, self.moment["time"]), = self.wait_for(f"timestamp(up) > {time.time()} and up == 1")
 
 
 @contextlib.contextmanager

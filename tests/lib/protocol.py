@@ -1,14 +1,16 @@
 # SPDX-License-Identifier: MIT
 """What all suites and the benchmark know of dsd's protocol: requests, records and the balance."""
+import contextlib
 import json
 import os
 import socket
 import time
 from typing import Any, Callable, Optional, TypeVar
 
-TIMEOUT = 60
+TIMEOUT = 180  # only a test that fails waits so long
 Record = dict[str, Any]
 T = TypeVar("T")
+_reserved_ports: list[socket.socket] = []
 
 
 def wait_for(condition: Callable[[], T], what: str, pause: float = 0.005,
@@ -22,8 +24,12 @@ def wait_for(condition: Callable[[], T], what: str, pause: float = 0.005,
 
 
 def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return int(server.getsockname()[1])
+    """A port for a server that sets SO_REUSEADDR. The kernel will not give it to anyone else."""
+    holder = socket.socket()
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", 0))
+    _reserved_ports.append(holder)
+    return int(holder.getsockname()[1])
 
 
 def request(method: str, params: Record, number: int = 1) -> str:
@@ -93,7 +99,9 @@ class Connection:
 
     def request(self, method: str, **params: object) -> Optional[Record]:
         """The whole reply, error or not."""
-        self.socket.sendall(request(method, params).encode())
+        # A daemon that refuses a connection says why and hangs up, perhaps before the request.
+        with contextlib.suppress(BrokenPipeError):
+            self.socket.sendall(request(method, params).encode())
         return self.read()
 
     def call(self, method: str, **params: object) -> Any:

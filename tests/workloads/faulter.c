@@ -3,7 +3,8 @@
  * faulter TRUTH [COMMAND...]: faults on fresh pages, each once, and writes the truth to a file.
  *
  * Page i lies at BASE + 4096 i. TRUTH has a header of one page, which begins with the number of
- * faults, and then a struct fault for each. The faulting instruction runs with i in r12.
+ * faults, and then a struct fault for each. The faulting instruction runs with i in r12. Whoever
+ * writes a number into the header's second word makes busy workers rest from that many faults on.
  *
  * Commands come from the arguments and then from stdin. Each is answered, once it is done, with a
  * line that holds the number of faults so far.
@@ -42,7 +43,7 @@ struct fault {
 };
 
 static struct truth {
-	_Atomic uint64_t n_faults;
+	_Atomic uint64_t n_faults, limit;
 	_Atomic uint32_t round, n_workers, n_done;
 	_Atomic bool busy, churn;
 	_Atomic uint64_t amount;
@@ -108,25 +109,33 @@ static void leave_if_abandoned(void)
 static void work_busily(void)
 {
 	for (pthread_t thread; truth->busy; leave_if_abandoned()) {
-		if (!truth->churn) {
+		if (truth->limit && truth->n_faults >= truth->limit) {
+			usleep(1000);
+		} else if (!truth->churn) {
 			burst(NULL);
-			continue;
+		} else {
+			check(!pthread_create(&thread, NULL, burst, NULL), "pthread_create");
+			pthread_join(thread, NULL);
 		}
-		check(!pthread_create(&thread, NULL, burst, NULL), "pthread_create");
-		pthread_join(thread, NULL);
 	}
+}
+
+static void await_round(uint32_t round)
+{
+	syscall(SYS_futex, &truth->round, FUTEX_WAIT, round,
+		&(struct timespec){ .tv_nsec = 50000000 });
+	leave_if_abandoned();
 }
 
 static void *work(void *unused)
 {
 	uint32_t round = truth->round;
 
+	/* This returns at once, and takes the faults that an idle worker would take later. */
+	await_round(round - 1);
 	for (truth->n_workers++;; round++, truth->n_done++) {
-		while (truth->round == round) {
-			syscall(SYS_futex, &truth->round, FUTEX_WAIT, round,
-				&(struct timespec){ .tv_nsec = 50000000 });
-			leave_if_abandoned();
-		}
+		while (truth->round == round)
+			await_round(round);
 		if (truth->amount >> 63)
 			touch(truth->amount << 1 >> 1, 0);
 		else

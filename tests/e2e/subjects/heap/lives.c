@@ -197,12 +197,12 @@ static void observe(const char *plugin)
 	exit(7);
 }
 
-/* More than the log has parts for, and slowly enough for a reader on a busy machine. */
+/* More than the log has parts for. The test lets dsctl catch up after each batch. */
 static void short_threads(void)
 {
 	for (int batch = 0; batch < 4; batch++) {
-		sleep(1);
 		threads(2500, 1, allocate_once);
+		pause_for_test();
 	}
 }
 
