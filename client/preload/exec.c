@@ -150,14 +150,18 @@ EXPORT int fexecve(int fd, char *const argv[], char *const envp[])
 /* Where nothing changes, the call stays the same, since another preloaded library may hook it. */
 EXPORT int execv(const char *path, char *const argv[])
 {
-	return words_to_copy(path, false, environ) ? execve(path, argv, environ)
-						   : next.execv(path, argv);
+	char *const *own = environ, *const *envp = own;
+
+	ADAPT(envp, path, false);
+	return envp == own ? next.execv(path, argv) : next.execve(path, argv, envp);
 }
 
 EXPORT int execvp(const char *file, char *const argv[])
 {
-	return words_to_copy(file, true, environ) ? execvpe(file, argv, environ)
-						  : next.execvp(file, argv);
+	char *const *own = environ, *const *envp = own;
+
+	ADAPT(envp, file, true);
+	return envp == own ? next.execvp(file, argv) : next.execvpe(file, argv, envp);
 }
 
 /* Without @run, the environment follows the arguments. */

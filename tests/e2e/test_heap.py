@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: MIT
 """--heap, held to programs whose page faults tell which line allocated the object (touch.h)."""
 import collections
+import ctypes
 import errno
 import json
 import os
@@ -8,6 +9,7 @@ import re
 import resource
 import shutil
 import signal
+import struct
 import subprocess
 
 import pytest
@@ -249,6 +251,24 @@ def test_a_child_keeps_the_users_own_preloads_and_a_script_is_its_interpreter(
                                 f'exec {build("starts.c")} {script}')
         rest = "libdl.so.2 -" if flags else f"{daemon.tools['libdsd-heap.so']}:libdl.so.2 log"
         assert (lines, errors) == ([f"libm.so.6:{rest}"] * 13, [])
+
+
+def test_a_child_is_examined_once_whether_or_not_it_gets_the_library(daemon, build, scratch):
+    """Only the library and the kernel open a script, so both kinds are opened equally often."""
+    libc, opens = ctypes.CDLL(None), []
+    in_close_nowrite, in_open = 0x10, 0x20
+    script = scratch / "script"
+    for flags in (), ("-static",):
+        script.write_text(f"#! {build('starts.c', *flags)} -\n")
+        script.chmod(0o755)
+        with open(libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC), "rb") as events:
+            # Equal events in a row would be merged, so the closes are watched too.
+            assert libc.inotify_add_watch(events.fileno(), bytes(script),
+                                          in_open | in_close_nowrite) >= 0
+            started(daemon, build("starts.c"), script)
+            opens.append(sum(mask == in_open
+                             for _, mask, _, _ in struct.iter_unpack("iIII", events.read())))
+    assert opens[0] == opens[1] >= 13
 
 
 def test_a_child_is_found_as_execvp_finds_it(daemon, scratch):
