@@ -112,7 +112,6 @@ def test_the_site_is_the_first_frame_outside_allocator_containers_and_wrappers(
 def test_three_containers_get_their_shares_whoever_touches_them_first(daemon, build, perturb):
     answer = report(daemon, *FAULTS, "--", "env", f"MALLOC_PERTURB_={perturb}",
                     build("containers.cc"))
-    print(json.dumps(answer, indent=1))
     rows = sites(answer)
     for words, pages in {"the vector": 4000, "the map": 2000, "the list": 1000}.items():
         site = f"main (containers.cc:{min(lines_with(words, 'containers.cc'))})"

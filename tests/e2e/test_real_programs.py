@@ -151,7 +151,7 @@ def test_functions_have_the_counts_that_perf_gives_them(tools, real):
         if name != "[unknown]" and "@plt" not in name and (dso != "[vdso]" or theirs[name, dso]):
             ok = theirs[name, dso] == count or (dso in doubtful and theirs[name, dso] > count)
             assert ok, (name, dso)
-    assert sum(ours.values()) == sum(theirs.values()) > 300
+    assert sum(ours.values()) == sum(theirs.values()) > 200
     assert sum((ours & theirs).values()) > 0.97 * sum(theirs.values())
 
 

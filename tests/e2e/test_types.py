@@ -93,7 +93,7 @@ def python_verdicts(tools, path, samples, memory):
 def test_most_accesses_of_debians_programs_are_named(tools, scratch, name):
     # Samples come in bursts, so a run's share varies by two points. More runs decide a close case.
     samples = []
-    for _ in range(12):
+    for _ in range(60):
         path, memory = typed.stepped(scratch, *real_program(name, scratch))
         samples += (last := typed.samples_in(tools, path))
         named = sum("data_type" in each for each in samples)

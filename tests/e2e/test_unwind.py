@@ -302,11 +302,9 @@ def in_files(records):
 CLOCK = "-e", "cpu-clock:u", "-F", "4000"
 
 
-@pytest.mark.parametrize("name", ["python3", "sqlite3", "cc1plus"])
-def test_stacks_equal_those_of_perf(daemon, scratch, name):
-    path = scratch / "perf.data"
-    run("perf", "record", "-N", *CLOCK, "--call-graph", "dwarf", "-m", "16M", "-o", path,
-        *debian_command(name, scratch))
+def compare_with_perf(daemon, path, command):
+    """How many stacks of one run are equal to perf's, longer, or other."""
+    run("perf", "record", "-N", *CLOCK, "--call-graph", "dwarf", "-m", "16M", "-o", path, *command)
     script = run("perf", "script", "-i", path, "--no-inline", "--max-stack", "1000", "-F", "tid,ip")
     theirs = [[address for word in block.split()[1:] if (address := int(word, 16)) < 2**63]
               for block in script.strip().split("\n\n")]
@@ -315,12 +313,22 @@ def test_stacks_equal_those_of_perf(daemon, scratch, name):
     if max(map(max, filter(None, theirs))) > 2**40:  # newer versions of perf print addresses
         stacks = ([int(address, 16) - (n > 0) for n, address in enumerate(sample["stack"])]
                   for sample in rig.of_type(records, "sample"))
-    verdicts = collections.Counter(
+    assert_all_in_code(records)
+    return collections.Counter(
         "equal" if ours == other else "longer" if ours[:len(other)] == other else "other"
         for ours, other in zip(stacks, theirs, strict=True))
+
+
+@pytest.mark.parametrize("name", ["python3", "sqlite3", "cc1plus"])
+def test_stacks_equal_those_of_perf(daemon, scratch, name):
+    # A run has a handful that differ, and few samples on a fast machine. More runs decide that.
+    command, verdicts = debian_command(name, scratch), collections.Counter()
+    for _ in range(12):
+        verdicts += compare_with_perf(daemon, scratch / "perf.data", command)
+        if verdicts.total() > 500 and verdicts["equal"] >= 0.99 * verdicts.total():
+            break
     print(name, verdicts)
-    assert len(theirs) > 300 and verdicts["equal"] >= 0.99 * len(theirs), verdicts
-    assert_all_in_code(records)
+    assert verdicts.total() > 500 and verdicts["equal"] >= 0.99 * verdicts.total(), verdicts
 
 
 @pytest.mark.parametrize("event", [CLOCK, FAULTS], ids=["clock", "faults"])
