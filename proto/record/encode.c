@@ -32,11 +32,9 @@ static inline char *put_bool(char *to, uint64_t value)
 
 static inline char *put_padded(char *to, const char *from, size_t len)
 {
-	size_t done = 0;
-
-	do
+	memcpy(to, from, TEXT_PADDING);
+	for (size_t done = TEXT_PADDING; done < len; done += TEXT_PADDING)
 		memcpy(to + done, from + done, TEXT_PADDING);
-	while ((done += TEXT_PADDING) < len);
 	return to + len;
 }
 
@@ -269,7 +267,7 @@ static ALWAYS_INLINE char *put_fields(char *to, struct encoder *encoder,
 				      const struct sample *sample, uint64_t fields)
 {
 #define X(id, name, kind, flags, help) \
-	if (fields & HAS(id))          \
+	if (likely(fields & HAS(id)))  \
 		to = PUT_##kind(PUT(to, ",\"" #name "\":"), sample->name, FIELD_##id);
 	SAMPLE_FIELDS(X)
 #undef X
