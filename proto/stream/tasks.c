@@ -320,20 +320,49 @@ int tasks_apply(struct tasks *tasks, struct record *record)
 	return tasks_apply_map(tasks, &record->map);
 }
 
-static inline const struct mapping *thread_find(struct thread *thread, uint64_t address)
+static inline bool thread_ran_in(const struct thread *thread, uint64_t address)
 {
-	const struct mapping *mapping = &thread->recent;
+	return thread->recent_version == thread->process->version &&
+	       address - thread->recent.start < thread->recent.end - thread->recent.start;
+}
 
-	if (likely(thread->recent_version == thread->process->version &&
-		   address - mapping->start < mapping->end - mapping->start))
-		return mapping;
+static inline void sample_set_mapping(struct sample *sample, const struct mapping *mapping)
+{
+	const bool has_offsets = mapping->path->str[0] != '[' || mapping->what->has_offsets;
 
-	mapping = process_find(thread->process, address);
-	if (mapping) {
+	sample->dso = mapping->path;
+	sample->offset = sample->ip - mapping->start + mapping->offset;
+	sample->has |= HAS(DSO) | (has_offsets ? HAS(OFFSET) : 0);
+}
+
+/* Returns @process. */
+static NOINLINE const struct process *sample_find_mapping(struct sample *sample,
+							  const struct tasks *tasks,
+							  struct thread *thread,
+							  const struct process *process)
+{
+	const uint64_t mode = sample->has & HAS(MODE) ? sample->mode : MODE_USER;
+	/* A guest's addresses mean nothing in the host's tables. */
+	const struct mapping *mapping =
+		mode == MODE_USER ? process_find(process, sample->ip) : NULL;
+
+	if (mapping && thread) {
 		thread->recent = *mapping;
-		thread->recent_version = thread->process->version;
+		thread->recent_version = process->version;
 	}
-	return mapping;
+	if (!mapping && mode <= MODE_USER)
+		mapping = process_find(tasks_process(tasks, KERNEL_PID), sample->ip);
+	/* A PEBS sample can have the mode of its interrupt, and the ip of user code. */
+	if (!mapping && mode == MODE_KERNEL && sample->ip < KERNEL_START)
+		mapping = process_find(process, sample->ip);
+
+	if (mapping) {
+		sample_set_mapping(sample, mapping);
+	} else if (mode == MODE_KERNEL) {
+		sample->dso = tasks->kernel_dso;
+		sample->has |= HAS(DSO);
+	}
+	return process;
 }
 
 static inline struct thread *sample_thread(struct tasks *tasks, const struct sample *sample)
@@ -353,8 +382,6 @@ const struct process *tasks_name(struct tasks *tasks, struct sample *sample)
 {
 	struct thread *thread = sample_thread(tasks, sample);
 	const struct process *process = thread ? thread->process : NULL;
-	uint64_t mode = sample->has & HAS(MODE) ? sample->mode : MODE_USER;
-	const struct mapping *mapping = NULL;
 
 	if (!thread && (sample->has & HAS(PID)))
 		process = tasks_process(tasks, (uint32_t)sample->pid);
@@ -371,27 +398,10 @@ const struct process *tasks_name(struct tasks *tasks, struct sample *sample)
 	}
 	if ((sample->has & (HAS(IP) | HAS(DSO))) != HAS(IP))
 		return process;
-
-	/* A guest's addresses mean nothing in the host's tables. */
-	if (mode == MODE_USER)
-		mapping = thread ? thread_find(thread, sample->ip)
-				 : process_find(process, sample->ip);
-	if (!mapping && mode <= MODE_USER)
-		mapping = process_find(tasks_process(tasks, KERNEL_PID), sample->ip);
-	/* A PEBS sample can have the mode of its interrupt, and the ip of user code. */
-	if (!mapping && mode == MODE_KERNEL && sample->ip < KERNEL_START)
-		mapping = process_find(process, sample->ip);
-
-	if (mapping) {
-		const bool has_offsets = mapping->path->str[0] != '[' || mapping->what->has_offsets;
-
-		sample->dso = mapping->path;
-		sample->offset = sample->ip - mapping->start + mapping->offset;
-		sample->has |= HAS(DSO) | (has_offsets ? HAS(OFFSET) : 0);
-	} else if (mode == MODE_KERNEL) {
-		sample->dso = tasks->kernel_dso;
-		sample->has |= HAS(DSO);
-	}
+	if (unlikely(!thread || !(sample->has & HAS(MODE)) || sample->mode != MODE_USER ||
+		     !thread_ran_in(thread, sample->ip)))
+		return sample_find_mapping(sample, tasks, thread, process);
+	sample_set_mapping(sample, &thread->recent);
 	return process;
 }
 
