@@ -272,6 +272,7 @@ static inline const struct extent *find_extent(struct symbols *symbols,
 {
 	const uint64_t version = process ? process->version : 0;
 
+#pragma GCC unroll 8
 	for (const struct extent *extent = symbols->data_cache;
 	     extent < symbols->data_cache + DATA_CACHE_SIZE; extent++)
 		if (span_holds(&extent->span, address) && extent->version == version)
@@ -397,22 +398,24 @@ struct datum symbols_sample_data(struct symbols *symbols, const struct process *
 
 #define OFFSET_ROOM (3 + DIGITS_ROOM)
 
+static ALWAYS_INLINE char *put_offset(char *to, uint64_t offset)
+{
+	const unsigned int zeros = (unsigned int)__builtin_clzll(offset | 1) / 4;
+
+	return put_hex_digits((char *)memcpy(to, "+0x", 4) + 3, offset << 4 * zeros, 16 - zeros);
+}
+
 /* Writes what follows the name, and returns the end. "+0x0" is shown only for regions. */
-static ALWAYS_INLINE char *put_suffix(char *to, struct datum datum)
+static char *put_suffix(char *to, struct datum datum)
 {
 	const struct layout *layout = object_layout(datum.object);
 	uint64_t offset = datum.offset;
-	unsigned int zeros;
 
 	if (!datum.has_offset || datum.object->kind == OBJECT_STACK)
 		return to;
 	if (layout)
 		to = layout_path(layout, &offset, to);
-	if (!offset && datum.object->kind == OBJECT_GLOBAL)
-		return to;
-
-	zeros = (unsigned int)__builtin_clzll(offset | 1) / 4;
-	return put_hex_digits(mempcpy(to, "+0x", 3), offset << 4 * zeros, 16 - zeros);
+	return offset || datum.object->kind != OBJECT_GLOBAL ? put_offset(to, offset) : to;
 }
 
 void symbols_describe(struct symbols *symbols, struct datum datum, struct buf *out)
@@ -442,11 +445,12 @@ static NOINLINE void begin_object_text(struct symbols *symbols, const struct tex
 static ALWAYS_INLINE const struct text *object_text(struct symbols *symbols, struct datum datum)
 {
 	const struct text *name = datum.object->name;
+	const enum object_kind kind = datum.object->kind;
 	char *suffix, *json;
 	struct text *text;
 	size_t len;
 
-	if (datum.object->kind == OBJECT_UNKNOWN)
+	if (kind == OBJECT_UNKNOWN)
 		return NULL;
 	if (name != symbols->object_name)
 		begin_object_text(symbols, name);
@@ -454,11 +458,15 @@ static ALWAYS_INLINE const struct text *object_text(struct symbols *symbols, str
 	text = (void *)symbols->object_text.data;
 	suffix = text->str + name->len;
 	json = text->json + name->json_len - 1;
-	len = (size_t)(put_suffix(suffix, datum) - suffix);
-	if (datum.object->kind == OBJECT_GLOBAL)
+	if (datum.has_offset && kind != OBJECT_GLOBAL && kind != OBJECT_STACK) {
+		len = (size_t)(put_offset(suffix, datum.offset) - suffix);
+		put_offset(json, datum.offset); /* quicker than to read what was just written */
+	} else {
+		len = (size_t)(put_suffix(suffix, (struct datum){ datum.object, datum.offset,
+								  datum.has_offset }) -
+			       suffix);
 		memcpy(json, suffix, len);
-	else
-		put_suffix(json, datum); /* quicker than to read what was just written */
+	}
 	suffix[len] = '\0';
 	json[len] = '"';
 	text->len = name->len + (uint32_t)len;

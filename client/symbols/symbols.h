@@ -57,6 +57,7 @@ struct code {
 	uint64_t address;
 	uint64_t offset; /* in its file, only from symbols_by_offset(); else 0 */
 	struct binary *typed; /* its file, if that can tell the types of accesses; else NULL */
+	struct typed_instruction *instruction; /* types.c keeps here what it has found of it */
 };
 
 enum object_kind {

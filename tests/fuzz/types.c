@@ -51,7 +51,7 @@ static void check_code(struct binary *binary, struct sample_types *types, struct
 				       .exact = true };
 
 	for (uint64_t at = span.start; at < span.end && at - span.start < CODE_BYTES_MAX; at++) {
-		const struct code code = { &placeholder, .address = at, .typed = binary };
+		struct code code = { &placeholder, .address = at, .typed = binary };
 		const struct typed_access *access =
 			sample_types_find(types, &sample, &code, &(struct datum){ &heap });
 

@@ -39,7 +39,7 @@ void sample_types_configure(struct sample_types *types, struct json_object *conf
 	}
 }
 
-static enum ip_place ip_place(struct sample_types *types, const struct sample *sample)
+static ALWAYS_INLINE enum ip_place ip_place(struct sample_types *types, const struct sample *sample)
 {
 	/* Such a fault or breakpoint is for the instruction itself. */
 	if (sample->addr - sample->ip < INSTRUCTION_BYTES_MAX)
@@ -141,8 +141,8 @@ static struct typed_instruction *instruction_at(const struct code *code, enum ip
 	return at;
 }
 
-static const struct typed_access *name_instruction(struct type_catalog *catalog,
-						   const struct typed_instruction *at)
+static NOINLINE const struct typed_access *name_instruction(struct type_catalog *catalog,
+							    const struct typed_instruction *at)
 {
 	struct type_route route;
 
@@ -170,8 +170,12 @@ static const struct typed_access *by_instruction(struct sample_types *types,
 {
 	const enum ip_place place =
 		code->typed && (sample->has & HAS(ADDR)) ? ip_place(types, sample) : IP_ELSEWHERE;
-	struct typed_instruction *at = place != IP_ELSEWHERE ? instruction_at(code, place) : NULL;
+	struct typed_instruction *at = NULL;
 
+	if (place == IP_AT && !code->instruction)
+		((struct code *)code)->instruction = instruction_at(code, place);
+	if (place != IP_ELSEWHERE)
+		at = place == IP_AT ? code->instruction : instruction_at(code, place);
 	if (!at || may_be_a_push(at, sample, datum))
 		return NULL;
 	at->access = at->access ?: name_instruction(&types->catalog, at);
@@ -180,8 +184,8 @@ static const struct typed_access *by_instruction(struct sample_types *types,
 }
 
 /* All elements of an array have one type, and so one entry in the cache. */
-static const struct global_type *by_address(struct sample_types *types, const struct layout *layout,
-					    uint64_t offset)
+static NOINLINE const struct global_type *by_address(struct sample_types *types,
+						     const struct layout *layout, uint64_t offset)
 {
 	struct global_type *known;
 	struct type_route route;
