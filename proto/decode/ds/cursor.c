@@ -262,47 +262,41 @@ static void cursor_put_lost(const struct ds_cursor *cursor, enum stage stage, ui
 	sink->put(sink, &record);
 }
 
-static void cursor_put_state(const struct ds_cursor *cursor, enum dsd_ring_state state, bool active,
-			     uint32_t code, struct sink *sink)
+static void cursor_put_state(const struct ds_cursor *cursor, enum condition condition, bool active,
+			     uint64_t duration, const char *reason, struct sink *sink)
 {
-	const char *name = state == DSD_RING_OFFLINE	 ? "cpu-offline"
-			   : state == DSD_RING_SUSPENDED ? "paused"
-							 : "error";
-	struct error why = { .message = "the machine is asleep" };
-	struct json_object *json;
+	const struct state_record state = { condition,
+					    active,
+					    .has_cpu = true,
+					    .cpu = cursor->cpu->cpu,
+					    .time = cursor->time,
+					    .duration = duration,
+					    .reason = reason };
 
-	if (state == DSD_RING_HALTED)
-		ds_refusal_explain(code, cursor->cpu, &why);
-	json = record_state_new(name, active, cursor->time,
-				active && state != DSD_RING_OFFLINE ? why.message : NULL);
-	json_set_uint(json, "cpu", cursor->cpu->cpu);
-	if (!active)
-		json_set_uint(json, "duration_ns", cursor->time - cursor->state_since);
-	sink_put_json(sink, RECORD_STATE, json);
+	sink_put_json(sink, RECORD_STATE, state_to_json(&state));
 }
 
-/* The driver sums many short spells, which are told as one that has ended. */
-static void cursor_put_unsampled(const struct ds_cursor *cursor, const char *name, const char *why,
-				 uint64_t ns, struct sink *sink)
+static enum condition condition_of(enum dsd_ring_state state)
 {
-	struct json_object *json;
-
-	if (!ns)
-		return;
-	json = record_state_new(name, false, cursor->time, why);
-	json_set_uint(json, "cpu", cursor->cpu->cpu);
-	json_set_uint(json, "duration_ns", ns);
-	sink_put_json(sink, RECORD_STATE, json);
+	return state == DSD_RING_OFFLINE     ? CONDITION_CPU_OFFLINE
+	       : state == DSD_RING_SUSPENDED ? CONDITION_PAUSED
+					     : CONDITION_ERROR;
 }
 
 static void cursor_change_state(struct ds_cursor *cursor, enum dsd_ring_state state, uint32_t code,
 				struct sink *sink)
 {
+	struct error why = { .message = "the machine is asleep" };
+
+	if (state == DSD_RING_HALTED)
+		ds_refusal_explain(code, cursor->cpu, &why);
 	/* Stopping the session brings no CPU back. */
 	if (cursor_tells(cursor, cursor->state) && state != DSD_RING_STOPPED)
-		cursor_put_state(cursor, cursor->state, false, 0, sink);
+		cursor_put_state(cursor, condition_of(cursor->state), false,
+				 cursor->time - cursor->state_since, NULL, sink);
 	if (cursor_tells(cursor, state))
-		cursor_put_state(cursor, state, true, code, sink);
+		cursor_put_state(cursor, condition_of(state), true, 0,
+				 state == DSD_RING_OFFLINE ? NULL : why.message, sink);
 	cursor->state = state;
 	cursor->state_since = cursor->time;
 }
@@ -376,13 +370,15 @@ static void cursor_put_news(struct ds_cursor *cursor, struct sink *sink)
 	} else if (cursor->frame->type == DSD_FRAME_UNSAMPLED) {
 		const struct dsd_frame_unsampled *unsampled = FRAME(cursor, unsampled);
 
-		cursor_put_unsampled(cursor, "throttled",
-				     "the records took over half of the CPU's time",
-				     unsampled->throttled_ns, sink);
+		/* The driver sums many short spells, which are told as one that has ended. */
+		if (unsampled->throttled_ns)
+			cursor_put_state(cursor, CONDITION_THROTTLED, false,
+					 unsampled->throttled_ns,
+					 "the records took over half of the CPU's time", sink);
 		/* A live session tells this from missed_ns. */
-		if (cursor->gives & DS_GIVE_STATES)
-			cursor_put_unsampled(cursor, "multiplexed", "the CPU ran a virtual machine",
-					     unsampled->guest_ns, sink);
+		if (unsampled->guest_ns && (cursor->gives & DS_GIVE_STATES))
+			cursor_put_state(cursor, CONDITION_MULTIPLEXED, false, unsampled->guest_ns,
+					 "the CPU ran a virtual machine", sink);
 	} else {
 		const struct dsd_frame_lost *lost = FRAME(cursor, lost);
 
