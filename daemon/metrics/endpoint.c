@@ -17,6 +17,7 @@
 #define HEADERS_MAX (16 * KIB)
 #define INPUT_MAX (4 * HEADERS_MAX)
 #define RETRY_TIME (100 * NS_PER_MS)
+#define LISTENER_OPTIONS (LEV_OPT_REUSEABLE | LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC)
 
 struct visit {
 	struct list in_endpoint; /* oldest first */
@@ -178,17 +179,6 @@ static void endpoint_serve(struct evhttp_request *request, void *context)
 		}
 }
 
-static int listen_on(const struct addrinfo *at)
-{
-	CLEANUP(closep)
-	int fd = socket(at->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-
-	if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int)) < 0 ||
-	    bind(fd, at->ai_addr, at->ai_addrlen) < 0 || listen(fd, SOMAXCONN) < 0)
-		return -errno;
-	return STEAL_FD(fd);
-}
-
 static int refuse_address(const char *address, int code, struct error *err)
 {
 	const char *cause = code == -EADDRINUSE	     ? "another program has that port"
@@ -202,15 +192,15 @@ static int refuse_address(const char *address, int code, struct error *err)
 			 address, cause);
 }
 
-/* Of a name's addresses, takes the first that this machine has. Returns the socket. */
-static int open_socket(const char *address, struct error *err)
+/* Of a name's addresses, takes the first that this machine has. */
+static int listen_on(const char *address, struct evconnlistener **ret, struct error *err)
 {
 	const struct addrinfo hints = { .ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM };
 	const char *port = strrchr(address, ':') + 1;
 	const int len = (int)(port - 1 - address);
 	const bool bracketed = len >= 2 && address[0] == '[' && address[len - 1] == ']';
 	CLEANUP(freeaddrinfop) struct addrinfo *found = NULL;
-	int r, fd = -EADDRNOTAVAIL;
+	int r;
 	char host[NI_MAXHOST];
 
 	snprintf(host, sizeof(host), "%.*s", len - 2 * bracketed, address + bracketed);
@@ -221,10 +211,14 @@ static int open_socket(const char *address, struct error *err)
 				 "as 127.0.0.1:10737",
 				 address, gai_strerror(r));
 
-	for (const struct addrinfo *at = found; at && (fd == -EADDRNOTAVAIL || fd == -EAFNOSUPPORT);
-	     at = at->ai_next)
-		fd = listen_on(at);
-	return fd < 0 ? refuse_address(address, fd, err) : fd;
+	for (const struct addrinfo *at = found;; at = at->ai_next) {
+		*ret = evconnlistener_new_bind(loop_base(), NULL, NULL, LISTENER_OPTIONS, SOMAXCONN,
+					       at->ai_addr, (int)at->ai_addrlen);
+		if (*ret)
+			return 0;
+		if (!at->ai_next || (errno != EADDRNOTAVAIL && errno != EAFNOSUPPORT))
+			return refuse_address(address, -errno, err);
+	}
 }
 
 static void endpoint_name(struct endpoint *endpoint, int fd)
@@ -261,13 +255,15 @@ struct endpoint *endpoint_free(struct endpoint *endpoint)
 int endpoint_new(struct endpoint **ret, const char *address, endpoint_handler *handler,
 		 void *context, struct error *err)
 {
-	const int fd = open_socket(address, err);
+	struct evconnlistener *listener;
 	struct endpoint *endpoint;
+	int r = listen_on(address, &listener, err);
 
-	if (fd < 0)
-		return fd;
+	if (r < 0)
+		return r;
 	*ret = newest = endpoint = calloc(1, sizeof(*endpoint));
-	endpoint_name(endpoint, fd);
+	endpoint->listener = listener;
+	endpoint_name(endpoint, evconnlistener_get_fd(listener));
 
 	endpoint->handler = handler;
 	endpoint->context = context;
@@ -281,8 +277,6 @@ int endpoint_new(struct endpoint **ret, const char *address, endpoint_handler *h
 	evhttp_set_bevcb(endpoint->http, endpoint_arrive, endpoint);
 	evhttp_set_gencb(endpoint->http, endpoint_serve, endpoint);
 
-	endpoint->listener = evconnlistener_new(
-		loop_base(), NULL, NULL, LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC, 0, fd);
 	evhttp_bind_listener(endpoint->http, endpoint->listener);
 	evconnlistener_set_error_cb(endpoint->listener, endpoint_accept_failed);
 	return 0;
