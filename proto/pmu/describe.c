@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Plans, attributes and a machine's events, for people and as JSON. */
-#include "spec/access.h"
+#include "spec/event_json.h"
 #include "pmu/core.h"
 #include "pmu/planner.h"
 
@@ -144,31 +144,22 @@ static const char *group_name(const struct plan *plan, const struct plan_event *
 	return NULL;
 }
 
-static void describe_event(struct json_object *entry, const struct plan *plan,
-			   const struct plan_event *event)
-{
-	const struct perf_event_attr *attr = &event->attr;
-
-	json_set_string(entry, "name", event->name);
-	if (event->output != OUTPUT_COUNT)
-		json_set_uint(entry, attr->freq ? "frequency" : "period", attr->sample_period);
-	if (attr->precise_ip)
-		json_set_uint(entry, "precise", attr->precise_ip);
-	if (plan_event_is_pebs(event))
-		json_set_bool(entry, "batched", event->batched);
-	json_set_string(entry, "breakpoint", breakpoint_access(attr));
-	json_set_string(entry, "group", group_name(plan, event));
-}
-
 struct json_object *plan_events_json(const struct plan *plan)
 {
 	struct json_object *list = json_object_new_array();
 
 	/* Names are unique here, so a hybrid event is described by its first core type. */
-	for (size_t i = 0; i < plan->n_events; i++)
-		if (plan->events[i].output != OUTPUT_NONE && !is_listed(list, plan->events[i].name))
-			describe_event(json_append(list, json_object_new_object()), plan,
-				       &plan->events[i]);
+	for (size_t i = 0; i < plan->n_events; i++) {
+		const struct plan_event *event = &plan->events[i];
+		struct json_object *entry;
+
+		if (event->output == OUTPUT_NONE || is_listed(list, event->name))
+			continue;
+		entry = json_append(list, event_json_new(event->name, &event->attr));
+		if (plan_event_is_pebs(event))
+			json_set_bool(entry, "batched", event->batched);
+		json_set_string(entry, "group", group_name(plan, event));
+	}
 	return list;
 }
 

@@ -5,7 +5,7 @@
 
 #include "base/json.h"
 #include "pmu/resolve.h"
-#include "spec/access.h"
+#include "spec/event_json.h"
 
 void events_done(struct events *events)
 {
@@ -187,14 +187,7 @@ int events_describe(struct events *events, bool x86, bool has_bts, struct json_o
 
 		if (attr->type == PERF_TYPE_SOFTWARE && attr->config == PERF_COUNT_SW_DUMMY)
 			continue;
-		json = json_append(list, json_object_new_object());
-		json_set_string(json, "name", event->name->str);
-		if (attr->sample_period)
-			json_set_uint(json, attr->freq ? "frequency" : "period",
-				      attr->sample_period);
-		if (attr->precise_ip)
-			json_set_uint(json, "precise", attr->precise_ip);
-		json_set_string(json, "breakpoint", breakpoint_access(attr));
+		json = json_append(list, event_json_new(event->name->str, attr));
 		if (event->group)
 			json_set_string(json, "group", events->all[event->group - 1]->name->str);
 	}
