@@ -116,34 +116,24 @@ static uint64_t hash_modules(void)
 	return hash;
 }
 
-static int kernel_names_step(struct kernel_names *names)
+static void kernel_names_read(struct job *job)
 {
+	struct kernel_names *names = container_of(job, struct kernel_names, job);
 	char line[KALLSYMS_LINE_MAX];
+	int r = 0;
 
 	if (!names->file) {
 		names->next.modules = hash_modules();
 		names->file = fopen(KALLSYMS, "re");
-		return names->file ? STEP_MORE : -errno;
+		r = names->file ? 0 : -errno;
 	}
-	for (int i = 0; i < STEP_LINES; i++) {
-		if (!fgets_unlocked(line, sizeof(line), names->file))
-			return 0;
-		if (kernel_table_add(&names->next, line) < 0)
-			return -ENOMEM;
-	}
-	return STEP_MORE;
-}
-
-static void kernel_names_read(struct job *job)
-{
-	struct kernel_names *names = container_of(job, struct kernel_names, job);
-	int r;
-
-	while ((r = kernel_names_step(names)) > 0)
-		if (!job_has_time()) {
-			job_continue(job, r);
+	for (size_t n = 1; r == 0 && fgets_unlocked(line, sizeof(line), names->file); n++) {
+		r = kernel_table_add(&names->next, line);
+		if (r == 0 && n % STEP_LINES == 0 && !job_has_time()) {
+			job_continue(job, STEP_MORE);
 			return;
 		}
+	}
 
 	if (r == 0) {
 		kernel_table_sort(&names->next);
