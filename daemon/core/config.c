@@ -44,7 +44,7 @@ struct config_parser {
 	const char *path;
 	struct session_config *session; /* being read, or NULL in [daemon] */
 	int line, section_line; /* the latter is 0 before the first section */
-	uint64_t daemon_seen, session_seen;
+	struct table *seen; /* by key_id() */
 };
 
 static uint64_t *limit_of(const struct limits *limits, const struct limit_key *key)
@@ -159,13 +159,11 @@ static int config_set_group(struct config *config, const char *value, struct err
 	return 0;
 }
 
-static int mark_seen(uint64_t *seen, size_t bit, const char *key, struct error *err)
+/* Of a key in the section that is being read. All [daemon] sections are one. */
+static uint64_t key_id(const struct config_parser *parser, const char *key)
 {
-	if (*seen & BIT(bit))
-		return error_set(err, -EINVAL, REASON_INVALID,
-				 "'%s' is set twice in this section; remove one", key);
-	*seen |= BIT(bit);
-	return 0;
+	return hash_pair(parser->session ? parser->config->n_sessions : 0,
+			 hash_bytes(key, strlen(key)));
 }
 
 static int unknown_key(const struct config_parser *parser, const char *key, struct error *err)
@@ -208,27 +206,18 @@ static int parse_daemon_key(struct config_parser *parser, const char *key, const
 			    struct error *err)
 {
 	struct config *config = parser->config;
-	size_t i;
 
-	for (i = 0; i < ARRAY_SIZE(limit_keys); i++)
+	for (size_t i = 0; i < ARRAY_SIZE(limit_keys); i++)
 		if (streq(key, limit_keys[i].name))
-			return mark_seen(&parser->daemon_seen, 32 + i, key, err)
-				       ?: set_limit(&config->limits, &limit_keys[i], value, err);
-
-	for (i = 0; i < ARRAY_SIZE(daemon_keys) && !streq(key, daemon_keys[i]);)
-		i++;
-	if (i == ARRAY_SIZE(daemon_keys))
-		return unknown_key(parser, key, err);
-	if (mark_seen(&parser->daemon_seen, i, key, err) < 0)
-		return -EINVAL;
-
+			return set_limit(&config->limits, &limit_keys[i], value, err);
 	if (streq(key, "group"))
 		return config_set_group(config, value, err);
 	if (streq(key, "metrics"))
 		return config_set_metrics(config, value, err);
 	if (streq(key, "kernel-breakpoints"))
 		return parse_bool(value, key, &config->kernel_breakpoints, err);
-
+	if (!streq(key, "users"))
+		return unknown_key(parser, key, err);
 	config->group_only = !strcasecmp(value, "group");
 	if (config->group_only || !strcasecmp(value, "all"))
 		return 0;
@@ -236,41 +225,29 @@ static int parse_daemon_key(struct config_parser *parser, const char *key, const
 			 value);
 }
 
-static int set_file(const struct config_parser *parser, const char *value)
-{
-	const char *slash = strrchr(parser->path, '/');
-	int folder = slash && value[0] != '/' ? (int)(slash + 1 - parser->path) : 0;
-
-	parser->session->file = strdup_printf("%.*s%s", folder, parser->path, value);
-	return 0;
-}
-
 static int parse_session_key(struct config_parser *parser, const char *key, const char *value,
 			     struct error *err)
 {
 	struct session_config *session = parser->session;
-	uint64_t *seen = &parser->session_seen;
-	int option = spec_key_find(key);
+	const char *slash = strrchr(parser->path, '/');
+	const int folder = slash && value[0] != '/' ? (int)(slash + 1 - parser->path) : 0;
 
 	if (streq(key, "keep"))
-		return mark_seen(seen, 61, key, err)
-			       ?: parse_duration(value, key, &session->keep, err);
-	if (streq(key, "file"))
-		return mark_seen(seen, 62, key, err) ?: set_file(parser, value);
+		return parse_duration(value, key, &session->keep, err);
 	if (streq(key, "wait"))
-		return mark_seen(seen, 63, key, err) ?: parse_bool(value, key, &session->wait, err);
-
-	if (option < 0)
+		return parse_bool(value, key, &session->wait, err);
+	if (!streq(key, "file"))
 		return unknown_key(parser, key, err);
-	if (option != SPEC_EVENT && option != SPEC_PID &&
-	    mark_seen(seen, (size_t)option, key, err) < 0)
-		return -EINVAL;
-	return spec_set(&session->spec, option, value, err);
+	session->file = strdup_printf("%.*s%s", folder, parser->path, value);
+	return 0;
 }
 
 static int parse_key(struct config_parser *parser, const char *key, const char *value,
 		     struct error *err)
 {
+	const int option = parser->session ? spec_key_find(key) : -ENOENT;
+	const uint64_t id = key_id(parser, option < 0 ? key : spec_options[option].name);
+
 	if (!parser->section_line)
 		return error_set(err, -EINVAL, REASON_INVALID,
 				 "'%.80s' is outside any section; put [daemon] or [session NAME] "
@@ -279,19 +256,27 @@ static int parse_key(struct config_parser *parser, const char *key, const char *
 	if (!*value)
 		return error_set(err, -EINVAL, REASON_INVALID,
 				 "'%.80s' has no value; give one, or remove the line", key);
+	if (option != SPEC_EVENT && option != SPEC_PID && table_get(parser->seen, id))
+		return error_set(err, -EINVAL, REASON_INVALID,
+				 "'%s' is set twice in this section; remove one", key);
+	if (table_put(parser->seen, id, parser) < 0)
+		return error_oom(err);
+	if (option >= 0)
+		return spec_set(&parser->session->spec, option, value, err);
 	return parser->session ? parse_session_key(parser, key, value, err)
 			       : parse_daemon_key(parser, key, value, err);
 }
 
 static int check_section(struct config_parser *parser, struct error *err)
 {
+	const bool has_wait = table_get(parser->seen, key_id(parser, "wait"));
 	const struct session_config *session = STEAL(parser->session);
 	const char *fault = NULL;
 
 	if (!session)
 		return 0;
 
-	if (session->spec.source != SOURCE_REPLAY && parser->session_seen & (BIT(62) | BIT(63)))
+	if (session->spec.source != SOURCE_REPLAY && (session->file || has_wait))
 		fault = "has `file` or `wait`, which need `source = replay`";
 	else if (session->spec.source == SOURCE_REPLAY && !session->file)
 		fault = "has nothing to replay; add `file = PATH`";
@@ -328,7 +313,6 @@ static int begin_section(struct config_parser *parser, const char *kind, const c
 
 	array_grow(&config->sessions, config->n_sessions);
 	parser->session = &config->sessions[config->n_sessions++];
-	parser->session_seen = 0;
 	*parser->session = (struct session_config){ .wait = true };
 	string_replace(&parser->session->name, name);
 	return 0;
@@ -345,7 +329,8 @@ static int end_section(struct config_parser *parser, struct error *err)
 int config_parse(struct config **ret, const char *path, char *text, size_t len, struct error *err)
 {
 	CLEANUP(config_freep) struct config *config = calloc(1, sizeof(*config));
-	struct config_parser parser = { config, path };
+	CLEANUP(table_done) struct table seen = { 0 };
+	struct config_parser parser = { config, path, .seen = &seen };
 	struct config_line line;
 	int r = config_set_group(config, DEFAULT_GROUP, err);
 
