@@ -223,12 +223,11 @@ int64_t playback_realtime_offset(const struct playback *playback)
 }
 
 int playback_new(struct playback **ret, struct history *history,
-		 const struct view_stream_request *request, uint64_t since, struct window window,
+		 struct view_stream_request *request, uint64_t since, struct window window,
 		 struct account *payer, struct error *err)
 {
 	CLEANUP(playback_freep) struct playback *playback = NULL;
 	struct history_block *recent;
-	int r;
 
 	if (account_is_full(payer) && payer != history->account)
 		return error_set(
@@ -242,9 +241,7 @@ int playback_new(struct playback **ret, struct history *history,
 	playback->job.queue = &payer->jobs;
 	playback_set_clock(playback, &history->clock);
 
-	r = view_stream_new(&playback->stream, request, false, err);
-	if (r < 0)
-		return r;
+	playback->stream = view_stream_new(request, false);
 	playback->tasks = tasks_new();
 
 	kept_config_set(&playback->config, history->base_config.gen, history->base_config.line);

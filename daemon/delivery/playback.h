@@ -10,7 +10,7 @@ struct playback;
 /* Of the records from the time @since on whose clock time is in @window. It outlives the history's
  * session. */
 int playback_new(struct playback **ret, struct history *history,
-		 const struct view_stream_request *request, uint64_t since, struct window window,
+		 struct view_stream_request *request, uint64_t since, struct window window,
 		 struct account *payer, struct error *err);
 struct playback *playback_free(struct playback *playback);
 

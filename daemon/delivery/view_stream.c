@@ -28,10 +28,8 @@ static void view_stream_drop_processes(struct view_stream *view)
 	buf_done(&view->processes);
 }
 
-struct view_stream *view_stream_free(struct view_stream *view)
+void view_stream_free(struct view_stream *view)
 {
-	if (!view)
-		return NULL;
 	list_remove(&view->in_session);
 	list_remove(&view->in_fed);
 	kernel_names_unref(view->kernel_names);
@@ -42,30 +40,21 @@ struct view_stream *view_stream_free(struct view_stream *view)
 	view_stream_drop_processes(view);
 	free(view->where);
 	free(view);
-	return NULL;
 }
 
-int view_stream_new(struct view_stream **ret, const struct view_stream_request *request, bool eager,
-		    struct error *err)
+struct view_stream *view_stream_new(struct view_stream_request *request, bool eager)
 {
-	CLEANUP(view_stream_freep) struct view_stream *view = calloc(1, sizeof(*view));
-	int r;
+	struct view_stream *view = calloc(1, sizeof(*view));
 
 	view->batch = VIEW_STREAM_BATCH;
 	list_init(&view->watchers);
 	stream_init(&view->stream, &request->view, eager);
+	request->view.where = NULL;
 	view->stream.announcer.defer = view_stream_defer;
 	view->stream.control_lines = &view->control_lines;
 	view->kernel_names = request->symbols ? kernel_names_get() : NULL;
 	view->where = strdup(request->where ?: "");
-	if (!view->where)
-		return error_oom(err);
-	r = request->where ? where_parse(&view->stream.view.where, view->where, err) : 0;
-	if (r < 0)
-		return r;
-
-	*ret = STEAL(view);
-	return 0;
+	return view;
 }
 
 bool view_stream_matches(const struct view_stream *view, const struct view_stream_request *request)

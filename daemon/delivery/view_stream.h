@@ -8,10 +8,10 @@
 
 #define VIEW_STREAM_BATCH (96 * KIB)
 
-/* What a watcher may see and has asked for. The view has no filter yet. */
+/* What a watcher may see and has asked for. */
 struct view_stream_request {
 	struct view view;
-	const char *where; /* or NULL */
+	const char *where; /* the text of view.where, or NULL */
 	bool symbols; /* name kernel code */
 };
 
@@ -36,11 +36,9 @@ struct view_stream {
 	struct stream stream;
 };
 
-/* See struct task_announcer for @eager. */
-int view_stream_new(struct view_stream **ret, const struct view_stream_request *request, bool eager,
-		    struct error *err);
-struct view_stream *view_stream_free(struct view_stream *view);
-DEFINE_CLEANUP(struct view_stream, view_stream_free)
+/* Takes the filter out of @request. See struct task_announcer for @eager. */
+struct view_stream *view_stream_new(struct view_stream_request *request, bool eager);
+void view_stream_free(struct view_stream *view);
 bool view_stream_matches(const struct view_stream *view, const struct view_stream_request *request);
 
 /* Offers what has been encoded to every watcher. */

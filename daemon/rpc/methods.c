@@ -20,6 +20,7 @@ void call_done(struct call *call)
 	json_object_put(call->result);
 	buf_done(&call->text);
 	spec_done(&call->params.spec);
+	where_free(call->params.view.filter);
 }
 
 /* If the call has given it a spec, also logs what the session samples now. */

@@ -74,14 +74,15 @@ void watch_free(struct watch *watch)
 int watch_check(const struct session *session, struct watch_request *request, struct error *err)
 {
 	const struct view view = policy_view(request->peer, &session->access);
-	CLEANUP(where_freep) struct where *where = NULL;
-	int r = request->where ? where_parse(&where, request->where, err) : 0;
+	int r = request->where && !request->filter
+			? where_parse(&request->filter, request->where, err)
+			: 0;
 
-	if (!where)
+	if (!request->filter)
 		return r;
 	if (request->fields == FIELDS_DEFAULT)
-		request->fields |= where_fields(where);
-	return policy_check_where(&view, where, err);
+		request->fields |= where_fields(request->filter);
+	return policy_check_where(&view, request->filter, err);
 }
 
 /* Without PERF_FORMAT_LOST, any stream may lack its last samples. */
@@ -93,7 +94,7 @@ static bool loss_is_uncounted(const struct session *session)
 
 static int watch_begin_history(struct watch *watch, struct session *session,
 			       const struct watch_request *request,
-			       const struct view_stream_request *view, struct buf *opening,
+			       struct view_stream_request *view, struct buf *opening,
 			       struct error *err)
 {
 	const struct window window = { request->since, request->until ?: UINT64_MAX };
@@ -178,19 +179,17 @@ static void watch_add_present(const struct session *session, struct buf *lines)
 }
 
 static int watch_begin_live(struct watch *watch, struct session *session,
-			    const struct watch_request *request,
-			    const struct view_stream_request *view, struct buf *opening,
-			    struct error *err)
+			    const struct watch_request *request, struct view_stream_request *view,
+			    struct buf *opening, struct error *err)
 {
 	struct account *account = watch->watcher.outbox->account;
 	struct view_stream *stream = view_set_find(&session->views, account, view);
 	CLEANUP(json_object_putp) struct json_object *header = NULL;
 	int r = session_check_live(session, err);
 
-	if (r >= 0 && !stream)
-		r = view_stream_new(&stream, view, session->target->kind != TARGET_WIDE, err);
 	if (r < 0)
 		return r;
+	stream = stream ?: view_stream_new(view, session->target->kind != TARGET_WIDE);
 
 	watch->session = session;
 	watch->owner = request->owner;
@@ -218,7 +217,7 @@ static int watch_begin_live(struct watch *watch, struct session *session,
 	return 0;
 }
 
-int watch_new(struct watch **ret, struct session *session, const struct watch_request *request,
+int watch_new(struct watch **ret, struct session *session, struct watch_request *request,
 	      struct outbox *outbox, struct buf *opening, struct error *err)
 {
 	struct view_stream_request view = { policy_view(request->peer, &session->access),
@@ -227,6 +226,7 @@ int watch_new(struct watch **ret, struct session *session, const struct watch_re
 	int r;
 
 	view.view.fields = request->fields;
+	view.view.where = STEAL(request->filter);
 	view.view.raw = request->raw;
 	view.symbols =
 		request->symbols && (view.view.allowed & HAS(SYM)) && !session_is_replay(session);
@@ -235,6 +235,7 @@ int watch_new(struct watch **ret, struct session *session, const struct watch_re
 	r = (request->last || request->since || request->until
 		     ? watch_begin_history
 		     : watch_begin_live)(watch, session, request, &view, opening, err);
+	where_free(view.view.where);
 	if (r < 0)
 		watch_free(watch);
 	else
