@@ -46,13 +46,6 @@ struct playback *playback_free(struct playback *playback)
 
 DEFINE_CLEANUP(struct playback, playback_free)
 
-static void playback_copy_process(struct playback *playback, const struct process *process)
-{
-	CLEANUP(snapshot_unrefp) struct snapshot *snapshot = snapshot_new(process, NULL, 0);
-
-	playback->failed |= !snapshot || snapshot_restore(snapshot, playback->tasks) < 0;
-}
-
 static void playback_send_config(struct playback *playback)
 {
 	struct record record;
@@ -245,8 +238,11 @@ int playback_new(struct playback **ret, struct history *history,
 	playback->tasks = tasks_new();
 
 	kept_config_set(&playback->config, history->base_config.gen, history->base_config.line);
-	table_for_each(slot, &history->base->processes)
-		playback_copy_process(playback, slot->value);
+	table_for_each(slot, &history->base->processes) {
+		CLEANUP(snapshot_unrefp) struct snapshot *copy = snapshot_new(slot->value, NULL, 0);
+
+		playback->failed |= !copy || snapshot_restore(copy, playback->tasks) < 0;
+	}
 	for (struct history_block *block = history->oldest; block; block = block->next) {
 		if (array_grow(&playback->blocks, playback->n_blocks) < 0)
 			return error_oom(err);

@@ -133,7 +133,7 @@ void change_submit(struct session *session, const struct change_request *request
 		.request = *request,
 		.session = session,
 		.waiter = waiter,
-		.step = step_first,
+		.step = first_steps[request->kind],
 		.message = request->message ? strdup(request->message) : NULL,
 		.submitted = now_ns(),
 		.gen = session->config.gen,

@@ -550,14 +550,9 @@ static int step_end(struct change *change)
 	return change_go(change, session->target ? step_drain : step_release);
 }
 
-int step_first(struct change *change)
-{
-	static int (*const by_kind[])(struct change * change) = {
-		step_start, step_set, step_reopen, step_flush, step_suspend, step_end,
-	};
-
-	return change_go(change, by_kind[change->request.kind]);
-}
+int (*const first_steps[])(struct change *change) = {
+	step_start, step_set, step_reopen, step_flush, step_suspend, step_end,
+};
 
 void steps_conclude(struct change *change, int r)
 {

@@ -25,7 +25,7 @@ struct change {
 	struct error err, rollback_err;
 };
 
-/* The first step of any change. Each step sets the next, and the last returns the result. */
-int step_first(struct change *change);
+/* By enum change_kind. Each step sets the next, and the last returns the result. */
+extern int (*const first_steps[])(struct change *change);
 /* Cleans up after the last step has returned @r. */
 void steps_conclude(struct change *change, int r);

@@ -15,7 +15,7 @@ static inline bool merge_before(const struct merge_item *a, const struct merge_i
 	return a->time != b->time ? a->time < b->time : a->rank < b->rank;
 }
 
-/* Puts @item, which is no earlier, in place of heap[@i]. Quicker than a store and merge_sink(). */
+/* Puts @item, which is no earlier, in place of heap[@i]. */
 static inline void merge_replace(struct merge_item *heap, size_t n, size_t i,
 				 struct merge_item item)
 {
@@ -28,22 +28,15 @@ static inline void merge_replace(struct merge_item *heap, size_t n, size_t i,
 	heap[i] = item;
 }
 
-/* Restores the order after heap[@i] moved on in time. */
-static inline void merge_sink(struct merge_item *heap, size_t n, size_t i)
-{
-	merge_replace(heap, n, i, heap[i]);
-}
-
 static inline void merge_build(struct merge_item *heap, size_t n)
 {
 	for (size_t i = n / 2; i--;)
-		merge_sink(heap, n, i);
+		merge_replace(heap, n, i, heap[i]);
 }
 
 /* Removes heap[0] and returns the new size. */
 static inline size_t merge_pop(struct merge_item *heap, size_t n)
 {
-	heap[0] = heap[--n];
-	merge_sink(heap, n, 0);
-	return n;
+	merge_replace(heap, n - 1, 0, heap[n - 1]);
+	return n - 1;
 }
