@@ -1,8 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 #include "source/sampler.h"
 
-#include <stdarg.h>
-
 int sampler_check_step(struct sampler *sampler, uint64_t since)
 {
 	if (sampler->checked >= since)
@@ -13,17 +11,6 @@ int sampler_check_step(struct sampler *sampler, uint64_t since)
 	sampler->checked = sampler->checking;
 	sampler->checking = 0;
 	return sampler->checked >= since ? 0 : STEP_MORE;
-}
-
-void sampler_notice(struct sampler *sampler, const char *format, ...)
-{
-	struct plan *plan = sampler->plan;
-	va_list args;
-
-	plan->notices = reallocarray(plan->notices, plan->n_notices + 1, sizeof(*plan->notices));
-	va_start(args, format);
-	plan->n_notices += vasprintf(&plan->notices[plan->n_notices], format, args) >= 0;
-	va_end(args);
 }
 
 bool sampler_is_scarce(const struct sampler *sampler)

@@ -205,6 +205,6 @@ int sampler_check_step(struct sampler *sampler, uint64_t since);
 	"tracing them would only make more of them"
 
 /* Adds a sentence to the plan's notices. */
-PRINTF(2, 3) void sampler_notice(struct sampler *sampler, const char *format, ...);
+#define sampler_notice(sampler, ...) plan_notice((sampler)->plan, __VA_ARGS__)
 /* Whether it holds counters or debug registers, of which there are only so many. */
 bool sampler_is_scarce(const struct sampler *sampler);

@@ -20,9 +20,8 @@ struct plan_member {
 	struct resolved resolved;
 };
 
-void planner_notice(struct planner *planner, const char *format, ...)
+void plan_notice(struct plan *plan, const char *format, ...)
 {
-	struct plan *plan = planner->plan;
 	char text[sizeof(((struct error *)NULL)->message) + 64];
 	va_list args;
 

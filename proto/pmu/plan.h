@@ -87,6 +87,8 @@ int plan_new(struct plan **ret, const struct spec *spec, const struct machine *m
 struct plan *plan_free(struct plan *plan);
 DEFINE_CLEANUP(struct plan, plan_free)
 
+/* Adds a sentence, unless the plan has it already. */
+PRINTF(2, 3) void plan_notice(struct plan *plan, const char *format, ...);
 /* Whether both would open the same events under the same names. */
 bool plan_equal(const struct plan *a, const struct plan *b);
 

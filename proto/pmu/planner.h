@@ -13,8 +13,7 @@ struct planner {
 	uint64_t regs;
 };
 
-/* Adds a sentence, unless the plan has it already. */
-PRINTF(2, 3) void planner_notice(struct planner *planner, const char *format, ...);
+#define planner_notice(planner, ...) plan_notice((planner)->plan, __VA_ARGS__)
 /* Fills all of @event that concerns it alone, given its name and its output. */
 int planner_fill(struct planner *planner, const struct request *request, struct resolved *resolved,
 		 struct plan_event *event, struct error *err);
