@@ -67,18 +67,6 @@ static void blocking_launch(struct blocking_queue *queue, struct blocking *call)
 	blocking_run(call);
 }
 
-static struct blocking *blocking_take_returned(void)
-{
-	struct blocking *call;
-
-	pthread_mutex_lock(&lock);
-	call = list_first(&returned, struct blocking, in_queue);
-	if (call)
-		list_remove(&call->in_queue);
-	pthread_mutex_unlock(&lock);
-	return call;
-}
-
 static void blocking_advance(struct blocking_queue *queue, uint64_t key)
 {
 	list_for_each(struct blocking, call, &queue->waiting, in_queue) {
@@ -109,10 +97,16 @@ static void blocking_finish(struct blocking *call)
 /* One call in each turn, or quick calls that follow each other could keep the loop here. */
 static void blocking_collect(int fd, short what, void *context)
 {
+	struct blocking *call;
 	eventfd_t one;
 
-	if (eventfd_read(wakeup, &one) == 0)
-		blocking_finish(blocking_take_returned());
+	if (eventfd_read(wakeup, &one) < 0)
+		return;
+	pthread_mutex_lock(&lock);
+	call = container_of(returned.next, struct blocking, in_queue);
+	list_remove(&call->in_queue);
+	pthread_mutex_unlock(&lock);
+	blocking_finish(call);
 }
 
 int blocking_open(struct error *err)

@@ -254,18 +254,18 @@ static int dump_take(struct ds_dump *dump, const struct ds_section *section, str
 	return 0;
 }
 
-/* Fills @to. Returns fewer than @len bytes only at the end. */
-static ssize_t dump_read(struct ds_dump *dump, void *to, size_t len, struct error *err)
+/* Reads into dump->content. Returns fewer than @len bytes only at the end. */
+static ssize_t dump_read(struct ds_dump *dump, size_t len, struct error *err)
 {
 	int r = byte_reader_fill(dump->in, len, err);
 
 	if (r < 0)
 		return r;
 	len = MIN(len, byte_reader_len(dump->in));
-	if (len)
-		memcpy(to, byte_reader_data(dump->in), len);
+	dump->content.len = 0;
+	buf_add(&dump->content, byte_reader_data(dump->in), len);
 	byte_reader_consume(dump->in, len);
-	return (ssize_t)len;
+	return dump->content.failed ? error_oom(err) : (ssize_t)len;
 }
 
 /* 1 after a section, 0 at the end of the input. */
@@ -276,20 +276,18 @@ static int dump_next_section(struct ds_dump *dump, struct error *err)
 	int r;
 
 	dump->section_offset = dump->in->offset;
-	got = dump_read(dump, &section, sizeof(section), err);
+	got = dump_read(dump, sizeof(section), err);
 	if (got <= 0)
 		return (int)got;
 	if ((size_t)got < sizeof(section))
 		return dump_cut_short(dump, err);
+	memcpy(&section, dump->content.data, sizeof(section));
 	if (section.size % 8)
 		return dump_damaged(dump, "a section has an impossible size", err);
 	if (section.size > SECTION_MAX)
 		return dump_damaged(dump, "a section has an impossible size, over 16 MiB", err);
 
-	dump->content.len = 0;
-	if (!buf_reserve(&dump->content, section.size))
-		return error_oom(err);
-	got = dump_read(dump, dump->content.data, section.size, err);
+	got = dump_read(dump, section.size, err);
 	if (got < 0)
 		return (int)got;
 	dump->content.len = (size_t)got / 8 * 8;

@@ -409,7 +409,7 @@ static int value_add(struct buf *out, enum spec_key key, struct json_object *val
 		return invalid(err, "%s: a JSON %s does not fit; give %s", option->name,
 			       json_type_to_name(type),
 			       option->argument ? "a string or a number" : "true or false");
-	return out->failed ? error_oom(err) : 0;
+	return 0;
 }
 
 int spec_set_json(struct spec *spec, enum spec_key key, struct json_object *value,

@@ -20,8 +20,7 @@ static void writer_send(struct ds_dump_writer *writer, const char *tag, unsigned
 	memcpy(section.tag, tag, sizeof(section.tag));
 	bytes->len = 0;
 	buf_add(bytes, &section, sizeof(section));
-	if (len)
-		buf_add(bytes, data, len);
+	buf_add(bytes, data, len);
 	for (size_t at = 0; !bytes->failed && at < bytes->len; at += RAW_RECORD_MAX) {
 		struct record record = { .type = RECORD_RAW };
 
