@@ -118,8 +118,8 @@ void perf_layout_prepare(struct perf_layout *layout)
 			   !layout->bts;
 }
 
-static int sample_read_counts(struct sample *sample, const struct perf_layout *layout,
-			      struct word_cursor *cursor, struct buf *room)
+static void sample_read_counts(struct sample *sample, const struct perf_layout *layout,
+			       struct word_cursor *cursor, struct buf *room)
 {
 	const uint64_t format = layout->attr.read_format;
 	const size_t times = !!(format & PERF_FORMAT_TOTAL_TIME_ENABLED) +
@@ -139,11 +139,11 @@ static int sample_read_counts(struct sample *sample, const struct perf_layout *l
 	}
 	values = cursor_array(cursor, members, width);
 	if (!values || !layout->count_name)
-		return 0;
+		return;
 
 	counts = (void *)buf_reserve(room, members * sizeof(*counts));
 	if (!counts)
-		return -ENOMEM;
+		return;
 	for (size_t i = 0; i < members; i++, values += width) {
 		uint64_t id = format & PERF_FORMAT_ID ? values[id_at] : 0;
 
@@ -152,15 +152,14 @@ static int sample_read_counts(struct sample *sample, const struct perf_layout *l
 	}
 	if (n)
 		SET(sample, COUNTS, counts, ((struct sample_counts){ n, counts }));
-	return 0;
 }
 
 /*
  * The kernel unwinds from the interrupt, which comes some instructions after a precise sample and
  * may find the CPU in the kernel by then. So such a stack is made to begin at the sample's own ip.
  */
-static int sample_read_stack(struct sample *sample, struct word_cursor *cursor,
-			     struct perf_scratch *scratch, bool precise)
+static void sample_read_stack(struct sample *sample, struct word_cursor *cursor,
+			      struct perf_scratch *scratch, bool precise)
 {
 	uint64_t depth = cursor_word(cursor);
 	const uint64_t *frames = cursor_array(cursor, depth, 1);
@@ -171,7 +170,7 @@ static int sample_read_stack(struct sample *sample, struct word_cursor *cursor,
 	size_t n = 0, i = 0;
 
 	if (!frames)
-		return 0;
+		return;
 	if (depth >= 2 && frames[depth - 2] == CONTEXT_USER_DEFERRED) {
 		scratch->cookie = frames[depth - 1];
 		depth -= 2;
@@ -182,7 +181,7 @@ static int sample_read_stack(struct sample *sample, struct word_cursor *cursor,
 			scratch->interrupted = frames[k];
 	kept = (void *)buf_reserve(&scratch->stack, (depth + 1) * sizeof(*kept));
 	if (!kept)
-		return -ENOMEM;
+		return;
 	if (rebase && depth && frames[0] >= (uint64_t)PERF_CONTEXT_MAX) {
 		while (i < depth && frames[i] != own && frames[i] != (uint64_t)PERF_CONTEXT_USER)
 			i++;
@@ -196,12 +195,11 @@ static int sample_read_stack(struct sample *sample, struct word_cursor *cursor,
 	}
 	if (n)
 		SET(sample, STACK, stack, ((struct sample_stack){ n, kept }));
-	return 0;
 }
 
 /* Entries are lent as they are, unless a newer kernel has used the flag bits that we took. */
-static int sample_set_lbr(struct sample *sample, const struct lbr_entry *entries, size_t n,
-			  struct buf *room)
+static void sample_set_lbr(struct sample *sample, const struct lbr_entry *entries, size_t n,
+			   struct buf *room)
 {
 	uint64_t addresses = 0, flags = 0;
 
@@ -213,7 +211,7 @@ static int sample_set_lbr(struct sample *sample, const struct lbr_entry *entries
 		struct lbr_entry *copy = (void *)buf_reserve(room, n * sizeof(*copy));
 
 		if (!copy)
-			return -ENOMEM;
+			return;
 		for (size_t i = 0; i < n; i++) {
 			copy[i] = entries[i];
 			copy[i].flags &= ~(LBR_NO_FROM | LBR_NO_TO);
@@ -222,12 +220,11 @@ static int sample_set_lbr(struct sample *sample, const struct lbr_entry *entries
 	}
 	if (addresses)
 		SET(sample, LBR, lbr, ((struct sample_lbr){ n, entries }));
-	return 0;
 }
 
 /* With @lean, without the parts that the kernel omits when the PMU did not provide them. */
-static int sample_read_lbr(struct sample *sample, const struct perf_event_attr *attr,
-			   struct word_cursor *cursor, struct buf *room, bool lean)
+static void sample_read_lbr(struct sample *sample, const struct perf_event_attr *attr,
+			    struct word_cursor *cursor, struct buf *room, bool lean)
 {
 	const uint64_t n = cursor_word(cursor);
 	const void *entries;
@@ -237,7 +234,8 @@ static int sample_read_lbr(struct sample *sample, const struct perf_event_attr *
 	entries = cursor_array(cursor, n, sizeof(struct lbr_entry) / 8);
 	if ((attr->branch_sample_type & BRANCH_SAMPLE_COUNTERS) && !lean)
 		cursor_array(cursor, n, 1);
-	return entries ? sample_set_lbr(sample, entries, n, room) : 0;
+	if (entries)
+		sample_set_lbr(sample, entries, n, room);
 }
 
 static inline const uint64_t *sample_read_regs(struct sample *sample, uint64_t mask,
@@ -276,21 +274,20 @@ static uint64_t *sample_restart_stack(struct sample *sample, struct buf *room, u
 }
 
 /* In this mode the last branches are the calls that have not returned. */
-static int sample_stack_from_lbr(struct sample *sample, struct perf_scratch *scratch)
+static void sample_stack_from_lbr(struct sample *sample, struct perf_scratch *scratch)
 {
 	const struct sample_lbr calls = sample->lbr;
 	uint64_t *next = sample_restart_stack(sample, &scratch->stack,
 					      scratch->interrupted ?: calls.at[0].to, calls.n);
 
 	if (!next)
-		return -ENOMEM;
+		return;
 	/* As with a return address, the byte before each frame is in its call. */
 	for (size_t i = 0; i < calls.n && calls.at[i].from && calls.at[i].from < KERNEL_START;
 	     i++) {
 		*next++ = calls.at[i].from + 1;
 		sample->stack.n++;
 	}
-	return 0;
 }
 
 /*
@@ -307,9 +304,9 @@ static uint64_t dump_useful_bytes(const uint64_t *words, uint64_t len)
 }
 
 /* @regs are the values of attr->sample_regs_user, or NULL. */
-static int sample_read_dump(struct sample *sample, const struct perf_event_attr *attr,
-			    const uint64_t *regs, struct word_cursor *cursor,
-			    struct perf_scratch *scratch)
+static void sample_read_dump(struct sample *sample, const struct perf_event_attr *attr,
+			     const uint64_t *regs, struct word_cursor *cursor,
+			     struct perf_scratch *scratch)
 {
 	const uint64_t len = cursor_word(cursor), mask = attr->sample_regs_user;
 	const void *bytes = cursor->at;
@@ -320,7 +317,7 @@ static int sample_read_dump(struct sample *sample, const struct perf_event_attr 
 	filled = MIN(filled, len);
 	if (!regs || cursor->overrun || (mask & UNWIND_REGS) != UNWIND_REGS ||
 	    sample->mode > MODE_USER)
-		return 0;
+		return;
 	/* The ABI precedes the registers. Only our own copies have to cross a socket. */
 	if (mask == UNWIND_REGS && regs[-1] == PERF_SAMPLE_REGS_ABI_64)
 		filled = dump_useful_bytes(bytes, filled);
@@ -331,23 +328,21 @@ static int sample_read_dump(struct sample *sample, const struct perf_event_attr 
 	SET(sample, USER_REGS, user_regs,
 	    ((struct sample_regs){ UNWIND_REGS, scratch->user_regs }));
 	SET(sample, USER_STACK, user_stack, ((struct sample_bytes){ filled, bytes }));
-	return sample_restart_stack(sample, &scratch->stack, kept[-1], 0) ? 0 : -ENOMEM;
+	sample_restart_stack(sample, &scratch->stack, kept[-1], 0);
 }
 
-static int sample_read_lists(struct sample *sample, const struct perf_layout *layout,
-			     struct word_cursor *cursor, struct perf_scratch *scratch, bool lean)
+static void sample_read_lists(struct sample *sample, const struct perf_layout *layout,
+			      struct word_cursor *cursor, struct perf_scratch *scratch, bool lean)
 {
 	const struct perf_event_attr *attr = &layout->attr;
 	const uint64_t type = attr->sample_type;
 	const uint64_t *regs = NULL;
 
 	scratch->interrupted = 0;
-	if ((type & PERF_SAMPLE_READ) &&
-	    sample_read_counts(sample, layout, cursor, &scratch->counts) < 0)
-		return -ENOMEM;
-	if ((type & PERF_SAMPLE_CALLCHAIN) &&
-	    sample_read_stack(sample, cursor, scratch, event_is_precise(attr)) < 0)
-		return -ENOMEM;
+	if (type & PERF_SAMPLE_READ)
+		sample_read_counts(sample, layout, cursor, &scratch->counts);
+	if (type & PERF_SAMPLE_CALLCHAIN)
+		sample_read_stack(sample, cursor, scratch, event_is_precise(attr));
 	/* User frames that the kernel did not find were unwound by `dsctl export`. */
 	if (attr->exclude_callchain_user && scratch->interrupted)
 		SET(sample, STACK_CUT, stack_cut, false);
@@ -356,13 +351,10 @@ static int sample_read_lists(struct sample *sample, const struct perf_layout *la
 
 		cursor_skip_bytes(cursor, MAX(len, 4) - 4);
 	}
-	if ((type & PERF_SAMPLE_BRANCH_STACK) &&
-	    sample_read_lbr(sample, attr, cursor, &scratch->lbr, lean) < 0)
-		return -ENOMEM;
-	if ((sample->has & HAS(LBR)) &&
-	    (attr->branch_sample_type & PERF_SAMPLE_BRANCH_CALL_STACK) &&
-	    sample_stack_from_lbr(sample, scratch) < 0)
-		return -ENOMEM;
+	if (type & PERF_SAMPLE_BRANCH_STACK)
+		sample_read_lbr(sample, attr, cursor, &scratch->lbr, lean);
+	if ((sample->has & HAS(LBR)) && (attr->branch_sample_type & PERF_SAMPLE_BRANCH_CALL_STACK))
+		sample_stack_from_lbr(sample, scratch);
 	/*
 	 * User registers are those of the sampled instruction only if it ran in user mode. The few
 	 * that unwinding takes were not asked for as `regs`.
@@ -372,9 +364,8 @@ static int sample_read_lists(struct sample *sample, const struct perf_layout *la
 					!layout->foreign_regs && sample->mode == MODE_USER &&
 						!((type & PERF_SAMPLE_STACK_USER) &&
 						  attr->sample_regs_user == UNWIND_REGS));
-	if (!(type & PERF_SAMPLE_STACK_USER))
-		return 0;
-	return sample_read_dump(sample, attr, layout->foreign_regs ? NULL : regs, cursor, scratch);
+	if (type & PERF_SAMPLE_STACK_USER)
+		sample_read_dump(sample, attr, layout->foreign_regs ? NULL : regs, cursor, scratch);
 }
 
 /* An event that measures no latency reports the cycles of the last transaction in its place. */
@@ -491,8 +482,12 @@ static NOINLINE int sample_read_any(struct record *record, const struct perf_lay
 	for (bool lean = false;; lean = true) {
 		struct word_cursor cursor = sample_begin(sample, layout, header);
 
-		if (sample_read_lists(sample, layout, &cursor, scratch, lean) < 0)
+		sample_read_lists(sample, layout, &cursor, scratch, lean);
+		if (unlikely(scratch->stack.failed || scratch->counts.failed ||
+			     scratch->lbr.failed)) {
+			perf_scratch_done(scratch);
 			return -ENOMEM;
+		}
 		sample_read_memory(sample, layout, &cursor);
 		sample_read_tail(sample, layout, &cursor);
 
