@@ -322,5 +322,5 @@ void datum_to_json(struct symbols *symbols, struct datum datum, struct json_obje
 	CLEANUP(buf_done) struct buf name = { 0 };
 
 	symbols_describe(symbols, datum, &name);
-	json_set_text(json, key, &name);
+	json_set_string(json, key, buf_string(&name));
 }

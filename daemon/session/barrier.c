@@ -33,7 +33,7 @@ static void barrier_write_config(struct session *session, enum cause cause)
 	json_set(json, "events", plan_events_json(sampler->plan));
 	json_set_string(json, "source", sampler->source);
 	cpuset_format(&sampler->cpus, &cpus);
-	json_set_text(json, "cpus", &cpus);
+	json_set_string(json, "cpus", buf_string(&cpus));
 	for (size_t i = 0; i < sampler->plan->n_notices; i++)
 		json_add_notice(json, "%s", sampler->plan->notices[i]);
 	record_set_json(&record, RECORD_CONFIG, json);

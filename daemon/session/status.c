@@ -44,7 +44,7 @@ static void add_target(struct json_object *status, const struct session *session
 		buf_printf(&text, " and %zu more", spec->n_pids - 4);
 	if (spec->cpus)
 		buf_printf(&text, "%sCPUs %s", text.len ? " on " : "", spec->cpus);
-	json_set_text(status, "target", &text);
+	json_set_string(status, "target", buf_string(&text));
 }
 
 static void add_balance(struct json_object *status, const struct session *session)

@@ -44,11 +44,6 @@ void json_set_string(struct json_object *object, const char *key, const char *s)
 		json_set(object, key, json_string(s));
 }
 
-void json_set_text(struct json_object *object, const char *key, struct buf *text)
-{
-	json_set(object, key, text->failed ? NULL : json_string(buf_string(text)));
-}
-
 void json_set_uint(struct json_object *object, const char *key, uint64_t value)
 {
 	json_set(object, key, json_object_new_uint64(value));

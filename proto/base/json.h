@@ -23,7 +23,6 @@ struct json_object *json_set(struct json_object *object, const char *key,
 struct json_object *json_append(struct json_object *array, struct json_object *value);
 /* A NULL @s sets nothing. */
 void json_set_string(struct json_object *object, const char *key, const char *s);
-void json_set_text(struct json_object *object, const char *key, struct buf *text);
 void json_set_uint(struct json_object *object, const char *key, uint64_t value);
 void json_set_int(struct json_object *object, const char *key, int64_t value);
 void json_set_hex(struct json_object *object, const char *key, uint64_t value);

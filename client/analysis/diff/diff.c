@@ -394,7 +394,7 @@ static void diff_summarize(const struct diff *diff, struct json_object *json)
 		buf_puts(&out, " What AFTER lost or left unsampled could hide a rise.");
 	if (failed)
 		buf_printf(&out, " This fails --fail-above %g%%.", 100 * diff->query->fail_above);
-	json_set_text(json, "summary", &out);
+	json_set_string(json, "summary", buf_string(&out));
 	if (diff->query->gate)
 		json_set_bool(json, "failed", failed);
 }

@@ -353,7 +353,7 @@ static struct json_object *kmod_describe(const struct kmod_sampler *kmod,
 	json_set_uint(json, "time", now_ns());
 	json_set_uint(json, "buffer", kmod->program.config.pebs_bytes);
 	cpuset_format(&kmod->sampler.cpus, &cpus);
-	json_set_text(json, "cpus", &cpus);
+	json_set_string(json, "cpus", buf_string(&cpus));
 
 	member = json_set(json, "cpu", json_object_new_object());
 	json_set_string(member, "name", request->machine->cpu_name);
