@@ -64,7 +64,7 @@ bool table_quota_admit(struct table_quota *quota, struct tasks *tasks, struct ma
 
 	/* What is kept only for slow readers and histories is not the owner's doing. */
 	limit = *quota->limit * (process->mappings.count < ORDINARY_MAPPINGS ? 2 : 1);
-	if (likely(process->mappings.usage->bytes <= limit + snapshots_bytes()) ||
+	if (likely(process->mappings.usage->bytes <= limit + snapshots_bytes) ||
 	    process->mappings.usage == tasks->usage)
 		return true;
 

@@ -3,7 +3,7 @@
 
 #define COMPARISONS_MAX 2048 /* for an estimate of how much two tables differ */
 
-static size_t all_bytes;
+size_t snapshots_bytes;
 
 const struct process *snapshot_parent(const struct tasks *tasks, const struct process *process,
 				      size_t *ret_differences)
@@ -56,7 +56,7 @@ struct snapshot *snapshot_new(const struct process *process, const struct proces
 			thread->cgroup ? text_ref(thread->cgroup->path) : NULL,
 		};
 	snapshot->n_records = n + (parent ? differences : process->mappings.count);
-	all_bytes += snapshot_bytes(snapshot);
+	snapshots_bytes += snapshot_bytes(snapshot);
 	return snapshot;
 }
 
@@ -64,7 +64,7 @@ struct snapshot *snapshot_unref(struct snapshot *snapshot)
 {
 	if (!snapshot || --snapshot->refs)
 		return NULL;
-	all_bytes -= snapshot_bytes(snapshot);
+	snapshots_bytes -= snapshot_bytes(snapshot);
 	for (size_t i = 0; i < snapshot->n_threads; i++) {
 		text_unref(snapshot->threads[i].comm);
 		text_unref(snapshot->threads[i].cgroup);
@@ -73,11 +73,6 @@ struct snapshot *snapshot_unref(struct snapshot *snapshot)
 	span_tree_clear(&snapshot->inherited);
 	free(snapshot);
 	return NULL;
-}
-
-size_t snapshots_bytes(void)
-{
-	return all_bytes;
 }
 
 static struct record snapshot_task(const struct snapshot *snapshot, size_t i,

@@ -52,7 +52,7 @@ static inline size_t snapshot_bytes(const struct snapshot *snapshot)
 }
 
 /* The sum of that over all snapshots. */
-size_t snapshots_bytes(void);
+extern size_t snapshots_bytes;
 
 /* Sends about @most of the records from which a table learns the process. False after the last. */
 bool snapshot_describe(const struct snapshot *snapshot, struct snapshot_cursor *cursor, size_t most,
