@@ -13,6 +13,7 @@
 struct cgroup_cpus {
 	struct blocking closing;
 	size_t n, n_tried;
+	struct hotplug_hints hints;
 	uint64_t retry; /* if a CPU that is online has no events: when to try again; else 0 */
 	struct cgroup_cpu {
 		struct cgroup_ring ring;
@@ -153,6 +154,8 @@ static bool cgroup_log_probe(struct cgroup_log *log, uint64_t now)
 	    now < log->cpus->retry)
 		return false;
 	log->probed = now;
+	if (!hotplug_may_have_happened(&log->cpus->hints) && !log->cpus->retry)
+		return false;
 	log->cpus->retry = 0;
 	for (size_t i = 0; i < log->cpus->n_tried && !log->cpus->retry; i++) {
 		struct cgroup_cpu *cpu = &log->cpus->all[i];

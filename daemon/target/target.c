@@ -18,6 +18,7 @@ struct target *target_new(enum target_kind kind)
 	list_init(&target->gap.names);
 	target->tasks = tasks_new();
 	target->cgroups.due = UINT64_MAX;
+	target->hotplug.online_fd = -1;
 	return target;
 }
 
@@ -44,6 +45,7 @@ void target_free(struct target *target)
 	remaps_done(&target->tracking.remaps);
 	table_done(&target->owner_check.verdicts);
 	table_done(&target->hotplug.folders);
+	closep(&target->hotplug.online_fd);
 	maps_reader_done(&target->maps);
 	tasks_free(target->tasks);
 	table_quota_done(&target->quota);

@@ -89,6 +89,11 @@ struct later_name {
 	char comm[PROCFS_COMM_MAX];
 };
 
+struct hotplug_hints {
+	uint64_t time, uevents;
+	int64_t asleep; /* since the boot */
+};
+
 enum target_kind {
 	TARGET_WIDE,
 	TARGET_TASKS,
@@ -190,6 +195,8 @@ struct target {
 
 	/* Kept by hotplug.c, for TARGET_WIDE. */
 	struct hotplug {
+		int online_fd;
+		struct hotplug_hints hints;
 		struct cpuset online;
 		struct cpuset down; /* offline now, or for a moment since @probed */
 		struct cpuset cut_off; /* as of @probed */

@@ -104,6 +104,7 @@ class Load:
     rate: float  # million samples a second
     each: float  # ns of the daemon's CPU time
     lost: int
+    lost_in_queue: int
 
 
 def carry(bench: Bench, cpus: int) -> Load:
@@ -115,8 +116,9 @@ def carry(bench: Bench, cpus: int) -> Load:
         cpu, wall = daemon.cpu() - cpu, time.monotonic() - start
     drained = after["produced"] - before["produced"]
     drained -= after["lost"]["kernel"] - before["lost"]["kernel"]
-    delivered = drained - after["lost"]["client"] + before["lost"]["client"]
-    return Load(delivered / wall / 1e6, cpu * 1e9 / drained, lost(after) - lost(before))
+    in_queue = after["lost"]["client"] - before["lost"]["client"]
+    return Load((drained - in_queue) / wall / 1e6, cpu * 1e9 / drained, lost(after) - lost(before),
+                in_queue)
 
 
 def rings(bench: Bench) -> Iterator[Figure]:
@@ -127,4 +129,5 @@ def rings(bench: Bench) -> Iterator[Figure]:
                  f"{middle(many_each, ' ns')}; with 2 rings {middle(few_each, ' ns')}")
     yield Figure("... carried to a watcher, of 2.56 M/s", [load.rate for load in many], " M/s",
                  beside=middle((load.rate * load.each / 10 for load in many), "% of one core"))
-    yield nothing_lost(load.lost for load in many)
+    yield nothing_lost((load.lost for load in many),
+                       f"{sum(load.lost_in_queue for load in many):,} in the watcher's queue")

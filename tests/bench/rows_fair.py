@@ -20,7 +20,7 @@ from rows_live import pager
 
 MEMBER = 64902  # a uid, and the gid of the daemon's group
 CPUS = 256
-IDLE_TIME = 31  # seconds, so that it holds one round of reads
+IDLE_TIME = 60  # seconds, so that it holds one round of reads
 SLEEPERS = """
 import sys, threading
 threading.stack_size(1 << 17)

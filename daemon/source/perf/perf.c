@@ -25,7 +25,7 @@
 #define FLUSH_REST 10
 #define CHECK_REST 20
 #define REST_MOST NS_PER_S
-#define BACKGROUND_REST 400
+#define BACKGROUND_REST 800
 #define BACKGROUND_REST_MOST (60 * NS_PER_S)
 #define ROUND_STRIDE 4 /* counters between two looks at the clock */
 #define ROUND_LEAST 16 /* so few are visited in one step, whatever the time */
