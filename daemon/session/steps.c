@@ -158,11 +158,11 @@ static int change_begin(struct change *change)
 	struct session *session = change->session;
 	const bool waits = session_is_replay(session) && session->configured.wait;
 
+	if (session->pid_ns && pid_namespace_begin_step(session->pid_ns, session->target->tasks))
+		return STEP_MORE;
 	/* The ended session of this name is out of sight from now on. change.c frees it. */
 	sessions_for_each(old, session->sessions)
 		old->discarded |= session_is_replaced(old, session);
-	if (session->pid_ns)
-		pid_namespace_begin(session->pid_ns, session->target->tasks);
 	list_append(&session->target->listeners, &session->listener.in_target);
 	session_enter(session, waits ? STATE_WAITING : STATE_RUNNING, NULL, now_ns());
 	barrier_join(session, CAUSE_START, now_ns());

@@ -24,6 +24,7 @@
 struct attach {
 	struct id_list ids; /* the tasks of this pass */
 	size_t next;
+	struct table_cursor cursor; /* while they are listed */
 	uint32_t pid; /* of the thread that is opened on in several steps, or 0 */
 	struct id_list doubted; /* threads that were busy when they were opened on */
 	uint64_t drain_to; /* 0 before the drain of this pass */
@@ -73,7 +74,7 @@ static int attach_thread(struct input *input, uint32_t tid, struct error *err)
 	input->attach->found = true;
 	/* It was gone in the last pass, and the drain since has brought no exit record. */
 	if (thread->exited && !input->attach->pid) {
-		task_tracker_remove(target, pid, tid);
+		task_tracker_remove(target, tid);
 		return 0;
 	}
 
@@ -82,9 +83,11 @@ static int attach_thread(struct input *input, uint32_t tid, struct error *err)
 	if (r > 0)
 		return r;
 	attach_tell_late(input, tid, thread);
-	thread->exited = r == -ESRCH;
+	thread->exited = false;
+	if (r == -ESRCH)
+		coverage_exit(input->coverage, tid);
 	if (r < 0)
-		return thread->exited ? 0 : r;
+		return r == -ESRCH ? 0 : r;
 	thread->opened = now_ns();
 
 	/* The kernel has checked only the daemon's rights, and a tid can be reused. */
@@ -92,7 +95,7 @@ static int attach_thread(struct input *input, uint32_t tid, struct error *err)
 				tid, &facts, err);
 	if (r == -EACCES && !list_empty(&target->listeners)) {
 		sampler->ops->detach_thread(sampler);
-		thread->exited = true;
+		coverage_exit(input->coverage, tid);
 		owner_check_detach(target, pid, err->message);
 		return 0;
 	}
@@ -127,16 +130,22 @@ static int attach_next(struct input *input, struct error *err)
 
 static int attach_list_threads(struct input *input)
 {
-	input->coverage->behind = false;
-	table_for_each(slot, &input->target->tasks->threads) {
+	struct attach *attach = input->attach;
+	struct table part;
+
+	if (!attach->cursor.next)
+		input->coverage->behind = false;
+	if (!table_next_part(&input->target->tasks->threads, &attach->cursor, TABLE_PART, &part))
+		return 0;
+	table_for_each(slot, &part) {
 		const struct covered_thread *known =
 			table_get(&input->coverage->threads, slot->key);
 
 		if (!((struct thread *)slot->value)->exited && !(known && known->covered) &&
-		    id_list_add(&input->attach->ids, (uint32_t)slot->key) < 0)
+		    id_list_add(&attach->ids, (uint32_t)slot->key) < 0)
 			return -ENOMEM;
 	}
-	return 0;
+	return STEP_MORE;
 }
 
 static int attach_list_processes(struct input *input)
@@ -172,8 +181,8 @@ static int attach_begin_pass(struct input *input, struct error *err)
 	if (r)
 		return r;
 
-	attach->listed = true;
 	r = input->coverage ? attach_list_threads(input) : attach_list_processes(input);
+	attach->listed = r == 0;
 	return r < 0 ? error_oom(err) : STEP_MORE;
 }
 

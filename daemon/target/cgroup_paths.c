@@ -3,7 +3,6 @@
  */
 #include "target/cgroup_paths.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <linux/limits.h>
 #include <sched.h>
@@ -16,20 +15,14 @@
 
 #define GENERATION_BYTES MIB
 #define ENTRY_BYTES 64 /* beside the path */
-#define WALK_MOST (50 * NS_PER_MS)
+#define WALK_BYTES (2 * GENERATION_BYTES) /* more paths could not be kept */
+#define WALK_ENTRIES 2048 /* in one step; a cgroup has 20 to 80 */
 #define WALK_FREE (10 * NS_PER_MS) /* a walk that takes longer is followed by a rest */
 #define WALK_REST 20
 #define PROBE_REST (250 * NS_PER_MS)
 #define DELETED " (deleted)"
 
 DEFINE_CLEANUP(DIR, closedir)
-
-void cgroup_paths_done(struct cgroup_paths *paths)
-{
-	table_done_free(&paths->newer);
-	table_done_free(&paths->older);
-	buf_done(&paths->text);
-}
 
 void cgroup_paths_add(struct cgroup_paths *paths, uint64_t id, const char *path)
 {
@@ -90,41 +83,86 @@ const char *cgroup_paths_read(struct cgroup_paths *paths, uint32_t tid)
 	return path;
 }
 
-/* The next cgroup in @dir, which may be NULL. */
-static const struct dirent *next_child(DIR *dir)
+static bool is_child(const struct dirent *entry)
 {
-	const struct dirent *entry;
-
-	do
-		entry = dir ? readdir(dir) : NULL;
-	while (entry && (entry->d_type != DT_DIR || streq(entry->d_name, ".") ||
-			 streq(entry->d_name, "..")));
-	return entry;
+	return entry->d_type == DT_DIR && !streq(entry->d_name, ".") && !streq(entry->d_name, "..");
 }
 
-static void cgroup_paths_walk(struct cgroup_paths *paths, const char *root)
+static void walk_add(struct cgroup_paths *paths, uint64_t id, const char *folder)
 {
-	CLEANUP(buf_done) struct buf queue = { 0 };
-	const uint64_t start = clock_ns(CLOCK_THREAD_CPUTIME_ID);
-	uint64_t took = 0;
+	struct cgroup_walk *walk = &paths->walk;
 
-	paths->walked = now_ns();
-	cgroup_paths_add(paths, id_of("/"), "/");
-	buf_add(&queue, root, strlen(root) + 1);
-	for (size_t at = 0; at < queue.len && !queue.failed && took < WALK_MOST;
-	     at += strlen(queue.data + at) + 1) {
-		CLEANUP(closedirp) DIR *dir = opendir(queue.data + at);
+	cgroup_paths_add(paths, id, folder[walk->root_len] ? folder + walk->root_len : "/");
+	if (walk->queue.len < WALK_BYTES)
+		buf_add(&walk->queue, folder, strlen(folder) + 1);
+}
 
-		for (const struct dirent *child; (child = next_child(dir));) {
-			CLEANUP(freep)
-			char *folder = strdup_printf("%s/%s", queue.data + at, child->d_name);
+/* Takes one entry of a folder. Returns false after the last of all. */
+static bool walk_on(struct cgroup_paths *paths)
+{
+	struct cgroup_walk *walk = &paths->walk;
+	const char *parent = walk->queue.data + walk->at;
+	const struct dirent *entry;
 
-			cgroup_paths_add(paths, child->d_ino, folder + strlen(root));
-			buf_add(&queue, folder, strlen(folder) + 1);
-		}
-		took = clock_ns(CLOCK_THREAD_CPUTIME_ID) - start;
+	if (walk->at == walk->queue.len || walk->queue.failed)
+		return false;
+	walk->dir = walk->dir ?: opendir(parent);
+	entry = walk->dir ? readdir(walk->dir) : NULL;
+	if (!entry) {
+		closedirp(&walk->dir);
+		walk->dir = NULL;
+		walk->at += strlen(parent) + 1;
+	} else if (is_child(entry)) {
+		CLEANUP(freep) char *folder = strdup_printf("%s/%s", parent, entry->d_name);
+
+		walk_add(paths, entry->d_ino, folder);
 	}
-	paths->next_walk = took > WALK_FREE ? now_ns() + WALK_REST * took : 0;
+	return true;
+}
+
+static void walk_done(struct cgroup_walk *walk)
+{
+	closedirp(&walk->dir);
+	buf_done(&walk->queue);
+	job_done(&walk->job);
+	*walk = (struct cgroup_walk){ 0 };
+}
+
+static void walk_step(struct job *job)
+{
+	struct cgroup_paths *paths = container_of(job, struct cgroup_paths, walk.job);
+	const uint64_t start = clock_ns(CLOCK_THREAD_CPUTIME_ID);
+	size_t n = 0;
+
+	while (n < WALK_ENTRIES && walk_on(paths))
+		n++;
+	paths->walk.took += clock_ns(CLOCK_THREAD_CPUTIME_ID) - start;
+	if (n == WALK_ENTRIES) {
+		job_continue(job, STEP_MORE);
+		return;
+	}
+	paths->next_walk =
+		paths->walk.took > WALK_FREE ? now_ns() + WALK_REST * paths->walk.took : 0;
+	walk_done(&paths->walk);
+}
+
+/* The first step is taken at once. What it does not reach is unknown for a moment. */
+void cgroup_paths_walk(struct cgroup_paths *paths, const char *root)
+{
+	paths->walked = now_ns();
+	paths->next_walk = UINT64_MAX;
+	paths->walk.root_len = strlen(root);
+	job_init(&paths->walk.job, walk_step);
+	walk_add(paths, id_of("/"), root);
+	walk_step(&paths->walk.job);
+}
+
+void cgroup_paths_done(struct cgroup_paths *paths)
+{
+	walk_done(&paths->walk);
+	table_done_free(&paths->newer);
+	table_done_free(&paths->older);
+	buf_done(&paths->text);
 }
 
 const char *cgroup_paths_find(struct cgroup_paths *paths, uint64_t id, uint64_t time, uint32_t tid)
@@ -156,7 +194,8 @@ static enum perf_ids cgroup_paths_probe(struct cgroup_paths *paths)
 	    strstr(buf_string(&paths->text), "perf_event:/") ||
 	    strstr(buf_string(&paths->text), ":perf_event,"))
 		return IDS_WRONG;
-	entry = next_child(dir);
+	while ((entry = readdir(dir)) && !is_child(entry))
+		continue;
 	child = entry ? openat(dirfd(dir), entry->d_name, O_RDONLY | O_CLOEXEC) : -1;
 	if (child < 0)
 		return !entry || errno == ENOENT ? IDS_ONLY_ROOT : IDS_WRONG;

@@ -20,6 +20,8 @@
 
 /* A fork's record is written after its cgroup is fixed. A move of the parent can come between. */
 #define FORK_TIME (100 * NS_PER_MS)
+#define FORGET_PART 128 /* slots */
+#define THREADS_TO_FORGET 2048 /* more, and a move of their process makes all cgroups unknown */
 #define THREADS_AT_A_MOVE 32 /* that are looked up at once; the others at their next sample */
 
 int cgroup_tracker_open_step(struct target *target, struct cgroup_log *log, const struct host *host)
@@ -74,12 +76,30 @@ static void cgroup_tracker_set(struct target *target, const struct thread *threa
 		target_announce(target, &record);
 }
 
-/* The idle tasks, which have the id 0, never move. */
+/* Goes on with that while there is time. The idle tasks, which have the id 0, never move. */
+static void cgroup_tracker_forget_some(struct target *target)
+{
+	struct cgroup_tracker *tracker = &target->cgroups;
+	struct table part;
+
+	while (tracker->forgets && job_has_time()) {
+		tracker->forgets = table_next_part(&target->tasks->threads, &tracker->forgotten,
+						   FORGET_PART, &part);
+		if (!tracker->forgets)
+			break;
+		table_for_each(slot, &part)
+			if (slot->key)
+				cgroup_tracker_set(target, slot->value, "", 0);
+	}
+}
+
+/* Makes every cgroup unknown. Until that is done, no record gets one and no move is applied. */
 static void cgroup_tracker_forget(struct target *target)
 {
-	table_for_each(slot, &target->tasks->threads)
-		if (slot->key)
-			cgroup_tracker_set(target, slot->value, "", 0);
+	target->cgroups.forgets = true;
+	target->cgroups.forgotten = (struct table_cursor){ 0 };
+	target->cgroups.due = 0;
+	cgroup_tracker_forget_some(target);
 }
 
 /* Exits change nothing, so they are passed over. */
@@ -91,7 +111,9 @@ static void cgroup_tracker_set_due(struct cgroup_tracker *tracker)
 	while (tracker->scanned < log->end &&
 	       cgroup_log_at(log, tracker->scanned)->event.kind == CGROUP_EXIT)
 		tracker->scanned++;
-	if (tracker->position < log->whole_from)
+	if (tracker->forgets)
+		tracker->due = 0;
+	else if (tracker->position < log->whole_from)
 		tracker->due = tracker->in_gap ? log->whole_since : 0;
 	else
 		tracker->due = tracker->scanned < log->end
@@ -200,6 +222,10 @@ static void cgroup_tracker_apply(struct target *target, const struct cgroup_even
 		cgroup_tracker_renew(target, moved, event->time);
 	if (!process || event->kind != CGROUP_MOVE)
 		return;
+	if (process->alive > THREADS_TO_FORGET) {
+		cgroup_tracker_forget(target);
+		return;
+	}
 	list_for_each(struct thread, thread, &process->threads, in_process) {
 		if (thread == moved || thread->exited)
 			continue;
@@ -215,9 +241,12 @@ void cgroup_tracker_advance(struct target *target, uint64_t time)
 	struct cgroup_tracker *tracker = &target->cgroups;
 	const struct cgroup_log *log = tracker->log;
 
-	if (tracker->method != CGROUPS_BY_LOG)
+	cgroup_tracker_forget_some(target);
+	if (tracker->method != CGROUPS_BY_LOG) {
+		tracker->due = tracker->forgets ? 0 : UINT64_MAX;
 		return;
-	for (;;) {
+	}
+	while (!tracker->forgets) {
 		struct cgroup_event event;
 
 		if (tracker->position < log->whole_from) {
@@ -229,7 +258,7 @@ void cgroup_tracker_advance(struct target *target, uint64_t time)
 			tracker->position = log->whole_from;
 			table_done(&tracker->asked);
 		}
-		if (tracker->position == log->end)
+		if (tracker->position == log->end || tracker->forgets)
 			break;
 		event = cgroup_log_at(log, tracker->position)->event;
 		if (event.time > time)
@@ -262,6 +291,8 @@ static void cgroup_tracker_fill(struct target *target, struct task_record *task)
 {
 	const struct thread *known;
 
+	if (target->cgroups.forgets)
+		task->cgroup = "";
 	if (task->cgroup || target->cgroups.method == CGROUPS_UNKNOWN)
 		return;
 	if (target->cgroups.method == CGROUPS_BY_SAMPLES && task->change != TASK_PRESENT) {
@@ -272,7 +303,9 @@ static void cgroup_tracker_fill(struct target *target, struct task_record *task)
 		cgroup_tracker_advance(target, task->time);
 
 	known = tasks_thread(target->tasks, task->tid);
-	if (task->change == TASK_FORK)
+	if (target->cgroups.forgets)
+		task->cgroup = "";
+	else if (task->change == TASK_FORK)
 		task->cgroup = cgroup_tracker_of_child(target, task);
 	else if (task->change != TASK_EXIT &&
 		 (!known || !known->cgroup || known->process->pid != task->pid ||
@@ -316,8 +349,10 @@ void cgroup_tracker_correct(const struct input *input, struct sample *sample)
 	if (thread && tracker->method == CGROUPS_BY_SAMPLES)
 		cgroup_tracker_take_id(target, thread, sample->cgroup_id, input->time);
 	cgroup_tracker_advance(target, input->time);
-	if (thread && !thread->cgroup && tracker->method == CGROUPS_BY_LOG &&
-	    cgroup_tracker_may_ask(tracker, thread->tid))
+	if (thread && thread->tid && tracker->forgets)
+		cgroup_tracker_set(target, thread, "", input->time);
+	else if (thread && !thread->cgroup && tracker->method == CGROUPS_BY_LOG &&
+		 cgroup_tracker_may_ask(tracker, thread->tid))
 		cgroup_tracker_renew(target, thread, input->time);
 	sample->has &= ~FIELDS_CGROUP;
 	tasks_name(target->tasks, sample);

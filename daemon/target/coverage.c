@@ -27,6 +27,7 @@ void coverage_free(struct coverage *coverage)
 	table_for_each(slot, &coverage->threads)
 		covered_thread_free(slot->value);
 	table_done(&coverage->threads);
+	id_list_done(&coverage->exited);
 	free(coverage);
 }
 
@@ -82,15 +83,25 @@ static void coverage_fork(struct coverage *coverage, const struct task_record *f
 	*child = (struct covered_thread){ .covered = inherits, .depth = depth, .born = fork->time };
 }
 
+void coverage_exit(struct coverage *coverage, uint32_t tid)
+{
+	struct covered_thread *thread = table_get(&coverage->threads, tid);
+
+	if (!thread)
+		return;
+	thread->exited = true;
+	thread->doubted = false;
+	id_list_add(&coverage->exited, tid);
+}
+
 void coverage_change(struct coverage *coverage, const struct task_record *task)
 {
-	struct covered_thread *thread = table_get(&coverage->threads, task->tid);
+	struct covered_thread *thread;
 
 	if (task->change == TASK_FORK) {
 		coverage_fork(coverage, task);
-	} else if (thread && task->change == TASK_EXIT) {
-		thread->exited = true;
-		thread->doubted = false;
+	} else if (task->change == TASK_EXIT) {
+		coverage_exit(coverage, task->tid);
 	} else if (task->change == TASK_EXEC && (thread = coverage_get(coverage, task->tid))) {
 		/* Another thread may have taken this tid, and brought its own events along. */
 		thread->covered |= coverage->attached || thread->exited;
@@ -99,15 +110,14 @@ void coverage_change(struct coverage *coverage, const struct task_record *task)
 	}
 }
 
-static bool drop_exited(uint64_t tid, void *value, void *context)
-{
-	if (!((struct covered_thread *)value)->exited)
-		return false;
-	covered_thread_free(value);
-	return true;
-}
-
 void coverage_prune(struct coverage *coverage)
 {
-	table_prune(&coverage->threads, drop_exited, NULL);
+	for (size_t i = 0; i < coverage->exited.n; i++) {
+		const uint32_t tid = coverage->exited.ids[i];
+		const struct covered_thread *thread = table_get(&coverage->threads, tid);
+
+		if (thread && thread->exited)
+			covered_thread_free(table_remove(&coverage->threads, tid));
+	}
+	id_list_done(&coverage->exited);
 }

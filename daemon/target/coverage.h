@@ -2,7 +2,7 @@
 /* Which threads have the events of one per-task sampler. */
 #pragma once
 
-#include "record/record.h"
+#include "target/procfs.h"
 
 struct covered_thread {
 	bool covered, exited;
@@ -16,6 +16,7 @@ struct covered_thread {
 
 struct coverage {
 	struct table threads; /* by tid */
+	struct id_list exited; /* since it was last pruned */
 	bool attached; /* the first attach is over */
 	bool behind; /* some thread is not covered */
 };
@@ -25,6 +26,7 @@ void coverage_free(struct coverage *coverage);
 struct covered_thread *coverage_get(struct coverage *coverage, uint32_t tid);
 /* Takes each of the target's forks, execs and exits. */
 void coverage_change(struct coverage *coverage, const struct task_record *task);
+void coverage_exit(struct coverage *coverage, uint32_t tid);
 /* As in struct sampler_callbacks. */
 bool coverage_claim(struct coverage *coverage, uint32_t tid, uint32_t slot, uint64_t id);
 bool coverage_saw_birth(const struct coverage *coverage, uint32_t tid);

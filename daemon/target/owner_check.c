@@ -43,19 +43,32 @@ void owner_check_detach(struct target *target, uint32_t pid, const char *why)
 	target_announce(target, &record);
 }
 
+int owner_check_any_thread(const struct peer *owner, uint32_t pid, struct thread_facts *ret,
+			   struct error *err)
+{
+	CLEANUP(closep) int folder = procfs_open_threads(pid);
+	CLEANUP(id_list_done) struct id_list tids = { 0 };
+	int r = -ESRCH;
+
+	for (size_t i = 0; r == -ESRCH; i++) {
+		if (i == tids.n)
+			procfs_more_ids(folder, &tids);
+		if (i == tids.n)
+			break;
+		r = ptrace_access_check(owner, pid, tids.ids[i], ret, err);
+	}
+	return r;
+}
+
 /* If @tid is gone, any other thread will do. If all are gone, the last verdict stands. */
 static int owner_check_look(struct target *target, uint32_t pid, uint32_t tid, struct error *err)
 {
 	const struct process *process = tasks_process(target->tasks, pid);
 	int r = ptrace_access_recheck(&target->owner_check.owner, pid, tid, err);
+	struct thread_facts facts;
 
-	if (r != -ESRCH)
-		return r;
-	if (process)
-		list_for_each(struct thread, thread, &process->threads, in_process)
-			if (r == -ESRCH && !thread->exited && thread->tid != tid)
-				r = ptrace_access_recheck(&target->owner_check.owner, pid,
-							  thread->tid, err);
+	if (r == -ESRCH && process && process->alive)
+		r = owner_check_any_thread(&target->owner_check.owner, pid, &facts, err);
 	return r == -ESRCH ? 0 : r;
 }
 
@@ -102,8 +115,12 @@ static bool is_spent(uint64_t pid, void *verdict, void *context)
 
 void owner_check_prune(struct target *target)
 {
-	table_prune(&target->owner_check.verdicts, is_spent, NULL);
-	table_for_each(slot, &target->owner_check.verdicts)
+	struct owner_check *owner_check = &target->owner_check;
+	struct table part = { 0 };
+
+	table_prune(&owner_check->verdicts, is_spent, NULL);
+	table_next_part(&owner_check->verdicts, &owner_check->cursor, TABLE_PART, &part);
+	table_for_each(slot, &part)
 		if (kill((pid_t)slot->key, 0) < 0 && errno == ESRCH)
 			slot->value = (void *)DENIED_AND_GONE;
 }

@@ -6,7 +6,12 @@
  */
 #pragma once
 
+#include "access/ptrace_access.h"
 #include "target/target.h"
+
+/* As ptrace_access_check(), of the first thread of @pid that is not exiting. */
+int owner_check_any_thread(const struct peer *owner, uint32_t pid, struct thread_facts *ret,
+			   struct error *err);
 
 /* Whether records of @pid may be passed on in this drain. @tid is one of its threads. */
 bool owner_check_admits(struct target *target, uint32_t pid, uint32_t tid);

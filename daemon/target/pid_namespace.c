@@ -9,11 +9,14 @@
 #include "core/loop.h"
 #include "stream/snapshot.h"
 
+#define IDS_PART 32 /* slots; each thread takes a read of /proc */
+
 struct pid_namespace *pid_namespace_free(struct pid_namespace *ns)
 {
 	if (!ns)
 		return NULL;
 	closep(&ns->fd);
+	closep(&ns->proc);
 	free(ns->root);
 	free(ns->pids);
 	id_list_done(&ns->unseen);
@@ -54,6 +57,7 @@ int pid_namespace_new(struct pid_namespace **ret, const struct peer *peer, const
 	snprintf(path, sizeof(path), "/proc/%d/ns/pid", peer->pid);
 	*ns = (struct pid_namespace){
 		.fd = open(path, O_RDONLY | O_CLOEXEC),
+		.proc = -1,
 		.inode = peer->pid_ns,
 		.depth = peer->pid_depth,
 		.pids = calloc(n_pids + 1, sizeof(*pids)),
@@ -69,14 +73,13 @@ int pid_namespace_new(struct pid_namespace **ret, const struct peer *peer, const
 	if (readlink(path, root, sizeof(root) - 1) > 1)
 		ns->root = strdup(root);
 
-	r = ns->pids ? procfs_processes(&ns->unseen) : -ENOMEM;
+	r = ns->pids ? 0 : -ENOMEM;
 	for (size_t i = 0; r >= 0 && i < n_pids; i++)
 		r = table_put(&ns->wanted, (uint64_t)pids[i], &ns->pids[i]);
 	if (r >= 0 && command && !table_get(&ns->wanted, (uint64_t)command))
 		r = table_put(&ns->wanted, (uint64_t)command, &ns->pids[n_pids]);
 	if (r < 0)
-		return error_set(err, r, REASON_FAILED, "cannot list the processes: %s",
-				 strerror(-r));
+		return error_oom(err);
 	ns->command = -command;
 	*ret = STEAL(ns);
 	return 0;
@@ -85,6 +88,14 @@ int pid_namespace_new(struct pid_namespace **ret, const struct peer *peer, const
 /* Before Linux 6.11 there is no call for this. It begins with the youngest process. */
 int pid_namespace_find_step(struct pid_namespace *ns, struct error *err)
 {
+	const int r = ns->listed ? 0 : procfs_processes(&ns->proc, &ns->unseen);
+
+	if (r < 0)
+		return error_set(err, r, REASON_FAILED, "cannot list the processes: %s",
+				 strerror(-r));
+	if (r)
+		return STEP_MORE;
+	ns->listed = true;
 	while (ns->wanted.count && ns->unseen.n) {
 		const uint32_t pid = ns->unseen.ids[--ns->unseen.n];
 		const uint32_t inner = read_inner_id(ns, pid, pid);
@@ -201,9 +212,19 @@ static void pid_namespace_copy(struct pid_namespace *ns, const struct process *o
 			      inner_id(ns, outer->ppid, outer->ptid));
 }
 
-void pid_namespace_begin(struct pid_namespace *ns, const struct tasks *outer)
+/* Reading the ids is what takes time. The table is then copied in one step, as of one moment. */
+int pid_namespace_begin_step(struct pid_namespace *ns, const struct tasks *outer)
 {
+	struct table part;
+
 	ns->outer = outer;
+	if (table_next_part(&outer->threads, &ns->cursor, IDS_PART, &part)) {
+		table_for_each(slot, &part)
+			inner_id(ns, ((struct thread *)slot->value)->process->pid,
+				 (uint32_t)slot->key);
+		return STEP_MORE;
+	}
 	table_for_each(slot, &outer->processes)
 		pid_namespace_copy(ns, slot->value);
+	return 0;
 }

@@ -12,6 +12,7 @@
 #include "access/peer.h"
 #include "stream/tasks.h"
 #include "target/procfs.h"
+#include "target/table_parts.h"
 
 #define STAND_IN_IDS ((uint32_t)1 << 22) /* the kernel's largest pid_max */
 
@@ -24,10 +25,13 @@ struct pid_namespace {
 	/* The outer ids of what the client has asked for. */
 	pid_t *pids, command;
 	size_t n_pids;
+	int proc; /* while the processes are listed */
+	bool listed;
 	struct id_list unseen; /* the processes that are still to be looked at for them */
 	struct table wanted; /* inner pid to its place for the outer one */
 
 	const struct tasks *outer;
+	struct table_cursor cursor; /* in its threads */
 	struct tasks *tasks;
 	struct table ids; /* outer to inner */
 	uint32_t stand_ins;
@@ -43,7 +47,7 @@ struct pid_namespace *pid_namespace_free(struct pid_namespace *ns);
 int pid_namespace_find_step(struct pid_namespace *ns, struct error *err);
 
 /* Learns what @outer holds. It must last while records are translated. */
-void pid_namespace_begin(struct pid_namespace *ns, const struct tasks *outer);
+int pid_namespace_begin_step(struct pid_namespace *ns, const struct tasks *outer);
 /* Translates and names @sample, and returns its process in ns->tasks. */
 const struct process *pid_namespace_sample(struct pid_namespace *ns, struct sample *sample);
 /* Translates any other record, and applies it to ns->tasks. */

@@ -113,7 +113,7 @@ int poller_open_step(struct target *target, struct cost allowance, struct error 
 	}
 
 	task_tracker_work(target, JOB_SLICE);
-	if (target->tracking.n_queued &&
+	if (target->tracking.work &&
 	    (target->kind == TARGET_TASKS || now_ns() < target->scan_until))
 		return STEP_MORE;
 	if (maps_reader_is_busy(&target->maps, target->maps.patience, target->scan_until))
@@ -247,7 +247,7 @@ static void poller_drain(struct job *job)
 	list_for_each(struct listener, listener, &target->listeners, in_target)
 		delay = MIN(delay, listener->delay);
 	if (target->kind != TARGET_REPLAY)
-		timer_arm(target->timer, MAX(target->tracking.n_queued ? 0 : delay, target->rest));
+		timer_arm(target->timer, MAX(target->tracking.work ? 0 : delay, target->rest));
 	list_for_each(struct listener, listener, &target->listeners, in_target)
 		listener->tick(listener, tick);
 }

@@ -10,8 +10,6 @@
 
 #define MAPS_MAX (128 * MIB)
 
-DEFINE_CLEANUP(DIR, closedir)
-
 void id_list_done(struct id_list *list)
 {
 	free(list->ids);
@@ -26,34 +24,6 @@ int id_list_add(struct id_list *list, uint32_t id)
 	return 0;
 }
 
-static int procfs_list(const char *path, struct id_list *list)
-{
-	CLEANUP(closedirp) DIR *dir = opendir(path);
-
-	if (!dir)
-		return -errno;
-	for (const struct dirent *entry; (entry = readdir(dir));) {
-		uint32_t id = (uint32_t)strtoul(entry->d_name, NULL, 10);
-
-		if (id && id_list_add(list, id) < 0)
-			return -ENOMEM;
-	}
-	return 0;
-}
-
-int procfs_processes(struct id_list *list)
-{
-	return procfs_list("/proc", list);
-}
-
-int procfs_threads(uint32_t pid, struct id_list *list)
-{
-	char path[32];
-
-	snprintf(path, sizeof(path), "/proc/%u/task", pid);
-	return procfs_list(path, list);
-}
-
 int procfs_open_threads(uint32_t pid)
 {
 	char path[32];
@@ -65,7 +35,7 @@ int procfs_open_threads(uint32_t pid)
 }
 
 /* readdir() would fetch a thousand at once, which takes milliseconds. */
-int procfs_more_threads(int folder, struct id_list *list)
+int procfs_more_ids(int folder, struct id_list *list)
 {
 	uint64_t room[256];
 	const ssize_t len = getdents64(folder, room, sizeof(room));
@@ -78,7 +48,19 @@ int procfs_more_threads(int folder, struct id_list *list)
 			return -ENOMEM;
 		at += entry->d_reclen;
 	}
-	return len < 0 ? -errno : 0;
+	return len < 0 ? -errno : len > 0;
+}
+
+int procfs_processes(int *folder, struct id_list *list)
+{
+	int r;
+
+	if (*folder < 0)
+		*folder = open("/proc", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	r = *folder < 0 ? -errno : procfs_more_ids(*folder, list);
+	if (r <= 0)
+		closep(folder);
+	return r;
 }
 
 int procfs_comm(uint32_t pid, uint32_t tid, char comm[static PROCFS_COMM_MAX])

@@ -15,12 +15,12 @@ struct id_list {
 void id_list_done(struct id_list *list);
 int id_list_add(struct id_list *list, uint32_t id);
 
-/* Both append to @list. */
-int procfs_processes(struct id_list *list);
-int procfs_threads(uint32_t pid, struct id_list *list);
-/* The same for the next few dozen, from a descriptor that the first gives. At the end, none. */
+/* Returns a descriptor for procfs_more_ids(). */
 int procfs_open_threads(uint32_t pid);
-int procfs_more_threads(int folder, struct id_list *list);
+/* Appends the next few dozen to @list. Returns 1 until the end, and then 0. */
+int procfs_more_ids(int folder, struct id_list *list);
+/* The same for all processes. *@folder is -1 before the first call and after the last. */
+int procfs_processes(int *folder, struct id_list *list);
 int procfs_comm(uint32_t pid, uint32_t tid, char comm[static PROCFS_COMM_MAX]);
 /* It may block for any time. */
 int procfs_read_maps(uint32_t pid, uint32_t tid, struct buf *text);

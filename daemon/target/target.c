@@ -18,7 +18,7 @@ struct target *target_new(enum target_kind kind)
 	list_init(&target->gap.names);
 	target->tasks = tasks_new();
 	target->cgroups.due = UINT64_MAX;
-	target->hotplug.online_fd = -1;
+	target->hotplug.online_fd = target->tracking.proc = -1;
 	return target;
 }
 
@@ -35,7 +35,8 @@ void target_free(struct target *target)
 	event_drop(target->timer);
 	job_done(&target->drain);
 	job_done(&target->upkeep);
-	free(target->tracking.queue);
+	id_list_done(&target->tracking.queue);
+	closep(&target->tracking.proc);
 	thread_scan_done(&target->tracking.reading);
 	thread_scan_done(&target->tracking.listing);
 	id_list_done(&target->tracking.unlisted);

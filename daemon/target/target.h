@@ -22,6 +22,7 @@
 #include "target/procfs.h"
 #include "target/profilers.h"
 #include "target/remaps.h"
+#include "target/table_parts.h"
 #include "target/table_quota.h"
 
 #define TARGET_TICK (100 * NS_PER_MS)
@@ -134,15 +135,22 @@ struct target {
 
 	/* Kept by task_tracker.c. */
 	struct task_tracker {
-		uint32_t *queue; /* processes to read from /proc */
-		size_t n_queued;
+		enum tracker_work {
+			TRACKER_IDLE,
+			TRACKER_LISTS, /* the machine's processes into the queue */
+			TRACKER_READS,
+			TRACKER_SWEEPS, /* the table, for threads whose exit record was lost */
+		} work;
+		int proc; /* while it lists */
+		struct table_cursor swept;
+		struct id_list queue; /* processes to read from /proc */
 		bool refresh; /* also those that are known already */
 		struct thread_scan reading; /* of the last in the queue */
 		struct id_list unlisted; /* processes whose threads an attach waits for */
 		struct thread_scan listing; /* of the last of those */
 		bool stale; /* side-band records were lost since /proc was last read */
 		bool lossy; /* ... or ever */
-		bool has_holes; /* mappings were removed for a gap since then */
+		bool incomplete; /* ... or something was left for the next read */
 		bool prompt; /* as in struct target_start */
 		bool on_exec; /* the first process is held before its exec */
 		uint64_t exec_time; /* of the first exec; 0 before it */
@@ -172,6 +180,8 @@ struct target {
 		} method;
 		bool is_open;
 		bool in_gap; /* the log lacks entries of this time, so no cgroup is known */
+		bool forgets; /* the table may still have cgroups that are unknown */
+		struct table_cursor forgotten;
 		struct cgroup_log *log;
 		uint64_t position; /* of the log's first entry that has not been applied */
 		uint64_t scanned; /* from there to here, the log has only exits */
@@ -185,6 +195,7 @@ struct target {
 		bool on; /* only the owner's own processes may be seen */
 		struct peer owner;
 		struct table verdicts; /* by pid */
+		struct table_cursor cursor; /* in those, for processes that are gone */
 		uint64_t recent_pid, recent_pass;
 		uint64_t detach_pass; /* the last drain in which a process was detached */
 		bool detached; /* some process has been detached */

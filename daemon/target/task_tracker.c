@@ -11,6 +11,8 @@
 #include "target/procfs.h"
 
 #define REREAD_INTERVAL NS_PER_S
+#define SWEEP_PART 128 /* slots */
+#define ADD_STEPS 2 /* of a few dozen threads; the others of a process are read later */
 
 static void task_tracker_announce(struct target *target, enum task_change change, uint32_t pid,
 				  uint32_t tid, const char *comm)
@@ -23,12 +25,12 @@ static void task_tracker_announce(struct target *target, enum task_change change
 	cgroup_tracker_announce(target, &record);
 }
 
-void task_tracker_remove(struct target *target, uint32_t pid, uint32_t tid)
+void task_tracker_remove(struct target *target, uint32_t tid)
 {
 	const struct thread *thread = tasks_thread(target->tasks, tid);
 
 	if (thread && !thread->exited)
-		task_tracker_announce(target, TASK_EXIT, pid, tid, NULL);
+		task_tracker_announce(target, TASK_EXIT, thread->process->pid, tid, NULL);
 }
 
 static int task_tracker_read_thread(struct target *target, struct thread_scan *scan, uint32_t tid,
@@ -64,10 +66,10 @@ static int task_tracker_scan_step(struct target *target, struct thread_scan *sca
 		r = procfs_open_threads(pid);
 		*scan = (struct thread_scan){ r < 0 ? 0 : pid, r };
 	}
-	r = r < 0 ? r : procfs_more_threads(scan->folder, &tids);
-	for (size_t i = 0; r == 0 && i < tids.n; i++)
-		r = task_tracker_read_thread(target, scan, tids.ids[i], refresh);
-	if (r == 0 && tids.n)
+	r = r < 0 ? r : procfs_more_ids(scan->folder, &tids);
+	for (size_t i = 0; r > 0 && i < tids.n; i++)
+		r = task_tracker_read_thread(target, scan, tids.ids[i], refresh) ?: STEP_MORE;
+	if (r > 0)
 		return STEP_MORE;
 	thread_scan_done(scan);
 	return r == -ENOENT || r == -ESRCH ? 0 : r;
@@ -85,7 +87,7 @@ static void task_tracker_put_read(struct sink *sink, struct record *record)
 {
 	struct target *target = container_of(sink, struct target, maps.sink);
 
-	target->tracking.has_holes |=
+	target->tracking.incomplete |=
 		gap_is_open(target) && record->type == RECORD_MAP && map_is_unmapping(&record->map);
 	task_tracker_put(target, record);
 }
@@ -114,19 +116,12 @@ void task_tracker_init(struct target *target)
 	maps_reader_init(&target->maps);
 }
 
-/* Exit records may have been lost. It lists first, as the last exit frees the process. */
-static void task_tracker_remove_missing(struct target *target, uint32_t pid)
+static void task_tracker_read_mappings(struct target *target, uint32_t pid, uint32_t tid)
 {
-	CLEANUP(id_list_done) struct id_list gone = { 0 };
-	const struct process *process = tasks_process(target->tasks, pid);
-
-	if (process)
-		list_for_each(struct thread, thread, &process->threads, in_process)
-			if (!thread->exited && tgkill((pid_t)pid, (pid_t)thread->tid, 0) < 0 &&
-			    errno == ESRCH)
-				id_list_add(&gone, thread->tid);
-	for (size_t i = 0; i < gone.n; i++)
-		task_tracker_remove(target, pid, gone.ids[i]);
+	if (tid && gap_is_open(target))
+		gap_read_mappings(target, pid, tid);
+	else if (tid && tasks_process(target->tasks, pid) && !procfs_is_kernel_thread(pid, tid))
+		maps_reader_start(&target->maps, pid, tid);
 }
 
 /* Returns whether it has more to read of @pid. */
@@ -138,14 +133,7 @@ static bool task_tracker_read(struct target *target, struct thread_scan *scan, u
 	}
 	if (task_tracker_scan_step(target, scan, pid, true) > 0)
 		return true;
-
-	if (target->tracking.lossy)
-		task_tracker_remove_missing(target, pid);
-	if (scan->live && gap_is_open(target))
-		gap_read_mappings(target, pid, scan->live);
-	else if (scan->live && tasks_process(target->tasks, pid) &&
-		 !procfs_is_kernel_thread(pid, scan->live))
-		maps_reader_start(&target->maps, pid, scan->live);
+	task_tracker_read_mappings(target, pid, scan->live);
 	return false;
 }
 
@@ -161,27 +149,29 @@ void task_tracker_add(struct target *target, uint32_t pid)
 		return;
 	}
 
-	while (task_tracker_read(target, &scan, pid))
-		continue;
+	for (int steps = 1; task_tracker_read(target, &scan, pid); steps++)
+		if (steps == ADD_STEPS) {
+			task_tracker_read_mappings(target, pid, scan.live);
+			thread_scan_done(&scan);
+			target->tracking.incomplete = true;
+			break;
+		}
 	/* It is gone. Note it as exited, or each of its other records would read /proc again. */
 	if (!tasks_process(target->tasks, pid) && owner_check_admits(target, pid, pid)) {
 		task_tracker_announce(target, TASK_PRESENT, pid, pid, NULL);
-		task_tracker_remove(target, pid, pid);
+		task_tracker_remove(target, pid);
 	}
 }
 
 int task_tracker_add_target(struct target *target, uint32_t pid, struct error *err)
 {
 	const struct peer *owner = target->owner_check.on ? &target->owner_check.owner : NULL;
-	CLEANUP(id_list_done) struct id_list tids = { 0 };
 	struct thread_facts facts;
 	int r = ptrace_access_check(owner, pid, pid, &facts, err);
 
 	/* A process lives on after its first thread. */
 	if (r == -ESRCH)
-		procfs_threads(pid, &tids);
-	for (size_t i = 0; r == -ESRCH && i < tids.n; i++)
-		r = ptrace_access_check(owner, pid, tids.ids[i], &facts, err);
+		r = owner_check_any_thread(owner, pid, &facts, err);
 	if (r < 0)
 		return r;
 	if (facts.pid != pid)
@@ -228,24 +218,61 @@ int task_tracker_list_step(struct target *target, struct error *err)
 	return STEP_MORE;
 }
 
+/* What does not get into the queue is read when a record needs it. */
 void task_tracker_queue(struct target *target, bool refresh)
 {
-	struct task_tracker *tracking = &target->tracking;
-	struct id_list pids = { 0 };
+	if (target->kind != TARGET_WIDE)
+		task_tracker_list_known(target, &target->tracking.queue);
+	target->tracking.work = target->kind == TARGET_WIDE ? TRACKER_LISTS : TRACKER_READS;
+	target->tracking.refresh = refresh;
+}
 
-	/* What does not get into the queue is read when a record needs it. */
-	if (refresh)
-		task_tracker_list_known(target, &pids);
-	if (target->kind == TARGET_WIDE)
-		procfs_processes(&pids);
+static void task_tracker_list_some(struct task_tracker *tracking)
+{
+	struct id_list *pids = &tracking->queue;
+
+	if (procfs_processes(&tracking->proc, pids) > 0)
+		return;
 	/* At a start, parents come first, so that their children can share their tables. */
-	for (size_t i = 0; !refresh && i < pids.n / 2; i++)
-		SWAP(pids.ids[i], pids.ids[pids.n - 1 - i]);
+	for (size_t i = 0; !tracking->refresh && i < pids->n / 2; i++)
+		SWAP(pids->ids[i], pids->ids[pids->n - 1 - i]);
+	tracking->work = TRACKER_READS;
+}
 
-	free(tracking->queue);
-	tracking->queue = pids.ids;
-	tracking->n_queued = pids.n;
-	tracking->refresh = refresh;
+/* From the end: after a loss, the youngest processes are the likeliest to be gone soon. */
+static void task_tracker_read_some(struct target *target)
+{
+	struct task_tracker *tracking = &target->tracking;
+	const uint32_t pid = tracking->queue.n ? tracking->queue.ids[tracking->queue.n - 1] : 0;
+	const bool wanted = tracking->reading.pid == pid || tracking->refresh ||
+			    !tasks_process(target->tasks, pid);
+
+	if (pid) {
+		tracking->queue.n -= !wanted || !task_tracker_read(target, &tracking->reading, pid);
+		return;
+	}
+	id_list_done(&tracking->queue);
+	tracking->work = tracking->lossy ? TRACKER_SWEEPS : TRACKER_IDLE;
+}
+
+/* It lists first, as an exit changes the table. */
+static void task_tracker_sweep_some(struct target *target)
+{
+	CLEANUP(id_list_done) struct id_list gone = { 0 };
+	struct table part = { 0 };
+
+	if (!table_next_part(&target->tasks->threads, &target->tracking.swept, SWEEP_PART, &part))
+		target->tracking.work = TRACKER_IDLE;
+	table_for_each(slot, &part) {
+		const struct thread *thread = slot->value;
+
+		if (!thread->exited &&
+		    tgkill((pid_t)thread->process->pid, (pid_t)thread->tid, 0) < 0 &&
+		    errno == ESRCH)
+			id_list_add(&gone, thread->tid);
+	}
+	for (size_t i = 0; i < gone.n; i++)
+		task_tracker_remove(target, gone.ids[i]);
 }
 
 static void task_tracker_tell_loss(struct target *target)
@@ -264,15 +291,15 @@ static void task_tracker_tell_loss(struct target *target)
 void task_tracker_work(struct target *target, uint64_t ns)
 {
 	struct task_tracker *tracking = &target->tracking;
-	const bool due = tracking->stale || tracking->has_holes;
+	const bool due = tracking->stale || tracking->incomplete;
 	uint64_t now = now_ns();
 
-	if (!due && !tracking->n_queued && !target->maps.reads.count && !target->unfinished)
+	if (!due && !tracking->work && !target->maps.reads.count && !target->unfinished)
 		gap_close(target);
-	if (due && !tracking->n_queued && now - tracking->reread >= REREAD_INTERVAL) {
+	if (due && !tracking->work && now - tracking->reread >= REREAD_INTERVAL) {
 		if (tracking->stale)
 			task_tracker_tell_loss(target);
-		tracking->stale = tracking->has_holes = false;
+		tracking->stale = tracking->incomplete = false;
 		tracking->reread = now;
 		if (target->kind != TARGET_REPLAY)
 			task_tracker_queue(target, true);
@@ -281,14 +308,13 @@ void task_tracker_work(struct target *target, uint64_t ns)
 	if (target->ready)
 		maps_reader_check(&target->maps);
 
-	/* From the end: after a loss, the youngest processes are the likeliest to be gone soon. */
-	while (tracking->n_queued && now_ns() - now < ns) {
-		const uint32_t pid = tracking->queue[tracking->n_queued - 1];
-		const bool wanted = tracking->reading.pid == pid || tracking->refresh ||
-				    !tasks_process(target->tasks, pid);
-
-		tracking->n_queued -=
-			!wanted || !task_tracker_read(target, &tracking->reading, pid);
+	while (tracking->work && now_ns() - now < ns) {
+		if (tracking->work == TRACKER_LISTS)
+			task_tracker_list_some(tracking);
+		else if (tracking->work == TRACKER_READS)
+			task_tracker_read_some(target);
+		else
+			task_tracker_sweep_some(target);
 	}
 }
 

@@ -17,7 +17,7 @@ int task_tracker_list_step(struct target *target, struct error *err);
 /* Unless @pid is known, reads its threads from /proc now, and has its mappings read. */
 void task_tracker_add(struct target *target, uint32_t pid);
 /* Notes that a thread is gone, for which no exit record will come. */
-void task_tracker_remove(struct target *target, uint32_t pid, uint32_t tid);
+void task_tracker_remove(struct target *target, uint32_t tid);
 
 /* Queues all the target's processes to be read; with @refresh, also those that are known. */
 void task_tracker_queue(struct target *target, bool refresh);
