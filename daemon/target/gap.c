@@ -94,9 +94,14 @@ static void gap_check_mappings(struct target *target, uint32_t pid, uint32_t tid
 {
 	struct process *process = tasks_process(target->tasks, pid);
 
-	if (!process || (process->checked >= since &&
-			 !(process->has_holes && process->checked < target->gap.reached)))
+	if (!process)
 		return;
+	/* A hole is filled only once the merge has passed the read that made it. */
+	if (process->checked >= since &&
+	    (!process->has_holes || process->checked >= target->gap.reached)) {
+		target->tracking.incomplete |= process->has_holes;
+		return;
+	}
 	process->checked = now_ns();
 	process->has_holes = false;
 	maps_reader_compare(&target->maps, pid, procfs_is_kernel_thread(pid, tid) ? 0 : tid);
