@@ -274,25 +274,10 @@ static ALWAYS_INLINE char *put_fields(char *to, struct encoder *encoder,
 	return to;
 }
 
-static NOINLINE size_t other_room(const struct sample *sample, uint64_t fields)
+static NOINLINE char *put_unusual(char *to, struct encoder *encoder, const struct sample *sample,
+				  uint64_t fields)
 {
-	size_t room = 0;
-
-	if (fields & FIELDS_UNUSUAL)
-		room += fields_room(sample, fields & FIELDS_UNUSUAL);
-	if (fields & FIELDS_NAMES)
-		room += fields_room(sample, fields & FIELDS_NAMES);
-	return room;
-}
-
-static NOINLINE char *put_others(char *to, struct encoder *encoder, const struct sample *sample,
-				 uint64_t fields)
-{
-	if (fields & FIELDS_UNUSUAL)
-		to = put_fields(to, encoder, sample, fields & FIELDS_UNUSUAL);
-	if (fields & FIELDS_NAMES)
-		to = put_fields(to, encoder, sample, fields & FIELDS_NAMES);
-	return to;
+	return put_fields(to, encoder, sample, fields & FIELDS_UNUSUAL);
 }
 
 void encode_sample(struct encoder *encoder, const struct record *record, uint64_t fields,
@@ -304,8 +289,10 @@ void encode_sample(struct encoder *encoder, const struct record *record, uint64_
 
 	fields &= sample->has;
 	room += fields_room(sample, fields & FIELDS_USUAL);
-	if (fields & ~FIELDS_USUAL)
-		room += other_room(sample, fields);
+	if (unlikely(fields & FIELDS_UNUSUAL))
+		room += fields_room(sample, fields & FIELDS_UNUSUAL);
+	if (fields & FIELDS_NAMES)
+		room += fields_room(sample, fields & FIELDS_NAMES);
 	to = buf_reserve(out, room);
 	if (unlikely(!to))
 		return;
@@ -315,8 +302,10 @@ void encode_sample(struct encoder *encoder, const struct record *record, uint64_
 	else
 		to = PUT(to, "{\"type\":\"branch\"");
 	to = put_fields(to, encoder, sample, fields & FIELDS_USUAL);
-	if (fields & ~FIELDS_USUAL)
-		to = put_others(to, encoder, sample, fields);
+	if (fields & FIELDS_UNUSUAL)
+		to = put_unusual(to, encoder, sample, fields);
+	if (fields & FIELDS_NAMES)
+		to = put_fields(to, encoder, sample, fields & FIELDS_NAMES);
 	buf_commit(out, PUT(to, "}\n"));
 }
 
