@@ -1,8 +1,11 @@
 # SPDX-License-Identifier: MIT
 """`dsctl report`: against workloads with known answers, against perf, and on made-up samples."""
+import bisect
 import collections
 import json
 import os
+import pathlib
+import random
 import re
 import signal
 import subprocess
@@ -320,6 +323,50 @@ def test_more_instructions_than_are_cached_are_all_counted(tools):
     function, = answer["functions"]
     assert function["samples"] == 27_000 and function["latency"]["median"] == 2
     assert [line["samples"] for line in function["lines"]] == [3] * 9000
+
+
+def test_stacks_past_the_budget_of_paths_still_count_for_their_callers(tools):
+    chance = random.Random(1)
+    stacks = [chance.choices("abcdefgh", k=3) + [f"f{i % 90}", *"x" * 400, f"g{i // 90}"]
+              for i in range(2700)]
+    data = subject.recording(subject.sample(mode="kernel", sym=stack[0], kernel_stack=stack)
+                             for stack in stacks)
+    answer = report(tools, "code", input=data)
+    assert "too many different stacks" in limits(answer)["partial"]
+    assert dict(rows(answer, "functions", "function", "samples")) == collections.Counter(
+        stack[0] for stack in stacks)
+    answer = report(tools, "code", "--inclusive", input=data)
+    assert dict(rows(answer, "functions", "function", "samples")) == collections.Counter(
+        name for stack in stacks for name in set(stack))
+
+
+def test_a_kernel_function_runs_from_its_last_alias_to_the_next_symbol(tools):
+    lines = [line.split() for line in pathlib.Path("/proc/kallsyms").read_text().splitlines()]
+    symbols = [(int(line[0], 16), *line[1:]) for line in lines if len(line) == 3]
+    first, last = (next((at for at, _, name in symbols if name == wanted), 0)
+                   for wanted in ("_text", "_etext"))
+    ident = re.search(rb"\x04\0\0\0\x14\0\0\0\x03\0\0\0GNU\0(.{20})",
+                      pathlib.Path("/sys/kernel/notes").read_bytes(), re.S)
+    if not first or not ident:
+        pytest.skip("the kernel shows no addresses or no build id here")
+    starts = sorted({at for at, *_ in symbols if first <= at < last})
+    names = {at: name for at, kind, name in symbols if kind in "tTwW"}
+    aliased = [a[0] for a, b in zip(symbols, symbols[1:]) if a[0] == b[0] and first < a[0] < last]
+    ips = [first, last - 1, *(at + step for step in (-1, 0, 1) for at in
+                              aliased[:100] + random.Random(1).sample(starts[1:-1], 300))]
+
+    data = pd.PerfData()
+    event = data.event()
+    data.kernel_map(first, last - first)
+    data.build_id("[kernel.kallsyms]", ident[1].hex())
+    for ip in ips:
+        data.sample(event, ip=ip)
+    samples = rig.of_type(rig.parse(tools.dsctl("decode", "--symbols", input=data.file()).stdout),
+                          "sample")
+    for ip, sample in zip(ips, samples, strict=True):
+        name = names.get(starts[bisect.bisect(starts, ip) - 1])
+        if not re.match(r"_[RZ]", name or ""):  # those are demangled
+            assert sample.get("sym") == name, hex(ip)
 
 
 def test_the_default_event_is_told_once(daemon):
