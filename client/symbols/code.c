@@ -343,7 +343,6 @@ bool is_in_system_header(const struct source_line *line)
 const struct code *symbols_by_offset(struct symbols *symbols, const struct code *code,
 				     uint64_t offset)
 {
-	const uint64_t words[] = { (uintptr_t)code->function, offset };
 	const struct text *dso = code->function->dso;
 	struct code *exact;
 	uint64_t key;
@@ -351,13 +350,11 @@ const struct code *symbols_by_offset(struct symbols *symbols, const struct code 
 	if (code->function->label != symbols->unknown_function.label || code->line || !dso ||
 	    dso->str[0] != '/')
 		return code;
-	key = hash_bytes(words, sizeof(words));
+	key = hash_pair((uintptr_t)code->function, offset);
 	exact = table_get(&symbols->given, key);
 	if (exact)
 		return exact;
-	exact = store_alloc(&symbols->store, sizeof(*exact));
-	if (!exact || table_put(&symbols->given, key, exact) < 0)
-		return code;
+	exact = store_put(&symbols->store, &symbols->given, key, sizeof(*exact));
 	*exact = (struct code){ code->function, .offset = offset };
 	return exact;
 }

@@ -59,11 +59,8 @@ static const struct function *read_function(struct symbols *symbols, struct json
 		return store_function(store, read.dso, name);
 	if (function)
 		return function;
-	function = store_alloc(store, sizeof(*function));
-	if (!function || table_put(&symbols->frame_functions, key, function) < 0)
-		return NULL;
-	*function = read;
-	return function;
+	return memcpy(store_put(store, &symbols->frame_functions, key, sizeof(read)), &read,
+		      sizeof(read));
 }
 
 static void read_inlined(struct store *store, struct json_object *list, struct code *code)
@@ -90,8 +87,7 @@ void frames_observe(struct symbols *symbols, const struct tasks *tasks, struct j
 	struct code *code = store_alloc(store, sizeof(*code));
 	const uint64_t key = frame_key(symbols, process, address);
 
-	if (!code || !(code->function = read_function(symbols, json)))
-		return;
+	code->function = read_function(symbols, json);
 	code->line = store_line_of(store, read_text(store, json, "line"));
 	code->address = read_hex(json, "file_address");
 	read_inlined(store, json_get(json, "inlined", json_type_array), code);
@@ -142,9 +138,9 @@ static void describe_frame(struct symbols *symbols, const struct process *proces
 	if (code->function->label == symbols->unknown_function.label)
 		return;
 	key = frame_key(symbols, process, address);
-	if (table_get(&symbols->frames_written, key) == code ||
-	    table_put(&symbols->frames_written, key, (void *)code) < 0)
+	if (table_get(&symbols->frames_written, key) == code)
 		return;
+	table_put(&symbols->frames_written, key, (void *)code);
 	if (!table_get(&symbols->frames_read, key))
 		sink_put_json(sink, RECORD_FRAME, frame_to_json(process, address, code));
 }

@@ -95,13 +95,11 @@ static void add_definition(struct type_index *index, Dwarf_Die *die, uint64_t ha
 	if (!die_number(die, DW_AT_byte_size, &found.size))
 		return;
 	die_number(die, DW_AT_decl_line, &found.line);
-	if (known) {
+	if (known)
 		known->ambiguous |= known->size != found.size || known->line != found.line;
-	} else if (index->definitions.count < ENTRIES_MAX &&
-		   (known = store_alloc(index->store, sizeof(*known)))) {
-		*known = found;
-		table_put(&index->definitions, hash, known);
-	}
+	else if (index->definitions.count < ENTRIES_MAX)
+		memcpy(store_put(index->store, &index->definitions, hash, sizeof(found)), &found,
+		       sizeof(found));
 }
 
 /* The location is a constant of 4 or 8 bytes, and the operation that adds the block's address. */
