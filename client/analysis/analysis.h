@@ -34,7 +34,8 @@ struct analysis {
 	bool names_types;
 	void (*take)(void *state, const struct hit *hit);
 	void (*answer)(void *state, struct answer *answer);
-	void (*done)(void *state);
+	void (*done)(
+		void *state); /* or NULL if it holds only a struct tallies, which comes first */
 };
 
 extern const struct analysis analysis_mem, analysis_data, analysis_sharing, analysis_pages,

@@ -11,11 +11,6 @@ struct branches {
 	double judged_weight, mispredicted_weight;
 };
 
-static void branches_done(void *state)
-{
-	tallies_done(&((struct branches *)state)->tallies);
-}
-
 /* An instruction of a file is one end in all processes, wherever they map it. */
 static struct tally *branches_end(struct tallies *tallies, const struct hit *hit, uint64_t address,
 				  bool withheld)
@@ -250,5 +245,4 @@ const struct analysis analysis_branches = {
 	.names_code = true,
 	.take = branches_take,
 	.answer = branches_answer,
-	.done = branches_done,
 };

@@ -192,11 +192,8 @@ static void add_paths(const struct code_state *own, struct answer *answer)
 {
 	struct json_object *rows = json_get(answer->json, "functions", json_type_array);
 
-	for (size_t i = 0; i < json_length(rows); i++) {
-		struct json_object *row = json_object_array_get_idx(rows, i);
-
+	json_for_each(row, rows)
 		paths_list(&own->paths, answer, json_object_get_userdata(row), row);
-	}
 	if (own->paths.unlisted && rows)
 		limit_add(answer->limits, "partial",
 			  "There are too many different stacks to keep, so %" PRIu64

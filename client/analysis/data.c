@@ -7,11 +7,6 @@
 #define MAIN_MEMBER_SHARE 0.3
 #define TOLD_MEMBER_SHARE 0.1
 
-static void data_done(void *state)
-{
-	tallies_done(state);
-}
-
 static void data_take(void *state, const struct hit *hit)
 {
 	struct tallies *tallies = state;
@@ -190,5 +185,4 @@ const struct analysis analysis_data = {
 	.names_types = true,
 	.take = data_take,
 	.answer = data_answer,
-	.done = data_done,
 };

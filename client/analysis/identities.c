@@ -66,13 +66,10 @@ static struct known_event *known_event(struct identities *identities, const char
 
 static void identities_configure(struct identities *identities, struct json_object *config)
 {
-	struct json_object *events = json_get(config, "events", json_type_array);
-
 	for (struct known_event *event = identities->events; event; event = event->next)
 		if (!event->samples)
 			event->period = event->frequency = 0;
-	for (size_t i = 0; i < json_length(events); i++) {
-		struct json_object *entry = json_object_array_get_idx(events, i);
+	json_for_each(entry, json_get(config, "events", json_type_array)) {
 		struct known_event *event =
 			known_event(identities, json_get_string(entry, "name") ?: "");
 		const char *access = json_get_string(entry, "breakpoint");

@@ -19,7 +19,7 @@ static void mem_done(void *state)
 	struct mem *mem = state;
 
 	tallies_done(&mem->levels);
-	analysis_data.done(&mem->objects);
+	tallies_done(&mem->objects);
 }
 
 static struct known_source *mem_source(struct mem *mem, const struct hit *hit)

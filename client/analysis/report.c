@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-#include "analysis/analysis.h"
+#include "analysis/tally.h"
 #include "stream/wall_clock.h"
 
 static const struct analysis *const analyses[REPORT_KIND_COUNT] = {
@@ -47,7 +47,10 @@ void report_clear(struct report *report)
 {
 	for (size_t kind = 0; kind < REPORT_KIND_COUNT; kind++)
 		if (report->states[kind]) {
-			analyses[kind]->done(report->states[kind]);
+			if (analyses[kind]->done)
+				analyses[kind]->done(report->states[kind]);
+			else
+				tallies_done(report->states[kind]);
 			memset(report->states[kind], 0, analyses[kind]->size);
 		}
 	for (struct known_event *event = report->identities.events; event; event = event->next) {
@@ -178,8 +181,8 @@ static void report_add_limits(const struct report *report, struct answer *answer
 	struct json_object *list = json_set(answer->json, "limits", json_object_new_array());
 
 	limits_to_json(&report->limits, &report->identities, answer->query->filtered, list);
-	for (size_t i = 0; i < json_length(answer->limits); i++)
-		json_append(list, json_object_get(json_object_array_get_idx(answer->limits, i)));
+	json_for_each(limit, answer->limits)
+		json_append(list, json_object_get(limit));
 	if (answer->has_latencies || answer->query->unnamed)
 		report_tell_untimed(report, list);
 	if (answer->names_code && report->inexact)
@@ -242,10 +245,7 @@ enum report_kind report_best_kind(const struct report *report)
 
 uint64_t report_rate(const struct report *report, bool *ret_is_frequency)
 {
-	struct json_object *events = json_get(report->config, "events", json_type_array);
-
-	for (size_t i = 0; i < json_length(events); i++) {
-		struct json_object *event = json_object_array_get_idx(events, i);
+	json_for_each(event, json_get(report->config, "events", json_type_array)) {
 		uint64_t rate = json_get_uint(event, "frequency") ?: json_get_uint(event, "period");
 
 		*ret_is_frequency = json_get_uint(event, "frequency");

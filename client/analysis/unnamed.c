@@ -29,16 +29,12 @@ void unnamed_done(struct unnamed *unnamed)
 static void unnamed_add(struct table *causes, struct cause part)
 {
 	const uintptr_t key = part.file ? (uintptr_t)part.file : (uintptr_t)part.why;
-	struct cause *cause = table_get(causes, key);
+	struct cause *cause = table_ensure(causes, key, sizeof(*cause));
 
-	if (cause) {
-		cause->samples += part.samples;
-		cause->weight += part.weight;
-		return;
-	}
-	cause = malloc(sizeof(*cause));
-	*cause = part;
-	table_put(causes, key, cause);
+	cause->file = part.file;
+	cause->why = part.why;
+	cause->samples += part.samples;
+	cause->weight += part.weight;
 }
 
 static bool is_kernel(const struct text *dso)

@@ -19,11 +19,6 @@ static const char *const untyped_reasons[UNTYPED_COUNT] = {
 	"in the kernel",
 };
 
-static void types_done(void *state)
-{
-	tallies_done(state);
-}
-
 static void count_untyped(struct tallies *tallies, const struct hit *hit, const struct code *code,
 			  struct datum datum)
 {
@@ -213,5 +208,4 @@ const struct analysis analysis_types = {
 	.names_types = true,
 	.take = types_take,
 	.answer = types_answer,
-	.done = types_done,
 };
