@@ -345,8 +345,9 @@ def test_a_kernel_function_runs_from_its_last_alias_to_the_next_symbol(tools):
     symbols = [(int(line[0], 16), *line[1:]) for line in lines if len(line) == 3]
     first, last = (next((at for at, _, name in symbols if name == wanted), 0)
                    for wanted in ("_text", "_etext"))
+    notes = pathlib.Path("/sys/kernel/notes")
     ident = re.search(rb"\x04\0\0\0\x14\0\0\0\x03\0\0\0GNU\0(.{20})",
-                      pathlib.Path("/sys/kernel/notes").read_bytes(), re.S)
+                      notes.read_bytes() if notes.exists() else b"", re.S)
     if not first or not ident:
         pytest.skip("the kernel shows no addresses or no build id here")
     starts = sorted({at for at, *_ in symbols if first <= at < last})
