@@ -7,6 +7,7 @@ import struct
 import time
 
 import protocol
+from harness import TIMEOUT
 from protocol import request
 
 BASE, PAGE = 0x200000000000, 4096  # of tests/workloads/faulter.c
@@ -16,7 +17,7 @@ STATE = "/tmp/state/sessions.json"
 CPU1 = "/sys/devices/system/cpu/cpu1/online"
 FAULTS = {"event": "page-faults", "buffer": "256K"}
 
-until = functools.partial(protocol.wait_for, pause=0.05)
+until = functools.partial(protocol.wait_for, pause=0.05, timeout=TIMEOUT)
 
 
 def boot_rig(boot, build, modules):

@@ -46,7 +46,7 @@ first_part = 'icelake or zen4'
 foreach part, cpus : {'pmu-1': first_part, 'pmu-2': 'not (' + first_part + ')'}
   test(part, python,
     args: [pytest_args, '--junitxml', junit_dir / 'vm-' + part + '.xml', '-k', cpus, pmu_tests],
-    suite: 'vm', env: test_env, timeout: 1800)
+    suite: 'vm', env: test_env, timeout: 2400)
 endforeach
 
 foreach name, kernels : vm_tests
@@ -55,6 +55,6 @@ foreach name, kernels : vm_tests
     test(id, python,
       args: [pytest_args, '--junitxml', junit_dir / 'vm-' + id + '.xml', '--kernel', kernel,
         files('test_' + name + '.py')],
-      suite: 'vm', env: test_env, timeout: 1200)
+      suite: 'vm', env: test_env, timeout: 2400)
   endforeach
 endforeach

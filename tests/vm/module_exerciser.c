@@ -45,7 +45,7 @@
 #define MAX_FDS 64
 #define MAX_CPUS 4
 #define MAX_WORDS 6
-#define PUMP_SECONDS 90
+#define PUMP_SECONDS 240
 
 static struct ring {
 	struct dsd_ring_header *header;

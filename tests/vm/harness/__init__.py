@@ -26,7 +26,8 @@ Options of boot()
     args         more kernel arguments, such as "nopti". KPTI more than doubles the cost of a
                  process, so Debian guests have it only with "pti=on"
     pmu          a key of PROFILES: the CPU has that emulated PMU (docs/emulator.md). Such a guest
-                 has no slub_debug, no NMI watchdog and no mitigations but "pti=on", unless asked
+                 has no slub_debug, no NMI watchdog and no mitigations but "pti=on", unless asked,
+                 and its kernel throttles no event
     pmu_settings, watchdog    the PMU's settings from power-on; True leaves the watchdog on
     slub_debug   True or False
     cpu, cpus, memory    "Skylake-Server", 2, 1024 (MiB)
@@ -41,7 +42,7 @@ setpriv, loopback and no other network. The users are root, alice (1000), bob (1
 (1002), who is in the group dsd (900).
 
 Guest (guest.py). A command is a shell string or an argument list; a timeout is in seconds.
-    run(command, user=, stdin=, timeout=60, check=True) -> Result(status, stdout, stderr)
+    run(command, user=, stdin=, timeout=TIMEOUT, check=True) -> Result(status, stdout, stderr)
     start(command, user=, stdin=) -> Job: pid, stdout(), stderr(), poll(), signal(), wait(), stop()
     wait_for(command, user=, timeout=)     repeat until it succeeds
     read(path), read_text(path), get(path, host_path)
@@ -67,8 +68,8 @@ from .guest import Guest, Job, Result
 from .host import BUILD, SOURCE, Unavailable
 from .kernel import KERNELS, SERIES, BuildError, Kernel, chosen_series
 from .pmu import PROFILES, Counts, Pmu, Record
-from .qemu import GuestError
+from .qemu import TIMEOUT, GuestError
 
-__all__ = ["BUILD", "KERNELS", "PROFILES", "SERIES", "SOURCE", "BuildError", "Counts", "Guest",
-           "GuestError", "Job", "Kernel", "Pmu", "Record", "Result", "Unavailable", "chosen_series",
-           "debian_root", "derived_root"]
+__all__ = ["BUILD", "KERNELS", "PROFILES", "SERIES", "SOURCE", "TIMEOUT", "BuildError", "Counts",
+           "Guest", "GuestError", "Job", "Kernel", "Pmu", "Record", "Result", "Unavailable",
+           "chosen_series", "debian_root", "derived_root"]

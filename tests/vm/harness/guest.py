@@ -16,14 +16,17 @@ from typing import Iterator, Mapping, Sequence
 from .host import libraries, which
 from .kernel import Kernel
 from .pmu import Pmu
-from .qemu import GuestError, Op, Qemu
+from .qemu import TIMEOUT, GuestError, Op, Qemu
 
 Command = str | Sequence[object]
 
 # Every check on every cache but those of ACPI, whose interpreter would double the time of a boot.
 SLUB_DEBUG = "slub_debug=FZPU;-,Acpi-*"
 # Emulated NMIs are slow, for which the kernel would lower its limit on samples a second.
-PMU_ARGS = "sysctl.kernel.perf_cpu_time_max_percent=0"
+# It counts them between two ticks, which come late on a busy host, so the limit is out of reach.
+MAX_SAMPLE_RATE = 100_000_000
+PMU_ARGS = (f"sysctl.kernel.perf_event_max_sample_rate={MAX_SAMPLE_RATE} "
+            "sysctl.kernel.perf_cpu_time_max_percent=0")
 
 LOG_WARNING = 4
 # A fault at any log level, even while booting.
@@ -103,7 +106,7 @@ class Job:
             self._qemu.request(Op.CLOSE, self._out, self._err)
         return self._result
 
-    def wait(self, timeout: float = 60) -> Result:
+    def wait(self, timeout: float = TIMEOUT) -> Result:
         """Its result. After the timeout, kill its process group and raise GuestError."""
         if result := self.poll(timeout):
             return result
@@ -116,7 +119,7 @@ class Job:
             with contextlib.suppress(ProcessLookupError):
                 self._qemu.request(Op.KILL, -self.pid if group else self.pid, number)
 
-    def stop(self, number: int = 15, timeout: float = 60) -> Result:
+    def stop(self, number: int = 15, timeout: float = TIMEOUT) -> Result:
         """Send it a signal, SIGTERM by default, and wait."""
         self.signal(number)
         return self.wait(timeout)
@@ -146,7 +149,7 @@ class Guest:
         self._qemu = Qemu(kernel, args, cpu, cpus, memory, root, self._pmu)
         try:
             if root:
-                self.run("systemctl is-system-running --wait", timeout=300, check=False)
+                self.run("systemctl is-system-running --wait", check=False)
             self._booted = len(self._log())
             self._checked = 0
             self._populate(programs, modules, files or {})
@@ -212,14 +215,14 @@ class Guest:
                            stdin)
 
     def run(self, command: Command, user: str = "root", stdin: bytes | str | None = None,
-            timeout: float = 60, check: bool = True) -> Result:
+            timeout: float = TIMEOUT, check: bool = True) -> Result:
         """Run a command in /tmp. With `check`, any status but 0 raises GuestError."""
         result = self._spawn(self._script(command), user, stdin).wait(timeout)
         if check and result.status:
             raise GuestError(f"`{command}` failed with {result}")
         return result
 
-    def wait_for(self, command: Command, user: str = "root", timeout: float = 60) -> Result:
+    def wait_for(self, command: Command, user: str = "root", timeout: float = TIMEOUT) -> Result:
         """Repeat a command until it succeeds."""
         deadline = time.monotonic() + timeout
         while (result := self.run(command, user, timeout=timeout, check=False)).status:

@@ -50,5 +50,9 @@ echo "root:x:0:0::/root:/bin/sh" >/etc/passwd
 echo "root:x:0:" >/etc/group
 add_users ""
 
+# Workloads keep other tasks off their CPUs by a real-time priority.
+# shellcheck disable=SC3045 # dash has it
+ulimit -r 99
+
 # Not by exec: the shell stays to reap orphans.
 vm-agent

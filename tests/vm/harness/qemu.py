@@ -16,12 +16,12 @@ from .initramfs import initramfs
 from .kernel import Kernel
 from .pmu import Pmu
 
-BOOT_SECONDS = 300
-SILENCE_SECONDS = 120
+# In seconds, for anything in a guest. It is long, since a busy host slows a guest tenfold.
+TIMEOUT = 300
 
-# A busy host stalls the emulated CPUs, which the kernel must not take for broken timers.
+# A busy host stalls the emulated CPUs, which the kernel must not take for broken timers or a hang.
 KERNEL_ARGS = ("console=ttyS0 loglevel=5 log_buf_len=4M panic=-1 oops=panic no_timer_check "
-               "tsc=reliable cryptomgr.notests")
+               "tsc=reliable cryptomgr.notests rcupdate.rcu_cpu_stall_timeout=120")
 
 
 class GuestError(Exception):
@@ -91,7 +91,7 @@ class Qemu:
                     env={**os.environ, **(pmu.environment if pmu else {})})
         if pmu:
             pmu.started()
-        self._exchange(b"", BOOT_SECONDS)
+        self._exchange(b"", TIMEOUT)
 
     @property
     def running(self) -> bool:
@@ -109,7 +109,7 @@ class Qemu:
         if not self.running:
             raise GuestError("the guest is no longer running")
         data, status = self._exchange(struct.pack("<iiiI", op, a, b, len(payload)) + payload,
-                                      seconds + SILENCE_SECONDS)
+                                      seconds + TIMEOUT)
         if status:
             raise OSError(-status, os.strerror(-status), os.fsdecode(payload.partition(b"\0")[0]))
         return data
