@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #define SELECT_CONFIG 0xff84ffff
+#define SYSCALL_EXECVE 59
 #define SYSCALL_EXIT_GROUP 231
 /* Leaves out the PCID, and the bit by which KPTI's two tables differ. */
 #define CR3_TABLE (BIT(52) - BIT(13))
@@ -85,7 +86,7 @@ void tally_label(const struct cpu *cpu, uint32_t label)
 	space->label = label;
 }
 
-/* Linux soon gives the page table of a process that exits to another. */
+/* Linux soon gives the page table of a process that exits, or calls exec, to another. */
 void tally_syscall(const struct cpu *cpu)
 {
 	struct space *space = find_space(machine.cr3(cpu->id) & CR3_TABLE);
@@ -94,7 +95,7 @@ void tally_syscall(const struct cpu *cpu)
 	if (!space)
 		return;
 	machine.registers(cpu->id, cpu->caller, &regs);
-	space->ended = regs.general[0] == SYSCALL_EXIT_GROUP;
+	space->ended = regs.general[0] == SYSCALL_EXIT_GROUP || regs.general[0] == SYSCALL_EXECVE;
 }
 
 void tally_record(struct cpu *cpu, enum record_kind kind, const struct record *record,
