@@ -23,6 +23,19 @@ MODULE_PARM_DESC(counters, "Counters on each CPU");
 
 static DEFINE_PER_CPU(unsigned int, counters_used);
 
+/* Not 0 while the clock stands, so that a stall of the host cannot part the counts of a group. */
+static DEFINE_PER_CPU(u64, frozen_ns);
+
+static void test_pmu_disable(struct pmu *pmu)
+{
+	__this_cpu_write(frozen_ns, ktime_get_mono_fast_ns());
+}
+
+static void test_pmu_enable(struct pmu *pmu)
+{
+	__this_cpu_write(frozen_ns, 0);
+}
+
 /* The period that the event really gets, in its own unit. */
 static u64 test_event_period(const struct perf_event *event)
 {
@@ -37,7 +50,7 @@ static u64 test_event_interval_ns(const struct perf_event *event)
 
 static u64 test_event_now(const struct perf_event *event)
 {
-	return ktime_get_mono_fast_ns() / event->attr.config;
+	return (__this_cpu_read(frozen_ns) ?: ktime_get_mono_fast_ns()) / event->attr.config;
 }
 
 static void test_event_read(struct perf_event *event)
@@ -61,12 +74,14 @@ static enum hrtimer_restart test_event_overflow(struct hrtimer *timer)
 	struct pt_regs *regs = get_irq_regs();
 	struct perf_sample_data data;
 
+	test_pmu_disable(event->pmu);
 	test_event_read(event);
 	if (regs && !test_event_excludes(event, regs)) {
 		perf_sample_data_init(&data, 0, test_event_period(event));
 		/* perf_event_overflow(), which would also throttle, is not exported. */
 		READ_ONCE(event->overflow_handler)(event, &data, regs);
 	}
+	test_pmu_enable(event->pmu);
 	hrtimer_forward_now(timer, ns_to_ktime(test_event_interval_ns(event)));
 	return HRTIMER_RESTART;
 }
@@ -179,6 +194,8 @@ static struct pmu test_pmu = {
 	.module = THIS_MODULE,
 	.task_ctx_nr = perf_hw_context, /* 6.1 never rotates a software context */
 	.attr_groups = attr_groups,
+	.pmu_disable = test_pmu_disable,
+	.pmu_enable = test_pmu_enable,
 	.event_init = test_event_init,
 	.add = test_event_add,
 	.del = test_event_del,
