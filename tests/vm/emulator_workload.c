@@ -7,6 +7,7 @@
  *        workload share ROUNDS    CPUs 0 and 1 count in one line, and each in a line of its own
  *        workload flags 0         fails if CMPXCHG16B leaves a stray bit in the flags
  */
+#include "../e2e/subjects/overlap.h"
 #include "../emulator/label.h"
 
 #include <err.h>
@@ -14,19 +15,22 @@
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #define LINE 64
 #define LABEL 7
 
-__attribute__((aligned(4096))) char source[LINE], target[LINE], swept[8 << 20];
+__attribute__((aligned(4096))) char source[LINE], target[LINE];
+__attribute__((aligned(2 << 20))) char swept[8 << 20];
 __attribute__((aligned(LINE))) volatile long shared[2], apart[2][LINE / sizeof(long)];
 
-static pthread_barrier_t both_ready;
 static long rounds;
 
 /* The call stores and the return loads, below the red zone. */
 static __attribute__((noinline)) void loop(long n)
 {
+	/* A task switch empties the PEBS buffer, and can move a counter's phase by one event. */
+	keep_the_cpu();
 	memset(source, 1, sizeof(source));
 	memset(target, 1, sizeof(target));
 	__asm__ volatile("mov $1, %%ebx; mov $2, %%ecx; mov $3, %%esi; mov $4, %%r9d\n"
@@ -59,6 +63,9 @@ static __attribute__((noinline)) void loop(long n)
 
 static __attribute__((noinline)) void levels(void)
 {
+	/* The caches go by physical address, and a huge page fills their sets evenly. */
+	madvise(swept, sizeof(swept), MADV_HUGEPAGE);
+	keep_the_cpu();
 	SWEEP(load_l1, 16 << 10);
 	SWEEP(load_l2, 128 << 10);
 	SWEEP(load_l3, 1 << 20);
@@ -68,14 +75,8 @@ static __attribute__((noinline)) void levels(void)
 static void *count(void *argument)
 {
 	long id = (long)argument;
-	cpu_set_t set;
 
-	CPU_ZERO(&set);
-	CPU_SET(id, &set);
-	if (sched_setaffinity(0, sizeof(set), &set))
-		err(1, "cannot move to CPU %ld", id);
-	pthread_barrier_wait(&both_ready);
-	for (long i = 0; i < rounds; i++) {
+	OVERLAP(i, rounds) {
 		shared[id]++;
 		apart[id][0]++;
 	}
@@ -86,7 +87,6 @@ static void share(void)
 {
 	pthread_t other;
 
-	pthread_barrier_init(&both_ready, NULL, 2);
 	if (pthread_create(&other, NULL, count, (void *)1))
 		errx(1, "cannot start a thread");
 	count(NULL);

@@ -112,6 +112,8 @@ static void run_known(unsigned long rounds)
 
 	if (base == MAP_FAILED)
 		err(1, "cannot map the data");
+	/* The module's counters count every task of a CPU. Run by root, it lets no other in. */
+	sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){ .sched_priority = 1 });
 	emulator_label(KNOWN_LABEL);
 	for (unsigned long i = 0; i < rounds; i++)
 		__asm__ volatile("mov $0x1234, %%r12; mov (%0), %%rax; mov %%rax, 64(%0);"

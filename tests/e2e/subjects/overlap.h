@@ -1,9 +1,10 @@
 /* SPDX-License-Identifier: MIT */
-/* Makes two threads run together, however they are scheduled. */
+/* Makes two threads in a guest run together, however they are scheduled. */
 #pragma once
 
 #include <err.h>
 #include <sched.h>
+#include <unistd.h>
 
 #define OVERLAP_BURST 1000
 
@@ -17,15 +18,26 @@ static inline void move_to(int cpu)
 		err(1, "cannot move to CPU %d", cpu);
 }
 
+/* Otherwise one thread would do most of its rounds alone while dsd has the other's CPU. */
+static inline void keep_the_cpu(void)
+{
+	if (sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){ .sched_priority = 99 }) < 0)
+		err(1, "cannot take a real-time priority");
+}
+
 static inline int overlap_goes_on(long bursts, long rounds)
 {
 	static struct {
 		_Alignas(4096) _Atomic int started;
-		_Atomic int finished;
+		_Atomic int moved, finished;
 	} threads;
 
-	if (!bursts)
+	if (!bursts) {
 		move_to(threads.started++);
+		for (threads.moved++; threads.moved < 2;)
+			usleep(1000);
+		keep_the_cpu();
+	}
 	if (bursts == rounds / OVERLAP_BURST + 1)
 		threads.finished++;
 	return threads.finished < 2;
