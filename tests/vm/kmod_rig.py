@@ -90,8 +90,9 @@ class Recorder:
         self.session = protocol.parse(self.text().partition("\n")[0])[0]["session"]
 
     def text(self):
+        """The lines that are complete."""
         try:
-            return self.guest.read_text(self.path)
+            return "".join(self.guest.read_text(self.path).rpartition("\n")[:2])
         except FileNotFoundError:
             return ""
 
@@ -101,7 +102,7 @@ class Recorder:
             found = self.text().count(text) >= count
             assert found or not ended, str(ended)
             return found
-        until(there, text, timeout=60)
+        until(there, text)
 
     def wait(self, status=0):
         result = self.job.wait()
@@ -155,11 +156,8 @@ class Rig(live_rig.Rig):
             load.resume()
 
     def pause(self):
-        """They have stopped on return, so that what the PMU has made of them is final."""
         for load in self.loads:
             load.pause()
-        for tid, pid in self.owners.items():
-            until(lambda: ") T " in self.guest.read_text(f"/proc/{pid}/task/{tid}/stat"), "a stop")
 
     def made(self, kind="pebs"):
         """The records that the PMU has made of each workload."""

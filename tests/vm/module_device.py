@@ -16,7 +16,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from protocol import wait_for
+from live_rig import until
 
 USER, KERNEL, MEMORY, REGS, EVEN = 1, 2, 4, 8, 16
 BTS_USER, BTS_KERNEL, FILTER, INHERIT = 1, 2, 4, 8
@@ -197,14 +197,19 @@ class Workload:
     """A kmod_workload on one CPU. `tids` are those of its threads that mark their records."""
 
     def __init__(self, guest, cpu, argument="", user="root"):
+        self.guest = guest
         self.job = guest.start(f"taskset -c {cpu} kmod_workload {argument}", user=user)
-        wait_for(lambda: self.job.poll() or self.job.stdout().endswith("\n"), "the workload", 0.02)
+        until(lambda: self.job.poll() or self.job.stdout().endswith("\n"), "the workload")
         assert not self.job.poll(), str(self.job.poll())
         self.pid, *others = map(int, self.job.stdout().split())
         self.tids = [self.pid, *others] if others else []
 
     def pause(self):
+        """Its threads have stopped on return, so that what the PMU has made of them is final."""
         self.job.signal(signal.SIGSTOP, group=True)
+        for tid in self.tids:
+            until(lambda: ") T " in self.guest.read_text(f"/proc/{self.pid}/task/{tid}/stat"),
+                  "a stop", pause=0.005)
 
     def resume(self):
         self.job.signal(signal.SIGCONT, group=True)
@@ -293,8 +298,12 @@ def allow_dump(guest):
     guest.allow_log(r"\] dsd: (a CPU has halted|driver|session|halt|pmu| )")
 
 
-def come_and_go(machine, rounds, wide=Event(0x81d0, 1009, USER | REGS), between=(), **sizes):
-    """A load-latency group on one process starts and stops beside two system-wide sessions."""
+def come_and_go(machine, rounds, wide=Event(0x81d0, 1009, USER | REGS), between=(),
+                enough=lambda counts: True, **sizes):
+    """A load-latency group on one process starts and stops beside two system-wide sessions.
+
+    The rounds are repeated until the PMU's counts are `enough`.
+    """
     sizes["ring_bytes"] = 16 << 20
     latency = Event(0x05d0 if machine.pmu.profile == "clearwaterforest" else 0x01cd, 307,
                     USER | MEMORY, 3)
@@ -304,8 +313,14 @@ def come_and_go(machine, rounds, wide=Event(0x81d0, 1009, USER | REGS), between=
     plain = machine.start(Event(0x00c4, 53, USER), cpus=(0,), **sizes)
     assert group.follow(machine.loads[0].pid) == 0
     start, stop = f"ioctl {group.fd} {START} {'00' * 16}", f"ioctl_value {group.fd} {STOP} 0"
-    replies = machine.batch([start, "pause 1000", *between, stop, "pause 1000"] * rounds)
-    assert {error for error, _ in replies} == {0}
+
+    def go_round():
+        replies = machine.batch([start, "pause 1000", *between, stop, "pause 1000",
+                                 f"consume {wide.fd}"] * rounds)
+        assert {error for error, _ in replies} == {0}
+        return enough(machine.pmu.counts())
+
+    until(go_round, "enough rounds", pause=0)
     return wide, group, plain
 
 

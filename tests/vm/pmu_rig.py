@@ -5,6 +5,7 @@ A test names its machines with @on(...) and takes the fixture `machine`. The tes
 run in a row and share its boot; each begins with a daemon on its module's CONFIG, or on none.
 """
 
+import contextlib
 import functools
 import json
 import re
@@ -14,7 +15,7 @@ from collections import namedtuple
 import pytest
 
 import protocol
-from harness import BUILD, SOURCE, Guest, Kernel
+from harness import BUILD, SOURCE, TIMEOUT, Guest, Kernel
 
 # Each profile with its kernel, so that every profile and every kernel is met.
 MACHINES = {
@@ -30,7 +31,7 @@ PACKAGED = (SOURCE / "systemd/dsd.conf").read_text()
 SOCKET = "/run/dsd/dsd.sock"
 
 PerfSample = namedtuple("PerfSample", "ip addr source level latency")
-until = functools.partial(protocol.wait_for, pause=0.2, timeout=180)
+until = functools.partial(protocol.wait_for, pause=0.2, timeout=TIMEOUT)
 
 
 def on(*profiles, but=()):
@@ -90,6 +91,15 @@ class Machine:
         self.guest.assert_clean_log()
         self.pmu.reset()
 
+    @contextlib.contextmanager
+    def all_on_cpu_0(self):
+        """The agent and what it starts, so that a counter of CPU 1 counts only who moves there."""
+        self.guest.run("taskset -p 1 $PPID")
+        try:
+            yield
+        finally:
+            self.guest.run("taskset -p ff $PPID")
+
     def start(self, command, user="carol", stdin=None):
         self.jobs.append(self.guest.start(command, user, stdin))
         return self.jobs[-1]
@@ -102,15 +112,18 @@ class Machine:
         self.dsctl(f"stop {name}", self.sessions.pop(name))
 
     def dsctl(self, arguments, user="carol", check=True):
-        return self.guest.run(f"dsctl {arguments}", user, timeout=300, check=check)
+        return self.guest.run(f"dsctl {arguments}", user, check=check)
 
     def status(self, name):
         return json.loads(self.dsctl(f"status --json {name}").stdout)["sessions"][0]
 
     def record(self, options, work, cpu=None, user="carol"):
         """The records of a session on the workload, whose balance holds."""
+        return self.record_command(options, f"accesses {work}", cpu, user)
+
+    def record_command(self, options, command, cpu=None, user="carol"):
         pin = "" if cpu is None else f"taskset -c {cpu} "
-        done = self.guest.run(f"{pin}dsctl record {options} -- accesses {work}", user, timeout=300)
+        done = self.guest.run(f"{pin}dsctl record {options} -- {command}", user)
         records = protocol.parse(done.stdout)
         protocol.check_balance(records)
         return records
@@ -122,16 +135,22 @@ class Machine:
         return job
 
     def counter_reads(self, seconds):
-        """How often the daemon reads a counter in about that time, and the guest's true time.
+        """The daemon's reads of counters in that time, or until there are some, and the true time.
 
         A counter gives 40 bytes. All else that it reads is the list of CPUs: 4 bytes in two calls.
         """
         look = f"cat /proc/uptime /proc/{self.daemon.pid}/io /proc/uptime"
-        text = self.guest.run(f"{look}; sleep {seconds}; {look}").stdout
-        times = [float(time) for time in re.findall(r"^([\d.]+) ", text, re.M)]
-        size, calls = (int(after) - int(before) for before, after in (
-            re.findall(rf"{name}: (\d+)", text) for name in ("rchar", "syscr")))
-        return round((size - 2 * calls) / 38), times[-1] - times[0]
+        first = self.guest.run(f"{look}; sleep {seconds}").stdout
+
+        def since_first():
+            text = first + self.guest.run(look).stdout
+            times = [float(time) for time in re.findall(r"^([\d.]+) ", text, re.M)]
+            size, calls = (int(after) - int(before) for before, after in (
+                re.findall(rf"{name}: (\d+)", text) for name in ("rchar", "syscr")))
+            reads = round((size - 2 * calls) / 38)
+            return reads > 0 and (reads, times[-1] - times[0])
+
+        return until(since_first, "a read")
 
     def report(self, kind, recording):
         path = self.folder / "run.jsonl"
@@ -143,7 +162,7 @@ class Machine:
         pin = "" if cpu is None else f"taskset -c {cpu} "
         self.guest.run("rm -f perf.data")
         self.guest.run(f"{pin}perf {verb} record {options} -o perf.data -BN --no-bpf-event "
-                       f"--synth=no accesses {work}", user, timeout=300)
+                       f"--synth=no accesses {work}", user)
         self.guest.get("/tmp/perf.data", self.folder / "perf.data")
 
     def on_host(self, *command):

@@ -25,10 +25,10 @@ def samples(output):
 
 
 def test_a_member_sees_every_process_but_no_kernel_address_register_or_frame(guest):
-    guest.run("dsctl start all -a -e page-faults -g --regs ip,sp,ax --phys --keep 60s")
+    guest.run("dsctl start all -a -e page-faults -g --regs ip,sp,ax --phys --keep 10m")
     guest.run("ls -R /sys/bus > /dev/null", user="bob")
     guest.run("dsctl pause all")
-    whole, cut = (guest.run("dsctl watch root/all --last 60s --symbols", user=user).stdout
+    whole, cut = (guest.run("dsctl watch root/all --last 10m --symbols", user=user).stdout
                   for user in ("root", MEMBER))
 
     assert KERNEL_ADDRESS.search(whole) and not KERNEL_ADDRESS.search(cut)
@@ -48,8 +48,8 @@ def test_a_member_sees_every_process_but_no_kernel_address_register_or_frame(gue
 
 def test_a_kernel_breakpoint_works_for_root_and_is_hidden_from_the_rest(guest):
     address = "0x" + guest.run("grep ' T __x64_sys_sync$' /proc/kallsyms").stdout.split()[0]
-    guest.run(f"dsctl start hidden -a -e mem:{address}:x --keep 60s && sync")
-    (hit,) = samples(guest.run("dsctl watch hidden --last 60s").stdout)
+    guest.run(f"dsctl start hidden -a -e mem:{address}:x --keep 10m && sync")
+    (hit,) = samples(guest.run("dsctl watch hidden --last 10m").stdout)
     assert (hit["ip"], hit["comm"]) == (address, "sync")
 
     for user in USER, MEMBER:

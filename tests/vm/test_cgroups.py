@@ -64,8 +64,7 @@ def verdicts(records):
 def stopped(rig, command):
     """All that the command starts is gone before the daemon reads of it."""
     pid = rig.daemon.pid
-    rig.guest.run(f"kill -STOP {pid}; {command}; status=$?; kill -CONT {pid}; exit $status",
-                  timeout=300)
+    rig.guest.run(f"kill -STOP {pid}; {command}; status=$?; kill -CONT {pid}; exit $status")
 
 
 def test_the_root_id_of_a_kernel_without_controllers_is_not_believed(rig):
@@ -81,7 +80,7 @@ def test_a_thousand_short_processes_live_and_in_the_history(rig):
     rig.guest.write("/sys/fs/cgroup/cgroup.subtree_control", "+pids")
     stream = wide(rig, keep=600)
     stopped(rig, "cgroup_workload short 100 vanish")
-    rig.guest.run("cgroup_workload short 900 stay", timeout=300)
+    rig.guest.run("cgroup_workload short 900 stay")
     rig.call("flush", name="s")
     past = rig.watch(last=600, **VIEW)
     past.finish()
@@ -147,14 +146,16 @@ def test_moves_that_were_missed_leave_no_wrong_cgroup(rig):
     rig.guest.run(f"echo 0 >{CPU1}; echo 1 >{CPU1}")
     until(lambda: len(stream.of_type("config")) > 1, "the CPU")
     before = verdicts(stream.records())
-    rig.guest.run("sleep 0.2; taskset 2 cgroup_workload short 10 stay")
+    rig.guest.run("sleep 0.2")  # dsd looks for such CPUs in a drain, but not in every one
+    rig.call("flush", name="s")
+    rig.guest.run("taskset 2 cgroup_workload short 10 stay")
     until(lambda: sum((verdicts(stream.records()) - before).values()) == 10, "the samples")
     assert verdicts(stream.records()) - before == {"right": 10}
 
 
 def test_a_perf_data_has_the_cgroups_that_perf_reports(rig, build, tmp_path):
     rig.guest.run("perf record -q -N -B --no-bpf-event --all-cgroups -e page-faults:u -c 1 -d "
-                  "-o /tmp/perf.data -- cgroup_workload short 20 stay", timeout=300)
+                  "-o /tmp/perf.data -- cgroup_workload short 20 stay")
     rig.guest.get("/tmp/perf.data", tmp_path / "perf.data")
 
     def output(*argv):

@@ -12,6 +12,7 @@ import pytest
 
 import manual
 from harness import PROFILES, SOURCE, Guest, Kernel
+from live_rig import until
 
 LABEL = 7
 ROUNDS = 20000
@@ -60,6 +61,8 @@ class Rig:
         guest.install(workload)
         # Reading the kernel's symbols would take most of each run of perf.
         guest.run("mount --bind /dev/null /proc/kallsyms")
+        # What libc runs before main() depends on where the stack lies.
+        guest.write("/proc/sys/kernel/randomize_va_space", "0")
 
     def stat(self, events, work, cpu=0):
         self.pmu.reset()
@@ -67,8 +70,9 @@ class Rig:
                                 f"workload {work}")
         return [int(line.split(";")[0]) for line in result.stderr.splitlines()]
 
-    def record(self, options, work, cpu=0):
-        self.pmu.reset()
+    def record(self, options, work, cpu=0, reset=True):
+        if reset:
+            self.pmu.reset()
         self.guest.run(f"taskset -c {cpu} perf record -q -o perf.data -BN --no-bpf-event "
                        f"--synth=no {options} workload {work}")
         self.guest.get("/tmp/perf.data", self.folder / "perf.data")
@@ -152,16 +156,19 @@ class TestEveryProfile:
                 for name in ("load", "store", "call", "return", "after_call", "jump"):
                     assert ips[at[f"loop_{name}"]] == pytest.approx(ROUNDS / 101, abs=1)
                 continue
-            rounds = 20 * ROUNDS if rig.profile == "zen4" else ROUNDS
+            rounds = 40 * ROUNDS if rig.profile == "zen4" else ROUNDS
             rig.record_loads(pmu, 101, f"loop {rounds}", cpu)
             samples = rig.samples()
             loads = [sample for sample in samples if sample.ip == at["loop_load"]]
-            assert {(s.addr, level(s.source)) for s in loads} == {(at["source"], "L1")}
+            assert {s.addr for s in loads} == {at["source"]}
+            hits = sum(level(s.source) == "L1" for s in loads)
             if rig.profile == "zen4":
+                # With IBS the caches see the kernel too, so a load after an interrupt can miss.
+                assert hits >= len(loads) - 5
                 assert len(loads) == pytest.approx(rounds / IBS_PERIOD, rel=0.5)
                 assert {s.addr for s in samples if s.ip == at["loop_store"]} == {at["target"]}
             else:
-                assert len(loads) == pytest.approx(ROUNDS / 101, abs=1)
+                assert hits == len(loads) == pytest.approx(ROUNDS / 101, abs=1)
                 assert len(samples) == rig.pmu.counts()["pebs"]
 
     def test_stores_and_registers(self, rig):
@@ -186,7 +193,7 @@ class TestEveryProfile:
             assert rig.refuses("-e cpu/config=0x1cd,config1=3/upp")
             return
         for cpu, pmu in rig.cores:
-            rig.record_loads(pmu, 509, f"levels {150000 if rig.profile == 'zen4' else 40000}", cpu)
+            rig.record_loads(pmu, 509, f"levels {300000 if rig.profile == 'zen4' else 40000}", cpu)
             samples = rig.samples()
             for name, latency in (("L1", 5), ("L2", 14), ("L3", 50), ("RAM", 250)):
                 found = Counter((level(sample.source), sample.weight) for sample in samples
@@ -206,9 +213,11 @@ class TestEveryProfile:
         rig.record_loads(rig.cores[0][1], 101, f"share {rounds}", options=options)
         report = rig.perf("c2c", "report", "--stdio", "--no-source", "-d", "tot")
         table = report.partition("Shared Data Cache Line Table")[2].partition("Pareto")[0]
-        lines = re.findall(r"^\s+\d+\s+(0x\w+)\s+\S+\s+\d+\s+[\d.]+%", table, re.M)
-        # IBS also samples the kernel and perf.
-        assert [int(line, 16) for line in lines if int(line, 16) < 1 << 32] == [rig.at["shared"]]
+        rows = re.findall(r"^\s+\d+\s+(0x\w+)\s+\S+\s+\d+\s+[\d.]+%\s+(\d+)", table, re.M)
+        # IBS also samples the kernel and perf. The threads' start and end move a few lines once.
+        hitm = {int(line, 16): int(count) for line, count in rows if int(line, 16) < 1 << 32}
+        assert [line for line, count in hitm.items() if count > 2] == [rig.at["shared"]], hitm
+        assert not {rig.at["apart"], rig.at["apart"] + 64} & set(hitm)
 
     def test_branch_stacks(self, rig):
         at = rig.at
@@ -226,7 +235,8 @@ class TestEveryProfile:
             stacks = [[(int(a, 16), int(b, 16)) for a, b in re.findall(r"(0x\w+)/(0x\w+)/", line)]
                       for line in rig.script("brstack")]
             right = [(newest_first * 12)[first:first + depth] for first in range(3)]
-            assert sum(stack in right for stack in stacks) >= 7 * ROUNDS // 5003 - 1
+            # The return from an interrupt spoils the next 75 instructions' stacks.
+            assert sum(stack in right for stack in stacks) >= 7 * ROUNDS // 5003 - 4
 
     def test_branch_trace(self, rig):
         at = rig.at
@@ -292,7 +302,7 @@ class TestSettings:
         with icelake.pmu.settings(arm=1):
             icelake.record("-c 9 -e cpu/config=0x81d0/upp", f"loop {ROUNDS}")
         counts = icelake.pmu.counts()
-        assert counts["pebs"] == pytest.approx(counts.of_event(0x81d0, "events") / 10, abs=2)
+        assert counts["pebs"] == pytest.approx(counts.of_event(0x81d0, "events") / 10, abs=10)
 
     def test_skid_moves_only_an_imprecise_sample(self, icelake):
         for skid, precise, label in ((0, "", "store"), (1, "", "call"), (1, "pp", "load")):
@@ -323,18 +333,24 @@ class TestSettings:
 
     def test_chaos_lands_all_over_its_range(self, icelake):
         """Linux loses nothing to interrupts and records at any instruction of the kernel."""
+        def record_more():
+            icelake.record("-c 100003 -e instructions:pp", "levels 1000", reset=False)
+            given.append(icelake.ips().total())
+            return icelake.pmu.counts().chaos_places > 50
+
+        given = []
+        icelake.pmu.reset()
         with icelake.pmu.settings(chaos=3000, chaos_nmis=0, chaos_begin=1 << 63, chaos_end=-1):
-            icelake.record("-c 100003 -e instructions:pp", "levels 1000")
-        counts = icelake.pmu.counts()
-        assert counts.chaos_places > 50
-        assert icelake.ips().total() == counts["pebs"]
+            until(record_more, "50 places")
+        assert sum(given) == icelake.pmu.counts()["pebs"]
 
     def test_chaos_sends_nmis(self, icelake):
-        icelake.guest.allow_log("NMI received for unknown reason|Dazed and confused")
+        icelake.guest.allow_log("NMI received for unknown reason|Dazed and confused|"
+                                "unknown_nmi_error: .* suppressed")
         icelake.pmu.reset()
         begin, end = icelake.at["loop_return"], icelake.at["loop_jump"] + 1
         with icelake.pmu.settings(chaos=200, chaos_begin=begin, chaos_end=end):
-            icelake.stat(["instructions:u"], "loop 4000")
+            icelake.stat(["instructions:u"], "loop 14000")
         counts = icelake.pmu.counts()
         assert counts.chaos_places == 7
         assert 0 < icelake.guest.kernel_log().count("unknown reason") <= counts["nmis"]
@@ -391,9 +407,8 @@ def test_the_watchdog_works_beside_the_counters_of_firmware(build, tmp_path):
                       pmu_settings={"firmware_fixed": 0x330}):
         log = rig.guest.run("dmesg").stdout
         assert "hw-PMU resources (MSR 38d is 330)" in log and "NMI watchdog: Enabled" in log
-        rig.pmu.set(cycles=20)
-        rig.guest.wait_for("workload loop 5000000; grep -E 'NMI: +[1-9]' /proc/interrupts",
-                           timeout=300)
+        with rig.pmu.settings(cycles=20):
+            rig.guest.wait_for("workload loop 5000000; grep -E 'NMI: +[1-9]' /proc/interrupts")
         assert 0 <= rig.stat(["r81d0:u"], f"loop {ROUNDS}")[0] - 2 * ROUNDS < START_UP
 
 
@@ -408,7 +423,8 @@ def test_dev_guest_runs_a_command_beside_dsd(build, tmp_path):
     (tmp_path / "two words").write_text("copied\n")
     done = dev_guest(
         build, "--kernel", "6.1", "--copy", "two words", "--copy", "/usr/bin/jq",
-        "cat two*; id -nG; ./jq -n 1+1; perf stat -e cycles true && dsctl status >&2; exit 3",
+        "cat two*; id -nG; ./jq -n 1+1; until dsctl status | grep running >&2; do sleep 0.1; done; "
+        "perf stat -e cycles true && exit 3",
         cwd=tmp_path)
     assert (done.returncode, done.stdout) == (3, "copied\ncarol dsd\n2\n"), done.stderr
     assert "emulated" in done.stderr

@@ -36,7 +36,7 @@ def site(function, source, words):
 
 
 def dsctl(guest, *args):
-    run = guest.run(["dsctl", *args[:2], "--json", *args[2:]], user=USER, timeout=300)
+    run = guest.run(["dsctl", *args[:2], "--json", *args[2:]], user=USER)
     return json.loads(run.stdout)
 
 
@@ -60,8 +60,7 @@ def test_the_slow_member_is_named_with_its_site_and_diff_shows_the_fix(guest, tm
 
     for name, note in (("before", 1000), ("after", 8)):
         install(guest, tmp_path / "server", "g++", "heap/orders.cc", f"-DNOTE={note}", *QUICK)
-        guest.run("dsctl record --heap -e mem-loads:u -c 2003 -o run.jsonl -- server", user=USER,
-                  timeout=300)
+        guest.run("dsctl record --heap -e mem-loads:u -c 2003 -o run.jsonl -- server", user=USER)
         guest.get("/tmp/run.jsonl", tmp_path / name)
     diff = subprocess.check_output([BUILD / "dsctl", "diff", "data", "before", "after", "--json"],
                                    cwd=tmp_path)

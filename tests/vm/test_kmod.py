@@ -158,7 +158,7 @@ def test_rule_2_a_process_joins_and_leaves_a_wide_session(rig):
     groups = []
     for _ in range(4):
         group = rig.record(f"-p {target} -e '{{{LATENCY},cpu/event=0xc4/upp}}' -c 1037")
-        rig.produce(100)
+        rig.produce(300)  # one in 60 is of a branch
         groups.append(group.stop())
         assert {sample["pid"] for sample in groups[-1].samples} == {target}
 
@@ -379,10 +379,10 @@ def test_a_full_ring_is_a_counted_loss(rig):
 def test_a_full_buffer_is_a_possible_loss(rig):
     rig.begin("skylake", late_pmi=50)
     recorder = rig.record(f"{rig.both} -e mem-loads:u -c 1009 --buffer 4K")
-    rig.produce(200)
+    until(lambda: rig.produce(200) or rig.pmu.counts()["pebs_dropped"], "a full buffer")
     stream = recorder.stop()
     rig.audit(stream)
-    assert rig.pmu.counts()["pebs_dropped"] and not stream.end["exact"]
+    assert not stream.end["exact"]
     assert {lost["stage"] for lost in stream.of_type("lost") if "possible" in lost} == {"hardware"}
 
 

@@ -60,7 +60,7 @@ def compare_sources(rig, cpu):
         rig.pmu.reset()
         stream = Stream(rig.guest.run(
             f"taskset -c {cpu} dsctl record --source {source} -e {events} -c 997 {regs} "
-            "-- kmod_workload 100000", timeout=120).stdout)
+            "-- kmod_workload 100000").stdout)
         assert stream.header["source"] == source and stream.end["exact"]
         log = rig.pmu.counts()
         # A record that serves two counters is one for the PMU, and two for dsd.

@@ -227,7 +227,10 @@ def test_a_cpu_that_was_back_before_dsd_looked_is_sampled_again(rig):
     rig.guest.run(f"kill -STOP {pid}; echo 0 >{CPU1}; echo 1 >{CPU1}; kill -CONT {pid}")
     until(lambda: all(stream.states("cpu-offline")[1:] or stream.states("error")
                       for stream in streams), "the CPU")
-    rig.fault("cpu 1", "touch 30", "spin 200")
+    rig.fault("cpu 1", "touch 30")
+    until(lambda: rig.fault("cpu 1", "spin 100") or all(
+        any(sample["cpu"] == 1 for sample in stream.of_type("sample")) for stream in streams),
+        "samples of the CPU")
     assert [status["shared"] for status in rig.call("status")["sessions"]] == [False, True, True]
     rig.calls([("stop", {"name": name}) for name in "sab"])
 
@@ -236,7 +239,6 @@ def test_a_cpu_that_was_back_before_dsd_looked_is_sampled_again(rig):
         assert stream.causes() == ["start", "hotplug"]
         assert [state["active"] for state in stream.of_type("state")
                 if state["state"] != "notice"] == [True, False]
-        assert any(sample["cpu"] == 1 for sample in stream.of_type("sample"))
     assert streams[0].pages() == list(range(30))
 
 
@@ -255,6 +257,7 @@ def test_rule_5_an_error_is_sticky(rig):
                             ("flush", {"name": "s"})])
     assert (status["state"], status["produced"] - status["filtered"]) == ("error", 0)
     assert status["unsampled_ns"]["error"] > 0 == status["unsampled_ns"]["multiplexed"]
+    until(lambda: stream.states("error"), "the error")
     assert [record["type"] for record in stream.records()] == ["header", "config", "state"]
 
     assert rig.call("resume", name="s")["state"] == "running"
@@ -304,7 +307,7 @@ def test_multiplexing_is_reported_as_time(rig, per_task):
     rig.tell(target, "cpu 0", "spin 50", "cpu 1", "spin 50")
     alone = rig.call("flush", name="s")["unsampled_ns"]["multiplexed"]
     rig.call("start", name="holder", event="dsd_test/quarters/", pinned=True, **TICKS)
-    rig.tell(target, "spin 200")
+    rig.tell(target, *["spin 20"] * 20)
     total = rig.calls([("stop", {"name": "holder"}),
                        ("stop", {"name": "s"})])[1]["unsampled_ns"]["multiplexed"]
 
@@ -312,8 +315,9 @@ def test_multiplexing_is_reported_as_time(rig, per_task):
     assert alone == 0
     told = stream.states("multiplexed")
     assert total == sum(state["duration_ns"] for state in told)
-    # A task's CPU time includes parts of its context switches that perf's time leaves out.
-    assert 170e6 <= total <= told[-1]["time"] - stream.of_type("config")[0]["time"]
+    # A task's CPU time includes parts of its context switches that perf's time leaves out. If the
+    # host stalls there, that takes one spin.
+    assert 320e6 <= total <= told[-1]["time"] - stream.of_type("config")[0]["time"]
 
 
 def test_groups_that_take_turns_are_both_sampled(rig):

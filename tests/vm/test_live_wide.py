@@ -72,7 +72,7 @@ def test_when_counters_run_out_the_refusal_names_who_holds_them(rig):
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL], ids=["term", "kill"])
 def test_named_sessions_come_back(rig, how):
     target = rig.background(user="carol")
-    rig.calls([("start", {"name": "s", "keep": 60, "period": 9, **FAULTS}),
+    rig.calls([("start", {"name": "s", "keep": 600, "period": 9, **FAULTS}),
                ("set", {"name": "s", "period": 1, "cpus": "1"}),
                ("start", {"name": "paused", **FAULTS}), ("pause", {"name": "paused"}),
                ("start", {"name": "stopped", **FAULTS}), ("stop", {"name": "stopped"}),
@@ -86,7 +86,7 @@ def test_named_sessions_come_back(rig, how):
     assert [[status[key] for key in keys] for status in rig.call("status")["sessions"]] == \
         [[status[key] for key in keys] for status in before]
     rig.tell(target, "cpu 1", "touch 30")
-    history = rig.watch(last=60, where=OURS)
+    history = rig.watch(last=600, where=OURS)
     history.finish()
     assert history.pages(comm="faulter") == list(range(30))
     assert rig.call("resume", name="paused")["state"] == "running"

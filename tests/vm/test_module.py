@@ -106,9 +106,9 @@ def test_a_full_hardware_buffer_is_a_possible_loss_and_recording_goes_on(cpu, pr
     machine = cpu(profile, late_pmi=400, last_record=last)
     session = machine.start(Event(0x81d0, 37), flags=BTS_USER, pebs_bytes=4096, bts_bytes=4096)
     session.pump("possible", 20, flush_ms=0)
+    session.wait(lambda: machine.pmu.counts()["bts_dropped"], flush=False)
     audit(machine, session)
-    counts = machine.pmu.counts()
-    assert counts["pebs_dropped"] > 2 and counts["bts_dropped"] > 0
+    assert machine.pmu.counts()["pebs_dropped"] > 2
 
 
 def test_a_counter_that_missed_its_reload_is_a_possible_loss_and_goes_on(cpu):
@@ -156,13 +156,16 @@ def test_rule_2_flush_before_reprogramming_and_size_each_record(cpu, profile, ro
 
 def test_a_counter_keeps_its_count_through_reprograms(cpu):
     """Its period is far longer than the time between two of them."""
+    def loads(counts):
+        return sum(event.events for event in counts.events
+                   if (event.cpu, event.config) == (0, 0x81d0))
+
     machine = cpu("icelake")
     slow = machine.start(Event(0x81d0, 100003, USER), cpus=(0,))
-    others = come_and_go(machine, 100, wide=Event(0x00c0, 10003, USER | REGS))
+    others = come_and_go(machine, 100, wide=Event(0x00c0, 10003, USER | REGS),
+                         enough=lambda counts: loads(counts) > 300000)
     ring = audit(machine, slow, *others)[0]
-    loads = sum(event.events for event in machine.pmu.counts().events
-                if (event.cpu, event.config) == (0, 0x81d0))
-    assert ring.header.written == pytest.approx(loads // 100003, abs=1) and loads > 300000
+    assert ring.header.written == pytest.approx(loads(machine.pmu.counts()) // 100003, abs=1)
 
 
 @pytest.mark.parametrize("profile", ["skylake", "icelake", "pantherlake"])
@@ -247,7 +250,7 @@ def test_two_sessions_get_the_same_branches(cpu):
     load.resume()
     sessions[0].pump("written", 10000)
     load.pause()
-    machine.guest.wait_for(f"! grep -L stopped /proc/{load.pid}/task/*/status | grep .")
+    machine.guest.wait_for(f"! grep -x running /proc/{load.pid}/task/*/syscall")  # off the CPU
     sessions[1].stop()
     first, second = (audit(machine, session)[0] for session in sessions)
     assert first.records == second.records

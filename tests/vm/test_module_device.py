@@ -10,13 +10,13 @@ import struct
 import pytest
 
 from harness import GuestError
+from live_rig import until
 from module_audit import assert_lossless, audit
 from module_device import (ATOM, BRANCHES, BTS_KERNEL, BTS_USER, CONFIGURE, DEBUGCTL, DRIVER,
                            FILTER, FIXED_CTRL, FLUSH, FOLLOW, IGNORE, INFO, INHERIT, KERNEL,
                            LATENCY, LOADS, MEMORY, OFFLINE, PROBE, REGS, RUNNING, START, STOP,
                            STOPPED, SUSPENDED, TAIL_OFFSET, USER, Event, Header, Machine, Refusal,
                            Refused, registers, request)
-from protocol import wait_for
 
 pytest_plugins = ["module_device"]
 
@@ -325,8 +325,8 @@ def test_100_rounds_of_loading_leak_nothing(bench, guest, cpu):
         machine.rmmod()
         assert {error for error, _ in machine.batch(machine.history * 49)} == {0}
         assert kib("Percpu") - before[0] < 512
-        wait_for(lambda: before[1] - available() < 40 << 10, "freed memory to return", pause=0.5)
-    assert bench.leaks() == []
+        until(lambda: before[1] - available() < 40 << 10, "freed memory to return", pause=0.5)
+    until(lambda: not bench.leaks(), "what RCU frees later", pause=0.5)
 
 
 def test_reboot_stops_the_hardware(bench, guest, cpu):

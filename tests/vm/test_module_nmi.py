@@ -39,12 +39,13 @@ def test_nmis_and_records_at_any_instruction_lose_and_double_nothing(cpu, observ
     trace = machine.open().configure(flags=BTS_USER | FILTER, bts_bytes=4096, ring_bytes=16 << 20)
     trace.follow(machine.loads[1].pid)
     trace.start()
-    sessions = come_and_go(machine, 25, wide=Event(0x81d0, 2003, USER | KERNEL | REGS),
-                           pebs_bytes=4096, between=[f"ioctl_value {trace.fd} {FLUSH} 0"])
+    sessions = come_and_go(
+        machine, 25, wide=Event(0x81d0, 2003, USER | KERNEL | REGS), pebs_bytes=4096,
+        between=[f"ioctl_value {trace.fd} {FLUSH} 0"],
+        enough=lambda made: min(made["nmis"], made.chaos_places) > 300 and made["late_pmis"] > 20)
     rings = audit(machine, *sessions, trace)
     counts = machine.pmu.counts()
     assert_lossless(rings)
-    assert counts["nmis"] > 300 and counts.chaos_places > 300 and counts["late_pmis"] > 20
     print(f"{counts['nmis']} NMIs, {counts.chaos_places} places, {total(rings, 'written')} records")
 
 
@@ -98,7 +99,8 @@ def test_a_cpu_whose_records_take_half_its_time_is_throttled(cpu):
     """The emulator needs far longer for a record than a CPU does."""
     machine = cpu("icelake")
     machine.guest.write(RECORD_NS, "200000")
-    session = machine.start(Event(0x003c, 8, USER), pebs_bytes=4096, cpus=(1,))
+    session = machine.start(Event(0x003c, 8, USER), pebs_bytes=4096, ring_bytes=16 << 20,
+                            cpus=(1,))
     session.pump("throttled_ns", 500_000_000)
     machine.guest.write(RECORD_NS, "250")
     session.pump("written", 1000)

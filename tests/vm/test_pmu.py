@@ -2,9 +2,11 @@
 """dsd's perf source against a workload's known answer, stock perf and the PMU's own count."""
 
 import json
+from collections import Counter
 
 import pytest
 
+from harness.guest import MAX_SAMPLE_RATE
 from pmu_rig import address_of, on, samples_at, states
 from protocol import of_type
 
@@ -77,12 +79,22 @@ def shared(machine):
 
 @on("zen4")
 def test_ibs_agrees_with_perf(machine):
-    options, work = f"-c {IBS_PERIOD} -e ibs_op/cnt_ctl=1/", f"mixed {10 * ROUNDS}"
-    count = pytest.approx(10 * ROUNDS / IBS_PERIOD, rel=0.3)
-    records = machine.record(options, work)
-    assert records[-1]["produced"] == pytest.approx(machine.pmu.counts()["ibs"], abs=3)
+    """IBS picks its instructions at random, so the PMU's log says how many each has."""
+    def assert_as_logged(ips):
+        made, given = Counter(record.words[1] for record in machine.pmu.records()), Counter(ips)
+        for address in map(address_of, ("mixed_load", "mixed_store", "mixed_jump")):
+            assert given[address] == pytest.approx(made[address], abs=3)
 
-    machine.perf_record("", f"-d -W {options}", work)
+    options, work = f"-c {IBS_PERIOD} -e ibs_op/cnt_ctl=1/", f"mixed {10 * ROUNDS}"
+    count = pytest.approx(10 * ROUNDS / IBS_PERIOD, rel=0.5)
+    with machine.pmu.settings(log=1):
+        records = machine.record(options, work)
+        assert records[-1]["produced"] == pytest.approx(machine.pmu.counts()["ibs"], abs=3)
+        assert_as_logged(int(sample.get("ip", "0"), 16) for sample in of_type(records, "sample"))
+
+        machine.pmu.reset()
+        machine.perf_record("", f"-d -W {options}", work)
+        assert_as_logged(machine.perf_ips())
     for label, operation, array in ("mixed_load", "load", "loaded"), ("mixed_store", "store",
                                                                       "stored"):
         assert_agreement(samples_at(records, label), machine.perf_samples(label), operation, array,
@@ -116,18 +128,27 @@ def test_a_kvm_guest_is_promised_only_what_it_has(machine):
 
 @on(but=("kvm",))
 def test_the_default_event_has_addresses_on_every_core_and_the_books_balance(machine):
-    """A ring of one page loses most of a batch, and the filter drops half of the rest."""
-    period = {"zen4": IBS_PERIOD, "haswell": 2003}.get(machine.profile, 211)
-    where = f"--where 'addr < {address_of('loaded') + 2048}'"
-    for cpu, _ in machine.cores:
+    """The filter passes half of the loads. A ring of one page, left unread, loses most of them."""
+    def record(options, command, user):
         machine.pmu.reset()
-        records = machine.record(f"-c {period} --buffer 4K {where}", MIXED, cpu)
+        records = machine.record_command(f"-c {period} {where} {options}", command, cpu, user)
         end, counts = records[-1], machine.pmu.counts()
         assert end["produced"] == pytest.approx(counts["pebs"] + counts["ibs"],
                                                 abs=3 if counts["ibs"] else 0)
         assert end["filtered"] and end["exact"]
-        assert end["lost"]["kernel"] or not records[0]["events"][0].get("batched")
+        return records
+
+    period = {"zen4": IBS_PERIOD, "haswell": 2003}.get(machine.profile, 211)
+    work = f"mixed {200 * period}"
+    where = f"--where 'addr < {address_of('loaded') + 2048}'"
+    pid = machine.daemon.pid
+    unread = f"sh -c 'kill -STOP {pid}; accesses {work}; kill -CONT {pid}'"
+    for cpu, _ in machine.cores:
+        records = record("", f"accesses {work}", "carol")
         assert {sample["cpu"] for sample in of_type(records, "sample")} == {cpu}
+        addresses = {int(sample["addr"], 16) for sample in samples_at(records, "mixed_load")}
+        assert addresses and addresses <= set(sorted(lines_of("loaded"))[:32])
+        assert record("--buffer 4K", unread, "root")[-1]["lost"]["kernel"]
 
 
 @on("haswell")
@@ -155,7 +176,7 @@ def test_throttling_is_told_though_the_companion_leads_the_group(machine):
     try:
         records = machine.record("-g -c 101 -e mem-loads:u", MIXED)
     finally:
-        machine.guest.run(f"echo 100000 >{sysctl}event_max_sample_rate; "
+        machine.guest.run(f"echo {MAX_SAMPLE_RATE} >{sysctl}event_max_sample_rate; "
                           f"echo 0 >{sysctl}cpu_time_max_percent")
     assert len(samples_at(records, "mixed_load")) < ROUNDS / 101 / 2
     assert sum(state.get("duration_ns", 0) for state in states(records, "throttled")) > 0

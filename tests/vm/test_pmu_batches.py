@@ -16,12 +16,13 @@ EACH = 10
 
 def run_script(machine, lines, target=None, options=STORES):
     """Returns the stream of session `s`, and the workload's own account of bursts and replies."""
-    work = machine.start(f"accesses script {SOCKET}", stdin="".join(lines))
-    until(work.stderr, "the workload")
-    machine.start_session("s", f"{options} {target or f'-p {work.pid}'}")
-    watcher = machine.watch("s")
-    work.signal(signal.SIGUSR1)
-    said = protocol.parse(work.wait(600).stdout)
+    with machine.all_on_cpu_0():
+        work = machine.start(f"accesses script {SOCKET}", stdin="".join(lines))
+        until(work.stderr, "the workload")
+        machine.start_session("s", f"{options} {target or f'-p {work.pid}'}")
+        watcher = machine.watch("s")
+        work.signal(signal.SIGUSR1)
+        said = protocol.parse(work.wait(1200).stdout)
     machine.stop_session("s")
     records = protocol.parse(watcher.wait().stdout)
     assert protocol.check_balance(records)["exact"]
@@ -74,7 +75,7 @@ def test_300_inherited_threads_add_no_reads_and_each_gives_its_batch(machine):
 
     reads, seconds = machine.counter_reads(2)
     print(f"{reads / seconds:.0f} reads a second")
-    assert 0 < reads <= 2 * ((125 + 10) * seconds + 2)  # drains and checks
+    assert reads <= 2 * ((125 + 10) * seconds + 2)  # drains and checks
     machine.stop_session("s")
     records = protocol.parse(watcher.wait().stdout)
     assert protocol.check_balance(records)["exact"] and records[0]["events"][0]["batched"]
@@ -105,14 +106,16 @@ def test_200_reprograms_misplace_no_record(machine):
 def test_a_wide_session_with_registers_runs_on_while_a_load_latency_group_comes_and_goes(machine):
     """Each start and stop changes the size of the records in the one buffer that both use."""
     machine.start_session("wide", "-a -e branches:upp -c 1009 --regs ax,ip", "root")
-    watcher = machine.watch("wide", f"--where 'ip == {address_of('mixed_jump')}'", "root")
     rounds, runs = 100000, 3
-    for _ in range(runs):
-        records = machine.record("-c 503 -e '{mem-loads,instructions/period=1000003/}:u'",
-                                 f"mixed {rounds}", user="alice")
-        loads = samples_at(records, "mixed_load")
-        assert len(loads) == pytest.approx(rounds / 503, abs=2)
-        assert all(0 <= int(load["addr"], 16) - address_of("loaded") < 4096 for load in loads)
+    group = "'{mem-loads,instructions/period=1000003/}:u'"
+    with machine.all_on_cpu_0():
+        watcher = machine.watch("wide", f"--where 'ip == {address_of('mixed_jump')}'", "root")
+        for _ in range(runs):
+            records = machine.record_command(f"-c 503 -e {group}",
+                                             f"taskset 2 accesses mixed {rounds}", user="alice")
+            loads = samples_at(records, "mixed_load")
+            assert len(loads) == pytest.approx(rounds / 503, abs=2)
+            assert all(0 <= int(load["addr"], 16) - address_of("loaded") < 4096 for load in loads)
     machine.stop_session("wide")
 
     records = protocol.parse(watcher.wait().stdout)

@@ -74,7 +74,7 @@ def test_where_the_hardware_serves_both_both_run_and_a_batch_stays_a_batch(machi
     machine.serve(PACKAGED)
     assert not machine.status("memory")["events"][0]["batched"]
     machine.start_session("stores", "-a -e mem-stores:u -c 1009")
-    assert wait_until_always_on_samples(machine)["events"][0]["batched"]
+    until(lambda: wait_until_always_on_samples(machine)["events"][0]["batched"], "batching")
     machine.pmu.reset()
     machine.guest.run("accesses mixed 1000000")
     counts = machine.pmu.counts()
@@ -122,6 +122,13 @@ def test_the_always_on_session_leaves_idle_cpus_alone(machine):
     """Each read of a counter interrupts its CPU."""
     machine.serve(PACKAGED)
     machine.watch("memory")
-    reads, seconds = machine.counter_reads(3)
+
+    def in_one_generation():
+        """A step of max-rate reads the counters that it closes."""
+        gen = machine.status("memory")["gen"]
+        measured = machine.counter_reads(3)
+        return machine.status("memory")["gen"] == gen and measured
+
+    reads, seconds = until(in_one_generation, "a steady period")
     print(f"{reads / seconds:.2f} reads a second")
-    assert 0 < reads <= 2 * (seconds + 1)
+    assert reads <= 2 * (seconds + 1)

@@ -11,7 +11,8 @@ from prometheus import relayed
 
 CONFIG = PACKAGED
 ROUNDS = 300000
-NEAR, FAR = f"chase 4096 {ROUNDS}", f"chase {8 << 20} {ROUNDS // 2}"
+# An interrupt may empty L1, so NEAR has one line. Only in FAR's first pass can L3 have a line.
+NEAR, FAR = f"chase 64 {ROUNDS}", f"chase {8 << 20} {ROUNDS}"
 
 
 def report(machine, kind, options, work):
@@ -61,7 +62,6 @@ def test_mem_tells_a_chase_in_l1_from_one_in_ram(machine):
     near, far = (max(report(machine, "mem", options, work)["levels"], key=lambda row: row["share"])
                  for work in (NEAR, FAR))
     assert (near["level"], far["level"]) == ("L1", "RAM")
-    # L3 holds a part of the long chain, and IBS gives only some forty samples of it.
     assert near["share"] > 0.95 and far["share"] > 0.7
     assert far["latency"]["median"] >= 200
     if machine.profile == "zen4":
@@ -76,19 +76,25 @@ def test_prometheus_scrapes_live_levels_and_latencies(machine, tmp_path):
     if machine.profile == "zen4":
         timed, absent = absent, timed
         machine.serve(PACKAGED + "period = 16016\n")
-    machine.guest.run(f"accesses chase 4096 {10 * ROUNDS}; accesses chase {8 << 20} {2 * ROUNDS}")
+    machine.guest.run(f"accesses chase 4096 {10 * ROUNDS}")
 
     with relayed(tmp_path) as (prometheus, relay):
         def ask(query):
-            relay(machine.guest.run("wget -qO- http://127.0.0.1:10737/metrics").stdout)
-            return {labels.get("level"): value for labels, value in prometheus.query(query)}
+            """A scrape that is late leaves no series until the next."""
+            return {labels.get("level"): value for labels, value in prometheus.wait_for(query)}
 
-        until(lambda: ask('dsd_memory_samples_total{op="load", level="RAM"} > 10'), "a scrape")
+        def page_with_samples_of_ram():
+            machine.guest.run(f"accesses chase {8 << 20} {2 * ROUNDS}; dsctl flush memory")
+            page = machine.guest.run("wget -qO- http://127.0.0.1:10737/metrics").stdout
+            counts = re.findall(r'(?m)^dsd_memory_samples_total{.*"load".*"RAM".*} (\d+)', page)
+            return sum(map(int, counts)) > 10 and page
+
+        relay(until(page_with_samples_of_ram, "samples of RAM"))
         loads = ask('sum by (level) (dsd_memory_weighted_total{op="load"})')
         medians = ask("histogram_quantile(0.5, sum by (le, level) "
                       f"({timed}_weighted_cycles_bucket))")
         assert 128 < medians["RAM"] <= 512
-        assert not ask(f"{absent}_weighted_cycles_count")
+        assert not prometheus.query(f"last_over_time({absent}_weighted_cycles_count[1h])")
         if machine.profile == "zen4":
             assert loads["L1"] and "L1" not in medians
         else:

@@ -91,9 +91,9 @@ def test_code_that_is_copied_over_itself_keeps_its_names(rig):
 
 
 def test_a_history_has_the_moves(rig):
-    rig.guest.run(f"dsctl start kept -a {FAULTS} --keep 60s", user="carol")
+    rig.guest.run(f"dsctl start kept -a {FAULTS} --keep 10m", user="carol")
     rig.guest.run("memory grow-file", user="carol")
-    done = rig.guest.run("dsctl watch kept --last 60s --symbols", user="carol")
+    done = rig.guest.run("dsctl watch kept --last 10m --symbols", user="carol")
     rig.guest.run("dsctl stop kept", user="carol")
     assert touched(protocol.parse(done.stdout)) == [
         ("/tmp/input", page * PAGE) for page in range(256)]
@@ -101,9 +101,9 @@ def test_a_history_has_the_moves(rig):
 
 def test_the_last_tracepoint_events_are_closed_by_a_thread_that_then_ends(rig):
     """In the loop, that would take four grace periods of RCU."""
-    process = "/proc/$(pidof dsd)"
+    process = f"/proc/{rig.daemon.pid}"
     rig.guest.wait_for(f"dsctl record {FAULTS} -- true >/dev/null && sleep 0.3 && "
-                       f"[ $(ls {process}/task | wc -l) = 2 ]")
+                       f"set -- {process}/task/* && [ $# = 2 ]")
     rig.guest.wait_for(f"[ $(ls {process}/task | wc -l) = 1 ] && "
                        f"! ls -l {process}/fd | grep -q perf_event")
 

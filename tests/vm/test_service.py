@@ -16,8 +16,8 @@ import pytest
 import manual
 from harness import SERIES, SOURCE, Kernel, derived_root
 from harness.host import which
+from live_rig import until
 from prometheus import relayed
-from protocol import wait_for
 
 # DKMS takes minutes in a guest, so it builds beforehand. dsd itself then goes again.
 # Nothing can be built for the kernel 9.9.
@@ -93,12 +93,12 @@ def samples(stream):
     return [record for record in stream if record["type"] == "sample"]
 
 
-def watch_busy_machine(guest, options):
-    """The first samples that a member of the group sees while another user works."""
+def watch_busy_machine(guest, options, text):
+    """What a member of the group sees while another user works, until 20 samples have the text."""
     load = guest.start(BUSY, user="bob")
     watcher = guest.start(f"dsctl watch {options} >watched", user="carol")
     try:
-        guest.wait_for("""[ "$(grep -c '^{"type":"sample"' watched)" -ge 20 ]""")
+        guest.wait_for(f"""[ "$(grep -c '^{{"type":"sample".*{text}' watched)" -ge 20 ]""")
     finally:
         load.stop()
         assert watcher.stop().status == 0, watcher.stderr()
@@ -113,8 +113,7 @@ def sessions(guest):
 
 
 def wait_for_session(guest, name, **wanted):
-    wait_for(lambda: wanted.items() <= sessions(guest).get(name, {}).items(), str(wanted),
-             pause=0.1, timeout=180)
+    until(lambda: wanted.items() <= sessions(guest).get(name, {}).items(), str(wanted), pause=0.1)
 
 
 def series(guest, name, **labels):
@@ -132,6 +131,7 @@ def kill_and_await_return(guest):
     assert old != "0"
     guest.run(f"kill -9 {old}")
     guest.wait_for(f"! systemctl show --value -p MainPID dsd | grep -qxE '0|{old}'")
+    guest.wait_for("systemctl is-active dsd")
 
 
 def capabilities(guest):
@@ -152,7 +152,7 @@ def test_a_kernel_that_the_module_cannot_be_built_for_is_skipped(guest):
 
 
 def test_install_and_start(guest):
-    guest.run("dpkg -i /srv/dsd.deb /srv/libdsd0.deb /srv/libdsd-dev.deb", timeout=300)
+    guest.run("dpkg -i /srv/dsd.deb /srv/libdsd0.deb /srv/libdsd-dev.deb")
     assert (show(guest, "UnitFileState"), show(guest, "ActiveState")) == ("enabled", "inactive")
     guest.run("systemctl start dsd")
     assert show(guest, "StatusText") == "Sessions: 1 running"
@@ -169,14 +169,15 @@ def test_an_ordinary_user_records_their_command_and_no_more(guest):
 
 
 def test_a_member_watches_the_system_and_metrics_count(guest):
-    assert any(sample["comm"] == "true" for sample in samples(watch_busy_machine(guest, "memory")))
+    stream = watch_busy_machine(guest, "memory", '"true"')
+    assert any(sample.get("comm") == "true" for sample in samples(stream))
     assert re.search(r'(?m)^dsd_event_weighted_total{session="memory",event="page-faults"} [1-9]',
                      guest.run(SCRAPE, user="bob").stdout)
 
 
 def test_without_pebs_the_packaged_session_says_who_faults_and_on_what(guest):
     guest.run("systemd-run --wait --unit db faulter /tmp/db 'touch 5000'")
-    done = guest.run("dsctl report data --session memory --last 1m "
+    done = guest.run("dsctl report data --session memory --last 10m "
                      """--where 'unit == "db.service"'""", "carol")
     assert re.search(r"(?m)^\[anon:0x200000000000\] has .* of page-faults", done.stdout)
     assert series(guest, "dsd_unit_event_weighted_total", event="page-faults")["db.service"] > 0
@@ -186,8 +187,8 @@ def test_the_readmes_commands_answer_without_pebs(guest):
     guest.run("systemd-run --wait --unit readme faulter /tmp/readme 'touch 20000'")
     block = next(block for block in manual.blocks("README.md", "sh") if "systemctl" in block)
     _, doctor, units, data, metrics = (
-        guest.run(line.removeprefix("sudo "), "root" if line.startswith("sudo") else "carol",
-                  timeout=300).stdout for line in block.splitlines())
+        guest.run(line.removeprefix("sudo "), "root" if line.startswith("sudo") else "carol").stdout
+        for line in block.splitlines())
     assert re.search(r"(?m)^yes +Sample the whole system", doctor)
     assert re.search(r"(?m)^\S+ has [\d.]+% of page-faults", units) and "readme.service" in units
     assert re.search(r" has\s+[\d.]+%\s+of\s+page-faults", data) and "0x200000000000" in data
@@ -196,7 +197,7 @@ def test_the_readmes_commands_answer_without_pebs(guest):
 
 def test_kernel_functions_have_names_and_cgroups_can_be_sampled(guest):
     guest.run("dsctl start clock -G system.slice -e cpu-clock:k -c 10000000", user="carol")
-    stream = watch_busy_machine(guest, "clock --symbols")
+    stream = watch_busy_machine(guest, "clock --symbols", '"sym":')
     known = set(guest.read_text("/proc/kallsyms").split())
     names = [sample["sym"] for sample in samples(stream) if "sym" in sample]
     assert names and set(names) <= known
@@ -245,7 +246,7 @@ def test_a_restarted_service_goes_on_counting(guest):
                "exec faulter /tmp/db <>/tmp/db.in >>/tmp/db.out"])
     counts = []
     for gen in 1, 2:
-        wait_for_session(guest, "db", gen=gen)
+        wait_for_session(guest, "db", gen=gen, state="running")
         guest.run("echo touch 1000 >/tmp/db.in")
         guest.wait_for(f"[ $(grep -c 1000 /tmp/db.out) = {gen} ]")
         counts.append(faults())
@@ -322,7 +323,7 @@ def test_an_idle_daemon_sleeps(guest):
     status = f"/proc/{pid}/status"
     guest.wait_for(f"grep -q '^232 ' /proc/{pid}/syscall")  # epoll_wait
     # It still has the last session's tracepoints to close, and the watchdog wakes it every 30 s.
-    wait_for(stays_asleep, "two seconds without a wakeup", timeout=120)
+    until(stays_asleep, "two seconds without a wakeup")
     assert show(guest, "WatchdogUSec") == "1min"
 
 
@@ -358,9 +359,9 @@ def pmu_guest(boot_shared, image, build):
 @pytest.fixture
 def always_on(pmu_guest):
     """That guest at 03:10, with dsd on the packaged config."""
-    pmu_guest.run("date -s 03:10 && systemctl start dsd", timeout=300)
+    pmu_guest.run("date -s 03:10 && systemctl start dsd")
     yield pmu_guest
-    pmu_guest.run("systemctl stop dsd.socket dsd", timeout=300)
+    pmu_guest.run("systemctl stop dsd.socket dsd")
 
 
 def test_which_service_has_the_slow_loads_and_on_what(always_on, tmp_path):
@@ -371,15 +372,16 @@ def test_which_service_has_the_slow_loads_and_on_what(always_on, tmp_path):
 
     def run(unit, arguments):
         how = "--scope" if unit.endswith(".scope") else "--wait"
-        guest.run(f"systemd-run {how} --unit {unit} accesses {arguments}", timeout=300)
+        guest.run(f"systemd-run {how} --unit {unit} accesses {arguments}")
 
     with relayed(tmp_path) as (prometheus, relay):
         def ask(query):
+            """A scrape that is late leaves no series until the next."""
             return {labels.get("container", labels.get("unit")): value
-                    for labels, value in prometheus.query(query)}
+                    for labels, value in prometheus.wait_for(query)}
 
         def scrape(after):
-            page = guest.run(f"dsctl {after} memory >&2 && {SCRAPE}", timeout=300).stdout
+            page = guest.run(f"dsctl {after} memory >&2 && {SCRAPE}").stdout
             relay(page)
             cpu = re.search(r"(?m)^process_cpu_seconds_total (.*)", page)[1]
             prometheus.wait_for(f"process_cpu_seconds_total == {cpu}")
@@ -390,8 +392,7 @@ def test_which_service_has_the_slow_loads_and_on_what(always_on, tmp_path):
         for unit, (size, count) in work.items():
             run(unit, f"chase {size} {count}")
         guest.run("date -s 03:15:01")
-        guest.wait_for("dsctl watch memory --last 15m --where 'pid == 1' | grep -q clock-step",
-                       timeout=300)
+        guest.wait_for("dsctl watch memory --last 15m --where 'pid == 1' | grep -q clock-step")
         run("db.service", "mixed 1000000")
         scrape(after="pause")
 
@@ -401,12 +402,12 @@ def test_which_service_has_the_slow_loads_and_on_what(always_on, tmp_path):
         events = ask("dsd_unit_event_weighted_total")
         total = ask("dsd_event_weighted_total")[None]
 
-    rows = guest.run("dsctl report processes --by unit --json --session memory --last 15m", "carol",
-                     timeout=300).stdout
+    rows = guest.run("dsctl report processes --by unit --json --session memory --last 15m",
+                     "carol").stdout
     estimates = {row.get("unit"): row["estimate"] for row in json.loads(rows)["processes"]}
     db = """--session memory --where 'unit == "db.service"'"""
-    within = guest.run(f"dsctl report data {db} --since 03:10 --until 03:15", "carol", timeout=300)
-    later = guest.run(f"dsctl report data {db} --since 03:15", "carol", timeout=300)
+    within = guest.run(f"dsctl report data {db} --since 03:10 --until 03:15", "carol")
+    later = guest.run(f"dsctl report data {db} --since 03:15", "carol")
 
     assert list(slowest) == ["db.service"]
     assert means["db.service"] > 4 * max(means["web.service"], means[CONTAINER])
@@ -423,7 +424,7 @@ def perf_record(guest):
     """The PEBS records that stock perf has the PMU make of a short loop, or its complaint."""
     guest.pmu.reset()
     done = guest.run("taskset 1 perf record -B -N -e cpu/event=0xd0,umask=0x82/upp -c 1009 -d "
-                     "-o /tmp/data kmod_workload 50000", check=False, timeout=300)
+                     "-o /tmp/data kmod_workload 50000", check=False)
     return done.stderr if done.status else guest.pmu.counts().of_label(1, "pebs")
 
 
@@ -449,14 +450,14 @@ def test_the_module_lives_with_perf_and_the_watchdog(pmu_guest):
     # Linux's PEBS stays on CPU 0: after hotplug it can misread its records (docs/emulator.md).
     guest.run("mkdir -p /run/systemd/system/dsd.service.d")
     guest.write("/run/systemd/system/dsd.service.d/cpu.conf", "[Service]\nCPUAffinity=0\n")
-    guest.run("systemctl daemon-reload", timeout=300)
+    guest.run("systemctl daemon-reload")
     guest.write(CONFIG, "[daemon]\nmetrics = 127.0.0.1:10737\n"
                 "[session memory]\nevent = mem-loads:u\nall-cpus = yes\nperiod = 1009\n")
-    guest.run("systemctl start dsd-kmod", timeout=300)
+    guest.run("systemctl start dsd-kmod")
     assert guest.read_text(WATCHDOG) == "0\n"
     assert guest.run("stat -c '%U %G %a' /dev/dsd").stdout == "dsd root 600\n"
     guest.pmu.set(firmware_fixed=0x330)
-    guest.run("systemctl start dsd", timeout=300)
+    guest.run("systemctl start dsd")
     assert_the_module_samples(guest)
     metrics = guest.run(SCRAPE).stdout
     assert 'session="memory",source="kmod"' in metrics
@@ -471,12 +472,12 @@ def test_the_module_lives_with_perf_and_the_watchdog(pmu_guest):
     assert guest.pmu.read_msr(0, 0x38d) == 0x330
 
     guest.write(CONFIG, "")
-    guest.run("systemctl stop dsd-kmod", timeout=300)
+    guest.run("systemctl stop dsd-kmod")
     assert show(guest, "Result", "dsd-kmod") == "success"
     guest.run("test ! -e /sys/module/dsd")
     guest.wait_for("systemctl is-active dsd")
     assert watchdog_counts(guest) and perf_record(guest) == pytest.approx(alone, abs=2)
 
-    guest.run("systemctl start dsd-kmod", timeout=300)
+    guest.run("systemctl start dsd-kmod")
     purge(guest, "dsd-dkms dsd")
     assert watchdog_counts(guest)

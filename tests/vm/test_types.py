@@ -41,7 +41,7 @@ def install(guest, folder, item=ITEM, stats=STATS):
 
 def record(guest, folder, job):
     """Samples the program in the guest. The host, which is faster, reads the recording."""
-    guest.run(f"dsctl record {EVENTS} -o run.jsonl -- planted {job}", user=USER, timeout=300)
+    guest.run(f"dsctl record {EVENTS} -o run.jsonl -- planted {job}", user=USER)
     guest.get("/tmp/run.jsonl", folder / "run.jsonl")
 
 

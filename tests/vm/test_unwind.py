@@ -22,7 +22,7 @@ def guest(boot_shared, build):
 def test_a_precise_stack_begins_at_its_ip_and_has_its_callers(guest, skid):
     with guest.pmu.settings(skid=skid):
         records = protocol.parse(guest.run(
-            f"dsctl record -e {LOADS} -c 1009 -g --symbols -- nested", "carol", timeout=300).stdout)
+            f"dsctl record -e {LOADS} -c 1009 -g --symbols -- nested", "carol").stdout)
     names = {int(frame["address"], 16): frame.get("sym")
              for frame in protocol.of_type(records, "frame")}
     samples = [each for each in protocol.of_type(records, "sample") if each.get("sym") in CALLERS]
