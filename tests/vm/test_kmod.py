@@ -60,6 +60,8 @@ def test_bts_time_is_a_quota(rig):
     rig.requests([("start", bts)])
     until(lambda: all(status["state"] == "ended" for status in rig.call("status")["sessions"]),
           "the quota")
+    # The debt shrinks as time passes, and may be a microsecond over the limit.
+    rig.reload("[daemon]\nmax-bts-time = 400ms\n")
     reason, message = rig.refusal("start", **bts)
     assert reason == "quota" and "max-bts-time" in message
     assert rig.call("start", "root", **bts)["state"] == "running"

@@ -39,7 +39,10 @@ Options of boot()
 
 Both kinds of guest have proc, sys, dev, debugfs, cgroup2 and /tmp mounted, dash as sh, util-linux's
 setpriv, loopback and no other network. The users are root, alice (1000), bob (1001) and carol
-(1002), who is in the group dsd (900).
+(1002), who is in the group dsd (900). In the busybox guest, all may take a real-time priority.
+
+A guest's clock is the host's, so on a busy host it jumps, and far fewer instructions run in a
+second. Wait for a condition, or take a number from the PMU's counts; assume no speed.
 
 Guest (guest.py). A command is a shell string or an argument list; a timeout is in seconds.
     run(command, user=, stdin=, timeout=TIMEOUT, check=True) -> Result(status, stdout, stderr)
