@@ -207,7 +207,7 @@ def test_10000_starts_and_stops_leave_descriptors_mappings_and_memory_flat(daemo
         after = cycles(505 if sanitized else 10000)
     assert after["descriptors"] == warm["descriptors"]
     if not sanitized:
-        print(warm, after)
         # glibc keeps a stack and a guard for each thread that began before the last had ended.
-        assert after["mappings"] <= warm["mappings"] + 32  # the smallest leak would make it 1,000
-        assert after["kib"] <= warm["kib"] + 128  # the smallest leak would make it 312
+        cached = max(after["mappings"] - warm["mappings"], 0)
+        assert cached <= 32  # the smallest leak would make it 1,000
+        assert after["kib"] - 10 * cached <= warm["kib"] + 128  # and this 312

@@ -164,12 +164,13 @@ def test_a_backlog_with_many_views_does_not_hold_up_the_daemon(daemon):
         for view in range(40):
             where = " or ".join(f"tid == {4_200_000 + view + n}" for n in range(100))
             stack.enter_context(daemon.stream("session.watch", NOBODY, name="s", where=where))
-        root = stack.enter_context(daemon.connect())
-        root.call("session.status")
+        # Another user's turn would depend on how long the daemon was preempted in their last one.
+        control = stack.enter_context(daemon.connect(NOBODY))
+        control.call("session.status")
         with live.frozen(daemon):
             faulter("touch 20000")
-            root.socket.sendall(protocol.request("session.status", {}).encode())
-        assert protocol.result(root.read())["sessions"][0]["produced"] < 20000
+            control.socket.sendall(protocol.request("session.status", {}).encode())
+        assert protocol.result(control.read())["sessions"][0]["produced"] < 20000
         flushed = daemon.call("session.flush", NOBODY, name="s")
         assert flushed["produced"] >= 20000 and not flushed["lost"]["kernel"]
 
