@@ -13,7 +13,8 @@
 #include "access/account.h"
 #include "core/loop.h"
 #include "pmu/plan.h"
-#include "record/record.h"
+#include "source/coverage.h"
+#include "stream/tasks.h"
 
 #define READER_EMPTY UINT64_MAX
 /* With this many ring readers, the data of each leaves the cache between its turns. */
@@ -55,7 +56,7 @@ struct ring_reader_ops {
 	uint64_t (*step)(struct ring_reader *reader);
 	/* Gives the space of the records that were stepped over back to the producer. */
 	void (*end)(struct ring_reader *reader);
-	/* Optional. Calls expect() for the tasks of its next records, up to the time @until. */
+	/* Optional. Calls tasks_expect() for its next records, up to the time @until. */
 	void (*look_ahead)(struct ring_reader *reader, uint64_t until);
 	/* Optional. The task of the next record, if that needs its names: a sample, or a fork. */
 	struct task_ids (*peek)(const struct ring_reader *reader);
@@ -78,26 +79,12 @@ struct sampler_request {
 	struct plan_stretch stretch; /* by --max-rate */
 };
 
-struct process;
-
 /* What a source may ask its user. Each takes sampler->sink. */
 struct sampler_callbacks {
-	/*
-	 * A thread may have two copies of an event, its own and an inherited one. The first to
-	 * write into @slot, which stands for a ring and an event, keeps it. Returns whether that
-	 * is @id.
-	 */
-	bool (*claim)(struct sink *sink, uint32_t tid, uint32_t slot, uint64_t id);
-	/* Whether @tid is younger than the sampler, and so may have inherited its events. */
-	bool (*saw_birth)(struct sink *sink, uint32_t tid);
-	/* A hint for prefetching: a sample of @tid will come soon. */
-	void (*expect)(struct sink *sink, uint32_t tid);
 	/* Whether the command of an `on_exec` request had not called exec yet at @time. */
 	bool (*before_exec)(struct sink *sink, uint64_t time);
 	/* Whether any session takes its records yet. */
 	bool (*has_subscriber)(struct sink *sink);
-	/* A process with its mappings, as of the record that is being read; or NULL. */
-	const struct process *(*process)(struct sink *sink, uint32_t pid);
 	/* Counts a sample as filtered, in place of sending it. */
 	void (*withhold)(struct sink *sink);
 };
@@ -127,14 +114,15 @@ struct sampler {
 	const struct sampler_ops *ops;
 	const struct sampler_callbacks *callbacks;
 	struct sink *sink; /* where flush(), stop() and check() send losses and states */
+	struct tasks *tasks; /* as of the record that is being read */
+	struct coverage *coverage; /* if it is attached thread by thread, and new threads inherit */
 	struct cost allowance; /* what it may cost as it attaches */
 	uint64_t horizon; /* the present drain takes the records from before this time */
-	bool expects; /* step() is to call expect() for the task of the next record */
+	bool expects; /* step() is to call tasks_expect() for the next record */
 	bool resumes; /* that drain has begun in an earlier turn, and needs no newer records */
 	uint64_t checking, checked; /* when the check under way (or 0) and the last one began */
 	int cgroup_fd;
 	bool per_task, stopped;
-	bool inherits; /* it is attached thread by thread, and new threads inherit its events */
 };
 
 /*

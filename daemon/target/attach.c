@@ -6,7 +6,6 @@
 #include "target/attach.h"
 
 #include "access/ptrace_access.h"
-#include "target/coverage.h"
 #include "target/merge.h"
 #include "target/owner_check.h"
 #include "target/procfs.h"
@@ -46,7 +45,8 @@ static void attach_tell_late(struct input *input, uint32_t tid, const struct cov
 	};
 
 	/* A sample proves that it had inherited. */
-	if (input->coverage->attached && !input->is_tracker && !thread->n_claims && thread->born)
+	if (input->sampler->coverage->attached && !input->is_tracker && !thread->n_claims &&
+	    thread->born)
 		input->sink.put(&input->sink, &record);
 }
 
@@ -64,7 +64,7 @@ static int attach_thread(struct input *input, uint32_t tid, struct error *err)
 	 */
 	if (!input->attach->pid && (!known || known->exited))
 		return 0;
-	thread = coverage_get(input->coverage, tid);
+	thread = coverage_get(input->sampler->coverage, tid);
 	if (!thread)
 		return error_oom(err);
 	if (thread->covered && !input->attach->pid)
@@ -85,7 +85,7 @@ static int attach_thread(struct input *input, uint32_t tid, struct error *err)
 	attach_tell_late(input, tid, thread);
 	thread->exited = false;
 	if (r == -ESRCH)
-		coverage_exit(input->coverage, tid);
+		coverage_exit(input->sampler->coverage, tid);
 	if (r < 0)
 		return r == -ESRCH ? 0 : r;
 	thread->opened = now_ns();
@@ -95,7 +95,7 @@ static int attach_thread(struct input *input, uint32_t tid, struct error *err)
 				tid, &facts, err);
 	if (r == -EACCES && !list_empty(&target->listeners)) {
 		sampler->ops->detach_thread(sampler);
-		coverage_exit(input->coverage, tid);
+		coverage_exit(input->sampler->coverage, tid);
 		owner_check_detach(target, pid, err->message);
 		return 0;
 	}
@@ -122,7 +122,7 @@ static int attach_next(struct input *input, struct error *err)
 {
 	struct attach *attach = input->attach;
 	const uint32_t id = attach->ids.ids[attach->next];
-	const int r = (input->coverage ? attach_thread : attach_process)(input, id, err);
+	const int r = (input->sampler->coverage ? attach_thread : attach_process)(input, id, err);
 
 	attach->next += r == 0;
 	return r ?: STEP_MORE;
@@ -134,12 +134,12 @@ static int attach_list_threads(struct input *input)
 	struct table part;
 
 	if (!attach->cursor.next)
-		input->coverage->behind = false;
+		input->sampler->coverage->behind = false;
 	if (!table_next_part(&input->target->tasks->threads, &attach->cursor, TABLE_PART, &part))
 		return 0;
 	table_for_each(slot, &part) {
 		const struct covered_thread *known =
-			table_get(&input->coverage->threads, slot->key);
+			table_get(&input->sampler->coverage->threads, slot->key);
 
 		if (!((struct thread *)slot->value)->exited && !(known && known->covered) &&
 		    id_list_add(&attach->ids, (uint32_t)slot->key) < 0)
@@ -181,7 +181,7 @@ static int attach_begin_pass(struct input *input, struct error *err)
 	if (r)
 		return r;
 
-	r = input->coverage ? attach_list_threads(input) : attach_list_processes(input);
+	r = input->sampler->coverage ? attach_list_threads(input) : attach_list_processes(input);
 	attach->listed = r == 0;
 	return r < 0 ? error_oom(err) : STEP_MORE;
 }
@@ -194,7 +194,8 @@ static bool attach_has_doubts(struct input *input)
 	/* One that is seen to sleep has finished that fork. */
 	for (; doubted->n && job_has_time(); doubted->n--) {
 		const uint32_t tid = doubted->ids[doubted->n - 1];
-		const struct covered_thread *thread = table_get(&input->coverage->threads, tid);
+		const struct covered_thread *thread =
+			table_get(&input->sampler->coverage->threads, tid);
 		struct thread_facts facts;
 
 		if (thread && thread->doubted &&
@@ -231,7 +232,7 @@ static uint64_t attach_settle_time(const struct input *input)
 {
 	const struct target *target = input->target;
 
-	if (!input->coverage || input->coverage->attached)
+	if (!input->sampler->coverage || input->sampler->coverage->attached)
 		return 0;
 	if (list_empty(&target->listeners))
 		return target->tracking.on_exec ? 0 : SETTLE_FIRST;
@@ -268,13 +269,13 @@ int attach_step(struct input *input, struct error *err)
 		return r;
 
 	attach_done(input);
-	if (!input->coverage)
+	if (!input->sampler->coverage)
 		return r;
 	/* A process that is held before its exec is not forking. */
 	if (list_empty(&target->listeners) && target->tracking.on_exec) {
-		table_for_each(slot, &input->coverage->threads)
+		table_for_each(slot, &input->sampler->coverage->threads)
 			((struct covered_thread *)slot->value)->doubted = false;
 	}
-	input->coverage->attached = true;
+	input->sampler->coverage->attached = true;
 	return r;
 }

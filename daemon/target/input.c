@@ -2,27 +2,11 @@
 #include "target/input.h"
 
 #include "target/attach.h"
-#include "target/coverage.h"
 #include "target/merge.h"
 
 static struct input *input_of(struct sink *sink)
 {
 	return container_of(sink, struct input, sink);
-}
-
-static bool input_claim(struct sink *sink, uint32_t tid, uint32_t slot, uint64_t id)
-{
-	return coverage_claim(input_of(sink)->coverage, tid, slot, id);
-}
-
-static bool input_saw_birth(struct sink *sink, uint32_t tid)
-{
-	return coverage_saw_birth(input_of(sink)->coverage, tid);
-}
-
-static void input_expect(struct sink *sink, uint32_t tid)
-{
-	tasks_expect(input_of(sink)->target->tasks, tid);
 }
 
 static bool input_before_exec(struct sink *sink, uint64_t time)
@@ -38,21 +22,14 @@ static bool input_has_subscriber(struct sink *sink)
 	return !list_empty(&input_of(sink)->subscribers);
 }
 
-static const struct process *input_process(struct sink *sink, uint32_t pid)
-{
-	return tasks_process(input_of(sink)->target->tasks, pid);
-}
-
 static void input_withhold(struct sink *sink)
 {
 	list_for_each(struct listener, listener, &input_of(sink)->subscribers, in_input)
 		listener->ops->withhold(listener);
 }
 
-static const struct sampler_callbacks input_callbacks = {
-	input_claim,	      input_saw_birth, input_expect,   input_before_exec,
-	input_has_subscriber, input_process,   input_withhold,
-};
+static const struct sampler_callbacks input_callbacks = { input_before_exec, input_has_subscriber,
+							  input_withhold };
 
 int input_new(struct input **ret, struct target *target, const struct sampler_ops *source,
 	      const struct sampler_request *request, struct error *err)
@@ -80,8 +57,8 @@ int input_new(struct input **ret, struct target *target, const struct sampler_op
 	sampler->allowance = (struct cost){ UINT64_MAX, UINT64_MAX };
 	sampler->cgroup_fd = -1;
 	sampler->per_task = request->per_task;
-	sampler->inherits = request->per_task && source->attach_thread;
-	input->coverage = sampler->inherits ? calloc(1, sizeof(*input->coverage)) : NULL;
+	if (request->per_task && source->attach_thread)
+		sampler->coverage = calloc(1, sizeof(*sampler->coverage));
 	return 0;
 }
 
@@ -125,6 +102,7 @@ int input_open_step(struct input *input, struct error *err)
 		return 0;
 	if (!input->wakeups) {
 		input->opened = input->opened ?: now_ns();
+		sampler->tasks = input->target->tasks;
 		input->request.machine = input->request.host->machine;
 		r = sampler->ops->open(sampler, &input->request, err) ?: input_connect(input, err);
 	}
@@ -167,11 +145,11 @@ int inputs_close_step(struct list *closing)
 
 	plan = sampler->plan;
 	closep(&sampler->cgroup_fd);
+	coverage_free(sampler->coverage);
 	sampler->ops->free(sampler);
 	plan_free(plan);
 	list_remove(&input->in_target);
 	attach_done(input);
-	coverage_free(input->coverage);
 	free(input->wakeups);
 	free(input);
 	return STEP_MORE;

@@ -12,7 +12,6 @@
 #include "core/stats.h"
 #include "source/perf/perf.h"
 #include "target/cgroup_tracker.h"
-#include "target/coverage.h"
 #include "target/gap.h"
 #include "target/owner_check.h"
 #include "target/task_tracker.h"
@@ -111,8 +110,8 @@ void merge_put_tracked(struct sink *sink, struct record *record)
 
 	if (record->type == RECORD_TASK)
 		list_for_each(struct input, input, &target->inputs, in_target)
-			if (input->coverage)
-				coverage_change(input->coverage, &record->task);
+			if (input->sampler->coverage)
+				coverage_change(input->sampler->coverage, &record->task);
 	task_tracker_take(target, record);
 }
 

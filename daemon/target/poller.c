@@ -5,7 +5,6 @@
 #include "source/perf/remap_events.h"
 #include "target/attach.h"
 #include "target/cgroup_tracker.h"
-#include "target/coverage.h"
 #include "target/hotplug.h"
 #include "target/input.h"
 #include "target/merge.h"
@@ -180,8 +179,8 @@ static void poller_tick(struct target *target)
 		/* If it takes more than one step, the upkeep finishes it. */
 		if (target->ticked >= input->sampler->checked + input->sampler->check_rest)
 			sampler_check_step(input->sampler, input->sampler->checked + 1);
-		if (input->coverage && !input->attach && !target->unfinished)
-			coverage_prune(input->coverage);
+		if (input->sampler->coverage && !input->attach && !target->unfinished)
+			coverage_prune(input->sampler->coverage);
 	}
 	/* A verdict must outlast the records of its process. */
 	if (!target->unfinished)
@@ -200,8 +199,8 @@ static int poller_upkeep_step(struct target *target)
 		if (input->sampler->checking)
 			return sampler_check_step(input->sampler, input->sampler->checking)
 				       ?: STEP_MORE;
-		if (!input->coverage || input->sampler->health != SAMPLER_OK ||
-		    !(input->attach || input->coverage->behind))
+		if (!input->sampler->coverage || input->sampler->health != SAMPLER_OK ||
+		    !(input->attach || input->sampler->coverage->behind))
 			continue;
 		r = attach_step(input, &err);
 		if (r < 0)

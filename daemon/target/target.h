@@ -10,7 +10,6 @@
  *   owner_check.c   whose processes may be seen    attach.c   getting events onto running tasks
  *   gap.c           names after lost task records  input.c    opening and closing a sampler
  *   task_tracker.c  keeping the task table true    poller.c   opening targets, and their timers
- *   coverage.c      which threads have the events
  */
 #pragma once
 
@@ -64,7 +63,6 @@ struct input {
 	struct sampler_request request; /* valid until it is open */
 	uint64_t buffer; /* as asked for */
 	struct event **wakeups;
-	struct coverage *coverage; /* if sampler->inherits */
 	struct attach *attach; /* while it is being attached to tasks */
 	uint64_t opened; /* when */
 	bool unflushed; /* the present drain has yet to flush it */

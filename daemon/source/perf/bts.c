@@ -17,7 +17,6 @@
 
 #include "arch/arch.h"
 #include "pmu/probe.h"
-#include "stream/tasks.h"
 
 #define RANDOM_START BIT(32) /* code below is that of a program with a fixed address */
 #define BLIND_LEAST (50 * NS_PER_US) /* less is the time between the two clocks' readings */
@@ -87,7 +86,7 @@ void bts_take_batch(struct bts_trace *trace, uint64_t key)
 static const struct process *reader_process(struct bts_reader *reader,
 					    const struct sampler *sampler)
 {
-	const struct process *process = sampler->callbacks->process(sampler->sink, reader->pid);
+	const struct process *process = tasks_process(sampler->tasks, reader->pid);
 
 	if (process && !reader->serial)
 		reader->serial = process->serial;

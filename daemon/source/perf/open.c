@@ -438,8 +438,8 @@ static int counter_open(struct perf_sampler *perf, int32_t tid, unsigned int cpu
 
 	counter.fd = counter_open_fd(perf, &counter, group, err);
 	/* The kernel refuses a thread a second copy of intel_bts: this one has inherited ours. */
-	if (counter.fd == -EBUSY && event->output == OUTPUT_BTS_AUX && sampler->inherits &&
-	    sampler->callbacks->saw_birth(sampler->sink, (uint32_t)tid))
+	if (counter.fd == -EBUSY && event->output == OUTPUT_BTS_AUX && sampler->coverage &&
+	    coverage_saw_birth(sampler->coverage, (uint32_t)tid))
 		return 0;
 	if (counter.fd < 0)
 		return counter.fd;

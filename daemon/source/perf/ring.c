@@ -64,8 +64,8 @@ static inline uint64_t ring_peek(struct ring *ring)
 
 	__builtin_prefetch(ring->data + ((ring->tail + 512) & (ring->size - 1)));
 	if (shared->sampler->expects && ring_word(ring, time_word - 1) != ring->recent_ids)
-		shared->sampler->callbacks->expect(
-			shared->sampler->sink, (uint32_t)(ring_word(ring, time_word - 1) >> 32));
+		tasks_expect(shared->sampler->tasks,
+			     (uint32_t)(ring_word(ring, time_word - 1) >> 32));
 	ring->reader.next = header;
 	/* Times can step back: an NMI may write ahead of a stamped record, and the offset drifts.
 	 */
@@ -244,10 +244,9 @@ static inline const struct ring_event *ring_event(struct ring *ring, uint64_t id
 	event = borrowed ? ring->borrower : event;
 	if (!event)
 		return NULL;
-	if (shared->sampler->inherits && !borrowed &&
-	    !shared->sampler->callbacks->claim(
-		    shared->sampler->sink, (uint32_t)(ids >> 32),
-		    (uint32_t)(ring->index * shared->n_events + event->index), id))
+	if (shared->sampler->coverage && !borrowed &&
+	    !coverage_claim(shared->sampler->coverage, (uint32_t)(ids >> 32),
+			    (uint32_t)(ring->index * shared->n_events + event->index), id))
 		return NULL;
 
 	ring->recent_id = id;
@@ -331,7 +330,7 @@ static inline int ring_take_sample(struct ring *ring, const struct perf_event_he
 	struct record record;
 	int r;
 
-	if (ring->borrower && shared->sampler->inherits && (!event || event->borrows))
+	if (ring->borrower && shared->sampler->coverage && (!event || event->borrows))
 		event = ring_take_once(ring, words, header->size / 8, event);
 	if (unlikely(!event))
 		return 0;
@@ -419,7 +418,7 @@ static void ring_look_ahead(struct ring_reader *reader, uint64_t until)
 		    ring_word(ring, word + shared->time_word) + shared->clock_offset >= until)
 			break;
 		if (ids != last)
-			shared->sampler->callbacks->expect(reader->sink, (uint32_t)(ids >> 32));
+			tasks_expect(shared->sampler->tasks, (uint32_t)(ids >> 32));
 		last = ids;
 		word += header.size / 8;
 	}

@@ -2,7 +2,7 @@
 /* Which threads have the events of one per-task sampler. */
 #pragma once
 
-#include "target/procfs.h"
+#include "record/record.h"
 
 struct covered_thread {
 	bool covered, exited;
@@ -16,7 +16,8 @@ struct covered_thread {
 
 struct coverage {
 	struct table threads; /* by tid */
-	struct id_list exited; /* since it was last pruned */
+	uint32_t *exited; /* since it was last pruned */
+	size_t n_exited;
 	bool attached; /* the first attach is over */
 	bool behind; /* some thread is not covered */
 };
@@ -27,8 +28,12 @@ struct covered_thread *coverage_get(struct coverage *coverage, uint32_t tid);
 /* Takes each of the target's forks, execs and exits. */
 void coverage_change(struct coverage *coverage, const struct task_record *task);
 void coverage_exit(struct coverage *coverage, uint32_t tid);
-/* As in struct sampler_callbacks. */
+/*
+ * A thread may have two copies of an event, its own and an inherited one. The first to write into
+ * @slot, which stands for a ring and an event, keeps it. Returns whether that is @id.
+ */
 bool coverage_claim(struct coverage *coverage, uint32_t tid, uint32_t slot, uint64_t id);
+/* Whether @tid is younger than the sampler, and so may have inherited its events. */
 bool coverage_saw_birth(const struct coverage *coverage, uint32_t tid);
 /* Forgets the threads that have exited. */
 void coverage_prune(struct coverage *coverage);

@@ -5,7 +5,7 @@
  * exception is the first child of a thread that was busy when we opened on it: that fork may have
  * begun earlier, so the thread is doubted, and we open on that child too.
  */
-#include "target/coverage.h"
+#include "source/coverage.h"
 
 #define FORK_TIME NS_PER_S /* no fork takes longer */
 
@@ -27,7 +27,7 @@ void coverage_free(struct coverage *coverage)
 	table_for_each(slot, &coverage->threads)
 		covered_thread_free(slot->value);
 	table_done(&coverage->threads);
-	id_list_done(&coverage->exited);
+	free(coverage->exited);
 	free(coverage);
 }
 
@@ -91,7 +91,8 @@ void coverage_exit(struct coverage *coverage, uint32_t tid)
 		return;
 	thread->exited = true;
 	thread->doubted = false;
-	id_list_add(&coverage->exited, tid);
+	if (array_grow(&coverage->exited, coverage->n_exited) == 0)
+		coverage->exited[coverage->n_exited++] = tid;
 }
 
 void coverage_change(struct coverage *coverage, const struct task_record *task)
@@ -112,12 +113,12 @@ void coverage_change(struct coverage *coverage, const struct task_record *task)
 
 void coverage_prune(struct coverage *coverage)
 {
-	for (size_t i = 0; i < coverage->exited.n; i++) {
-		const uint32_t tid = coverage->exited.ids[i];
+	while (coverage->n_exited) {
+		const uint32_t tid = coverage->exited[--coverage->n_exited];
 		const struct covered_thread *thread = table_get(&coverage->threads, tid);
 
 		if (thread && thread->exited)
 			covered_thread_free(table_remove(&coverage->threads, tid));
 	}
-	id_list_done(&coverage->exited);
+	free(STEAL(coverage->exited));
 }
