@@ -31,18 +31,6 @@ void coverage_free(struct coverage *coverage)
 	free(coverage);
 }
 
-struct covered_thread *coverage_get(struct coverage *coverage, uint32_t tid)
-{
-	struct covered_thread *thread = table_get(&coverage->threads, tid);
-
-	if (thread)
-		return thread;
-	thread = calloc(1, sizeof(*thread));
-	if (table_put(&coverage->threads, tid, thread) < 0)
-		free(STEAL(thread));
-	return thread;
-}
-
 bool coverage_claim(struct coverage *coverage, uint32_t tid, uint32_t slot, uint64_t id)
 {
 	struct covered_thread *thread = coverage_get(coverage, tid);

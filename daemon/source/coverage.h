@@ -24,7 +24,11 @@ struct coverage {
 
 void coverage_free(struct coverage *coverage);
 /* Adds the thread if it is new. NULL if the table cannot grow. */
-struct covered_thread *coverage_get(struct coverage *coverage, uint32_t tid);
+static inline struct covered_thread *coverage_get(struct coverage *coverage, uint32_t tid)
+{
+	return table_ensure(&coverage->threads, tid, sizeof(struct covered_thread));
+}
+
 /* Takes each of the target's forks, execs and exits. */
 void coverage_change(struct coverage *coverage, const struct task_record *task);
 void coverage_exit(struct coverage *coverage, uint32_t tid);

@@ -171,7 +171,8 @@ static int attach_begin_pass(struct input *input, struct error *err)
 	int r;
 
 	/* No record tells of the children of a thread that lacks the tracker, so ask /proc. */
-	if (input->is_tracker && !attach->relisted && task_tracker_relist(input->target) < 0)
+	if (input->is_tracker && !attach->relisted &&
+	    task_tracker_list_known(input->target, &input->target->tracking.unlisted) < 0)
 		return error_oom(err);
 	attach->relisted = true;
 	if (input->is_tracker && (r = task_tracker_list_step(input->target, err)))

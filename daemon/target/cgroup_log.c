@@ -70,11 +70,6 @@ void cgroup_log_done(struct cgroup_log *log)
 	cgroup_paths_done(&log->paths);
 }
 
-void cgroup_log_ref(struct cgroup_log *log)
-{
-	log->users++;
-}
-
 void cgroup_log_unref(struct cgroup_log *log)
 {
 	if (--log->users || !log->cpus)

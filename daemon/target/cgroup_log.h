@@ -29,9 +29,8 @@ struct cgroup_log {
 
 /* Zeroed is closed. While it has no user, it stays open for a moment. */
 void cgroup_log_done(struct cgroup_log *log);
-void cgroup_log_ref(struct cgroup_log *log);
 void cgroup_log_unref(struct cgroup_log *log);
-/* For one who has a reference. Fails if the tracepoints cannot be had. */
+/* For one of its users. Fails if the tracepoints cannot be had. */
 int cgroup_log_open_step(struct cgroup_log *log, const struct host *host);
 /* Adds all that has happened until now. */
 void cgroup_log_update(struct cgroup_log *log);

@@ -31,8 +31,8 @@ int cgroup_tracker_open_step(struct target *target, struct cgroup_log *log, cons
 
 	if (tracker->is_open)
 		return 0;
-	if (!tracker->log)
-		cgroup_log_ref(tracker->log = log);
+	log->users += !tracker->log;
+	tracker->log = log;
 	r = cgroup_log_open_step(log, host);
 	if (r > 0)
 		return r;

@@ -16,6 +16,11 @@ void cgroup_tracker_advance(struct target *target, uint64_t time);
 /* As target_announce(), but a task record first gets the cgroup of its thread from then on. */
 void cgroup_tracker_announce(struct target *target, struct record *record);
 
+static inline void cgroup_tracker_announce_task(struct target *target, struct task_record task)
+{
+	cgroup_tracker_announce(target, &(struct record){ RECORD_TASK, .task = task });
+}
+
 /* Whether a sample, which tasks_name() has just named, needs cgroup_tracker_correct(). */
 static inline bool cgroup_tracker_doubts(const struct input *input, const struct sample *sample)
 {

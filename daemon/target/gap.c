@@ -36,11 +36,6 @@ static bool is_called(const struct thread *thread, const char *comm)
 	return streq(thread && thread->comm ? thread->comm->str : "", comm);
 }
 
-static void gap_announce(struct target *target, struct task_record task)
-{
-	cgroup_tracker_announce(target, &(struct record){ RECORD_TASK, .task = task });
-}
-
 void gap_advance(struct target *target, uint64_t time)
 {
 	target->gap.reached = time;
@@ -50,9 +45,9 @@ void gap_advance(struct target *target, uint64_t time)
 		if (name->time > time)
 			break;
 		if (thread && !is_called(thread, name->comm))
-			gap_announce(target,
-				     (struct task_record){ TASK_RENAME, name->time, name->pid,
-							   name->tid, .comm = name->comm });
+			cgroup_tracker_announce_task(
+				target, (struct task_record){ TASK_RENAME, name->time, name->pid,
+							      name->tid, .comm = name->comm });
 		list_remove(&name->in_gap);
 		free(name);
 	}
@@ -77,12 +72,15 @@ static bool gap_check_thread(struct target *target, uint32_t pid, uint32_t tid, 
 	}
 
 	if (!thread) {
-		gap_announce(target, (struct task_record){ TASK_PRESENT, 0, pid, tid });
+		cgroup_tracker_announce_task(target,
+					     (struct task_record){ TASK_PRESENT, 0, pid, tid });
 		if (!alive)
-			gap_announce(target, (struct task_record){ TASK_EXIT, 0, pid, tid });
+			cgroup_tracker_announce_task(
+				target, (struct task_record){ TASK_EXIT, 0, pid, tid });
 	} else if (thread->comm && !is_called(thread, name.comm)) {
-		gap_announce(target, (struct task_record){ TASK_RENAME, target->gap.reached, pid,
-							   tid, .comm = "" });
+		cgroup_tracker_announce_task(target,
+					     (struct task_record){ TASK_RENAME, target->gap.reached,
+								   pid, tid, .comm = "" });
 	}
 	thread = gap_thread(target, pid, tid);
 	if (thread)

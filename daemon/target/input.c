@@ -62,12 +62,6 @@ int input_new(struct input **ret, struct target *target, const struct sampler_op
 	return 0;
 }
 
-/* One drain serves all the rings that woke in this turn. */
-static void input_ring_woke(int fd, short what, void *target)
-{
-	job_start(&((struct target *)target)->drain);
-}
-
 static int input_connect(struct input *input, struct error *err)
 {
 	const struct sampler *sampler = input->sampler;
@@ -81,7 +75,7 @@ static int input_connect(struct input *input, struct error *err)
 			continue;
 		input->wakeups[i] =
 			event_watch(sampler->readers[i]->fd, EV_READ | EV_ET | EV_PERSIST,
-				    input_ring_woke, input->target);
+				    target_wake, input->target);
 		if (!input->wakeups[i])
 			return error_oom(err);
 	}

@@ -19,16 +19,12 @@ void table_quota_done(struct table_quota *quota)
 
 static void table_quota_find_owner(struct table_quota *quota, struct process *process)
 {
-	struct span_usage *usage;
 	uid_t uid;
 
-	if (procfs_owner(process->pid, &uid) < 0)
-		return;
-	usage = table_get(&quota->usages, uid);
-	if (!usage && table_put(&quota->usages, uid, usage = calloc(1, sizeof(*usage))) < 0)
-		free(usage);
-	else
-		process->mappings.usage = usage;
+	if (procfs_owner(process->pid, &uid) == 0)
+		process->mappings.usage =
+			table_ensure(&quota->usages, uid, sizeof(struct span_usage))
+				?: process->mappings.usage;
 }
 
 static void table_quota_tell(struct table_quota *quota, uint32_t pid, struct sink *sink)

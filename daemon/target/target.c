@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "target/target.h"
 
-static void target_wake(int fd, short what, void *target)
+void target_wake(int fd, short what, void *target)
 {
 	job_start(&((struct target *)target)->drain);
 }

@@ -220,6 +220,8 @@ struct target *target_new(enum target_kind kind);
 /* It must have no input left. */
 void target_free(struct target *target);
 
+/* An event's callback. One drain serves all the rings that woke in this turn. */
+void target_wake(int fd, short what, void *target);
 /* Has the event loop drain the target and call its listeners, in this turn or the next. */
 void target_kick(struct target *target);
 /* Learns from a task or map record, and tells every listener of it, or of any other record. */

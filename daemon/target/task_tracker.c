@@ -14,23 +14,13 @@
 #define SWEEP_PART 128 /* slots */
 #define ADD_STEPS 2 /* of a few dozen threads; the others of a process are read later */
 
-static void task_tracker_announce(struct target *target, enum task_change change, uint32_t pid,
-				  uint32_t tid, const char *comm)
-{
-	struct record record = {
-		.type = RECORD_TASK,
-		.task = { .change = change, .pid = pid, .tid = tid, .comm = comm },
-	};
-
-	cgroup_tracker_announce(target, &record);
-}
-
 void task_tracker_remove(struct target *target, uint32_t tid)
 {
 	const struct thread *thread = tasks_thread(target->tasks, tid);
 
 	if (thread && !thread->exited)
-		task_tracker_announce(target, TASK_EXIT, thread->process->pid, tid, NULL);
+		cgroup_tracker_announce_task(
+			target, (struct task_record){ TASK_EXIT, 0, thread->process->pid, tid });
 }
 
 static int task_tracker_read_thread(struct target *target, struct thread_scan *scan, uint32_t tid,
@@ -48,7 +38,9 @@ static int task_tracker_read_thread(struct target *target, struct thread_scan *s
 		if (procfs_comm(scan->pid, tid, comm) < 0)
 			return 0;
 		if (!known || !known->comm || !streq(known->comm->str, comm))
-			task_tracker_announce(target, TASK_PRESENT, scan->pid, tid, comm);
+			cgroup_tracker_announce_task(target, (struct task_record){ TASK_PRESENT, 0,
+										   scan->pid, tid,
+										   .comm = comm });
 	}
 	scan->live = scan->live ?: tid;
 	return tasks_thread(target->tasks, tid) ? 0 : -ENOMEM;
@@ -144,8 +136,10 @@ void task_tracker_add(struct target *target, uint32_t pid)
 	if (tasks_process(target->tasks, pid))
 		return;
 	if (!pid) {
-		task_tracker_announce(target, TASK_PRESENT, 0, 0,
-				      namespace_sees_all_pids() ? "swapper" : NULL);
+		cgroup_tracker_announce_task(
+			target, (struct task_record){ TASK_PRESENT, 0, 0, 0,
+						      .comm = namespace_sees_all_pids() ? "swapper"
+											: NULL });
 		return;
 	}
 
@@ -158,7 +152,8 @@ void task_tracker_add(struct target *target, uint32_t pid)
 		}
 	/* It is gone. Note it as exited, or each of its other records would read /proc again. */
 	if (!tasks_process(target->tasks, pid) && owner_check_admits(target, pid, pid)) {
-		task_tracker_announce(target, TASK_PRESENT, pid, pid, NULL);
+		cgroup_tracker_announce_task(target,
+					     (struct task_record){ TASK_PRESENT, 0, pid, pid });
 		task_tracker_remove(target, pid);
 	}
 }
@@ -183,18 +178,13 @@ int task_tracker_add_target(struct target *target, uint32_t pid, struct error *e
 	return id_list_add(&target->tracking.unlisted, pid) < 0 ? error_oom(err) : 0;
 }
 
-static int task_tracker_list_known(const struct target *target, struct id_list *pids)
+int task_tracker_list_known(const struct target *target, struct id_list *pids)
 {
 	table_for_each(slot, &target->tasks->processes)
 		if (slot->key && ((const struct process *)slot->value)->alive &&
 		    id_list_add(pids, (uint32_t)slot->key) < 0)
 			return -ENOMEM;
 	return 0;
-}
-
-int task_tracker_relist(struct target *target)
-{
-	return task_tracker_list_known(target, &target->tracking.unlisted);
 }
 
 int task_tracker_list_step(struct target *target, struct error *err)

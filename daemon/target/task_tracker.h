@@ -10,9 +10,9 @@ void task_tracker_take(struct target *target, struct record *record);
 
 /* Checks that @pid is a process that the owner may sample, and has its threads listed. */
 int task_tracker_add_target(struct target *target, uint32_t pid, struct error *err);
-/* Has the threads of all the target's processes listed. */
-int task_tracker_relist(struct target *target);
-/* Adds those of them that it does not know yet. */
+/* Appends the target's living processes to @pids. */
+int task_tracker_list_known(const struct target *target, struct id_list *pids);
+/* Adds the threads of the processes in tracking.unlisted that it does not know yet. */
 int task_tracker_list_step(struct target *target, struct error *err);
 /* Unless @pid is known, reads its threads from /proc now, and has its mappings read. */
 void task_tracker_add(struct target *target, uint32_t pid);

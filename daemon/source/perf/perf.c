@@ -228,7 +228,7 @@ static int perf_check(struct sampler *sampler)
 
 		ring_tell_lost(ring, lost);
 		if (sampler->stopped && ring->overflowed && !lost && perf_reads_lose_loss(sampler))
-			ring_tell_possible_loss(ring, STAGE_KERNEL);
+			ring_put_lost(ring, STAGE_KERNEL, 0);
 		ring_tell_throttled(ring, sampler->stopped);
 	}
 	return 0;

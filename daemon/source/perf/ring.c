@@ -38,7 +38,7 @@ static uint64_t ring_break(struct ring *ring, const char *what)
 	sampler_fail(ring->shared->sampler, SAMPLER_BROKEN,
 		     "the ring of CPU %u holds %s (type %u, size %u); please report this",
 		     ring->cpu, what, header->type, header->size);
-	ring_tell_possible_loss(ring, STAGE_KERNEL);
+	ring_put_lost(ring, STAGE_KERNEL, 0);
 	ring->tail = ring->head;
 	return READER_EMPTY;
 }
@@ -129,12 +129,12 @@ static void ring_end(struct ring_reader *reader)
 	ring_note_full(ring, was, head);
 	/* The gap has lasted until this release. */
 	if (ring_is_at_gap(ring))
-		ring_tell_possible_loss(ring, STAGE_KERNEL);
+		ring_put_lost(ring, STAGE_KERNEL, 0);
 	if (unlikely(ring->full_from) && ring->tail >= ring->full_to)
 		ring->full_from = 0;
 }
 
-static void ring_put_lost(struct ring *ring, enum stage stage, uint64_t count)
+void ring_put_lost(struct ring *ring, enum stage stage, uint64_t count)
 {
 	struct record record = {
 		.type = RECORD_LOST,
@@ -142,11 +142,6 @@ static void ring_put_lost(struct ring *ring, enum stage stage, uint64_t count)
 	};
 
 	ring->reader.sink->put(ring->reader.sink, &record);
-}
-
-void ring_tell_possible_loss(struct ring *ring, enum stage stage)
-{
-	ring_put_lost(ring, stage, 0);
 }
 
 void ring_tell_lost(struct ring *ring, uint64_t total)
@@ -223,7 +218,7 @@ static void ring_take_aux(struct ring *ring, const uint64_t *body, uint64_t ids)
 
 	if (flags & PERF_AUX_FLAG_TRUNCATED) {
 		ring->aux_stopped = true;
-		ring_tell_possible_loss(ring, STAGE_KERNEL);
+		ring_put_lost(ring, STAGE_KERNEL, 0);
 	}
 }
 
@@ -377,7 +372,7 @@ static uint64_t ring_step(struct ring_reader *reader)
 
 	ring->tail += size;
 	if (ring_is_at_gap(ring))
-		ring_tell_possible_loss(ring, STAGE_KERNEL);
+		ring_put_lost(ring, STAGE_KERNEL, 0);
 	return ring_peek(ring);
 }
 

@@ -77,7 +77,8 @@ void ring_unmap(struct ring *ring);
 void ring_tell_lost(struct ring *ring, uint64_t total);
 /* Says for how long the kernel throttled the CPU's events, once that is over or with @last. */
 void ring_tell_throttled(struct ring *ring, bool last);
-void ring_tell_possible_loss(struct ring *ring, enum stage stage);
+/* With a @count of 0, a possible loss. */
+void ring_put_lost(struct ring *ring, enum stage stage, uint64_t count);
 /* Finds the first record of an exit among those that have not been read. */
 bool ring_next_exit(const struct ring *ring, uint32_t *ret_pid, uint32_t *ret_tid);
 
