@@ -35,16 +35,19 @@ struct merge_reader {
  */
 static NOINLINE void merge_name_exited(const struct target *target, struct sample *sample)
 {
-	uint32_t pid, tid;
+	const struct perf_ring *ring;
+	struct task_ids ids;
 
 	if (target->kind != TARGET_WIDE || !target->tracker || target->tracking.stale ||
 	    gap_is_open(target) || !(sample->has & HAS(MODE)) || sample->mode != MODE_USER ||
-	    !(sample->has & HAS(TIME)) ||
-	    !perf_next_exit(target->tracker->sampler, (unsigned int)sample->cpu, &pid, &tid) ||
-	    ((sample->has & HAS(PID)) && sample->pid != pid))
+	    !(sample->has & HAS(TIME)))
 		return;
-	sample->pid = pid;
-	sample->tid = tid;
+	ring = perf_find_ring(perf_of(target->tracker->sampler), (unsigned int)sample->cpu, -1);
+	ids = ring ? ring_next_exit(&ring->ring) : (struct task_ids){ 0 };
+	if (!ids.tid || ((sample->has & HAS(PID)) && sample->pid != (uint32_t)ids.pid))
+		return;
+	sample->pid = (uint32_t)ids.pid;
+	sample->tid = (uint32_t)ids.tid;
 	sample->has |= HAS(PID) | HAS(TID);
 }
 

@@ -139,8 +139,9 @@ static void mmap_return(const struct process *process, const struct syscall_regs
 }
 
 void remaps_take_sample(struct remaps *remaps, const struct tasks *tasks,
-			const struct sample *sample, struct sink *sink)
+			const struct sample *sample)
 {
+	struct sink *sink = &remaps->sink;
 	const struct process *process = tasks_process(tasks, (uint32_t)sample->pid);
 	CLEANUP(call_freep) struct remap_call *call = table_remove(&remaps->calls, sample->tid);
 	struct syscall_regs regs;

@@ -100,8 +100,14 @@ static bool task_tracker_admits_read(struct maps_reader *reader, uint32_t pid, u
 	return owner_check_admits(target, pid, tid);
 }
 
+static void task_tracker_put_remap(struct sink *sink, struct record *record)
+{
+	task_tracker_take(container_of(sink, struct target, tracking.remaps.sink), record);
+}
+
 void task_tracker_init(struct target *target)
 {
+	target->tracking.remaps.sink.put = task_tracker_put_remap;
 	target->maps = (struct maps_reader){ { task_tracker_put_read },
 					     task_tracker_admits_read,
 					     target->tasks };
@@ -356,23 +362,10 @@ static void task_tracker_take_per_task(struct target *target, struct record *rec
 	task_tracker_put_recorded(target, record);
 }
 
-struct remap_sink {
-	struct sink sink;
-	struct target *target;
-};
-
-static void task_tracker_put_remap(struct sink *sink, struct record *record)
-{
-	task_tracker_take(container_of(sink, struct remap_sink, sink)->target, record);
-}
-
 void task_tracker_take(struct target *target, struct record *record)
 {
-	struct remap_sink remapped = { { task_tracker_put_remap }, target };
-
 	if (record->type == RECORD_SAMPLE)
-		remaps_take_sample(&target->tracking.remaps, target->tasks, &record->sample,
-				   &remapped.sink);
+		remaps_take_sample(&target->tracking.remaps, target->tasks, &record->sample);
 	if (record->type == RECORD_LOST)
 		target->tracking.stale = target->tracking.lossy = true;
 	/* A ring says this where it was full. The count comes later. */

@@ -305,14 +305,6 @@ bool perf_has_hung_up(const struct sampler *sampler)
 	return perf->n_hung_up >= perf->n_counters;
 }
 
-bool perf_next_exit(const struct sampler *sampler, unsigned int cpu, uint32_t *ret_pid,
-		    uint32_t *ret_tid)
-{
-	const struct perf_ring *ring = perf_find_ring(perf_of(sampler), cpu, -1);
-
-	return ring && ring_next_exit(&ring->ring, ret_pid, ret_tid);
-}
-
 static void perf_ignore(struct sampler *sampler, uint32_t pid)
 {
 	if (sampler->plan->bts && !sampler->per_task)

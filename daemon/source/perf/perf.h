@@ -15,6 +15,3 @@ bool perf_has_hung_up(const struct sampler *sampler);
 /* Adds those of @among whose events the kernel has detached. Returns when the first was, or 0. */
 uint64_t perf_find_cut_off(struct sampler *sampler, const struct cpuset *among,
 			   struct cpuset *cpus);
-/* The next task that a tracker will report to have exited on @cpu, if it knows of one yet. */
-bool perf_next_exit(const struct sampler *sampler, unsigned int cpu, uint32_t *ret_pid,
-		    uint32_t *ret_tid);

@@ -20,20 +20,19 @@
 #define EXIT_SEARCH 256 /* records */
 #define TRACKED_MAX (5 * KIB) /* a mapping with the longest path, after a LOST record */
 
-static inline uint64_t ring_word(const struct ring *ring, size_t word)
+static inline const void *ring_at(const struct ring *ring, size_t word)
 {
-	return *(const uint64_t *)(const void *)(ring->data +
-						 ((ring->tail + 8 * word) & (ring->size - 1)));
+	return ring->data + ((ring->tail + 8 * word) & (ring->size - 1));
 }
 
-static inline const struct perf_event_header *ring_header(const struct ring *ring)
+static inline uint64_t ring_word(const struct ring *ring, size_t word)
 {
-	return (const void *)(ring->data + (ring->tail & (ring->size - 1)));
+	return *(const uint64_t *)ring_at(ring, word);
 }
 
 static uint64_t ring_break(struct ring *ring, const char *what)
 {
-	const struct perf_event_header *header = ring_header(ring);
+	const struct perf_event_header *header = ring_at(ring, 0);
 
 	sampler_fail(ring->shared->sampler, SAMPLER_BROKEN,
 		     "the ring of CPU %u holds %s (type %u, size %u); please report this",
@@ -46,7 +45,7 @@ static uint64_t ring_break(struct ring *ring, const char *what)
 static inline uint64_t ring_peek(struct ring *ring)
 {
 	const struct ring_shared *shared = ring->shared;
-	const struct perf_event_header *header = ring_header(ring);
+	const struct perf_event_header *header = ring_at(ring, 0);
 	size_t words, time_word;
 	uint64_t time;
 
@@ -354,7 +353,7 @@ static inline int ring_take_sample(struct ring *ring, const struct perf_event_he
 static uint64_t ring_step(struct ring_reader *reader)
 {
 	struct ring *ring = container_of(reader, struct ring, reader);
-	const struct perf_event_header *header = ring_header(ring);
+	const struct perf_event_header *header = ring_at(ring, 0);
 	const size_t size = header->size, to_end = ring->size - (ring->tail & (ring->size - 1));
 	int r;
 
@@ -376,25 +375,21 @@ static uint64_t ring_step(struct ring_reader *reader)
 	return ring_peek(ring);
 }
 
-bool ring_next_exit(const struct ring *ring, uint32_t *ret_pid, uint32_t *ret_tid)
+struct task_ids ring_next_exit(const struct ring *ring)
 {
 	const uint64_t head = __atomic_load_n(&ring->page->data_head, __ATOMIC_ACQUIRE);
 
 	for (size_t word = 0, n = 0; ring->tail + 8 * word < head && n < EXIT_SEARCH; n++) {
-		const uint64_t first = ring_word(ring, word);
-		struct perf_event_header header;
+		const struct perf_event_header *header = ring_at(ring, word);
 
-		memcpy(&header, &first, sizeof(header));
-		if (header.type == PERF_RECORD_LOST || header.size < 8)
-			return false;
-		if (header.type == PERF_RECORD_EXIT) {
-			*ret_pid = (uint32_t)ring_word(ring, word + 1);
-			*ret_tid = (uint32_t)ring_word(ring, word + 2);
-			return true;
-		}
-		word += header.size / 8;
+		if (header->type == PERF_RECORD_LOST || header->size < 8)
+			break;
+		if (header->type == PERF_RECORD_EXIT)
+			return (struct task_ids){ (int32_t)ring_word(ring, word + 1),
+						  (int32_t)ring_word(ring, word + 2) };
+		word += header->size / 8;
 	}
-	return false;
+	return (struct task_ids){ 0 };
 }
 
 static void ring_look_ahead(struct ring_reader *reader, uint64_t until)
@@ -404,25 +399,23 @@ static void ring_look_ahead(struct ring_reader *reader, uint64_t until)
 	uint64_t last = 0;
 
 	for (size_t word = 0, n = 0; ring->tail + 8 * word < ring->head && n < LOOK_AHEAD; n++) {
-		const uint64_t first = ring_word(ring, word);
+		const struct perf_event_header *header = ring_at(ring, word);
 		const uint64_t ids = ring_word(ring, word + shared->time_word - 1);
-		struct perf_event_header header;
 
-		memcpy(&header, &first, sizeof(header));
-		if (header.type != PERF_RECORD_SAMPLE ||
+		if (header->type != PERF_RECORD_SAMPLE ||
 		    ring_word(ring, word + shared->time_word) + shared->clock_offset >= until)
 			break;
 		if (ids != last)
 			tasks_expect(shared->sampler->tasks, (uint32_t)(ids >> 32));
 		last = ids;
-		word += header.size / 8;
+		word += header->size / 8;
 	}
 }
 
 static struct task_ids ring_peek_task(const struct ring_reader *reader)
 {
 	const struct ring *ring = container_of(reader, struct ring, reader);
-	const struct perf_event_header *header = ring_header(ring);
+	const struct perf_event_header *header = ring_at(ring, 0);
 	uint64_t ids = 0;
 
 	if (header->type == PERF_RECORD_SAMPLE && !ring->shared->is_tracker)

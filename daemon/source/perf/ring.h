@@ -79,8 +79,8 @@ void ring_tell_lost(struct ring *ring, uint64_t total);
 void ring_tell_throttled(struct ring *ring, bool last);
 /* With a @count of 0, a possible loss. */
 void ring_put_lost(struct ring *ring, enum stage stage, uint64_t count);
-/* Finds the first record of an exit among those that have not been read. */
-bool ring_next_exit(const struct ring *ring, uint32_t *ret_pid, uint32_t *ret_tid);
+/* The task of the first exit among the records that have not been read; or zeros. */
+struct task_ids ring_next_exit(const struct ring *ring);
 
 /* An event that counts nothing and writes records in the layout of the planner's. */
 struct perf_event_attr perf_dummy_attr(bool perf_clock);
