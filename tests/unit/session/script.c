@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <sys/socket.h>
 
+#include "session/load.h"
 #include "session/saved.h"
 #include "session/session.h"
 #include "source/sources.h"
@@ -206,6 +207,16 @@ void script_fail(const char *message)
 {
 	list_for_each(struct scripted, source, &running, in_script)
 		sampler_fail(&source->sampler, SAMPLER_ERROR, "%s", message);
+}
+
+void script_load_config(char *text)
+{
+	struct config *config;
+
+	assert_int_equal(config_parse(&config, "", text, strlen(text), NULL), 0);
+	SWAP(*config, *script.config);
+	config_free(config);
+	sessions_load_config(&script.sessions);
 }
 
 void script_run(uint64_t ns)

@@ -34,6 +34,8 @@ struct client {
 int script_begin(void **state);
 int script_end(void **state);
 
+/* Takes @text, which it may change, as the config, and starts its sessions. */
+void script_load_config(char *text);
 /* Runs the loop for that long. */
 void script_run(uint64_t ns);
 /* Every sampler that is running gets a sample of @addr, at @delay from now. */

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* When the config's session gives way, and for how long. */
 #include "script.h"
-#include "session/load.h"
 
 #define SLOW_LOADS "'name':'s','event':'mem-loads/ldlat=30/'"
 #define MEMORY "'name':'memory'"
@@ -10,14 +9,10 @@
 static struct client *start_always_on(const char *more)
 {
 	struct client *watcher;
-	struct config *config;
 	char text[128];
 
 	snprintf(text, sizeof(text), "[session memory]\nevent = mem-loads\n%s", more);
-	assert_int_equal(config_parse(&config, "", text, strlen(text), NULL), 0);
-	SWAP(*config, *script.config);
-	config_free(config);
-	sessions_load_config(&script.sessions);
+	script_load_config(text);
 	script_run(NS_PER_S);
 	watcher = client_watch(LEVEL_ROOT, 0, MEMORY);
 	assert_story(watcher, "config:start");

@@ -3,7 +3,6 @@
 #include <fcntl.h>
 
 #include "script.h"
-#include "session/load.h"
 #include "target/cgroup.h"
 
 #define DB "'name':'db'"
@@ -44,12 +43,8 @@ static struct client *start_waiting(void)
 {
 	char text[] = "[session db]\nevent = mem-loads\ncgroup = db\n";
 	struct client *watcher;
-	struct config *config;
 
-	assert_int_equal(config_parse(&config, "", text, strlen(text), NULL), 0);
-	SWAP(*config, *script.config);
-	config_free(config);
-	sessions_load_config(&script.sessions);
+	script_load_config(text);
 	set_cgroup(false);
 	watcher = client_watch(LEVEL_ROOT, 0, DB);
 	assert_story(watcher, "waiting+");
