@@ -21,6 +21,7 @@
 /* A fork's record is written after its cgroup is fixed. A move of the parent can come between. */
 #define FORK_TIME (100 * NS_PER_MS)
 #define FORGET_PART 128 /* slots */
+#define FORGET_LEAST 16 /* parts in each turn, even if the rest of it takes all the time */
 #define THREADS_TO_FORGET 2048 /* more, and a move of their process makes all cgroups unknown */
 #define THREADS_AT_A_MOVE 32 /* that are looked up at once; the others at their next sample */
 
@@ -76,13 +77,13 @@ static void cgroup_tracker_set(struct target *target, const struct thread *threa
 		target_announce(target, &record);
 }
 
-/* Goes on with that while there is time. The idle tasks, which have the id 0, never move. */
-static void cgroup_tracker_forget_some(struct target *target)
+/* Takes @least parts, and more while there is time. The idle tasks, of id 0, never move. */
+static void cgroup_tracker_forget_some(struct target *target, int least)
 {
 	struct cgroup_tracker *tracker = &target->cgroups;
 	struct table part;
 
-	while (tracker->forgets && job_has_time()) {
+	while (tracker->forgets && (least-- > 0 || job_has_time())) {
 		tracker->forgets = table_next_part(&target->tasks->threads, &tracker->forgotten,
 						   FORGET_PART, &part);
 		if (!tracker->forgets)
@@ -99,7 +100,7 @@ static void cgroup_tracker_forget(struct target *target)
 	target->cgroups.forgets = true;
 	target->cgroups.forgotten = (struct table_cursor){ 0 };
 	target->cgroups.due = 0;
-	cgroup_tracker_forget_some(target);
+	cgroup_tracker_forget_some(target, FORGET_LEAST);
 }
 
 /* Exits change nothing, so they are passed over. */
@@ -138,6 +139,7 @@ void cgroup_tracker_update(struct target *target)
 	if (!tracker->is_open)
 		return;
 	table_done(&tracker->asked);
+	cgroup_tracker_forget_some(target, FORGET_LEAST);
 	if (tracker->method == CGROUPS_BY_LOG) {
 		cgroup_log_update(tracker->log);
 		cgroup_tracker_set_due(tracker);
@@ -241,7 +243,7 @@ void cgroup_tracker_advance(struct target *target, uint64_t time)
 	struct cgroup_tracker *tracker = &target->cgroups;
 	const struct cgroup_log *log = tracker->log;
 
-	cgroup_tracker_forget_some(target);
+	cgroup_tracker_forget_some(target, 0);
 	if (tracker->method != CGROUPS_BY_LOG) {
 		tracker->due = tracker->forgets ? 0 : UINT64_MAX;
 		return;
