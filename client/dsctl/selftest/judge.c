@@ -102,7 +102,7 @@ void trial_count(struct trial_counts *counts, const struct record *record)
 		count_sample(counts, &record->sample);
 }
 
-struct findings {
+struct trial_findings {
 	const struct trial_counts *counts;
 	struct json_object *checks;
 	const char *suffix;
@@ -110,7 +110,8 @@ struct findings {
 };
 
 PRINTF(4, 5)
-static void find(struct findings *findings, const char *check, bool passed, const char *format, ...)
+static void find(struct trial_findings *findings, const char *check, bool passed,
+		 const char *format, ...)
 {
 	struct json_object *json = json_append(findings->checks, json_object_new_object());
 	char name[32], detail[160];
@@ -126,7 +127,7 @@ static void find(struct findings *findings, const char *check, bool passed, cons
 	findings->failed |= !passed;
 }
 
-static void find_share(struct findings *findings, const char *check, uint64_t right,
+static void find_share(struct trial_findings *findings, const char *check, uint64_t right,
 		       unsigned int percent, const char *what)
 {
 	find(findings, check, right * 100 >= findings->counts->in_loop * percent,
@@ -134,7 +135,7 @@ static void find_share(struct findings *findings, const char *check, uint64_t ri
 	     percent);
 }
 
-static void find_count(struct findings *findings, const struct trial_counts *counts)
+static void find_count(struct trial_findings *findings, const struct trial_counts *counts)
 {
 	const struct trial *trial = counts->trial;
 	/* The last round's jump is not taken. */
@@ -148,7 +149,7 @@ static void find_count(struct findings *findings, const struct trial_counts *cou
 	     slack);
 }
 
-static void find_answers(struct findings *findings, const struct trial_counts *counts)
+static void find_answers(struct trial_findings *findings, const struct trial_counts *counts)
 {
 	const uint64_t expects = counts->trial->expects;
 	const unsigned int percent = expects & EXPECT_FAR ? FAR_PERCENT : NEAR_PERCENT;
@@ -173,7 +174,7 @@ static void find_answers(struct findings *findings, const struct trial_counts *c
 bool trial_judge(const struct trial_counts *counts, struct json_object *checks, const char *suffix)
 {
 	const struct balance *balance = &counts->balance;
-	struct findings findings = { counts, checks, suffix };
+	struct trial_findings findings = { counts, checks, suffix };
 
 	find(&findings, "samples", counts->in_loop && !counts->strangers,
 	     "%" PRIu64 " in the loop, %" PRIu64 " elsewhere, %" PRIu64 " of other processes",
