@@ -313,6 +313,17 @@ static void add_file_facts(struct json_object *header, const struct session *ses
 		json_add_notice(header, "the file holds modelled data, not a real CPU's");
 }
 
+/* A named session may have had other events, or may get them while it is watched. */
+static bool may_sample_kernel(const struct session *session)
+{
+	const struct plan *plan = session->sampler ? session->sampler->plan : NULL;
+	bool may = !plan || session->kind != SESSION_RECORD;
+
+	for (size_t i = 0; !may && i < plan->n_events; i++)
+		may = !plan->events[i].attr.exclude_kernel;
+	return may && !host_user_only(&session->sessions->poller.host);
+}
+
 struct json_object *status_header(const struct session *session, const struct peer *peer,
 				  const struct view_stream_request *request)
 {
@@ -339,7 +350,7 @@ struct json_object *status_header(const struct session *session, const struct pe
 		json_add_notice(header, "the pids are those of %s pid namespace, not of yours",
 				session->pid_ns ? "the owner's" : "dsd's");
 
-	if (request->symbols && !kallsyms_are_readable())
+	if (request->symbols && may_sample_kernel(session) && !kallsyms_are_readable())
 		json_add_notice(header, "kernel code has no names, since /proc/kallsyms shows dsd "
 					"no addresses; see `dsctl doctor`");
 	return header;

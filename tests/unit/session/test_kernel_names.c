@@ -60,12 +60,43 @@ static void a_module_in_the_place_of_another_never_gets_its_names(void **state)
 	kernel_names_unref(names);
 }
 
+static bool warns_of_kernel_names(const char *method, const char *params)
+{
+	struct client *client = client_new(LEVEL_ROOT, 0);
+	struct json_object *header;
+
+	client_call(client, method, params);
+	header = client_read(client);
+	assert_string_equal(json_get_string(header, "type"), "header");
+	return strstr(json_object_to_json_string(header), "kernel code has no names");
+}
+
+static void hidden_addresses_are_told_only_where_the_kernel_may_be_sampled(void **state)
+{
+	kallsyms = "0000000000000000 T start\n";
+	modules = "\n";
+	script.room = 8;
+	assert_true(warns_of_kernel_names("record", "'event':'cycles','symbols':true"));
+	assert_true(warns_of_kernel_names("record", "'event':'cycles:u,branches','symbols':true"));
+	assert_false(warns_of_kernel_names("record", "'event':'cycles:u','symbols':true"));
+
+	/* Its events may be changed while it is watched. */
+	client_call(client_new(LEVEL_ROOT, 0), "start", "'name':'s','event':'cycles:u'");
+	assert_true(warns_of_kernel_names("watch", "'name':'s','symbols':true"));
+	script.sessions.poller.host.may_monitor = false;
+	script.sessions.poller.host.machine->paranoid = 2;
+	assert_false(warns_of_kernel_names("watch", "'name':'s','symbols':true"));
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test_setup_teardown(
 			a_module_in_the_place_of_another_never_gets_its_names, script_begin,
 			script_end),
+		cmocka_unit_test_setup_teardown(
+			hidden_addresses_are_told_only_where_the_kernel_may_be_sampled,
+			script_begin, script_end),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
