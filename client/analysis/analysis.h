@@ -34,8 +34,8 @@ struct analysis {
 	bool names_types;
 	void (*take)(void *state, const struct hit *hit);
 	void (*answer)(void *state, struct answer *answer);
-	void (*done)(
-		void *state); /* or NULL if it holds only a struct tallies, which comes first */
+	/* NULL if the state begins with a struct tallies, and has nothing else to free. */
+	void (*done)(void *state);
 };
 
 extern const struct analysis analysis_mem, analysis_data, analysis_sharing, analysis_pages,

@@ -52,9 +52,8 @@ struct report_query {
 	bool for_diff; /* adds the variances of the rows, and how much the input lacks */
 	bool by_line; /* code: a row for each line, and not for each function */
 	bool inclusive; /* code: a function also counts for all that it calls */
-	/* Gets the lists that may be too long to hold, as JSON members, each with a comma; or NULL.
-	 */
-	FILE *stream;
+	/* Gets the lists that are too long to hold, as JSON members, each with a comma. */
+	FILE *stream; /* or NULL */
 	struct unnamed *unnamed; /* the caller's own count, to be told instead; or NULL */
 	bool filtered; /* the caller applies a filter that the stream does not tell of */
 };

@@ -39,16 +39,15 @@ static int choose_for_sharing(struct spec *spec, const char *socket, struct erro
 static int choose_events(struct spec *spec, enum report_kind kind, const char *socket,
 			 struct error *err)
 {
-	int r;
+	int r = 0;
 
 	if (spec->n_events)
 		return 0;
 	if (kind == REPORT_BRANCHES)
 		return spec_set(spec, SPEC_LBR, "yes", err);
-	/* Stores show which members are hot as well as loads do, and where there is false sharing.
-	 */
-	r = kind == REPORT_SHARING || kind == REPORT_TYPES ? choose_for_sharing(spec, socket, err)
-							   : 0;
+	/* `types` wants the stores too, to find false sharing, but can do without them. */
+	if (kind == REPORT_SHARING || kind == REPORT_TYPES)
+		r = choose_for_sharing(spec, socket, err);
 	return kind == REPORT_TYPES && r == -EOPNOTSUPP ? 0 : r;
 }
 

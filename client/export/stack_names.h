@@ -8,11 +8,11 @@
 struct stack_names {
 	struct stacks *stacks;
 	bool with_event;
-	/* What to list for @name, which is NULL if unknown; or NULL, to list it as it is. */
+	/* If set, gives what to list for @name (NULL if unknown), one pointer for equal names. */
 	const struct text *(*spell)(struct stack_names *names, const struct text *name);
 	/*
 	 * Orders two stacks by the first names in which they differ, each maybe its stack's last.
-	 * Equal names must be one pointer. Without it, they are only kept together.
+	 * If it is NULL, stacks that begin alike are only kept together.
 	 */
 	int (*compare)(const struct text *a, bool a_is_last, const struct text *b, bool b_is_last);
 

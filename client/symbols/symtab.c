@@ -151,8 +151,8 @@ int symtab_load(struct symtab *symtab, const struct elf_file *binary, const stru
 	if (r == 0 || debug->omits_exports)
 		r = add_table(symtab, binary, SHT_DYNSYM);
 	/* Stripping leaves .eh_frame, which has one entry for each function. */
-	frame_list_read(&symtab->frames, binary->elf,
-			elf_file_section(binary, ".eh_frame", &(GElf_Shdr){ 0 }), false);
+	frame_list_read(&symtab->frames, binary->elf, elf_file_section(binary, ".eh_frame", NULL),
+			false);
 
 	symbol_list_sort(&symtab->functions);
 	symbol_list_sort(&symtab->globals);

@@ -23,7 +23,7 @@ struct symbol_list {
 	size_t n;
 };
 
-/* Does nothing with an empty span, or without memory. */
+/* Does nothing with an empty span, or if the list is full. */
 void symbol_list_add(struct symbol_list *list, const struct symbol *symbol);
 void symbol_list_sort(struct symbol_list *list);
 
