@@ -5,6 +5,7 @@
 
 #define AUGMENTATION_MAX 8
 #define SAVED_ROWS_MAX 4
+#define PROGRAM_BYTES_MAX (256 * KIB) /* it is run anew for each address */
 
 /* Splits off the next @size bytes. */
 static struct cfi_bytes take(struct cfi_bytes *bytes, uint64_t size)
@@ -287,6 +288,7 @@ static void step(struct cfi_program *p)
 
 static bool run(struct cfi_program *p, struct cfi_bytes code, uint64_t address)
 {
+	code.failed |= (size_t)(code.end - code.at) > PROGRAM_BYTES_MAX;
 	for (p->code = code; p->code.at < code.end && p->location <= address && !p->code.failed;)
 		step(p);
 	p->initial = *p->row;

@@ -59,6 +59,6 @@ struct cfi_row {
 	struct cfi_rule cfa, bx, bp, ip;
 };
 
-/* The rules at @address, which is in @entry's code. False if the instructions are corrupt. */
+/* The rules at @address, in @entry's code. False if the instructions are corrupt or too long. */
 bool cfi_row_find(struct cfi_row *ret, const struct cfi_section *section,
 		  const struct cfi_entry *entry, uint64_t address);

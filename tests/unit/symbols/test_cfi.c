@@ -176,11 +176,28 @@ static void a_huge_register_number_is_ignored(void **state)
 	assert_int_equal(row.ip.offset, -8);
 }
 
+static void instructions_past_the_limit_are_refused(void **state)
+{
+	static const uint8_t nops[256 * KIB + 1];
+	const struct cfi_bytes most = { nops, nops + sizeof(nops) - 1 },
+			       more = { nops, nops + sizeof(nops) };
+	const struct cfi_section section = { nops, sizeof(nops), .word = 8 };
+	struct cfi_entry entry = { 64, 16, most, most, .returns_to_ip = true };
+	struct cfi_row row;
+
+	assert_true(cfi_row_find(&row, &section, &entry, 70));
+	entry.initial = more;
+	assert_false(cfi_row_find(&row, &section, &entry, 70));
+	SWAP(entry.initial, entry.instructions);
+	assert_false(cfi_row_find(&row, &section, &entry, 70));
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(every_row_is_as_libdw_reads_it),
 		cmocka_unit_test(a_huge_register_number_is_ignored),
+		cmocka_unit_test(instructions_past_the_limit_are_refused),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
