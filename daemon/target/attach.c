@@ -16,7 +16,7 @@
 /* How long to wait for the forks of doubted threads: at the start, and at a reprogram. */
 #define SETTLE_FIRST (20 * NS_PER_MS)
 #define SETTLE_LATER (5 * NS_PER_MS)
-/* It gives up only after that many passes, and that long after the first. */
+/* It gives up only after that many passes that found tasks, and that long after the first. */
 #define PASSES_MAX 8
 #define ATTACH_TIME (500 * NS_PER_MS)
 
@@ -28,7 +28,8 @@ struct attach {
 	struct id_list doubted; /* threads that were busy when they were opened on */
 	uint64_t drain_to; /* 0 before the drain of this pass */
 	bool relisted, listed, found;
-	unsigned int passes, quiet;
+	unsigned int passes; /* that found tasks */
+	unsigned int quiet; /* passes in a row that found none */
 	uint64_t began; /* when the first pass was over */
 	uint64_t settle;
 	uint64_t serial; /* of the newest process that attach_process() has had */
@@ -214,7 +215,7 @@ static int attach_end_pass(struct input *input, struct error *err)
 
 	attach->began = attach->began ?: now;
 	attach->quiet = found ? 0 : attach->quiet + 1;
-	if (++attach->passes >= PASSES_MAX && found && now - attach->began > ATTACH_TIME)
+	if (found && ++attach->passes >= PASSES_MAX && now - attach->began > ATTACH_TIME)
 		return error_set(err, -EAGAIN, REASON_FAILED,
 				 "the target's threads come and go too fast to attach to; "
 				 "try again, or start it under `dsctl record`");

@@ -8,6 +8,8 @@ unit_tests += {'meter_units': [files('test_meter_units.c'),
   [daemon, declare_dependency(link_args: '-Wl,--wrap=cgroup_is_missing')]]}
 unit_tests += {'cgroup_paths': [files('test_cgroup_paths.c'), daemon]}
 unit_tests += {'table_parts': [files('test_table_parts.c'), daemon]}
+unit_tests += {'attach': [files('test_attach.c'), [daemon, declare_dependency(
+  link_args: '-Wl,--wrap=merge_step,--wrap=ptrace_access_check,--wrap=job_has_time')]]}
 unit_tests += {'policy': [files('test_policy.c'), daemon]}
 
 scripted_args = []
