@@ -27,7 +27,7 @@ struct perf_layout {
 	bool is_short; /* a sample has no lists, and of the tail at most its cgroup */
 };
 
-/* Call it once `attr` and `bts` are set. */
+/* Call it once `attr` and `bts` are set, and after any change to them. */
 void perf_layout_prepare(struct perf_layout *layout);
 
 /* Room for what a record cannot borrow from its input. Zeroed is ready. */

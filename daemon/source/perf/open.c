@@ -382,6 +382,7 @@ static int counter_open_fd(struct perf_sampler *perf, const struct counter *coun
 {
 	struct sampler *sampler = &perf->sampler;
 	struct plan_event *event = &sampler->plan->events[counter->event];
+	struct perf_layout *layout = &perf->events[counter->event].layout;
 	const bool in_cgroup = sampler->cgroup_fd >= 0, waits = perf->on_exec && group < 0;
 	struct perf_event_attr attr = event->attr;
 	int fd;
@@ -407,8 +408,8 @@ static int counter_open_fd(struct perf_sampler *perf, const struct counter *coun
 	if (fd < 0)
 		return plan_explain(event, &attr, counter->cpu, fd, perf->host->machine, err);
 
-	event->attr.precise_ip = perf->events[counter->event].layout.attr.precise_ip =
-		attr.precise_ip;
+	event->attr.precise_ip = layout->attr.precise_ip = attr.precise_ip;
+	perf_layout_prepare(layout);
 	return fd;
 }
 

@@ -13,6 +13,7 @@ static struct {
 	unsigned int opens, reads[COUNTERS_MAX], stops[COUNTERS_MAX];
 	struct perf_event_mmap_page page;
 } kernel;
+static bool refuses_precise;
 
 int clock_gettime(clockid_t clock_id, struct timespec *tp)
 {
@@ -32,8 +33,10 @@ WRAP(bool, job_has_time, void)
 	return kernel.now - kernel.step_began < JOB_SLICE;
 }
 
-WRAP(int, perf_event_open, void)
+WRAP(int, perf_event_open, const struct perf_event_attr *attr)
 {
+	if (attr->precise_ip && refuses_precise)
+		return -EOPNOTSUPP;
 	kernel.now += kernel.call_ns;
 	return FIRST_FD + (int)kernel.opens++;
 }
@@ -178,6 +181,32 @@ static void a_session_on_a_budget_reads_a_cpu_at_most_once_a_second(void **state
 	close_sampler(sampler);
 }
 
+static bool sample_has_exact(bool refused)
+{
+	struct {
+		struct perf_event_header header;
+		uint64_t words[32];
+	} sample = { { PERF_RECORD_SAMPLE, MODE_USER, sizeof(sample) } };
+	CLEANUP(perf_scratch_done) struct perf_scratch scratch = { 0 };
+	struct sampler *sampler;
+	struct record record;
+
+	refuses_precise = refused;
+	sampler = open_sampler("skylake", "cycles:P", 0, 0, NS_PER_US);
+	refuses_precise = false;
+	assert_int_equal(perf_decode_sample(&perf_of(sampler)->events->layout, &sample.header,
+					    &scratch, &record),
+			 0);
+	close_sampler(sampler);
+	return record.sample.has & HAS(EXACT);
+}
+
+static void samples_are_decoded_at_the_precision_that_the_kernel_gave(void **state)
+{
+	assert_true(sample_has_exact(false));
+	assert_false(sample_has_exact(true));
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -185,6 +214,7 @@ int main(void)
 		cmocka_unit_test(a_check_that_began_too_early_is_followed_by_another),
 		cmocka_unit_test(dearer_reads_are_made_less_often),
 		cmocka_unit_test(a_session_on_a_budget_reads_a_cpu_at_most_once_a_second),
+		cmocka_unit_test(samples_are_decoded_at_the_precision_that_the_kernel_gave),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
