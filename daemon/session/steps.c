@@ -158,8 +158,8 @@ static int change_begin(struct change *change)
 	struct session *session = change->session;
 	const bool waits = session_is_replay(session) && session->configured.wait;
 
-	if (session->pid_ns && pid_namespace_begin_step(session->pid_ns, session->target->tasks))
-		return STEP_MORE;
+	if (session->pid_ns)
+		pid_namespace_begin(session->pid_ns);
 	/* The ended session of this name is out of sight from now on. change.c frees it. */
 	sessions_for_each(old, session->sessions)
 		old->discarded |= session_is_replaced(old, session);
@@ -311,6 +311,16 @@ static int step_check_next(struct change *change)
 	return session->input ? change_cut(change) : change_join(change);
 }
 
+static int step_read_ids(struct change *change)
+{
+	struct session *session = change->session;
+
+	if (change->begins && session->pid_ns &&
+	    pid_namespace_read_ids_step(session->pid_ns, session->target->tasks))
+		return STEP_MORE;
+	return change_go_now(change, step_check_next);
+}
+
 /* This keeps the drain at the cut short. */
 static int step_drain(struct change *change)
 {
@@ -320,7 +330,7 @@ static int step_drain(struct change *change)
 	if (r)
 		return r;
 	if (session->next)
-		return change_go_now(change, step_check_next);
+		return change_go_now(change, step_read_ids);
 	return session->input ? change_cut(change) : change_go(change, change->after_leave);
 }
 

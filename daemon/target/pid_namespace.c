@@ -212,19 +212,20 @@ static void pid_namespace_copy(struct pid_namespace *ns, const struct process *o
 			      inner_id(ns, outer->ppid, outer->ptid));
 }
 
-/* Reading the ids is what takes time. The table is then copied in one step, as of one moment. */
-int pid_namespace_begin_step(struct pid_namespace *ns, const struct tasks *outer)
+int pid_namespace_read_ids_step(struct pid_namespace *ns, const struct tasks *outer)
 {
 	struct table part;
 
 	ns->outer = outer;
-	if (table_next_part(&outer->threads, &ns->cursor, IDS_PART, &part)) {
-		table_for_each(slot, &part)
-			inner_id(ns, ((struct thread *)slot->value)->process->pid,
-				 (uint32_t)slot->key);
-		return STEP_MORE;
-	}
-	table_for_each(slot, &outer->processes)
+	if (!table_next_part(&outer->threads, &ns->cursor, IDS_PART, &part))
+		return 0;
+	table_for_each(slot, &part)
+		inner_id(ns, ((struct thread *)slot->value)->process->pid, (uint32_t)slot->key);
+	return STEP_MORE;
+}
+
+void pid_namespace_begin(struct pid_namespace *ns)
+{
+	table_for_each(slot, &ns->outer->processes)
 		pid_namespace_copy(ns, slot->value);
-	return 0;
 }

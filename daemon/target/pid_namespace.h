@@ -46,8 +46,10 @@ struct pid_namespace *pid_namespace_free(struct pid_namespace *ns);
 /* Looks for those processes. With no @pids, the command becomes the one entry of ns->pids. */
 int pid_namespace_find_step(struct pid_namespace *ns, struct error *err);
 
-/* Learns what @outer holds. It must last while records are translated. */
-int pid_namespace_begin_step(struct pid_namespace *ns, const struct tasks *outer);
+/* Reads the ids of @outer's threads, which is slow. It must last while records are translated. */
+int pid_namespace_read_ids_step(struct pid_namespace *ns, const struct tasks *outer);
+/* After that, learns all that the outer table holds, as of one moment. */
+void pid_namespace_begin(struct pid_namespace *ns);
 /* Translates and names @sample, and returns its process in ns->tasks. */
 const struct process *pid_namespace_sample(struct pid_namespace *ns, struct sample *sample);
 /* Translates any other record, and applies it to ns->tasks. */

@@ -241,3 +241,25 @@ def test_a_megabyte_of_mounts_is_not_read_for_each_mapping(daemon):
     daemon.dsctl("flush", "s")
     # 4 MB at once and 10 MB a second; a read may take twice the megabyte that is the limit.
     assert 0 < bytes_read() - before < 10e6 * (1 + time.monotonic() - began)
+
+
+def test_a_start_reads_the_counters_once_however_many_ids_it_has_to_look_up(daemon):
+    def reads():
+        text = pathlib.Path(f"/proc/{daemon.process.pid}/io").read_text()
+        return int(re.search(r"syscr: (\d+)", text)[1])
+
+    threads, events = 140, [f"cpu-clock/name=e{i}/u" for i in range(6)]
+    box = Container(daemon, rig.NOBODY)
+    faulter = box.spawn("sh", "-c", f"echo $$; exec {daemon.tools['faulter']} {daemon.folder}/t")
+    pid = int(faulter.stdout.readline())
+    for _ in range(threads - 1):
+        faulter.stdin.write(b"thread\n")
+        faulter.stdout.readline()
+
+    with box.connect() as connection:
+        began, before = time.monotonic(), reads()
+        connection.call("session.start", name="s", pid=pid, event=events)
+        per_thread = (reads() - before) / threads
+        # Each tick of a tenth of a second may read them too, and /proc takes a few for a thread.
+        rounds = 3 + 10 * (time.monotonic() - began)
+    assert per_thread < 40 + rounds * len(events) * os.cpu_count()
