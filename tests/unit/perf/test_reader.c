@@ -119,6 +119,31 @@ static void a_file_that_changes_meanwhile_is_an_error(void **state)
 	expect_after_change(true, -EBADMSG, "changed");
 }
 
+/* Two events without ids. In a pipe, the reader would use an error of its own. */
+static int open_with_faulty_event(struct error *err)
+{
+	const uint64_t size = PERF_ATTR_SIZE_VER0 + 16;
+	const uint64_t header[13] = { 0, sizeof(header), size, sizeof(header), 2 * size, KIB };
+	const int fd = memfd_create("capture", MFD_CLOEXEC);
+	CLEANUP(reader_freep) struct reader *reader = NULL;
+
+	assert_int_equal(file_write_all(fd, header, sizeof(header)), 0);
+	assert_int_equal(pwrite(fd, "PERFILE2", 8, 0), 8);
+	assert_int_equal(ftruncate(fd, KIB), 0);
+	assert_int_equal(lseek(fd, 0, SEEK_SET), 0);
+	return reader_new(&reader, fd, "capture", err);
+}
+
+static void a_faulty_event_is_refused_also_without_an_error_to_fill(void **state)
+{
+	struct error err;
+
+	assert_int_equal(open_with_faulty_event(&err), -EBADMSG);
+	assert_contains(err.message, "capture");
+	assert_contains(err.message, "its events' samples cannot be told apart");
+	assert_int_equal(open_with_faulty_event(NULL), -EBADMSG);
+}
+
 static void what_is_unpacked_to_disk_has_a_floor_a_ratio_and_a_ceiling(void **state)
 {
 	assert_int_equal(unpacked_max(1), 64 * MIB);
@@ -133,6 +158,7 @@ int main(void)
 		cmocka_unit_test(kernel_addresses_begin_lower_on_32_bit_machines),
 		cmocka_unit_test(what_is_unpacked_to_disk_has_a_floor_a_ratio_and_a_ceiling),
 		cmocka_unit_test(a_file_that_changes_meanwhile_is_an_error),
+		cmocka_unit_test(a_faulty_event_is_refused_also_without_an_error_to_fill),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
