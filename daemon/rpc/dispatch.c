@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 #include "rpc/dispatch.h"
 
-#include "rpc/message.h"
 #include "base/units.h"
+#include "rpc/message.h"
 #include "rpc/methods.h"
 
 #define BATCH_REPLY_MAX MIB

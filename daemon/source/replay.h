@@ -12,8 +12,7 @@ struct replay {
 	struct ring_reader ring, *readers[1];
 	struct reader *reader;
 	struct sink sink;
-	const char *
-		outcome; /* at SAMPLER_FINISHED, the reason for the `end`; the fault may say more */
+	const char *outcome; /* at SAMPLER_FINISHED, the reason for the `end` */
 	bool allowed; /* its user sets this for each drain that is to read on */
 };
 

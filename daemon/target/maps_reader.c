@@ -255,8 +255,8 @@ static void maps_read_put(const struct maps_read *read, const struct map_record 
 }
 
 /*
- * Removes what the table has between the last line and @end. To a listener, that would claim that
- * every munmap() is recorded.
+ * Removes what the table has between the last line and @end. Not once somebody listens: samples
+ * from before the read may still need those names.
  */
 static void maps_read_put_gap(const struct maps_read *read, uint64_t end)
 {

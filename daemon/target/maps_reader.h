@@ -23,8 +23,7 @@ struct maps_reader {
 	struct list children; /* the same, but they wait for their parent's */
 	uint64_t progress; /* when a read last began or ended */
 	struct table waited; /* by uid: how much of the patience it has used up */
-	uint64_t
-		asked; /* when maps_reader_awaits() last gave true; 0 if it has given false since */
+	uint64_t asked; /* when maps_reader_awaits() was last called, if it gave true; or 0 */
 	uint64_t told; /* when it last said that one is late */
 };
 

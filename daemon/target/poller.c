@@ -11,8 +11,7 @@
 #include "target/owner_check.h"
 #include "target/task_tracker.h"
 
-/* How long a start or a drain waits for /proc. On a whole machine, anybody's process may be what
- * blocks. */
+/* How long a start or a drain waits for /proc. On a whole machine, anybody can make it block. */
 #define PROC_SCAN_TIME (10 * NS_PER_S)
 #define WIDE_PATIENCE (300 * NS_PER_MS)
 #define TASKS_PATIENCE (3 * NS_PER_S)

@@ -177,7 +177,6 @@ void origins_from_header(struct origins *origins, struct json_object *header)
 	json_get_long(json_get(history, "holds", json_type_object), "since_realtime_ns",
 		      &origins->since);
 	json_for_each(origin, json_get(header, "origins", json_type_array))
-
 		origins_add(origins, json_get_string(origin, "at"),
 			    json_get_string(origin, "device"), json_get_string(origin, "folder"));
 }

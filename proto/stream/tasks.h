@@ -24,9 +24,10 @@ struct process {
 	uint64_t n_changes; /* map records of its own */
 	uint64_t died; /* when, while it is on the list of the dead */
 	struct list in_dead;
-	uint64_t
-		checked; /* for the daemon, after lost records: when its mappings were last right */
-	bool has_holes; /* ... except for those that it has removed, to be sure of that */
+
+	/* The daemon's, after task records were lost. */
+	uint64_t checked; /* when its mappings were last known to be right */
+	bool has_holes; /* mappings that may have been wrong were removed */
 };
 
 struct thread {
