@@ -30,12 +30,27 @@ static __thread struct {
 
 static void write_event(enum heap_event_kind kind, uint64_t address, uint64_t size);
 
+/*
+ * For the calls that follow a fork. A child has to fault in each page of libc again, and dsctl
+ * would take a fault there for the program's. This leaves errno alone too.
+ */
+static ALWAYS_INLINE long own_syscall(long number, long a, const void *b, void *c)
+{
+	register long d __asm__("r10") = 0;
+
+	__asm__ volatile("syscall"
+			 : "+a"(number)
+			 : "D"(a), "S"(b), "d"(c), "r"(d)
+			 : "rcx", "r11", "memory");
+	return number;
+}
+
 /* System calls are made directly: sanitizers and fakeroot replace libc's, and may not be ready. */
 static bool in_other_pid_namespace(const struct heap_log *log)
 {
 	struct stat status = { 0 };
 
-	return !syscall(SYS_newfstatat, AT_FDCWD, "/proc/self/ns/pid", &status, 0) &&
+	return !own_syscall(SYS_newfstatat, AT_FDCWD, "/proc/self/ns/pid", &status) &&
 	       status.st_ino != log->pid_namespace;
 }
 
@@ -125,15 +140,13 @@ static void after_fork_in_parent(void)
 static NOINLINE void after_fork_in_child(void)
 {
 	const uint64_t token = self.fork_token;
-	const int saved = errno;
 
 	self.fork_token = 0;
 	if (token && !in_other_pid_namespace(shared)) {
 		memset(&self, 0, sizeof(self));
-		*pid = (uint32_t)getpid();
+		*pid = (uint32_t)own_syscall(SYS_getpid, 0, NULL, NULL);
 		write_event(HEAP_START, 0, token);
 	}
-	errno = saved;
 }
 
 __attribute__((constructor)) static void writer_load(void)
@@ -171,7 +184,7 @@ static NOINLINE bool next_chunk(void)
 		__atomic_fetch_add(&shared->lost, 1, __ATOMIC_SEQ_CST);
 		return false;
 	}
-	self.tid = self.tid ?: (uint32_t)gettid();
+	self.tid = self.tid ?: (uint32_t)own_syscall(SYS_gettid, 0, NULL, NULL);
 	self.head = &shared->heads[index];
 	self.head->image = image;
 	self.head->pid = *pid;

@@ -180,6 +180,13 @@ def test_forks_and_execs(daemon, build):
     assert "site" not in notices(records)
 
 
+def test_the_library_causes_no_fault_in_libc_after_a_fork(daemon, build):
+    folded = daemon.dsctl("export", "folded", *FAULTS, "-g", "--heap", "--", build("lives.c"),
+                          "forks").stdout.decode()
+    assert ";touch" in folded
+    assert not re.findall(r"after_fork_in_child.*;\w*(errno_location|syscall|get[pt]id) ", folded)
+
+
 def test_objects_outlive_more_events_than_are_kept(daemon, build):
     found = touches(Stepped(daemon, build("lives.c"), "busy").finish())
     assert [true == given for true, given in found] == [True] * 20
