@@ -1,13 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The kernel's records leave two things to be inferred.
- *
- * - A map record shows the mapping after it was merged with its neighbours. So what a record adds
- *   to the known regions is one allocation. Not every input tells of munmap(), but a known region
- *   that a record cuts although their protection is equal must be gone, or the two would have
- * merged.
- * - Since Linux 6.6 the first brk() is reported as anonymous memory, and only later ones as the
- *   heap. It is the first such mapping a little above the program.
+ * A map record shows the mapping after it was merged with its neighbours. So what a record adds to
+ * the known regions is one allocation. Not every input tells of munmap(), but a known region that a
+ * record cuts although their protection is equal must be gone, or the two would have merged.
  *
  * As mappings merge, each record may cover all the allocations before it. So a range that a record
  * has filled with many regions is noted as a run. Until something else changes there, a record with
@@ -20,9 +15,7 @@
 #define PROT_BITS (MAP_READ | MAP_WRITE | MAP_EXEC | MAP_IS_SHARED)
 #define PROT_DATA (MAP_READ | MAP_WRITE)
 #define STACK_GAP (128 * MIB) /* the least that the kernel keeps free below the first stack */
-#define HEAP_DISTANCE_MAX (1024 * MIB + PAGE_BYTES)
 #define ARENA_BYTES (64 * MIB)
-#define MMAP_AREA UINT64_C(0x700000000000)
 #define RUN_REGIONS_MIN 8
 
 struct region_run {
@@ -269,25 +262,6 @@ static void observe_heap(struct space *space, struct span span)
 	grow(&space->known.heap, space->heap, span);
 }
 
-/* exec maps the program and its .bss, then the interpreter, and last the vDSO. */
-static void follow_load(struct space *space, const struct map_record *map)
-{
-	if (streq(map->path, "[vdso]"))
-		space->known.load = LOAD_DONE;
-	else if (!space->known.program_end && map->path[0] == '/')
-		space->known.program_end = map->end;
-	else if (map->start <= space->known.program_end + 2 * MIB)
-		space->known.program_end = MAX(space->known.program_end, map->end);
-}
-
-static bool is_first_brk(const struct space *space, const struct map_record *map)
-{
-	return space->known.load == LOAD_DONE && !space->known.heap.end &&
-	       streq(map->path, PATH_ANONYMOUS) && (map->prot & PROT_BITS) == PROT_DATA &&
-	       map->end < MMAP_AREA && map->end > space->known.program_end &&
-	       map->start <= space->known.program_end + HEAP_DISTANCE_MAX;
-}
-
 /*
  * A freed allocation's object serves the next one that is made where it was first made, so a loop
  * that allocates, grows and frees a buffer has one object.
@@ -340,6 +314,7 @@ void space_observe_map(struct space *space, const struct map_record *map)
 {
 	struct span span = { map->start, map->end };
 	const uint8_t prot = map->prot & PROT_BITS;
+	uint64_t first_brk;
 
 	if (span.start >= span.end)
 		return;
@@ -347,8 +322,8 @@ void space_observe_map(struct space *space, const struct map_record *map)
 		observe_unmap(space, span);
 		return;
 	}
-	if (space->known.load == LOAD_PROGRAM)
-		follow_load(space, map);
+	/* The daemon has named the first brk() already, but perf has not. */
+	first_brk = program_load_follow(&space->known.load, map);
 
 	if (streq(map->path, "[stack]")) {
 		if (span.end != space->known.stack.end)
@@ -360,9 +335,8 @@ void space_observe_map(struct space *space, const struct map_record *map)
 		area_place(space, area_take(space, map->from), span);
 		space_carve(space, span, prot);
 		return;
-	} else if (is_first_brk(space, map)) {
-		/* Without randomization it has merged with the .bss. */
-		span.start = MAX(span.start, space->known.program_end);
+	} else if (first_brk) {
+		span.start = first_brk;
 		observe_heap(space, span);
 	} else if (path_is_anonymous(map->path)) {
 		if (prot == PROT_DATA)

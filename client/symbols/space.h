@@ -28,12 +28,7 @@ struct space {
 
 	/* What a forked process takes over. */
 	struct {
-		enum {
-			LOAD_UNSEEN,
-			LOAD_PROGRAM,
-			LOAD_DONE
-		} load;
-		uint64_t program_end;
+		struct program_load load;
 		struct span heap, stack;
 		/* See remap.c. */
 		bool sees_remaps, maps_data, maps_writable_data;

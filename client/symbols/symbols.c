@@ -344,7 +344,7 @@ static void observe_task(struct symbols *symbols, const struct tasks *tasks,
 	space = task->change == TASK_EXEC ? space_renew(symbols, process, NULL)
 					  : symbols_space(symbols, process);
 	if (task->change == TASK_EXEC)
-		space->known.load = LOAD_PROGRAM;
+		space->known.load.stage = LOAD_PROGRAM;
 	thread_stacks_observe_task(space, task);
 	symbols_forget_extents(symbols);
 	if (!process->alive) {

@@ -60,8 +60,22 @@ void target_kick(struct target *target)
 	timer_kick(target->timer);
 }
 
+/* A history or a late watcher may lack the exec, and then could not tell the heap by itself. */
+static void name_first_brk(struct tasks *tasks, struct map_record *map)
+{
+	struct process *process = tasks_process(tasks, map->pid);
+	const uint64_t start = process ? program_load_follow(&process->load, map) : 0;
+
+	if (start) {
+		map->start = start;
+		map->path = "[heap]";
+	}
+}
+
 void target_announce(struct target *target, struct record *record)
 {
+	if (record->type == RECORD_MAP)
+		name_first_brk(target->tasks, &record->map);
 	if (tasks_apply(target->tasks, record) < 0)
 		target->tracking.stale = target->tracking.lossy = true;
 	if (record->type == RECORD_MAP && target->kind == TARGET_WIDE)

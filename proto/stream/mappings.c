@@ -1,6 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 #include "stream/mappings.h"
 
+#define HEAP_DISTANCE_MAX (1024 * MIB + 4 * KIB)
+#define MMAP_AREA UINT64_C(0x700000000000)
+
 static void mapping_hold(const void *item)
 {
 	((const struct mapping *)item)->what->refs++;
@@ -92,4 +95,32 @@ bool mappings_diff_step(const struct span_tree *base, const struct span_tree *ma
 			*ret = mapping_to_record(0, next);
 	}
 	return true;
+}
+
+/* A record without a time is from /proc, which names the heap itself. */
+static bool is_first_brk(const struct program_load *load, const struct map_record *map)
+{
+	return map->time && !map->from && streq(map->path, PATH_ANONYMOUS) &&
+	       (map->prot & ~MAP_PROT_KNOWN) == (MAP_READ | MAP_WRITE) && map->end < MMAP_AREA &&
+	       map->end > load->end && map->start <= load->end + HEAP_DISTANCE_MAX;
+}
+
+uint64_t program_load_follow(struct program_load *load, const struct map_record *map)
+{
+	if (load->stage == LOAD_NONE || map_is_unmapping(map))
+		return 0;
+	if (streq(map->path, "[heap]")) {
+		load->stage = LOAD_NONE;
+	} else if (load->stage == LOAD_PROGRAM) {
+		/* exec maps the program and its .bss, then the interpreter, and last the vDSO. */
+		if (streq(map->path, "[vdso]"))
+			load->stage = LOAD_AWAITS_HEAP;
+		else if ((!load->end && map->path[0] == '/') || map->start <= load->end + 2 * MIB)
+			load->end = MAX(load->end, map->end);
+	} else if (is_first_brk(load, map)) {
+		load->stage = LOAD_NONE;
+		/* Without randomization it has merged with the .bss. */
+		return MAX(map->start, load->end);
+	}
+	return 0;
 }

@@ -39,3 +39,20 @@ struct map_record mapping_to_record(uint32_t pid, const struct mapping *mapping)
  */
 bool mappings_diff_step(const struct span_tree *base, const struct span_tree *mappings,
 			uint64_t *address, struct map_record *ret);
+
+/* How far a process has come from its exec to its first brk(). */
+struct program_load {
+	enum {
+		LOAD_NONE, /* the exec was not seen, or the heap is known */
+		LOAD_PROGRAM,
+		LOAD_AWAITS_HEAP,
+	} stage;
+	uint64_t end; /* of the program and its .bss */
+};
+
+/*
+ * Since Linux 6.6 the first brk() is reported as anonymous memory, and only later ones as the heap.
+ * It is the first such mapping a little above the program. Takes each map record of a process, and
+ * returns where the heap begins if @map is that one, or else 0.
+ */
+uint64_t program_load_follow(struct program_load *load, const struct map_record *map);

@@ -198,6 +198,7 @@ static void thread_inherit(struct tasks *tasks, struct thread *thread,
 		return;
 	process_share(process, &parent->mappings, fork->ppid, fork->ptid);
 	process->mappings.usage = parent->mappings.usage;
+	process->load = parent->load;
 }
 
 /* A task may be sampled after its exit record, but not for long. */
@@ -226,6 +227,7 @@ static void thread_exec(struct tasks *tasks, struct thread *leader)
 		if (thread != leader)
 			thread_free(tasks, thread);
 	process_unmap_all(leader->process);
+	leader->process->load = (struct program_load){ .stage = LOAD_PROGRAM };
 }
 
 /* Whether @task is of a new process, so that what is known under its pid is of an earlier one. */

@@ -24,6 +24,7 @@ struct process {
 	uint64_t n_changes; /* map records of its own */
 	uint64_t died; /* when, while it is on the list of the dead */
 	struct list in_dead;
+	struct program_load load; /* only the daemon follows it beyond the exec */
 
 	/* The daemon's, after task records were lost. */
 	uint64_t checked; /* when its mappings were last known to be right */

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: MIT
 """Always-on sampling: the flight recorder, and --max-rate."""
 
+import subprocess
 import time
 
 import live
@@ -54,6 +55,23 @@ def test_the_history_is_the_stream_as_often_as_it_is_asked_for(daemon):
             assert rig.of_type(records, kind) == rig.of_type(stream, kind)
         check_stands_alone(records)
     assert sorted(live.pages(filtered)) == list(range(1000, 2000))
+
+
+def test_the_first_brk_is_the_heap_for_readers_who_missed_the_exec(daemon):
+    """Since Linux 6.6 the kernel's record calls it anonymous memory, unlike /proc."""
+    with subprocess.Popen(["sh", "-c", "echo; read line; exec cat"], bufsize=0,
+                          stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        daemon.call("session.start", name="s", pid=process.pid, event="page-faults", keep="10m")
+        process.stdin.write(b"exec\necho\n")
+        process.stdout.readline()
+        with open(f"/proc/{process.pid}/maps") as maps:
+            heap, = ["0x" + line.split("-")[0].lstrip("0") for line in maps if "[heap]" in line]
+        daemon.call("session.set", name="s", stack=True)  # the daemon has then read the rings
+        late = live.Watcher(daemon, "s")
+    for records in late.finish(), last(daemon, "10m"):
+        assert {each["path"] for each in rig.of_type(records, "map")
+                if each["start"] == heap} == {"[heap]"}
 
 
 def test_last_cuts_by_time_and_brings_what_came_before(daemon):
