@@ -42,6 +42,5 @@ static inline const struct cgroup_entry *cgroup_log_at(const struct cgroup_log *
 	return &log->entries[position % CGROUP_LOG_LENGTH];
 }
 
-/* The position of the thread's first entry from @from on, with a kind among the bits of @kinds; or
- * 0. */
+/* The position of the thread's first entry from @from on whose kind is in @kinds; or 0. */
 uint64_t cgroup_log_find(const struct cgroup_log *log, uint32_t tid, uint64_t from, uint64_t kinds);

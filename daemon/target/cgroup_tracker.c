@@ -32,7 +32,8 @@ int cgroup_tracker_open_step(struct target *target, struct cgroup_log *log, cons
 
 	if (tracker->is_open)
 		return 0;
-	log->users += !tracker->log;
+	if (!tracker->log)
+		log->users++;
 	tracker->log = log;
 	r = cgroup_log_open_step(log, host);
 	if (r > 0)
