@@ -68,7 +68,7 @@ void barrier_join(struct session *session, enum cause cause, uint64_t from)
 	session->until = UINT64_MAX;
 	list_append(&session->input->subscribers, &session->listener.in_input);
 	if (session_is_replay(session)) {
-		session->access.kernel_start = replay_of(sampler)->reader->facts.kernel_start;
+		session->access.kernel_start = replay_kernel_start(sampler);
 		return;
 	}
 

@@ -299,7 +299,7 @@ static void add_view(struct json_object *header, const struct view_stream_reques
 
 static void add_file_facts(struct json_object *header, const struct session *session)
 {
-	struct json_object *file = replay_of(session->sampler)->reader->facts.header;
+	struct json_object *file = replay_header(session->sampler);
 	const char *origin = json_get_string(file, "source");
 
 	json_set_string(header, "source", "replay");

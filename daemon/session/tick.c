@@ -84,7 +84,7 @@ static void tick_replay(struct session *session)
 	struct sampler *sampler = session->sampler;
 
 	if (sampler->health == SAMPLER_FINISHED) {
-		tick_end(session, replay_of(sampler)->outcome,
+		tick_end(session, replay_outcome(sampler),
 			 sampler->fault.message[0] ? sampler->fault.message : NULL);
 		return;
 	}
@@ -94,7 +94,7 @@ static void tick_replay(struct session *session)
 	list_for_each(struct watch, watch, &session->watches, in_session)
 		if (!watch->watcher.ended && !watcher_has_room(&watch->watcher))
 			return;
-	replay_of(sampler)->allowed = true;
+	replay_allow_step(sampler);
 	target_kick(session->target);
 }
 

@@ -4,7 +4,43 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
+#include "file/reader.h"
+
 #define READER_STEPS 4 /* in one turn, after which every watcher is written to */
+
+struct replay {
+	struct sampler sampler;
+	struct ring_reader ring, *readers[1];
+	struct reader *reader;
+	struct sink sink;
+	const char *outcome;
+	bool allowed;
+};
+
+static struct replay *replay_of(const struct sampler *sampler)
+{
+	return container_of(sampler, struct replay, sampler);
+}
+
+struct json_object *replay_header(const struct sampler *sampler)
+{
+	return replay_of(sampler)->reader->facts.header;
+}
+
+uint64_t replay_kernel_start(const struct sampler *sampler)
+{
+	return replay_of(sampler)->reader->facts.kernel_start;
+}
+
+void replay_allow_step(struct sampler *sampler)
+{
+	replay_of(sampler)->allowed = true;
+}
+
+const char *replay_outcome(const struct sampler *sampler)
+{
+	return replay_of(sampler)->outcome;
+}
 
 static uint64_t replay_begin(struct ring_reader *ring)
 {

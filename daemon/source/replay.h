@@ -2,21 +2,14 @@
 /* The replay source: a file in place of the hardware. Each drain reads a piece of it. */
 #pragma once
 
-#include "file/reader.h"
 #include "source/sampler.h"
 
 extern const struct sampler_ops replay_source;
 
-struct replay {
-	struct sampler sampler;
-	struct ring_reader ring, *readers[1];
-	struct reader *reader;
-	struct sink sink;
-	const char *outcome; /* at SAMPLER_FINISHED, the reason for the `end` */
-	bool allowed; /* its user sets this for each drain that is to read on */
-};
-
-static inline struct replay *replay_of(const struct sampler *sampler)
-{
-	return container_of(sampler, struct replay, sampler);
-}
+/* The file's own header record; borrowed. */
+struct json_object *replay_header(const struct sampler *sampler);
+uint64_t replay_kernel_start(const struct sampler *sampler);
+/* Lets the next drain read on. Without this a drain gives nothing. */
+void replay_allow_step(struct sampler *sampler);
+/* Once its health is SAMPLER_FINISHED, the reason for the `end`. sampler->fault may say more. */
+const char *replay_outcome(const struct sampler *sampler);
