@@ -340,8 +340,10 @@ const struct code *jit_code(struct jit *jit, uint64_t address, uint64_t time, bo
 	}
 	if (!entry)
 		return NULL;
+	/* A method that was compiled several times has several entries, and is one function. */
 	if (!entry->function)
-		entry->function = store_symbol(jit->store, "[jit]", entry->name, entry->span);
+		entry->function = store_function(jit->store, store_text(jit->store, "[jit]"),
+						 store_demangled(jit->store, entry->name));
 
 	code = table_get(&jit->codes, address);
 	if (code && code->function == entry->function)
