@@ -399,8 +399,17 @@ static int perf_take_lost(struct perf *perf, const struct lost_record *lost, str
 		.body = id_and_count + hardware,
 		.size = sizeof(id_and_count) - hardware * sizeof(uint64_t),
 	};
+	/*
+	 * "Total Lost Samples" sums only this type, so perf record repeats the losses of its rings
+	 * in one without a time. The pid tells our reader that it is such a repeat.
+	 */
+	const struct side_record repeat = { .type = PERF_RECORD_LOST_SAMPLES,
+					    .pid = UINT32_MAX,
+					    .body = &lost->count,
+					    .size = sizeof(lost->count) };
+	int r = lost->count ? perfdata_tmp_side(&perf->tmp, &side, err) : 0;
 
-	return lost->count ? perfdata_tmp_side(&perf->tmp, &side, err) : 0;
+	return r < 0 || !lost->count || hardware ? r : perfdata_tmp_side(&perf->tmp, &repeat, err);
 }
 
 static int perf_take(struct export *export, const struct process *process,

@@ -121,7 +121,9 @@ def test_every_sample_and_loss_counts(tools, scratch):
         *({"time": i} for i in range(1, 70000))))
     assert b"'counts' is left out" in run.stderr and b"1 stacks were cut" in run.stderr
     report = perf("report", "-i", scratch / "out.data", "--stdio", "-g", "none")
-    assert "Event count (approx.): 70001" in report and "Total Lost Samples: 41" in report
+    assert "Event count (approx.): 70001" in report and "Total Lost Samples: 46" in report
+    end = rig.parse(tools.dsctl("decode", scratch / "out.data").stdout)[-1]
+    assert end["lost"] == {"hardware": 41, "kernel": 5, "client": 0}
 
 
 def test_bts_branches_are_branches_for_perf(tools, scratch):

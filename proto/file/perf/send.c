@@ -120,10 +120,13 @@ static int send_trouble(struct perf_file *file, const struct file_event *event,
 			send_lost(file, STAGE_KERNEL, count, origin.time, cpu);
 		break;
 	case PERF_RECORD_LOST_SAMPLES:
-		/* With a time, the hardware lost these. Without, it is perf's total for full rings.
+		/*
+		 * With a time, the hardware lost these. Without, it is perf's total for full rings,
+		 * or that of `dsctl export`, which has no pid.
 		 */
 		count = header->misc & MISC_DROPPED_BY_FILTER ? 0 : bytes_u64(&body);
-		if (!origin.time && (attr->read_format & PERF_FORMAT_LOST))
+		if (!origin.time &&
+		    ((attr->read_format & PERF_FORMAT_LOST) || origin.pid == UINT32_MAX))
 			file->lost_total += count;
 		else if (count)
 			send_lost(file, STAGE_HARDWARE, count, origin.time, cpu);
