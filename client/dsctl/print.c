@@ -227,8 +227,11 @@ int print_input(const struct args *args, struct input_options *options, const ch
 		.args = args,
 		.dump_path = ds_dump,
 	};
-	int r = input_new(&printer.input, options, &printer.stage, err);
+	int r;
 
+	options->faster =
+		args->output && !streq(args->output, "-") ? "--fields" : "-o FILE, --fields";
+	r = input_new(&printer.input, options, &printer.stage, err);
 	r = r ?: input_run(printer.input, err);
 	return r ?: input_exit_status(printer.input);
 }

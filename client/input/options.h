@@ -33,6 +33,7 @@ struct input_options {
 	bool symbols; /* the consumer looks names up itself, in pipeline->symbols */
 	const char *symfs; /* or NULL */
 
+	const char *faster; /* the verb's options that would help it keep up, as advice; or NULL */
 	bool quiet; /* print no notices and no loss, only a failure */
 	bool progress; /* show how much of a file has been read, if stderr is a terminal */
 	bool fail_on_loss;

@@ -192,6 +192,21 @@ def test_loss_is_told_and_fails_only_on_request(ask, lost, last, told):
     assert ask(stream(end()), "watch", "s", "--fail-on-loss").returncode == 0
 
 
+def test_the_advice_on_loss_fits_the_command(ask, scratch):
+    def advice(*args, header=HEADER, config=CONFIG):
+        lost = {"type": "lost", "gen": 1, "stage": "client", "count": 3}
+        answer = stream(lost, end(client=3)).replace(lines(HEADER, CONFIG), lines(header, config))
+        return ask(answer, *args).stderr.decode().split("too slowly; try ")[1].split("\n")[0]
+
+    assert advice("watch", "s") == "-o FILE, --fields or a longer period (-c)"
+    assert advice("watch", "s", "-o", scratch / "out") == "--fields or a longer period (-c)"
+    assert advice("export", "folded", "--session", "s").startswith("recording to a file first")
+    assert "dwarf,SIZE" in advice("watch", "s",
+                                  header={**HEADER, "request": {"call_graph": "dwarf,16384"}})
+    assert "(-F)" in advice("watch", "s",
+                            config={**CONFIG, "events": [{"name": "cpu-clock", "frequency": 9}]})
+
+
 @pytest.mark.parametrize("reason, status, told", [
     ("exited", 0, False), ("duration", 0, False), ("novel", 0, False), ("shutdown", 0, True),
     ("detached", 0, True), ("overrun", 1, True), ("error", 1, True), ("truncated", 1, True)])

@@ -13,24 +13,19 @@
 struct warnings {
 	struct input_stage stage;
 	bool live; /* loss can still be avoided, so say how when it begins */
-	bool traces; /* its events are BTS */
+	bool traces; /* its events are BTS, which has no period */
+	bool by_frequency;
+	bool copies_stacks;
 	bool no_counter; /* the last record has said why samples may be missing */
 	struct table told; /* hashes of what has been said */
 	uint64_t progress_due; /* 0 for never */
 	bool progress_shown;
 };
 
-static const char *const stage_remedies[STAGE_COUNT] = {
-	[STAGE_HARDWARE] = "the CPU's buffer overflowed; try a longer period (-c)",
-	[STAGE_KERNEL] = "the kernel's ring is full; try a larger --buffer or a longer period (-c)",
-	[STAGE_CLIENT] = "they are read too slowly; try -o FILE, --fields or a longer period (-c)",
-};
-
-/* BTS has no period. */
-static const char *const trace_remedies[STAGE_COUNT] = {
-	[STAGE_HARDWARE] = "the CPU's buffer overflowed; try a larger --buffer, or trace less",
-	[STAGE_KERNEL] = "the kernel's ring is full; try a larger --buffer, or trace less",
-	[STAGE_CLIENT] = "they are read too slowly; try -o FILE or --fields, or trace less",
+static const char *const stage_causes[STAGE_COUNT] = {
+	[STAGE_HARDWARE] = "the CPU's buffer overflowed",
+	[STAGE_KERNEL] = "the kernel's ring is full",
+	[STAGE_CLIENT] = "they are read too slowly",
 };
 
 /* The reasons of an `end` that are worth a line. */
@@ -42,7 +37,7 @@ static const struct ending {
 	{ "detached", "nothing is left that you may sample" },
 	{ "cgroup-removed", "the cgroup was removed" },
 	{ "quota", "a quota of the daemon is used up", true },
-	{ "overrun", "it was read too slowly; try -o FILE", true },
+	{ "overrun", "it was read too slowly", true },
 	{ "truncated", "it is incomplete", true },
 	{ "error", "something failed", true },
 };
@@ -163,31 +158,56 @@ static void tell_end(struct json_object *json)
 		tell_loss(&balance);
 }
 
-static bool has_bts(struct json_object *events)
+static void note_events(struct warnings *warnings, struct json_object *config)
 {
-	json_for_each(event, events)
-		if (strstr(json_get_string(event, "name") ?: "", "bts"))
-			return true;
-	return false;
+	warnings->traces = warnings->by_frequency = false;
+	json_for_each(event, json_get(config, "events", json_type_array)) {
+		warnings->traces |= !!strstr(json_get_string(event, "name") ?: "", "bts");
+		warnings->by_frequency |= json_has(event, "frequency");
+	}
+}
+
+static bool asks_for_dwarf(struct json_object *header)
+{
+	struct json_object *request = json_get(header, "request", json_type_object);
+
+	return startswith(json_get_string(request, "call_graph") ?: "", "dwarf");
+}
+
+static void tell_losing(const struct warnings *warnings, const struct lost_record *lost)
+{
+	const struct input_options *options = &warnings->stage.pipeline->options;
+	const bool copies = warnings->copies_stacks && lost->stage != STAGE_HARDWARE;
+	const char *first = "";
+
+	if (lost->stage == STAGE_CLIENT)
+		first = options->faster ?: "recording to a file first";
+	else if (lost->stage == STAGE_KERNEL || warnings->traces)
+		first = "a larger --buffer";
+	diag("%s samples: %s; try %s%s%s%s", lost->count ? "losing" : "perhaps losing",
+	     stage_causes[lost->stage], first, *first ? " or " : "",
+	     warnings->traces	      ? "tracing less"
+	     : warnings->by_frequency ? "a lower frequency (-F)"
+				      : "a longer period (-c)",
+	     copies ? ", or --call-graph with fp or a smaller dwarf,SIZE" : "");
 }
 
 static void tell_record(struct warnings *warnings, const struct record *record)
 {
 	switch (record->type) {
 	case RECORD_HEADER:
+		warnings->copies_stacks = asks_for_dwarf(record->json);
 		tell_history(json_get(record->json, "history", json_type_object));
 		tell_notices(warnings, record->json);
 		break;
 	case RECORD_CONFIG:
-		warnings->traces = has_bts(json_get(record->json, "events", json_type_array));
+		note_events(warnings, record->json);
 		tell_notices(warnings, record->json);
 		break;
 	case RECORD_LOST:
 		if (warnings->live && !(warnings->no_counter && !record->lost.count) &&
 		    warnings_first_time(warnings, stage_names[record->lost.stage]))
-			diag("%s samples: %s", record->lost.count ? "losing" : "perhaps losing",
-			     (warnings->traces ? trace_remedies
-					       : stage_remedies)[record->lost.stage]);
+			tell_losing(warnings, &record->lost);
 		break;
 	case RECORD_STATE:
 		tell_state(warnings, record->json);
