@@ -208,6 +208,7 @@ static void code_answer(void *state, struct answer *answer)
 	static const struct event_rows lines = { "lines", FACET_SITE, FACET_FUNCTION,
 						 describe_row };
 	struct code_state *own = state;
+	CLEANUP(json_object_putp) struct json_object *conclusion = NULL;
 	struct json_object *first;
 
 	code_settle(own);
@@ -216,6 +217,8 @@ static void code_answer(void *state, struct answer *answer)
 			tally_time_by_parts(function, FACET_SITE);
 	if (answer->query->inclusive && own->has_stacks) {
 		first = paths_answer_inclusive(&own->paths, answer);
+		if (first)
+			first = conclusion = paths_conclusion(answer, first);
 	} else {
 		first = tallies_answer(&own->tallies, answer,
 				       answer->query->by_line ? &lines : &functions);

@@ -151,6 +151,46 @@ static void summarize_allocation(struct buf *out, struct json_object *row)
 	buf_puts(out, ".");
 }
 
+static bool is_anonymous(const struct tally *row)
+{
+	return ((const struct object *)tally_key(row))->kind == OBJECT_ANONYMOUS;
+}
+
+/* Anonymous mappings are the answer together, if they have over twice as much as any one row. */
+static bool summarize_mappings(struct answer *answer, struct json_object *first)
+{
+	const struct tally *event = ((const struct tally *)json_object_get_userdata(first))->parent;
+	CLEANUP(tallies_done) struct tallies all = { 0 };
+	CLEANUP(json_object_putp) struct json_object *json = json_object_new_object();
+	double largest = 0;
+	size_t n = 0;
+
+	tally_for_each(row, event, FACET_OBJECT) {
+		largest = MAX(largest, tally_cost(row, event));
+		if (!is_anonymous(row))
+			continue;
+		n++;
+		tally_add_sums(&all.root, row);
+		tally_for_each(site, row, FACET_SITE)
+			tally_merge(
+				&all,
+				tally_get(&all, &all.root, FACET_SITE, site->key[0], site->key[1]),
+				site);
+	}
+	if (tally_cost(&all.root, event) <= 2 * largest)
+		return false;
+
+	json_copy(json, first, "event", json_type_string);
+	tally_to_json(answer, &all.root, event, json);
+	tally_list_sites(answer, &all.root, FACET_SITE, json, "code");
+	buf_printf(&answer->summary, "%zu anonymous mappings together have ", n);
+	buf_add_share(&answer->summary, json);
+	buf_puts(&answer->summary, "; the largest part is from ");
+	buf_add_code(&answer->summary, json_first(json, "code"));
+	buf_puts(&answer->summary, ".");
+	return true;
+}
+
 static void data_answer(void *state, struct answer *answer)
 {
 	struct tallies *tallies = state;
@@ -166,6 +206,8 @@ static void data_answer(void *state, struct answer *answer)
 		buf_puts(&answer->summary, answer_no_addresses(answer));
 		return;
 	}
+	if (summarize_mappings(answer, first))
+		return;
 	if (json_has(first, "site")) {
 		summarize_allocation(&answer->summary, first);
 		return;

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <stdarg.h>
 
+#include "spec/spec.h"
 #include "ui/units.h"
 #include "analysis/limits.h"
 
@@ -14,12 +15,12 @@ enum remedy {
 	REMEDY_MORE_SAMPLES,
 	REMEDY_FEWER_EVENTS,
 	REMEDY_BUFFER,
-	REMEDY_FILE,
+	REMEDY_LESS_DATA,
 };
 
 /* What can be done about a limit. It follows the limit's sentence. */
 struct advice {
-	char s[96];
+	char s[128];
 };
 
 /* The list that is being written, and what its wording depends on. */
@@ -56,7 +57,7 @@ static const struct {
 } loss_texts[STAGE_COUNT] = {
 	[STAGE_HARDWARE] = { "in the CPU's buffer", REMEDY_FEWER_SAMPLES },
 	[STAGE_KERNEL] = { "in the kernel's ring", REMEDY_BUFFER },
-	[STAGE_CLIENT] = { "to a slow reader", REMEDY_FILE },
+	[STAGE_CLIENT] = { "to a slow reader", REMEDY_LESS_DATA },
 };
 
 void limits_done(struct limits *limits)
@@ -190,10 +191,21 @@ struct json_object *limit_add(struct json_object *list, const char *kind, const 
 	return limit;
 }
 
+/* How many bytes of the stack each sample was to copy; 0 for none. */
+static uint64_t limits_stack_dump(const struct limits *limits)
+{
+	struct json_object *request = json_get(limits->header, "request", json_type_object);
+	const char *size = startswith(json_get_string(request, "call_graph") ?: "", "dwarf,");
+
+	return size ? strtoull(size, NULL, 10) : 0;
+}
+
 /* Names the option that set the rate of these samples. Whoever made a perf.data gets no advice. */
 static struct advice advise(const struct telling *telling, enum remedy remedy)
 {
 	const char *fewer = "a longer period (-c)", *more = "a shorter period (-c)";
+	const bool copies = (remedy == REMEDY_BUFFER || remedy == REMEDY_LESS_DATA) &&
+			    limits_stack_dump(telling->limits);
 	struct advice advice = { "" };
 
 	for (const struct known_event *each = telling->identities->events; each; each = each->next)
@@ -211,7 +223,7 @@ static struct advice advise(const struct telling *telling, enum remedy remedy)
 			 remedy == REMEDY_FEWER_EVENTS	 ? "fewer events"
 			 : remedy == REMEDY_MORE_SAMPLES ? more
 							 : fewer,
-			 remedy == REMEDY_FILE ? ", or record to a file first" : "");
+			 copies ? ", or --call-graph with fp or a smaller dwarf,SIZE" : "");
 	return advice;
 }
 
@@ -342,23 +354,40 @@ static void tell_weights(const struct telling *telling)
 			  unweighed);
 }
 
+static const char *cut_stack_advice(const struct limits *limits)
+{
+	const uint64_t dump = limits_stack_dump(limits);
+
+	if (limits_from_perf(limits))
+		return "Whole stacks need --call-graph dwarf, a copy that is deep enough, and the "
+		       "programs.";
+	if (!dump)
+		return "Frame pointers end at code that keeps none; for your own processes try "
+		       "--call-graph dwarf.";
+	if (json_has(limits->header, "history"))
+		return "A history holds no copies of stacks; read the session live, or use "
+		       "--call-graph fp.";
+	/* The header does not name the owner, but others get hardly a whole stack. */
+	if (!streq(json_get_string(limits->header, "access") ?: "", "root") &&
+	    limits->cut_stacks >= limits->stacks - limits->stacks / 10)
+		return "Only a session's owner gets callers. If it is yours, the copies are too "
+		       "small, or the code lacks unwind rules.";
+	if (dump < SPEC_STACK_DUMP_MAX)
+		return "If they are deep, try --call-graph dwarf,64K; if they end in JIT code, "
+		       "--call-graph fp.";
+	return "They are deeper than 64K, switch stacks, or reach code without unwind rules; if "
+	       "that keeps frame pointers, try --call-graph fp.";
+}
+
 static void tell_stacks(const struct limits *limits, struct json_object *list)
 {
-	struct json_object *request = json_get(limits->header, "request", json_type_object);
-	const bool dumps = startswith(json_get_string(request, "call_graph") ?: "", "dwarf");
-
 	if (limits->cut_stacks)
 		limit_add(list, "stack-cut",
 			  "%" PRIu64 " of %" PRIu64
 			  " stacks (%.3g%%) are cut short, so outer callers count too little. %s",
 			  limits->cut_stacks, limits->stacks,
 			  100.0 * (double)limits->cut_stacks / (double)limits->stacks,
-			  limits_from_perf(limits) ? "Whole stacks need --call-graph dwarf, a copy "
-						     "that is deep enough, and the programs."
-			  : dumps ? "Only a session's owner gets callers; for deep stacks try "
-				    "--call-graph dwarf,64K."
-				  : "Frame pointers end at code that keeps none; for your own "
-				    "processes try --call-graph dwarf.");
+			  cut_stack_advice(limits));
 }
 
 static void tell_source(const struct limits *limits, struct json_object *list)

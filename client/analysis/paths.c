@@ -48,6 +48,7 @@ static void path_settle(struct paths *paths, struct path *path)
 		if (row->inclusive.last_path == paths->serial)
 			continue;
 		row->inclusive.last_path = paths->serial;
+		row->inclusive.depth = MAX(row->inclusive.depth, path->depth - i - 1);
 		tally_add_sums(row, &path->pending);
 		if (i + 1 < path->depth)
 			tally_add_sums(tally_get(tallies, row, FACET_CALLER,
@@ -151,6 +152,40 @@ static void describe_inclusive(struct answer *answer, const struct tally *row,
 	json_set_uint(json, "self_samples", own ? own->samples : 0);
 	json_set_share(json, "self_share", own ? own->weight : 0, row->parent->weight);
 	tally_list(answer, row, FACET_CALLER, describe_caller, json, "callers");
+}
+
+/* The top rows are where threads begin. This is the innermost that has over half as much. */
+static const struct tally *innermost_costly(const struct tally *event)
+{
+	const struct tally *best = NULL;
+	double most = 0;
+
+	tally_for_each(row, event, FACET_INCLUSIVE)
+		most = MAX(most, tally_cost(row, event));
+	tally_for_each(row, event, FACET_INCLUSIVE) {
+		const struct function *function = tally_key(row);
+		const double cost = tally_cost(row, event);
+
+		if (2 * cost <= most || (!function->name && !function->size))
+			continue;
+		if (!best || cost < tally_cost(best, event) ||
+		    (cost == tally_cost(best, event) &&
+		     row->inclusive.depth > best->inclusive.depth))
+			best = row;
+	}
+	return best;
+}
+
+struct json_object *paths_conclusion(struct answer *answer, struct json_object *first)
+{
+	const struct tally *top = json_object_get_userdata(first);
+	const struct tally *row = innermost_costly(top->parent) ?: top;
+	struct json_object *json = json_object_new_object();
+
+	json_copy(json, first, "event", json_type_string);
+	tally_to_json(answer, row, row->parent, json);
+	describe_inclusive(answer, row, json);
+	return json;
 }
 
 struct json_object *paths_answer_inclusive(struct paths *paths, struct answer *answer)

@@ -26,3 +26,5 @@ void paths_list(const struct paths *paths, struct answer *answer, const struct t
 		struct json_object *json);
 /* Sets "functions", where each counts for every stack that it is on. Returns the first row. */
 struct json_object *paths_answer_inclusive(struct paths *paths, struct answer *answer);
+/* A new row for the summary to name, of the same event as @first, the first row of that answer. */
+struct json_object *paths_conclusion(struct answer *answer, struct json_object *first);

@@ -176,9 +176,21 @@ static void report_tell_untimed(const struct report *report, struct json_object 
 			untimed);
 }
 
+/* Those that any sample had. */
+static uint64_t report_fields(const struct report *report)
+{
+	uint64_t fields = 0;
+
+	for (const struct known_event *event = report->identities.events; event;
+	     event = event->next)
+		fields |= event->fields;
+	return fields;
+}
+
 static void report_add_limits(const struct report *report, struct answer *answer)
 {
 	struct json_object *list = json_set(answer->json, "limits", json_object_new_array());
+	struct unnamed *unnamed = answer->query->unnamed ?: &answer->unnamed;
 
 	limits_to_json(&report->limits, &report->identities, answer->query->filtered, list);
 	json_for_each(limit, answer->limits)
@@ -190,9 +202,9 @@ static void report_add_limits(const struct report *report, struct answer *answer
 			  "In %" PRIu64 " of %" PRIu64 " samples, the code is a little past the "
 			  "access that caused them.",
 			  report->inexact, report->samples);
+	unnamed->lacks_ips = !(report_fields(report) & (HAS(IP) | HAS(FROM) | HAS(TO)));
 	if (answer->names_code || answer->query->unnamed)
-		unnamed_to_limits(answer->query->unnamed ?: &answer->unnamed, report->symbols,
-				  list);
+		unnamed_to_limits(unnamed, report->symbols, list);
 }
 
 struct json_object *report_to_json(struct report *report, enum report_kind kind,
@@ -233,11 +245,8 @@ struct json_object *report_to_json(struct report *report, enum report_kind kind,
 
 enum report_kind report_best_kind(const struct report *report)
 {
-	uint64_t fields = 0;
+	const uint64_t fields = report_fields(report);
 
-	for (const struct known_event *event = report->identities.events; event;
-	     event = event->next)
-		fields |= event->fields;
 	if (fields & (HAS(LBR) | HAS(FROM)))
 		return REPORT_BRANCHES;
 	return !fields || (fields & HAS(ADDR)) ? REPORT_DATA : REPORT_CODE;

@@ -286,6 +286,33 @@ void tally_to_json(struct answer *answer, const struct tally *tally, const struc
 	json_set_uint(latency, "max", percentiles.max - 1);
 }
 
+/* Puts the costliest line of the costliest function first, among sites that are sorted by cost. */
+static void ranking_lead_by_function(struct ranking *ranking, const struct tally *whole)
+{
+	CLEANUP(table_done_free) struct table sums = { 0 };
+	struct ranked lead;
+	double most = 0;
+	size_t at = 0;
+
+	for (size_t i = 0; i < ranking->n; i++) {
+		const struct tally *site = ranking->at[i].tally;
+
+		*(double *)table_ensure(&sums, site->key[0], sizeof(double)) +=
+			tally_cost(site, whole);
+	}
+	for (size_t i = 0; i < ranking->n; i++) {
+		const double sum = *(double *)table_get(&sums, ranking->at[i].tally->key[0]);
+
+		if (sum > most) {
+			most = sum;
+			at = i;
+		}
+	}
+	lead = ranking->at[at];
+	memmove(ranking->at + 1, ranking->at, at * sizeof(lead));
+	ranking->at[0] = lead;
+}
+
 void tally_list(struct answer *answer, const struct tally *whole, enum facet facet,
 		void (*describe)(struct answer *answer, const struct tally *part,
 				 struct json_object *json),
@@ -298,6 +325,8 @@ void tally_list(struct answer *answer, const struct tally *whole, enum facet fac
 	if (!ranking.n)
 		return;
 	ranking_sort(&ranking, SORT_COST);
+	if (facet == FACET_SITE || facet == FACET_CALLER)
+		ranking_lead_by_function(&ranking, whole);
 	list = json_set(json, key, json_object_new_array());
 	for (size_t i = 0; i < MIN(ranking.n, answer->query->details ?: ranking.n); i++) {
 		struct json_object *entry = json_append(list, json_object_new_object());

@@ -50,6 +50,7 @@ struct tally {
 		} end;
 		struct {
 			uint64_t last_path;
+			size_t depth; /* the most frames that it had above it */
 			const struct tally *own; /* its samples as a leaf; or NULL */
 		} inclusive;
 		struct {
@@ -158,6 +159,12 @@ static inline const void *tally_key(const struct tally *tally)
 	return (const void *)(uintptr_t)tally->key[0];
 }
 
+/* What @part is ranked by: its latency, if @whole has any, and else its events. */
+static inline double tally_cost(const struct tally *part, const struct tally *whole)
+{
+	return whole->wait > 0 ? part->wait : part->weight;
+}
+
 /* Declares @part. */
 #define tally_for_each(part, whole, wanted)                                \
 	for (struct tally *part = (whole)->first; part; part = part->next) \
@@ -181,7 +188,7 @@ void tally_list(struct answer *answer, const struct tally *whole, enum facet fac
 		void (*describe)(struct answer *answer, const struct tally *part,
 				 struct json_object *json),
 		struct json_object *json, const char *key);
-/* The same for threads, and for FACET_SITE or FACET_CALLER. */
+/* The same for threads, and for FACET_SITE or FACET_CALLER, where the costliest function leads. */
 void tally_list_threads(struct answer *answer, const struct tally *whole, struct json_object *json);
 void tally_list_sites(struct answer *answer, const struct tally *whole, enum facet facet,
 		      struct json_object *json, const char *key);

@@ -102,6 +102,8 @@ static size_t causes_explain(const struct unnamed *unnamed, const struct unnamed
 			if (streq(problems[i].path->str, cause.file->str) &&
 			    !streq(problems[i].kind, "unchecked"))
 				cause.problem = &problems[i];
+		if (count == &unnamed->code && unnamed->lacks_ips && !unnamed->noun)
+			cause.why = "without the field ip";
 		/* The daemon names kernel code in samples, but not at the ends of branches. */
 		if (is_kernel(cause.file) && !unnamed->names_kernel)
 			cause.why =

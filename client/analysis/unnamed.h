@@ -16,6 +16,7 @@ struct unnamed {
 	const char *noun; /* what is counted; NULL for "samples" */
 	struct unnamed_count code, data;
 	bool names_kernel; /* some kernel code has a name */
+	bool lacks_ips; /* no sample has the address of its code */
 };
 
 void unnamed_done(struct unnamed *unnamed);

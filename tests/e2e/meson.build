@@ -27,6 +27,7 @@ e2e_tests = [
   'unwind',
   'recordings',
   'report',
+  'report_answers',
   'report_sharing',
   'processes',
   'results_kept',
