@@ -171,7 +171,7 @@ def idle(bench: Bench) -> Iterator[Figure]:
     reads.write_bytes(bytes(8 * CPUS))
     with unittest.mock.patch.dict(os.environ, DSD_MODEL_READS=str(reads)), \
             serve(bench, ALWAYS_ON, SYNTHETIC) as daemon:
-        wait_for(lambda: daemon.status("memory")["state"] == "running", "the session")
+        wait_for(lambda: str(daemon.status("memory")["state"]) == "running", "the session")
         time.sleep(15 * min(bench.size, 1))  # until the history knows nearly every process
         alone = observe_idle(bench, daemon)
         status = daemon.status("memory")
