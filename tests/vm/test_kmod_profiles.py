@@ -37,6 +37,10 @@ def of_workload(stream):
     return [sample for sample in stream.samples if sample.get("dso", "").endswith("/kmod_workload")]
 
 
+def is_known(address):
+    return address >> 32 == KNOWN_BASE >> 32
+
+
 def usual_values(stream):
     """For each event and instruction of the workload's loop, what most of its samples say."""
     found = collections.defaultdict(collections.Counter)
@@ -97,6 +101,7 @@ def check_perf_is_kept_out(rig):
     rig.guest.write("/proc/sys/kernel/nmi_watchdog", "0")
 
     rig.pmu.reset()
+    rig.pmu.set(log=1)
     recorder = rig.record("-a -e mem-loads:u -c 997 --source kmod --where 'comm == kmod_workload'")
     rig.guest.write(CPU1, "0")
     rig.guest.write(CPU1, "1")
@@ -104,7 +109,10 @@ def check_perf_is_kept_out(rig):
     assert '"type":"sample"' not in through_perf("mem-stores:u").stdout
     assert through_perf("bts:u").status == 1
     stream = recorder.stop()
-    assert len(stream.samples) == rig.pmu.counts().of_label(KNOWN_LABEL, "pebs") > 50
+    # A label can get an earlier process's records with its page table. Only its data is sure.
+    made = [word for record in rig.pmu.records() for word in record.words if is_known(word)]
+    assert [addr for sample in stream.samples if is_known(addr := int(sample["addr"], 16))] == made
+    assert len(made) > 50
     assert stream.end["exact"] and not stream.lost
     assert len(Stream(through_perf("mem-stores:u -c 997").stdout).samples) > 40
 
