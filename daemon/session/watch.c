@@ -208,8 +208,8 @@ static int watch_begin_live(struct watch *watch, struct session *session,
 		view_set_add(&session->views, stream, account);
 	stream->gen = session->config.gen;
 	stream->dropped = &session->balance.lost[STAGE_CLIENT];
+	fanout_name_watchers(session); /* first, since the opening wakes the client */
 	view_stream_join(stream, session_tasks(session), &watch->watcher, opening);
-	fanout_name_watchers(session);
 
 	if (session->state == STATE_WAITING && session_is_replay(session))
 		session_enter(session, STATE_RUNNING, NULL, now_ns());
