@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: MIT
 """BTS through the perf source: intel_bts, and the older route under KPTI."""
 
+import signal
 from collections import Counter
 
 import protocol
@@ -53,3 +54,18 @@ def test_a_trace_of_the_idle_system_does_not_feed_on_itself(machine):
     assert sum(branch.get("from") == hex(address_of("mixed_jump")) for branch in branches) == 999
     if machine.profile == "icelake":
         trace("-e bts --duration 2s")
+
+
+@on("skylake")
+def test_the_default_ring_of_the_older_route_holds_more_than_a_clients_start(machine):
+    """That start takes about 85,000 branches, during which the daemon may not get its CPU."""
+    machine.start_session("s", "-a -e bts:u")
+    watcher = machine.watch("s", f"--where 'from == {address_of('mixed_jump')}' --fields cpu")
+    machine.daemon.signal(signal.SIGSTOP)
+    try:
+        machine.guest.run("taskset 2 accesses mixed 100000")
+    finally:
+        machine.daemon.signal(signal.SIGCONT)
+    machine.stop_session("s")
+    end = protocol.check_balance(protocol.parse(watcher.wait().stdout))
+    assert (end["delivered"], end["exact"]) == (99999, True)

@@ -347,7 +347,7 @@ static uint64_t share_per_cpu(const struct machine *machine, uint64_t total, uin
 	return size;
 }
 
-static uint64_t perf_ring_size(const struct sampler_request *request)
+static uint64_t perf_ring_size(const struct sampler_request *request, const struct plan *plan)
 {
 	uint64_t size = (uint64_t)getpagesize();
 
@@ -358,6 +358,10 @@ static uint64_t perf_ring_size(const struct sampler_request *request)
 			       : share_per_cpu(request->machine, 4 * MIB, 256 * KIB, 2 * MIB);
 	if (!request->spec->buffer && !request->host->may_lock)
 		return share_per_cpu(request->machine, 2 * MIB, 128 * KIB, MIB);
+	/* Without intel_bts a branch takes a whole sample, and a client's start fills 4 MiB. */
+	for (size_t i = 0; !request->spec->buffer && i < plan->n_events; i++)
+		if (plan->events[i].output == OUTPUT_BTS_SAMPLES)
+			return share_per_cpu(request->machine, 256 * MIB, 256 * KIB, 16 * MIB);
 	if (!request->spec->buffer)
 		return share_per_cpu(request->machine, 64 * MIB, 256 * KIB, 4 * MIB);
 	while (size < request->spec->buffer && size < BIT(40))
@@ -374,8 +378,8 @@ static int perf_new(struct sampler **ret, const struct sampler_request *request,
 		.user_only = host_user_only(request->host),
 		.no_perf_clock = !perf_clock_is_usable(),
 	};
-	const uint64_t size = perf_ring_size(request);
 	struct plan *plan;
+	uint64_t size;
 	int r;
 
 	if (request->raw)
@@ -387,6 +391,7 @@ static int perf_new(struct sampler **ret, const struct sampler_request *request,
 	if (r < 0)
 		return r;
 	cgroup_ids_plan(plan, request->host);
+	size = perf_ring_size(request, plan);
 	r = perf_sampler_new(ret, plan, request, size, err);
 	if (r < 0)
 		return r;
