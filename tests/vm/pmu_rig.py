@@ -137,7 +137,7 @@ class Machine:
     def counter_reads(self, seconds):
         """The daemon's reads of counters in that time, or until there are some, and the true time.
 
-        A counter gives 40 bytes. All else that it reads is the list of CPUs: 4 bytes in two calls.
+        A counter gives 40 bytes. Its other reads, of the list of CPUs, give 4 bytes a call.
         """
         look = f"cat /proc/uptime /proc/{self.daemon.pid}/io /proc/uptime"
         first = self.guest.run(f"{look}; sleep {seconds}").stdout
@@ -147,7 +147,7 @@ class Machine:
             times = [float(time) for time in re.findall(r"^([\d.]+) ", text, re.M)]
             size, calls = (int(after) - int(before) for before, after in (
                 re.findall(rf"{name}: (\d+)", text) for name in ("rchar", "syscr")))
-            reads = round((size - 2 * calls) / 38)
+            reads = round((size - 4 * calls) / 36)
             return reads > 0 and (reads, times[-1] - times[0])
 
         return until(since_first, "a read")
