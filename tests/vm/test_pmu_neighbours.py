@@ -7,8 +7,8 @@ import protocol
 from pmu_rig import PACKAGED, address_of, on, samples_at, states, until
 
 WORK = f"chase {1 << 20} 300000"  # from L3
-# dsd takes some milliseconds to notice perf, which on a busy host is a tenth of WORK.
-LONG_WORK = f"chase {1 << 20} 1500000"
+# While dsd notices perf and stops its events, the workload can make a million loads.
+LONG_WORK = f"chase {1 << 20} 15000000"
 
 
 def in_loop(ips):
@@ -61,7 +61,7 @@ def test_perf_mem_record_keeps_its_samples(machine):
     only = "-t load" if machine.profile == "sapphirerapids" else ""
 
     def count():
-        period = 4016 if machine.profile == "zen4" else 503
+        period = 40016 if machine.profile == "zen4" else 5003
         machine.perf_record("mem", f"{only} -- -c {period} {target}", LONG_WORK)
         return in_loop(machine.perf_ips())
 
