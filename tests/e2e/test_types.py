@@ -90,7 +90,10 @@ def python_verdicts(tools, path, samples, memory):
 
 
 @pytest.mark.parametrize("name", ["python", "objdump", "gold"])
-def test_most_accesses_of_debians_programs_are_named(tools, scratch, name):
+def test_most_accesses_of_debians_programs_are_named(tools, scratch, name, monkeypatch):
+    # A large memcpy is one access by REP, as on Intel. On AMD, newer glibc would make it hundreds.
+    monkeypatch.setenv("GLIBC_TUNABLES", "glibc.cpu.x86_rep_movsb_threshold=2112:"
+                                         "glibc.cpu.x86_rep_stosb_threshold=2048")
     # Samples come in bursts, so a run's share varies by two points. More runs decide a close case.
     samples = []
     for _ in range(60):
