@@ -59,13 +59,15 @@ def test_a_trace_of_the_idle_system_does_not_feed_on_itself(machine):
 @on("skylake")
 def test_the_default_ring_of_the_older_route_holds_more_than_a_clients_start(machine):
     """That start takes about 85,000 branches, during which the daemon may not get its CPU."""
-    machine.start_session("s", "-a -e bts:u")
-    watcher = machine.watch("s", f"--where 'from == {address_of('mixed_jump')}' --fields cpu")
-    machine.daemon.signal(signal.SIGSTOP)
-    try:
-        machine.guest.run("taskset 2 accesses mixed 100000")
-    finally:
-        machine.daemon.signal(signal.SIGCONT)
-    machine.stop_session("s")
+    where = f"--where 'from == {address_of('mixed_jump')}'"
+    with machine.all_on_cpu_0():  # so that the ring of CPU 1 holds only the workload
+        machine.start_session("s", "-C 1 -e bts:u")
+        watcher = machine.watch("s", f"{where} --fields cpu")
+        machine.daemon.signal(signal.SIGSTOP)
+        try:
+            machine.guest.run("taskset 2 accesses mixed 100000")
+        finally:
+            machine.daemon.signal(signal.SIGCONT)
+        machine.stop_session("s")
     end = protocol.check_balance(protocol.parse(watcher.wait().stdout))
     assert (end["delivered"], end["exact"]) == (99999, True)
