@@ -351,22 +351,23 @@ static uint64_t perf_ring_size(const struct sampler_request *request, const stru
 {
 	uint64_t size = (uint64_t)getpagesize();
 
+	if (request->spec->buffer) {
+		while (size < request->spec->buffer && size < BIT(40))
+			size *= 2;
+		return size;
+	}
 	/* A stack dump takes its full size in the ring, however little of it is filled. */
-	if (!request->spec->buffer && spec_stack_dump(request->spec))
+	if (spec_stack_dump(request->spec))
 		return request->host->may_lock
 			       ? share_per_cpu(request->machine, 256 * MIB, MIB, 64 * MIB)
 			       : share_per_cpu(request->machine, 4 * MIB, 256 * KIB, 2 * MIB);
-	if (!request->spec->buffer && !request->host->may_lock)
+	if (!request->host->may_lock)
 		return share_per_cpu(request->machine, 2 * MIB, 128 * KIB, MIB);
 	/* Without intel_bts a branch takes a whole sample, and a client's start fills 4 MiB. */
-	for (size_t i = 0; !request->spec->buffer && i < plan->n_events; i++)
+	for (size_t i = 0; i < plan->n_events; i++)
 		if (plan->events[i].output == OUTPUT_BTS_SAMPLES)
 			return share_per_cpu(request->machine, 256 * MIB, 256 * KIB, 16 * MIB);
-	if (!request->spec->buffer)
-		return share_per_cpu(request->machine, 64 * MIB, 256 * KIB, 4 * MIB);
-	while (size < request->spec->buffer && size < BIT(40))
-		size *= 2;
-	return size;
+	return share_per_cpu(request->machine, 64 * MIB, 256 * KIB, 4 * MIB);
 }
 
 static int perf_new(struct sampler **ret, const struct sampler_request *request, struct error *err)
