@@ -2,8 +2,10 @@
 #include "core/log.h"
 
 #include <inttypes.h>
+#include <linux/sockios.h>
 #include <poll.h>
 #include <stdarg.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
@@ -11,8 +13,32 @@
 #include "base/text.h"
 
 #define JOURNAL_BUFFER (8 << 20) /* as far as net.core.wmem_max allows */
+#define JOURNAL_WAIT_NS (5 * NS_PER_S)
 
 static int journal = -1;
+
+static int send_to_journal(const char *data, size_t len)
+{
+	static const struct sockaddr_un to = { AF_UNIX, "/run/systemd/journal/socket" };
+
+	if (sendto(journal, data, len, MSG_NOSIGNAL, (const struct sockaddr *)&to, sizeof(to)) < 0)
+		return -errno;
+	return 0;
+}
+
+/*
+ * journald looks up an entry's unit in /proc, so `journalctl -u dsd` would miss the error of a
+ * process that has exited. Once it has read an empty datagram, it is done with those before.
+ */
+static void wait_for_journal(void)
+{
+	const uint64_t deadline = now_ns() + JOURNAL_WAIT_NS;
+	int unread;
+
+	send_to_journal("", 0);
+	while (ioctl(journal, SIOCOUTQ, &unread) == 0 && unread && now_ns() < deadline)
+		usleep(1000);
+}
 
 void log_open(void)
 {
@@ -25,8 +51,10 @@ void log_open(void)
 	snprintf(ours, sizeof(ours), "%ju:%ju", (uintmax_t)st.st_dev, (uintmax_t)st.st_ino);
 	if (streq(stream, ours))
 		journal = socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-	if (journal >= 0)
-		setsockopt(journal, SOL_SOCKET, SO_SNDBUF, &(int){ JOURNAL_BUFFER }, sizeof(int));
+	if (journal < 0)
+		return;
+	setsockopt(journal, SOL_SOCKET, SO_SNDBUF, &(int){ JOURNAL_BUFFER }, sizeof(int));
+	atexit(wait_for_journal);
 }
 
 /* A reader of stderr that has stalled loses lines; it must not stop the drains. */
@@ -60,7 +88,6 @@ static void add_field(struct buf *fields, const char *name, const char *value)
  */
 static int write_journal(int priority, const struct audit *audit, const char *message)
 {
-	static const struct sockaddr_un to = { AF_UNIX, "/run/systemd/journal/socket" };
 	CLEANUP(buf_done) struct buf fields = { 0 };
 
 	buf_printf(&fields, "MESSAGE=%s\nPRIORITY=%d\n", message, priority);
@@ -73,11 +100,7 @@ static int write_journal(int priority, const struct audit *audit, const char *me
 		buf_printf(&fields, "DSD_CLIENT_UID=%u\n", audit->uid);
 	if (audit->pid)
 		buf_printf(&fields, "DSD_CLIENT_PID=%d\n", audit->pid);
-
-	if (sendto(journal, fields.data, fields.len, MSG_NOSIGNAL, (const struct sockaddr *)&to,
-		   sizeof(to)) < 0)
-		return -errno;
-	return 0;
+	return send_to_journal(fields.data, fields.len);
 }
 
 void log_audit(int priority, const struct audit *audit, const char *format, ...)

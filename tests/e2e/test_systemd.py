@@ -117,16 +117,31 @@ def test_the_watchdog_is_fed_when_no_descriptor_is_left(manager, start_daemon):
     resource.prlimit(pid, resource.RLIMIT_NOFILE, limits)
 
 
-def test_a_journal_that_stalls_holds_nothing_up(datagrams, daemon):
-    """In a mount namespace of the daemon's own, `datagrams` stands in for the journal."""
+def with_journal(datagrams, argv):
+    """In a mount namespace of the command's own, `datagrams` stands in for the journal."""
     if subprocess.run(["unshare", "--mount", "true"]).returncode:
         pytest.skip("a mount namespace needs CAP_SYS_ADMIN")
     script = ("mount -t tmpfs none /run && mkdir -p /run/systemd/journal && "
               'ln -s "$0" /run/systemd/journal/socket && '
               'JOURNAL_STREAM=$(stat -Lc %d:%i /proc/$$/fd/2) exec "$@"')
     datagrams.settimeout(rig.TIMEOUT)
+    return ["unshare", "--mount", "sh", "-c", script, datagrams.getsockname(), *argv]
+
+
+def test_dsd_outlives_its_last_entry_so_that_the_journal_finds_its_unit(datagrams, tools, scratch):
+    (scratch / "dsd.conf").write_text("[daemon]\nmetric = off\n")
+    argv = [tools["dsd"], "--check-config", "--config", scratch / "dsd.conf"]
+    with subprocess.Popen(with_journal(datagrams, argv), stderr=subprocess.DEVNULL) as check:
+        assert "did you mean 'metrics'" in datagrams.recv(4096).decode()
+        with pytest.raises(subprocess.TimeoutExpired):
+            check.wait(0.2)
+        assert datagrams.recv(4096) == b""
+    assert check.returncode == 1
+
+
+def test_a_journal_that_stalls_holds_nothing_up(datagrams, daemon):
     daemon.stop()
-    daemon.argv = ["unshare", "--mount", "sh", "-c", script, datagrams.getsockname(), *daemon.argv]
+    daemon.argv = with_journal(datagrams, daemon.argv)
     daemon.start()
     assert datagrams.recv(4096).decode().startswith(
         f"MESSAGE=listening on {daemon.socket}\nPRIORITY=6\nSYSLOG_IDENTIFIER=dsd\n")
