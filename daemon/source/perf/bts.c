@@ -64,7 +64,9 @@ static void bts_part(struct bts_shared *shared, const struct bts_trace *trace, u
 void bts_take_switch(struct bts_shared *shared, struct bts_trace *trace, uint64_t ids,
 		     uint64_t stream_id, bool out)
 {
-	if (!out && trace->left && trace->left != ids && trace->stream_id == stream_id) {
+	if (trace->stream_id != stream_id) {
+		trace->mixed = 0; /* the other copy has stopped, and an empty batch has no record */
+	} else if (!out && trace->left && trace->left != ids) {
 		trace->mixed |= HAS(TID) | ((uint32_t)ids != (uint32_t)trace->left ? HAS(PID) : 0);
 		bts_part(shared, trace, trace->left);
 		bts_part(shared, trace, ids);
