@@ -116,8 +116,9 @@ def test_a_history_that_the_cap_shortened_says_so(start_daemon):
     faulter = Faulter(daemon)
     daemon.call("session.start", name="s", pid=faulter.pid, event="page-faults", keep="10m")
     faulter("thread")
+    # Where faults come at an even pace, a sample packs to less than a byte.
     while not live.status(daemon)["history"]["shortened"]:
-        assert faulter("each 2000").stop < 200_000
+        assert faulter("each 2000").stop < 4_000_000
         daemon.call("session.flush", name="s")
     history = live.status(daemon)["history"]
     assert history["shortened"] and 0 < history["bytes"] <= 256 << 10

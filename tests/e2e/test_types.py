@@ -95,20 +95,21 @@ def test_most_accesses_of_debians_programs_are_named(tools, scratch, name, monke
     monkeypatch.setenv("GLIBC_TUNABLES", "glibc.cpu.x86_rep_movsb_threshold=2112:"
                                          "glibc.cpu.x86_rep_stosb_threshold=2048")
     # Samples come in bursts, so a run's share varies by two points. More runs decide a close case.
-    samples = []
+    samples, verdicts = [], collections.Counter()
     for _ in range(60):
         path, memory = typed.stepped(scratch, *real_program(name, scratch))
         samples += (last := typed.samples_in(tools, path))
         named = sum("data_type" in each for each in samples)
-        if len(samples) > 2000 and named >= 0.85 * len(samples):
+        if name == "python":
+            verdicts += python_verdicts(tools, path, last, memory)
+        right = name != "python" or verdicts[True] > max(100, 20 * verdicts[False])
+        if len(samples) > 2000 and named >= 0.85 * len(samples) and right:
             break
     print(f"{name}: {named} of {len(samples)}, {named / len(samples):.1%}")
     assert len(samples) > 2000
     assert named >= 0.85 * len(samples), collections.Counter(
         each.get("sym") for each in samples if "data_type" not in each).most_common(10)
-    if name == "python":
-        verdicts = python_verdicts(tools, path, last, memory)
-        assert verdicts[True] > 100 and verdicts[False] <= 0.05 * verdicts[True], verdicts
+    assert right, verdicts
 
 
 @pytest.fixture(scope="module")
