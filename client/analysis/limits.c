@@ -98,9 +98,12 @@ static void limits_notices(struct limits *limits, struct json_object *json)
 static void limits_state(struct limits *limits, struct json_object *json)
 {
 	const char *state = json_get_string(json, "state") ?: "";
+	const char *reason = json_get_string(json, "reason");
 
-	if (streq(state, "notice") || streq(state, "error"))
-		limits_notice(limits, json_get_string(json, "reason"));
+	if (streq(state, "notice") && !json_get_bool(json, "active") && limits->notices && reason)
+		json_object_object_del(limits->notices, reason);
+	else if (streq(state, "notice") || streq(state, "error"))
+		limits_notice(limits, reason);
 	for (size_t i = 0; i < OUTAGE_KIND_COUNT; i++) {
 		struct outage *outage = &limits->outages[i];
 

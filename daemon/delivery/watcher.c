@@ -58,15 +58,15 @@ static void watcher_tell_lost(struct watcher *watcher)
 	watcher->unreported = 0;
 }
 
-static void watcher_tell_absent(struct watcher *watcher)
+static void watcher_tell_absent(struct watcher *watcher, bool may_begin)
 {
-	CLEANUP(json_object_putp) struct json_object *notice = NULL;
+	struct record notice = { .type = RECORD_STATE };
 
-	if (!watcher->absent_fields || watcher->told_absent)
-		return;
-	watcher->told_absent = true;
-	notice = absent_fields_notice(watcher->absent_fields);
-	watcher_put_record(watcher, &(struct record){ .type = RECORD_STATE, .json = notice });
+	while ((notice.json = absent_fields_notice(&watcher->told_absent, watcher->absent_fields,
+						   may_begin))) {
+		watcher_put_record(watcher, &notice);
+		json_object_put(notice.json);
+	}
 }
 
 void watcher_catch_up(struct watcher *watcher)
@@ -90,7 +90,7 @@ void watcher_end(struct watcher *watcher, const char *reason, const char *messag
 	watcher->ended = true;
 	list_remove(&watcher->in_stream);
 	watcher_tell_lost(watcher);
-	watcher_tell_absent(watcher);
+	watcher_tell_absent(watcher, true);
 	end = balance_end(&watcher->balance, reason, message);
 	watcher_put_record(watcher, &(struct record){ .type = RECORD_END, .json = end });
 	outbox_close(watcher->outbox);
@@ -193,12 +193,13 @@ void watcher_lose(struct watcher *watcher, uint64_t gen, uint64_t samples)
 
 uint64_t watcher_offer(struct watcher *watcher, struct batch *batch)
 {
+	const uint64_t filtered = watcher->balance.filtered + batch->upstream.filtered;
+
 	outbox_flush(watcher->outbox);
 	watcher_lose(watcher, batch->gen, 0);
 
 	watcher->absent_fields = batch->absent_fields;
-	if (watcher->balance.filtered + batch->upstream.filtered >= ABSENT_NOTICE_AFTER)
-		watcher_tell_absent(watcher);
+	watcher_tell_absent(watcher, !watcher->paced && filtered >= ABSENT_NOTICE_AFTER);
 
 	if (watcher_takes_all(watcher, batch)) {
 		balance_add(&watcher->balance, &batch->upstream);

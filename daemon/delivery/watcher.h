@@ -34,7 +34,7 @@ struct watcher {
 	bool ended;
 	struct balance balance;
 	uint64_t absent_fields; /* as of the last batch */
-	bool told_absent;
+	uint64_t told_absent; /* those that its notice names */
 	uint64_t unreported, unreported_gen; /* samples dropped since its last `lost` record */
 };
 

@@ -124,15 +124,19 @@ bool view_allows(const struct view *view, const struct record *record)
 	       record->map.offset < KERNEL_START;
 }
 
-struct json_object *absent_fields_notice(uint64_t fields)
+struct json_object *absent_fields_notice(uint64_t *told, uint64_t absent, bool may_begin)
 {
 	CLEANUP(buf_done) struct buf text = { 0 };
+	const uint64_t fields = *told ?: absent;
 
+	if (*told == absent || (!*told && !may_begin))
+		return NULL;
+	*told = *told ? 0 : absent;
 	for (int id = 0; id < FIELD_COUNT; id++)
 		if (fields & BIT(id))
 			buf_printf(&text, "%s'%s'",
 				   text.len ? " or " : "No sample so far has the field ",
 				   sample_fields[id].name);
 	buf_puts(&text, ", which the filter reads; a comparison with an absent field is false.");
-	return record_state_new("notice", true, 0, buf_string(&text));
+	return record_state_new("notice", *told != 0, 0, buf_string(&text));
 }

@@ -43,5 +43,8 @@ static inline uint64_t where_absent_fields(const struct where *where, uint64_t s
 /* A live stream does not wait for its end to say so, once it has dropped this many samples. */
 #define ABSENT_NOTICE_AFTER 1000
 
-/* A new `notice` state record that names those fields. */
-struct json_object *absent_fields_notice(uint64_t fields);
+/*
+ * The next `notice` state record that is due, or NULL. It ends the notice of the fields *@told once
+ * those are not the @absent ones, or begins one of these.
+ */
+struct json_object *absent_fields_notice(uint64_t *told, uint64_t absent, bool may_begin);

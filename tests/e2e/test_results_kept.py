@@ -9,6 +9,7 @@ import sys
 import pytest
 
 import exports
+import live
 import rig
 import scripted
 
@@ -169,3 +170,29 @@ def test_a_live_stream_says_so_before_its_end(daemon, where):
     dsctl.stdin.write(b"\n")
     dsctl.stdin.close()
     assert b"has the field" not in dsctl.stdout.read() and dsctl.wait(rig.TIMEOUT) == 0
+
+
+@pytest.mark.parametrize("where", ["regs.r12 > 0", "regs.r12 > 0 or sym == none"])
+def test_a_field_that_comes_late_is_not_called_absent(daemon, where):
+    """As `container` does, in a history from before the first container."""
+    faulter = live.Faulter(daemon)
+    daemon.dsctl("start", "s", "-p", faulter.pid, "-e", "page-faults", "-c", 1, "--keep", "1m")
+    watch = daemon.spawn("dsctl", "watch", "s", "--where", where, bufsize=0)
+    lines = [watch.stdout.readline()]
+    faulter("touch 20000")
+    while b"has the field" not in lines[-1]:
+        lines.append(watch.stdout.readline())
+        assert lines[-1]
+    daemon.dsctl("set", "s", "--regs", "r12")
+    faulter("touch 10")
+    daemon.dsctl("pause", "s")
+    history = daemon.dsctl("report", "code", "--session", "s", "--last", "1m", "--where", where)
+    daemon.dsctl("stop", "s")
+    stream = b"".join(lines) + watch.stdout.read()
+    report = daemon.dsctl("report", "code", "-", input=stream)
+
+    assert [state["active"] for state in rig.of_type(rig.parse(stream), "state")
+            if "has the field" in state.get("reason", "")] == [True, False]
+    for text in history.stderr, history.stdout, report.stdout:
+        assert b"has the field" not in b" ".join(text.split())
+    assert history.stdout.startswith(b"10 samples") and report.stdout.startswith(b"10 samples")

@@ -7,7 +7,7 @@ struct filter_stage {
 	struct input_stage stage;
 	uint64_t dropped;
 	uint64_t seen; /* the fields that any sample had */
-	bool told;
+	uint64_t told; /* the fields that the notice names */
 };
 
 static int filter_open(struct input_stage *stage, struct error *err)
@@ -24,14 +24,15 @@ static int filter_open(struct input_stage *stage, struct error *err)
 	return 1;
 }
 
-static int filter_tell_absent(struct filter_stage *filter, struct error *err)
+static int filter_tell_absent(struct filter_stage *filter, bool may_begin, struct error *err)
 {
 	const uint64_t absent = where_absent_fields(filter->stage.pipeline->where, filter->seen);
+	struct json_object *notice;
+	int r = 0;
 
-	if (!absent || filter->told)
-		return 0;
-	filter->told = true;
-	return stage_pass_notice(&filter->stage, absent_fields_notice(absent), err);
+	while (!r && (notice = absent_fields_notice(&filter->told, absent, may_begin)))
+		r = stage_pass_notice(&filter->stage, notice, err);
+	return r;
 }
 
 static int filter_end(struct filter_stage *filter, struct record *end, struct error *err)
@@ -42,7 +43,12 @@ static int filter_end(struct filter_stage *filter, struct record *end, struct er
 	balance.delivered -= dropped;
 	balance.filtered += dropped;
 	balance_to_json(&balance, end->json);
-	return filter_tell_absent(filter, err) ?: stage_pass(&filter->stage, NULL, end, err);
+	return filter_tell_absent(filter, true, err) ?: stage_pass(&filter->stage, NULL, end, err);
+}
+
+static bool is_live(const struct pipeline *pipeline)
+{
+	return !pipeline->reader && !input_reads_history(&pipeline->options);
 }
 
 static int filter_take(struct input_stage *stage, const struct process *process,
@@ -50,14 +56,18 @@ static int filter_take(struct input_stage *stage, const struct process *process,
 {
 	struct filter_stage *filter = container_of(stage, struct filter_stage, stage);
 	const struct pipeline *pipeline = stage->pipeline;
+	int r;
 
 	if (record->type == RECORD_END)
 		return filter_end(filter, record, err);
 	if (record_is_sample(record)) {
 		filter->seen |= record->sample.has;
+		if (unlikely(filter->told & filter->seen) &&
+		    (r = filter_tell_absent(filter, true, err)) < 0)
+			return r;
 		if (!where_match(pipeline->where, record))
-			return ++filter->dropped == ABSENT_NOTICE_AFTER && !pipeline->reader
-				       ? filter_tell_absent(filter, err)
+			return ++filter->dropped == ABSENT_NOTICE_AFTER && is_live(pipeline)
+				       ? filter_tell_absent(filter, true, err)
 				       : 0;
 		/* A consumer would prefer the names in a sample to its own, fuller lookups. */
 		record->sample.has &= ~pipeline->added | pipeline->options.names;

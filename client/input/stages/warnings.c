@@ -286,7 +286,7 @@ int stage_pass_notice(struct input_stage *stage, struct json_object *notice, str
 	CLEANUP(json_object_putp) struct json_object *taken = notice;
 	struct record record;
 
-	if (stage->pipeline->options.quiet)
+	if (stage->pipeline->options.quiet && json_get_bool(taken, "active"))
 		diag("%s", json_get_string(taken, "reason") ?: "");
 	record_set_json(&record, RECORD_STATE, taken);
 	return stage_pass(stage, NULL, &record, err);
