@@ -39,6 +39,7 @@ struct search {
 	int error; /* -ESTALE if it was refused */
 	struct file_id refused;
 	char denied[PATH_MAX]; /* the first candidate that we had no permission for */
+	bool container_denied; /* a container's folder, which may not hold the file at all */
 };
 
 size_t path_length(const char *path)
@@ -315,7 +316,7 @@ static bool search_try_origin(void *context, const char *place, bool in_layer)
 }
 
 /* Outside a container, at what is @path inside. Other images may have another file there. */
-static bool search_containers(const struct search *from, const char *path, bool everywhere)
+static bool search_containers(struct search *from, const char *path, bool everywhere)
 {
 	struct search search = *from;
 	struct store *store = search.store;
@@ -330,6 +331,7 @@ static bool search_containers(const struct search *from, const char *path, bool 
 		origins_learn(&store->origins, search.wanted->pid, search.path);
 	if (origins_search(&store->origins, path, search_try_origin, &search))
 		return true;
+	from->container_denied |= *search.denied != '\0';
 	roots = everywhere ? container_roots(store) : NULL;
 	for (size_t i = 0; roots && i < roots->gl_pathc; i++)
 		if (search_try(&search, "%s%s", roots->gl_pathv[i], path))
@@ -349,6 +351,11 @@ static void report_failure(const struct search *search)
 			      "folder and name that with --symfs",
 			      streq(search->denied, path) ? "it" : search->denied,
 			      strstr(search->denied, "/map_files/") ? "root" : "its owner or root");
+	else if (search->error == -ENOENT && search->container_denied)
+		store_problem(store, path, "missing",
+			      "there is no such file outside the containers' folders, and you have "
+			      "no permission to read those; run as root, or %s",
+			      advice);
 	else if (search->error == -ENOENT)
 		store_problem(store, path, "missing", "there is no such file%s%s; %s",
 			      *store->symfs ? ", here or under " : "", store->symfs, advice);
@@ -448,7 +455,7 @@ static bool search_link(struct search *search, const char *link)
 	return false;
 }
 
-static bool search_container_index(const struct search *search)
+static bool search_container_index(struct search *search)
 {
 	const struct build_id_text id = build_id_format(&search->id);
 	char path[PATH_MAX];

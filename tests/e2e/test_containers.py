@@ -182,6 +182,10 @@ def test_the_code_of_a_container_that_is_gone_is_named_from_its_image(daemon, sc
     server.wait(rig.TIMEOUT)
     assert names(rig.ROOT) == names(rig.MEMBER) == alive
 
+    (scratch / "an image").chmod(0o700)  # as Docker's folder is
+    run = daemon.dsctl("report", "code", "--session", "root/s", "--last", "1m", user=rig.MEMBER)
+    assert b"no permission to read those; run as root" in b" ".join(run.stdout.split())
+
     other = "wordcount" if known_by == "build-id" else "faulter"  # an inode proves no content
     shutil.copy(daemon.tools[other], scratch / "an image" / "server")
     assert names(rig.ROOT) == [None] * 10
