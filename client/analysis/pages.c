@@ -425,9 +425,11 @@ static void pages_add_limits(const struct pages *pages, struct answer *answer)
 		limit_add(answer->limits, "method",
 			  "The working set is a lower bound: pages without a sample are missing.");
 	if (pages->unsized)
-		limit_add(answer->limits, "method", "Pages are taken to be 4K%s; %s tells.",
+		limit_add(answer->limits, "method", "Pages are taken to be 4K%s%s.",
 			  pages->all.root.first ? "" : ", on an unknown NUMA node",
-			  answer->from_perf ? "perf record --data-page-size" : "--phys (root)");
+			  faults	      ? ": a fault is sampled before its page is there"
+			  : answer->from_perf ? "; perf record --data-page-size tells"
+					      : "; --phys (root) tells");
 }
 
 static void pages_answer(void *state, struct answer *answer)

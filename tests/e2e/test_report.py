@@ -239,6 +239,14 @@ def test_pages_regions_nodes_and_the_working_set(tools):
         assert 0 <= (5 + second) * 10**9 - window["time"] < working["window_ns"]
 
 
+@pytest.mark.parametrize("event, advised", [("mem-loads", True), ("page-faults", False)])
+def test_phys_is_advised_only_where_it_gives_page_sizes(tools, event, advised):
+    answer = report(tools, "pages", "-",
+                    input=subject.recording([subject.sample(addr=0x200000, event=event)]))
+    limit, = (each["text"] for each in answer["limits"] if "taken to be 4K" in each["text"])
+    assert ("--phys" in limit) == advised
+
+
 def test_a_page_takes_under_100_bytes(tools, scratch):
     """Eight pages to a region, as when a large heap is sampled."""
     def peak_kib(pages):
