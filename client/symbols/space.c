@@ -310,6 +310,22 @@ static void trim_arena(struct space *space, uint64_t start)
 		space_edit(space, reserved.end - 1)->contradicted = true;
 }
 
+/*
+ * Another thread may reserve @span in that other half before the arena is first used. glibc also
+ * tries a reservation of the arena's own size, and unmaps all of it if it is not aligned.
+ */
+static void trim_arena_at(struct space *space, struct span span, uint64_t address)
+{
+	const struct region *region = space_region(space, address);
+
+	if (!region || region->prot || survives(region, span, 0))
+		return;
+	if (region->span.end - region->span.start == ARENA_BYTES && region->span.end % ARENA_BYTES)
+		space_edit(space, address)->contradicted = true;
+	else
+		trim_arena(space, (region->span.start + ARENA_BYTES - 1) & -ARENA_BYTES);
+}
+
 void space_observe_map(struct space *space, const struct map_record *map)
 {
 	struct span span = { map->start, map->end };
@@ -339,8 +355,12 @@ void space_observe_map(struct space *space, const struct map_record *map)
 		span.start = first_brk;
 		observe_heap(space, span);
 	} else if (path_is_anonymous(map->path)) {
-		if (prot == PROT_DATA)
+		if (prot == PROT_DATA) {
 			trim_arena(space, span.start);
+		} else if (!prot) {
+			trim_arena_at(space, span, span.start);
+			trim_arena_at(space, span, span.end - 1);
+		}
 		space_merge(space, span, prot);
 		return;
 	}

@@ -3,6 +3,7 @@
  */
 #define _GNU_SOURCE 1
 #include <fcntl.h>
+#include <malloc.h>
 #include <pthread.h>
 #include <semaphore.h>
 #include <stdint.h>
@@ -170,6 +171,8 @@ static void run_threads(const char *kind)
 	pthread_attr_setstacksize(&attributes, 4 * MIB);
 	if (!strcmp(kind, "own-guards"))
 		pthread_attr_setguardsize(&attributes, 0);
+	else
+		mallopt(M_ARENA_MAX, 1); /* or chance would mix the stacks with arenas being made */
 	for (size_t i = 0; i < 8; i++) {
 		if (!strcmp(kind, "carved"))
 			pthread_attr_setstack(&attributes, carved + i * MIB, MIB);
