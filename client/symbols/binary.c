@@ -219,6 +219,23 @@ bool binary_bias_after_code(const struct binary *binary, const struct mapping *m
 	return false;
 }
 
+bool binary_bias_of_copy(const struct binary *binary, const struct mapping *copy,
+			 const struct mapping *data, uint64_t *ret)
+{
+	const struct segment *code = binary->segments, *end = code + binary->n_segments;
+
+	while (code < end && !code->executable)
+		code++;
+	for (const struct segment *segment = code; segment < end; segment++) {
+		*ret = copy->start - (code->span.start - code->span.start % PAGE_BYTES);
+		if (segment->span.start - segment->offset + *ret == data->start - data->offset &&
+		    data->offset + PAGE_BYTES > segment->offset &&
+		    data->offset < segment->offset + segment->file_size)
+			return true;
+	}
+	return false;
+}
+
 const struct segment *binary_segment(const struct binary *binary, uint64_t address)
 {
 	for (size_t i = 0; i < binary->n_segments; i++)

@@ -56,6 +56,9 @@ bool binary_bias(const struct binary *binary, const struct mapping *mapping, uin
 /* The same, going by a @mapping that begins in the segment after the code. */
 bool binary_bias_after_code(const struct binary *binary, const struct mapping *mapping,
 			    uint64_t *ret);
+/* The same, if @copy holds the whole code segment and the file's own mapping @data agrees. */
+bool binary_bias_of_copy(const struct binary *binary, const struct mapping *copy,
+			 const struct mapping *data, uint64_t *ret);
 const struct segment *binary_segment(const struct binary *binary, uint64_t address);
 
 /* The instruction at a file offset, or NULL. It gets @placeholder where no function holds it. */

@@ -48,9 +48,15 @@ static const struct mapping *code_beside(const struct process *process,
 	const struct mapping *at = mapping;
 
 	for (int n = 0; n < NEIGHBOURS_MAX && at; n++) {
-		if (mapping_is_code(at))
-			return at;
-		if (at->path != mapping->path)
+		if (mapping_is_code(at)) {
+			const struct mapping *copy = process_find(process, at->start - 1);
+
+			/* A copy may have cut the loader's first mapping, of the whole file. */
+			return copy && mapping_is_code(copy) && mapping_is_from_libhugetlbfs(copy)
+				       ? copy
+				       : at;
+		}
+		if (at->path != mapping->path && !mapping_is_from_libhugetlbfs(at))
 			break;
 		at = step > 0 ? process_next(process, at->end) : process_before(process, at->start);
 	}

@@ -142,6 +142,11 @@ bool symbols_open(struct symbols *symbols, const struct process *process,
 struct binary *symbols_copied_code(struct symbols *symbols, const struct process *process,
 				   const struct mapping *mapping, uint64_t *ret_bias);
 
+static inline bool mapping_is_from_libhugetlbfs(const struct mapping *mapping)
+{
+	return strstr(mapping->path->str, "/libhugetlbfs.tmp.");
+}
+
 /* Whether @mapping holds code that was made at run time, or copied there. */
 bool mapping_is_compiled(const struct mapping *mapping);
 /* The binary whose code is in @mapping, mapped or copied, with its bias as above; or NULL. */

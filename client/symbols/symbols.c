@@ -215,15 +215,13 @@ struct binary *symbols_binary(struct symbols *symbols, const struct process *pro
  * A program that moves its code to huge pages maps anonymous memory over it. The rest of the file
  * still follows without a gap, from somewhere in the code or in the next segment.
  */
-struct binary *symbols_copied_code(struct symbols *symbols, const struct process *process,
-				   const struct mapping *mapping, uint64_t *ret_bias)
+static struct binary *copied_in_place(struct symbols *symbols, const struct process *process,
+				      const struct mapping *mapping, uint64_t *ret_bias)
 {
 	const struct mapping *rest = mapping;
 	struct binary *binary;
 	int n = 0;
 
-	if (!(mapping->what->prot & MAP_EXEC) || mapping->what->id.build_id_len)
-		return NULL;
 	do {
 		if (!mapping_is_code(rest) || ++n > COPIES_MAX ||
 		    !(rest = process_find(process, rest->end)))
@@ -235,6 +233,42 @@ struct binary *symbols_copied_code(struct symbols *symbols, const struct process
 	    !(mapping_is_code(rest) ? binary_bias : binary_bias_after_code)(binary, rest, ret_bias))
 		return NULL;
 	return binary;
+}
+
+/*
+ * Whole segments on huge pages have gaps between them, and the program's data follows the last. In
+ * a gap, the record of the loader's first mapping of the file may still stand.
+ */
+static struct binary *copied_segment(struct symbols *symbols, const struct process *process,
+				     const struct mapping *mapping, uint64_t *ret_bias)
+{
+	const struct mapping *data = mapping;
+
+	for (int n = 0; n < COPIES_MAX && (data = process_next(process, data->end)); n++) {
+		struct binary *binary = NULL;
+
+		if (mapping_is_from_libhugetlbfs(data))
+			continue;
+		if (mapping_is_file(data) && data->offset)
+			binary = symbols_binary(symbols, process, data);
+		if (!binary || binary_bias_of_copy(binary, mapping, data, ret_bias))
+			return binary;
+	}
+	return NULL;
+}
+
+struct binary *symbols_copied_code(struct symbols *symbols, const struct process *process,
+				   const struct mapping *mapping, uint64_t *ret_bias)
+{
+	if (!(mapping->what->prot & MAP_EXEC))
+		return NULL;
+	/* Its copy has the build id too, if the file's header is part of the code segment. */
+	if (mapping_is_from_libhugetlbfs(mapping))
+		return copied_segment(symbols, process, mapping, ret_bias)
+			       ?: copied_in_place(symbols, process, mapping, ret_bias);
+	return mapping->what->id.build_id_len
+		       ? NULL
+		       : copied_in_place(symbols, process, mapping, ret_bias);
 }
 
 /* When a live stream's mapping was made. One that was there before the stream has no time. */

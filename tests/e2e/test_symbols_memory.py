@@ -123,6 +123,19 @@ def test_what_is_mapped_beside_a_malloc_arena_is_not_part_of_it(tools):
     ]) == [f"[anon:{arena:#x}]+0x8", f"[anon:{arena + 80 * MIB:#x}]+0x0"]
 
 
+@pytest.mark.parametrize("size", [128 * MIB, 64 * MIB])
+def test_a_stack_where_an_arena_was_just_reserved_is_not_part_of_it(tools, size):
+    """No record tells that glibc has unmapped the ends, or else all of it."""
+    reserved = 0x7f0001000000
+    first, second = reserved + 4 * MIB, reserved - 4 * MIB
+    assert objects(tools, [
+        mapping(reserved, reserved + size, prot="---p"),
+        mapping(first, first + 8 * MIB, prot="---p"), mapping(first + PAGE, first + 8 * MIB),
+        mapping(second, first + PAGE, prot="---p"), mapping(second + PAGE, first),
+        sample(addr=second + 7 * MIB),
+    ]) == [f"[anon:{second:#x}]+0x700000"]
+
+
 def test_shared_memory_is_one_object_for_all_processes(daemon, program):
     rows = report(daemon, "data", *FAULTS, "--", program.path, "share")["objects"][:6]
     assert [(row["samples"], len(row["threads"]), row["shared"], "pid" in row) for row in rows] == [
@@ -219,6 +232,25 @@ def test_a_copy_of_code_may_reach_into_the_segments_beside_it(tools, tmp_path, p
     copy = mapping(int(headers["start"], 16), int(constants["start"], 16) + 2 * PAGE, path,
                    prot="r-xp")
     assert names(tools, [*maps, copy, hot_sample(built)[-1]]) == (NAMED, "")
+
+
+@pytest.mark.parametrize("kind", ["-pie", "-no-pie"])
+@pytest.mark.parametrize("layout", ["separate-code", "noseparate-code"])
+def test_segments_that_libhugetlbfs_has_copied_whole(tools, tmp_path, layout, kind):
+    """Each has a file of its own, and the one with the ELF header has the build id."""
+    huge = 2 << 20
+    built = Program(tmp_path / "subject", kind,
+                    f"-Wl,-z,{layout},-z,max-page-size={huge},-z,common-page-size={huge}")
+    built.base -= built.base % huge
+    copies = [mapping(built.base + start, built.base - (-(start + size) // huge) * huge,
+                      f"/dev/hugepages/libhugetlbfs.tmp.{offset} (deleted)",
+                      prot="r-xp" if executable else "r--p",
+                      **({} if offset else {"build_id": built.build_id}))
+              for (offset, start, _, _, size), executable in built.segments[:-1]]
+    *maps, sample = hot_sample(built)
+    if kind == "-pie":  # the kernel first maps the whole range, and unmaps it without a record
+        maps.insert(0, {**maps[0], "end": maps[-1]["end"]})
+    assert names(tools, [*maps, *copies, sample]) == (NAMED, "")
 
 
 def test_a_deleted_program_whose_first_thread_has_exited(daemon, program, scratch, bounded):
