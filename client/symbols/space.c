@@ -317,13 +317,18 @@ static void trim_arena(struct space *space, uint64_t start)
 static void trim_arena_at(struct space *space, struct span span, uint64_t address)
 {
 	const struct region *region = space_region(space, address);
+	uint64_t size, arena;
 
-	if (!region || region->prot || survives(region, span, 0))
+	if (!region || region->prot || space->known.sees_remaps ||
+	    !span_equal(region->span, region->origin) || survives(region, span, 0))
 		return;
-	if (region->span.end - region->span.start == ARENA_BYTES && region->span.end % ARENA_BYTES)
+	size = region->span.end - region->span.start;
+	arena = (region->span.start + ARENA_BYTES - 1) & -ARENA_BYTES;
+	if (size == ARENA_BYTES && arena != region->span.start)
 		space_edit(space, address)->contradicted = true;
-	else
-		trim_arena(space, (region->span.start + ARENA_BYTES - 1) & -ARENA_BYTES);
+	else if (size == 2 * ARENA_BYTES &&
+		 (span.end <= arena || span.start >= arena + ARENA_BYTES))
+		trim_arena(space, arena);
 }
 
 void space_observe_map(struct space *space, const struct map_record *map)

@@ -136,6 +136,18 @@ def test_a_stack_where_an_arena_was_just_reserved_is_not_part_of_it(tools, size)
     ]) == [f"[anon:{second:#x}]+0x700000"]
 
 
+def test_other_reservations_are_not_taken_for_arenas(tools):
+    at = 0x7f0001000000
+    reserved = mapping(at, at + 128 * MIB, prot="---p")
+    assert objects(tools, [
+        reserved, mapping(at - 8 * MIB, at, prot="---p"), mapping(at - 4 * MIB, at, prot="---p"),
+        mapping(at + MIB, at + 2 * MIB), sample(addr=at + MIB)]) == [f"[anon:{at:#x}]+0x100000"]
+    assert objects(tools, [
+        reserved, mapping(at + 28 * MIB, at + 128 * MIB, prot="---p"),
+        mapping(at + 60 * MIB, at + 61 * MIB), sample(addr=at + 60 * MIB),
+    ]) == [f"[anon:{at + 28 * MIB:#x}]+{32 * MIB:#x}"]
+
+
 def test_shared_memory_is_one_object_for_all_processes(daemon, program):
     rows = report(daemon, "data", *FAULTS, "--", program.path, "share")["objects"][:6]
     assert [(row["samples"], len(row["threads"]), row["shared"], "pid" in row) for row in rows] == [
