@@ -407,11 +407,14 @@ static void pages_working_set(const struct pages *pages, const struct survey *su
 
 static void pages_add_limits(const struct pages *pages, struct answer *answer)
 {
-	bool faults = false;
+	bool faults = false, can_be_sized = false;
 
-	for (const struct known_event *each = answer->identities->events; each; each = each->next)
-		faults |= each->samples && (each->fields & HAS(ADDR)) &&
-			  strstr(each->name->str, "faults");
+	for (const struct known_event *each = answer->identities->events; each; each = each->next) {
+		if (!each->samples || !(each->fields & HAS(ADDR)))
+			continue;
+		faults |= strstr(each->name->str, "faults") != NULL;
+		can_be_sized |= !startswith(each->name->str, "page-faults");
+	}
 	answer_used(answer, pages->all.root.samples + pages->dropped, "data address");
 	if (pages->dropped)
 		limit_add(answer->limits, "partial",
@@ -427,7 +430,7 @@ static void pages_add_limits(const struct pages *pages, struct answer *answer)
 	if (pages->unsized)
 		limit_add(answer->limits, "method", "Pages are taken to be 4K%s%s.",
 			  pages->all.root.first ? "" : ", on an unknown NUMA node",
-			  faults	      ? ": a fault is sampled before its page is there"
+			  !can_be_sized	      ? ": page-faults are sampled before the page is there"
 			  : answer->from_perf ? "; perf record --data-page-size tells"
 					      : "; --phys (root) tells");
 }
