@@ -226,13 +226,14 @@ bool binary_bias_of_copy(const struct binary *binary, const struct mapping *copy
 
 	while (code < end && !code->executable)
 		code++;
-	for (const struct segment *segment = code; segment < end; segment++) {
-		*ret = copy->start - (code->span.start - code->span.start % PAGE_BYTES);
+	if (code == end)
+		return false;
+	*ret = copy->start - copy->offset - (code->span.start - code->span.start % PAGE_BYTES);
+	for (const struct segment *segment = code; segment < end; segment++)
 		if (segment->span.start - segment->offset + *ret == data->start - data->offset &&
 		    data->offset + PAGE_BYTES > segment->offset &&
 		    data->offset < segment->offset + segment->file_size)
 			return true;
-	}
 	return false;
 }
 

@@ -351,10 +351,10 @@ static void report_failure(const struct search *search)
 			      "folder and name that with --symfs",
 			      streq(search->denied, path) ? "it" : search->denied,
 			      strstr(search->denied, "/map_files/") ? "root" : "its owner or root");
-	else if (search->error == -ENOENT && search->container_denied)
+	else if ((search->error == -ENOENT || search->error == -ESTALE) && search->container_denied)
 		store_problem(store, path, "missing",
-			      "there is no such file outside the containers' folders, and you have "
-			      "no permission to read those; run as root, or %s",
+			      "no file outside the containers' folders matches it, and you have no "
+			      "permission to read those; run as root, or %s",
 			      advice);
 	else if (search->error == -ENOENT)
 		store_problem(store, path, "missing", "there is no such file%s%s; %s",
