@@ -3,6 +3,8 @@
  * user samples. */
 #include "filter/view.h"
 
+#include "base/json.h"
+
 void view_scratch_done(struct view_scratch *scratch)
 {
 	buf_done(&scratch->stack);
@@ -128,6 +130,7 @@ struct json_object *absent_fields_notice(uint64_t *told, uint64_t absent, bool m
 {
 	CLEANUP(buf_done) struct buf text = { 0 };
 	const uint64_t fields = *told ?: absent;
+	struct json_object *notice;
 
 	if (*told == absent || (!*told && !may_begin))
 		return NULL;
@@ -138,5 +141,8 @@ struct json_object *absent_fields_notice(uint64_t *told, uint64_t absent, bool m
 				   text.len ? " or " : "No sample so far has the field ",
 				   sample_fields[id].name);
 	buf_puts(&text, ", which the filter reads; a comparison with an absent field is false.");
-	return record_state_new("notice", *told != 0, 0, buf_string(&text));
+	notice = record_state_new("notice", *told != 0, 0, buf_string(&text));
+	if (!*told)
+		json_set_uint(notice, "duration_ns", 0); /* of unsampled time */
+	return notice;
 }

@@ -175,7 +175,7 @@ def test_a_live_stream_says_so_before_its_end(daemon, where):
 @pytest.mark.parametrize("where", ["regs.r12 > 0", "regs.r12 > 0 or sym == none"])
 def test_a_field_that_comes_late_is_not_called_absent(daemon, where):
     """As `container` does, in a history from before the first container."""
-    faulter = live.Faulter(daemon)
+    faulter, where = live.Faulter(daemon), f"{live.OURS} and ({where})"
     daemon.dsctl("start", "s", "-p", faulter.pid, "-e", "page-faults", "-c", 1, "--keep", "1m")
     watch = daemon.spawn("dsctl", "watch", "s", "--where", where, bufsize=0)
     lines = [watch.stdout.readline()]
@@ -191,8 +191,9 @@ def test_a_field_that_comes_late_is_not_called_absent(daemon, where):
     stream = b"".join(lines) + watch.stdout.read()
     report = daemon.dsctl("report", "code", "-", input=stream)
 
-    assert [state["active"] for state in rig.of_type(rig.parse(stream), "state")
-            if "has the field" in state.get("reason", "")] == [True, False]
+    assert [(state["active"], state.get("duration_ns"))
+            for state in rig.of_type(rig.parse(stream), "state")
+            if "has the field" in state.get("reason", "")] == [(True, None), (False, 0)]
     for text in history.stderr, history.stdout, report.stdout:
         assert b"has the field" not in b" ".join(text.split())
     assert history.stdout.startswith(b"10 samples") and report.stdout.startswith(b"10 samples")

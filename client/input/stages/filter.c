@@ -24,13 +24,13 @@ static int filter_open(struct input_stage *stage, struct error *err)
 	return 1;
 }
 
-static int filter_tell_absent(struct filter_stage *filter, bool may_begin, struct error *err)
+static int filter_tell_absent(struct filter_stage *filter, struct error *err)
 {
 	const uint64_t absent = where_absent_fields(filter->stage.pipeline->where, filter->seen);
 	struct json_object *notice;
 	int r = 0;
 
-	while (!r && (notice = absent_fields_notice(&filter->told, absent, may_begin)))
+	while (!r && (notice = absent_fields_notice(&filter->told, absent, true)))
 		r = stage_pass_notice(&filter->stage, notice, err);
 	return r;
 }
@@ -43,7 +43,7 @@ static int filter_end(struct filter_stage *filter, struct record *end, struct er
 	balance.delivered -= dropped;
 	balance.filtered += dropped;
 	balance_to_json(&balance, end->json);
-	return filter_tell_absent(filter, true, err) ?: stage_pass(&filter->stage, NULL, end, err);
+	return filter_tell_absent(filter, err) ?: stage_pass(&filter->stage, NULL, end, err);
 }
 
 static bool is_live(const struct pipeline *pipeline)
@@ -63,11 +63,11 @@ static int filter_take(struct input_stage *stage, const struct process *process,
 	if (record_is_sample(record)) {
 		filter->seen |= record->sample.has;
 		if (unlikely(filter->told & filter->seen) &&
-		    (r = filter_tell_absent(filter, true, err)) < 0)
+		    (r = filter_tell_absent(filter, err)) < 0)
 			return r;
 		if (!where_match(pipeline->where, record))
 			return ++filter->dropped == ABSENT_NOTICE_AFTER && is_live(pipeline)
-				       ? filter_tell_absent(filter, true, err)
+				       ? filter_tell_absent(filter, err)
 				       : 0;
 		/* A consumer would prefer the names in a sample to its own, fuller lookups. */
 		record->sample.has &= ~pipeline->added | pipeline->options.names;
