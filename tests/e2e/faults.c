@@ -99,7 +99,16 @@ WRAP(renameat, fails(CALL_RENAME), -1)
 WRAP(malloc, a >= 65536 && fails(CALL_LARGE_ALLOC), 0)
 WRAP(calloc, a *b >= 65536 && fails(CALL_LARGE_ALLOC), 0)
 WRAP(realloc, b >= 65536 && fails(CALL_LARGE_ALLOC), 0)
-WRAP(__libc_malloc, fails(CALL_ALLOC), 0) /* beneath memory.c, so the libraries' too */
+
+void *__libc_malloc(size_t size);
+
+static void *failing_malloc(size_t size)
+{
+	return fails(CALL_ALLOC) ? NULL : __libc_malloc(size);
+}
+
+/* Beneath memory.c, so it serves the libraries too. */
+WRAP(dlsym, !strcmp((const char *)b, "malloc"), (long)failing_malloc)
 
 /* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 

@@ -81,7 +81,7 @@ executable('library_probe', 'library_probe.c', dependencies: libdsd_dep)
 
 wrapped = []
 foreach name : ['syscall', 'mmap64', 'ioctl', 'open64', 'openat64', 'opendir', 'malloc', 'calloc',
-    'realloc', '__libc_malloc', 'event_add', 'perf_decode_sample',
+    'realloc', 'dlsym', 'event_add', 'perf_decode_sample',
     'renameat', 'getpwuid_r', 'getgrnam', 'fsync']
   wrapped += '-Wl,--wrap=' + name
 endforeach

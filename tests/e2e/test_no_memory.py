@@ -9,6 +9,8 @@ import select
 import subprocess
 import termios
 
+import pytest
+
 import live
 import rig
 from faults import FOREVER, start_faulty
@@ -88,3 +90,12 @@ def test_top_restores_the_terminal_before_it_exits_without_memory(scratch):
     assert termios.tcgetattr(terminal) == modes
     os.close(ours)
     os.close(terminal)
+
+
+@pytest.mark.parametrize("allocator", ["libjemalloc.so.2", "libtcmalloc_minimal.so.4"])
+def test_the_check_of_allocations_works_over_a_preloaded_allocator(start_daemon, allocator):
+    """As when a user preloads one for the command."""
+    daemon = start_daemon(env={"LD_PRELOAD": allocator})
+    run = daemon.dsctl("report", "data", "-e", "page-faults", "--", daemon.tools["wordcount"],
+                       env={"DSD_SOCKET": str(daemon.socket), "LD_PRELOAD": allocator})
+    assert b"wordcount.c" in run.stdout and b"cannot be preloaded" not in run.stderr
