@@ -9,6 +9,7 @@
 #include "base/file.h"
 #include "base/units.h"
 #include "decode/proc_text.h"
+#include "preload/log.h"
 #include "symbols/binary.h"
 
 #define PREFIX "mem:"
@@ -31,7 +32,10 @@ struct loaded {
 	bool tried;
 };
 
-/* The files whose code a process maps, its program first. */
+/*
+ * The files whose code a process maps: its program, and then its libraries from the highest down.
+ * That is the order in which they were loaded, and in which the loader looks for a name.
+ */
 struct program {
 	struct store store;
 	pid_t pid;
@@ -124,6 +128,17 @@ static void program_done(struct program *program)
 	store_done(&program->store);
 }
 
+/* The loader lies highest, but comes last: it has private copies of libc's functions. */
+static uint64_t search_rank(const struct loaded *file)
+{
+	return startswith(basename(file->wanted.path), "ld-") ? 0 : file->mapping.start;
+}
+
+static int compare_highest_first(const void *left, const void *right)
+{
+	return (search_rank(left) < search_rank(right)) - (search_rank(left) > search_rank(right));
+}
+
 static int program_read(struct program *program, const char *symfs, struct error *err)
 {
 	char path[64], exe[PATH_MAX] = "", *rest, *line;
@@ -152,7 +167,8 @@ static int program_read(struct program *program, const char *symfs, struct error
 		struct map_record map = { 0 };
 
 		if (!maps_parse_line(line, &map) || !(map.prot & MAP_EXEC) || map.path[0] != '/' ||
-		    (n && streq(program->files[n - 1].wanted.path, map.path)))
+		    (n && streq(program->files[n - 1].wanted.path, map.path)) ||
+		    streq(basename(map.path), HEAP_LIBRARY))
 			continue;
 		array_grow(&program->files, n);
 		program->files[program->n_files++] = (struct loaded){
@@ -162,6 +178,9 @@ static int program_read(struct program *program, const char *symfs, struct error
 		if (streq(map.path, exe))
 			SWAP(program->files[0], program->files[n]);
 	}
+	if (program->n_files)
+		qsort(program->files + 1, program->n_files - 1, sizeof(*program->files),
+		      compare_highest_first);
 	return 0;
 }
 
@@ -175,6 +194,17 @@ static struct binary *program_binary(struct program *program, struct loaded *loa
 	return loaded->binary;
 }
 
+/* A C++ name may end in tags, such as [abi:cxx11] if the function returns a string. */
+static size_t length_without_tags(const struct text *name)
+{
+	size_t len = name->len;
+
+	for (const char *tag; len && name->str[len - 1] == ']' &&
+			      (tag = memrchr(name->str, '[', len)) && startswith(tag, "[abi:");)
+		len = (size_t)(tag - name->str);
+	return len;
+}
+
 /*
  * 2 if @symbol is called @name; 1 if it is so within some namespace, class or function, or in an
  * older version of its library; else 0.
@@ -184,7 +214,7 @@ static int symbol_matches(struct store *store, const struct symbol *symbol, cons
 	const char *last = strrchr(name, ':') ? strrchr(name, ':') + 1 : name;
 	const char *rest = startswith(symbol->name, name);
 	const struct text *whole;
-	size_t len = strlen(name);
+	size_t len = strlen(name), end;
 
 	if (symbol->plt || !strstr(symbol->name, last))
 		return 0;
@@ -193,10 +223,14 @@ static int symbol_matches(struct store *store, const struct symbol *symbol, cons
 	if (rest && (is_compilers_suffix(rest) || *rest == '@'))
 		return 1;
 
-	whole = store_demangled(store, symbol->name);
-	if (whole->len < len || !streq(whole->str + whole->len - len, name))
+	/* No call enters the part that the compiler has moved away as cold. */
+	if (strstr(symbol->name, ".cold"))
 		return 0;
-	return whole->len == len ? 2 : whole->str[whole->len - len - 1] == ':';
+	whole = store_demangled(store, symbol->name);
+	end = length_without_tags(whole);
+	if (end < len || memcmp(whole->str + end - len, name, len) != 0)
+		return 0;
+	return end == len ? 2 : whole->str[end - len - 1] == ':';
 }
 
 /* Finds the one best match in @binary. Returns 1, or 0 if there is none. */

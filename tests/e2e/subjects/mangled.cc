@@ -42,7 +42,26 @@ void v0()
 	right::twin = 1;
 }
 
+// As g++ -O2 splits a function that can throw, and tags one that returns a string.
+void whole() asm("_Z5splitv");
+__attribute__((noinline)) void whole()
+{
+	left::twin = 2;
+}
+void cold() asm("_Z5splitv.cold");
+void cold()
+{
+	left::twin = 3;
+}
+void tagged() asm("_Z4nameB5cxx11v");
+__attribute__((noinline)) void tagged()
+{
+	left::twin = 4;
+}
+
 int main(int argc, char **)
 {
+	whole();
+	tagged();
 	net::Ring<int>::push(argc);
 }
