@@ -204,6 +204,19 @@ def test_a_full_log_withholds_names_and_says_so(daemon, build):
     assert (before[1], during[1], again[1], after[1]) == (before[0], None, None, after[0])
 
 
+def test_samples_that_come_too_late_for_their_sites_are_counted(daemon, build):
+    run = Stepped(daemon, build("lives.c"), "lag")
+    run.dsctl.send_signal(signal.SIGSTOP)
+    run.step()
+    assert run.dsctl.stdout.readline() == b"ready\n"
+    run.dsctl.send_signal(signal.SIGCONT)
+    records = run.finish()
+    large = [each for each in rig.of_type(records, "sample")
+             if "lives.c" in each.get("line", "") and each["object"].startswith("[anon:")]
+    told = re.search(r"(\d+) samples may lack an allocation site", notices(records))
+    assert large and sum("site" not in each for each in large) <= int(told[1] if told else 0)
+
+
 @pytest.mark.parametrize("start, end, stride", [
     (0, 1 << 20, 8), (64, 2048, 8), (263296, 267000, 8),
     (790528, 900000, 8), (790528, 900000, 24)],
@@ -375,10 +388,22 @@ def test_a_notice_says_where_it_cannot_apply(daemon, build, scratch):
     assert "a new environment" in told("env", "-i", plain, "once")
     assert "ulimit -v" in told("sh", "-c", f"ulimit -v 200000; exec {plain} once")
     assert "its own malloc" in told(build("lives.c", str(SOURCES / "own_malloc.c")), "once")
+    assert "first in LD_PRELOAD" in told(
+        "sh", "-c", f"LD_PRELOAD={JEMALLOC}:$LD_PRELOAD exec {plain} once")
+    assert "its own LD_PRELOAD" in told("env", f"LD_PRELOAD={JEMALLOC}", "/usr/bin/python3", "-c",
+                                        "[b'x' * 4000 + bytes(i) for i in range(2000)]")
     assert "is a Go program" in told(subject.Program.of_go(scratch / "go").path, input=b"",
                                      check=False)
     os.chmod(shutil.copy(plain, scratch / "setuid"), 0o4755)
     assert "is setuid" in told(scratch / "setuid", "once", user=rig.NOBODY)
+
+
+@pytest.mark.parametrize("heap", ["--heap", "--heap=no"])
+def test_a_breakpoint_is_on_the_malloc_that_the_program_calls(daemon, build, heap):
+    run = daemon.dsctl("record", heap, "-e", "mem:malloc:x", "-c", 1, "--",
+                       build("lives.c", JEMALLOC), "once")
+    assert {each["dso"] for each in rig.of_type(rig.parse(run.stdout), "sample")} == {
+        os.path.realpath(JEMALLOC)}
 
 
 @pytest.mark.parametrize("args, preloads", [

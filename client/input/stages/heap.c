@@ -35,11 +35,13 @@
 #define HEADER_BYTES 48
 
 #define PROGRAMS_TOLD 5
+#define ANONYMOUS_SAMPLES_TOLD 100 /* fewer may be the loader's, before the library has started */
 
 /* A program that has been executed, and is not yet known to log. */
 struct execution {
 	uint64_t time;
 	bool touched_heap;
+	uint64_t anonymous_samples; /* Go and jemalloc have no [heap] */
 	char comm[16];
 };
 
@@ -50,6 +52,7 @@ struct heap_stage {
 	uint64_t refreshed, swept, last_record; /* on now_ns()'s clock */
 	size_t taken_at_sweep;
 	uint64_t own_samples, withheld;
+	uint64_t late; /* samples that came after the calls of their time had been dropped */
 	struct table executions; /* by pid */
 	size_t n_told;
 	bool told_own_malloc, told_damage, told_loss;
@@ -202,7 +205,10 @@ static void name_sample(struct heap_stage *heap, const struct process *process,
 
 	heap_tracker_advance(&heap->tracker, to);
 	n = heap_tracker_owners(&heap->tracker, process->pid, sample->addr, from, to, owners);
-	heap->withheld += n < 0 && kind == OBJECT_HEAP;
+	if (n < 0 && to < heap->tracker.history_start)
+		heap->late += kind == OBJECT_HEAP || kind == OBJECT_ANONYMOUS;
+	else
+		heap->withheld += n < 0 && kind == OBJECT_HEAP;
 	if (!n && (sample->has & HAS(TID))) {
 		part = symbols_allocator_part(heap->stage.pipeline->symbols, process, sample, kind);
 		if (part != ALLOCATOR_NONE)
@@ -256,9 +262,11 @@ static int take_sample(struct heap_stage *heap, const struct process *process,
 	/* A coroutine's stack may come from malloc, but no program's own data. */
 	if (object->kind != OBJECT_GLOBAL && object->kind != OBJECT_SPECIAL)
 		name_sample(heap, process, sample, object->kind);
-	if (!(sample->has & HAS(SITE)) && object->kind == OBJECT_HEAP &&
+	if (!(sample->has & HAS(SITE)) &&
+	    (object->kind == OBJECT_HEAP || object->kind == OBJECT_ANONYMOUS) &&
 	    (execution = table_get(&heap->executions, process->pid)))
-		execution->touched_heap = true;
+		execution->touched_heap |= object->kind == OBJECT_HEAP ||
+					   ++execution->anonymous_samples >= ANONYMOUS_SAMPLES_TOLD;
 	return stage_pass(&heap->stage, process, record, err);
 }
 
@@ -275,9 +283,9 @@ static int tell_if_unlogged(struct heap_stage *heap, uint32_t pid, struct execut
 		return 0;
 	return notify(
 		heap, err,
-		"%s has no allocation sites: it is static, setuid, 32-bit or for another libc, or "
-		"was started under ulimit -v or with a new environment, root, user or pid "
-		"namespace",
+		"%s has no allocation sites: it is static, setuid, 32-bit, in Go or for another "
+		"libc, or was started under ulimit -v, with its own LD_PRELOAD or with a new "
+		"environment, root, user or pid namespace",
 		owned->comm);
 }
 
@@ -320,8 +328,9 @@ static int tell_news(struct heap_stage *heap, struct error *err)
 
 	if (once(&heap->told_own_malloc, heap->tracker.own_malloc))
 		r = notify(heap, err,
-			   "a program has its own malloc linked in, so its objects have no "
-			   "allocation sites; link the allocator as a shared library");
+			   "a program has its own malloc, linked in or first in LD_PRELOAD, so its "
+			   "objects have no allocation sites; link the allocator as a shared "
+			   "library, or set LD_PRELOAD for dsctl itself");
 	if (r >= 0 && once(&heap->told_damage, heap->tracker.reader.damaged)) {
 		heap_launch_close(&heap->launch);
 		r = notify(
@@ -354,6 +363,11 @@ static int take_end(struct heap_stage *heap, struct record *end, struct error *e
 			   "%" PRIu64 " sample%s no allocation site, since the objects there were "
 			   "too short-lived to tell apart",
 			   heap->withheld, heap->withheld == 1 ? " has" : "s have");
+	if (r >= 0 && heap->late && !heap->told_loss && !heap->told_damage)
+		r = notify(heap, err,
+			   "%" PRIu64 " sample%s may lack an allocation site, since dsctl fell "
+			   "behind the command's allocations; try a longer period (-c)",
+			   heap->late, heap->late == 1 ? "" : "s");
 	heap_launch_close(&heap->launch);
 	return r;
 }

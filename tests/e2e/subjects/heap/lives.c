@@ -129,6 +129,20 @@ static void flood(void)
 	NEW();
 }
 
+/* More events than dsctl keeps for their samples, but fewer than the log holds. */
+static void lag(void)
+{
+	char *volatile large;
+
+	pause_for_test();
+	large = malloc(64 << 20);
+	for (size_t at = 0; at < 64 << 20; at += 4096)
+		large[at] = 1;
+	free(large);
+	churn(2000000);
+	pause_for_test();
+}
+
 /* More events than dsctl keeps for their samples, with objects that outlive them. */
 static void busy(void)
 {
@@ -231,6 +245,8 @@ int main(int argc, char **argv)
 		slow();
 	else if (!strcmp(argv[1], "flood"))
 		flood();
+	else if (!strcmp(argv[1], "lag"))
+		lag();
 	else if (!strcmp(argv[1], "scribble"))
 		scribble(strtoul(argv[2], NULL, 10), strtoul(argv[3], NULL, 10),
 			 strtoul(argv[4], NULL, 10));
