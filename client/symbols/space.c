@@ -17,6 +17,7 @@
 #define STACK_GAP (128 * MIB) /* the least that the kernel keeps free below the first stack */
 #define ARENA_BYTES (64 * MIB)
 #define RUN_REGIONS_MIN 8
+#define FREED_REGIONS_MAX 80 /* an 8 MiB stack covers 64 of the least that malloc() maps */
 
 struct region_run {
 	struct span span;
@@ -319,8 +320,8 @@ static void trim_arena_at(struct space *space, struct span span, uint64_t addres
 	const struct region *region = space_region(space, address);
 	uint64_t size, arena;
 
-	if (!region || region->prot || space->known.sees_remaps ||
-	    !span_equal(region->span, region->origin) || survives(region, span, 0))
+	if (!region || region->prot || !span_equal(region->span, region->origin) ||
+	    survives(region, span, 0))
 		return;
 	size = region->span.end - region->span.start;
 	arena = (region->span.start + ARENA_BYTES - 1) & -ARENA_BYTES;
@@ -329,6 +330,34 @@ static void trim_arena_at(struct space *space, struct span span, uint64_t addres
 	else if (size == 2 * ARENA_BYTES &&
 		 (span.end <= arena || span.start >= arena + ARENA_BYTES))
 		trim_arena(space, arena);
+}
+
+/*
+ * mprotect() takes the access from a part of one allocation. A record that takes it from several,
+ * or covers new memory too, is of an mmap() where they have been unmapped, as for a new stack.
+ */
+static void clear_freed(struct space *space, struct span span)
+{
+	struct span freed = { 0 }, origin = { 0 };
+	const struct region *region;
+	uint64_t at = span.start;
+	bool is_new = false;
+
+	for (int n = 0; n < FREED_REGIONS_MAX && at < span.end; n++, at = region->span.end) {
+		region = span_tree_next(&space->regions, sizeof(*region), at);
+		is_new |= !region || region->span.start > at;
+		if (!region || region->span.start >= span.end)
+			break;
+		if (!region->prot)
+			continue;
+		is_new |= freed.end && !span_equal(origin, region->origin);
+		origin = region->origin;
+		freed = (struct span){ freed.end ? freed.start
+						 : MAX(region->span.start, span.start),
+				       MIN(region->span.end, span.end) };
+	}
+	if (is_new && freed.end)
+		space_clear(space, freed);
 }
 
 void space_observe_map(struct space *space, const struct map_record *map)
@@ -362,9 +391,10 @@ void space_observe_map(struct space *space, const struct map_record *map)
 	} else if (path_is_anonymous(map->path)) {
 		if (prot == PROT_DATA) {
 			trim_arena(space, span.start);
-		} else if (!prot) {
+		} else if (!prot && !space->known.sees_remaps) {
 			trim_arena_at(space, span, span.start);
 			trim_arena_at(space, span, span.end - 1);
+			clear_freed(space, span);
 		}
 		space_merge(space, span, prot);
 		return;

@@ -136,6 +136,16 @@ def test_a_stack_where_an_arena_was_just_reserved_is_not_part_of_it(tools, size)
     ]) == [f"[anon:{second:#x}]+0x700000"]
 
 
+@pytest.mark.parametrize("n_buffers", [1, 9])
+def test_a_stack_where_buffers_were_freed_is_not_named_after_them(tools, n_buffers):
+    top = 0x7f0001000000
+    stack = top - 8 * MIB
+    assert objects(tools, [
+        *(mapping(top - i * MIB, top) for i in range(1, n_buffers + 1)),
+        mapping(stack, top, prot="---p"), mapping(stack + PAGE, top), sample(addr=top - PAGE),
+    ]) == [f"[anon:{stack:#x}]+{8 * MIB - PAGE:#x}"]
+
+
 def test_other_reservations_are_not_taken_for_arenas(tools):
     at = 0x7f0001000000
     reserved = mapping(at, at + 128 * MIB, prot="---p")
