@@ -110,6 +110,16 @@ def test_sites_in_stripped_code_go_by_their_file(tools, scratch):
     assert [(row["name"], row["verdict"]) for row in answer["rows"]] == [("[libz.so]", "noise")]
 
 
+def test_shared_memory_with_a_random_name_is_one_row(tools, scratch):
+    def run(name):
+        return made_up(scratch / name,
+                       subject.mapping(0x10000, 0x20000, f"/dev/shm/{name}", prot="rw-s"),
+                       *[subject.sample(addr=0x10000)] * 500)
+
+    answer = diff(tools, "data", run("psm_c865577b"), run("psm_f4e2be64"), "--fail-above", 10)
+    assert [(row["name"], row["verdict"]) for row in answer["rows"]] == [("psm_*", "noise")]
+
+
 def test_a_fix_shows_in_latency_levels_and_sharing(tools, scratch):
     def run(name, apart, source, latency):
         data, loads, stores = reports.memory_data()

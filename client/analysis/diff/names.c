@@ -6,6 +6,7 @@
 #include "analysis/analysis.h"
 
 #define DIGITS "0123456789"
+#define RANDOM_DIGITS 7
 
 /* Adds the programs among all "dso" members in @json as keys of @found. */
 static void programs_collect(struct json_object *json, struct json_object *found)
@@ -17,7 +18,8 @@ static void programs_collect(struct json_object *json, struct json_object *found
 	json_object_object_foreach(json, key, value) {
 		const char *path = streq(key, "dso") ? json_object_get_string(value) : "";
 
-		if (path[0] == '/' && !strstr(short_path(path), ".so"))
+		if (path[0] == '/' && !strstr(short_path(path), ".so") &&
+		    !startswith(path, "/dev/shm/"))
 			json_object_object_add(found, short_path(path), json_object_get(value));
 		else
 			programs_collect(value, found);
@@ -85,13 +87,26 @@ static void add_lasting(struct buf *out, const char *s)
 	}
 }
 
+/* Python and PostgreSQL put a random number into the name of their shared memory. */
+static void add_shared_memory(struct buf *out, const char *s)
+{
+	while (*s && !startswith(s, "+0x")) {
+		const size_t digits = strspn(s, DIGITS "abcdef");
+
+		buf_add(out, digits >= RANDOM_DIGITS ? "*" : s, 1);
+		s += digits >= RANDOM_DIGITS ? digits : 1;
+	}
+}
+
 /* @path may go on as in "prog:.bss". The numbers in a data file's name tell files apart. */
 static void add_file(struct buf *out, const char *path, const struct program_names *programs)
 {
 	const char *name = path[0] == '/' ? short_path(path) : path;
 	const char *rest = programs->before ? startswith(name, programs->before) : NULL;
 
-	if (rest && strchr(":+", *rest)) {
+	if (startswith(path, "/dev/shm/")) {
+		add_shared_memory(out, name);
+	} else if (rest && strchr(":+", *rest)) {
 		buf_puts(out, programs->after);
 		add_lasting(out, rest);
 	} else if ((path[0] == '/' && !strstr(name, ".so")) || strstr(name, ":.bss")) {
