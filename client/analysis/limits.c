@@ -378,8 +378,8 @@ static const char *cut_stack_advice(const struct limits *limits)
 	if (dump < SPEC_STACK_DUMP_MAX)
 		return "If they are deep, try --call-graph dwarf,64K; if they end in JIT code, "
 		       "--call-graph fp.";
-	return "They are deeper than 64K, switch stacks, or reach code without unwind rules; if "
-	       "that keeps frame pointers, try --call-graph fp.";
+	return "They are deeper than 64K, switch stacks as Go's do, or reach code without unwind "
+	       "rules; only for such code, try --call-graph fp.";
 }
 
 static void tell_stacks(const struct limits *limits, struct json_object *list)
