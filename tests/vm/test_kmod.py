@@ -401,7 +401,10 @@ def test_a_killed_daemon_leaves_nothing_behind(rig):
     for source in "perf", "kmod":
         recorder = rig.record(f"{rig.both} -e mem-loads:u -c 2003 --source {source}")
         rig.produce(50)
-        assert len(rig.ours(recorder.stop())) >= 100
+        stream = recorder.stop()
+        # A record whose task is in doubt is withheld.
+        assert len(rig.ours(stream)) >= max(100 - stream.end["filtered"] - stream.lost, 50), (
+            source, stream.end)
 
 
 # Last in its guest: after hotplug, Linux can misread its own PEBS records (docs/emulator.md).
