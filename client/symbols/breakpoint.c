@@ -32,10 +32,7 @@ struct loaded {
 	bool tried;
 };
 
-/*
- * The files whose code a process maps: its program, and then its libraries from the highest down.
- * That is the order in which they were loaded, and in which the loader looks for a name.
- */
+/* The files whose code a process maps: its program, and then its libraries by search_rank(). */
 struct program {
 	struct store store;
 	pid_t pid;
@@ -128,10 +125,15 @@ static void program_done(struct program *program)
 	store_done(&program->store);
 }
 
-/* The loader lies highest, but comes last: it has private copies of libc's functions. */
+/*
+ * The higher, the earlier. Libraries are mostly loaded from the top down, but libc may fill a gap
+ * above one that replaces its malloc(). The loader has private copies of libc's functions.
+ */
 static uint64_t search_rank(const struct loaded *file)
 {
-	return startswith(basename(file->wanted.path), "ld-") ? 0 : file->mapping.start;
+	const char *name = basename(file->wanted.path);
+
+	return startswith(name, "ld-") ? 0 : startswith(name, "libc.so") ? 1 : file->mapping.start;
 }
 
 static int compare_highest_first(const void *left, const void *right)
@@ -220,12 +222,12 @@ static int symbol_matches(struct store *store, const struct symbol *symbol, cons
 		return 0;
 	if (rest && (!*rest || startswith(rest, "@@")))
 		return 2;
-	if (rest && (is_compilers_suffix(rest) || *rest == '@'))
-		return 1;
-
 	/* No call enters the part that the compiler has moved away as cold. */
 	if (strstr(symbol->name, ".cold"))
 		return 0;
+	if (rest && (is_compilers_suffix(rest) || *rest == '@'))
+		return 1;
+
 	whole = store_demangled(store, symbol->name);
 	end = length_without_tags(whole);
 	if (end < len || memcmp(whole->str + end - len, name, len) != 0)

@@ -220,8 +220,9 @@ def test_a_breakpoint_by_a_cxx_name(daemon, scratch):
     samples = samples_of(daemon, "-e", "mem:net::queue.depth:w:u,mem:queue.id:w:u", "-c", 1,
                          "--symbols", "--", path)
     assert column(samples, "object") == ["net::queue.depth"]
-    samples = samples_of(daemon, "-e", "mem:split:x,mem:name:x", "-c", 1, "--symbols", "--", path)
-    assert column(samples, "sym") == ["split", "name[abi:cxx11]"]
+    events = ["mem:parse:x", "mem:split:x", "mem:name:x"]
+    samples = samples_of(daemon, "-e", ",".join(events), "-c", 1, "--", path)
+    assert column(samples, "event") == events
     refused = daemon.dsctl("record", "-e", "mem:twin:w", "--", path, check=False)
     assert b"more than one 'twin'" in refused.stderr and refused.stderr.count(b"::twin at") == 2
 

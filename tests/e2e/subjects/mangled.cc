@@ -59,8 +59,20 @@ __attribute__((noinline)) void tagged()
 	left::twin = 4;
 }
 
+void clone_part() asm("parse.isra.0");
+__attribute__((noinline)) void clone_part()
+{
+	left::twin = 5;
+}
+void clone_cold() asm("parse.isra.0.cold");
+void clone_cold()
+{
+	left::twin = 6;
+}
+
 int main(int argc, char **)
 {
+	clone_part();
 	whole();
 	tagged();
 	net::Ring<int>::push(argc);
