@@ -312,8 +312,9 @@ static void trim_arena(struct space *space, uint64_t start)
 }
 
 /*
- * Another thread may reserve @span in that other half before the arena is first used. glibc also
- * tries a reservation of the arena's own size, and unmaps all of it if it is not aligned.
+ * Another thread may reserve @span in that other half before the arena is first used, and the two
+ * may merge. glibc also tries a reservation of the arena's own size, and unmaps all of it if it is
+ * not aligned.
  */
 static void trim_arena_at(struct space *space, struct span span, uint64_t address)
 {
@@ -328,7 +329,8 @@ static void trim_arena_at(struct space *space, struct span span, uint64_t addres
 	if (size == ARENA_BYTES && arena != region->span.start)
 		space_edit(space, address)->contradicted = true;
 	else if (size == 2 * ARENA_BYTES &&
-		 (span.end <= arena || span.start >= arena + ARENA_BYTES))
+		 (span.end <= arena || span.start >= arena + ARENA_BYTES || span.start == arena ||
+		  span.end == arena + ARENA_BYTES))
 		trim_arena(space, arena);
 }
 

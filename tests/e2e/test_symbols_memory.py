@@ -136,6 +136,16 @@ def test_a_stack_where_an_arena_was_just_reserved_is_not_part_of_it(tools, size)
     ]) == [f"[anon:{second:#x}]+0x700000"]
 
 
+def test_two_arenas_whose_reservations_merge_stay_apart(tools):
+    upper, lower = 0x7f0010000000, 0x7f0008000000
+    assert objects(tools, [
+        mapping(upper - 16 * MIB, upper + 112 * MIB, prot="---p"),
+        mapping(lower, upper + 64 * MIB, prot="---p"),
+        mapping(upper, upper + MIB), mapping(lower, lower + MIB),
+        sample(addr=upper), sample(addr=lower),
+    ]) == [f"[anon:{upper:#x}]+0x0", f"[anon:{lower:#x}]+0x0"]
+
+
 @pytest.mark.parametrize("n_buffers", [1, 9])
 def test_a_stack_where_buffers_were_freed_is_not_named_after_them(tools, n_buffers):
     top = 0x7f0001000000
