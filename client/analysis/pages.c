@@ -413,7 +413,8 @@ static void pages_add_limits(const struct pages *pages, struct answer *answer)
 		if (!each->samples || !(each->fields & HAS(ADDR)))
 			continue;
 		faults |= strstr(each->name->str, "faults") != NULL;
-		can_be_sized |= !startswith(each->name->str, "page-faults");
+		can_be_sized |= !startswith(each->name->str, "page-faults") &&
+				!startswith(each->name->str, "faults");
 	}
 	answer_used(answer, pages->all.root.samples + pages->dropped, "data address");
 	if (pages->dropped)

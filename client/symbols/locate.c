@@ -16,6 +16,7 @@
 #include "symbols/symfs.h"
 
 #define DEBUG_ROOT "/usr/lib/debug"
+#define USE_SYMFS "put the original under a folder and name that with --symfs"
 #define CRC_BYTES_MAX (1024 * MIB)
 
 struct search {
@@ -341,7 +342,9 @@ static bool search_containers(struct search *from, const char *path, bool everyw
 
 static void report_failure(const struct search *search)
 {
-	static const char advice[] = "put the original under a folder and name that with --symfs";
+	const char *advice = search->container_denied
+				     ? "run as root if it is a container's, or " USE_SYMFS
+				     : USE_SYMFS;
 	const char *path = search->wanted->path;
 	struct store *store = search->store;
 
@@ -351,10 +354,10 @@ static void report_failure(const struct search *search)
 			      "folder and name that with --symfs",
 			      streq(search->denied, path) ? "it" : search->denied,
 			      strstr(search->denied, "/map_files/") ? "root" : "its owner or root");
-	else if ((search->error == -ENOENT || search->error == -ESTALE) && search->container_denied)
+	else if (search->error == -ENOENT && search->container_denied)
 		store_problem(store, path, "missing",
-			      "no file outside the containers' folders matches it, and you have no "
-			      "permission to read those; run as root, or %s",
+			      "there is no such file outside the containers' folders, and you have "
+			      "no permission to read those; %s",
 			      advice);
 	else if (search->error == -ENOENT)
 		store_problem(store, path, "missing", "there is no such file%s%s; %s",

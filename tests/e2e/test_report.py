@@ -239,7 +239,8 @@ def test_pages_regions_nodes_and_the_working_set(tools):
         assert 0 <= (5 + second) * 10**9 - window["time"] < working["window_ns"]
 
 
-@pytest.mark.parametrize("event, advised", [("minor-faults", True), ("page-faults", False)])
+@pytest.mark.parametrize("event, advised", [
+    ("minor-faults", True), ("page-faults", False), ("faults", False)])
 def test_phys_is_advised_only_where_it_gives_page_sizes(tools, event, advised):
     answer = report(tools, "pages", "-",
                     input=subject.recording([subject.sample(addr=0x200000, event=event)]))

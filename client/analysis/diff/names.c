@@ -8,6 +8,17 @@
 #define DIGITS "0123456789"
 #define RANDOM_DIGITS 7
 
+/* Python and PostgreSQL put a random number into the name of their shared memory. */
+static bool has_random_name(const char *path)
+{
+	const char *name = startswith(path, "/dev/shm/");
+
+	for (const char *at = name; at && *at && *at != '+' && !strchr(name, '/'); at++)
+		if (strspn(at, DIGITS "abcdef") >= RANDOM_DIGITS)
+			return true;
+	return false;
+}
+
 /* Adds the programs among all "dso" members in @json as keys of @found. */
 static void programs_collect(struct json_object *json, struct json_object *found)
 {
@@ -18,8 +29,7 @@ static void programs_collect(struct json_object *json, struct json_object *found
 	json_object_object_foreach(json, key, value) {
 		const char *path = streq(key, "dso") ? json_object_get_string(value) : "";
 
-		if (path[0] == '/' && !strstr(short_path(path), ".so") &&
-		    !startswith(path, "/dev/shm/"))
+		if (path[0] == '/' && !strstr(short_path(path), ".so") && !has_random_name(path))
 			json_object_object_add(found, short_path(path), json_object_get(value));
 		else
 			programs_collect(value, found);
@@ -87,7 +97,6 @@ static void add_lasting(struct buf *out, const char *s)
 	}
 }
 
-/* Python and PostgreSQL put a random number into the name of their shared memory. */
 static void add_shared_memory(struct buf *out, const char *s)
 {
 	while (*s && !startswith(s, "+0x")) {
@@ -104,7 +113,7 @@ static void add_file(struct buf *out, const char *path, const struct program_nam
 	const char *name = path[0] == '/' ? short_path(path) : path;
 	const char *rest = programs->before ? startswith(name, programs->before) : NULL;
 
-	if (startswith(path, "/dev/shm/")) {
+	if (has_random_name(path)) {
 		add_shared_memory(out, name);
 	} else if (rest && strchr(":+", *rest)) {
 		buf_puts(out, programs->after);
