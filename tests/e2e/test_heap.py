@@ -211,10 +211,13 @@ def test_samples_that_come_too_late_for_their_sites_are_counted(daemon, build):
     assert run.dsctl.stdout.readline() == b"ready\n"
     run.dsctl.send_signal(signal.SIGCONT)
     records = run.finish()
-    large = [each for each in rig.of_type(records, "sample")
-             if "lives.c" in each.get("line", "") and each["object"].startswith("[anon:")]
+    by_object = collections.defaultdict(list)
+    for each in rig.of_type(records, "sample"):
+        by_object[each.get("object", "").partition("+")[0]].append(each)
+    large = max(by_object.values(), key=len)
     told = re.search(r"(\d+) samples may lack an allocation site", notices(records))
-    assert large and sum("site" not in each for each in large) <= int(told[1] if told else 0)
+    assert len(large) > 16000
+    assert sum("site" not in each for each in large) <= int(told[1] if told else 0)
 
 
 @pytest.mark.parametrize("start, end, stride", [

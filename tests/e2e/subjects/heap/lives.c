@@ -8,6 +8,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -134,6 +135,7 @@ static void lag(void)
 {
 	char *volatile large;
 
+	prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);
 	pause_for_test();
 	large = malloc(64 << 20);
 	for (size_t at = 0; at < 64 << 20; at += 4096)
