@@ -121,11 +121,10 @@ static void kallsyms_load(struct kallsyms *kallsyms)
 	struct store *store = kallsyms->store;
 
 	kallsyms->tried = true;
-	if (!is_running_kernel(&kallsyms->id)) {
-		store_problem(store, "[kernel]",
-			      kallsyms->id.build_id_len ? "changed" : "unchecked",
-			      "the input does not have the running kernel's build id; read it on "
-			      "the machine that made it");
+	if (kallsyms->id.build_id_len ? !is_running_kernel(&kallsyms->id) : !store->same_release) {
+		store_problem(store, "[kernel]", "changed",
+			      "the input is not of the running kernel; read it on the machine that "
+			      "made it");
 		return;
 	}
 	kallsyms->fd = open("/proc/kallsyms", O_RDONLY | O_CLOEXEC);
@@ -135,6 +134,10 @@ static void kallsyms_load(struct kallsyms *kallsyms)
 		store_problem(store, "[kernel]", "unreadable",
 			      "/proc/kallsyms hides its addresses, or they have moved with a "
 			      "reboot; try as root");
+	} else if (!kallsyms->id.build_id_len) {
+		store_problem(store, "[kernel]", "unchecked",
+			      "the input has no build id for it, so the running kernel is used, "
+			      "which has its release and its address");
 	}
 }
 

@@ -269,8 +269,13 @@ static bool search_vdso(struct search *search)
 
 	/* Ours is the one of every 64-bit process on this kernel. */
 	if (!search->id.build_id_len) {
-		if (!search->store->live || search->wanted->at.start <= UINT32_MAX)
+		if (!(search->store->live || search->store->same_release) ||
+		    search->wanted->at.start <= UINT32_MAX)
 			return false;
+		if (!search->store->live)
+			store_problem(search->store, "[vdso]", "unchecked",
+				      "the input has no build id for it, so that of the running "
+				      "kernel is used, which has the same release");
 		search->accepts = is_anything;
 	}
 	return (elf_file_open_vdso(&file) == 0 && search_judge(search, &file)) ||

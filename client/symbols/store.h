@@ -13,6 +13,7 @@
 struct store {
 	char *symfs; /* "" for none */
 	bool live;
+	bool same_release; /* the input's kernel has the release of the running one */
 	bool wants_types; /* so a file's code and the locations of its variables are read */
 	bool only_unwinds; /* so DWARF is read only for the sake of .debug_frame */
 	struct held_files *held; /* or NULL */

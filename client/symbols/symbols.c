@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* Follows a stream, and knows which file and which history stand behind each mapping. */
+#include <sys/utsname.h>
+
 #include "base/json.h"
 #include "symbols/internal.h"
 #include "symbols/kallsyms.h"
@@ -424,7 +426,10 @@ static void observe_sample(struct symbols *symbols, const struct sample *sample)
 static void observe_header(struct symbols *symbols, struct json_object *header)
 {
 	const bool replayed = streq(json_get_string(header, "source") ?: "", "replay");
+	struct utsname own;
 
+	symbols->store.same_release =
+		!uname(&own) && streq(json_get_string(header, "kernel") ?: "", own.release);
 	origins_from_header(&symbols->store.origins, header);
 	symbols->store.live &= !replayed;
 	symbols->has_every_mmap = !replayed;

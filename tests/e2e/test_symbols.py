@@ -393,4 +393,4 @@ def test_another_kernels_addresses_get_no_name(tools):
     del kernel["pid"]
     samples, said = decode(tools, [kernel, sample(text + 0x1000, text, mode="kernel")])
     assert "sym" not in samples[0] and samples[0]["object"] == "[kernel]"
-    assert "running kernel's build id" in said
+    assert "not of the running kernel" in said

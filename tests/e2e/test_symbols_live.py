@@ -9,6 +9,8 @@ import tempfile
 
 import pytest
 
+import exports
+import reports
 import rig
 import schemas
 from subject import PAGE, PAGES, WRITES, Program, Waiting, check_regions, column, line_of, run
@@ -174,6 +176,18 @@ def test_kernel_names_come_from_the_daemon_for_those_allowed(daemon, program):
     assert member and all(each["sym"] in known and "ip" not in each for each in member)
     assert all(each["kernel_stack"][0] == each["sym"] for each in member)
     assert other and not any("sym" in each or "kernel_stack" in each for each in other)
+
+
+def test_a_perf_data_without_build_ids_gets_the_running_kernel_and_its_vdso(tools, scratch):
+    if reason := rig.cannot_sample() or os.geteuid() and "the kernel's addresses need root":
+        pytest.skip(reason)
+    exports.perf("record", "-z", "-e", "cpu-clock", "-o", scratch / "data", "/usr/bin/python3",
+                 "-c", "import time\nfor _ in range(2000000): time.monotonic()")
+    answer = reports.report(tools, "code", scratch / "data", "-n", 0)
+    assert {("[kernel]", "unchecked"), ("[vdso]", "unchecked")} <= {
+        (each["path"], each["kind"]) for each in answer["symbol_problems"]}
+    assert {each["function"] for each in answer["functions"] if each.get("dso") == "[kernel]"} & {
+        *pathlib.Path("/proc/kallsyms").read_text().split()}
 
 
 def test_watch_names_a_session_that_has_a_named_breakpoint(daemon, program):
