@@ -125,6 +125,17 @@ void report_take(struct report *report, const struct process *process, const str
 	wall_clock_take(&report->clock, record);
 }
 
+/* Those that any sample had. */
+static uint64_t report_fields(const struct report *report)
+{
+	uint64_t fields = 0;
+
+	for (const struct known_event *event = report->identities.events; event;
+	     event = event->next)
+		fields |= event->fields;
+	return fields;
+}
+
 static void report_describe(const struct report *report, struct answer *answer)
 {
 	struct json_object *json = answer->json, *events;
@@ -149,7 +160,8 @@ static void report_describe(const struct report *report, struct answer *answer)
 		json_set_string(entry, "name", event->name->str);
 		json_set_uint(entry, "samples", event->samples);
 		answer->unweighed |= event->unweighed > 0;
-		if (!event->unweighed)
+		/* A member of a group that only counts has no samples, however often it occurs. */
+		if (!event->unweighed && (event->samples || !(report_fields(report) & HAS(COUNTS))))
 			json_set_uint(entry, "estimate", weight_to_uint(event->estimate));
 		if (event->uneven && event->samples)
 			json_set_bool(entry, "period_varied", true);
@@ -176,15 +188,14 @@ static void report_tell_untimed(const struct report *report, struct json_object 
 			untimed);
 }
 
-/* Those that any sample had. */
-static uint64_t report_fields(const struct report *report)
+static bool report_has_several_events(const struct report *report)
 {
-	uint64_t fields = 0;
+	size_t n = 0;
 
 	for (const struct known_event *event = report->identities.events; event;
 	     event = event->next)
-		fields |= event->fields;
-	return fields;
+		n += event->samples > 0;
+	return n > 1;
 }
 
 static void report_add_limits(const struct report *report, struct answer *answer)
@@ -202,6 +213,11 @@ static void report_add_limits(const struct report *report, struct answer *answer
 			  "In %" PRIu64 " of %" PRIu64 " samples, the code is a little past the "
 			  "access that caused them.",
 			  report->inexact, report->samples);
+	if (report_fields(report) & HAS(COUNTS))
+		limit_add(list, "partial",
+			  "The counts that come with samples (:S) are left out; `dsctl decode` "
+			  "shows them.");
+	unnamed->several_events = report_has_several_events(report);
 	unnamed->lacks_ips = !(report_fields(report) & (HAS(IP) | HAS(FROM) | HAS(TO)));
 	if (answer->names_code || answer->query->unnamed)
 		unnamed_to_limits(unnamed, report->symbols, list);

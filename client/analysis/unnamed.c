@@ -12,6 +12,7 @@ struct cause {
 	const struct symbols_problem *problem;
 	uint64_t samples;
 	double weight;
+	bool all_missing; /* of the kernel's names, or of those of generated code */
 };
 
 /* The causes that read alike. */
@@ -42,11 +43,16 @@ static bool is_kernel(const struct text *dso)
 	return dso && streq(dso->str, "[kernel]");
 }
 
+static bool is_jit(const struct text *dso)
+{
+	return dso && startswith(dso->str, "[anon");
+}
+
 static const char *why_code(const struct text *dso)
 {
 	if (!dso)
 		return "outside every known mapping";
-	if (startswith(dso->str, "[anon"))
+	if (is_jit(dso))
 		return "in generated code that no /tmp/perf-PID.map names";
 	return dso->str[0] == '/' ? "where the file has no symbol" : "in code that has no symbols";
 }
@@ -57,6 +63,7 @@ void unnamed_add_code(struct unnamed *unnamed, const struct function *function, 
 	unnamed->code.samples += samples;
 	unnamed->code.weight += weight;
 	unnamed->names_kernel |= function->name && is_kernel(function->dso);
+	unnamed->names_jit |= function->name && is_jit(function->dso);
 	if (!function->name)
 		unnamed_add(&unnamed->code.causes,
 			    (struct cause){ function->dso, why_code(function->dso), NULL, samples,
@@ -110,6 +117,10 @@ static size_t causes_explain(const struct unnamed *unnamed, const struct unnamed
 				streq(unnamed->noun ?: "", "branches")
 					? "in code whose branches are named only for root"
 					: "in code that is named only for root and the group dsd";
+		cause.all_missing = (is_kernel(cause.file) && !unnamed->names_kernel) ||
+				    (is_jit(cause.file) && !unnamed->names_jit);
+		if (unnamed->several_events)
+			cause.weight = (double)cause.samples;
 		if (cause.problem || cause.why)
 			causes[n++] = cause;
 	}
@@ -175,7 +186,10 @@ static void causes_to_json(const struct cause *causes, size_t n, struct json_obj
 
 		json_set_uint(entry, "samples", cause->samples);
 		json_set_string(entry, "path", cause->file ? cause->file->str : NULL);
-		json_set_string(entry, "kind", cause->problem ? cause->problem->kind : NULL);
+		json_set_string(entry, "kind",
+				cause->problem	     ? cause->problem->kind
+				: cause->all_missing ? "missing"
+						     : NULL);
 		json_set_string(entry, "why", cause->problem ? cause->problem->why : cause->why);
 	}
 }
@@ -192,6 +206,7 @@ static const struct symbols_problem *count_to_limit(struct unnamed *unnamed,
 	CLEANUP(buf_done) struct buf text = { 0 };
 	const char *what = count == &unnamed->code ? "code" : "data";
 	const size_t n = causes_explain(unnamed, count, symbols, causes);
+	const double whole = unnamed->several_events ? (double)count->samples : count->weight;
 	struct cause all = { 0 };
 	struct json_object *limit;
 	size_t n_reasons;
@@ -212,11 +227,11 @@ static const struct symbols_problem *count_to_limit(struct unnamed *unnamed,
 	limit = limit_add(list, "unnamed",
 			  "The %s of %" PRIu64 " of %" PRIu64 " %s (%.3g%%) has no name: %s%s.",
 			  what, all.samples, count->samples, unnamed->noun ?: "samples",
-			  100 * all.weight / count->weight, buf_string(&text),
+			  100 * all.weight / whole, buf_string(&text),
 			  n_reasons > REASONS_TOLD ? ", and others" : "");
 	json_set_string(limit, "what", what);
 	json_set_uint(limit, "samples", all.samples);
-	json_set_share(limit, "share", all.weight, count->weight);
+	json_set_share(limit, "share", all.weight, whole);
 	causes_to_json(causes, n, limit);
 	return all.problem;
 }

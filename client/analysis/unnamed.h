@@ -15,7 +15,8 @@ struct unnamed_count {
 struct unnamed {
 	const char *noun; /* what is counted; NULL for "samples" */
 	struct unnamed_count code, data;
-	bool names_kernel; /* some kernel code has a name */
+	bool names_kernel, names_jit; /* some such code has a name */
+	bool several_events; /* whose periods do not add up, so shares are of samples */
 	bool lacks_ips; /* no sample has the address of its code */
 };
 

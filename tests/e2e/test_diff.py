@@ -110,6 +110,19 @@ def test_sites_in_stripped_code_go_by_their_file(tools, scratch):
     assert [(row["name"], row["verdict"]) for row in answer["rows"]] == [("[libz.so]", "noise")]
 
 
+@pytest.mark.parametrize("where", [{"mode": "kernel", "ip": 2**64 - 4096}, {"ip": 0x10000}])
+def test_kernel_or_jit_names_in_only_one_run_are_no_change(tools, scratch, where):
+    def run(name, **more):
+        sample = subject.sample(**where, **more)
+        if name == "bare" and "mode" in where:
+            del sample["ip"]  # as an ordinary user gets it
+        return made_up(scratch / name, subject.mapping(0x10000, 0x20000, prot="r-xp"),
+                       *[sample] * 500)
+
+    answer = diff(tools, "code", run("bare"), run("named", sym="hot"))
+    assert list(changes(answer).values()) == ["unknown"] * 2
+
+
 def test_shared_memory_with_a_random_name_is_one_row(tools, scratch):
     def run(name):
         return made_up(scratch / name,

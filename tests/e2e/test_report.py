@@ -248,6 +248,22 @@ def test_phys_is_advised_only_where_it_gives_page_sizes(tools, event, advised):
     assert ("--phys" in limit) == advised
 
 
+def test_the_unnamed_share_does_not_add_nanoseconds_to_faults(tools):
+    answer = report(tools, "code", "-", input=subject.recording([
+        *[subject.sample(event="page-faults", period=1)] * 90,
+        *[subject.sample(event="cpu-clock", period=250000, sym="hot")] * 10]))
+    limit, = (each for each in answer["limits"] if each["kind"] == "unnamed")
+    assert limit["share"] == 0.9 and "90 of 100 samples (90%)" in limit["text"]
+
+
+def test_an_event_that_only_counts_has_no_estimate(tools):
+    answer = report(tools, "code", "-", input=subject.recording([
+        {"type": "config", "gen": 2, "events": [{"name": "cpu-clock"}, {"name": "page-faults"}]},
+        subject.sample(gen=2, event="cpu-clock", period=1000, counts={"page-faults": 7})]))
+    assert {"name": "page-faults", "samples": 0} in answer["events"]
+    assert any("(:S) are left out" in each["text"] for each in answer["limits"])
+
+
 def test_a_page_takes_under_100_bytes(tools, scratch):
     """Eight pages to a region, as when a large heap is sampled."""
     def peak_kib(pages):
