@@ -43,6 +43,7 @@ def test_sharing_is_told_from_hitm(machine, kind):
 def test_perf_c2c_names_the_same_line(machine):
     """dsd has its default events and periods here."""
     ours = report(machine, "sharing", "", f"sharing false {10 * ROUNDS}")["lines"]
+    machine.serve("")  # real-time threads on all CPUs could keep the daemon from giving way
     machine.perf_record("c2c", "-- -c 503", f"sharing false {ROUNDS}")
     theirs = machine.on_host("perf", "c2c", "report", "--stdio", "--no-source")
     first = re.search(r"(?s)Shared Data Cache Line Table.*?^\s+0\s+(0x\w+)", theirs, re.M)[1]
