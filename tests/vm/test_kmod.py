@@ -388,7 +388,9 @@ def test_a_full_buffer_is_a_possible_loss(rig):
     assert {lost["stage"] for lost in stream.of_type("lost") if "possible" in lost} == {"hardware"}
 
 
-def test_a_killed_daemon_leaves_nothing_behind(rig):
+def test_a_killed_daemon_leaves_nothing_behind(boot, options):
+    """In a guest of its own: a change of profile clears a register whose value Linux remembers."""
+    rig = Rig(boot(**options, pmu="alderlake", args="rcupdate.rcu_expedited=1"))
     rig.begin("alderlake")
     recorder = rig.record(f"{rig.both} -e mem-loads:u -c 2003")
     rig.produce(50)
@@ -399,12 +401,12 @@ def test_a_killed_daemon_leaves_nothing_behind(rig):
 
     rig.start_daemon()
     for source in "perf", "kmod":
+        before = sum(rig.made())
         recorder = rig.record(f"{rig.both} -e mem-loads:u -c 2003 --source {source}")
         rig.produce(50)
-        stream = recorder.stop()
-        # A record whose task is in doubt is withheld.
-        assert len(rig.ours(stream)) >= max(100 - stream.end["filtered"] - stream.lost, 50), (
-            source, stream.end)
+        samples = rig.ours(recorder.stop())
+        assert len(samples) == sum(rig.made()) - before >= 100
+        assert all("addr" in sample for sample in samples)
 
 
 # Last in its guest: after hotplug, Linux can misread its own PEBS records (docs/emulator.md).
