@@ -369,6 +369,7 @@ def test_which_service_has_the_slow_loads_and_on_what(always_on, tmp_path):
     guest, loads, latency = always_on, 6000000, "dsd_unit_load_latency_weighted_cycles"
     work = {"db.service": (8 << 20, loads), "web.service": (4096, 2 * loads),
             f"docker-{CONTAINER}.scope": (4096, loads)}
+    db = """--session memory --where 'unit == "db.service"'"""
 
     def run(unit, arguments):
         how = "--scope" if unit.endswith(".scope") else "--wait"
@@ -393,7 +394,13 @@ def test_which_service_has_the_slow_loads_and_on_what(always_on, tmp_path):
             run(unit, f"chase {size} {count}")
         guest.run("date -s 03:15:01")
         guest.wait_for("dsctl watch memory --last 15m --where 'pid == 1' | grep -q clock-step")
-        run("db.service", "mixed 1000000")
+        # A step of max-rate leaves a gap, which in a guest can be as long as this loop.
+        for _ in range(4):
+            run("db.service", "mixed 1000000")
+            guest.run("dsctl flush memory")
+            later = guest.run(f"dsctl report data {db} --since 03:15", "carol")
+            if " loaded " in later.stdout:
+                break
         scrape(after="pause")
 
         # The test's own commands run in vm-agent.service.
@@ -405,9 +412,7 @@ def test_which_service_has_the_slow_loads_and_on_what(always_on, tmp_path):
     rows = guest.run("dsctl report processes --by unit --json --session memory --last 15m",
                      "carol").stdout
     estimates = {row.get("unit"): row["estimate"] for row in json.loads(rows)["processes"]}
-    db = """--session memory --where 'unit == "db.service"'"""
     within = guest.run(f"dsctl report data {db} --since 03:10 --until 03:15", "carol")
-    later = guest.run(f"dsctl report data {db} --since 03:15", "carol")
 
     assert list(slowest) == ["db.service"]
     assert means["db.service"] > 4 * max(means["web.service"], means[CONTAINER])
@@ -417,7 +422,8 @@ def test_which_service_has_the_slow_loads_and_on_what(always_on, tmp_path):
     for (unit, (_, count)), label in zip(work.items(), ["db.service", "web.service", CONTAINER]):
         assert least * count < events[label] == estimates[unit] < count + 3 * loads, unit
     assert re.search(r"(?m)^chased has ", within.stdout)
-    assert " loaded " in later.stdout and " loaded " not in within.stdout
+    assert " loaded " in later.stdout, later.stdout
+    assert " loaded " not in within.stdout
 
 
 def perf_record(guest):
